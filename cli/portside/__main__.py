@@ -1,0 +1,3 @@
+from portside.commands import main
+
+main()

@@ -1,0 +1,80 @@
+"""All that the proxy is told, and all that it tells. It knows nothing of the store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from portside.net import Uplink
+
+SlotKind = Literal["path", "header", "query", "form", "frame"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Admits a host. `*.example.com` covers every name below example.com, and not example.com itself."""
+
+    owner: str
+    host: str
+    ports: tuple[int, ...] = (443,)
+    # True only for an address that the user gave for a service of their own, such as a local model.
+    private: bool = False
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One place where a placeholder becomes its secret.
+
+    | kind   | name                                        | swapped                                          |
+    | path   | a prefix, such as `/bot`                    | the rest of that path segment                    |
+    | header | a header's name                             | its whole value, or all after `Bearer ` or such  |
+    | query  | a parameter's name                          | its whole value                                  |
+    | form   | a field of a URL-encoded body               | its whole value                                  |
+    | frame  | a dotted path in a JSON WebSocket message   | its whole value, in messages that match `when`   |
+    """
+
+    host: str
+    kind: SlotKind
+    name: str
+    port: int = 443
+    # A secret leaves without TLS only where the user's own URL says http.
+    tls: bool = True
+    # Top-level keys of the message, each with the values that it may have: {"op": (2, 6)}.
+    when: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Credential:
+    owner: str
+    placeholder: str
+    secret: str = field(repr=False)
+    slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class Policy:
+    # The sandbox's own CA: its certificate and private key, as one PEM text.
+    authority: str = field(repr=False)
+    rules: tuple[Rule, ...] = ()
+    credentials: tuple[Credential, ...] = ()
+    # Hosts, wildcards included, that are refused whatever a rule says.
+    denied: tuple[str, ...] = ()
+    # `GET /via/NAME/rest` sent to the proxy itself goes to this origin's `/rest`, if a rule admits it. That serves
+    # clients that ignore proxy variables, and services on the host's loopback, which the sandbox cannot name.
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    uplink: Uplink = Uplink()
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text."""
+
+    kind: Literal["refused", "unreachable", "tls", "reply"]
+    host: str
+    port: int
+    # The owner of the credential that was swapped in, else of the rule that matched, else empty.
+    owner: str
+    # The provider's HTTP status, or a WebSocket's close code, for a reply. Otherwise 0.
+    status: int
+    detail: str
+    count: int
+    last_seen: float

@@ -1,0 +1,48 @@
+"""Every expected failure says what happened and what to do next."""
+
+from collections.abc import Iterable
+
+
+class Failure(Exception):
+    exit_code = 1
+
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+
+class BadInput(Failure):
+    exit_code = 2
+
+
+class MissingInput(BadInput):
+    """Names everything that is missing at once, so that a script needs one more try."""
+
+    def __init__(self, missing: Iterable[str]) -> None:
+        self.missing = list(dict.fromkeys(missing))
+        lines = "".join(f"\n  {item}" for item in self.missing)
+        super().__init__(
+            f"Some input is missing, and there is no terminal to ask in:{lines}",
+            "Give these as flags, as variables or in --env-file, or run the command in a terminal.",
+        )
+
+
+class Conflict(Failure):
+    """Another sandbox has the bot active."""
+
+
+class ProviderFailure(Failure):
+    """A call to a chat or model provider did not give what was needed."""
+
+
+class Rejected(ProviderFailure):
+    """The provider answered, and refused the credential."""
+
+
+class Unreachable(ProviderFailure):
+    """The provider did not answer: blocked, refused or timed out."""
+
+
+class TlsFailure(ProviderFailure):
+    """The provider's certificate was not trusted, so nothing was sent."""

@@ -1,0 +1,166 @@
+"""The one HTTP client: company proxy, CA, timeouts and redaction."""
+
+import asyncio
+import contextlib
+import ipaddress
+import json
+import ssl
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from portside import __version__
+from portside.errors import ProviderFailure, TlsFailure, Unreachable
+
+if TYPE_CHECKING:
+    import aiohttp
+
+TIMEOUT = 15.0
+_LARGEST_REPLY = 16 << 20
+_CHECK_NETWORK = "Check the network. Behind a company proxy, set HTTPS_PROXY."
+
+
+@dataclass(frozen=True)
+class Uplink:
+    """How this host reaches the internet: HTTPS_PROXY, NO_PROXY and the text of SSL_CERT_FILE."""
+
+    proxy: str = field(default="", repr=False)
+    no_proxy: str = ""
+    ca_pem: str = field(default="", repr=False)
+
+    def proxy_for(self, host: str, port: int) -> str | None:
+        if not self.proxy or is_loopback(host):
+            return None
+        exempt = any(_exempts(entry, host.lower(), port) for entry in self.no_proxy.lower().replace(",", " ").split())
+        return None if exempt else self.proxy
+
+    def tls(self) -> ssl.SSLContext:
+        return _tls_context(self.ca_pem)
+
+
+@lru_cache(maxsize=2)
+def _tls_context(ca_pem: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=ca_pem or None)
+    if ca_pem:
+        context.load_default_certs()
+    # Python 3.13 turns this on, and many company CAs lack the extensions that it asks for.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def _exempts(entry: str, host: str, port: int) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    name = entry.removesuffix(f":{port}").lstrip("*.")
+    return entry == "*" or host == name or host.endswith(f".{name}")
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes = field(repr=False)
+
+    def json(self) -> dict[str, Any]:
+        """The body as an object, or an empty one for HTML and anything else."""
+        try:
+            document = json.loads(self.body)
+        except (ValueError, RecursionError):
+            return {}
+        return document if isinstance(document, dict) else {}
+
+    def unexpected(self, service: str) -> ProviderFailure:
+        """Explain a reply that is neither success nor the provider's own refusal."""
+        if self.status == 429:
+            return ProviderFailure(f"{service} is limiting requests (HTTP 429).", "Wait a minute, then try again.")
+        if self.status >= 500:
+            return Unreachable(f"{service} is not answering properly (HTTP {self.status}).", "Try again later.")
+        return Unreachable(
+            f"The reply (HTTP {self.status}) is not from {service}'s API: something may have blocked the call.",
+            _CHECK_NETWORK,
+        )
+
+
+@dataclass(frozen=True)
+class Http:
+    uplink: Uplink = Uplink()
+    timeout: float = TIMEOUT
+
+    def request(self, method: str, url: str, *, timeout: float | None = None, **options: Any) -> Reply:
+        """Make one call. `options` are aiohttp's: headers, params, json, data."""
+        return asyncio.run(self._request(method, url, timeout or self.timeout, options))
+
+    async def _request(self, method: str, url: str, timeout: float, options: dict[str, Any]) -> Reply:
+        with _explained(url):
+            # A redirect is not followed, since it would carry the credential to another host.
+            async with (
+                asyncio.timeout(timeout),
+                self._session(url) as session,
+                session.request(method, url, allow_redirects=False, **options) as response,
+            ):
+                body = bytearray()
+                async for chunk in response.content.iter_any():
+                    body += chunk
+                    if len(body) > _LARGEST_REPLY:
+                        raise Unreachable(f"{urlsplit(url).hostname} sent more than 16 MiB.", _CHECK_NETWORK)
+                return Reply(response.status, response.headers, bytes(body))
+
+    def _session(self, url: str) -> "aiohttp.ClientSession":
+        import aiohttp
+
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self.uplink.tls()),
+            proxy=self.uplink.proxy_for(parts.hostname or "", port),
+            headers={"User-Agent": f"portside/{__version__}"},
+            timeout=aiohttp.ClientTimeout(total=None),
+        )
+
+
+@contextlib.contextmanager
+def _explained(url: str) -> Iterator[None]:
+    """Turn aiohttp's errors into ours. Theirs quote the URL, which may hold a token."""
+    import aiohttp
+
+    try:
+        yield
+    except (aiohttp.ClientError, OSError) as error:
+        raise explain(urlsplit(url).hostname or "", error) from None
+
+
+def explain(host: str, error: BaseException) -> ProviderFailure:
+    import aiohttp
+
+    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
+        cause = getattr(error, "certificate_error", error)
+        reason = getattr(cause, "verify_message", None) or "the handshake failed"
+        return TlsFailure(
+            f"TLS to {host} failed ({reason}), so nothing was sent.",
+            "If a company proxy inspects traffic, set SSL_CERT_FILE to its CA certificate. Check the clock too.",
+        )
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Unreachable(
+            f"Could not reach {host}: it is blocked by the proxy (HTTP {error.status}).",
+            f"Check the user and password in HTTPS_PROXY, or ask for {host} to be allowed.",
+        )
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return Unreachable(f"Could not reach {host}: the proxy refused the connection.", "Check HTTPS_PROXY.")
+    if isinstance(error, TimeoutError):
+        reason = "the call timed out"
+    elif isinstance(error, aiohttp.ClientConnectorDNSError):
+        reason = "its name was not found"
+    elif isinstance(getattr(error, "os_error", error), ConnectionRefusedError):
+        reason = "the connection was refused"
+    else:
+        reason = "the connection broke"
+    return Unreachable(f"Could not reach {host}: {reason}.", _CHECK_NETWORK)
