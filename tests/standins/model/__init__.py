@@ -1,0 +1,77 @@
+"""A scripted model behind each provider's own API. The person's message says what it does:
+
+run: COMMAND        calls the agent's shell tool, then answers `ran: <result>`
+tool: NAME {json}   calls that tool, then answers `tool said: <result>`
+recall: WORD        answers `recalled WORD: yes` if an earlier turn holds the word, else `recalled WORD: no`
+say: TEXT           answers `echo: TEXT`
+"""
+
+import json
+
+from aiohttp import web
+
+from tests.standins.model import anthropic, gemini, ollama, openai
+from tests.standins.model.script import reply_to
+from tests.standins.model.wire import Refusal
+from tests.standins.service import Service, bearer, random_text
+
+MODELS = ("gpt-5-mini", "stand-in-1", "stand-in-2", "claude-sonnet-4-5", "gemini-2.5-flash")
+PROVIDERS = {
+    "api.openai.com": (openai.handle, openai.error),
+    "api.anthropic.com": (anthropic.handle, anthropic.error),
+    "integrate.api.nvidia.com": (openai.handle_nvidia, openai.error),
+    "openrouter.ai": (openai.handle_openrouter, openai.error),
+    "generativelanguage.googleapis.com": (gemini.handle, gemini.error),
+}
+RANDOM = object()
+
+
+def new_key(prefix="sk-proj-"):
+    return prefix + random_text(64)
+
+
+class Model(Service):
+    """With `key=None` it takes any key or none. Under any other host it is OpenAI-compatible, and Ollama too."""
+
+    def __init__(self, key=RANDOM, models=MODELS, hosts=tuple(PROVIDERS)):
+        super().__init__()
+        self.key = new_key() if key is RANDOM else key
+        self.models = models
+        self.hosts = hosts
+        self.page_size = 2  # small, so that a client which ignores paging misses models
+        self.calls = 0
+        self.tools = []
+        self.keys_seen = []
+        self.stored_responses = {}
+
+    def heard(self, text):
+        """Whether any request's body held the text, in whichever way JSON spelled it."""
+        spellings = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+        return any(spelling.encode() in request.body for request in self.requests for spelling in spellings)
+
+    def accepts(self, key):
+        return self.key is None or key == self.key
+
+    def page(self, start, limit):
+        end = start + min(limit, self.page_size)
+        return self.models[start:end], end < len(self.models)
+
+    def reply(self, turns, tools):
+        self.calls += 1
+        self.tools = tools
+        return reply_to(turns, tools)
+
+    async def handle(self, request):
+        headers = request.headers
+        for key in (bearer(request), headers.get("x-api-key"), headers.get("x-goog-api-key"), request.query.get("key")):
+            if key and key not in self.keys_seen:
+                self.keys_seen.append(key)
+        local = ollama if request.path.startswith("/api/") else openai
+        handle, error = PROVIDERS.get(request.url.host, (local.handle, local.error))
+        try:
+            return await handle(self, request)
+        except Refusal as refused:
+            refusal = refused
+        except (ValueError, KeyError, TypeError) as fault:
+            refusal = error(400, f"Invalid request: {fault!r}")
+        return web.json_response(refusal.body, status=refusal.status)
