@@ -1,0 +1,79 @@
+"""Private files that are whole or absent, and text files however they were saved."""
+
+import codecs
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from portside.errors import BadInput
+
+LARGEST_FILE = 64 << 20
+
+
+def private_folder(path: Path) -> Path:
+    if not path.is_dir():
+        private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a folder that nothing writes to any more, read-only parts too. Links are never followed."""
+    if not path.exists():
+        return
+    waiting = [path]
+    while waiting:
+        folder = waiting.pop()
+        folder.chmod(stat.S_IRWXU)
+        with os.scandir(folder) as entries:
+            waiting += [Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False)]
+    shutil.rmtree(path)
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8 or UTF-16, with or without a BOM, and with any line ending."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from None
+    if len(content) > LARGEST_FILE:
+        raise BadInput(f"{path} is over the limit of 64 MiB for a file.", "Check that it is the right file.")
+    try:
+        text = content.decode(_encoding(content))
+    except UnicodeDecodeError:
+        # What Windows programs write by default.
+        text = content.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise BadInput(f"{path} is not a text file.", "Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if content[:1] == b"\0":
+        return "utf-16-be"
+    return "utf-16-le" if content[1:2] == b"\0" else "utf-8-sig"

@@ -1,0 +1,28 @@
+"""Where Portside's files are."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def state_home() -> Path:
+    if chosen := os.environ.get("PORTSIDE_HOME"):
+        return Path(chosen).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_data_path("portside").resolve()
+
+
+def cache_home() -> Path:
+    if chosen := os.environ.get("PORTSIDE_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_cache_path("portside").resolve()
+
+
+def shipped(folder: str) -> Path:
+    """`schemas` or `migrations`: inside an installed package, or at the root of a checkout."""
+    inside = _PACKAGE / folder
+    return inside if inside.is_dir() else _PACKAGE.parent.parent / folder

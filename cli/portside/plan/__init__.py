@@ -1,0 +1,1 @@
+"""The messaging plan and all that can be worked out from it. No I/O, prompt or clock."""

@@ -1,0 +1,74 @@
+"""Changes to a plan. One that changes nothing returns the plan that it was given."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from portside.errors import BadInput
+from portside.plan.compile import Answers, compile_channel, with_channel
+from portside.plan.manifest import Manifest
+from portside.plan.types import Plan, PlannedChannel
+
+
+def require_channel(plan: Plan, channel_id: str) -> PlannedChannel:
+    channel = plan.channel(channel_id)
+    if channel is None:
+        raise BadInput(
+            f"{plan.sandbox_name} has no {channel_id} channel.",
+            f"Add it with `portside channels add {plan.sandbox_name} {channel_id}`.",
+        )
+    return channel
+
+
+def stop_channel(plan: Plan, channel_id: str) -> Plan:
+    return with_channel(plan, replace(require_channel(plan, channel_id), disabled=True), "stop-channel")
+
+
+def start_channel(plan: Plan, channel_id: str) -> Plan:
+    return with_channel(plan, replace(require_channel(plan, channel_id), disabled=False), "start-channel")
+
+
+def remove_channel(plan: Plan, channel_id: str) -> Plan:
+    kept = tuple(channel for channel in plan.channels if channel.id != channel_id)
+    return plan if kept == plan.channels else replace(plan, channels=kept, workflow="remove-channel")
+
+
+def set_values(plan: Plan, manifest: Manifest, values: Mapping[str, str]) -> Plan:
+    """Replace some settings. An empty value goes back to the default."""
+    channel = require_channel(plan, manifest.id)
+    settings = compile_channel(manifest, {**channel.values, **values}).settings
+    known = {item.id for item in manifest.inputs}
+    foreign = tuple(setting for setting in channel.settings if setting.input_id not in known)
+    if {*settings, *foreign} == set(channel.settings):
+        return plan
+    return with_channel(plan, replace(channel, settings=settings + foreign), "add-channel")
+
+
+def bind_secrets(plan: Plan, manifest: Manifest, secrets: Answers, workflow: str) -> Plan:
+    """Replace some credentials, and leave the rest of the channel as it is."""
+    channel = require_channel(plan, manifest.id)
+    fresh = compile_channel(manifest, secrets).bindings
+    bindings = {binding.variable: binding for binding in (*channel.bindings, *fresh)}
+    return with_channel(plan, replace(channel, bindings=tuple(bindings.values())), workflow)
+
+
+def differences(old: Plan, new: Plan) -> list[str]:
+    """What would change, in words. The workflow is a note of the last operation, so it is no difference."""
+    lines = [f"{channel.id}: removed" for channel in old.channels if new.channel(channel.id) is None]
+    for channel in new.channels:
+        before = old.channel(channel.id)
+        if before is None:
+            lines.append(f"{channel.id}: added" + (", stopped" if channel.disabled else ""))
+            continue
+        if before.disabled != channel.disabled:
+            lines.append(f"{channel.id}: {'stopped' if channel.disabled else 'started'}")
+        if before.configured != channel.configured:
+            lines.append(f"{channel.id}: {'enrolled' if channel.configured else 'no longer enrolled'}")
+        was, now = ({s.variable or s.input_id: s.value for s in each.settings} for each in (before, channel))
+        lines += [
+            f"{channel.id}: {key} {was.get(key, '(unset)')} -> {now.get(key, '(unset)')}"
+            for key in sorted(was | now)
+            if was.get(key) != now.get(key)
+        ]
+        held, hold = ({b.variable: b.hash for b in each.bindings} for each in (before, channel))
+        lines += [f"{channel.id}: another {key}" for key in sorted(held | hold) if held.get(key) != hold.get(key)]
+    return lines

@@ -1,0 +1,76 @@
+"""What a channel declares about itself. schemas/manifest.json describes each field."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Input:
+    id: str
+    variable: str
+    kind: str
+    label: str
+    help: str = ""
+    required: bool = False
+    pattern: str = ""
+    shape: str = ""
+    choices: tuple[str, ...] = ()
+    default: str = ""
+    allowlist: bool = False
+    exclusive: bool = False
+    signature: str = ""
+    identity: str = ""
+    placeholder: str = "portside-{seed}"
+    slots: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
+
+    @property
+    def secret(self) -> bool:
+        return self.kind == "secret"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    id: str
+    name: str
+    order: int
+    auth_mode: str
+    summary: str
+    inputs: tuple[Input, ...]
+    hosts: tuple[str, ...]
+    text_limit: int
+    text_unit: str
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        inputs = tuple(
+            Input(**item | {"choices": tuple(item.get("choices", ())), "slots": tuple(item.get("slots", ()))})
+            for item in document["inputs"]
+        )
+        return cls(
+            id=document["id"],
+            name=document["name"],
+            order=document["order"],
+            auth_mode=document["authMode"],
+            summary=document["summary"],
+            inputs=inputs,
+            hosts=tuple(document["hosts"]),
+            text_limit=document["textLimit"]["size"],
+            text_unit=document["textLimit"]["unit"],
+        )
+
+    @property
+    def secrets(self) -> list[Input]:
+        return [item for item in self.inputs if item.secret]
+
+    @property
+    def settings(self) -> list[Input]:
+        return [item for item in self.inputs if not item.secret]
+
+    @property
+    def allowlist(self) -> Input | None:
+        """The ids of those who may talk to the agent. The first is the owner."""
+        return next((item for item in self.inputs if item.allowlist), None)
+
+    def with_defaults(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {item.id: values.get(item.id) or item.default for item in self.inputs}

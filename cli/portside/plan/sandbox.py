@@ -1,0 +1,183 @@
+"""One sandbox, as the store keeps it. Secrets are named by their hashes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
+
+from portside.errors import BadInput
+from portside.plan.types import Plan
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+
+
+def normalise_name(raw: str) -> str:
+    name = raw.strip().lower()
+    if not _NAME.fullmatch(name) or not raw.strip().isascii():
+        # The text is not repeated, since a token pasted in the wrong place ends up here.
+        raise BadInput(
+            "That is not a valid sandbox name.",
+            "Use up to 63 of a-z, 0-9 and `-`, starting with a letter or digit, such as `ada`.",
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    provider: str
+    # Empty until it is chosen.
+    model: str = ""
+    # Empty for the provider's own address.
+    url: str = ""
+    key: str = ""
+    checked: bool = False
+
+
+@dataclass(frozen=True)
+class Bot:
+    """What is known of the account behind a channel's credentials."""
+
+    # Placeholders are made from this, so it changes exactly when the bot does.
+    seed: str
+    identity: str = ""
+    label: str = ""
+    checked: bool = False
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Variables of the user's shell that the sandbox needs after that shell is gone."""
+
+    # A hash, since the proxy's URL may hold a password.
+    proxy: str = ""
+    no_proxy: str = ""
+    ca_file: str = ""
+    timezone: str = ""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    number: int
+    agent_version: str
+    taken: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that is not messaging state."""
+
+    phase: Literal["unfinished", "unbuilt", "built"] = "unfinished"
+    # What the user wants. What is so is asked of the supervisor.
+    running: bool = False
+    autostart: bool = False
+    # Empty until the first build.
+    agent_version: str = ""
+    model: ModelChoice | None = None
+    bots: Mapping[str, Bot] = field(default_factory=dict)
+    allowed_hosts: tuple[str, ...] = ()
+    denied_hosts: tuple[str, ...] = ()
+    surroundings: Surroundings = Surroundings()
+    authority: str = ""
+    # The overrides file as last applied, so that a half-made edit cannot break a restart.
+    overrides: str = ""
+    snapshots: tuple[Snapshot, ...] = ()
+    # Paths in the agent's home that a committed change still has to delete.
+    leftovers: tuple[str, ...] = ()
+
+    def hashes(self) -> set[str]:
+        return {self.model.key if self.model else "", self.surroundings.proxy, self.authority, self.overrides} - {""}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        plain = {key: tuple(value) if isinstance(value, list) else value for key, value in document.items()}
+        nested: dict[str, Any] = {
+            "model": ModelChoice(**document["model"]) if document["model"] else None,
+            "bots": {channel: Bot(**bot) for channel, bot in document["bots"].items()},
+            "surroundings": Surroundings(**document["surroundings"]),
+            "snapshots": tuple(Snapshot(**snapshot) for snapshot in document["snapshots"]),
+        }
+        return cls(**plain | nested)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A rebuild or rollback under way, with what it takes to undo it.
+
+    stopping: the agent is held down, and its state is untouched.
+    replacing: the agent is held down, and its state is only whole in the snapshot.
+    trying: the new runtime is up, and not yet verified.
+    """
+
+    kind: Literal["rebuild", "rollback"]
+    stage: Literal["stopping", "replacing", "trying"]
+    snapshot: Snapshot
+    previous_plan: Plan
+    previous_record: Record
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"previous_plan": self.previous_plan.to_json()}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        return cls(
+            document["kind"],
+            document["stage"],
+            Snapshot(**document["snapshot"]),
+            Plan.from_json(document["previous_plan"]),
+            Record.from_json(document["previous_record"]),
+        )
+
+
+@dataclass(frozen=True)
+class Session:
+    """How far onboarding has come."""
+
+    plan: Plan
+    steps: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    id: str
+    name: str
+    agent: str
+    engine: str
+    session: Session
+    registry_plan: Plan | None = None
+    record: Record = field(default_factory=Record)
+    job: Job | None = None
+    # 0 until it is first saved.
+    revision: int = 0
+
+    @property
+    def instance(self) -> str:
+        """What its engine knows it by."""
+        return f"portside-{self.id}"
+
+    @property
+    def plan(self) -> Plan:
+        return self.registry_plan or self.session.plan
+
+    @property
+    def held(self) -> bool:
+        return self.job is not None and self.job.stage != "trying"
+
+    def with_plan(self, plan: Plan, *, register: bool = True) -> Self:
+        """Once the registry has a plan, it and the session change together."""
+        registered = plan if register or self.registry_plan else None
+        bots = {channel: bot for channel, bot in self.record.bots.items() if plan.channel(channel)}
+        return replace(self, session=replace(self.session, plan=plan), registry_plan=registered).with_record(bots=bots)
+
+    def with_record(self, **changes: Any) -> Self:
+        return replace(self, record=replace(self.record, **changes))
+
+    def with_bot(self, channel_id: str, bot: Bot) -> Self:
+        return self.with_record(bots={**self.record.bots, channel_id: bot})
+
+    def with_step(self, step: str) -> Self:
+        return replace(self, session=replace(self.session, steps=tuple(dict.fromkeys((*self.session.steps, step)))))
+
+    def hashes(self) -> set[str]:
+        """The secrets that it still needs."""
+        needed = self.plan.hashes() | self.record.hashes()
+        return needed | self.job.previous_plan.hashes() | self.job.previous_record.hashes() if self.job else needed

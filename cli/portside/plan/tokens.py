@@ -1,0 +1,74 @@
+"""A token as it was pasted, made into the token that was meant. No message here repeats any of it."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from portside.errors import BadInput
+
+LARGEST_SECRET = 16 * 1024
+
+_PASTE_MARKERS = re.compile(r"(?:\x1b|\^\[)?\[20[01]~")
+_LINE_WRAP = re.compile(r"[ \t]*[\r\n\u2028\u2029]\s*")
+_NO_BREAK_SPACES = "\u00a0\u2007\u202f"
+_QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u300c\u300d"
+_MASK = re.compile(r"\*{3}|[\u2022\u25cf\u2026]|\.{3}|REDACTED")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One service's kind of token."""
+
+    name: str
+    # What all of one matches, where that is known, and the same in words.
+    pattern: str = ""
+    shape: str = ""
+    # How one starts, distinct enough to tell it from other services' tokens.
+    signature: str = ""
+
+
+def visible(raw: str) -> str:
+    """Drop what a clipboard or a terminal adds and nobody can see, and the quotes round it all."""
+    text = "".join(char for char in _PASTE_MARKERS.sub("", raw) if unicodedata.category(char) != "Cf")
+    return text.strip().strip(_QUOTES).strip()
+
+
+def clean_token(raw: str, kind: Kind, others: Iterable[Kind] = ()) -> str:
+    def refusal(reason: str, remedy: str = "Copy it again, and paste it once.") -> BadInput:
+        return BadInput(f"The {kind.name} {reason}.", remedy)
+
+    if len(raw.encode(errors="replace")) > LARGEST_SECRET:
+        raise refusal("is over the limit of 16 KiB for a secret", "Paste the token alone.")
+    lines = _LINE_WRAP.split(visible(raw).translate(dict.fromkeys(map(ord, _NO_BREAK_SPACES))))
+    token = "".join(lines)
+    if not token:
+        raise refusal("is empty", "Paste it; nothing shows but stars.")
+    if _MASK.search(token):
+        raise refusal("is masked, so it is not the real one", "Reveal it where you got it, then copy it again.")
+    if position := next((index for index, char in enumerate(token, 1) if not char.isascii()), 0):
+        raise refusal(
+            f"holds a look-alike or non-ASCII character at position {position}",
+            "Copy it from its source, not from a document or a picture.",
+        )
+    if not (kind.signature and re.match(kind.signature, token)):
+        for other in others:
+            if other.name != kind.name and other.signature and re.match(other.signature, token):
+                raise refusal(f"looks like another service's: {other.name}", f"Paste the {kind.name} here.")
+    if _doubled(token, lines, kind):
+        raise refusal("is doubled: it was pasted twice, or two were pasted together")
+    if not token.isprintable() or " " in token:
+        raise refusal("has a space or a control character inside")
+    if kind.pattern and not re.fullmatch(kind.pattern, token):
+        raise refusal("is not in the right form", f"It looks like {kind.shape}. Copy it again, whole.")
+    return token
+
+
+def _doubled(token: str, lines: list[str], kind: Kind) -> bool:
+    packed = re.sub(f"[ ,;{_QUOTES}]", "", token)
+    if len(packed) >= 16 and len(set(packed)) > 4 and packed in (packed + packed)[1:-1]:
+        return True
+    if not kind.signature:
+        return False
+    starts = [part for part in (*lines[1:], *token.split()[1:]) if re.match(kind.signature, part)]
+    return bool(starts) or len(re.findall(kind.signature, token)) > 1

@@ -1,0 +1,35 @@
+"""How a flow talks to its user. Commands hand one in; flows never touch the terminal."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+
+class Prompter(Protocol):
+    # False without a terminal. The questions below may then not be asked.
+    interactive: bool
+    # True when there is a terminal or a --qr-file.
+    can_show_code: bool
+
+    def heading(self, text: str) -> None: ...
+
+    def say(self, text: str) -> None: ...
+
+    def done(self, text: str) -> None: ...
+
+    def warn(self, text: str, remedy: str = "") -> None: ...
+
+    def working(self, label: str) -> AbstractContextManager[Callable[[str], None]]:
+        """Show progress. The function that it yields replaces the detail beside the label."""
+
+    def showing_code(self, caption: str) -> AbstractContextManager[Callable[[str], None]]:
+        """Show a QR code until the block ends. Call the function that it yields with each new code's text."""
+
+    def text(self, question: str, default: str = "") -> str: ...
+
+    def secret(self, question: str) -> str: ...
+
+    def choose(self, question: str, labels: Mapping[str, str], default: str | None = None) -> str:
+        """Return the key of the chosen label."""
+
+    def confirm(self, question: str, default: bool) -> bool: ...

@@ -1,0 +1,38 @@
+"""Checks documents against the schemas that ship with Portside."""
+
+import json
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from portside.errors import BadInput
+from portside.places import shipped
+from portside.plan.types import SCHEMA_VERSION, Plan, contradiction
+
+if TYPE_CHECKING:
+    from jsonschema import Draft202012Validator
+
+
+@cache
+def _validator(name: str) -> "Draft202012Validator":
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(json.loads((shipped("schemas") / f"{name}.json").read_bytes()))
+
+
+def fault(name: str, document: Any) -> str | None:
+    """Say where the document is wrong. jsonschema's own message repeats the value, which may be a secret."""
+    error = next(_validator(name).iter_errors(document), None)
+    if error is None:
+        return None
+    if error.validator == "required":
+        return f"{error.json_path}: {error.message}"
+    return f"{error.json_path} breaks the schema's `{error.validator}` rule"
+
+
+def checked_plan(document: Any, origin: str) -> Plan:
+    version = document.get("schemaVersion") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise BadInput(f"{origin} has schemaVersion {version}, which is newer than this Portside.", "Upgrade Portside.")
+    if problem := fault("plan", document) or contradiction(document):
+        raise BadInput(f"{origin} is malformed: {problem}.", "`portside plan NAME --b64` prints a valid plan.")
+    return Plan.from_json(document)

@@ -1,0 +1,76 @@
+"""The data that passes between an agent and an engine, neither of which knows the other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+# Inside every sandbox. Agents record absolute paths, so these never change.
+HOME = "/home/agent"
+SETTINGS = "/etc/portside"
+CA_BUNDLE = f"{SETTINGS}/ca-bundle.pem"
+PROXY_PORT = 3128
+PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
+
+
+@dataclass(frozen=True)
+class ModelSetup:
+    provider: str
+    # The wire format: openai-chat, openai-responses, anthropic, gemini or ollama.
+    api: str
+    url: str
+    model: str
+    placeholder: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an agent renders its config from. It holds placeholders, never secrets."""
+
+    name: str
+    version: str
+    cache: Path
+    model: ModelSetup
+    # The active channels: each one's values by input id, with defaults filled in.
+    channels: Mapping[str, Mapping[str, str]]
+    overrides: Mapping[str, Any]
+    timezone: str
+    # Guards the agent's own control port. It opens nothing outside the sandbox.
+    local_token: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What an engine runs."""
+
+    command: tuple[str, ...]
+    environment: Mapping[str, str] = field(repr=False)
+    # Read-only: the path inside, and the folder of the cache.
+    mounts: Mapping[str, Path]
+    # Read-only, by name under SETTINGS.
+    settings: Mapping[str, str] = field(repr=False)
+    # Written into the agent's home, by relative path, for an agent that reads them nowhere else.
+    home_files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # Names of the settings that the agent reloads by itself. Any other difference takes a restart.
+    reloaded: frozenset[str] = frozenset()
+
+    def needs_restart(self, running: "Launch") -> bool:
+        def fixed(launch: Launch) -> tuple[object, ...]:
+            settings = {name: text for name, text in launch.settings.items() if name not in launch.reloaded}
+            return launch.command, launch.environment, launch.mounts, launch.home_files, settings
+
+        return fixed(self) != fixed(running)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int
+    output: str
+    errors: str
+
+
+@dataclass(frozen=True)
+class ChannelHealth:
+    connected: bool
+    # The agent's own words. They are not trusted.
+    error: str = ""

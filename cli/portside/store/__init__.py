@@ -1,0 +1,5 @@
+"""The only code that touches SQLite or the secret files."""
+
+from portside.store.registry import Store
+
+__all__ = ["Store"]

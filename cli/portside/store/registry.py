@@ -1,0 +1,161 @@
+"""Sandboxes, one at a time and by exact key."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from portside import schema
+from portside.errors import BadInput, Failure
+from portside.files import remove_tree
+from portside.plan.conflicts import Claim, Clash, clashes
+from portside.plan.sandbox import Job, Record, Sandbox, Session, normalise_name
+from portside.plan.types import Plan, hash_of
+from portside.store.database import Database
+from portside.store.locks import locked
+from portside.store.secrets import Secrets
+
+_ENTRY = """
+    SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps
+    FROM sandboxes LEFT JOIN sessions ON sandbox_id = id
+"""
+# Enough to name the culprits, and no slower with thousands of them.
+_MOST_CLAIMANTS = 5
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.secrets = Secrets(home)
+        self._database = Database(home)
+
+    def find(self, name: str) -> Sandbox | None:
+        return next(self._select("WHERE name = ?", normalise_name(name)), None)
+
+    def get(self, name: str) -> Sandbox:
+        sandbox = self.find(name)
+        if sandbox is None:
+            raise BadInput(
+                f"There is no sandbox named {normalise_name(name)}.",
+                "`portside list` shows the sandboxes, and `portside onboard` makes one.",
+            )
+        return sandbox
+
+    def by_id(self, sandbox_id: str) -> Sandbox | None:
+        return next(self._select("WHERE id = ?", sandbox_id), None)
+
+    def listing(self) -> Iterator[Sandbox]:
+        return self._select("ORDER BY name")
+
+    def _select(self, clause: str, *parameters: str) -> Iterator[Sandbox]:
+        if not self._database.exists():
+            return iter(())
+        with self._database.reading() as connection:
+            rows = connection.execute(f"{_ENTRY} {clause}", parameters).fetchall()
+        return map(self._entry, rows)
+
+    def _entry(self, row: Sequence[Any]) -> Sandbox:
+        sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps = row
+        try:
+            return Sandbox(
+                id=sandbox_id,
+                name=name,
+                agent=agent,
+                engine=engine,
+                session=Session(Plan.from_json(json.loads(session_plan or plan)), tuple(json.loads(steps or "[]"))),
+                registry_plan=Plan.from_json(json.loads(plan)) if plan else None,
+                record=Record.from_json(json.loads(record)),
+                job=Job.from_json(json.loads(job)) if job else None,
+                revision=revision,
+            )
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise self._database.damaged(f"the entry of {name} cannot be read") from None
+
+    def save(self, sandbox: Sandbox, claims: Collection[Claim], *, exclusive: Collection[str] = ()) -> Sandbox:
+        """Commit the next revision, unless the entry has changed since it was read.
+
+        A bot of an `exclusive` channel that another sandbox has active is refused, in the same transaction.
+        """
+        plans = {"session": sandbox.session.plan, "registry": sandbox.registry_plan}
+        documents = {place: plan.to_json() for place, plan in plans.items() if plan}
+        for document in documents.values():
+            schema.checked_plan(document, f"The plan of {sandbox.name}")
+        row = {
+            "name": sandbox.name,
+            "agent": sandbox.agent,
+            "engine": sandbox.engine,
+            "instance": sandbox.instance,
+            "revision": sandbox.revision + 1,
+            "record": json.dumps(asdict(sandbox.record)),
+            "plan": json.dumps(documents["registry"]) if sandbox.registry_plan else None,
+            "job": json.dumps(sandbox.job.to_json()) if sandbox.job else None,
+        }
+        with self._database.writing() as db:
+            stored = db.execute("SELECT id, revision FROM sandboxes WHERE name = ?", [sandbox.name]).fetchone()
+            if stored and stored[0] != sandbox.id:
+                raise Failure(f"There is already a sandbox named {sandbox.name}.", "Choose another name.")
+            if (stored[1] if stored else 0) != sandbox.revision:
+                raise Failure(f"{sandbox.name} was changed by another command meanwhile.", "Run this one again.")
+            for clash in _clashes(db.conn, sandbox.id, [claim for claim in claims if claim.channel in exclusive]):
+                if clash.kind == "matching-token":
+                    raise clash.refusal()
+            if stored:
+                db.table("sandboxes").update(sandbox.id, row)
+            else:
+                db.table("sandboxes").insert({"id": sandbox.id} | row)
+            session = {"plan": json.dumps(documents["session"]), "steps": json.dumps(sandbox.session.steps)}
+            db.table("sessions").insert({"sandbox_id": sandbox.id} | session, replace=True)
+            db.table("claims").delete_where("sandbox_id = ?", [sandbox.id])
+            db.table("claims").insert_all({"sandbox_id": sandbox.id} | asdict(claim) for claim in claims)
+        return replace(sandbox, revision=sandbox.revision + 1)
+
+    def clashes(self, sandbox_id: str, claims: Collection[Claim]) -> list[Clash]:
+        if not self._database.exists():
+            return []
+        with self._database.reading() as connection:
+            return _clashes(connection, sandbox_id, claims)
+
+    def delete(self, sandbox: Sandbox) -> None:
+        """The entry goes last, so a command that is cut off can be run again."""
+        self.secrets.sweep(sandbox.id, set())
+        remove_tree(self.folder(sandbox.id))
+        if self._database.exists():
+            with self._database.writing() as db:
+                db.table("sandboxes").delete_where("id = ?", [sandbox.id])
+            self._database.keep_good_copy(now=True)
+
+    def tidy(self, sandbox: Sandbox) -> None:
+        """After a change, and under its lock: drop the secrets that nothing refers to, and copy the database."""
+        self.secrets.sweep(sandbox.id, sandbox.hashes())
+        self._database.keep_good_copy()
+
+    def folder(self, sandbox_id: str) -> Path:
+        """Holds the sandbox's log, snapshots, overrides and control socket. The agent cannot see it."""
+        return self.home / "sandboxes" / sandbox_id
+
+    def change_lock(
+        self, name: str, patience: float, on_wait: Callable[[], None] = lambda: None
+    ) -> AbstractContextManager[bool]:
+        """It goes by name, since it also has to cover a sandbox that does not exist yet."""
+        # Look first, so that a store which cannot be used gets no lock file either.
+        self.find(name)
+        return locked(self.home / "locks" / f"change-{hash_of(normalise_name(name))[:24]}", patience, on_wait)
+
+    def serve_lock(self, sandbox_id: str, patience: float) -> AbstractContextManager[bool]:
+        return locked(self.folder(sandbox_id) / "serve.lock", patience)
+
+
+def _clashes(connection: sqlite3.Connection, sandbox_id: str, claims: Collection[Claim]) -> list[Clash]:
+    def claimants(channel: str, key: str, value: str | None) -> list[str]:
+        query = f"""
+            SELECT name FROM claims JOIN sandboxes ON id = sandbox_id
+            WHERE channel = :channel AND key = :key {"" if value is None else "AND value = :value"} AND id != :id
+            LIMIT {_MOST_CLAIMANTS}
+        """
+        parameters = {"channel": channel, "key": key, "value": value, "id": sandbox_id}
+        return [name for (name,) in connection.execute(query, parameters)]
+
+    return clashes(claims, claimants)
