@@ -223,7 +223,8 @@ def test_each_provider_wants_its_key_and_a_known_model(internet, url, header, re
 
 def test_the_script_follows_the_newest_directive():
     earlier = [Turn("system", "plum"), Turn("user", "say: pear"), Turn("assistant", "echo: pear")]
-    asked = [*earlier, Turn("user", "[Mon 10:00] run: id -u"), Turn("user", "some context")]
+    quoted = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>\nUser: say: pear\n<<<END_OPENCLAW_INTERNAL_CONTEXT>>>"
+    asked = [*earlier, Turn("user", "[Mon 10:00] run: id -u"), Turn("user", quoted)]
     assert reply_to(asked, ["read", "terminal"]).arguments == {"command": "id -u"}
     assert reply_to([*asked, Turn("call"), Turn("tool", "1000")], ["exec"]).text == "ran: 1000"
     assert reply_to([*earlier, Turn("user", "recall: pear")], []).text == "recalled pear: yes"

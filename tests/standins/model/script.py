@@ -8,6 +8,10 @@ from tests.standins.service import random_text
 
 DIRECTIVE = re.compile(r"(?<![\w-])(run|tool|recall|say): +(\S.*)")
 RECALLS = re.compile(r"recall: +\S+|recalled \S+: no")
+# OpenClaw's additions to the user's messages. The first quotes old directives, which must not run again.
+AGENT_CONTEXT = re.compile(
+    r"(?s:<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>.*?<<<END_OPENCLAW_INTERNAL_CONTEXT>>>)|^Runtime: agent=.*", re.MULTILINE
+)
 SHELL_TOOLS = ("exec", "terminal")
 
 
@@ -32,6 +36,7 @@ class Reply:
 
 
 def reply_to(turns, tools):
+    turns = [Turn("user", AGENT_CONTEXT.sub("", turn.text)) if turn.role == "user" else turn for turn in turns]
     start = max((index + 1 for index, turn in enumerate(turns) if turn.role == "assistant"), default=0)
     earlier, current = turns[:start], turns[start:]
     directives = [
