@@ -61,7 +61,7 @@ class Policy:
     # `GET /via/NAME/rest` sent to the proxy itself goes to this origin's `/rest`, if a rule admits it. That serves
     # clients that ignore proxy variables, and services on the host's loopback, which the sandbox cannot name.
     aliases: Mapping[str, str] = field(default_factory=dict)
-    uplink: Uplink = Uplink()
+    uplink: Uplink = field(default_factory=Uplink)
 
 
 @dataclass(frozen=True)

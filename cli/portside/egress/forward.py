@@ -1,0 +1,160 @@
+"""Carries one HTTP request or WebSocket handshake to its provider, with the secrets swapped in."""
+
+from collections.abc import AsyncIterator
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from portside.egress import websocket
+from portside.egress.gate import Call, Denial, Gate
+from portside.egress.headers import listed, passed_on
+from portside.egress.limits import Limits
+from portside.egress.reply import pass_back, scrubbed_headers
+from portside.egress.route import Route
+from portside.egress.scrub import Scrubber
+from portside.egress.upstream import FAILURES, Upstream, blocked_by_proxy
+
+_FORM = "application/x-www-form-urlencoded"
+
+
+class _NotUpgraded(Exception):
+    """Stops aiohttp from following a handshake's redirect, or dropping the body of its refusal."""
+
+
+async def forward(
+    request: web.BaseRequest, route: Route, gate: Gate, upstream: Upstream, limits: Limits
+) -> web.StreamResponse:
+    transport = request.transport
+    if transport is None:
+        raise ConnectionResetError
+    with gate.call(route.origin.endpoint, transport.abort, tls=route.origin.tls) as call:
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        return await _Exchange(request, route, call, gate, limits).run(upstream)
+
+
+class _Exchange:
+    def __init__(self, request: web.BaseRequest, route: Route, call: Call, gate: Gate, limits: Limits) -> None:
+        self._request = request
+        self._call = call
+        self._gate = gate
+        self._limits = limits
+        self._url = URL(f"{route.origin}{call.swap.target(route.target)}", encoded=True)
+        self._headers = passed_on(request.headers, call.swap.header)
+        self._upgrading = request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket"
+        self._body_begun = False
+        self._reply: aiohttp.ClientResponse | None = None
+
+    async def run(self, upstream: Upstream) -> web.StreamResponse:
+        if self._upgrading and not _can_upgrade(self._request):
+            raise Denial(400, "the WebSocket handshake is not valid.")
+        body = await self._body()
+        if self._call.credentials:
+            self._headers["Accept-Encoding"] = "identity"
+        try:
+            provider = await self._send(upstream, body)
+            assert self._reply is not None
+            if provider is not None:
+                return await self._join(provider, self._reply)
+            return await pass_back(self._request, self._reply, self._call, self._gate)
+        finally:
+            self._drop_upstream()
+
+    async def _send(
+        self, upstream: Upstream, body: bytes | AsyncIterator[bytes] | None
+    ) -> aiohttp.ClientWebSocketResponse | None:
+        uplink = self._gate.policy.uplink
+        try:
+            async with await upstream.session(self._call, uplink, self._watch) as session:
+                if self._upgrading:
+                    return await session.ws_connect(
+                        self._url,
+                        headers=self._headers,
+                        ssl=uplink.tls(),
+                        protocols=listed(self._request.headers, "sec-websocket-protocol"),
+                        autoclose=False,
+                        autoping=False,
+                        max_msg_size=self._limits.frame,
+                        timeout=aiohttp.ClientWSTimeout(ws_close=websocket.CLOSE_SECONDS),
+                    )
+                await session.request(
+                    self._request.method,
+                    self._url,
+                    headers=self._headers,
+                    ssl=uplink.tls(),
+                    data=body,
+                    allow_redirects=False,
+                )
+        except _NotUpgraded:
+            pass
+        except FAILURES as error:
+            raise self._gate.failed(self._call, error) from None
+        return None
+
+    async def _watch(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        if self._body_begun:
+            # aiohttp tries a PUT again when its connection breaks, but the start of a streamed body is gone.
+            raise aiohttp.ServerDisconnectedError
+        reply = self._reply = await send(request)
+        if reply.status == 407 and request.proxy and not request.is_ssl():
+            raise blocked_by_proxy(reply.status)
+        if self._upgrading and reply.status != 101:
+            raise _NotUpgraded
+        return reply
+
+    async def _body(self) -> bytes | AsyncIterator[bytes] | None:
+        if not self._request.body_exists:
+            return None
+        if not (self._call.swap.has("form") and _is_form(self._headers)):
+            return self._stream()
+        form = bytearray()
+        async for chunk in self._request.content.iter_any():
+            form += chunk
+            if len(form) > self._limits.form:
+                raise Denial(413, f"a URL-encoded body for this host may have {self._limits.form} bytes at most.")
+        swapped = self._call.swap.form(bytes(form))
+        self._headers["Content-Length"] = str(len(swapped))
+        return swapped
+
+    async def _stream(self) -> AsyncIterator[bytes]:
+        async for chunk in self._request.content.iter_any():
+            self._body_begun = True
+            yield chunk
+
+    async def _join(
+        self, provider: aiohttp.ClientWebSocketResponse, reply: aiohttp.ClientResponse
+    ) -> web.StreamResponse:
+        self._gate.replied(self._call, reply.status)
+        agent = web.WebSocketResponse(
+            protocols=[provider.protocol] if provider.protocol else [],
+            autoclose=False,
+            autoping=False,
+            compress=False,
+            max_msg_size=self._limits.frame,
+            timeout=websocket.CLOSE_SECONDS,
+        )
+        agent.headers.extend(scrubbed_headers(reply, Scrubber(self._call.credentials)))
+        await agent.prepare(self._request)
+        await websocket.join(agent, provider, self._call, self._gate)
+        return agent
+
+    def _drop_upstream(self) -> None:
+        """A reply that was read to its end has given its connection back to the pool. Any other is cut off."""
+        if self._reply is None:
+            return
+        connection = self._reply.connection
+        if connection and connection.transport:
+            connection.transport.abort()
+        self._reply.close()
+
+
+def _can_upgrade(request: web.BaseRequest) -> bool:
+    return not request.body_exists and web.WebSocketResponse().can_prepare(request).ok
+
+
+def _is_form(headers: CIMultiDict[str]) -> bool:
+    """Leave no doubt: a provider that read the body as JSON could find the secret in a message's text."""
+    types = [value.partition(";")[0].strip().lower() for value in listed(headers, "content-type")]
+    return types == [_FORM] and "Content-Encoding" not in headers

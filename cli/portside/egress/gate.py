@@ -1,0 +1,149 @@
+"""The policy in force: which calls it admits, and which live ones end when it changes."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from portside import net
+from portside.egress.hosts import Endpoint, covers
+from portside.egress.journal import Journal
+from portside.egress.lookup import PrivateAddress
+from portside.egress.policy import Credential, Policy, Rule
+from portside.egress.swap import Swap, bindings_at
+from portside.errors import TlsFailure
+
+_SECONDS_TO_END = 5.0
+
+
+class Denial(Exception):
+    """The proxy's own answer to a request: a status, and one line that is safe to show."""
+
+    def __init__(self, status: int, line: str) -> None:
+        super().__init__(line)
+        self.status = status
+        self.body = f"Portside: {line}\n".encode()
+
+
+@dataclass(eq=False)
+class Call:
+    """One request, WebSocket or tunnel, for as long as it lasts."""
+
+    endpoint: Endpoint
+    # Every rule that admitted it, the most exact first.
+    rules: list[Rule]
+    swap: Swap
+    tunnelled: bool
+    hang_up: Callable[[], None]
+
+    @property
+    def credentials(self) -> list[Credential]:
+        return [credential for credential, _ in self.swap.made]
+
+    @property
+    def owners(self) -> list[str]:
+        """Whose secrets went out."""
+        return list(dict.fromkeys(credential.owner for credential in self.credentials))
+
+    @property
+    def rule(self) -> Rule:
+        """Where owners share a host, a call belongs to the one whose secret it carries."""
+        return next((rule for rule in self.rules if rule.owner in self.owners), self.rules[0])
+
+    @property
+    def private(self) -> bool:
+        return any(rule.private for rule in self.rules)
+
+
+class Gate:
+    def __init__(self, policy: Policy, journal: Journal) -> None:
+        self.policy = policy
+        self.journal = journal
+        self._live: dict[Call, asyncio.Task[object]] = {}
+
+    def admit(self, endpoint: Endpoint) -> list[Rule]:
+        if rules := self._rules_for(endpoint):
+            return rules
+        raise self._refuse(endpoint, "", "it is denied" if self._denies(endpoint) else "no rule allows it")
+
+    def decrypts(self, endpoint: Endpoint) -> bool:
+        return bool(bindings_at(self.policy, endpoint))
+
+    @contextmanager
+    def call(
+        self, endpoint: Endpoint, hang_up: Callable[[], None], *, tls: bool = False, tunnelled: bool = False
+    ) -> Iterator[Call]:
+        """Admit a call, and watch over the task that makes it."""
+        call = Call(endpoint, self.admit(endpoint), Swap(self.policy, endpoint, tls=tls), tunnelled, hang_up)
+        task = asyncio.current_task()
+        assert task is not None
+        self._live[call] = task
+        try:
+            yield call
+        finally:
+            del self._live[call]
+
+    def failed(self, call: Call, error: BaseException) -> Denial:
+        """Note why the upstream was not reached. The error's own text may quote a URL, so it is never used."""
+        owner = next(iter(call.owners), call.rule.owner)
+        if isinstance(error, PrivateAddress):
+            return self._refuse(call.endpoint, owner, "it leads to a private address")
+        failure = net.explain(call.endpoint.host, error)
+        self.journal.note(
+            "tls" if isinstance(failure, TlsFailure) else "unreachable", call.endpoint, owner, detail=failure.message
+        )
+        self.journal.say(failure.message)
+        return Denial(502, failure.message)
+
+    def replied(self, call: Call, status: int) -> None:
+        for owner in call.owners:
+            self.journal.note("reply", call.endpoint, owner, status=status)
+
+    def adopt(self, policy: Policy) -> None:
+        kept = {(credential.owner, credential.secret) for credential in policy.credentials}
+        self.journal.forget_replies(
+            {old.owner for old in self.policy.credentials if (old.owner, old.secret) not in kept}
+        )
+        self.policy = policy
+
+    async def enforce(self, policy: Policy) -> None:
+        """Adopt the policy, and return once the calls that it no longer covers have ended."""
+        self.adopt(policy)
+        for call in self._live:
+            call.swap.follow(policy)
+        await self._end([call for call in self._live if not self._stands(call)])
+
+    async def end_all(self) -> None:
+        await self._end(list(self._live))
+
+    async def _end(self, calls: list[Call]) -> None:
+        for call in calls:
+            call.hang_up()
+            self._live[call].cancel()
+        if calls:
+            await asyncio.wait([self._live[call] for call in calls], timeout=_SECONDS_TO_END)
+
+    def _stands(self, call: Call) -> bool:
+        rules = self._rules_for(call.endpoint)
+        return (
+            # Another owner's wildcard must not keep a stopped channel connected.
+            any(rule.owner == call.rule.owner for rule in rules)
+            and (not call.private or any(rule.private for rule in rules))
+            and call.swap.stands()
+            # A tunnel would go on carrying a new credential's placeholder unswapped.
+            and not (call.tunnelled and self.decrypts(call.endpoint))
+        )
+
+    def _denies(self, endpoint: Endpoint) -> bool:
+        return any(covers(pattern, endpoint.host) for pattern in self.policy.denied)
+
+    def _rules_for(self, endpoint: Endpoint) -> list[Rule]:
+        if self._denies(endpoint):
+            return []
+        rules = [rule for rule in self.policy.rules if endpoint.port in rule.ports and covers(rule.host, endpoint.host)]
+        return sorted(rules, key=lambda rule: (rule.host.startswith("*"), -len(rule.host)))
+
+    def _refuse(self, endpoint: Endpoint, owner: str, reason: str) -> Denial:
+        self.journal.note("refused", endpoint, owner, detail=reason)
+        self.journal.say(f"Refused {endpoint}: {reason}.")
+        return Denial(403, f"refused {endpoint}: {reason}. The sandbox's owner can use `portside network allow`.")

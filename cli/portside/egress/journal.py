@@ -1,0 +1,73 @@
+"""What the proxy has seen: sightings for collection and lines for the log, both folded and bounded."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from typing import Literal
+
+from portside.egress.hosts import Endpoint
+from portside.egress.policy import Sighting
+from portside.redact import redact
+
+Kind = Literal["refused", "unreachable", "tls", "reply"]
+
+_MOST_SIGHTINGS = 200
+_LINES_A_MINUTE = 20
+
+
+class Journal:
+    """Written by the proxy's thread, and read by any."""
+
+    def __init__(self, log: Callable[[str], None], earlier: Iterable[Sighting] = ()) -> None:
+        self._log = log
+        self._lock = threading.Lock()
+        self._seen: dict[tuple[Kind, str, int, str, int], Sighting] = {}
+        self._said: set[str] = set()
+        self._minute_began = time.monotonic()
+        for sighting in sorted(earlier, key=lambda sighting: sighting.last_seen):
+            self._add(sighting)
+
+    def sightings(self) -> list[Sighting]:
+        """Oldest first."""
+        with self._lock:
+            return list(self._seen.values())
+
+    def note(self, kind: Kind, endpoint: Endpoint, owner: str, *, status: int = 0, detail: str = "") -> None:
+        self._add(Sighting(kind, endpoint.host, endpoint.port, owner, status, redact(detail), 1, time.time()))
+
+    def describe_reply(self, endpoint: Endpoint, owner: str, status: int, detail: str) -> None:
+        """A reply is noted when its head comes, and its reason comes later, in the body."""
+        key: tuple[Kind, str, int, str, int] = ("reply", endpoint.host, endpoint.port, owner, status)
+        with self._lock:
+            if key in self._seen:
+                self._seen[key] = replace(self._seen[key], detail=detail)
+
+    def forget_replies(self, owners: Collection[str]) -> None:
+        with self._lock:
+            self._seen = {key: s for key, s in self._seen.items() if s.kind != "reply" or s.owner not in owners}
+
+    def say(self, line: str) -> None:
+        """Log a line at most once a minute, and only so many lines in all."""
+        if time.monotonic() - self._minute_began > 60:
+            self._minute_began = time.monotonic()
+            self._said.clear()
+        if line in self._said or len(self._said) > _LINES_A_MINUTE:
+            return
+        self._said.add(line)
+        if len(self._said) > _LINES_A_MINUTE:
+            line = "The proxy has more to report than it will log this minute."
+        with contextlib.suppress(OSError, ValueError):  # A full disk or a closed log must not stop the traffic.
+            self._log(redact(line))
+
+    def _add(self, sighting: Sighting) -> None:
+        key = (sighting.kind, sighting.host, sighting.port, sighting.owner, sighting.status)
+        with self._lock:
+            before = self._seen.pop(key, None)
+            self._seen[key] = replace(sighting, count=sighting.count + before.count) if before else sighting
+            if len(self._seen) > _MOST_SIGHTINGS:
+                # The commonest kind gives way, so that a run of refusals cannot push out a provider's 401.
+                [(commonest, _)] = Counter(seen.kind for seen in self._seen.values()).most_common(1)
+                del self._seen[next(old for old in self._seen if old[0] == commonest)]

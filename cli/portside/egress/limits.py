@@ -1,0 +1,19 @@
+"""What one sandbox may ask of its proxy, so that a runaway agent cannot exhaust the host."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    connections: int = 256
+    # Bytes in one line of a request's head, and in the whole head of a CONNECT.
+    line: int = 16 << 10
+    headers: int = 100
+    form: int = 4 << 20
+    frame: int = 8 << 20
+    # Seconds to send a connection's first request head, and each later one with the pause before it.
+    head_time: float = 30.0
+    idle_time: float = 120.0
+    connect_time: float = 20.0
+    # Seconds to wait for a look-up that the company proxy makes unnecessary.
+    lookup_time: float = 1.0

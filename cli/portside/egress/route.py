@@ -1,0 +1,60 @@
+"""Where a request is bound: inside a CONNECT, by its absolute URL, or by an alias."""
+
+import re
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from portside.egress.gate import Denial
+from portside.egress.hosts import Endpoint, parse_endpoint
+
+# The proxy's own address, as the sandbox knows it.
+OWN_ENDPOINTS = frozenset(Endpoint(host, 3128) for host in ("127.0.0.1", "localhost", "::1"))
+
+_ABSOLUTE = re.compile(r"(?i:(?:http|ws)(s?))://([^/?]*)/?(.*)")
+_ALIAS = re.compile(r"/via/([^/?]+)/?(.*)")
+
+
+@dataclass(frozen=True)
+class Origin:
+    endpoint: Endpoint
+    tls: bool
+
+    def __str__(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.endpoint}"
+
+
+@dataclass(frozen=True)
+class Route:
+    origin: Origin
+    # The path and query, encoded as they came.
+    target: str = field(repr=False)
+
+
+def find_route(target: str, host_header: str | None, inside: Origin | None, aliases: Mapping[str, str]) -> Route:
+    """`inside` is where the CONNECT went that this request came through, if it came through one."""
+    target = quote(target.partition("#")[0], safe=string.punctuation, errors="surrogateescape")
+    absolute = None if target.startswith("/") else _absolute(target)
+    if absolute:
+        target = absolute.target
+    if inside:
+        named = inside.endpoint if host_header is None else parse_endpoint(host_header, inside.endpoint.port)
+        if named != inside.endpoint or (absolute and absolute.origin.endpoint != inside.endpoint):
+            raise Denial(421, f"this connection goes to {inside.endpoint}, and the request names another host.")
+        return Route(inside, target)
+    if absolute and absolute.origin.endpoint not in OWN_ENDPOINTS:
+        return absolute
+    alias = _ALIAS.fullmatch(target)
+    if not alias or alias[1] not in aliases:
+        raise Denial(404, "this is the sandbox's proxy, and it has no such alias.")
+    base = _absolute(aliases[alias[1]])
+    return Route(base.origin, f"{base.target.rstrip('/')}/{alias[2]}")
+
+
+def _absolute(url: str) -> Route:
+    found = _ABSOLUTE.fullmatch(url)
+    endpoint = parse_endpoint(found[2], 443 if found[1] else 80) if found else None
+    if not found or not endpoint:
+        raise Denial(400, "the request does not name a valid host.")
+    return Route(Origin(endpoint, tls=bool(found[1])), f"/{found[3]}")

@@ -1,0 +1,79 @@
+"""Serves the HTTP requests of one connection from the sandbox, behind TLS or not."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiohttp import web
+
+from portside.egress.gate import Denial
+from portside.egress.limits import Limits
+
+_READ_BUFFER = 64 << 10
+
+
+class Request(web.BaseRequest):
+    @property
+    def target(self) -> str:
+        """As the request line has it, with scheme and host if it is absolute."""
+        return self._message.path
+
+
+Handler = Callable[[Request], Awaitable[web.StreamResponse]]
+
+
+async def serve_http(connection: socket.socket, tls: ssl.SSLContext | None, handler: Handler, limits: Limits) -> None:
+    """Return when the connection has ended."""
+    loop = asyncio.get_running_loop()
+    server = _OneConnection(handler, limits)
+    # The transport closes its socket in its own time, so it gets a copy.
+    transport, _ = await loop.connect_accepted_socket(
+        server, connection.dup(), ssl=tls, ssl_handshake_timeout=limits.head_time if tls else None
+    )
+    connection.close()
+    deadline = loop.call_later(limits.head_time, lambda: None if server.asked else transport.abort())
+    try:
+        await server.ended.wait()
+    finally:
+        deadline.cancel()
+        if not server.ended.is_set():
+            transport.abort()
+
+
+class _OneConnection(web.Server):
+    def __init__(self, handler: Handler, limits: Limits) -> None:
+        loop = asyncio.get_running_loop()
+
+        def new_request(message: Any, payload: Any, protocol: Any, writer: Any, task: Any) -> Request:
+            return Request(message, payload, protocol, writer, task, loop)
+
+        async def answer(request: web.BaseRequest) -> web.StreamResponse:
+            assert isinstance(request, Request)
+            self.asked = True
+            try:
+                return await handler(request)
+            except Denial as denial:
+                return web.Response(status=denial.status, body=denial.body, content_type="text/plain")
+
+        super().__init__(
+            answer,
+            request_factory=new_request,
+            # An abandoned long poll must not live on as a second poller.
+            handler_cancellation=True,
+            access_log=None,
+            auto_decompress=False,
+            tcp_keepalive=False,
+            keepalive_timeout=limits.idle_time,
+            max_line_size=limits.line,
+            max_field_size=limits.line,
+            max_headers=limits.headers,
+            read_bufsize=_READ_BUFFER,
+        )
+        self.asked = False
+        self.ended = asyncio.Event()
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self.ended.set()
