@@ -31,6 +31,7 @@ class Door:
         self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._visits: set[asyncio.Task[None]] = set()
+        self._decrypting = asyncio.Semaphore(limits.decrypted)
 
     async def attend(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -48,10 +49,8 @@ class Door:
                 self._visits.add(visit)
                 visit.add_done_callback(self._visits.discard)
             else:
-                line = f"the sandbox has {self._limits.connections} connections open, which is the limit."
-                self._gate.journal.say(f"Refused a connection: {line}")
                 with connection:
-                    _deny(connection, Denial(503, line))
+                    _deny(connection, self._full(f"{self._limits.connections} connections"))
             # Accepting does not wait while callers queue, and those inside need their turn.
             await asyncio.sleep(0)
 
@@ -73,16 +72,27 @@ class Door:
             await self._serve(connection, None)
         elif self._gate.decrypts(endpoint):
             self._gate.admit(endpoint)
-            await self._loop.sock_sendall(connection, ESTABLISHED)
-            # Some clients use CONNECT for http:// too, and only their first byte tells.
-            async with asyncio.timeout(self._limits.head_time):
-                tls = await self._peek(connection, 1) == _TLS_HANDSHAKE
-            try:
-                await self._serve(connection, Origin(endpoint, tls))
-            except ssl.SSLError:
-                self._gate.journal.say(f"A program broke off TLS to {endpoint}. It may not trust the sandbox's CA.")
+            if self._decrypting.locked():
+                raise self._full(f"{self._limits.decrypted} connections to hosts with credentials")
+            async with self._decrypting:
+                await self._decrypt(connection, endpoint)
         else:
             await tunnel(connection, endpoint, self._gate, self._upstream)
+
+    async def _decrypt(self, connection: socket.socket, endpoint: Endpoint) -> None:
+        await self._loop.sock_sendall(connection, ESTABLISHED)
+        # Some clients use CONNECT for http:// too, and only their first byte tells.
+        async with asyncio.timeout(self._limits.head_time):
+            tls = await self._peek(connection, 1) == _TLS_HANDSHAKE
+        try:
+            await self._serve(connection, Origin(endpoint, tls))
+        except ssl.SSLError:
+            self._gate.journal.say(f"A program broke off TLS to {endpoint}. It may not trust the sandbox's CA.")
+
+    def _full(self, limit: str) -> Denial:
+        line = f"the sandbox has {limit} open, which is the limit."
+        self._gate.journal.say(f"Refused a connection: {line}")
+        return Denial(503, line)
 
     async def _serve(self, connection: socket.socket, inside: Origin | None) -> None:
         async def handle(request: Request) -> web.StreamResponse:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Limits:
     connections: int = 256
+    # Of those. Each holds two TLS sessions, about 150 KB, where a tunnel holds none.
+    decrypted: int = 96
     # Bytes in one line of a request's head, and in the whole head of a CONNECT.
     line: int = 16 << 10
     headers: int = 100

@@ -38,7 +38,7 @@ async def _carry(agent: socket.socket, provider: Streams) -> None:
     moving = asyncio.Event()
 
     async def outward() -> None:
-        with contextlib.suppress(OSError):
+        try:
             while chunk := await loop.sock_recv(agent, _CHUNK):
                 writer.write(chunk)
                 await writer.drain()
@@ -46,6 +46,8 @@ async def _carry(agent: socket.socket, provider: Streams) -> None:
                 await asyncio.sleep(0)
             if writer.can_write_eof():
                 writer.write_eof()
+        except OSError:
+            writer.transport.abort()
 
     async def inward() -> None:
         with contextlib.suppress(OSError):

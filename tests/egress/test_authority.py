@@ -1,0 +1,48 @@
+import os
+import subprocess
+from datetime import UTC, datetime
+
+from cryptography import x509
+
+from portside.egress.authority import certificate_of, new_authority
+from tests.egress.rig import AUTHORITY, HOST, PLACEHOLDER, SECRET, fetch
+
+NODE_CLIENT = """
+const [proxy, host, port, path] = process.argv.slice(1);
+require("http").request(proxy, {method: "CONNECT", path: `${host}:${port}`}).on("connect", (_, socket) => {
+  const createConnection = () => require("tls").connect({socket, servername: host});
+  require("https").get({host, port, path, createConnection}, reply => reply.pipe(process.stdout));
+}).end();
+"""
+
+
+def test_the_certificate_comes_without_its_key():
+    authority = new_authority("a" * 63)
+    assert "PRIVATE KEY" in authority
+    assert "PRIVATE KEY" not in certificate_of(authority)
+    assert authority.startswith(certificate_of(authority))
+
+
+def test_a_leaf_lasts_as_long_as_its_authority(rig):
+    rig.start()
+    leaf = x509.load_der_x509_certificate(rig.https().sock.getpeercert(binary_form=True))
+    assert (leaf.not_valid_after_utc - datetime.now(UTC)).days >= 20 * 365
+
+
+def test_an_address_gets_a_certificate_too(rig):
+    slot = rig.slot("path", "/bot", host="127.0.0.1")
+    rig.start(rules=(rig.rule(host="127.0.0.1"),), credentials=(rig.credential(slot),))
+    assert fetch(rig.https("127.0.0.1"), "/").status == 200
+
+
+def test_curl_and_node_trust_the_leaf(rig, tmp_path):
+    rig.start()
+    proxy, path, ca = rig.relay(), f"/bot{PLACEHOLDER}/x", tmp_path / "ca.pem"
+    ca.write_text(certificate_of(AUTHORITY))
+    for command in (
+        ["curl", "-qsS", "--proxy", proxy, "--cacert", ca, f"https://{HOST}:{rig.port}{path}"],
+        ["node", "-e", NODE_CLIENT, proxy, HOST, str(rig.port), path],
+    ):
+        environment = {"PATH": os.environ["PATH"], "NODE_EXTRA_CA_CERTS": ca}
+        assert subprocess.check_output(command, env=environment, timeout=30) == b"ok"
+    assert [got["target"] for got in rig.requests] == [f"/bot{SECRET}/x"] * 2
