@@ -146,19 +146,20 @@ class Internet:
             _refuse(transport, f"407 Proxy Authentication Required\r\nProxy-Authenticate: {CHALLENGE}")
         elif fault == "hang":
             self._track(transport, host)
-        elif service is None or port != "443" or fault == "blocked":
+        elif service is None or fault == "blocked":
             _refuse(transport, "403 Forbidden")
         else:
             transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             # A fresh transport on the same socket, since start_tls may deliver data before its protocol is ready.
             connection = transport.get_extra_info("socket").dup()
             transport.abort()
-            handshake = asyncio.create_task(self._tunnel(connection, service, host, fault))
+            handshake = asyncio.create_task(self._tunnel(connection, service, host, port, fault))
             self._handshakes.add(handshake)
             handshake.add_done_callback(self._handshakes.discard)
 
-    async def _tunnel(self, connection, service, host, fault):
-        context = self._context(self._other_ca if fault == "untrusted" else self._ca, host)
+    async def _tunnel(self, connection, service, host, port, fault):
+        # Node tunnels plain HTTP too, so every port but 443 speaks that.
+        context = self._context(self._other_ca if fault == "untrusted" else self._ca, host) if port == "443" else None
         try:
             transport, _ = await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: self._http(partial(self._answer, service, host)), connection, ssl=context

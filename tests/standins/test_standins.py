@@ -1,6 +1,7 @@
 """The stand-ins refuse what the real services refuse; a test that passes against them depends on it."""
 
 import asyncio
+import http.client
 import json
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,15 @@ def test_only_mounted_hosts_answer(internet):
         fetch(internet, "https://other.test/")
     assert internet.asked == ["a.example.test:443", "other.test:443"]
     assert [(each.host, each.path) for each in page.requests] == [("a.example.test", "/x?y=1"), ("b.example.test", "/")]
+
+
+def test_a_tunnel_to_another_port_carries_plain_http(internet):
+    internet.mount(Page("example.test", "hello"))
+    connection = http.client.HTTPConnection("127.0.0.1", internet.port, timeout=10)
+    connection.set_tunnel("example.test", 11434)
+    connection.request("GET", "/")
+    assert connection.getresponse().read() == b"hello"
+    connection.close()
 
 
 def test_a_service_is_served_without_the_proxy(internet):
