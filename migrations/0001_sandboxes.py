@@ -21,7 +21,8 @@ def migrate(db: Database) -> None:
         CREATE TABLE sessions (
             sandbox_id TEXT PRIMARY KEY REFERENCES sandboxes (id) ON DELETE CASCADE,
             plan TEXT NOT NULL,
-            steps TEXT NOT NULL
+            steps TEXT NOT NULL,
+            switches TEXT NOT NULL
         );
 
         -- An index of the plans' active bots. It is not unique, since an import brings its conflicts along.

@@ -28,6 +28,10 @@ class MissingInput(BadInput):
         )
 
 
+class AgentFailure(Failure):
+    """The agent does not start, or does not stay up."""
+
+
 class Conflict(Failure):
     """Another sandbox has the bot active."""
 
@@ -38,6 +42,11 @@ class ProviderFailure(Failure):
 
 class Rejected(ProviderFailure):
     """The provider answered, and refused the credential."""
+
+    def __init__(self, message: str, remedy: str, input_id: str = "") -> None:
+        super().__init__(message, remedy)
+        # Of several secrets, the one at fault.
+        self.input_id = input_id
 
 
 class Unreachable(ProviderFailure):

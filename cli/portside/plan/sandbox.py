@@ -89,7 +89,9 @@ class Record:
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
-        plain = {key: tuple(value) if isinstance(value, list) else value for key, value in document.items()}
+        plain: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in document.items()
+        }
         nested: dict[str, Any] = {
             "model": ModelChoice(**document["model"]) if document["model"] else None,
             "bots": {channel: Bot(**bot) for channel, bot in document["bots"].items()},
@@ -134,6 +136,8 @@ class Session:
 
     plan: Plan
     steps: tuple[str, ...] = ()
+    # The switches that it began with, such as `no-start`, so that a bare resume ends as it would have.
+    switches: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -160,7 +164,8 @@ class Sandbox:
 
     @property
     def held(self) -> bool:
-        return self.job is not None and self.job.stage != "trying"
+        """The agent stays down while its files are being changed."""
+        return bool(self.record.leftovers) or (self.job is not None and self.job.stage != "trying")
 
     def with_plan(self, plan: Plan, *, register: bool = True) -> Self:
         """Once the registry has a plan, it and the session change together."""

@@ -72,3 +72,8 @@ def _doubled(token: str, lines: list[str], kind: Kind) -> bool:
         return False
     starts = [part for part in (*lines[1:], *token.split()[1:]) if re.match(kind.signature, part)]
     return bool(starts) or len(re.findall(kind.signature, token)) > 1
+
+
+def looks_secret(text: str, kinds: Iterable[Kind]) -> bool:
+    """For a value that will be shown and stored in the open."""
+    return any(kind.signature and re.match(kind.signature, text) for kind in kinds)

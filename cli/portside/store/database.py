@@ -5,7 +5,7 @@ import runpy
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -105,6 +105,15 @@ class Database:
         if known - applied:
             self._copy(connection, self.last_good.with_name(f"before-{min(known - applied)}.db"))
             _migrate(connection)
+
+    def fingerprint(self) -> list[tuple[int, int]]:
+        marks = []
+        for path in (self.path, Path(f"{self.path}-wal")):
+            with suppress(OSError):
+                status = path.stat()
+                # A mere reader makes an empty log.
+                marks += [(status.st_size, status.st_mtime_ns)] if status.st_size else []
+        return marks
 
     def keep_good_copy(self, *, now: bool = False) -> None:
         """A small store is copied after every change, and a large one hourly, so that changes stay quick."""

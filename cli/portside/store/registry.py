@@ -19,7 +19,7 @@ from portside.store.locks import locked
 from portside.store.secrets import Secrets
 
 _ENTRY = """
-    SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps
+    SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps, switches
     FROM sandboxes LEFT JOIN sessions ON sandbox_id = id
 """
 # Enough to name the culprits, and no slower with thousands of them.
@@ -50,6 +50,13 @@ class Store:
     def listing(self) -> Iterator[Sandbox]:
         return self._select("ORDER BY name")
 
+    def names(self, prefix: str) -> list[str]:
+        if not self._database.exists():
+            return []
+        with self._database.reading() as connection:
+            query = "SELECT name FROM sandboxes WHERE name >= :prefix AND name < :prefix || '~' ORDER BY name LIMIT 200"
+            return [name for (name,) in connection.execute(query, {"prefix": prefix})]
+
     def _select(self, clause: str, *parameters: str) -> Iterator[Sandbox]:
         if not self._database.exists():
             return iter(())
@@ -58,14 +65,18 @@ class Store:
         return map(self._entry, rows)
 
     def _entry(self, row: Sequence[Any]) -> Sandbox:
-        sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps = row
+        sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps, switches = row
         try:
             return Sandbox(
                 id=sandbox_id,
                 name=name,
                 agent=agent,
                 engine=engine,
-                session=Session(Plan.from_json(json.loads(session_plan or plan)), tuple(json.loads(steps or "[]"))),
+                session=Session(
+                    Plan.from_json(json.loads(session_plan or plan)),
+                    tuple(json.loads(steps or "[]")),
+                    tuple(json.loads(switches or "[]")),
+                ),
                 registry_plan=Plan.from_json(json.loads(plan)) if plan else None,
                 record=Record.from_json(json.loads(record)),
                 job=Job.from_json(json.loads(job)) if job else None,
@@ -106,7 +117,11 @@ class Store:
                 db.table("sandboxes").update(sandbox.id, row)
             else:
                 db.table("sandboxes").insert({"id": sandbox.id} | row)
-            session = {"plan": json.dumps(documents["session"]), "steps": json.dumps(sandbox.session.steps)}
+            session = {
+                "plan": json.dumps(documents["session"]),
+                "steps": json.dumps(sandbox.session.steps),
+                "switches": json.dumps(sandbox.session.switches),
+            }
             db.table("sessions").insert({"sandbox_id": sandbox.id} | session, replace=True)
             db.table("claims").delete_where("sandbox_id = ?", [sandbox.id])
             db.table("claims").insert_all({"sandbox_id": sandbox.id} | asdict(claim) for claim in claims)
@@ -131,6 +146,10 @@ class Store:
         """After a change, and under its lock: drop the secrets that nothing refers to, and copy the database."""
         self.secrets.sweep(sandbox.id, sandbox.hashes())
         self._database.keep_good_copy()
+
+    def fingerprint(self) -> object:
+        """Differs after a commit, and costs no more than a look at two files."""
+        return self._database.fingerprint()
 
     def folder(self, sandbox_id: str) -> Path:
         """Holds the sandbox's log, snapshots, overrides and control socket. The agent cannot see it."""

@@ -1,0 +1,40 @@
+"""An agent is a folder here with an `AGENT` object, or the same in a package with a `portside.agents` entry point."""
+
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from portside.errors import BadInput
+
+if TYPE_CHECKING:
+    from portside.agents.base import Agent
+
+DEFAULT = "openclaw"
+
+
+def _built_in() -> list[str]:
+    return sorted((p.parent.name for p in Path(__file__).parent.glob("*/__init__.py")), key=lambda n: (n != DEFAULT, n))
+
+
+def _added() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.module for entry in entry_points(group="portside.agents")}
+
+
+def ids() -> list[str]:
+    return [*_built_in(), *_added()]
+
+
+@cache
+def find(agent_id: str) -> "Agent | None":
+    module = f"{__name__}.{agent_id}" if agent_id in _built_in() else _added().get(agent_id)
+    return import_module(module).AGENT if module else None
+
+
+def get(agent_id: str) -> "Agent":
+    agent = find(agent_id.strip().lower())
+    if agent is None:
+        raise BadInput("Portside cannot run that agent.", f"Use one of: {', '.join(ids())}.")
+    return agent

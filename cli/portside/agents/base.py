@@ -1,0 +1,67 @@
+"""What Portside needs to know of an agent."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from portside.agents.cache import Cache
+from portside.errors import BadInput
+from portside.spec import ChannelHealth, Launch, Outcome, Setup
+
+
+class Agent(ABC):
+    id: str
+    name: str
+    pinned_version: str
+    memory_mb: int
+    disk_mb: int
+    # The channels that it has a mapping for.
+    channels: Collection[str]
+    overrides_file: str
+    # What a snapshot holds, relative to its home: its own databases, and no workspace or pairing keys.
+    snapshot_paths: tuple[str, ...]
+    # Checks the rendered config, inside a sandbox with no network.
+    validate_command: tuple[str, ...]
+
+    @abstractmethod
+    def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool: ...
+
+    @abstractmethod
+    def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
+        """Fill the cache with what is missing of this version and of these channels' plugins."""
+
+    def clean_version(self, raw: str) -> str:
+        """Refuse anything that is not a version, since it goes into a path and a package manager's command."""
+        if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,39}", raw.strip()):
+            raise BadInput("That is not a version.", "Give an exact one. `portside agents list` shows the pinned ones.")
+        return raw.strip()
+
+    @abstractmethod
+    def read_overrides(self, text: str) -> Mapping[str, Any]:
+        """Parse the overrides file, or raise ValueError saying where it is wrong."""
+
+    @abstractmethod
+    def render(self, setup: Setup) -> Launch: ...
+
+    @abstractmethod
+    def health_command(self, patience: int) -> tuple[str, ...]:
+        """Runs beside the agent. It may wait this many seconds for one that is still starting."""
+
+    @abstractmethod
+    def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+        """Read `health_command`'s outcome, by channel id. None while the agent itself is not up."""
+
+    @abstractmethod
+    def objections(self, outcome: Outcome) -> list[str]:
+        """Read `validate_command`'s outcome. Empty when the config is valid."""
+
+    def channel_paths(self, channel_id: str) -> tuple[str, ...]:
+        """Patterns, relative to its home, of the pairing keys and cursors that belong to one bot."""
+        return ()
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects merge key by key. Anything else in `over` replaces what `base` has."""
+    both = {key for key in over if isinstance(over[key], Mapping) and isinstance(base.get(key), Mapping)}
+    return {**base, **over, **{key: merged(base[key], over[key]) for key in both}}

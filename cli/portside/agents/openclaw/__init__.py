@@ -1,0 +1,95 @@
+"""OpenClaw: a Node gateway with one JSON config, which it reloads while it runs."""
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from portside.agents.base import Agent
+from portside.agents.cache import Cache
+from portside.agents.openclaw import config, runtime
+from portside.agents.openclaw.channels import mappings
+from portside.spec import HOME, SETTINGS, ChannelHealth, Launch, Outcome, Setup
+
+_CONFIG = "openclaw.json"
+
+
+class OpenClaw(Agent):
+    id = "openclaw"
+    name = "OpenClaw"
+    pinned_version = runtime.PINNED
+    memory_mb = 1500
+    disk_mb = 1500
+    overrides_file = "overrides.json"
+    snapshot_paths = (".openclaw/state", ".openclaw/agents")
+    validate_command = (runtime.NODE, runtime.ENTRY, "config", "validate", "--json")
+
+    def __init__(self) -> None:
+        self.channels = mappings().keys()
+
+    def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+        return all(folder.is_dir() for folder in runtime.mounts(cache.root, version).values())
+
+    def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
+        runtime.install(cache, version)
+
+    def read_overrides(self, text: str) -> Mapping[str, Any]:
+        import json5
+
+        overrides = json5.loads(text)
+        if not isinstance(overrides, dict):
+            raise ValueError("it is not an object in { }")
+        return overrides
+
+    def render(self, setup: Setup) -> Launch:
+        return Launch(
+            command=(runtime.NODE, runtime.ENTRY, "gateway"),
+            environment={
+                "PATH": f"{runtime.NODE_FOLDER}/bin:{runtime.FOLDER}/node_modules/.bin",
+                "NODE_COMPILE_CACHE": f"{HOME}/.cache/node",
+                "NPM_CONFIG_PREFIX": f"{HOME}/.local",
+                "NPM_CONFIG_UPDATE_NOTIFIER": "false",
+                "OPENCLAW_CONFIG_PATH": f"{SETTINGS}/{_CONFIG}",
+                "OPENCLAW_CONFIG_READONLY": "1",
+                "OPENCLAW_DISABLE_BONJOUR": "1",
+                "OPENCLAW_GATEWAY_TOKEN": setup.local_token,
+                "OPENCLAW_NO_AUTO_UPDATE": "1",
+                "OPENCLAW_NO_RESPAWN": "1",
+                "OPENCLAW_OFFLINE": "1",
+                "OPENCLAW_STATE_DIR": config.STATE,
+            },
+            mounts=runtime.mounts(setup.cache, setup.version),
+            settings={
+                _CONFIG: json.dumps(config.render(setup), indent=2),
+                "health.mjs": Path(__file__).with_name("health.mjs").read_text(),
+            },
+            reloaded=frozenset({_CONFIG}),
+        )
+
+    def health_command(self, patience: int) -> tuple[str, ...]:
+        return (runtime.NODE, f"{SETTINGS}/health.mjs", str(patience))
+
+    def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+        try:
+            accounts = json.loads(outcome.output)["channelAccounts"]
+            return {
+                channel_id: mapping.health(accounts[mapping.key][0])
+                for channel_id, mapping in mappings().items()
+                if accounts.get(mapping.key)
+            }
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    def objections(self, outcome: Outcome) -> list[str]:
+        if outcome.exit_code == 0:
+            return []
+        try:
+            return [f"{issue['path']}: {issue['message']}" for issue in json.loads(outcome.output)["issues"]]
+        except (ValueError, LookupError, TypeError):
+            return (outcome.errors or outcome.output).strip().splitlines()[-3:] or [f"exit code {outcome.exit_code}"]
+
+    def channel_paths(self, channel_id: str) -> tuple[str, ...]:
+        return mappings()[channel_id].paths if channel_id in self.channels else ()
+
+
+AGENT = OpenClaw()

@@ -1,0 +1,45 @@
+"""One module for each channel that OpenClaw has, named by the channel's id and holding a `MAPPING`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from portside.plan.values import ANYONE, split_ids
+from portside.spec import ChannelHealth
+
+
+class ChannelMapping(ABC):
+    # OpenClaw's name for the channel.
+    key: str
+    # The input that lists who is admitted.
+    allowlist: str
+    # Patterns, relative to the home, of files that belong to one bot.
+    paths: tuple[str, ...] = ()
+
+    @abstractmethod
+    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+        """The block under `channels.<key>`."""
+
+    def allowed(self, values: Mapping[str, str]) -> list[str]:
+        return split_ids(values[self.allowlist])
+
+    def owner(self, values: Mapping[str, str]) -> str:
+        return next((entry for entry in self.allowed(values) if entry != ANYONE), "")
+
+    def direct_messages(self, values: Mapping[str, str]) -> dict[str, Any]:
+        allowed = self.allowed(values)
+        policy = "open" if ANYONE in allowed else "allowlist" if allowed else "disabled"
+        return {"dmPolicy": policy, "allowFrom": allowed}
+
+    def health(self, account: Mapping[str, Any]) -> ChannelHealth:
+        connected = account.get("running") is True and account.get("connected") is True
+        return ChannelHealth(connected, str(account.get("lastError") or ""))
+
+
+@cache
+def mappings() -> dict[str, ChannelMapping]:
+    names = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
+    return {name: import_module(f"{__name__}.{name}").MAPPING for name in names}

@@ -1,0 +1,25 @@
+from collections.abc import Mapping
+from typing import Any
+
+from portside.agents.openclaw.channels import ChannelMapping
+from portside.spec import PROXY_URL
+
+
+class Telegram(ChannelMapping):
+    key = "telegram"
+    allowlist = "allowedIds"
+
+    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+        return {
+            # OpenClaw drops its update offset when this changes, which is when the bot does.
+            "botToken": values["botToken"],
+            # Without it, media downloads look the host up first, and the sandbox has no DNS.
+            "proxy": PROXY_URL,
+            **self.direct_messages(values),
+            "groupPolicy": values["groupPolicy"],
+            "groupAllowFrom": self.allowed(values),
+            "groups": {"*": {"requireMention": values["requireMention"] == "1"}},
+        }
+
+
+MAPPING = Telegram()

@@ -1,0 +1,81 @@
+"""Telegram's Bot API."""
+
+import time
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from portside.channels.base import OWNER_PATIENCE, Channel, Problem, Proof, Values, new_nonce
+from portside.errors import Failure, ProviderFailure, Rejected
+from portside.net import Http
+from portside.prompter import Prompter
+
+_POLL_SECONDS = 20
+
+
+class Telegram(Channel):
+    def prove(self, http: Http, values: Values) -> Proof:
+        bot = _call(http, values, "getMe")
+        label = f"@{bot.get('username', '')}"
+        problems = []
+        if webhook := _call(http, values, "getWebhookInfo").get("url"):
+            # The rest of a webhook's URL is often a secret of its own.
+            host = urlsplit(webhook).hostname
+            problems.append(
+                Problem(
+                    "channel.webhook-set",
+                    f"{label} delivers its messages to a webhook at {host}. The agent has to delete that webhook, "
+                    f"and the service at {host} will then get no more messages from this bot.",
+                    "Agree to that with --yes, or use another bot.",
+                    blocking=True,
+                    offer="Delete the webhook?",
+                )
+            )
+        hears_groups = values["requireMention"] == "0" and values["groupPolicy"] != "disabled"
+        if hears_groups and not bot.get("can_read_all_group_messages"):
+            problems.append(
+                Problem(
+                    "channel.privacy-mode",
+                    f"{label} is in privacy mode, so in groups it hears only commands, mentions and replies.",
+                    "Send /setprivacy to @BotFather and choose Disable, then add the bot to each group again.",
+                )
+            )
+        return Proof(str(bot.get("id", "")), label, tuple(problems))
+
+    def repair(self, http: Http, values: Values, problem: Problem) -> None:
+        _call(http, values, "deleteWebhook", returns=bool)
+
+    def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
+        nonce = new_nonce()
+        deadline = time.monotonic() + OWNER_PATIENCE
+        offset = 0
+        with prompter.showing_code("Scan this with your phone, then tap Start. That makes you the owner.") as show:
+            show(f"https://t.me/{proof.label[1:]}?start={nonce}")
+            while time.monotonic() < deadline:
+                # An earlier program's filter would stick, and might leave messages out. Empty is the default one.
+                updates = _call(
+                    http, values, "getUpdates", returns=list, offset=offset, timeout=_POLL_SECONDS, allowed_updates=[]
+                )
+                for update in updates:
+                    offset = update["update_id"] + 1
+                    message = update.get("message", {})
+                    if message.get("text") == f"/start {nonce}" and message["chat"]["type"] == "private":
+                        # Consume it, or the agent would be handed the nonce as its first message.
+                        _call(http, values, "getUpdates", returns=list, offset=offset, timeout=0, limit=1)
+                        return str(message["from"]["id"])
+        raise Failure("Nobody scanned the code in 10 minutes.", "Try again, or set TELEGRAM_ALLOWED_IDS.")
+
+
+def _call(http: Http, values: Values, method: str, returns: type = dict, **parameters: Any) -> Any:
+    url = f"https://api.telegram.org/bot{quote(values['botToken'], safe=':')}/{method}"
+    reply = http.request("POST", url, json=parameters, timeout=http.timeout + parameters.get("timeout", 0))
+    answer = reply.json()
+    if answer.get("ok") is True and isinstance(answer.get("result"), returns):
+        return answer["result"]
+    if answer.get("ok") is False and reply.status in (401, 404, 421):
+        raise Rejected("Telegram rejected the bot token.", "Send /token to @BotFather, and copy it again.")
+    if answer.get("ok") is False and reply.status == 409:
+        raise ProviderFailure("Another program is reading this Telegram bot's messages.", "Stop it, then try again.")
+    raise reply.unexpected("Telegram")
+
+
+CHANNEL = Telegram()

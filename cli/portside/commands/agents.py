@@ -1,0 +1,61 @@
+"""`portside agents`."""
+
+import click
+
+from portside.commands import options
+from portside.commands.options import flow_context, noted, site
+from portside.commands.output import emit, table
+
+
+@click.group()
+def agents() -> None:
+    """List the agents, or install one ahead of time."""
+
+
+@agents.command("list")
+@options.json_option
+def list_agents() -> None:
+    """List the agents, their pinned versions and their channels."""
+    from portside.flows import reports
+
+    rows = reports.agent_rows(site())
+    if noted("json"):
+        emit({"agents": rows})
+        return
+    table(
+        ("AGENT", "VERSION", "INSTALLED", "MEMORY", "CHANNELS"),
+        (
+            (
+                row["id"],
+                row["version"],
+                "yes" if row["installed"] else "no",
+                f"{row['memoryMb']} MB",
+                ", ".join(row["channels"]),
+            )
+            for row in rows
+        ),
+    )
+
+
+@agents.command()
+@click.argument("agent")
+@click.option(
+    "--channel",
+    "channel_ids",
+    metavar="ID",
+    multiple=True,
+    shell_complete=options.complete_channel,
+    help="Fetch this channel's plugin too.",
+)
+@click.option("--agent-version", metavar="V", help="Install this version, not the pinned one.")
+@options.json_option
+@click.pass_context
+def install(command: click.Context, agent: str, channel_ids: tuple[str, ...], agent_version: str | None) -> None:
+    """Fill the cache, so that later commands need no registry."""
+    from portside.flows import runtime
+
+    runtime.install_ahead(flow_context(), agent, agent_version, channel_ids)
+    command.invoke(list_agents)
+
+
+COMMANDS = (agents,)

@@ -1,0 +1,106 @@
+"""Running, entering and ending a sandbox."""
+
+import os
+import sys
+
+import click
+
+from portside.commands import options
+from portside.commands.options import conclude, flow_context, site
+from portside.commands.output import echo
+from portside.errors import Failure
+
+_unless_stopped = click.option("--unless-stopped", is_flag=True, help="Leave a sandbox that you stopped as it is.")
+
+
+@click.command()
+@options.name_argument
+@_unless_stopped
+@options.asking
+def start(name: str, unless_stopped: bool) -> None:
+    """Start a sandbox in the background, building it if need be."""
+    from portside.flows import lifecycle
+
+    sandbox = lifecycle.start(flow_context(), name, unless_stopped=unless_stopped)
+    conclude(name, f"{sandbox.name} is {'running' if sandbox.record.running else 'stopped'}.")
+
+
+@click.command()
+@options.name_argument
+@options.json_option
+def stop(name: str) -> None:
+    """Stop a sandbox. It stays stopped, after a reboot too."""
+    from portside.flows import lifecycle
+
+    conclude(name, f"{lifecycle.stop(flow_context(), name).name} is stopped.")
+
+
+@click.command()
+@options.name_argument
+@_unless_stopped
+@options.env_file_option
+@options.verify_option
+@options.yes_option
+def serve(name: str, unless_stopped: bool) -> None:
+    """Run a sandbox in the foreground, for a service manager."""
+    from portside.supervisor import handle
+
+    here = site()
+    sandbox = here.store.get(name)
+    if not unless_stopped:
+        from portside.flows import lifecycle
+
+        sandbox = lifecycle.ready_to_serve(flow_context(), name)
+    elif not sandbox.record.running:
+        echo(f"{sandbox.name} is stopped, and stays so.")
+        return
+    # A fresh process holds none of this one's imports, and none of its variables.
+    command = handle.command(sandbox) + (["--standby"] if unless_stopped else [])
+    os.execve(command[0], command, here.service_environment())
+
+
+@click.command()
+@options.name_argument
+@click.argument("switch", type=click.Choice(["on", "off"]))
+@options.json_option
+def autostart(name: str, switch: str) -> None:
+    """Have systemd start a sandbox after a reboot or a crash."""
+    from portside.flows import job, lifecycle
+
+    with job.changing(flow_context(), name) as change:
+        before = change.sandbox.record.autostart
+        lifecycle.set_autostart(change, switch == "on")
+    conclude(name, f"Autostart is {switch} for {change.sandbox.name}.", changed=before != (switch == "on"))
+
+
+@click.command()
+@options.name_argument
+@options.yes_option
+@options.json_option
+def destroy(name: str) -> None:
+    """Delete a sandbox, with its conversations and tokens."""
+    from portside.flows import lifecycle
+
+    conclude(name, f"{lifecycle.destroy(flow_context(), name).name} is destroyed.")
+
+
+@click.command("exec", context_settings={"ignore_unknown_options": True})
+@options.name_argument
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def run_inside(name: str, command: tuple[str, ...]) -> int:
+    """Run a command inside a running sandbox.
+
+    It has the agent's variables, proxy and CA, and its exit code is passed on.
+    """
+    from portside.engines.base import Streams
+
+    here = site()
+    sandbox = here.store.get(name)
+    stdin = 0 if sys.stdin else os.open(os.devnull, os.O_RDONLY)
+    code = here.engine(sandbox).exec(sandbox.instance, command, Streams(stdin, 1, 2, os.isatty(stdin) and os.isatty(1)))
+    if code is None:
+        raise Failure(f"{sandbox.name} is not running.", f"Start it with `portside start {sandbox.name}`.")
+    return code
+
+
+COMMANDS = (start, stop, serve, autostart, destroy, run_inside)

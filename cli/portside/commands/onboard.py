@@ -1,0 +1,117 @@
+"""Making a sandbox, and making it anew."""
+
+import click
+
+from portside.commands import options
+from portside.commands.options import conclude, flow_context, noted
+from portside.commands.output import echo, emit
+
+
+@click.command()
+@options.optional_name
+@click.option("--agent", metavar="ID", help="The agent to run; see `portside agents list`.  [default: openclaw]")
+@click.option("--engine", metavar="ID", help="What runs the sandbox.  [default: bubblewrap]")
+@click.option(
+    "--channel",
+    "channel_ids",
+    metavar="ID",
+    multiple=True,
+    shell_complete=options.complete_channel,
+    help="A channel to connect. Repeat it for more.",
+)
+@options.model_options
+@options.qr_file_option
+@click.option("--no-start", is_flag=True, help="Save the answers; install and start nothing.")
+@click.option("--autostart/--no-autostart", default=None, help="Whether to start it again after a reboot.")
+@click.option("--resume", is_flag=True, help="Continue an unfinished onboarding.")
+@click.option("--fresh", is_flag=True, help="Start an unfinished onboarding over.")
+@options.asking
+def onboard(
+    name: str | None,
+    agent: str | None,
+    engine: str | None,
+    channel_ids: tuple[str, ...],
+    provider: str | None,
+    model: str | None,
+    model_url: str | None,
+    no_start: bool,
+    autostart: bool | None,
+    resume: bool,
+    fresh: bool,
+) -> None:
+    """Make a sandbox, and connect its agent to a chat app.
+
+    Secrets come from a masked prompt, a variable such as TELEGRAM_BOT_TOKEN or PORTSIDE_MODEL_KEY, or --env-file.
+    """
+    if resume and fresh:
+        raise click.UsageError("--resume and --fresh exclude each other.")
+    from portside import channels
+    from portside.flows.model import ModelFlags
+    from portside.flows.onboard import onboard
+    from portside.flows.onboarding import Options
+    from portside.supervisor.observe import state_of
+
+    context = flow_context()
+    flags = ModelFlags(provider, model, model_url)
+    sandbox = onboard(context, Options(name, agent, engine, channel_ids, flags, not no_start, autostart, resume, fresh))
+    name = sandbox.name
+    if state_of(context.site, sandbox)[0] != "running":
+        conclude(name, f"{name} is saved, and not running. Start it with `portside start {name}`.")
+        return
+    bots = [
+        f"{bot.label if (bot := sandbox.record.bots.get(channel.id)) and bot.label else 'your bot'} on {manifest.name}"
+        for channel in sandbox.plan.active
+        if (manifest := channels.manifests().get(channel.id))
+    ]
+    steps = {
+        f"portside status {name}": "how it is doing",
+        f"portside logs {name} -f": "what it is doing",
+        f"portside channels add {name} CHANNEL": "another chat app",
+    }
+    greeting = f"Say hello to {' or '.join(bots)}." if bots else "It has no active channel yet."
+    hints = [f"  {command.ljust(max(map(len, steps)))}  {purpose}" for command, purpose in steps.items()]
+    conclude(name, "\n".join([f"{name} is ready. {greeting}", *hints]))
+
+
+@click.command()
+@options.name_argument
+@click.option("--dry-run", is_flag=True, help="Show the plan's source and what would change; write nothing.")
+@click.option("--agent-version", metavar="V", help="Move to this version of the agent.")
+@options.asking
+def rebuild(name: str, dry_run: bool, agent_version: str | None) -> None:
+    """Start the agent anew from its plan, keeping its state.
+
+    Everything is checked first, a snapshot is taken, and a failure puts the previous agent back.
+    """
+    from portside.flows import rebuild
+
+    context = flow_context()
+    if not dry_run:
+        sandbox = rebuild.rebuild(context, name, agent_version)
+        state = "running" if sandbox.record.running else "stopped again, as it was"
+        conclude(name, f"{sandbox.name} is rebuilt on version {sandbox.record.agent_version}, and {state}.")
+        return
+    resolution, changes = rebuild.dry_run(context, name, agent_version)
+    if noted("json"):
+        emit({"source": resolution.source, "plan": resolution.plan.to_json(), "changes": changes})
+    else:
+        verdict = "A rebuild would change:" if changes else "A rebuild would restart the agent and change nothing else."
+        echo("\n".join([f"Plan: from the {resolution.source}", verdict, *(f"  {line}" for line in changes)]))
+
+
+@click.command()
+@options.name_argument
+@options.yes_option
+@options.json_option
+def rollback(name: str) -> None:
+    """Return to the snapshot of the last rebuild.
+
+    The agent's version and databases go back. The workspace, plan, tokens and pairings stay as they are.
+    """
+    from portside.flows import rebuild
+
+    sandbox = rebuild.rollback(flow_context(), name)
+    conclude(name, f"{sandbox.name} is back on version {sandbox.record.agent_version}.")
+
+
+COMMANDS = (onboard, rebuild, rollback)

@@ -1,0 +1,55 @@
+"""Results go to stdout, and talk to stderr. Under --json, stdout holds one document and nothing else."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+
+def echo(text: str, *, err: bool = False, colour: str | None = None) -> None:
+    from portside.redact import redact
+
+    click.secho(redact(text).encode(errors="replace").decode(), err=err, fg=colour)
+
+
+def emit(document: Any) -> None:
+    import json
+
+    click.echo(json.dumps(document, indent=2))
+
+
+def wrapped(text: str, indent: str = "", *, err: bool = False) -> str:
+    """Break lines between words on a terminal. Links, paths and commands stay whole, so that they can be copied."""
+    import re
+    import shutil
+    import sys
+    import textwrap
+
+    if not (sys.stderr if err else sys.stdout).isatty():
+        return text
+    width = min(shutil.get_terminal_size().columns - 1, 100)
+    glued = re.sub(r"`[^`\n]+`|(?<=: )portside .*", lambda command: command[0].replace(" ", "\0"), text)
+    lines = [
+        textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        for line in glued.split("\n")
+    ]
+    return "\n".join(lines).replace("\0", " ")
+
+
+def fail(message: str, remedy: str, as_json: bool) -> None:
+    from portside.redact import redact
+
+    if as_json:
+        emit({"error": {"message": redact(message), "remedy": redact(remedy) or "Run the command again."}})
+    echo(wrapped(f"Error: {message}" if remedy else message, err=True), err=True, colour="red")
+    if remedy:
+        echo(wrapped(remedy, err=True), err=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Plain columns: they suit a pipe, and rich would double the time that a report takes."""
+    lines = [header, *rows] if header else list(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    indent = " " * (sum(widths[:-1]) + 2 * len(widths[:-1]))
+    padded = ("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)) for line in lines)
+    echo("\n".join(wrapped(line.rstrip(), indent) for line in padded))

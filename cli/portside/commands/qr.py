@@ -1,0 +1,71 @@
+"""QR codes: drawn in the terminal where they fit, and otherwise written to a private PNG."""
+
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import click
+import qrcode
+from qrcode.constants import ERROR_CORRECT_L
+from qrcode.image.pure import PyPNGImage
+
+from portside.files import write_private
+
+# Fixed white on fixed black, so that no theme can invert the code or tint it.
+_INK, _PLAIN = "\x1b[38;5;231;48;5;16m", "\x1b[0m"
+_BLOCKS = {(False, False): "█", (False, True): "▀", (True, False): "▄", (True, True): " "}
+_LINES_OF_TEXT = 3
+
+
+def _code(text: str, border: int) -> qrcode.QRCode[PyPNGImage]:
+    code = qrcode.QRCode(error_correction=ERROR_CORRECT_L, border=border, box_size=8, image_factory=PyPNGImage)
+    code.add_data(text)
+    return code
+
+
+def drawing(text: str, columns: int, lines: int) -> list[str] | None:
+    """Two rows of modules to a line, with the widest margin that fits. None if none does."""
+    for border in (4, 3, 2):
+        dark = _code(text, border).get_matrix()
+        rows = [*dark, [False] * len(dark)]
+        pairs = list(zip(rows[::2], rows[1::2], strict=False))
+        if len(dark) + 2 <= columns and len(pairs) <= lines:
+            return [f"  {_INK}{''.join(_BLOCKS[pair] for pair in zip(*each, strict=True))}{_PLAIN}" for each in pairs]
+    return None
+
+
+class CodeDisplay:
+    def __init__(self, say: Callable[[str], None], caption: str, file: Path | None, *, drawn: bool) -> None:
+        self._say, self._caption, self._file, self._drawn = say, caption, file, drawn
+        self._scratch: Path | None = None
+        self._shown = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def show(self, text: str) -> None:
+        size = shutil.get_terminal_size()
+        can_draw = self._drawn and "utf" in (sys.stderr.encoding or "").lower()
+        room = size.lines - _LINES_OF_TEXT - (len(text) + 2) // size.columns - (self._file is not None)
+        lines = drawing(text, size.columns, room) if can_draw else None
+        self._say("The code has expired. Here is a new one." if self._shown else self._caption)
+        self._shown = True
+        if lines:
+            click.echo("\n".join(lines), err=True, color=True)
+        elif self._file is None:
+            self._scratch = Path(tempfile.mkdtemp(prefix="portside-"))
+            self._file = self._scratch / "code.png"
+        if self._file:
+            picture = io.BytesIO()
+            _code(text, 4).make_image().save(picture)
+            write_private(self._file, picture.getvalue())
+            self._say(f"{'It does not fit here, so the' if self._scratch else 'The'} code is in {self._file}")
+        self._say(text)

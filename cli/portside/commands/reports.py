@@ -1,0 +1,110 @@
+"""Commands that only report."""
+
+from typing import Any
+
+import click
+
+from portside.commands import options
+from portside.commands.options import noted, site
+from portside.commands.output import echo, emit, table, wrapped
+
+
+@click.command("list")
+@options.json_option
+def list_sandboxes() -> None:
+    """List the sandboxes."""
+    from portside.flows import reports
+
+    here = site()
+    rows = [reports.summary(here, sandbox) for sandbox in here.store.listing()]
+    if noted("json"):
+        emit({"sandboxes": rows})
+    elif rows:
+        keys = ("name", "agent", "engine", "state")
+        table([key.upper() for key in keys], ([row[key] for key in keys] for row in rows))
+    else:
+        echo("There is no sandbox yet. `portside onboard` makes one.")
+
+
+@click.command()
+@options.name_argument
+@options.json_option
+def status(name: str) -> None:
+    """Show whether a sandbox runs and its channels are connected."""
+    from portside.flows import reports
+
+    here = site()
+    document = reports.status(here, here.store.get(name))
+    if noted("json"):
+        emit(document)
+        return
+    echo(wrapped(f"{document['name']} is {document['state']}. {document['detail']}".strip()))
+    model = document["model"]
+    rows = [
+        ("  agent", f"{document['agent']} {document['agentVersion'] or '(not built)'}, in {document['engine']}"),
+        ("  model", _model_line(model) if model and model["id"] else "none yet"),
+        *((f"  {row['id']}", _channel_line(row)) for row in document["channels"]),
+        ("  autostart", "on" if document["autostart"] else "off"),
+        *(("  snapshot", f"{last['agentVersion']}, {last['taken']}") for last in document["snapshots"][-1:]),
+    ]
+    table((), rows)
+    if document["overrides"]:
+        echo(f"Your own settings go in {document['overrides']}")
+
+
+def _model_line(model: dict[str, Any]) -> str:
+    return f"{model['id']} at {model['url'] or model['provider']}" + ("" if model["checked"] else ", not checked")
+
+
+def _channel_line(row: dict[str, Any]) -> str:
+    state = row["state"]
+    if state == "active":
+        state = {True: "connected", False: "not connected", None: "active, connection not checked"}[row["connected"]]
+    token = f"token {row['credentials']}" if row["credentials"] != "checked" and not row["connected"] else ""
+    return ", ".join(filter(None, [row["bot"], state, token])) + (f". {row['problem']}" if row["problem"] else "")
+
+
+@click.command()
+@options.name_argument
+@click.option("--b64", is_flag=True, help="Print it for PORTSIDE_MESSAGING_PLAN_B64.")
+@options.json_option
+def plan(name: str, b64: bool) -> None:
+    """Print a sandbox's messaging plan. It holds no secret."""
+    if b64 and noted("json"):
+        raise click.UsageError("--b64 and --json exclude each other.")
+    document = site().store.get(name).plan.to_json()
+    if b64:
+        import base64
+        import json
+
+        echo(base64.b64encode(json.dumps(document, separators=(",", ":")).encode()).decode())
+    else:
+        emit(document)
+
+
+@click.command()
+@options.name_argument
+@click.option("--follow", "-f", is_flag=True, help="Keep printing new lines.")
+@click.option(
+    "--lines", "-n", type=click.IntRange(0, 10**9), default=1000, metavar="N", help="How many.  [default: 1000]"
+)
+@options.json_option
+def logs(name: str, follow: bool, lines: int) -> None:
+    """Print the log of a sandbox's agent, supervisor and proxy."""
+    if follow and noted("json"):
+        raise click.UsageError("--follow and --json exclude each other.")
+    from portside.supervisor.log import Log
+
+    here = site()
+    log = Log(here.folder(here.store.get(name)))
+    if noted("json"):
+        emit({"lines": log.tail(lines)})
+        return
+    later = log.follow() if follow else ()
+    for line in log.tail(lines):
+        echo(line)
+    for line in later:
+        echo(line)
+
+
+COMMANDS = (list_sandboxes, status, plan, logs)

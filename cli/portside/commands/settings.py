@@ -1,0 +1,92 @@
+"""`portside model` and `portside network`."""
+
+import click
+
+from portside.commands import options
+from portside.commands.options import conclude, flow_context, noted, site
+from portside.commands.output import echo, emit, table
+
+
+@click.group()
+def model() -> None:
+    """Change the model."""
+
+
+@model.command("set")
+@options.name_argument
+@options.model_options
+@options.asking
+def set_model(name: str, provider: str | None, model: str | None, model_url: str | None) -> None:
+    """Change the model, its provider or its key, once proved.
+
+    A new key comes from a masked prompt, PORTSIDE_MODEL_KEY or the provider's usual variable.
+    """
+    from portside.flows import settings
+    from portside.flows.model import ModelFlags
+
+    changed = settings.set_model(flow_context(), name, ModelFlags(provider, model, model_url))
+    conclude(name, "The model is changed." if changed else "Nothing to change.", changed=changed)
+
+
+@click.group()
+def network() -> None:
+    """Choose which hosts the agent may reach."""
+
+
+@network.command("list")
+@options.name_argument
+@options.json_option
+def list_hosts(name: str) -> None:
+    """List the allowed hosts, and those lately refused."""
+    import time
+
+    from portside.flows import reports
+
+    here = site()
+    sandbox = here.store.get(name)
+    document = reports.network(here, sandbox)
+    if noted("json"):
+        emit(document)
+        return
+    rows = [
+        (row["host"], f"allowed, for {'you' if row['for'] == 'user' else row['for']}") for row in document["allowed"]
+    ]
+    rows += [(host, "denied by you") for host in document["denied"]]
+    for row in document["refused"][:20]:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(row["lastSeen"]))
+        rows.append(
+            (row["host"], f"refused {'once,' if row['count'] == 1 else str(row['count']) + ' times, last'} {when}")
+        )
+    table(("HOST", "STATE"), rows)
+    if document["refused"]:
+        echo(f"\nTo allow one: portside network allow {sandbox.name} HOST")
+
+
+@network.command()
+@options.name_argument
+@click.argument("host")
+@options.json_option
+def allow(name: str, host: str) -> None:
+    """Allow a public host, such as example.com or '*.example.com'.
+
+    That opens ports 80 and 443. For another, give HOST:PORT.
+    """
+    from portside.flows import settings
+
+    changed = settings.allow_host(flow_context(), name, host)
+    conclude(name, "Allowed." if changed else "It was allowed already.", changed=changed)
+
+
+@network.command()
+@options.name_argument
+@click.argument("host")
+@options.json_option
+def deny(name: str, host: str) -> None:
+    """Close a host, even where a wildcard allows it."""
+    from portside.flows import settings
+
+    changed = settings.deny_host(flow_context(), name, host)
+    conclude(name, "Denied." if changed else "It was denied already.", changed=changed)
+
+
+COMMANDS = (model, network)

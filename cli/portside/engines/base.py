@@ -1,0 +1,64 @@
+"""The one interface to whatever runs sandboxes. No process id or host path comes out of it."""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from portside.spec import Launch, Outcome
+
+
+@dataclass(frozen=True)
+class Streams:
+    """File descriptors for `exec`. With `terminal`, the command gets a terminal of its own inside."""
+
+    stdin: int
+    stdout: int
+    stderr: int
+    terminal: bool = False
+
+
+class Engine(ABC):
+    @abstractmethod
+    def check_host(self) -> None:
+        """Raise a Failure that says how to make this engine work here."""
+
+    @abstractmethod
+    def egress_listener(self, instance: str) -> socket.socket:
+        """Where the instance's outgoing connections arrive, for the proxy."""
+
+    @abstractmethod
+    def ensure(self, instance: str, launch: Launch, log: Callable[[str], None]) -> None:
+        """Have it run this launch: start it, push the settings that it reloads, or restart it."""
+
+    @abstractmethod
+    def exit_code(self, instance: str) -> int | None:
+        """None while the agent that `ensure` started still runs."""
+
+    @abstractmethod
+    def stop(self, instance: str) -> None:
+        """Let the agent flush, and return once it is gone."""
+
+    @abstractmethod
+    def exec(self, instance: str, command: Sequence[str], streams: Streams) -> int | None:
+        """Run a command beside the live agent. None if the instance is not running."""
+
+    @abstractmethod
+    def capture(self, instance: str, command: Sequence[str], timeout: float) -> Outcome | None:
+        """Like `exec`, with no input and a bounded output."""
+
+    @abstractmethod
+    def rehearse(self, instance: str, launch: Launch, command: Sequence[str], timeout: float) -> Outcome:
+        """Run a command with this launch's files, an empty home and no network. A running agent is not disturbed."""
+
+    @abstractmethod
+    def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
+        """Write these paths of its home as a tar stream. Files unchanged `since` then are only listed."""
+
+    @abstractmethod
+    def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
+        """Delete what matches these patterns in its home, then unpack the tar stream there."""
+
+    @abstractmethod
+    def destroy(self, instance: str) -> None: ...

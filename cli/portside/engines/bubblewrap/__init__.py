@@ -1,0 +1,244 @@
+"""Sandboxes as Linux namespaces, each a child of its supervisor."""
+
+import contextlib
+import fcntl
+import io
+import json
+import os
+import socket
+import subprocess
+import tarfile
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from portside import sockets
+from portside.engines import remote
+from portside.engines.base import Engine, Streams
+from portside.engines.bubblewrap import host, walls
+from portside.errors import Failure
+from portside.files import private_folder, remove_tree, write_private
+from portside.spec import HOME, PROXY_PORT, Launch, Outcome
+
+_FLUSH_SECONDS = 30
+_LONGEST_LINE = 8192
+_STATE_SECONDS = 3600
+
+
+@dataclass
+class _Child:
+    process: subprocess.Popen[bytes]
+    launch: Launch
+    reader: threading.Thread
+
+
+class Bubblewrap(Engine):
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._children: dict[str, _Child] = {}
+
+    def _folder(self, instance: str) -> Path:
+        return self._home / "instances" / instance
+
+    def _walls(self, instance: str | None) -> list[str]:
+        home = private_folder(self._folder(instance) / "home") if instance else None
+        return walls.walls([self._home, Path.home()], home)
+
+    def check_host(self) -> None:
+        self._guest_state(None, ["export", "0"], subprocess.DEVNULL, subprocess.DEVNULL, host.refusal)
+
+    def egress_listener(self, instance: str) -> socket.socket:
+        return sockets.listen(private_folder(self._folder(instance) / "egress") / "proxy.sock")
+
+    def ensure(self, instance: str, launch: Launch, log: Callable[[str], None]) -> None:
+        child = self._children.get(instance)
+        if child and child.process.poll() is None and not launch.needs_restart(child.launch):
+            _write_files(self._folder(instance) / "settings", launch.settings)
+            child.launch = launch
+            return
+        self.stop(instance)
+        self._children[instance] = self._start(instance, launch, log)
+
+    def _start(self, instance: str, launch: Launch, log: Callable[[str], None]) -> _Child:
+        """Call it from the main thread: --die-with-parent follows the thread, not the process."""
+        folder = self._folder(instance)
+        with self._vacant(instance) as lock, sockets.listen(folder / "door.sock") as door:
+            _furnish(folder, launch)
+            if launch.home_files:
+                self.import_state(instance, [], _archive(launch.home_files))
+            arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts)
+            arguments += ["--ro-bind", str(private_folder(folder / "egress")), walls.EGRESS, "--sync-fd", str(lock)]
+            process = subprocess.Popen(
+                arguments + walls.guest_program("init"),
+                env=walls.GUEST_VARIABLES,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # The door is made out here, so the sandbox has no folder in which to plant another socket.
+                pass_fds=[lock, door.fileno()],
+                start_new_session=True,
+            )
+            order = {
+                "command": launch.command,
+                "environment": dict(launch.environment),
+                "door": door.fileno(),
+                "proxyPort": PROXY_PORT,
+                "proxySocket": f"{walls.EGRESS}/proxy.sock",
+            }
+        assert process.stdin and process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(order).encode() + b"\n")
+            process.stdin.flush()
+        reader = threading.Thread(target=_copy_lines, args=[process.stdout, log], daemon=True)
+        reader.start()
+        return _Child(process, launch, reader)
+
+    @contextlib.contextmanager
+    def _vacant(self, instance: str) -> Iterator[int]:
+        """A running sandbox holds this lock, so an agent of a killed supervisor is gone before the next one starts."""
+        lock = os.open(private_folder(self._folder(instance)) / "running.lock", os.O_CREAT | os.O_RDONLY, 0o600)
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        try:
+            while not _try_lock(lock):
+                if time.monotonic() > deadline:
+                    raise Failure("The sandbox's last agent has not ended.", "Wait a moment, then try again.")
+                time.sleep(0.02)
+            yield lock
+        finally:
+            os.close(lock)
+
+    def exit_code(self, instance: str) -> int | None:
+        return self._children[instance].process.poll()
+
+    def stop(self, instance: str) -> None:
+        if child := self._children.pop(instance, None):
+            assert child.process.stdin
+            with contextlib.suppress(BrokenPipeError):
+                child.process.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.process.wait(_FLUSH_SECONDS)
+            child.process.kill()
+            child.process.wait()
+            child.reader.join(5)
+        if self._folder(instance).is_dir():
+            with self._vacant(instance):
+                (self._folder(instance) / "door.sock").unlink(missing_ok=True)
+
+    def exec(self, instance: str, command: Sequence[str], streams: Streams) -> int | None:
+        if (door := sockets.connect(self._folder(instance) / "door.sock", None)) is None:
+            return None
+        with door:
+            return remote.attach(door, command, streams)
+
+    def capture(self, instance: str, command: Sequence[str], timeout: float) -> Outcome | None:
+        if (door := sockets.connect(self._folder(instance) / "door.sock", timeout)) is None:
+            return None
+        with door:
+            return remote.capture(door, command, timeout)
+
+    def rehearse(self, instance: str, launch: Launch, command: Sequence[str], timeout: float) -> Outcome:
+        folder = self._folder(instance) / "rehearsal"
+        remove_tree(folder)
+        _furnish(folder, launch)
+        for name, text in launch.home_files.items():
+            write_private(private_folder((folder / "home" / name).parent) / Path(name).name, text.encode())
+        arguments = walls.walls([self._home, Path.home()], private_folder(folder / "home"))
+        arguments += [*walls.furnishings(folder, launch.mounts), "--chdir", HOME, "--remount-ro", "/", *command]
+        try:
+            done = subprocess.run(
+                arguments, env=launch.environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+            )
+        except subprocess.TimeoutExpired:
+            return Outcome(124, "", f"it gave no answer in {timeout:.0f} seconds")
+        finally:
+            remove_tree(folder)
+        return Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+
+    def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
+        self._guest_state(instance, ["export", str(since), *paths], subprocess.DEVNULL, sink, _state_failure)
+
+    def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
+        # A sandbox that never ran has nothing to delete, and its host may have no bubblewrap.
+        if source or (self._folder(instance) / "home").is_dir():
+            stdin = source or subprocess.DEVNULL
+            self._guest_state(instance, ["import", *replaced], stdin, subprocess.DEVNULL, _state_failure)
+
+    def _guest_state(
+        self,
+        instance: str | None,
+        arguments: list[str],
+        stdin: IO[bytes] | int,
+        stdout: IO[bytes] | int,
+        explain: Callable[[str], Failure],
+    ) -> None:
+        command = self._walls(instance) + walls.guest_program("state") + arguments
+        try:
+            done = subprocess.run(
+                command,
+                env=walls.GUEST_VARIABLES,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                timeout=_STATE_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise explain("it timed out") from None
+        if done.returncode:
+            raise explain("".join(done.stderr.decode(errors="replace").strip().splitlines()[-1:]))
+
+    def destroy(self, instance: str) -> None:
+        self.stop(instance)
+        remove_tree(self._folder(instance))
+
+
+def _state_failure(words: str) -> Failure:
+    return Failure(f"Could not copy the agent's files: {words}", "Check that the disk has room, then try again.")
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _furnish(folder: Path, launch: Launch) -> None:
+    _write_files(folder / "etc", walls.OWN_SETTINGS)
+    _write_files(folder / "settings", launch.settings)
+
+
+def _write_files(folder: Path, files: Mapping[str, str]) -> None:
+    """Leave equal files alone, since an agent reloads at every write."""
+    for name, text in files.items():
+        path = folder / name
+        if not path.exists() or path.read_bytes() != text.encode():
+            write_private(private_folder(path.parent) / path.name, text.encode())
+    for path in folder.rglob("*"):
+        if path.is_file() and str(path.relative_to(folder)) not in files:
+            path.unlink()
+
+
+def _archive(files: Mapping[str, str]) -> IO[bytes]:
+    stream = tempfile.TemporaryFile()  # noqa: SIM115
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode, entry.mtime = len(text.encode()), 0o600, time.time()
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    stream.seek(0)
+    return stream
+
+
+def _copy_lines(output: IO[bytes], log: Callable[[str], None]) -> None:
+    with output:
+        while line := output.readline(_LONGEST_LINE):
+            log(line.decode(errors="replace").rstrip())
+
+
+def open_engine(home: Path) -> Engine:
+    return Bubblewrap(home)

@@ -1,0 +1,38 @@
+"""Whether bubblewrap works on this host, and what to do if it does not."""
+
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from portside.errors import Failure
+
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_UBUNTU_REMEDY = """Ubuntu restricts user namespaces. Allow them for bubblewrap alone, once:
+  sudo apt install apparmor-profiles
+  sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"""
+_GENERAL_REMEDY = (
+    "Allow unprivileged user namespaces (sysctl user.max_user_namespaces and kernel.unprivileged_userns_clone). "
+    "A container has to allow them too."
+)
+
+
+def program() -> str:
+    if sys.platform != "linux":
+        raise Failure("The bubblewrap engine needs Linux.", "Run Portside on a Linux host.")
+    found = shutil.which("bwrap")
+    if found is None:
+        raise Failure("bubblewrap is not installed.", "Install it: sudo apt install bubblewrap")
+    return found
+
+
+@cache
+def supports(option: str) -> bool:
+    return option in subprocess.run([program(), "--help"], capture_output=True, text=True, check=False).stdout
+
+
+def refusal(words: str, apparmor_switch: Path = _APPARMOR_SWITCH) -> Failure:
+    restricted = apparmor_switch.exists() and apparmor_switch.read_text().strip() == "1"
+    return Failure(f"bubblewrap cannot make a sandbox here: {words}", _UBUNTU_REMEDY if restricted else _GENERAL_REMEDY)

@@ -1,0 +1,1 @@
+"""Code that runs inside a sandbox, where only the standard library is."""

@@ -1,0 +1,76 @@
+"""The first program in a sandbox. It runs the agent, relays the proxy's port, and answers `exec`.
+
+One line of JSON on stdin says what to run. When stdin ends, the agent is asked to stop.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+from .commands import run_requested, shell_code
+from .frames import CHUNK
+
+
+def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> None:
+    def attend(connection: socket.socket) -> None:
+        with connection, contextlib.suppress(OSError, EOFError):
+            handle(connection)
+
+    def accept() -> None:
+        while True:
+            try:
+                threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
+            except (OSError, RuntimeError):
+                # Out of descriptors or threads for now.
+                threading.Event().wait(0.1)
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+def relay(client: socket.socket, proxy_socket: str) -> None:
+    def pump(source: socket.socket, target: socket.socket, ending: int) -> None:
+        with contextlib.suppress(OSError):
+            while data := source.recv(CHUNK):
+                target.sendall(data)
+        with contextlib.suppress(OSError):
+            target.shutdown(ending)
+
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with socket.socket(socket.AF_UNIX) as proxy:
+        proxy.connect(proxy_socket)
+        outward = threading.Thread(target=pump, args=[client, proxy, socket.SHUT_WR], daemon=True)
+        outward.start()
+        pump(proxy, client, socket.SHUT_RDWR)
+        outward.join()
+
+
+def main() -> None:
+    order = json.loads(sys.stdin.buffer.readline())
+    environment = order["environment"]
+    os.chdir(environment["HOME"])
+    door = socket.socket(fileno=order["door"])
+    serve(socket.create_server(("127.0.0.1", order["proxyPort"])), lambda client: relay(client, order["proxySocket"]))
+    serve(door, lambda connection: run_requested(connection, environment))
+    try:
+        agent = subprocess.Popen(order["command"], env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
+    except OSError as error:
+        sys.exit(f"cannot start {order['command'][0]}: {error.strerror}")
+
+    def stop_when_told() -> None:
+        while os.read(0, 1):
+            pass
+        agent.terminate()
+
+    threading.Thread(target=stop_when_told, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: agent.terminate())
+    os._exit(shell_code(agent.wait()))
+
+
+if __name__ == "__main__":
+    main()

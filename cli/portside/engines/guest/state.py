@@ -1,0 +1,95 @@
+"""Packs, deletes and unpacks parts of the agent's home. It runs inside, so a link there leads nowhere else.
+
+export SINCE PATH...    write a tar stream
+import PATTERN...       delete what matches, then unpack the tar stream on stdin, if there is one
+"""
+
+import glob
+import os
+import shutil
+import sys
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+# Marks an empty entry that stands for a file which an earlier export holds.
+UNCHANGED = "PORTSIDE.unchanged"
+
+
+def walk(path: Path) -> Iterator[Path]:
+    yield path
+    if path.is_dir() and not path.is_symlink():
+        try:
+            children = sorted(path.iterdir())
+        except FileNotFoundError:
+            return
+        for child in children:
+            yield from walk(child)
+
+
+class Exactly:
+    """A file that a running agent may cut short meanwhile. The export after its stop has the true content."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def read(self, size: int = 0, /) -> bytes:
+        return os.read(self._descriptor, size).ljust(size, b"\0")
+
+
+def matching(patterns: list[str]) -> list[Path]:
+    return [Path(match) for pattern in patterns for match in sorted(glob.glob(pattern, include_hidden=True))]  # noqa: PTH207
+
+
+def export(since: float, patterns: list[str]) -> None:
+    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
+        archive.copybufsize = 1 << 20  # type: ignore[attr-defined]
+        for path in (path for top in matching(patterns) for path in walk(top)):
+            try:
+                add(archive, path, since)
+            except FileNotFoundError:
+                continue
+
+
+def add(archive: tarfile.TarFile, path: Path, since: float) -> None:
+    # Forget hard links, so that each entry stands alone.
+    archive.inodes.clear()  # type: ignore[attr-defined]
+    entry = archive.gettarinfo(path)
+    if entry is None or not (entry.isfile() or entry.isdir() or entry.issym()):
+        return
+    if not entry.isfile():
+        archive.addfile(entry)
+    elif path.lstat().st_ctime < since:
+        entry.size, entry.pax_headers = 0, {UNCHANGED: "1"}
+        archive.addfile(entry)
+    else:
+        with path.open("rb") as file:
+            archive.addfile(entry, Exactly(file.fileno()))
+
+
+def replace(patterns: list[str]) -> None:
+    for path in matching(patterns):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        return
+    with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
+        archive.extraction_filter = lambda member, _: member
+        for member in archive:
+            target = Path(member.name)
+            if target.is_symlink() or (target.is_file() and not member.isdir()):
+                target.unlink()
+            archive.extract(member, set_attrs=not member.isdir())
+            if member.isdir():
+                target.chmod(member.mode | 0o700)
+
+
+if __name__ == "__main__":
+    os.chdir(os.environ["HOME"])
+    os.umask(0o077)
+    if sys.argv[1] == "export":
+        export(float(sys.argv[2]), sys.argv[3:])
+    else:
+        replace(sys.argv[2:])

@@ -1,0 +1,1 @@
+"""Onboard, rebuild, change: ordered steps, each safe to run twice, handed a prompter."""

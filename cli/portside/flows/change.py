@@ -1,0 +1,73 @@
+"""A change to one sandbox: under its lock, one revision at a time."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from portside import channels
+from portside.errors import Failure
+from portside.flows.context import Context
+from portside.plan.conflicts import claims_of
+from portside.plan.sandbox import Sandbox, normalise_name
+from portside.supervisor import handle
+from portside.supervisor.control import Report
+
+_PATIENCE = 900
+
+
+@dataclass
+class Change:
+    context: Context
+    # As last committed.
+    sandbox: Sandbox
+
+    def commit(self, sandbox: Sandbox, exclusive: Collection[str] = ()) -> bool:
+        """Return whether that changed anything. `exclusive` channels claim their bots, or are refused."""
+        if self.sandbox.revision and sandbox == self.sandbox:
+            return False
+        claims = claims_of(sandbox, channels.manifests())
+        self.sandbox = self.context.site.store.save(sandbox, claims, exclusive=exclusive)
+        return True
+
+    def keep(self, secret: str) -> str:
+        """Store a secret for the next commit to refer to. If none does, it is swept away."""
+        return self.context.site.store.secrets.put(self.sandbox.id, secret)
+
+    def refuse_conflicts(self, sandbox: Sandbox, channel_ids: Collection[str]) -> None:
+        """An early look, before anything is asked of a provider or stopped. The commit has the last word."""
+        claims = [claim for claim in claims_of(sandbox, channels.manifests()) if claim.channel in channel_ids]
+        clashes = self.context.site.store.clashes(sandbox.id, claims)
+        for clash in clashes:
+            if clash.kind == "matching-token":
+                raise clash.refusal()
+        for clash in clashes:
+            self.context.prompter.warn(clash.message, "If it does, the two will take each other's messages.")
+
+    def reload(self) -> Report | None:
+        """Return once the last commit is in force. None when the sandbox is not running."""
+        report = handle.reload(self.context.site, self.sandbox) if self.sandbox.record.running else None
+        if leftovers := self.sandbox.record.leftovers:
+            self.context.site.engine(self.sandbox).import_state(self.sandbox.instance, leftovers, None)
+            self.commit(self.sandbox.with_record(leftovers=()))
+            return self.reload()
+        return report
+
+
+@contextmanager
+def change_lock(context: Context, name: str) -> Iterator[None]:
+    name = normalise_name(name)
+    store = context.site.store
+
+    def waiting() -> None:
+        context.prompter.say(f"Waiting for another command that is changing {name}.")
+
+    with store.change_lock(name, _PATIENCE, waiting) as held:
+        if not held:
+            raise Failure(f"Another command is still changing {name}.", "Let it finish, or end it, then try again.")
+        try:
+            yield
+        finally:
+            # Tidying is repeated by the next change, so its failure must not hide how this one went.
+            with suppress(Failure, OSError):
+                if sandbox := store.find(name):
+                    store.tidy(sandbox)

@@ -1,0 +1,153 @@
+"""`channels add|remove|start|stop|rotate|set`. Each returns whether it changed anything."""
+
+from collections.abc import Sequence
+
+from portside import agents, channels
+from portside.channels.base import Proof
+from portside.errors import BadInput, MissingInput, Rejected
+from portside.flows import credentials, enrol, host
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.flows.given import clean_input, given_inputs
+from portside.flows.job import changing
+from portside.flows.live import go_live
+from portside.plan.change import bind_secrets, remove_channel, require_channel, set_values, start_channel, stop_channel
+from portside.plan.manifest import Manifest
+from portside.plan.sandbox import Sandbox
+from portside.supervisor import wiring
+
+
+def _channel_id(sandbox: Sandbox, raw: str) -> str:
+    """An imported channel that has no manifest can still be stopped or removed."""
+    return raw if sandbox.plan.channel(raw) else channels.manifest(raw).id
+
+
+def add(context: Context, name: str, channel_id: str) -> bool:
+    with changing(context, name) as change:
+        manifest = enrol.offered(agents.get(change.sandbox.agent), channel_id)
+        present = change.sandbox.plan.channel(manifest.id)
+        if present and present.configured:
+            credentials.report_unused_exports(context, change.sandbox)
+            if present.disabled:
+                context.prompter.warn(f"It is stopped: `portside channels start {change.sandbox.name} {manifest.id}`.")
+            return False
+        target = enrol.enrolled(change, manifest)
+        return go_live(change, target.with_plan(target.plan), [manifest.id], exclusive=[manifest.id])
+
+
+def stop(context: Context, name: str, channel_id: str) -> bool:
+    with changing(context, name) as change:
+        plan = stop_channel(change.sandbox.plan, _channel_id(change.sandbox, channel_id))
+        return _withdraw(change, change.sandbox.with_plan(plan))
+
+
+def remove(context: Context, name: str, channel_id: str) -> bool:
+    with changing(context, name) as change:
+        sandbox = change.sandbox
+        channel_id = _channel_id(sandbox, channel_id)
+        if sandbox.plan.channel(channel_id) is None:
+            return _withdraw(change, sandbox)
+        context.confirm(f"Remove {channel_id} from {sandbox.name}, with its token and pairing?", default=False)
+        removed = sandbox.with_plan(remove_channel(sandbox.plan, channel_id))
+        return _withdraw(change, credentials.without_files(removed, channel_id))
+
+
+def _withdraw(change: Change, target: Sandbox) -> bool:
+    """Taking a channel away is never undone. A repeat reloads too, in case the first was killed before it could."""
+    changed = change.commit(target)
+    change.reload()
+    return changed
+
+
+def start(context: Context, name: str, channel_id: str) -> bool:
+    with changing(context, name) as change:
+        sandbox = change.sandbox
+        channel_id = _channel_id(sandbox, channel_id)
+        if not require_channel(sandbox.plan, channel_id).disabled:
+            return False
+        credentials.report_unused_exports(context, sandbox)
+        target = host.with_surroundings(change, sandbox.with_plan(start_channel(sandbox.plan, channel_id)))
+        if sandbox.record.phase == "built":
+            target = credentials.supply_missing(change, target, only=channel_id)
+        target = credentials.prove_channels(change, target, only=channel_id)
+        return go_live(change, target, [channel_id], exclusive=[channel_id])
+
+
+def rotate(context: Context, name: str, channel_id: str) -> bool:
+    with changing(context, name) as change:
+        sandbox, manifest = change.sandbox, channels.manifest(channel_id)
+        channel = require_channel(sandbox.plan, manifest.id)
+        stored = wiring.stored_values(context.site, sandbox, channel)
+        values, proof = _new_secrets(change, manifest, stored)
+        if values == stored:
+            return False
+        for item in manifest.secrets:
+            change.keep(values[item.id])
+        target = sandbox.with_plan(bind_secrets(sandbox.plan, manifest, values, "add-channel"))
+        target = credentials.with_bot(
+            host.with_surroundings(change, target), manifest, values, proof, same_secrets=False
+        )
+        change.refuse_conflicts(target, [manifest.id])
+        old, new = sandbox.record.bots.get(manifest.id), target.record.bots[manifest.id]
+        if old and credentials.is_another_bot(sandbox, manifest, new.identity):
+            context.consent(
+                f"This token is for another bot: {new.label or new.identity}, not {old.label or old.identity}. "
+                "The old bot will stop answering, and people will have to write to the new one.",
+                "Switch to the new bot?",
+            )
+        if channel.active:
+            credentials.settle_problems(context, sandbox, manifest, values, proof)
+        # The same bot's placeholder is unchanged, so the agent has nothing to reconnect.
+        same = old is not None and old.seed == new.seed
+        return go_live(change, target, [] if same else [manifest.id], exclusive=[manifest.id])
+
+
+def _new_secrets(change: Change, manifest: Manifest, stored: dict[str, str]) -> tuple[dict[str, str], Proof | None]:
+    context = change.context
+    fresh = given_inputs(context, manifest, manifest.secrets)
+    if context.prompter.interactive and fresh.items() <= stored.items():
+        fresh = {}
+    if not context.prompter.interactive:
+        needed = [item for item in manifest.secrets if item.id not in (stored | fresh if fresh else {})]
+        if needed:
+            raise MissingInput(f"{item.variable} (the new {manifest.name} {item.label})" for item in needed)
+    asked = [item for item in manifest.secrets if not fresh or item.id not in stored | fresh]
+    while True:
+        fresh |= {item.id: credentials.ask_input(context, manifest, item) for item in asked}
+        try:
+            return stored | fresh, credentials.prove(context, change.sandbox, manifest, stored | fresh)
+        except Rejected as refusal:
+            if not context.prompter.interactive:
+                raise
+            context.prompter.warn(refusal.message, refusal.remedy)
+            asked = [item for item in manifest.secrets if refusal.input_id in ("", item.id)] or manifest.secrets
+
+
+def set_settings(context: Context, name: str, channel_id: str, assignments: Sequence[str]) -> bool:
+    manifest = channels.manifest(channel_id)
+    values = dict(_assignment(name, manifest, assignment) for assignment in assignments)
+    with changing(context, name) as change:
+        sandbox = change.sandbox
+        target = sandbox.with_plan(set_values(sandbox.plan, manifest, values))
+        enrol.warn_if_open(context, manifest, values)
+        if manifest.allowlist and values.get(manifest.allowlist.id) == "":
+            context.prompter.warn(f"With nobody allowed, the bot answers nobody on {manifest.name}.")
+        claimed = any(item.exclusive and item.id in values for item in manifest.settings)
+        return go_live(change, target, exclusive=[manifest.id] if claimed else [])
+
+
+def _assignment(name: str, manifest: Manifest, assignment: str) -> tuple[str, str]:
+    key, equals, raw = assignment.partition("=")
+    item = next((i for i in manifest.inputs if key.strip().lower() in (i.id.lower(), i.variable.lower())), None)
+    if item and item.secret:
+        raise BadInput(
+            "A secret is not taken from the command line, where others can see it.",
+            f"Use `portside channels rotate {name} {manifest.id}`.",
+        )
+    if item is None or not equals:
+        keys = ", ".join(item.variable for item in manifest.settings)
+        raise BadInput(f"That is not KEY=VALUE with a setting of {manifest.name}.", f"The keys are: {keys}.")
+    value = clean_input(manifest, item, raw)
+    if item.required and not value:
+        raise BadInput(f"{item.variable} cannot be empty.", item.help)
+    return item.id, value

@@ -1,0 +1,35 @@
+"""What every flow is handed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from portside.errors import BadInput, Failure
+from portside.prompter import Prompter
+from portside.supervisor.site import Site
+
+
+@dataclass(frozen=True)
+class Context:
+    site: Site
+    prompter: Prompter
+    # The environment, with --env-file laid over it.
+    given: Mapping[str, str] = field(repr=False)
+    verify: bool = True
+    assume_yes: bool = False
+
+    def value(self, variable: str) -> str:
+        """A variable that is set but blank counts as not set."""
+        value = self.given.get(variable, "")
+        return value if value.strip() else ""
+
+    def consent(self, consequence: str, question: str, remedy: str = "Add --yes to agree to that.") -> None:
+        """For what cannot be taken back. Without a terminal it takes --yes."""
+        if not (self.assume_yes or self.prompter.interactive):
+            raise BadInput(consequence, remedy)
+        self.prompter.warn(consequence)
+        self.confirm(question, default=False)
+
+    def confirm(self, question: str, *, default: bool) -> None:
+        """A last chance at a terminal. Without one, the command was asked for by name and goes ahead."""
+        if self.prompter.interactive and not self.assume_yes and not self.prompter.confirm(question, default):
+            raise Failure("Left as it was.", "Run the command again if you change your mind.")

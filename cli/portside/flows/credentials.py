@@ -1,0 +1,168 @@
+"""Binding a channel's secrets to a sandbox, and proving them."""
+
+import re
+import secrets
+from collections.abc import Mapping
+
+from portside import agents, channels
+from portside.channels.base import Proof
+from portside.errors import BadInput, Failure, MissingInput, ProviderFailure, Rejected
+from portside.flows import host
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.flows.given import clean_input, given_inputs
+from portside.plan.change import bind_secrets
+from portside.plan.manifest import Input, Manifest
+from portside.plan.sandbox import Bot, Sandbox
+from portside.plan.tokens import visible
+from portside.plan.types import hash_of
+from portside.supervisor import wiring
+
+
+def ask_input(context: Context, manifest: Manifest, item: Input, known_hash: str | None = None) -> str:
+    """Ask until the answer is well formed. A token with the known hash is right, whatever it looks like."""
+    prompter, question = context.prompter, f"{manifest.name} {item.label}"
+    prompter.say(item.help)
+    while True:
+        raw = prompter.secret(question) if item.secret else prompter.text(question, item.default)
+        if item.secret and hash_of(visible(raw)) == known_hash:
+            return visible(raw)
+        try:
+            if value := clean_input(manifest, item, raw):
+                return value
+        except BadInput as refusal:
+            prompter.warn(refusal.message, refusal.remedy)
+
+
+def prove(context: Context, sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]) -> Proof | None:
+    """None under --no-verify."""
+    if not context.verify:
+        return None
+    with context.prompter.working(f"Checking with {manifest.name}"):
+        return channels.behaviour(manifest.id).prove(host.http_for(context, sandbox), manifest.with_defaults(values))
+
+
+def settle_problems(
+    context: Context, sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str], proof: Proof | None
+) -> None:
+    """Report what keeps the bot silent. Nothing is changed at the provider without consent."""
+    prompter = context.prompter
+    for problem in proof.problems if proof else ():
+        if problem.blocking and not problem.offer:
+            raise ProviderFailure(problem.message, problem.remedy)
+        if problem.blocking:
+            context.consent(problem.message, problem.offer, problem.remedy)
+        else:
+            prompter.warn(problem.message, problem.remedy)
+            agreed = context.assume_yes or (
+                prompter.interactive and problem.offer and prompter.confirm(problem.offer, True)
+            )
+            if not (problem.offer and agreed):
+                continue
+        channels.behaviour(manifest.id).repair(host.http_for(context, sandbox), manifest.with_defaults(values), problem)
+
+
+def identity_of(manifest: Manifest, values: Mapping[str, str], proof: Proof | None) -> str:
+    if proof and proof.identity:
+        return proof.identity
+    found = (re.search(item.identity, values.get(item.id, "")) for item in manifest.inputs if item.identity)
+    return next((match[1] for match in found if match), "")
+
+
+def is_another_bot(sandbox: Sandbox, manifest: Manifest, identity: str) -> bool:
+    known = sandbox.record.bots.get(manifest.id)
+    return bool(known and known.identity and identity and known.identity != identity)
+
+
+def with_bot(
+    sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str], proof: Proof | None, *, same_secrets: bool
+) -> Sandbox:
+    """Record whose credentials these are. Another bot gets new placeholders, and none of the old one's files."""
+    known = sandbox.record.bots.get(manifest.id)
+    identity = identity_of(manifest, values, proof)
+    if known and (same_secrets or (identity and identity == known.identity)):
+        checked = bool(proof) or (same_secrets and known.checked)
+        bot = Bot(known.seed, identity or known.identity, proof.label if proof else known.label, checked)
+        return sandbox.with_bot(manifest.id, bot)
+    if is_another_bot(sandbox, manifest, identity):
+        sandbox = without_files(sandbox, manifest.id)
+    return sandbox.with_bot(manifest.id, Bot(secrets.token_hex(8), identity, proof.label if proof else "", bool(proof)))
+
+
+def without_files(sandbox: Sandbox, channel_id: str) -> Sandbox:
+    agent = agents.find(sandbox.agent)
+    paths = agent.channel_paths(channel_id) if agent else ()
+    return sandbox.with_record(leftovers=tuple(dict.fromkeys((*sandbox.record.leftovers, *paths))))
+
+
+def report_unused_exports(context: Context, sandbox: Sandbox) -> None:
+    for channel in sandbox.plan.channels:
+        for binding in channel.bindings:
+            exported = context.value(binding.variable)
+            if exported and binding.available and hash_of("".join(visible(exported).split())) != binding.hash:
+                context.prompter.warn(
+                    f"{binding.variable} is not the token that {sandbox.name} has, so it is not used.",
+                    f"To switch to it: portside channels rotate {sandbox.name} {channel.id}",
+                )
+
+
+def missing_secrets(context: Context, sandbox: Sandbox, only: str | None = None) -> list[tuple[Manifest, Input]]:
+    """An import may know only a token's hash, and a file may have been lost."""
+    return [
+        (channels.manifest(channel.id), item)
+        for channel in wiring.supported(sandbox)
+        if only in (None, channel.id)
+        for item in channels.manifest(channel.id).secrets
+        if item.id not in wiring.stored_values(context.site, sandbox, channel)
+    ]
+
+
+def not_exported(context: Context, sandbox: Sandbox, only: str | None = None) -> list[str]:
+    missing = missing_secrets(context, sandbox, only)
+    return [f"{item.variable} ({m.name} {item.label})" for m, item in missing if not context.value(item.variable)]
+
+
+def supply_missing(change: Change, sandbox: Sandbox, only: str | None = None) -> Sandbox:
+    """Ask once for each secret that is not in the store, and say whether it is the one that the plan knew."""
+    context = change.context
+    if not context.prompter.interactive and (absent := not_exported(context, sandbox, only)):
+        raise MissingInput(absent)
+    for manifest, item in missing_secrets(context, sandbox, only):
+        channel = sandbox.plan.channel(manifest.id)
+        binding = channel.binding(item.variable) if channel else None
+        known = binding.hash if binding else None
+        secret = visible(context.value(item.variable))
+        if not secret:
+            secret = ask_input(context, manifest, item, known)
+        elif hash_of(secret) != known:
+            secret = given_inputs(context, manifest, [item])[item.id]
+        same = change.keep(secret) == known
+        if known:
+            context.prompter.say(
+                f"{item.variable} is {'the same token as' if same else 'a different token from'} before."
+            )
+        sandbox = sandbox.with_plan(bind_secrets(sandbox.plan, manifest, {item.id: secret}, sandbox.plan.workflow))
+        sandbox = with_bot(sandbox, manifest, {item.id: secret}, None, same_secrets=same or not known)
+    return sandbox
+
+
+def prove_channels(change: Change, sandbox: Sandbox, *, only: str | None = None, strict: bool = True) -> Sandbox:
+    """Prove each active channel, and refuse a bot that another sandbox has. Unless strict, a failure only warns."""
+    context = change.context
+    live = {key: values for key, values in wiring.live_channels(context.site, sandbox).items() if only in (None, key)}
+    proofs = {}
+    for channel_id, values in live.items():
+        manifest = channels.manifest(channel_id)
+        try:
+            proofs[channel_id] = prove(context, sandbox, manifest, values)
+        except ProviderFailure as failure:
+            rotate = f"Give a new one with `portside channels rotate {sandbox.name} {channel_id}`, or stop the channel."
+            remedy = rotate if isinstance(failure, Rejected) else failure.remedy
+            if strict:
+                raise Failure(failure.message, remedy) from None
+            context.prompter.warn(failure.message, remedy)
+        sandbox = with_bot(sandbox, manifest, values, proofs.get(channel_id), same_secrets=True)
+    change.refuse_conflicts(sandbox, [channel.id for channel in sandbox.plan.active if only in (None, channel.id)])
+    for channel_id, proof in proofs.items():
+        settle_problems(context, sandbox, channels.manifest(channel_id), live[channel_id], proof)
+    return sandbox

@@ -1,0 +1,140 @@
+"""Enrols one channel: its inputs, their proof, and its owner."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from portside import channels
+from portside.agents.base import Agent
+from portside.channels.base import Proof
+from portside.errors import BadInput, Conflict, MissingInput, ProviderFailure, Rejected
+from portside.flows import credentials, host
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.flows.given import given_inputs
+from portside.plan.compile import compile_channel, with_channel
+from portside.plan.manifest import Manifest
+from portside.plan.sandbox import Sandbox
+from portside.plan.values import ANYONE, split_ids
+from portside.supervisor import wiring
+
+
+def offered(agent: Agent, channel_id: str) -> Manifest:
+    manifest = channels.manifest(channel_id)
+    if manifest.id not in agent.channels:
+        usable = ", ".join(key for key in channels.manifests() if key in agent.channels)
+        raise BadInput(f"{agent.name} {agent.pinned_version} has no {manifest.name} channel.", f"It has: {usable}.")
+    return manifest
+
+
+def known_answers(context: Context, sandbox: Sandbox, manifest: Manifest) -> dict[str, str]:
+    """A variable replaces a saved setting, but never a saved secret: that is `rotate`'s job."""
+    channel = sandbox.plan.channel(manifest.id)
+    saved = wiring.stored_values(context.site, sandbox, channel) if channel else {}
+    wanted = [item for item in manifest.inputs if not (item.secret and item.id in saved)]
+    return saved | given_inputs(context, manifest, wanted)
+
+
+def lacking(context: Context, manifest: Manifest, answers: Mapping[str, str]) -> list[str]:
+    """What only a terminal could still supply."""
+    needed = [
+        f"{i.variable} ({manifest.name} {i.label})" for i in manifest.inputs if i.required and i.id not in answers
+    ]
+    allowlist = manifest.allowlist
+    if allowlist and allowlist.id not in answers and not (context.verify and context.prompter.can_show_code):
+        scan = ", or --qr-file to scan a code" if context.verify else ""
+        needed.append(f"{allowlist.variable} (who may talk to the bot{scan})")
+    return needed
+
+
+def with_answers(
+    change: Change, sandbox: Sandbox, manifest: Manifest, answers: Mapping[str, str], *, configured: bool
+) -> Sandbox:
+    for item in manifest.secrets:
+        if item.id in answers:
+            change.keep(answers[item.id])
+    before = sandbox.plan.channel(manifest.id)
+    channel = replace(
+        compile_channel(manifest, answers, configured=configured), disabled=bool(before and before.disabled)
+    )
+    unfinished = sandbox.record.phase == "unfinished"
+    plan = with_channel(sandbox.plan, channel, sandbox.plan.workflow if unfinished else "add-channel")
+    return sandbox.with_plan(plan, register=False)
+
+
+def enrolled(change: Change, manifest: Manifest) -> Sandbox:
+    """The sandbox with the channel configured, for the caller to commit. What was pasted or scanned is saved."""
+    context, prompter = change.context, change.context.prompter
+    answers = known_answers(context, change.sandbox, manifest)
+    if not prompter.interactive and (needed := lacking(context, manifest, answers)):
+        raise MissingInput(needed)
+    proof = _proved(change, manifest, answers)
+    prompter.done(f"{manifest.name}: {proof.label}" if proof else f"{manifest.name}: saved, not checked")
+    credentials.settle_problems(context, change.sandbox, manifest, answers, proof)
+    allowlist = manifest.allowlist
+    if allowlist and allowlist.id not in answers:
+        change.commit(_drafted(change, manifest, answers, proof, configured=False))
+        if proof:
+            http, values = host.http_for(context, change.sandbox), manifest.with_defaults(answers)
+            answers[allowlist.id] = channels.behaviour(manifest.id).find_owner(http, values, proof, prompter)
+            prompter.done(f"Owner: {answers[allowlist.id]}. Nobody else is answered.")
+        else:
+            answers[allowlist.id] = credentials.ask_input(context, manifest, allowlist)
+        change.commit(_drafted(change, manifest, answers, proof, configured=False))
+    warn_if_open(context, manifest, answers)
+    return _drafted(change, manifest, answers, proof, configured=True)
+
+
+def warn_if_open(context: Context, manifest: Manifest, answers: Mapping[str, str]) -> None:
+    if manifest.allowlist and ANYONE in split_ids(answers.get(manifest.allowlist.id, "")):
+        context.prompter.warn(f"Anyone who finds the bot on {manifest.name} can use the agent, and your model key.")
+
+
+def _drafted(
+    change: Change, manifest: Manifest, answers: Mapping[str, str], proof: Proof | None, *, configured: bool
+) -> Sandbox:
+    sandbox = with_answers(
+        change, host.with_surroundings(change, change.sandbox), manifest, answers, configured=configured
+    )
+    before, after = change.sandbox.plan.channel(manifest.id), sandbox.plan.channel(manifest.id)
+    same = bool(before and after and before.bindings == after.bindings)
+    return credentials.with_bot(sandbox, manifest, answers, proof, same_secrets=same)
+
+
+def _proved(change: Change, manifest: Manifest, answers: dict[str, str]) -> Proof | None:
+    """Complete `answers` with secrets that the provider takes and that no other sandbox has active."""
+    context, prompter = change.context, change.context.prompter
+    tried: set[str] = set()
+    while True:
+        for item in manifest.inputs:
+            if item.required and item.id not in answers:
+                answers[item.id] = credentials.ask_input(context, manifest, item)
+                _save_draft(change, manifest, answers)
+        try:
+            proof = credentials.prove(context, change.sandbox, manifest, answers)
+            change.refuse_conflicts(_drafted(change, manifest, answers, proof, configured=True), [manifest.id])
+        except (Rejected, Conflict) as refusal:
+            faulty = [i for i in manifest.inputs if i.id == getattr(refusal, "input_id", "")] or manifest.secrets
+            tried |= {answers.pop(item.id, "") for item in faulty}
+            if isinstance(refusal, Rejected):
+                _save_draft(change, manifest, answers)
+            # A saved answer that has gone bad must not hide a good one in the environment.
+            exported = given_inputs(context, manifest, faulty)
+            untried = len(exported) == len(faulty) and not tried.issuperset(exported.values())
+            if untried:
+                answers |= exported
+            elif not prompter.interactive:
+                raise
+            prompter.warn(refusal.message, "Trying the one in the environment." if untried else refusal.remedy)
+        except ProviderFailure:
+            # The fault is not in the answers, so nobody should have to paste them again.
+            if prompter.interactive:
+                change.commit(_drafted(change, manifest, answers, None, configured=False))
+            raise
+        else:
+            return proof
+
+
+def _save_draft(change: Change, manifest: Manifest, answers: Mapping[str, str]) -> None:
+    """Onboarding saves as it goes. `channels add` saves nothing unproved, so that a refusal changes nothing."""
+    if change.sandbox.plan.channel(manifest.id):
+        change.commit(with_answers(change, change.sandbox, manifest, answers, configured=False))

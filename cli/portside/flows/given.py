@@ -1,0 +1,98 @@
+"""Input that comes from variables and from --env-file."""
+
+import base64
+import binascii
+import io
+import json
+import re
+from pathlib import Path
+
+from portside import channels, models, schema
+from portside.errors import BadInput
+from portside.files import read_text
+from portside.flows.context import Context
+from portside.plan.manifest import Input, Manifest
+from portside.plan.resolve import STAGING_VARIABLE
+from portside.plan.tokens import Kind, clean_token
+from portside.plan.types import Plan
+from portside.plan.values import clean_value
+from portside.redact import remember
+
+_OTHER_SERVICES = (
+    Kind("GitHub token", signature=r"(?:gh[pousr]_|github_pat_)"),
+    Kind("Slack token", signature=r"xox[eprs][-.]"),
+)
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """`$NAME` is not expanded, since a secret may hold a dollar sign."""
+    from dotenv.parser import parse_stream
+
+    text = read_text(path).replace("\u00a0", " ").replace("\ufeff", "")
+    values = {}
+    for line in parse_stream(io.StringIO(text)):
+        blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
+        if line.error or (line.key and (line.value is None or not re.fullmatch(r"[A-Za-z_][\w.-]*", line.key))):
+            raise BadInput(
+                f"Line {line.original.line + blank} of {path} is not NAME=value.",
+                "Put each variable on one line, and close its quotes.",
+            )
+        if line.key:
+            values[line.key] = line.value or ""
+    return values
+
+
+def _kind(manifest: Manifest, item: Input) -> Kind:
+    return Kind(f"{manifest.name} {item.label}", item.pattern, item.shape, item.signature)
+
+
+def _channel_kinds() -> list[Kind]:
+    return [_kind(manifest, item) for manifest in channels.manifests().values() for item in manifest.secrets]
+
+
+def _model_kinds() -> list[Kind]:
+    return [Kind(f"{each.name} key", signature=each.key_signature) for each in models.PROVIDERS.values()]
+
+
+def known_kinds() -> list[Kind]:
+    return [*_channel_kinds(), *_model_kinds(), *_OTHER_SERVICES]
+
+
+def clean_input(manifest: Manifest, item: Input, raw: str) -> str:
+    if not item.secret:
+        return clean_value(item, raw)
+    return remember(clean_token(raw, _kind(manifest, item), [*known_kinds(), Kind("model key", signature="sk-")]))
+
+
+def clean_model_key(provider: models.Provider, raw: str, *, own_address: bool) -> str:
+    if not own_address:
+        # A gateway may pass on any provider's key, so only a chat token is surely wrong.
+        return remember(clean_token(raw, Kind("model key"), _channel_kinds()))
+    return remember(clean_token(raw, Kind(f"{provider.name} key", signature=provider.key_signature), known_kinds()))
+
+
+def given_inputs(context: Context, manifest: Manifest, items: list[Input] | None = None) -> dict[str, str]:
+    """The inputs that variables give, cleaned, by input id."""
+    values = {}
+    for item in manifest.inputs if items is None else items:
+        if raw := context.value(item.variable):
+            try:
+                values[item.id] = clean_input(manifest, item, raw)
+            except BadInput as refusal:
+                where = f"{item.variable}: " if item.secret else ""
+                raise BadInput(where + refusal.message, refusal.remedy) from None
+    return {key: value for key, value in values.items() if value}
+
+
+def staged_plan(context: Context) -> Plan | None:
+    encoded = "".join(context.value(STAGING_VARIABLE).split())
+    if not encoded:
+        return None
+    try:
+        document = json.loads(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
+    except (binascii.Error, ValueError, RecursionError):
+        raise BadInput(
+            f"{STAGING_VARIABLE} is malformed: it is not JSON in base64.",
+            "Unset it, or set it to what `portside plan NAME --b64` prints.",
+        ) from None
+    return schema.checked_plan(document, f"The plan in {STAGING_VARIABLE}")

@@ -1,0 +1,128 @@
+"""What a sandbox needs of this host, and what it remembers of the user's shell."""
+
+import os
+import shutil
+import ssl
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from portside import engines
+from portside.agents.base import Agent
+from portside.agents.cache import Cache
+from portside.errors import BadInput, Failure
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.net import Http, Uplink
+from portside.plan.sandbox import Sandbox, Surroundings
+from portside.redact import remember
+from portside.supervisor import surroundings
+
+_STATE_MB = 200
+
+
+def check_host(context: Context, agent: Agent, engine_id: str, version: str) -> None:
+    site = context.site
+    engines.get(engine_id, site.store.home).check_host()
+    memory_mb = _memory_mb()
+    if memory_mb < agent.memory_mb:
+        raise Failure(
+            f"{agent.name} needs about {agent.memory_mb} MB of memory, and this host has {memory_mb} MB.",
+            "Add memory or swap, or choose a lighter agent: see `portside agents list`.",
+        )
+    require_room(site.store.home, _STATE_MB, "PORTSIDE_HOME")
+    require_room_to_install(context, agent, version)
+
+
+def require_room_to_install(context: Context, agent: Agent, version: str) -> None:
+    if not agent.installed(Cache(context.site.cache), version, ()):
+        require_room(context.site.cache, agent.disk_mb, "PORTSIDE_CACHE")
+
+
+def require_room(folder: Path, needed_mb: int, variable: str) -> None:
+    free_mb = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free >> 20
+    if free_mb < needed_mb:
+        raise Failure(
+            f"{folder} needs {needed_mb} MB of free disk, and has {free_mb} MB.",
+            f"Free some space, or set {variable} to a folder on a larger disk.",
+        )
+
+
+def _memory_mb() -> int:
+    """With swap, and within a container's limit."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    meminfo, limit = Path("/proc/meminfo"), Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and (text := limit.read_text().strip()).isdigit():
+        total = min(total, int(text))
+    if meminfo.exists():
+        total += sum(int(line.split()[1]) << 10 for line in meminfo.read_text().splitlines() if "SwapTotal" in line)
+    return total >> 20
+
+
+def _variable(context: Context, name: str) -> str | None:
+    found = context.given.get(name, context.given.get(name.lower()))
+    return None if found is None else found.strip()
+
+
+def _clean_proxy(raw: str) -> str:
+    url = raw if "://" in raw else f"http://{raw}"
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isascii() or not url.isprintable() or " " in url:
+        raise BadInput("HTTPS_PROXY is not an HTTP proxy's address.", "Give it as http://HOST:PORT, or unset it.")
+    remember(unquote(parts.password or ""))
+    return url
+
+
+def _ca_file(context: Context, remembered: str) -> str:
+    given = context.given.get("SSL_CERT_FILE")
+    if not given:
+        return remembered if given is None else ""
+    path = Path(given).expanduser().absolute()
+    # The system's bundle is always trusted, so a shell that names it takes nothing away.
+    if path in surroundings.SYSTEM_BUNDLES:
+        return remembered
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=surroundings.certificates_in(path))
+    except (ssl.SSLError, ValueError):
+        raise BadInput(
+            f"SSL_CERT_FILE ({path}) is not a readable PEM certificate.", "Correct it, or unset it."
+        ) from None
+    return str(path)
+
+
+def _current(context: Context, sandbox: Sandbox | None) -> tuple[str, Surroundings]:
+    """The proxy's URL and the rest. A variable that is set wins over what is remembered; an empty one clears it."""
+    kept = sandbox.record.surroundings if sandbox else Surroundings()
+    proxy, no_proxy = _variable(context, "HTTPS_PROXY"), _variable(context, "NO_PROXY")
+    if proxy is None:
+        proxy = context.site.secret(sandbox, kept.proxy) if sandbox else None
+    return _clean_proxy(proxy) if proxy else "", replace(
+        kept,
+        no_proxy=kept.no_proxy if no_proxy is None else no_proxy,
+        ca_file=_ca_file(context, kept.ca_file),
+        timezone=surroundings.zone_name(context.given["TZ"]) if "TZ" in context.given else kept.timezone,
+    )
+
+
+def with_surroundings(change: Change, sandbox: Sandbox) -> Sandbox:
+    proxy, current = _current(change.context, sandbox)
+    return sandbox.with_record(surroundings=replace(current, proxy=change.keep(proxy) if proxy else ""))
+
+
+def http_for(context: Context, sandbox: Sandbox | None) -> Http:
+    proxy, current = _current(context, sandbox)
+    ca_pem = surroundings.certificates_in(Path(current.ca_file)) if current.ca_file else ""
+    return Http(Uplink(proxy, current.no_proxy, ca_pem))
+
+
+def cache_for(context: Context, sandbox: Sandbox | None) -> Cache:
+    """The package managers get the same way out."""
+    uplink = http_for(context, sandbox).uplink
+    variables = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), uplink.proxy)
+    variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), uplink.no_proxy)
+    bundle = uplink.ca_pem and surroundings.system_certificates() + uplink.ca_pem
+    return Cache(context.site.cache, {name: value for name, value in variables.items() if value}, bundle)

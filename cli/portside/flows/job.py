@@ -1,0 +1,137 @@
+"""Replaces a running agent as one job, which is journalled so that any later command can finish or undo it."""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from portside.errors import AgentFailure, Failure
+from portside.flows import host, snapshots
+from portside.flows.change import Change, change_lock
+from portside.flows.context import Context
+from portside.flows.readiness import await_channels
+from portside.flows.snapshots import SnapshotFiles
+from portside.plan.sandbox import Job, Sandbox, Snapshot
+from portside.supervisor import handle, wiring
+
+
+@contextmanager
+def changing(context: Context, name: str) -> Iterator[Change]:
+    """Take the sandbox's lock, read it again, and deal with whatever a killed command left."""
+    context.site.store.get(name)
+    with change_lock(context, name):
+        change = Change(context, context.site.store.get(name))
+        recover(change)
+        yield change
+
+
+def replace_agent(change: Change, target: Sandbox, required: Collection[str], back_to: Snapshot | None = None) -> None:
+    """Stop, snapshot, start `target`, verify, commit. If a required channel stays silent, go back."""
+    context, site, before = change.context, change.context.site, change.sandbox
+    job = Job(
+        "rollback" if back_to else "rebuild", "stopping", snapshots.next_snapshot(before), before.plan, before.record
+    )
+    files = SnapshotFiles(site, before, job.snapshot)
+    try:
+        with context.prompter.working("Copying the agent's databases"):
+            # Once for what changes before the stop, and twice more for an undo.
+            host.require_room(site.store.home, 3 * (files.begin() >> 20), "PORTSIDE_HOME")
+        with context.prompter.working("Stopping the agent"):
+            _enter(change, before, job)
+            files.finish()
+            if back_to:
+                _enter(change, before, replace(job, stage="replacing"))
+                SnapshotFiles(site, before, back_to).restore()
+        since = time.time()
+        trying = replace(target.with_record(running=True), job=replace(job, stage="trying"))
+        change.commit(replace(trying, revision=change.sandbox.revision), exclusive=() if back_to else _active(target))
+        _bring_up(change)
+        silent = await_channels(context, change.sandbox, wiring.live_channels(site, change.sandbox), since)
+        for channel_id, failure in silent.items():
+            if channel_id in required:
+                raise failure
+            context.prompter.warn(failure.message, failure.remedy)
+    except (Failure, OSError, KeyboardInterrupt) as error:
+        if isinstance(error, Failure) and change.sandbox.job:
+            context.prompter.warn(f"The {job.kind} failed, so {before.name} goes back to what it was.")
+        _undo(change)
+        raise
+    _finish(change)
+
+
+def recover(change: Change) -> None:
+    job, prompter = change.sandbox.job, change.context.prompter
+    if job is None:
+        if change.sandbox.held:
+            change.reload()
+        return
+    if job.stage == "trying":
+        # It may have been talking for a while, so only an agent that does not come up is worth losing that for.
+        prompter.say(f"Finishing a {job.kind} of {change.sandbox.name} that was cut off.")
+        try:
+            _bring_up(change)
+            await_channels(change.context, change.sandbox, (), 0)
+        except AgentFailure as failure:
+            prompter.warn(failure.message)
+        else:
+            _finish(change)
+            return
+    prompter.say(f"Undoing a {job.kind} of {change.sandbox.name} that was cut off.")
+    _undo(change)
+
+
+def _active(sandbox: Sandbox) -> list[str]:
+    return [channel.id for channel in sandbox.plan.active]
+
+
+def _enter(change: Change, sandbox: Sandbox, job: Job) -> None:
+    """Commit a stage that holds the agent down, and return once it is down."""
+    change.commit(replace(sandbox, job=job, revision=change.sandbox.revision))
+    if handle.reload(change.context.site, change.sandbox) is None:
+        change.context.site.engine(sandbox).stop(sandbox.instance)
+
+
+def _bring_up(change: Change) -> None:
+    handle.start(change.context.site, change.sandbox)
+    change.reload()
+
+
+def _finish(change: Change) -> None:
+    job = change.sandbox.job
+    assert job
+    kept = (*job.previous_record.snapshots, *([job.snapshot] if job.kind == "rebuild" else []))[-snapshots.KEPT :]
+    # A stopped sandbox was only started to be verified.
+    running = job.previous_record.running or job.previous_record.phase != "built"
+    change.commit(replace(change.sandbox, job=None).with_record(snapshots=kept, running=running))
+    if not running:
+        handle.stop(change.context.site, change.sandbox)
+    snapshots.prune(change.context.site, change.sandbox)
+
+
+def _undo(change: Change) -> None:
+    context, job = change.context, change.sandbox.job
+    if job:
+        if job.stage != "stopping":
+            with context.prompter.working("Restoring the snapshot"):
+                _enter(change, change.sandbox, replace(job, stage="replacing"))
+                SnapshotFiles(context.site, change.sandbox, job.snapshot).restore()
+        since = time.time()
+        change.commit(replace(change.sandbox.with_plan(job.previous_plan), record=job.previous_record, job=None))
+        if job.previous_record.running:
+            _back_up_again(change, since)
+        else:
+            handle.stop(context.site, change.sandbox)
+    snapshots.prune(context.site, change.sandbox)
+
+
+def _back_up_again(change: Change, since: float) -> None:
+    context = change.context
+    try:
+        _bring_up(change)
+        silent = await_channels(context, change.sandbox, wiring.live_channels(context.site, change.sandbox), since)
+    except AgentFailure as failure:
+        silent = {"": failure}
+    for reason in silent.values():
+        context.prompter.warn(reason.message, reason.remedy)
+    if not silent:
+        context.prompter.done(f"{change.sandbox.name} is running as it was before.")

@@ -1,0 +1,245 @@
+"""Chooses the model: provider, address, key and id."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+from portside import models
+from portside.errors import BadInput, Failure, MissingInput, ProviderFailure, Rejected
+from portside.flows import host
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.flows.given import clean_model_key, known_kinds
+from portside.models.probe import Probe
+from portside.plan.sandbox import ModelChoice, Sandbox
+from portside.plan.tokens import looks_secret, visible
+from portside.plan.values import clean_url
+
+_OTHER = "\0other"
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    provider: str | None = None
+    model: str | None = None
+    url: str | None = None
+
+    def __bool__(self) -> bool:
+        return any((self.provider, self.model, self.url))
+
+
+def apply_flags(context: Context, saved: ModelChoice | None, flags: ModelFlags) -> ModelChoice | None:
+    """Each flag replaces one answer. A key never follows the model to another server."""
+    provider_id = models.provider(flags.provider).id if flags.provider else ""
+    if not provider_id and flags.url:
+        keeps = saved and not models.provider(saved.provider).needs_key
+        provider_id = saved.provider if saved and keeps else models.COMPATIBLE
+    if not (provider_id or saved or context.prompter.interactive):
+        exported = _exported_providers(context)
+        provider_id = exported[0] if len(exported) == 1 else ""
+    choice = saved if not provider_id or (saved and saved.provider == provider_id) else ModelChoice(provider_id)
+    if choice and flags.url:
+        choice = _at(choice, flags.url)
+    if choice and flags.model and (model := _clean_model(flags.model)) != choice.model:
+        choice = replace(choice, model=model, checked=False)
+    return choice
+
+
+def _at(choice: ModelChoice, raw_url: str) -> ModelChoice:
+    provider = models.provider(choice.provider)
+    url = clean_url("The model's address", raw_url).removesuffix("/chat/completions")
+    if provider.api in ("ollama", "anthropic"):
+        url = url.removesuffix("/v1")
+    if url == (choice.url or provider.url):
+        return choice
+    same_server = urlsplit(url)[:2] == urlsplit(choice.url or provider.url)[:2]
+    return replace(choice, url="" if url == provider.url else url, key=choice.key if same_server else "", checked=False)
+
+
+def _clean_model(raw: str) -> str:
+    model = visible(raw)
+    if not model or len(model) > 256 or not model.isprintable() or looks_secret(model, known_kinds()):
+        raise BadInput("That is not a model's id.", "Give it as the provider lists it, such as gpt-5-mini.")
+    return model
+
+
+def _exported_providers(context: Context) -> list[str]:
+    return [each.id for each in models.PROVIDERS.values() if each.needs_key and context.value(each.key_variable)]
+
+
+def exported_key(context: Context, choice: ModelChoice) -> str:
+    provider = models.provider(choice.provider)
+    variable = next(filter(context.value, (models.KEY_VARIABLE, provider.key_variable)), None)
+    try:
+        return clean_model_key(provider, context.value(variable), own_address=_own(choice)) if variable else ""
+    except BadInput as refusal:
+        raise BadInput(f"{variable}: {refusal.message}", refusal.remedy) from None
+
+
+def _own(choice: ModelChoice) -> bool:
+    return models.provider(choice.provider).needs_key and not choice.url
+
+
+def lacking(context: Context, sandbox: Sandbox, choice: ModelChoice | None) -> list[str]:
+    """What only a terminal could still supply."""
+    if choice is None:
+        key = (
+            [] if context.value(models.KEY_VARIABLE) else [f"{models.KEY_VARIABLE} (the model's key, if it takes one)"]
+        )
+        return [f"--provider ({', '.join(models.PROVIDERS)}), or --model-url", *key]
+    provider = models.provider(choice.provider)
+    has_key = context.site.secret(sandbox, choice.key) or exported_key(context, choice)
+    wanted = {
+        "--model-url": not (choice.url or provider.url),
+        f"{provider.key_variable} or {models.KEY_VARIABLE} (the model's key)": (_own(choice) or choice.key)
+        and not has_key,
+        "--model": not (choice.model or provider.suggested or context.verify),
+    }
+    return [name for name, missing in wanted.items() if missing]
+
+
+def choose_provider(context: Context, default: str | None = None) -> ModelChoice:
+    exported = _exported_providers(context)
+    labels = {
+        each.id: each.name + (f" (key found in {each.key_variable})" if each.id in exported else "")
+        for each in models.PROVIDERS.values()
+    }
+    return ModelChoice(context.prompter.choose("Model provider", labels, default or next(iter(exported), None)))
+
+
+def ask_address(context: Context, choice: ModelChoice) -> ModelChoice:
+    provider = models.provider(choice.provider)
+    if not provider.url:
+        context.prompter.say("The address ends in /v1, such as http://localhost:8000/v1.")
+    while True:
+        try:
+            return _at(choice, context.prompter.text(f"{provider.name} address", choice.url or provider.url))
+        except BadInput as refusal:
+            context.prompter.warn(refusal.message, refusal.remedy)
+
+
+def ask_key(context: Context, choice: ModelChoice, *, optional: bool = False) -> str:
+    provider, prompter = models.provider(choice.provider), context.prompter
+    if _own(choice):
+        prompter.say(f"Make a key at {provider.key_page}")
+    question = (f"{provider.name} key" if _own(choice) else "Model key") + (" (Enter keeps it)" if optional else "")
+    while True:
+        raw = prompter.secret(question)
+        try:
+            return clean_model_key(provider, raw, own_address=_own(choice)) if raw.strip() or not optional else ""
+        except BadInput as refusal:
+            prompter.warn(refusal.message, refusal.remedy)
+
+
+def complete(
+    change: Change,
+    choice: ModelChoice | None,
+    flags: ModelFlags,
+    save: Callable[[ModelChoice], object] = lambda _: None,
+) -> ModelChoice:
+    """Ask for what is missing, and prove it. `save` is handed each answer as it comes."""
+    context, prompter = change.context, change.context.prompter
+    if not prompter.interactive and (needed := lacking(context, change.sandbox, choice)):
+        raise MissingInput(needed)
+    if choice is None:
+        choice = apply_flags(context, choose_provider(context), flags)
+        assert choice
+        choice = choice if _own(choice) else ask_address(context, choice)
+    elif not (choice.url or models.provider(choice.provider).url):
+        choice = ask_address(context, choice)
+    key = context.site.secret(change.sandbox, choice.key) or exported_key(context, choice)
+    wants_key = _own(choice) or bool(choice.key)
+    tried = set()
+    while True:
+        key = key or (ask_key(context, choice) if wants_key else "")
+        save(choice := replace(choice, key=change.keep(key) if key else ""))
+        try:
+            choice = _proved(change, choice, key, save)
+            break
+        except Rejected as refusal:
+            save(choice := replace(choice, key=""))
+            tried.add(key)
+            key = exported_key(context, choice)
+            key, wants_key = "" if key in tried else key, True
+            if not (key or prompter.interactive):
+                raise Rejected(refusal.message, f"{refusal.remedy} It goes in {models.KEY_VARIABLE}.") from None
+            prompter.warn(refusal.message, "Trying the one in the environment." if key else "")
+        except (ProviderFailure, BadInput) as failure:
+            if not prompter.interactive:
+                raise
+            prompter.warn(failure.message, failure.remedy)
+            if not prompter.confirm("Try again?", True):
+                raise
+            if not _own(choice):
+                choice = replace(
+                    ask_address(context, choice), model="" if isinstance(failure, BadInput) else choice.model
+                )
+                key, wants_key = key if choice.key else "", False
+    prompter.done(f"Model: {describe(choice)}")
+    return choice
+
+
+def _proved(change: Change, choice: ModelChoice, key: str, save: Callable[[ModelChoice], object]) -> ModelChoice:
+    context = change.context
+    probe = probe_for(context, change.sandbox, choice, key)
+    listed = []
+    if context.verify:
+        with context.prompter.working(f"Checking with {probe.provider.name}"):
+            listed = probe.models()
+    if not choice.model:
+        save(choice := replace(choice, model=_pick(context, probe.provider, listed)))
+    if listed and not {choice.model, f"{choice.model}:latest"} & set(listed):
+        context.prompter.warn(f"{probe.provider.name} does not list a model {choice.model}.", "Check its spelling.")
+    if context.verify:
+        with context.prompter.working(f"Checking with {probe.provider.name}"):
+            probe.prove_key(choice.model, listed)
+    return replace(choice, checked=context.verify)
+
+
+def _pick(context: Context, provider: models.Provider, listed: list[str]) -> str:
+    prompter = context.prompter
+    suggested = [model for model in provider.suggested if model in listed or not listed]
+    default = next(iter(suggested or (listed if len(listed) == 1 else [])), "")
+    if not prompter.interactive:
+        if not default:
+            raise MissingInput(["--model" + (f" (such as {', '.join(listed[:3])})" if listed else "")])
+        return default
+    labels = {model: model for model in [*suggested, *sorted(listed)]} | {_OTHER: "another, by its id"}
+    model = prompter.choose("Model", labels) if listed else _OTHER
+    while model == _OTHER:
+        try:
+            model = _clean_model(prompter.text("Model id", default))
+        except BadInput as refusal:
+            prompter.warn(refusal.message, refusal.remedy)
+    return model
+
+
+def probe_for(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> Probe:
+    provider = models.provider(choice.provider)
+    return Probe(host.http_for(context, sandbox), provider, choice.url or provider.url, key)
+
+
+def checked_model(change: Change, sandbox: Sandbox, *, strict: bool = True) -> Sandbox:
+    """Before a build: supply what is missing, and prove the key. Unless strict, a failed proof only warns."""
+    context, choice = change.context, sandbox.record.model
+    key = context.site.secret(sandbox, choice.key) if choice else None
+    if choice is None or not choice.model or not (key or not (_own(choice) or choice.key)):
+        return sandbox.with_record(model=complete(change, apply_flags(context, choice, ModelFlags()), ModelFlags()))
+    if not context.verify:
+        return sandbox
+    probe = probe_for(context, sandbox, choice, key or "")
+    try:
+        with context.prompter.working(f"Checking with {probe.provider.name}"):
+            probe.prove_key(choice.model, probe.models())
+    except (ProviderFailure, BadInput) as failure:
+        remedy = f"{failure.remedy} `portside model set {sandbox.name}` changes the model or its key."
+        if strict:
+            raise Failure(failure.message, remedy) from None
+        context.prompter.warn(failure.message, remedy)
+        return sandbox
+    return sandbox.with_record(model=replace(choice, checked=True))
+
+
+def describe(choice: ModelChoice) -> str:
+    where = choice.url or models.provider(choice.provider).name
+    return f"{choice.model} at {where}" + ("" if choice.checked else " (not checked)")

@@ -1,0 +1,97 @@
+"""`onboard`: which sandbox it is, and whether it begins or resumes."""
+
+from portside import agents, channels, engines
+from portside.agents.base import Agent
+from portside.errors import BadInput, Failure, MissingInput
+from portside.flows import enrol, host
+from portside.flows.change import change_lock
+from portside.flows.context import Context
+from portside.flows.onboarding import Onboarding, Options
+from portside.plan.sandbox import Sandbox, normalise_name
+
+_DEFAULT_NAME = "assistant"
+
+
+def onboard(context: Context, options: Options) -> Sandbox:
+    store = context.site.store
+    name = normalise_name(options.name) if options.name is not None else None
+    if options.resume:
+        name = store.get(name).name if name else _only_unfinished(context)
+    host.http_for(context, None)
+    agent = None
+    if not (name and store.find(name)):
+        agent = _choose_agent(context, options)
+        name = name or _ask_name(context)
+    with change_lock(context, name):
+        found = store.find(name)
+        if found and found.record.phase != "unfinished":
+            if options.resume:
+                context.prompter.say(f"{name} is already onboarded, so there is nothing to resume.")
+                return found
+            raise Failure(
+                f"There is already a sandbox named {name}.",
+                f"Choose another name, or change this one with `portside channels add {name} CHANNEL`.",
+            )
+        if found and _resumes(context, found, options):
+            return Onboarding.resumed(context, options, found).run()
+        return Onboarding.begun(context, options, name, agent or _choose_agent(context, options), found).run()
+
+
+def _only_unfinished(context: Context) -> str:
+    names = [sandbox.name for sandbox in context.site.store.listing() if sandbox.record.phase == "unfinished"]
+    if not names:
+        raise BadInput("No onboarding is unfinished.", "`portside onboard` starts one.")
+    if len(names) > 1 and not context.prompter.interactive:
+        raise MissingInput([f"NAME (one of {', '.join(names)})"])
+    return names[0] if len(names) == 1 else context.prompter.choose("Resume which?", {name: name for name in names})
+
+
+def _resumes(context: Context, found: Sandbox, options: Options) -> bool:
+    if options.resume or options.fresh:
+        return options.resume
+    if not context.prompter.interactive:
+        raise BadInput(
+            f"The onboarding of {found.name} is unfinished.",
+            f"Continue it with `portside onboard {found.name} --resume`, or start over with --fresh.",
+        )
+    labels = {"resume": "Resume it", "fresh": "Start over, forgetting its answers"}
+    return context.prompter.choose(f"The onboarding of {found.name} is unfinished.", labels) == "resume"
+
+
+def _choose_agent(context: Context, options: Options) -> Agent:
+    """The host is checked before the first question, and again for the agent that is chosen."""
+    engine = engines.get(options.engine or engines.DEFAULT, context.site.store.home)
+    for channel_id in options.channels:
+        channels.manifest(channel_id)
+    agent_id = options.agent or agents.DEFAULT
+    if not options.agent and context.prompter.interactive:
+        able = [each for each in map(agents.get, agents.ids()) if set(options.channels) <= set(each.channels)]
+        if len(able) > 1:
+            if options.start:
+                engine.check_host()
+            agent_id = context.prompter.choose("Agent", {each.id: each.name for each in able})
+    agent = agents.get(agent_id)
+    for channel_id in options.channels:
+        enrol.offered(agent, channel_id)
+    if options.start:
+        host.check_host(context, agent, options.engine or engines.DEFAULT, agent.pinned_version)
+    return agent
+
+
+def _ask_name(context: Context) -> str:
+    store, prompter = context.site.store, context.prompter
+    if not prompter.interactive:
+        return _DEFAULT_NAME
+
+    def usable(name: str) -> bool:
+        found = store.find(name)
+        return found is None or found.record.phase == "unfinished"
+
+    default = next(filter(usable, (_DEFAULT_NAME + (f"-{n}" if n > 1 else "") for n in range(1, 10_000))), "")
+    while True:
+        try:
+            if usable(name := normalise_name(prompter.text("Name of the sandbox", default))):
+                return name
+            prompter.warn(f"There is already a sandbox named {name}.")
+        except BadInput as refusal:
+            prompter.warn(refusal.message, refusal.remedy)

@@ -1,0 +1,72 @@
+"""Waits until the agent says that its channels are connected, and the proxy has seen that they are."""
+
+import time
+from collections.abc import Collection
+
+from portside import agents, channels
+from portside.errors import AgentFailure, Failure
+from portside.flows.context import Context
+from portside.plan.sandbox import Sandbox
+from portside.supervisor import control, observe
+from portside.supervisor.log import Log
+
+_BOOT_SECONDS = 300
+_CONNECT_SECONDS = 90
+# An agent retries a failed call, so one failure decides nothing.
+_TROUBLE_SECONDS = 8
+
+
+def await_channels(
+    context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float
+) -> dict[str, Failure]:
+    """Return why each channel that did not connect did not. Raise if the agent itself does not come up."""
+    site, agent = context.site, agents.get(sandbox.agent)
+    deadline, up = time.monotonic() + _BOOT_SECONDS, False
+    waiting = dict.fromkeys(channel_ids, "")
+    troubled: dict[str, float] = {}
+    silent: dict[str, Failure] = {}
+    with context.prompter.working(f"Waiting for {agent.name}") as detail:
+        while time.monotonic() < deadline:
+            health = observe.health_of(site, sandbox, patience=2)
+            report = control.status(site.folder(sandbox))
+            if report is None or report.agent == "failed" or report.crashes > 1:
+                raise _agent_failure(context, sandbox, report.reason if report else "its supervisor ended")
+            if health is not None and not up:
+                deadline, up = time.monotonic() + _CONNECT_SECONDS, True
+            for channel_id in list(waiting):
+                contact = observe.last_contact(report.sightings, channel_id, since)
+                trouble = observe.trouble(contact, sandbox.name, channel_id)
+                claimed = health.get(channel_id) if health else None
+                waiting[channel_id] = claimed.error if claimed else ""
+                # The agent's word alone may be stale, or about the bot that it had before.
+                seen = contact is not None or not channels.manifest(channel_id).secrets
+                if claimed and claimed.connected and seen and not trouble:
+                    del waiting[channel_id]
+                elif not trouble:
+                    troubled.pop(channel_id, None)
+                elif time.monotonic() - troubled.setdefault(channel_id, time.monotonic()) > _TROUBLE_SECONDS:
+                    name = channels.manifest(channel_id).name
+                    silent[channel_id] = Failure(f"{name} did not connect: {trouble.message}", trouble.remedy)
+                    del waiting[channel_id]
+            if up and not waiting:
+                break
+            detail(f"connecting {', '.join(waiting)}" if up else "starting")
+            time.sleep(0.25 if up else 0.05)
+    if not up:
+        raise _agent_failure(context, sandbox, f"it was not up after {_BOOT_SECONDS} seconds")
+    for channel_id, error in waiting.items():
+        name = channels.manifest(channel_id).name
+        silent[channel_id] = Failure(
+            f"{name} did not connect in {_CONNECT_SECONDS} seconds. {error[:300]}".strip(),
+            f"See `portside logs {sandbox.name}`.",
+        )
+    return silent
+
+
+def _agent_failure(context: Context, sandbox: Sandbox, reason: str) -> AgentFailure:
+    said = [line.partition(" agent: ")[2] for line in Log(context.site.folder(sandbox)).tail(30)]
+    last_words = list(dict.fromkeys(line[:160] for line in reversed(said) if line))[:12][::-1]
+    return AgentFailure(
+        "\n  ".join([f"{agents.get(sandbox.agent).name} did not start: {reason.rstrip('.')}.", *last_words]),
+        f"`portside logs {sandbox.name}` has the rest.",
+    )

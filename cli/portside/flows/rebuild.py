@@ -1,0 +1,89 @@
+"""`rebuild` and `rollback`. Everything is checked and prepared while the old agent still answers."""
+
+from portside import agents
+from portside.errors import BadInput
+from portside.flows import host, lifecycle, restore, runtime
+from portside.flows.context import Context
+from portside.flows.given import staged_plan
+from portside.flows.job import changing, replace_agent
+from portside.plan.change import differences
+from portside.plan.resolve import Resolution
+from portside.plan.sandbox import Sandbox
+from portside.plan.types import hash_of
+from portside.supervisor import observe, wiring
+
+
+def _version(sandbox: Sandbox, wanted: str | None) -> str:
+    return agents.get(sandbox.agent).clean_version(wanted) if wanted else runtime.version_of(sandbox)
+
+
+def _other_changes(context: Context, sandbox: Sandbox, version: str) -> list[str]:
+    name, built = agents.get(sandbox.agent).name, sandbox.record.agent_version
+    lines = []
+    if version != built:
+        lines.append(f"{name}: {built} -> {version}" if built else f"{name}: first build, at {version}")
+    overrides = runtime.overrides_text(context.site, sandbox)
+    if (hash_of(overrides) if overrides else "") != sandbox.record.overrides:
+        lines.append("overrides: changed")
+    return lines
+
+
+def dry_run(context: Context, name: str, version: str | None) -> tuple[Resolution, list[str]]:
+    """The plan that a rebuild would go by, and what would change. It takes no lock and writes nothing."""
+    staged = staged_plan(context)
+    sandbox = context.site.store.get(name)
+    resolution = restore.resolved(context, sandbox, staged)
+    for missing in restore.unmatched(context, sandbox, resolution.plan):
+        context.prompter.warn(f"The rebuild would need {missing}.")
+    others = _other_changes(context, sandbox, _version(sandbox, version)) if agents.find(sandbox.agent) else []
+    return resolution, differences(sandbox.plan, resolution.plan) + others
+
+
+def rebuild(context: Context, name: str, version: str | None) -> Sandbox:
+    staged = staged_plan(context)
+    with changing(context, name) as change:
+        before = change.sandbox
+        lifecycle.require_finished(before)
+        version = _version(before, version)
+        resolution = restore.resolved(context, before, staged)
+        target = restore.adopted(change, before, resolution)
+        others = _other_changes(context, before, version)
+        for line in others:
+            context.prompter.say(f"  {line}")
+        if before.record.phase == "built" and (version != before.record.agent_version or target.plan != before.plan):
+            context.confirm(f"Rebuild {before.name} with these changes?", default=True)
+        target = lifecycle.checked(change, target.with_record(agent_version=version), strict=True)
+        if before.record.phase != "built":
+            lifecycle.require_connected(context, lifecycle.bring_up(change, target))
+            return change.sandbox
+        runtime.install(context, target)
+        runtime.validate(context, target)
+        live = wiring.live_channels(context.site, target)
+        replace_agent(change, target, required=live if context.verify else _connected(context, before))
+        return change.sandbox
+
+
+def rollback(context: Context, name: str) -> Sandbox:
+    with changing(context, name) as change:
+        before = change.sandbox
+        if not before.record.snapshots:
+            raise BadInput(f"{before.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
+        snapshot, agent = before.record.snapshots[-1], agents.get(before.agent)
+        context.prompter.warn(
+            f"This returns {before.name} to {agent.name} {snapshot.agent_version} as of {snapshot.taken}, and "
+            "discards the conversations, reminders and other database changes since then.",
+            "The workspace, channels, tokens and pairings stay as they are today.",
+        )
+        context.confirm("Roll back?", default=False)
+        target = before.with_record(agent_version=snapshot.agent_version)
+        host.check_host(context, agent, before.engine, snapshot.agent_version)
+        runtime.install(context, target)
+        runtime.validate(context, target)
+        replace_agent(change, target, required=_connected(context, before), back_to=snapshot)
+        return change.sandbox
+
+
+def _connected(context: Context, sandbox: Sandbox) -> list[str]:
+    """Without proof that a channel can work, only one that worked before counts against the new agent."""
+    health = observe.health_of(context.site, sandbox) or {}
+    return [channel_id for channel_id, state in health.items() if state.connected]

@@ -1,0 +1,77 @@
+"""`model set` and `network allow|deny`. Each returns whether it changed anything."""
+
+from dataclasses import replace
+
+from portside import models
+from portside.errors import BadInput, MissingInput
+from portside.flows import host, model
+from portside.flows.context import Context
+from portside.flows.job import changing
+from portside.flows.live import go_live
+from portside.flows.model import ModelFlags
+from portside.plan.sandbox import ModelChoice, Sandbox
+from portside.plan.values import clean_host, covers
+from portside.supervisor import wiring
+
+
+def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
+    with changing(context, name) as change:
+        saved = change.sandbox.record.model
+        choice = model.apply_flags(context, saved, flags)
+        key = model.exported_key(context, choice) if choice else ""
+        if not flags and choice and context.prompter.interactive:
+            choice, key = _ask_again(context, choice)
+        elif not (flags or key) and choice:
+            raise MissingInput([f"--provider, --model or --model-url, or a new key in {models.KEY_VARIABLE}"])
+        if choice and key:
+            choice = replace(choice, key=change.keep(key))
+        choice = model.complete(change, choice, flags)
+        if saved and replace(choice, checked=saved.checked) == saved and saved.checked:
+            return False
+        target = host.with_surroundings(change, change.sandbox).with_record(model=choice)
+        return go_live(change, target.with_step("model"))
+
+
+def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, str]:
+    chosen = model.choose_provider(context, saved.provider)
+    choice = replace(saved, model="") if chosen.provider == saved.provider else chosen
+    if choice.url or not models.provider(choice.provider).needs_key:
+        choice = model.ask_address(context, choice)
+    return choice, model.ask_key(context, choice, optional=True) if choice.key else ""
+
+
+def allow_host(context: Context, name: str, raw: str) -> bool:
+    entry = clean_host(raw)
+    bare = entry.partition(":")[0]
+    with changing(context, name) as change:
+        record = change.sandbox.record
+        denied = tuple(each for each in record.denied_hosts if each != bare)
+        if wider := next((each for each in denied if covers(each, bare)), None):
+            raise BadInput(f"{bare} is under {wider}, which is denied.", f"Allow '{wider}' first, or leave it closed.")
+        allowed = tuple(sorted({*record.allowed_hosts, entry}))
+        changed = change.commit(change.sandbox.with_record(allowed_hosts=allowed, denied_hosts=denied))
+        change.reload()
+        return changed
+
+
+def deny_host(context: Context, name: str, raw: str) -> bool:
+    entry = clean_host(raw)
+    with changing(context, name) as change:
+        record = change.sandbox.record
+        allowed = tuple(each for each in record.allowed_hosts if entry not in (each, each.partition(":")[0]))
+        # With a port, it only takes back the rule for that port.
+        denied = record.denied_hosts if ":" in entry else tuple(sorted({*record.denied_hosts, entry}))
+        if ":" not in entry:
+            _refuse_needed(change.sandbox, entry)
+        changed = change.commit(change.sandbox.with_record(allowed_hosts=allowed, denied_hosts=denied))
+        change.reload()
+        return changed
+
+
+def _refuse_needed(sandbox: Sandbox, entry: str) -> None:
+    for rule in wiring.needed_rules(sandbox):
+        if covers(entry, rule.host):
+            instead = "model set" if rule.owner == wiring.MODEL else "channels stop"
+            raise BadInput(
+                f"{sandbox.name} needs {rule.host} for its {rule.owner}.", f"Use `portside {instead}` to close that."
+            )

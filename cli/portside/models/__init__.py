@@ -1,0 +1,121 @@
+"""The model providers, as data."""
+
+from dataclasses import dataclass, field
+
+from portside.errors import BadInput
+
+KEY_VARIABLE = "PORTSIDE_MODEL_KEY"
+COMPATIBLE = "compatible"
+
+
+@dataclass(frozen=True)
+class Api:
+    """A wire format: where its key goes, and where its models are listed."""
+
+    header: str
+    scheme: str
+    list_path: str
+    list_key: str
+    id_key: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+_OPENAI = Api("Authorization", "Bearer ", "/models", "data", "id")
+APIS = {
+    "openai-chat": _OPENAI,
+    "openai-responses": _OPENAI,
+    "anthropic": Api("x-api-key", "", "/v1/models?limit=1000", "data", "id", {"anthropic-version": "2023-06-01"}),
+    "gemini": Api("x-goog-api-key", "", "/models?pageSize=1000", "models", "name"),
+    "ollama": Api("Authorization", "Bearer ", "/api/tags", "models", "name"),
+}
+
+
+@dataclass(frozen=True)
+class Provider:
+    id: str
+    name: str
+    api: str
+    # Empty where the user has to give it.
+    url: str
+    key_variable: str
+    # Where a key is made. Empty where a key is optional.
+    key_page: str = ""
+    key_signature: str = ""
+    # Offered first, where the provider lists them.
+    suggested: tuple[str, ...] = ()
+    # What proves a key where the list of models is public: a path to get, or else a one-token chat.
+    public_list: bool = False
+    key_path: str = ""
+
+    @property
+    def needs_key(self) -> bool:
+        return bool(self.key_page)
+
+
+PROVIDERS = {
+    provider.id: provider
+    for provider in (
+        Provider(
+            "openai",
+            "OpenAI",
+            "openai-responses",
+            "https://api.openai.com/v1",
+            "OPENAI_API_KEY",
+            "https://platform.openai.com/api-keys",
+            r"sk-(?:proj|svcacct|admin)-",
+            ("gpt-5.4-mini", "gpt-5-mini"),
+        ),
+        Provider(
+            "anthropic",
+            "Anthropic",
+            "anthropic",
+            "https://api.anthropic.com",
+            "ANTHROPIC_API_KEY",
+            "https://console.anthropic.com/settings/keys",
+            r"sk-ant-",
+            ("claude-sonnet-5", "claude-sonnet-4-6"),
+        ),
+        Provider(
+            "nvidia",
+            "NVIDIA",
+            "openai-chat",
+            "https://integrate.api.nvidia.com/v1",
+            "NVIDIA_API_KEY",
+            "https://build.nvidia.com/settings/api-keys",
+            r"nvapi-",
+            ("nvidia/nemotron-3-super-120b-a12b",),
+            public_list=True,
+        ),
+        Provider(
+            "openrouter",
+            "OpenRouter",
+            "openai-chat",
+            "https://openrouter.ai/api/v1",
+            "OPENROUTER_API_KEY",
+            "https://openrouter.ai/settings/keys",
+            r"sk-or-",
+            ("openrouter/auto",),
+            public_list=True,
+            key_path="/key",
+        ),
+        Provider(
+            "gemini",
+            "Gemini",
+            "gemini",
+            "https://generativelanguage.googleapis.com/v1beta",
+            "GEMINI_API_KEY",
+            "https://aistudio.google.com/apikey",
+            r"AIza[A-Za-z0-9_-]{30}",
+            ("gemini-flash-latest", "gemini-2.5-flash"),
+        ),
+        Provider("ollama", "Ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY"),
+        Provider(COMPATIBLE, "OpenAI-compatible server", "openai-chat", "", "COMPATIBLE_API_KEY", public_list=True),
+    )
+}
+
+
+def provider(provider_id: str) -> Provider:
+    found = PROVIDERS.get(provider_id.strip().lower())
+    if found is None:
+        raise BadInput("Portside has no model provider of that name.", f"Use one of: {', '.join(PROVIDERS)}.")
+    return found

@@ -1,0 +1,47 @@
+"""The supervisor's own process, which loads nothing of the command line: `SANDBOX_ID [--standby]`."""
+
+import contextlib
+import os
+import signal
+import sys
+
+from portside.errors import Failure
+from portside.supervisor.serve import Supervisor
+from portside.supervisor.site import Site
+
+
+def echo(line: str) -> None:
+    with contextlib.suppress(OSError, UnicodeError):
+        print(line, flush=True)
+
+
+def serve(sandbox_id: str, standby: bool) -> int:
+    site = Site.here()
+    received = [0]
+    sandbox = site.store.by_id(sandbox_id)
+    if sandbox is None:
+        return 0
+    # Under a service manager it waits its turn, so turning autostart on restarts nothing.
+    with site.store.serve_lock(sandbox_id, -1 if standby else 3) as alone:
+        if not alone:
+            raise Failure(f"{sandbox.name} is already being served.", f"`portside stop {sandbox.name}` stops it.")
+        supervisor = Supervisor(site, sandbox, echo)
+
+        def end(number: int, _: object) -> None:
+            received.append(number)
+            supervisor.ending = True
+
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, end)
+        supervisor.run()
+    return 130 if signal.SIGINT in received else 0
+
+
+if __name__ == "__main__":
+    os.umask(0o077)
+    try:
+        sys.exit(serve(sys.argv[1], "--standby" in sys.argv))
+    except Failure as failure:
+        sys.exit(f"{failure.message}\n{failure.remedy}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,77 @@
+"""From a stored sandbox to what its engine runs and what its proxy enforces."""
+
+import hmac
+from dataclasses import replace
+
+from portside import agents, channels
+from portside.egress.authority import certificate_of
+from portside.egress.policy import Policy, Rule
+from portside.errors import Failure
+from portside.plan.sandbox import Sandbox
+from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS, Launch, Setup
+from portside.supervisor import surroundings, wiring
+from portside.supervisor.site import Site
+
+USER = "user"
+_SYSTEM_PATH = f"{HOME}/.local/bin:/usr/local/bin:/usr/bin:/bin"
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT")
+
+
+def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
+    record = sandbox.record
+    authority = site.secret(sandbox, record.authority)
+    if authority is None:
+        raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
+    model, model_wiring = wiring.wire_model(site, sandbox)
+    wired = {
+        channel_id: wiring.wire_channel(sandbox, channels.manifest(channel_id), values)
+        for channel_id, values in wiring.live_channels(site, sandbox).items()
+    }
+    parts = [model_wiring, *(part for _, part in wired.values())]
+    policy = Policy(
+        authority=authority,
+        rules=(*(rule for part in parts for rule in part.rules), *map(_user_rule, record.allowed_hosts)),
+        credentials=tuple(credential for part in parts for credential in part.credentials),
+        denied=record.denied_hosts,
+        aliases={name: origin for part in parts for name, origin in part.aliases.items()},
+        uplink=surroundings.uplink_of(site, sandbox),
+    )
+    agent = agents.get(sandbox.agent)
+    overrides = site.secret(sandbox, record.overrides)
+    setup = Setup(
+        name=sandbox.name,
+        version=record.agent_version,
+        cache=site.cache,
+        model=model,
+        channels={channel_id: held for channel_id, (held, _) in wired.items()},
+        overrides=agent.read_overrides(overrides) if overrides else {},
+        timezone=surroundings.timezone_of(sandbox),
+        local_token=hmac.new(authority.encode(), b"local token", "sha256").hexdigest(),
+    )
+    return _surrounded(agent.render(setup), setup.timezone, certificate_of(authority) + policy.uplink.ca_pem), policy
+
+
+def _user_rule(entry: str) -> Rule:
+    host, _, port = entry.partition(":")
+    return Rule(USER, host, (int(port),) if port else (80, 443))
+
+
+def _surrounded(launch: Launch, timezone: str, extra_cas: str) -> Launch:
+    """Add what every agent gets. The company's CA is there for hosts that are tunnelled and not decrypted."""
+    environment = {
+        "HOME": HOME,
+        "USER": "agent",
+        "SHELL": "/bin/bash",
+        "LANG": "C.UTF-8",
+        "TZ": timezone,
+        "DO_NOT_TRACK": "1",
+        **dict.fromkeys(_PROXY_VARIABLES, PROXY_URL),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1"),
+        **dict.fromkeys(_BUNDLE_VARIABLES, CA_BUNDLE),
+        "NODE_EXTRA_CA_CERTS": f"{SETTINGS}/ca.pem",
+        **launch.environment,
+        "PATH": ":".join(filter(None, [launch.environment.get("PATH"), _SYSTEM_PATH])),
+    }
+    cas = {"ca.pem": extra_cas, "ca-bundle.pem": surroundings.system_certificates() + extra_cas}
+    return replace(launch, environment=environment, settings={**launch.settings, **cas})

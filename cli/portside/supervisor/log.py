@@ -1,0 +1,52 @@
+"""A sandbox's log: the agent's output, and what the supervisor and the proxy have to say."""
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from portside.redact import redact
+
+_LARGEST = 4 << 20
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+class Log:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "sandbox.log"
+        self._older = folder / "sandbox.log.1"
+        self._writing = threading.Lock()
+
+    def write(self, source: str, text: str) -> str:
+        """A full disk costs the line, never the bot."""
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {source}: {redact(_COLOURS.sub('', text))}"
+        with self._writing, contextlib.suppress(OSError):
+            with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+                file.write(f"{line}\n".encode(errors="replace"))
+                size = file.tell()
+            if size > _LARGEST:
+                self.path.replace(self._older)
+        return line
+
+    def tail(self, count: int) -> list[str]:
+        lines: deque[str] = deque(maxlen=count)
+        for path in (self._older, self.path):
+            with contextlib.suppress(FileNotFoundError), path.open(errors="replace") as file:
+                lines.extend(line.rstrip("\n") for line in file)
+        return list(lines)
+
+    def follow(self) -> Iterator[str]:
+        """Lines from now on, across rotations, until the sandbox is destroyed."""
+        return self._lines_after(self.path.stat().st_size if self.path.exists() else 0)
+
+    def _lines_after(self, position: int) -> Iterator[str]:
+        while self.path.parent.exists():
+            with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
+                file.seek(position if position <= os.fstat(file.fileno()).st_size else 0)
+                yield from file.read().decode(errors="replace").splitlines()
+                position = file.tell()
+            time.sleep(0.2)

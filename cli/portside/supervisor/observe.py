@@ -1,0 +1,65 @@
+"""What is so, as against what is wanted. Nothing here writes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from portside import agents
+from portside.errors import Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
+from portside.plan.sandbox import Sandbox
+from portside.spec import ChannelHealth
+from portside.supervisor import control
+from portside.supervisor.site import Site
+
+
+def state_of(site: Site, sandbox: Sandbox) -> tuple[str, control.Report | None]:
+    if sandbox.record.phase != "built":
+        return sandbox.record.phase, None
+    try:
+        report = control.status(site.folder(sandbox))
+    except Failure:
+        # It is there, and hung. That is not the same as stopped.
+        report = control.Report(agent="failed", reason="its supervisor does not answer")
+    if report is None:
+        return "stopped", None
+    return "failed" if report.agent == "failed" else "running", report
+
+
+def health_of(site: Site, sandbox: Sandbox, patience: int = 0) -> Mapping[str, ChannelHealth] | None:
+    """The agent's own word on its channels. None while it does not answer."""
+    agent = agents.get(sandbox.agent)
+    outcome = site.engine(sandbox).capture(sandbox.instance, agent.health_command(patience), patience + 10)
+    return agent.health(outcome) if outcome else None
+
+
+def last_contact(sightings: list[dict[str, Any]], owner: str, since: float = 0) -> dict[str, Any] | None:
+    """The proxy's latest dealing with this channel's or the model's provider that says how it is going."""
+    telling = [
+        sighting
+        for sighting in sightings
+        if sighting["owner"] == owner and sighting["last_seen"] >= since
+        if sighting["kind"] != "reply" or sighting["status"] in (101, 200, 401, 409)
+    ]
+    return max(telling, key=lambda sighting: sighting["last_seen"], default=None)
+
+
+def trouble(contact: dict[str, Any] | None, sandbox_name: str, channel_id: str) -> ProviderFailure | None:
+    if contact is None:
+        return None
+    if contact["kind"] == "tls":
+        return TlsFailure(contact["detail"], f"Set SSL_CERT_FILE, then run `portside start {sandbox_name}`.")
+    if contact["kind"] == "unreachable":
+        return Unreachable(
+            contact["detail"], f"Check the network, or set HTTPS_PROXY for `portside start {sandbox_name}`."
+        )
+    if contact["kind"] == "refused":
+        return Unreachable(
+            f"{contact['host']} is blocked by the proxy.", f"See `portside network list {sandbox_name}`."
+        )
+    if contact["status"] == 401:
+        return Rejected(
+            f"{contact['host']} rejects the token.",
+            f"Give a new one with `portside channels rotate {sandbox_name} {channel_id}`.",
+        )
+    if contact["status"] == 409:
+        return ProviderFailure("Another program is reading this bot's messages.", "Stop it, or use another bot.")
+    return None

@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import settings
+
+from tests.harness.world import World
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("PORTSIDE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("PORTSIDE_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def world(tmp_path):
+    with World(tmp_path) as world:
+        yield world
+
+
+@pytest.fixture
+def user(world):
+    return world.user

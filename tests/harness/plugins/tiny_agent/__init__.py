@@ -1,0 +1,65 @@
+"""An agent that boots in a moment, for tests that need hundreds of boots. The sandbox and proxy round it are real.
+
+A version that ends in `-broken` spoils its database and exits, one in `-deaf` never connects, and one in `-missing`
+cannot be installed.
+"""
+
+import json
+from pathlib import Path
+
+from portside import channels
+from portside.agents.base import Agent
+from portside.errors import Failure
+from portside.spec import ChannelHealth, Launch
+
+PROGRAM = ("/usr/bin/python3", "-S", "/opt/tiny/program.py")
+
+
+class Tiny(Agent):
+    id = "tiny"
+    name = "Tiny"
+    pinned_version = "1.0"
+    memory_mb = 20
+    disk_mb = 1
+    channels = tuple(channels.manifests())
+    overrides_file = "overrides.json"
+    snapshot_paths = (".tiny/state",)
+    validate_command = (*PROGRAM, "validate")
+
+    def installed(self, cache, version, channels):
+        return (cache.root / f"tiny-{version}").is_dir()
+
+    def install(self, cache, version, channels):
+        if version.endswith("-missing"):
+            raise Failure(f"Installing Tiny {version} failed.", "Check the version.")
+        cache.ensure(f"tiny-{version}", "Tiny", lambda folder: (folder / "version").write_text(version))
+
+    def read_overrides(self, text):
+        return json.loads(text)
+
+    def render(self, setup):
+        config = {"channels": setup.channels, "model": vars(setup.model), "overrides": setup.overrides}
+        return Launch(
+            command=PROGRAM,
+            environment={},
+            mounts={"/opt/tiny": Path(__file__).parent, "/opt/release": setup.cache / f"tiny-{setup.version}"},
+            settings={"tiny.json": json.dumps(config)},
+            reloaded=frozenset({"tiny.json"}),
+        )
+
+    def health_command(self, patience):
+        return ("cat", "/tmp/health.json")
+
+    def health(self, outcome):
+        if outcome.exit_code == 0:
+            return {channel: ChannelHealth(connected) for channel, connected in json.loads(outcome.output).items()}
+        return None
+
+    def objections(self, outcome):
+        return outcome.errors.splitlines() if outcome.exit_code else []
+
+    def channel_paths(self, channel_id):
+        return (f".tiny/{channel_id}",)
+
+
+AGENT = Tiny()

@@ -1,0 +1,102 @@
+"""Polls Telegram, keeps a conversation, and answers:
+
+recall: WORD   whether WORD was said before
+model: TEXT    the model's answer to `say: TEXT`
+anything else  `tiny VERSION: TEXT`
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import urllib.request
+from pathlib import Path
+
+VERSION = Path("/opt/release/version").read_text()
+OWN = Path.home() / ".tiny"
+HISTORY = OWN / "state" / "history"
+connected = set()
+
+
+def config():
+    return json.loads(Path("/etc/portside/tiny.json").read_text())
+
+
+def post(url, document, **headers):
+    request = urllib.request.Request(
+        url, json.dumps(document).encode(), {"Content-Type": "application/json", **headers}
+    )
+    with urllib.request.urlopen(request, timeout=40) as reply:
+        return json.load(reply)
+
+
+def answer(text):
+    earlier = HISTORY.read_text()
+    HISTORY.write_text(f"{earlier}{text}\n")
+    verb, _, rest = text.partition(": ")
+    if verb == "recall":
+        said = any(rest in line for line in earlier.splitlines() if not line.startswith("recall"))
+        return f"recalled {rest}: {'yes' if said else 'no'}"
+    if verb == "model":
+        model = config()["model"]
+        question = {"model": model["model"], "messages": [{"role": "user", "content": f"say: {rest}"}]}
+        reply = post(f"{model['url']}/chat/completions", question, Authorization=f"Bearer {model['placeholder']}")
+        return reply["choices"][0]["message"]["content"]
+    return f"tiny {VERSION}: {text}"
+
+
+def poll(token):
+    def call(method, **parameters):
+        return post(f"https://api.telegram.org/bot{token}/{method}", parameters)["result"]
+
+    cursor = OWN / "telegram" / "offset"
+    cursor.parent.mkdir(exist_ok=True)
+    offset = int(cursor.read_text() or 0) if cursor.exists() else 0
+    for update in call("getUpdates", offset=offset, timeout=25 if token in connected else 0):
+        cursor.write_text(str(update["update_id"] + 1))
+        message = update["message"]
+        if str(message["from"]["id"]) in config()["channels"]["telegram"]["allowedIds"].split(","):
+            call("sendMessage", chat_id=message["chat"]["id"], text=answer(message["text"]))
+    connected.add(token)
+
+
+def listen():
+    while True:
+        token = config()["channels"].get("telegram", {}).get("botToken")
+        try:
+            poll(token) if token else time.sleep(0.05)
+        except (OSError, KeyError):
+            connected.discard(token)
+            time.sleep(0.1)
+
+
+def flush(*_):
+    print("flushed", flush=True)
+    os._exit(0)
+
+
+def main():
+    if "invalid" in config()["overrides"]:
+        sys.exit("invalid: no such setting")
+    if sys.argv[1:] == ["validate"]:
+        return
+    signal.signal(signal.SIGTERM, flush)
+    HISTORY.parent.mkdir(parents=True, exist_ok=True)
+    HISTORY.touch()
+    if VERSION.endswith("-broken"):
+        HISTORY.write_text("")
+        sys.exit("this version does not start")
+    print(f"tiny {VERSION} booted", flush=True)
+    if not VERSION.endswith("-deaf"):
+        threading.Thread(target=listen, daemon=True).start()
+    Path("/tmp/pid").write_text(str(os.getpid()))
+    while True:
+        health = {key: values.get("botToken") in connected for key, values in config()["channels"].items()}
+        Path("/tmp/health.new").write_text(json.dumps(health))
+        Path("/tmp/health.new").replace("/tmp/health.json")
+        time.sleep(0.1)
+
+
+main()

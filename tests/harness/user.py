@@ -1,0 +1,146 @@
+"""Somebody at a shell, with a home of their own and the installed `portside`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jsonschema
+import referencing
+
+ROOT = Path(__file__).resolve().parents[2]
+PORTSIDE = str(Path(sys.executable).with_name("portside"))
+PLUGINS = Path(__file__).with_name("plugins")
+# Real agents are installed once, by scripts/test.
+CACHE = Path(os.environ.get("PORTSIDE_TEST_CACHE") or ROOT / ".cache" / "agents")
+REPORTS = {
+    ("list",): "list",
+    ("status",): "status",
+    ("plan",): "plan",
+    ("logs",): "logs",
+    ("channels", "list"): "channels",
+    ("network", "list"): "network",
+    ("agents",): "agents",
+}
+
+
+@cache
+def validator(name):
+    documents = {path.name: json.loads(path.read_text()) for path in (ROOT / "schemas").glob("*.json")}
+    resources = [(key, referencing.Resource.from_contents(document)) for key, document in documents.items()]
+    return jsonschema.Draft202012Validator(
+        documents[f"{name}.json"], registry=referencing.Registry().with_resources(resources)
+    )
+
+
+def schema_of(arguments, document):
+    if "error" in document:
+        return "error"
+    if arguments[0] == "rebuild" and "--dry-run" in arguments:
+        return "dry-run"
+    return REPORTS.get(tuple(arguments[:2])) or REPORTS.get(tuple(arguments[:1]), "change")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+class User:
+    """Every command's output is searched for a traceback and for `secrets`, and every JSON document is validated."""
+
+    def __init__(self, folder, secrets=list, program=(PORTSIDE,)):
+        self.folder = Path(folder)
+        self.state = self.folder / "state"
+        self.secrets = secrets
+        self.program = list(program)
+        (self.folder / "home").mkdir(parents=True, exist_ok=True)
+        self.environment = {
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "HOME": str(self.folder / "home"),
+            "PORTSIDE_HOME": str(self.state),
+            "PORTSIDE_CACHE": str(CACHE),
+            "PYTHONPATH": str(PLUGINS),
+        }
+
+    def spawn(self, *arguments, stdin=subprocess.DEVNULL, **variables):
+        return subprocess.Popen(
+            [*self.program, *map(str, arguments)],
+            env=self.environment | {name: str(value) for name, value in variables.items()},
+            cwd=self.folder,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def finish(self, process, code=0, input=None):
+        """Wait for a spawned command. `code=None` takes any exit code."""
+        try:
+            out, err = process.communicate(input, timeout=400)
+        finally:
+            process.kill()
+        result = Result(process.returncode, out, err)
+        assert "Traceback" not in result.text, result.text
+        assert not [secret for secret in self.secrets() if secret in result.text], (
+            f"a secret was printed: {result.text}"
+        )
+        assert code is None or result.code == code, f"{process.args[1:]} exited {result.code}:\n{result.text}"
+        return result
+
+    def run(self, *arguments, code=0, input=None, **variables):
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        return self.finish(self.spawn(*arguments, stdin=stdin, **variables), code, input)
+
+    def json(self, *arguments, code=0, **variables):
+        document = json.loads(self.run(*arguments, "--json", code=code, **variables).out)
+        validator(schema_of(arguments, document)).validate(document)
+        return document
+
+    def inside(self, name, script, code=0):
+        return self.run("exec", name, "--", "sh", "-c", script, code=code).out
+
+    def states(self):
+        return {row["name"]: row["state"] for row in self.json("list")["sandboxes"]}
+
+    def files(self):
+        """The content of every file of Portside's, to compare before and after."""
+        return {path: path.read_bytes() for path in self.state.rglob("*") if path.is_file() and not path.is_symlink()}
+
+    def leaks(self):
+        """Files outside the secret store, and command lines, that hold a secret."""
+        places = {path: content for path, content in self.files().items() if self.state / "secrets" not in path.parents}
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                places[path] = path.read_bytes()
+        return [path for path, content in places.items() if any(each.encode() in content for each in self.secrets())]
+
+    def processes(self):
+        """The command line of each process that was started for this user's state folder, by id."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if f"PORTSIDE_HOME={self.state}".encode() in (folder / "environ").read_bytes().split(b"\0"):
+                    found[int(folder.name)] = (folder / "cmdline").read_text().replace("\0", " ")
+        return found
+
+    def supervisors(self):
+        return [pid for pid, command in self.processes().items() if "portside.supervisor" in command]
+
+    def close(self):
+        while remaining := self.processes():
+            for pid in remaining:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
