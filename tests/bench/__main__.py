@@ -1,0 +1,34 @@
+"""Runs the measures against one sandbox, `ada`, with real OpenClaw. Exits 1 if a target is missed."""
+
+import os
+import pkgutil
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from tests.bench import measures
+from tests.harness.world import OWNER, World
+
+NAMES = [module.name for module in pkgutil.iter_modules(measures.__path__)]
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.option("--rounds", type=click.IntRange(1), default=5, show_default=True, help="Runs of each slow measure.")
+def main(names, rounds):
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}. Medians, with the least and the most.", flush=True)
+    missed = False
+    with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as world:
+        world.onboard(agent="openclaw")
+        world.bot.ask(OWNER, "say: ready", expect="echo: ready")
+        for name in names or NAMES:
+            for figure in import_module(f"{measures.__name__}.{name}").measure(world, rounds):
+                print(figure, flush=True)
+                missed |= figure.missed
+    sys.exit(int(missed))
+
+
+main(prog_name="scripts/bench")
