@@ -60,7 +60,7 @@ def is_loopback(host: str) -> bool:
 def _exempts(entry: str, host: str, port: int) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
-    name = entry.removesuffix(f":{port}").lstrip("*.")
+    name = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
     return entry == "*" or host == name or host.endswith(f".{name}")
 
 

@@ -33,8 +33,8 @@ def attach(connection: socket.socket, command: Sequence[str], streams: Streams) 
                 kind, payload = wire.receive()
                 if kind == EXIT:
                     return int(payload)
-                while payload:
-                    payload = payload[os.write(streams.stderr if kind == ERRORS else streams.stdout, payload) :]
+                if not _write(streams.stderr if kind == ERRORS else streams.stdout, payload):
+                    return 128 + signal.SIGPIPE
         except (EOFError, ConnectionError, ValueError):
             return _CUT_OFF
 
@@ -55,6 +55,16 @@ def capture(connection: socket.socket, command: Sequence[str], timeout: float) -
                 break
             printed[kind] += payload
     return Outcome(code, printed[OUTPUT].decode(errors="replace"), printed[ERRORS].decode(errors="replace"))
+
+
+def _write(descriptor: int, data: bytes) -> bool:
+    """False when the reader has gone."""
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except BrokenPipeError:
+        return False
+    return True
 
 
 def _forward_input(wire: Wire, descriptor: int) -> None:

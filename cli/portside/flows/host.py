@@ -19,6 +19,8 @@ from portside.redact import remember
 from portside.supervisor import surroundings
 
 _STATE_MB = 200
+_MEMINFO = Path("/proc/meminfo")
+_MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def check_host(context: Context, agent: Agent, engine_id: str, version: str) -> None:
@@ -51,11 +53,11 @@ def require_room(folder: Path, needed_mb: int, variable: str) -> None:
 def _memory_mb() -> int:
     """With swap, and within a container's limit."""
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    meminfo, limit = Path("/proc/meminfo"), Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and (text := limit.read_text().strip()).isdigit():
-        total = min(total, int(text))
-    if meminfo.exists():
-        total += sum(int(line.split()[1]) << 10 for line in meminfo.read_text().splitlines() if "SwapTotal" in line)
+    for limit in _MEMORY_LIMITS:
+        if limit.exists() and (text := limit.read_text().strip()).isdigit():
+            total = min(total, int(text))
+    if _MEMINFO.exists():
+        total += sum(int(line.split()[1]) << 10 for line in _MEMINFO.read_text().splitlines() if "SwapTotal" in line)
     return total >> 20
 
 

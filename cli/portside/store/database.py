@@ -47,7 +47,7 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """Reads use plain sqlite3, since importing sqlite-utils would double the time that a report takes."""
-        with self._explained(), closing(self._open()) as connection:
+        with self._explained(), closing(self._open(write=False)) as connection:
             connection.execute("PRAGMA query_only = ON")
             yield connection
 
@@ -55,7 +55,7 @@ class Database:
     def writing(self) -> Iterator["sqlite_utils.Database"]:
         with self._explained():
             self.create()
-            with closing(self._open()) as connection:
+            with closing(self._open(write=True)) as connection:
                 connection.execute("PRAGMA foreign_keys = ON")
                 connection.execute("PRAGMA secure_delete = ON")
                 with _transaction(connection) as db:
@@ -79,21 +79,35 @@ class Database:
             partial.replace(self.path)
             sync_folder(self.home)
 
-    def _open(self) -> sqlite3.Connection:
+    def _open(self, *, write: bool) -> sqlite3.Connection:
         if self.path.stat().st_size == 0:
             raise self.damaged("the file is empty")
-        # On a read-only disk SQLite cannot make its shared-memory file, and nobody can be writing either.
-        frozen = not os.access(self.home, os.W_OK) and not Path(f"{self.path}-wal").exists()
-        address = f"{self.path.as_uri()}?{'immutable=1' if frozen else 'mode=rw'}"
-        connection = sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+        connection = self._connect(self._gentlest_mode())
         try:
-            self._bring_up_to_date(connection)
+            pending = self._pending_migrations(connection)
+            if write or pending:
+                connection.close()
+                connection = self._connect("mode=rw")
+            if pending:
+                self._copy(connection, self.last_good.with_name(f"before-{min(pending)}.db"), once=True)
+                _migrate(connection)
         except BaseException:
             connection.close()
             raise
         return connection
 
-    def _bring_up_to_date(self, connection: sqlite3.Connection) -> None:
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        return sqlite3.connect(f"{self.path.as_uri()}?{mode}", uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+
+    def _gentlest_mode(self) -> str:
+        with suppress(FileNotFoundError):
+            if Path(f"{self.path}-wal").stat().st_size:
+                # A connection that may write would, as it closed, fold a killed writer's log into the file.
+                return "mode=ro"
+        # A read-only connection would leave an empty log behind. On a read-only disk, nobody can be writing.
+        return "mode=rw" if os.access(self.home, os.W_OK) else "immutable=1"
+
+    def _pending_migrations(self, connection: sqlite3.Connection) -> set[str]:
         applied = {name for (name,) in connection.execute("SELECT name FROM _sqlite_migrations")}
         known = {path.stem for path in _migration_files()}
         if applied - known:
@@ -102,9 +116,12 @@ class Database:
                 f"{self.path} was written by a newer Portside ({release}), so it was left untouched.",
                 "Upgrade Portside.",
             )
-        if known - applied:
-            self._copy(connection, self.last_good.with_name(f"before-{min(known - applied)}.db"))
-            _migrate(connection)
+        return known - applied
+
+    def empty_log(self) -> None:
+        """While another connection is open, the log keeps the pages of rows that were deleted."""
+        with self._explained(), closing(self._open(write=True)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def fingerprint(self) -> list[tuple[int, int]]:
         marks = []
@@ -125,9 +142,12 @@ class Database:
                 if connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
                     self._copy(connection, self.last_good)
 
-    def _copy(self, connection: sqlite3.Connection, target: Path) -> None:
+    def _copy(self, connection: sqlite3.Connection, target: Path, *, once: bool = False) -> None:
         partial = private_folder(target.parent) / "partial"
         with locked(self.home / "locks" / "backup", -1):
+            # Another command may have migrated meanwhile, and its copy is then the only one from before.
+            if once and target.exists() and not self._pending_migrations(connection):
+                return
             partial.unlink(missing_ok=True)
             partial.touch(0o600)
             with closing(sqlite3.connect(partial)) as copy:
@@ -146,6 +166,8 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except sqlite3.IntegrityError as error:
+            raise Failure(f"The store refused the change ({error}).", "Run the command again.") from None
         except sqlite3.DatabaseError as error:
             cause = getattr(error, "sqlite_errorname", "")
             if cause.startswith("SQLITE_BUSY"):

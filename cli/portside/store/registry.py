@@ -140,6 +140,7 @@ class Store:
         if self._database.exists():
             with self._database.writing() as db:
                 db.table("sandboxes").delete_where("id = ?", [sandbox.id])
+            self._database.empty_log()
             self._database.keep_good_copy(now=True)
 
     def tidy(self, sandbox: Sandbox) -> None:

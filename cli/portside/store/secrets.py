@@ -26,7 +26,7 @@ class Secrets:
         if not digest:
             return None
         try:
-            secret = (self._root / sandbox_id / digest).read_text(encoding="utf-8", errors="replace")
+            secret = (self._root / sandbox_id / digest).read_bytes().decode(errors="replace")
         except FileNotFoundError:
             return None
         return remember(secret) if hash_of(secret) == digest else None

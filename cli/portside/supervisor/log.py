@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from portside.redact import redact
 
@@ -41,12 +42,31 @@ class Log:
 
     def follow(self) -> Iterator[str]:
         """Lines from now on, across rotations, until the sandbox is destroyed."""
-        return self._lines_after(self.path.stat().st_size if self.path.exists() else 0)
+        file = self._opened()
+        if file:
+            file.seek(0, os.SEEK_END)
+        return self._lines_from(file)
 
-    def _lines_after(self, position: int) -> Iterator[str]:
-        while self.path.parent.exists():
-            with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
-                file.seek(position if position <= os.fstat(file.fileno()).st_size else 0)
-                yield from file.read().decode(errors="replace").splitlines()
-                position = file.tell()
-            time.sleep(0.2)
+    def _opened(self) -> BinaryIO | None:
+        try:
+            return self.path.open("rb")
+        except FileNotFoundError:
+            return None
+
+    def _lines_from(self, file: BinaryIO | None) -> Iterator[str]:
+        try:
+            while self.path.parent.exists():
+                newest = self._opened()
+                if file:
+                    yield from (line.decode(errors="replace").rstrip("\n") for line in file)
+                if file and newest and os.path.sameopenfile(file.fileno(), newest.fileno()):
+                    newest.close()
+                elif newest:
+                    if file:
+                        file.close()
+                    file = newest
+                    continue
+                time.sleep(0.2)
+        finally:
+            if file:
+                file.close()

@@ -196,7 +196,8 @@ class Bubblewrap(Engine):
 
 
 def _state_failure(words: str) -> Failure:
-    return Failure(f"Could not copy the agent's files: {words}", "Check that the disk has room, then try again.")
+    check = "Correct its mode with `portside exec`" if "PermissionError" in words else "Check that the disk has room"
+    return Failure(f"Could not copy the agent's files: {words}", f"{check}, then try again.")
 
 
 def _try_lock(descriptor: int) -> bool:

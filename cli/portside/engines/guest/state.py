@@ -67,20 +67,31 @@ def add(archive: tarfile.TarFile, path: Path, since: float) -> None:
             archive.addfile(entry, Exactly(file.fileno()))
 
 
+def remove(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    # Tools leave read-only folders, as Go's module cache does.
+    for inner in walk(path):
+        if inner.is_dir() and not inner.is_symlink():
+            inner.chmod(0o700)
+    shutil.rmtree(path)
+
+
 def replace(patterns: list[str]) -> None:
     for path in matching(patterns):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        remove(path)
     if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         return
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
         archive.extraction_filter = lambda member, _: member
         for member in archive:
             target = Path(member.name)
-            if target.is_symlink() or (target.is_file() and not member.isdir()):
-                target.unlink()
+            for parent in reversed(target.parents):
+                if parent.is_symlink() and not parent.exists():
+                    parent.unlink()
+            if not (member.isdir() and target.is_dir() and not target.is_symlink()):
+                remove(target)
             archive.extract(member, set_attrs=not member.isdir())
             if member.isdir():
                 target.chmod(member.mode | 0o700)
