@@ -13,6 +13,7 @@ import qrcode
 from qrcode.constants import ERROR_CORRECT_L
 from qrcode.image.pure import PyPNGImage
 
+from portside.errors import BadInput
 from portside.files import write_private
 
 # Fixed white on fixed black, so that no theme can invert the code or tint it.
@@ -36,6 +37,18 @@ def drawing(text: str, columns: int, lines: int) -> list[str] | None:
         if len(dark) + 2 <= columns and len(pairs) <= lines:
             return [f"  {_INK}{''.join(_BLOCKS[pair] for pair in zip(*each, strict=True))}{_PLAIN}" for each in pairs]
     return None
+
+
+def _save(text: str, file: Path) -> None:
+    remedy = "Give --qr-file the name of a PNG file, in a folder that you can write to."
+    picture = io.BytesIO()
+    _code(text, 4).make_image().save(picture)
+    try:
+        if file.exists() and not file.is_file():
+            raise BadInput(f"Cannot write the code to {file}: it is not a plain file.", remedy)
+        write_private(file, picture.getvalue())
+    except OSError as error:
+        raise BadInput(f"Cannot write the code to {file}: {error.strerror}.", remedy) from None
 
 
 class CodeDisplay:
@@ -64,8 +77,6 @@ class CodeDisplay:
             self._scratch = Path(tempfile.mkdtemp(prefix="portside-"))
             self._file = self._scratch / "code.png"
         if self._file:
-            picture = io.BytesIO()
-            _code(text, 4).make_image().save(picture)
-            write_private(self._file, picture.getvalue())
+            _save(text, self._file)
             self._say(f"{'It does not fit here, so the' if self._scratch else 'The'} code is in {self._file}")
         self._say(text)

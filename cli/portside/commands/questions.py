@@ -1,10 +1,15 @@
 """The questions, on questionary."""
 
+import asyncio
 import shutil
 from collections.abc import Mapping
 
 import questionary
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit import print_formatted_text
+from prompt_toolkit.filters import Always, Condition
+from prompt_toolkit.formatted_text import FormattedText
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent, merge_key_bindings
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import Dimension, Window
 from questionary.prompts.common import InquirerControl
 
@@ -12,6 +17,7 @@ from portside.redact import redact
 
 _SEARCHABLE_FROM = 6
 _MOST_ROWS = 10
+_PASTE_PAUSE_SECONDS = 0.15
 _STYLE = questionary.Style([("answer", "fg:ansicyan"), ("pointer", "fg:ansicyan bold"), ("selected", "noreverse")])
 
 
@@ -24,8 +30,15 @@ def _ask(question: questionary.Question) -> object:
 
 def text(question: str, default: str) -> str:
     """The default is shown, not typed in, so that an answer replaces it rather than adds to it."""
-    hint = f"[{default}]" if default else None
-    return str(_ask(questionary.text(question, instruction=hint, style=_STYLE))).strip() or default
+    keys = KeyBindings()
+
+    @keys.add("enter")
+    def _(event: KeyPressEvent) -> None:
+        event.current_buffer.text = event.current_buffer.text.strip() or default
+        event.current_buffer.validate_and_handle()
+
+    hint = FormattedText([("fg:ansibrightblack", f"[{default}]" if default else "")])
+    return str(_ask(questionary.text(question, placeholder=hint, style=_STYLE, key_bindings=keys)))
 
 
 def secret(question: str) -> str:
@@ -35,13 +48,20 @@ def secret(question: str) -> str:
     @keys.add("c-j")
     def _(event: KeyPressEvent) -> None:
         # A terminal with no paste markers sends a wrapped token's line break as Enter, with the rest behind it.
-        if any(str(press.data).isalnum() for press in event.key_processor.input_queue):
-            event.current_buffer.insert_text("\n")
-        else:
-            event.current_buffer.validate_and_handle()
+        event.current_buffer.insert_text("\n")
+        event.app.create_background_task(accept_unless_more_comes(event, event.current_buffer.text))
+
+    async def accept_unless_more_comes(event: KeyPressEvent, so_far: str) -> None:
+        await asyncio.sleep(_PASTE_PAUSE_SECONDS)
+        if event.current_buffer.text == so_far and not event.app.is_done:
+            event.app.exit(result=so_far)
 
     # A long key would leave three lines of stars behind.
-    return str(_ask(questionary.password(question, style=_STYLE, key_bindings=keys, erase_when_done=True)))
+    answer = str(_ask(questionary.password(question, style=_STYLE, key_bindings=keys, erase_when_done=True)))
+    stars = "********" if answer.strip() else ""
+    line = [("fg:#5f819d", "?"), ("bold", f" {question} "), ("fg:ansicyan bold", stars)]
+    print_formatted_text(FormattedText(line))
+    return answer
 
 
 def choose(question: str, labels: Mapping[str, str], default: str | None) -> str:
@@ -58,7 +78,30 @@ def choose(question: str, labels: Mapping[str, str], default: str | None) -> str
     for window in prompt.application.layout.walk():
         if isinstance(window, Window) and isinstance(window.content, InquirerControl):
             window.height = Dimension(max=max(3, min(_MOST_ROWS, shutil.get_terminal_size().lines - 4)))
+            window.dont_extend_height = Always()
+            if searchable:
+                _search_strictly(prompt, window.content, list(labels.values()))
     return str(_ask(prompt))
+
+
+def _search_strictly(prompt: questionary.Question, control: InquirerControl, labels: list[str]) -> None:
+    """When nothing matches, questionary shows the whole list again, and Enter would take its first row."""
+
+    def matches(search: str) -> bool:
+        return any(search.lower() in label.lower() for label in labels)
+
+    lost = Condition(lambda: not matches(control.search_filter or ""))
+    rows, keys = control.text, KeyBindings()
+    control.text = lambda: "   Nothing matches. Backspace widens the search." if lost() else rows
+    keys.add("enter", eager=True, filter=lost)(lambda _: None)
+
+    @keys.add(Keys.BracketedPaste)
+    def _(event: KeyPressEvent) -> None:
+        # What is not in the list may be a key that came too early, so it is not shown.
+        if matches(pasted := event.data.strip()):
+            control.search_filter, control.pointed_at = pasted or None, 0
+
+    prompt.application.key_bindings = merge_key_bindings([prompt.application.key_bindings or KeyBindings(), keys])
 
 
 def confirm(question: str, default: bool) -> bool:

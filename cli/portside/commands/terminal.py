@@ -1,10 +1,12 @@
 """The prompter for a terminal, or for a script that has none."""
 
+import os
 import sys
+import termios
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -13,6 +15,7 @@ from portside.commands.output import echo, wrapped
 from portside.redact import redact
 
 _HEARTBEAT_SECONDS = 20
+_LOCAL_MODES = 3
 
 
 class Terminal:
@@ -43,15 +46,32 @@ class Terminal:
             seconds = int(time.monotonic() - started)
             return redact(label + (f": {doing[0]}" if doing[0] else "") + (f" ({seconds} s)" if seconds > 1 else ""))
 
-        with _spinner(line) if sys.stderr.isatty() else _heartbeat(line):
+        with self._keys_ignored(), _spinner(line) if sys.stderr.isatty() else _heartbeat(line):
             yield lambda detail: doing.__setitem__(0, detail)
 
     @contextmanager
     def showing_code(self, caption: str) -> Iterator[Callable[[str], None]]:
         from portside.commands.qr import CodeDisplay
 
-        with CodeDisplay(self.say, caption, self._qr_file, drawn=self.interactive) as display:
+        with self._keys_ignored(), CodeDisplay(self.say, caption, self._qr_file, drawn=self.interactive) as display:
             yield display.show
+
+    @contextmanager
+    def _keys_ignored(self) -> Iterator[None]:
+        """While nothing is asked, a paste would show in the clear, and an Enter would answer the next question."""
+        before = None
+        with suppress(OSError, termios.error):
+            # A job in the background would be stopped for touching the terminal.
+            if self.interactive and os.tcgetpgrp(0) == os.getpgrp():
+                before, quiet = termios.tcgetattr(0), termios.tcgetattr(0)
+                quiet[_LOCAL_MODES] &= ~termios.ECHO
+                termios.tcsetattr(0, termios.TCSANOW, quiet)
+        try:
+            yield
+        finally:
+            if before:
+                with suppress(termios.error):
+                    termios.tcsetattr(0, termios.TCSAFLUSH, before)
 
     def text(self, question: str, default: str = "") -> str:
         from portside.commands import questions

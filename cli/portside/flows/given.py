@@ -20,15 +20,16 @@ from portside.redact import remember
 
 _OTHER_SERVICES = (
     Kind("GitHub token", signature=r"(?:gh[pousr]_|github_pat_)"),
-    Kind("Slack token", signature=r"xox[eprs][-.]"),
+    Kind("Slack token", signature=r"(?:xox[abeprs][-.]|xapp-)"),
 )
+_UNSEEN = str.maketrans("\u00a0\u2007\u202f", "   ", "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\x1a")
 
 
 def read_env_file(path: Path) -> dict[str, str]:
     """`$NAME` is not expanded, since a secret may hold a dollar sign."""
     from dotenv.parser import parse_stream
 
-    text = read_text(path).replace("\u00a0", " ").replace("\ufeff", "")
+    text = read_text(path).translate(_UNSEEN)
     values = {}
     for line in parse_stream(io.StringIO(text)):
         blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
@@ -67,7 +68,8 @@ def clean_input(manifest: Manifest, item: Input, raw: str) -> str:
 def clean_model_key(provider: models.Provider, raw: str, *, own_address: bool) -> str:
     if not own_address:
         # A gateway may pass on any provider's key, so only a chat token is surely wrong.
-        return remember(clean_token(raw, Kind("model key"), _channel_kinds()))
+        any_key = "|".join(kind.signature for kind in _model_kinds() if kind.signature)
+        return remember(clean_token(raw, Kind("model key", signature=any_key), _channel_kinds()))
     return remember(clean_token(raw, Kind(f"{provider.name} key", signature=provider.key_signature), known_kinds()))
 
 

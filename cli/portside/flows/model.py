@@ -204,6 +204,8 @@ def _pick(context: Context, provider: models.Provider, listed: list[str]) -> str
         if not default:
             raise MissingInput(["--model" + (f" (such as {', '.join(listed[:3])})" if listed else "")])
         return default
+    if context.verify and not listed:
+        prompter.say("The server lists no chat model. Check that it has one, and give its id.")
     labels = {model: model for model in [*suggested, *sorted(listed)]} | {_OTHER: "another, by its id"}
     model = prompter.choose("Model", labels) if listed else _OTHER
     while model == _OTHER:

@@ -32,7 +32,7 @@ class Probe:
             if reply.status in (404, 405, 501) and not self.provider.url:
                 return []
             page = self._expect(reply, api.list_key)
-            entries += page[api.list_key] or []
+            entries += page[api.list_key] if isinstance(page[api.list_key], list) else []
             if not (cursor := _next_page(page)):
                 break
         names = [
@@ -40,7 +40,7 @@ class Probe:
             for entry in entries
             if isinstance(entry, dict)
             and api.id_key in entry
-            and "generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])
+            and "generateContent" in str(entry.get("supportedGenerationMethods", "generateContent"))
         ]
         return [name for name in dict.fromkeys(names) if name.isprintable() and not _NOT_FOR_CHAT.search(name)]
 

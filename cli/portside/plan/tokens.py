@@ -9,6 +9,7 @@ from portside.errors import BadInput
 
 LARGEST_SECRET = 16 * 1024
 
+_SHORTEST_TOKEN = 16
 _PASTE_MARKERS = re.compile(r"(?:\x1b|\^\[)?\[20[01]~")
 _LINE_WRAP = re.compile(r"[ \t]*[\r\n\u2028\u2029]\s*")
 _NO_BREAK_SPACES = "\u00a0\u2007\u202f"
@@ -51,11 +52,12 @@ def clean_token(raw: str, kind: Kind, others: Iterable[Kind] = ()) -> str:
             f"holds a look-alike or non-ASCII character at position {position}",
             "Copy it from its source, not from a document or a picture.",
         )
-    if not (kind.signature and re.match(kind.signature, token)):
+    others = list(others)
+    if not looks_secret(token, [kind]):
         for other in others:
             if other.name != kind.name and other.signature and re.match(other.signature, token):
                 raise refusal(f"looks like another service's: {other.name}", f"Paste the {kind.name} here.")
-    if _doubled(token, lines, kind):
+    if _doubled(token, lines, kind, others):
         raise refusal("is doubled: it was pasted twice, or two were pasted together")
     if not token.isprintable() or " " in token:
         raise refusal("has a space or a control character inside")
@@ -64,14 +66,15 @@ def clean_token(raw: str, kind: Kind, others: Iterable[Kind] = ()) -> str:
     return token
 
 
-def _doubled(token: str, lines: list[str], kind: Kind) -> bool:
+def _doubled(token: str, lines: list[str], kind: Kind, others: list[Kind]) -> bool:
     packed = re.sub(f"[ ,;{_QUOTES}]", "", token)
-    if len(packed) >= 16 and len(set(packed)) > 4 and packed in (packed + packed)[1:-1]:
+    if len(packed) >= _SHORTEST_TOKEN and len(set(packed)) > 4 and packed in (packed + packed)[1:-1]:
         return True
-    if not kind.signature:
-        return False
-    starts = [part for part in (*lines[1:], *token.split()[1:]) if re.match(kind.signature, part)]
-    return bool(starts) or len(re.findall(kind.signature, token)) > 1
+    # After a wrap in its first few characters, the rest of one token can still look like a whole one.
+    first, *later = " ".join(lines).split()
+    if len(first) >= _SHORTEST_TOKEN and any(looks_secret(part, [kind, *others]) for part in later):
+        return True
+    return bool(kind.signature) and len(re.findall(kind.signature, token)) > 1
 
 
 def looks_secret(text: str, kinds: Iterable[Kind]) -> bool:

@@ -47,7 +47,7 @@ class Telegram(Channel):
     def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
         nonce = new_nonce()
         deadline = time.monotonic() + OWNER_PATIENCE
-        offset = 0
+        offset, shown_at, hinted = 0, int(time.time()), False
         with prompter.showing_code("Scan this with your phone, then tap Start. That makes you the owner.") as show:
             show(f"https://t.me/{proof.label[1:]}?start={nonce}")
             while time.monotonic() < deadline:
@@ -62,6 +62,10 @@ class Telegram(Channel):
                         # Consume it, or the agent would be handed the nonce as its first message.
                         _call(http, values, "getUpdates", returns=list, offset=offset, timeout=0, limit=1)
                         return str(message["from"]["id"])
+                    # Only once, so that the code stays on the screen.
+                    if not hinted and message.get("date", 0) >= shown_at:
+                        prompter.say("A message without this code was ignored. Scan it, or open the link.")
+                        hinted = True
         raise Failure("Nobody scanned the code in 10 minutes.", "Try again, or set TELEGRAM_ALLOWED_IDS.")
 
 

@@ -1,0 +1,84 @@
+from contextlib import contextmanager
+
+import pytest
+
+from portside import channels
+from portside.channels import telegram
+from portside.errors import Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
+from portside.net import Http, Uplink
+from tests.harness.world import OWNER, STRANGER
+
+
+class Phone:
+    """A prompter that hands the code's nonce to `act`."""
+
+    def __init__(self, act):
+        self.act, self.said = act, []
+        self.say = self.said.append
+
+    @contextmanager
+    def showing_code(self, caption):
+        yield lambda link: self.act(link.partition("?start=")[2])
+
+
+@pytest.fixture
+def http(world):
+    return Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+
+
+def values(bot, **settings):
+    return channels.manifest("telegram").with_defaults({"botToken": bot.token, **settings})
+
+
+def find_owner(http, bot, phone):
+    return telegram.CHANNEL.find_owner(http, values(bot), telegram.CHANNEL.prove(http, values(bot)), phone)
+
+
+def test_a_proof_names_the_bot_and_reads_no_message(world, http):
+    proof = telegram.CHANNEL.prove(http, values(world.bot))
+    assert (proof.identity, proof.label, proof.problems) == (str(world.bot.id), f"@{world.bot.username}", ())
+    assert world.bot.calls == ["getMe", "getWebhookInfo"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [(None, Rejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
+)
+def test_only_telegram_itself_can_reject_a_token(world, http, fault, kind):
+    world.bot.revoke()
+    world.internet.fault("api.telegram.org", fault)
+    with pytest.raises(kind) as failure:
+        telegram.CHANNEL.prove(http, values(world.bot))
+    assert world.bot.token not in failure.value.message + failure.value.remedy
+
+
+def test_privacy_mode_is_named_where_it_would_silence_a_group(world, http):
+    (problem,) = telegram.CHANNEL.prove(http, values(world.bot, requireMention="0")).problems
+    assert (problem.id, problem.blocking) == ("channel.privacy-mode", False)
+
+
+def test_the_owner_is_whoever_presents_the_nonce_in_private(world, http):
+    bot = world.bot
+
+    def act(nonce):
+        for text in ("/start", f"/start {nonce[:-1]}", f"/start {nonce}0", nonce):
+            bot.say(STRANGER, text)
+        bot.say(STRANGER, f"/start {nonce}", group=-100)
+        bot.say(OWNER, f"/start {nonce}")
+        bot.say(OWNER, "first words")
+
+    phone = Phone(act)
+    assert find_owner(http, bot, phone) == str(OWNER)
+    assert [update["message"]["text"] for update in bot.pending] == ["first words"]
+    assert len(phone.said) == 1
+
+
+def test_waiting_for_the_owner_ends(world, http, monkeypatch):
+    monkeypatch.setattr(telegram, "OWNER_PATIENCE", 0)
+    with pytest.raises(Failure, match="Nobody scanned"):
+        find_owner(http, world.bot, Phone(lambda _: None))
+
+
+def test_another_reader_of_the_bot_is_named(world, http):
+    with pytest.raises(ProviderFailure, match="Another program"):
+        find_owner(http, world.bot, Phone(lambda _: setattr(world.bot, "webhook", "https://shop.example/hook")))
