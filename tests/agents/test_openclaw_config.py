@@ -11,7 +11,7 @@ from portside.spec import ModelSetup, Setup
 def rendered(overrides=None, *, allowed="42,43", model="gpt-5-mini", active=True):
     telegram = {"botToken": "1:held", "allowedIds": allowed, "requireMention": "1", "groupPolicy": "allowlist"}
     choice = ModelSetup("openai", "openai-responses", "https://api.openai.com/v1", model, "held")
-    channels = {"telegram": telegram} if active else {}
+    channels = {"telegram": telegram | {"edition": "1"}} if active else {}
     return config.render(Setup("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local"))
 
 

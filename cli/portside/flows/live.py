@@ -25,10 +25,11 @@ def go_live(change: Change, target: Sandbox, awaited: Collection[str] = (), excl
     if not change.commit(target, exclusive):
         return False
     report = change.reload()
-    if report is None or not context.verify:
+    if report is None or not (context.verify or report.agent == "running"):
         return True
     try:
-        live = wiring.live_channels(context.site, change.sandbox)
+        # Unverified channels are not awaited, but the agent's reload still is.
+        live = wiring.live_channels(context.site, change.sandbox) if context.verify else {}
         silent = await_channels(context, change.sandbox, [key for key in awaited if key in live], since)
     except Failure as failure:
         change.commit(replace(before, revision=change.sandbox.revision))

@@ -64,7 +64,9 @@ def wire_channel(sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]
         Credential(manifest.id, held[item.id], values[item.id], tuple(Slot(**slot) for slot in item.slots))
         for item in manifest.secrets
     )
-    return {**values, **held}, Wiring(_channel_rules(manifest), credentials)
+    # Placeholders outlive a reissued token. This does not, so an agent that gave up on the old one can tell.
+    edition = _digest(sandbox.id, *(values[item.id] for item in manifest.secrets))[:8]
+    return {**values, **held, "edition": edition}, Wiring(_channel_rules(manifest), credentials)
 
 
 def needed_rules(sandbox: Sandbox) -> list[Rule]:

@@ -56,6 +56,8 @@ class OpenClaw(Agent):
                 "OPENCLAW_NO_AUTO_UPDATE": "1",
                 "OPENCLAW_NO_RESPAWN": "1",
                 "OPENCLAW_OFFLINE": "1",
+                # Otherwise the launcher starts a second Node only to move that cache, and stays as its parent.
+                "OPENCLAW_PACKAGED_COMPILE_CACHE_RESPAWNED": "1",
                 "OPENCLAW_STATE_DIR": config.STATE,
             },
             mounts=runtime.mounts(setup.cache, setup.version),

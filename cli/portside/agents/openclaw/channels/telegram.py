@@ -13,6 +13,8 @@ class Telegram(ChannelMapping):
         return {
             # OpenClaw drops its update offset when this changes, which is when the bot does.
             "botToken": values["botToken"],
+            # After a 401 OpenClaw never polls again. A new name restarts the channel, and keeps the offset.
+            "name": f"portside-{values['edition']}",
             # Without it, media downloads look the host up first, and the sandbox has no DNS.
             "proxy": PROXY_URL,
             **self.direct_messages(values),
