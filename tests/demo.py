@@ -65,7 +65,7 @@ def onboard_in_dialogue(world):
     cues = {
         f"Make a key at.*{opens}": lambda _: child.send(pasted(world.model.key)),
         f"BotFather.*{opens}": lambda _: child.send(pasted(world.bot.token)),
-        r"\?start=(\w+)\s": scan,
+        r"\?start=(\w+)\W": scan,
     }
 
     def watch(chunk):
@@ -76,8 +76,8 @@ def onboard_in_dialogue(world):
                 act(found)
         return chunk
 
-    child.interact(escape_character=None, output_filter=watch)
-    child.close()
+    with child:
+        child.interact(escape_character=None, output_filter=watch)
     return child.exitstatus
 
 
