@@ -22,3 +22,12 @@ def world(tmp_path):
 @pytest.fixture
 def user(world):
     return world.user
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One real agent at a time, and those first, since they take longest."""
+    for item in items:
+        if item.get_closest_marker("agent"):
+            item.add_marker(pytest.mark.xdist_group("agent"))
+    items.sort(key=lambda item: not item.get_closest_marker("agent"))

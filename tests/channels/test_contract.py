@@ -1,0 +1,55 @@
+"""What holds for every channel."""
+
+import json
+import re
+
+import pytest
+
+from portside import agents, channels, schema
+from portside.channels.base import Channel
+from portside.plan.compile import compile_channel, with_channel
+from portside.plan.types import Plan
+from portside.plan.values import clean_value, covers
+from tests.harness.user import ROOT
+
+PACKAGE = ROOT / "cli" / "portside"
+each_manifest = pytest.mark.parametrize("manifest", channels.manifests().values(), ids=channels.manifests())
+
+
+@each_manifest
+def test_its_manifest_passes_the_schema_and_its_folder_has_its_behaviour(manifest):
+    document = json.loads((PACKAGE / "channels" / manifest.id / "manifest.json").read_text())
+    assert schema.fault("manifest", document) is None
+    assert schema.fault("manifest", document | {"hosts": ["https://example.com"]})
+    assert isinstance(channels.behaviour(manifest.id), Channel)
+    assert any(manifest.id in agents.get(agent).channels for agent in agents.ids())
+
+
+@each_manifest
+def test_its_secrets_go_only_to_its_own_hosts_and_its_defaults_are_valid(manifest):
+    for item in manifest.secrets:
+        assert "{seed}" in item.placeholder
+        assert all(any(covers(host, slot["host"]) for host in manifest.hosts) for slot in item.slots)
+    assert all(clean_value(item, item.default) == item.default for item in manifest.settings)
+    assert sum(item.allowlist for item in manifest.inputs) == 1
+
+
+@each_manifest
+def test_it_compiles_to_a_valid_plan_that_holds_no_secret(manifest):
+    answers = {item.id: f"{'canary' if item.secret else 'setting'}-{item.id}" for item in manifest.inputs}
+    plan = with_channel(Plan("ada", "openclaw"), compile_channel(manifest, answers), "onboard")
+    assert schema.checked_plan(plan.to_json(), "It") == plan
+    assert "canary" not in json.dumps(plan.to_json())
+
+
+@each_manifest
+def test_shared_code_does_not_name_it(manifest):
+    own = [path for path in PACKAGE.rglob("*.py") if manifest.id in (path.stem, *path.parent.parts)]
+    shared = [path for path in PACKAGE.rglob("*.py") if path not in own]
+    assert [path.name for path in shared if re.search(rf"""["']{manifest.id}["']""", path.read_text())] == []
+
+
+def test_no_two_channels_share_a_variable_or_a_place_in_the_menu():
+    variables = [item.variable for manifest in channels.manifests().values() for item in manifest.inputs]
+    assert len(variables) == len(set(variables))
+    assert len({manifest.order for manifest in channels.manifests().values()}) == len(channels.manifests())

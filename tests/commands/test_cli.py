@@ -1,0 +1,63 @@
+import subprocess
+import sys
+
+import pytest
+
+from portside import __version__
+
+LIBRARIES = """
+import sys
+before = set(sys.modules)
+from portside.commands import run
+run(sys.argv[1:])
+loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+print(*sorted(loaded - set(sys.stdlib_module_names) - {"portside"}), file=sys.stderr)
+"""
+
+
+@pytest.mark.parametrize("command", ["--help", "onboard --help", "status ada", "plan ada", "channels list ada", "list"])
+def test_help_and_reports_import_no_library_but_click(world, user, command):
+    if "--help" not in command:
+        world.save_only(agent="openclaw")
+    done = subprocess.run(
+        [sys.executable, "-c", LIBRARIES, *command.split()], env=user.environment, capture_output=True
+    )
+    assert done.stderr.split() == [b"click"]
+
+
+def test_version(user):
+    assert user.run("--version").out == f"portside {__version__}\n"
+
+
+def test_bash_completes_commands_names_and_channels(world, user):
+    world.save_only()
+    script = user.run("completion", "bash").out
+
+    def completions(line):
+        words = f"COMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}"
+        command = f'{script}\n{words}; _portside_completion {user.program[0]}; echo "${{COMPREPLY[@]}}"'
+        return subprocess.check_output(["bash", "-c", command], env=user.environment, text=True).split()
+
+    assert completions("portside onb") == ["onboard"]
+    assert completions("portside status a") == ["ada"]
+    assert completions("portside channels stop ada tel") == ["telegram"]
+
+
+def test_a_failure_under_json_is_one_document(user):
+    assert "no sandbox named ada" in user.json("status", "ada", code=2)["error"]["message"]
+    assert "--help" in user.json("status", code=2)["error"]["remedy"]
+    assert "--nonesuch" in user.json("list", "--nonesuch", code=2)["error"]["message"]
+
+
+def test_a_token_put_on_the_command_line_is_not_echoed(world, user):
+    token = world.bot.token
+    for arguments in ([token], ["onboard", token], ["onboard", "ada", token], ["onboard", f"--token={token}"]):
+        assert "Error" in user.run(*arguments, code=2).err
+    assert "model's id" in world.onboard("ada", "--no-start", "--model", world.model.key, code=2).err
+
+
+def test_destroy_without_a_terminal_takes_yes(world, user):
+    world.save_only()
+    assert "--yes" in user.run("destroy", "ada", code=2).err
+    assert user.json("destroy", "ada", "--yes")["sandbox"] is None
+    assert user.states() == {}

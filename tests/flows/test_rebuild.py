@@ -1,0 +1,146 @@
+"""`rebuild` and `rollback`, with the tiny agent in the real sandbox."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+from portside.flows import snapshots
+from tests.harness.state import boots, entry, killed_after
+from tests.harness.world import OWNER
+from tests.standins.internet import Page
+from tests.standins.service import wait_for
+
+
+@pytest.fixture
+def bot(world):
+    world.onboard()
+    world.bot.ask(OWNER, "plum")
+    return world.bot
+
+
+def test_a_rebuild_with_no_variables_keeps_everything(world, user, bot):
+    world.internet.mount(Page("docs.example", "the manual"))
+    user.run("network", "allow", "ada", "docs.example")
+    user.inside("ada", "echo notes > ~/workspace-file")
+    overrides = Path(user.json("status", "ada")["overrides"])
+    overrides.write_text('{"tone": "dry"}\r\n')
+    plan = user.json("plan", "ada")
+    assert user.json("rebuild", "ada", "--dry-run", "--agent-version", "2.0")["changes"] == [
+        "Tiny: 1.0 -> 2.0",
+        "overrides: changed",
+    ]
+
+    user.run("rebuild", "ada", "--agent-version", "2.0")
+
+    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert user.json("plan", "ada") == plan
+    assert user.inside("ada", "cat ~/workspace-file; curl -s https://docs.example/") == "notes\nthe manual"
+    assert '"tone": "dry"' in user.inside("ada", "cat /etc/portside/tiny.json")
+    assert overrides.read_bytes() == b'{"tone": "dry"}\r\n'
+    held = b"".join(content for path, content in user.files().items() if "snapshots" in path.parts)
+    assert b"plum" in held
+    assert b"workspace-file" not in held
+    assert user.leaks() == []
+    assert bot.conflicts == 0
+
+
+def test_a_failed_check_stops_nothing(world, user, bot):
+    before = entry(user)
+    overrides = Path(user.json("status", "ada")["overrides"])
+
+    def refused(*flags, code=1):
+        error = user.json("rebuild", "ada", *flags, code=code)["error"]
+        assert (entry(user), boots(user)) == (before, 1)
+        return f"{error['message']} {error['remedy']}"
+
+    assert "not a version" in refused("--agent-version", "../../etc", code=2)
+    assert "Installing" in refused("--agent-version", "3-missing")
+    overrides.write_text("{")
+    assert str(overrides) in refused(code=2)
+    overrides.write_text('{"invalid": 1}')
+    assert "no such setting" in refused()
+    overrides.unlink()
+    key, world.model.key = world.model.key, "another"
+    assert "model set ada" in refused()
+    world.model.key = key
+    assert bot.ask(OWNER, "model: still here") == "echo: still here"
+    bot.revoke()
+    assert "channels rotate ada telegram" in refused()
+
+
+def test_a_runtime_that_will_not_start_is_rolled_back(user, bot):
+    before = entry(user)
+
+    result = user.run("rebuild", "ada", "--agent-version", "2-broken", code=1)
+
+    assert "this version does not start" in result.err
+    assert (entry(user).record, entry(user).plan, entry(user).job) == (before.record, before.plan, None)
+    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert not [path for path in user.files() if "snapshots" in path.parts]
+
+
+@pytest.mark.parametrize("version", ["2.0", "2-broken"])
+def test_a_kill_after_any_step_is_finished_or_undone_by_the_next_command(user, bot, version):
+    for effects in itertools.count(1):
+        if killed_after(user, effects, "rebuild", "ada", "--agent-version", version):
+            break
+        user.run("start", "ada")
+
+        assert entry(user).job is None
+        assert entry(user).record.agent_version in ("1.0", "2.0")
+        assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes", f"after effect {effects}"
+        assert len(user.supervisors()) == 1
+    assert effects > 7
+    assert bot.ask(OWNER, "hi") == f"tiny {'2.0' if version == '2.0' else '1.0'}: hi"
+    assert bot.conflicts == 0
+
+
+def test_the_supervisor_brings_back_a_bot_that_a_killed_rebuild_left_down(user, bot):
+    assert killed_after(user, 2, "rebuild", "ada") is None
+    assert entry(user).held
+
+    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    wait_for(lambda: entry(user).job is None)
+
+
+def test_rollback_goes_back_in_state_and_keeps_todays_plan_and_files(world, user, bot):
+    assert "no snapshot" in user.run("rollback", "ada", code=2).err
+    user.run("rebuild", "ada", "--agent-version", "2.0")
+    bot.ask(OWNER, "quince")
+    user.inside("ada", "echo today > ~/workspace-file")
+    user.run("channels", "rotate", "ada", "telegram", TELEGRAM_BOT_TOKEN=bot.reissue())
+    user.run("channels", "stop", "ada", "telegram")
+    plan = user.json("plan", "ada")
+
+    assert "discards the conversations" in user.run("rollback", "ada").err
+
+    assert user.json("plan", "ada") == plan
+    assert not bot.polling
+    assert user.inside("ada", "cat ~/workspace-file") == "today\n"
+    user.run("channels", "start", "ada", "telegram")
+    assert bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert bot.ask(OWNER, "recall: quince") == "recalled quince: no"
+
+
+def test_a_damaged_snapshot_costs_nothing(user, bot):
+    user.run("rebuild", "ada", "--agent-version", "2.0")
+    for path in user.files():
+        if "snapshots" in path.parts:
+            path.write_bytes(b"junk")
+
+    assert "damaged" in user.run("rollback", "ada", code=1).err
+    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+
+
+def test_snapshots_are_pruned_and_a_stopped_sandbox_stays_stopped(user, bot):
+    user.run("stop", "ada")
+    for _ in range(snapshots.KEPT + 1):
+        user.run("rebuild", "ada")
+
+    assert user.states() == {"ada": "stopped"}
+    assert len(user.json("status", "ada")["snapshots"]) == snapshots.KEPT
+    assert len({path.parent for path in user.files() if "snapshots" in path.parts}) == snapshots.KEPT

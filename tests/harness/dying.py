@@ -1,0 +1,36 @@
+"""Portside, killed by SIGKILL just after its Nth effect. Usage: dying.py N ARGUMENT..."""
+
+import os
+import signal
+import sys
+
+from portside.commands import run
+from portside.flows.snapshots import SnapshotFiles
+from portside.store import Store
+from portside.supervisor import handle
+
+EFFECTS = [
+    (Store, "save"),
+    (handle, "start"),
+    (handle, "reload"),
+    (SnapshotFiles, "finish"),
+    (SnapshotFiles, "restore"),
+]
+remaining = int(sys.argv[1])
+
+
+def counted(effect):
+    def wrapper(*arguments, **options):
+        global remaining
+        result = effect(*arguments, **options)
+        remaining -= 1
+        if remaining == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    return wrapper
+
+
+for owner, name in EFFECTS:
+    setattr(owner, name, counted(getattr(owner, name)))
+sys.exit(run(sys.argv[2:]))

@@ -1,0 +1,30 @@
+"""Writes docs/commands.md from the commands' own help. Usage: python -m tests.reference"""
+
+import click
+
+from portside.commands import cli
+from tests.harness.user import ROOT
+
+PAGE = ROOT / "docs" / "commands.md"
+
+
+def contexts(command=cli, parent=None):
+    context = click.Context(
+        command, parent, command.name if parent else "portside", terminal_width=100, **command.context_settings
+    )
+    yield context
+    for name in sorted(getattr(command, "commands", ())):
+        yield from contexts(command.commands[name], context)
+
+
+def page():
+    sections = [f"## {each.command_path}\n\n```\n{each.get_help()}\n```\n" for each in contexts()]
+    head = (
+        "# Commands\n\nGenerated from `--help` by `python -m tests.reference`. "
+        "Variables, exit codes and JSON are in [Scripting](scripting.md).\n"
+    )
+    return "\n".join([head, *sections])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
