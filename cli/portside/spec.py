@@ -37,6 +37,8 @@ class Setup:
     timezone: str
     # Guards the agent's own control port. It opens nothing outside the sandbox.
     local_token: str = field(repr=False)
+    # Channels that are in the plan and do not run.
+    idle: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,9 @@ class Launch:
     def needs_restart(self, running: "Launch") -> bool:
         def fixed(launch: Launch) -> tuple[object, ...]:
             settings = {name: text for name, text in launch.settings.items() if name not in launch.reloaded}
-            return launch.command, launch.environment, launch.mounts, launch.home_files, settings
+            return launch.command, launch.environment, launch.mounts, settings
 
-        return fixed(self) != fixed(running)
+        return fixed(self) != fixed(running) or not self.home_files.items() <= running.home_files.items()
 
 
 @dataclass(frozen=True)

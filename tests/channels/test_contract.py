@@ -29,7 +29,10 @@ def test_its_manifest_passes_the_schema_and_its_folder_has_its_behaviour(manifes
 def test_its_secrets_go_only_to_its_own_hosts_and_its_defaults_are_valid(manifest):
     for item in manifest.secrets:
         assert "{seed}" in item.placeholder
-        assert all(any(covers(host, slot["host"]) for host in manifest.hosts) for slot in item.slots)
+        assert all(any(covers(host, slot["host"]) for host in manifest.hosts) for slot in item.slots if "host" in slot)
+        assert {slot["server"] for slot in item.slots if "server" in slot} <= {
+            i.id for i in manifest.inputs if i.server
+        }
     assert all(clean_value(item, item.default) == item.default for item in manifest.settings)
     assert sum(item.allowlist for item in manifest.inputs) == 1
 

@@ -1,6 +1,6 @@
 """An agent is a folder here with an `AGENT` object, or the same in a package with a `portside.agents` entry point."""
 
-from functools import cache
+import functools
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ def ids() -> list[str]:
     return [*_built_in(), *_added()]
 
 
-@cache
+@functools.cache
 def find(agent_id: str) -> "Agent | None":
     module = f"{__name__}.{agent_id}" if agent_id in _built_in() else _added().get(agent_id)
     return import_module(module).AGENT if module else None

@@ -42,9 +42,21 @@ class Channel(ABC):
     def prove(self, http: Http, values: Values) -> Proof:
         """Ask the provider whose credentials these are. It changes nothing, and disturbs no running agent."""
 
-    @abstractmethod
+    def introduction(self, sandbox_name: str) -> list[str]:
+        """What to do at the provider before the first question."""
+        return []
+
+    def pair(self, http: Http, values: Values, prompter: Prompter) -> Values:
+        """For `host-qr`: show the codes, and return the inputs that the scan gave, the allowlist among them."""
+        raise NotImplementedError
+
     def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
-        """Learn the owner's id without having them look it up. No agent is using the bot meanwhile."""
+        """For an owner from a `nonce` or the `provider`: their id. No agent is using the bot meanwhile."""
+        raise NotImplementedError
+
+    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+        """What is left to do at the provider once it is enrolled."""
+        return []
 
     def repair(self, http: Http, values: Values, problem: Problem) -> None:
         """Only a channel whose problems carry an offer is asked to."""

@@ -83,7 +83,8 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
             return False
         for item in manifest.secrets:
             change.keep(values[item.id])
-        target = sandbox.with_plan(bind_secrets(sandbox.plan, manifest, values, "add-channel"))
+        plan = set_values(sandbox.plan, manifest, values)
+        target = sandbox.with_plan(bind_secrets(plan, manifest, values, "add-channel"))
         target = credentials.with_bot(
             host.with_surroundings(change, target), manifest, values, proof, same_secrets=False
         )
@@ -104,7 +105,12 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
 
 def _new_secrets(change: Change, manifest: Manifest, stored: dict[str, str]) -> tuple[dict[str, str], Proof | None]:
     context = change.context
-    fresh = given_inputs(context, manifest, manifest.secrets)
+    fresh = given_inputs(context, manifest, [item for item in manifest.inputs if item.required])
+    if manifest.auth_mode == "host-qr" and fresh.items() <= stored.items() and context.prompter.can_show_code:
+        values = stored | enrol.scanned(context, change.sandbox, manifest, stored)
+        return values, credentials.prove(context, change.sandbox, manifest, values)
+    if not any(item.id in fresh for item in manifest.secrets):
+        fresh = {}
     if context.prompter.interactive and fresh.items() <= stored.items():
         fresh = {}
     if not context.prompter.interactive:

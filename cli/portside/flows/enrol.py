@@ -12,9 +12,10 @@ from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import given_inputs
 from portside.plan.compile import compile_channel, with_channel
-from portside.plan.manifest import Manifest
+from portside.plan.manifest import Input, Manifest
 from portside.plan.sandbox import Sandbox
 from portside.plan.values import ANYONE, split_ids
+from portside.redact import remember
 from portside.supervisor import wiring
 
 
@@ -36,14 +37,36 @@ def known_answers(context: Context, sandbox: Sandbox, manifest: Manifest) -> dic
 
 def lacking(context: Context, manifest: Manifest, answers: Mapping[str, str]) -> list[str]:
     """What only a terminal could still supply."""
-    needed = [
-        f"{i.variable} ({manifest.name} {i.label})" for i in manifest.inputs if i.required and i.id not in answers
-    ]
+    can_scan = context.verify and context.prompter.can_show_code
+    if _needs_scan(manifest, answers) and can_scan:
+        return []
+    needed = [i for i in manifest.inputs if i.required and i.id not in answers]
+    lines = [f"{item.variable} ({manifest.name} {item.label})" for item in needed]
+    if _needs_scan(manifest, answers) and context.verify:
+        return [f"--qr-file (to scan the {manifest.name} code), or {' and '.join(item.variable for item in needed)}"]
+    allowlist = _wanted_allowlist(manifest, answers)
+    learnt = {"nonce": can_scan, "provider": context.verify}.get(manifest.owner_from)
+    if allowlist and not learnt:
+        scan = ", or --qr-file to scan a code" if context.verify and manifest.owner_from == "nonce" else ""
+        lines.append(f"{allowlist.variable} (who may talk to the bot{scan})")
+    return lines
+
+
+def _needs_scan(manifest: Manifest, answers: Mapping[str, str]) -> bool:
+    return manifest.auth_mode == "host-qr" and any(item.id not in answers for item in manifest.secrets)
+
+
+def _wanted_allowlist(manifest: Manifest, answers: Mapping[str, str]) -> Input | None:
+    """A pairing admits whoever scanned, so it needs no list."""
     allowlist = manifest.allowlist
-    if allowlist and allowlist.id not in answers and not (context.verify and context.prompter.can_show_code):
-        scan = ", or --qr-file to scan a code" if context.verify else ""
-        needed.append(f"{allowlist.variable} (who may talk to the bot{scan})")
-    return needed
+    return allowlist if allowlist and allowlist.id not in answers and manifest.owner_from != "pairing" else None
+
+
+def scanned(context: Context, sandbox: Sandbox, manifest: Manifest, answers: Mapping[str, str]) -> dict[str, str]:
+    """The inputs that a scan on the host gives."""
+    http = host.http_for(context, sandbox)
+    values = dict(channels.behaviour(manifest.id).pair(http, manifest.with_defaults(answers), context.prompter))
+    return values | {item.id: remember(values[item.id]) for item in manifest.secrets}
 
 
 def with_answers(
@@ -67,20 +90,25 @@ def enrolled(change: Change, manifest: Manifest) -> Sandbox:
     answers = known_answers(context, change.sandbox, manifest)
     if not prompter.interactive and (needed := lacking(context, manifest, answers)):
         raise MissingInput(needed)
+    behaviour = channels.behaviour(manifest.id)
+    if any(item.required and item.id not in answers for item in manifest.inputs):
+        for line in behaviour.introduction(change.sandbox.name):
+            prompter.say(line)
     proof = _proved(change, manifest, answers)
     prompter.done(f"{manifest.name}: {proof.label}" if proof else f"{manifest.name}: saved, not checked")
     credentials.settle_problems(context, change.sandbox, manifest, answers, proof)
-    allowlist = manifest.allowlist
-    if allowlist and allowlist.id not in answers:
+    if allowlist := _wanted_allowlist(manifest, answers):
         change.commit(_drafted(change, manifest, answers, proof, configured=False))
-        if proof:
+        if proof and manifest.owner_from != "question":
             http, values = host.http_for(context, change.sandbox), manifest.with_defaults(answers)
-            answers[allowlist.id] = channels.behaviour(manifest.id).find_owner(http, values, proof, prompter)
+            answers[allowlist.id] = behaviour.find_owner(http, values, proof, prompter)
             prompter.done(f"Owner: {answers[allowlist.id]}. Nobody else is answered.")
         else:
             answers[allowlist.id] = credentials.ask_input(context, manifest, allowlist)
         change.commit(_drafted(change, manifest, answers, proof, configured=False))
     warn_if_open(context, manifest, answers)
+    for line in behaviour.next_steps(manifest.with_defaults(answers), proof):
+        prompter.say(line)
     return _drafted(change, manifest, answers, proof, configured=True)
 
 
@@ -105,6 +133,9 @@ def _proved(change: Change, manifest: Manifest, answers: dict[str, str]) -> Proo
     context, prompter = change.context, change.context.prompter
     tried: set[str] = set()
     while True:
+        if _needs_scan(manifest, answers) and context.verify:
+            answers |= scanned(context, change.sandbox, manifest, answers)
+            change.commit(_drafted(change, manifest, answers, None, configured=False))
         for item in manifest.inputs:
             if item.required and item.id not in answers:
                 answers[item.id] = credentials.ask_input(context, manifest, item)

@@ -1,5 +1,7 @@
 """`onboard`: which sandbox it is, and whether it begins or resumes."""
 
+from dataclasses import replace
+
 from portside import agents, channels, engines
 from portside.agents.base import Agent
 from portside.errors import BadInput, Failure, MissingInput
@@ -10,6 +12,7 @@ from portside.flows.onboarding import Onboarding, Options
 from portside.plan.sandbox import Sandbox, normalise_name
 
 _DEFAULT_NAME = "assistant"
+_ANOTHER = "\0another"
 
 
 def onboard(context: Context, options: Options) -> Sandbox:
@@ -17,6 +20,8 @@ def onboard(context: Context, options: Options) -> Sandbox:
     name = normalise_name(options.name) if options.name is not None else None
     if options.resume:
         name = store.get(name).name if name else _only_unfinished(context)
+    elif name is None and context.prompter.interactive and (name := _offer_unfinished(context, options)):
+        options = replace(options, resume=not options.fresh)
     host.http_for(context, None)
     agent = None
     if not (name and store.find(name)):
@@ -37,8 +42,20 @@ def onboard(context: Context, options: Options) -> Sandbox:
         return Onboarding.begun(context, options, name, agent or _choose_agent(context, options), found).run()
 
 
+def _unfinished(context: Context) -> list[str]:
+    return [sandbox.name for sandbox in context.site.store.listing() if sandbox.record.phase == "unfinished"]
+
+
+def _offer_unfinished(context: Context, options: Options) -> str | None:
+    labels = {name: f"{'Start over with' if options.fresh else 'Resume'} {name}" for name in _unfinished(context)}
+    if not labels:
+        return None
+    chosen = context.prompter.choose("An onboarding is unfinished.", labels | {_ANOTHER: "Make another sandbox"})
+    return None if chosen == _ANOTHER else chosen
+
+
 def _only_unfinished(context: Context) -> str:
-    names = [sandbox.name for sandbox in context.site.store.listing() if sandbox.record.phase == "unfinished"]
+    names = _unfinished(context)
     if not names:
         raise BadInput("No onboarding is unfinished.", "`portside onboard` starts one.")
     if len(names) > 1 and not context.prompter.interactive:
@@ -84,8 +101,7 @@ def _ask_name(context: Context) -> str:
         return _DEFAULT_NAME
 
     def usable(name: str) -> bool:
-        found = store.find(name)
-        return found is None or found.record.phase == "unfinished"
+        return store.find(name) is None
 
     default = next(filter(usable, (_DEFAULT_NAME + (f"-{n}" if n > 1 else "") for n in range(1, 10_000))), "")
     while True:

@@ -235,6 +235,7 @@ class Onboarding:
         target = runtime.equipped(change, credentials.supply_missing(change, change.sandbox))
         lifecycle.require_connected(self._context, lifecycle.bring_up(change, target))
         change.commit(change.sandbox.with_step("start"))
+        self._prompter.done(f"{self._agent.name} is running in its sandbox.")
         self._autostart(offer=self._prompter.interactive)
         change.commit(change.sandbox.with_record(phase="built"))
 

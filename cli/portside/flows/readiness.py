@@ -39,7 +39,7 @@ def await_channels(
                 claimed = health.get(channel_id) if health else None
                 waiting[channel_id] = claimed.error if claimed else ""
                 # The agent's word alone may be stale, or about the bot that it had before.
-                seen = contact is not None or not channels.manifest(channel_id).secrets
+                seen = contact is not None or not channels.manifest(channel_id).calls_at_start
                 if claimed and claimed.connected and seen and not trouble:
                     del waiting[channel_id]
                 elif not trouble:

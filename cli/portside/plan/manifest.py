@@ -19,6 +19,7 @@ class Input:
     default: str = ""
     allowlist: bool = False
     exclusive: bool = False
+    server: str = ""
     signature: str = ""
     identity: str = ""
     placeholder: str = "portside-{seed}"
@@ -40,6 +41,8 @@ class Manifest:
     hosts: tuple[str, ...]
     text_limit: int
     text_unit: str
+    owner_from: str
+    calls_at_start: bool
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
@@ -57,6 +60,8 @@ class Manifest:
             hosts=tuple(document["hosts"]),
             text_limit=document["textLimit"]["size"],
             text_unit=document["textLimit"]["unit"],
+            owner_from=document["ownerFrom"],
+            calls_at_start=document.get("callsAtStart", True),
         )
 
     @property

@@ -30,7 +30,7 @@ def clean_value(item: Input, raw: str) -> str:
     if item.kind == "ids":
         return _clean_ids(item, value)
     if item.kind == "url":
-        return clean_url(item.variable, value)
+        value = clean_url(item.variable, value)
     if item.kind == "choice":
         choice = value.lower() if value.lower() in item.choices else _SWITCHES.get(value.lower())
         if choice is None or choice not in item.choices:

@@ -48,6 +48,7 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         overrides=agent.read_overrides(overrides) if overrides else {},
         timezone=surroundings.timezone_of(sandbox),
         local_token=hmac.new(authority.encode(), b"local token", "sha256").hexdigest(),
+        idle=tuple(each.id for each in sandbox.plan.channels if each.id in agent.channels and each.id not in wired),
     )
     return _surrounded(agent.render(setup), setup.timezone, certificate_of(authority) + policy.uplink.ca_pem), policy
 

@@ -1,7 +1,7 @@
 """A stored channel or model, as the agent and the proxy each need it. Derived each time, never stored."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -61,29 +61,60 @@ def wire_channel(sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]
     """The values that the agent may hold, and the proxy's part."""
     held = {item.id: placeholder(sandbox, manifest.id, item) for item in manifest.secrets}
     credentials = tuple(
-        Credential(manifest.id, held[item.id], values[item.id], tuple(Slot(**slot) for slot in item.slots))
+        Credential(manifest.id, held[item.id], values[item.id], tuple(_slots(item, values)))
         for item in manifest.secrets
     )
+    aliases = {}
+    for item in manifest.settings:
+        if item.server == "own":
+            held[item.id], aliases[manifest.id] = _alias(manifest.id, values[item.id])
     # Placeholders outlive a reissued token. This does not, so an agent that gave up on the old one can tell.
     edition = _digest(sandbox.id, *(values[item.id] for item in manifest.secrets))[:8]
-    return {**values, **held, "edition": edition}, Wiring(_channel_rules(manifest), credentials)
+    return {**values, **held, "edition": edition}, Wiring(_channel_rules(manifest, values), credentials, aliases)
 
 
 def needed_rules(sandbox: Sandbox) -> list[Rule]:
     """The hosts of the model and of the active channels."""
     choice, manifests = sandbox.record.model, channels.manifests()
     rules = [_model_rule(choice)] if choice and choice.model else []
-    active = [manifests[channel.id] for channel in sandbox.plan.active if channel.id in manifests]
-    return rules + [rule for manifest in active for rule in _channel_rules(manifest)]
+    for channel in sandbox.plan.active:
+        if manifest := manifests.get(channel.id):
+            rules += _channel_rules(manifest, manifest.with_defaults(channel.values))
+    return rules
 
 
-def _channel_rules(manifest: Manifest) -> tuple[Rule, ...]:
-    return tuple(Rule(manifest.id, host) for host in manifest.hosts)
+def _channel_rules(manifest: Manifest, values: Mapping[str, str]) -> tuple[Rule, ...]:
+    rules = [Rule(manifest.id, host) for host in manifest.hosts]
+    for item in manifest.settings:
+        if item.server and values[item.id]:
+            host, port, _ = _server(values[item.id])
+            rules.append(Rule(manifest.id, host, (port,), private=item.server == "own"))
+    return tuple(dict.fromkeys(rules))
+
+
+def _slots(item: Input, values: Mapping[str, str]) -> Iterator[Slot]:
+    for slot in item.slots:
+        if "server" in slot:
+            host, port, tls = _server(values[slot["server"]])
+            yield Slot(host, slot["kind"], slot["name"], port, tls)
+        else:
+            yield Slot(**slot)
+
+
+def _server(url: str) -> tuple[str, int, bool]:
+    """Its host and port, and whether it takes TLS."""
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80), parts.scheme == "https"
+
+
+def _alias(name: str, url: str) -> tuple[str, str]:
+    """The URL that the agent is given, and the origin that the proxy sends it on to."""
+    parts = urlsplit(url)
+    return f"{PROXY_URL}/via/{name}{parts.path}", f"{parts.scheme}://{parts.netloc}"
 
 
 def _model_rule(choice: ModelChoice) -> Rule:
-    parts = urlsplit(choice.url or models.provider(choice.provider).url)
-    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    host, port, _ = _server(choice.url or models.provider(choice.provider).url)
     return Rule(MODEL, host, (port,), private=bool(choice.url) or is_loopback(host))
 
 
@@ -93,16 +124,16 @@ def wire_model(site: Site, sandbox: Sandbox) -> tuple[ModelSetup, Wiring]:
         raise Failure(f"{sandbox.name} has no model.", f"Choose one with `portside model set {sandbox.name}`.")
     provider = models.provider(choice.provider)
     url = choice.url or provider.url
-    parts = urlsplit(url)
-    rule, tls = _model_rule(choice), parts.scheme == "https"
+    host, port, tls = _server(url)
     held = f"portside-{_digest(sandbox.id, MODEL)}"
-    slot = Slot(rule.host, "header", models.APIS[provider.api].header, rule.ports[0], tls)
+    slot = Slot(host, "header", models.APIS[provider.api].header, port, tls)
     key = site.secret(sandbox, choice.key)
     # The sandbox's loopback is its own, and clients differ on proxying plain HTTP. An alias serves both.
-    aliases = {MODEL: f"{parts.scheme}://{parts.netloc}"} if is_loopback(rule.host) or not tls else {}
-    wiring = Wiring((rule,), (Credential(MODEL, held, key, (slot,)),) if key else (), aliases)
-    seen_as = f"{PROXY_URL}/via/{MODEL}{parts.path}" if aliases else url
-    return ModelSetup(provider.id, provider.api, seen_as, choice.model, held), wiring
+    aliases = {}
+    if is_loopback(host) or not tls or provider.api == "ollama":
+        url, aliases[MODEL] = _alias(MODEL, url)
+    wiring = Wiring((_model_rule(choice),), (Credential(MODEL, held, key, (slot,)),) if key else (), aliases)
+    return ModelSetup(provider.id, provider.api, url, choice.model, held), wiring
 
 
 def _digest(*parts: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from portside.agents.base import Agent
 from portside.agents.cache import Cache
-from portside.agents.openclaw import config, runtime
+from portside.agents.openclaw import config, plugins, runtime
 from portside.agents.openclaw.channels import mappings
 from portside.spec import HOME, SETTINGS, ChannelHealth, Launch, Outcome, Setup
 
@@ -28,10 +28,13 @@ class OpenClaw(Agent):
         self.channels = mappings().keys()
 
     def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
-        return all(folder.is_dir() for folder in runtime.mounts(cache.root, version).values())
+        core = all(folder.is_dir() for folder in runtime.mounts(cache.root, version).values())
+        return core and all(plugins.installed(cache.root, version, each) for each in channels if plugins.needed(each))
 
     def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
         runtime.install(cache, version)
+        for channel_id in filter(plugins.needed, channels):
+            plugins.install(cache, version, channel_id)
 
     def read_overrides(self, text: str) -> Mapping[str, Any]:
         import json5
@@ -42,6 +45,12 @@ class OpenClaw(Agent):
         return overrides
 
     def render(self, setup: Setup) -> Launch:
+        mounts = runtime.mounts(setup.cache, setup.version)
+        # A stopped channel's plugin stays mounted, so that stopping and starting it restart nothing.
+        for channel_id in sorted({*setup.channels, *setup.idle}):
+            if plugins.needed(channel_id) and plugins.installed(setup.cache, setup.version, channel_id):
+                mounts |= plugins.mounts(setup.cache, setup.version, channel_id)
+        active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
         return Launch(
             command=(runtime.NODE, runtime.ENTRY, "gateway"),
             environment={
@@ -60,7 +69,8 @@ class OpenClaw(Agent):
                 "OPENCLAW_PACKAGED_COMPILE_CACHE_RESPAWNED": "1",
                 "OPENCLAW_STATE_DIR": config.STATE,
             },
-            mounts=runtime.mounts(setup.cache, setup.version),
+            mounts=mounts,
+            home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
             settings={
                 _CONFIG: json.dumps(config.render(setup), indent=2),
                 "health.mjs": Path(__file__).with_name("health.mjs").read_text(),

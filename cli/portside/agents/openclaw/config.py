@@ -69,6 +69,12 @@ def _decided(setup: Setup) -> dict[str, Any]:
             "reload": {"mode": "hybrid"},
         },
         "models": {"providers": _provider(setup.model, with_models=False)},
+        "plugins": {
+            "entries": {
+                mappings()[channel].key: {"enabled": channel in setup.channels}
+                for channel in (*setup.channels, *setup.idle)
+            }
+        },
     }
 
 

@@ -23,6 +23,14 @@ class ChannelMapping(ABC):
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
         """The block under `channels.<key>`."""
 
+    def home_files(self, values: Mapping[str, str]) -> dict[str, str]:
+        """For a plugin that reads its account from the agent's home, and not from the config."""
+        return {}
+
+    def adapt(self, folder: Path) -> None:
+        """Mend a plugin as it is installed. The folder holds `extension/` and its `node_modules/`."""
+        return
+
     def allowed(self, values: Mapping[str, str]) -> list[str]:
         return split_ids(values[self.allowlist])
 
