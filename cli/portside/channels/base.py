@@ -50,6 +50,10 @@ class Channel(ABC):
         """For `host-qr`: show the codes, and return the inputs that the scan gave, the allowlist among them."""
         raise NotImplementedError
 
+    def completed(self, http: Http | None, values: Values) -> Values:
+        """The settings that follow from those given, to be stored with them. `http` is None under --no-verify."""
+        return {}
+
     def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
         """For an owner from a `nonce` or the `provider`: their id. No agent is using the bot meanwhile."""
         raise NotImplementedError

@@ -42,6 +42,21 @@ def prove(context: Context, sandbox: Sandbox, manifest: Manifest, values: Mappin
         return channels.behaviour(manifest.id).prove(host.http_for(context, sandbox), manifest.with_defaults(values))
 
 
+def prove_scan(context: Context, sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]) -> Proof | None:
+    """The provider has only just issued these, so a check that fails is no reason to scan again."""
+    try:
+        return prove(context, sandbox, manifest, values)
+    except ProviderFailure as failure:
+        context.prompter.warn(f"The scan is saved, but its check failed. {failure.message}")
+        return None
+
+
+def completed(context: Context, sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]) -> dict[str, str]:
+    http = host.http_for(context, sandbox) if context.verify else None
+    derived = channels.behaviour(manifest.id).completed(http, manifest.with_defaults(values))
+    return {key: value for key, value in derived.items() if value}
+
+
 def settle_problems(
     context: Context, sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str], proof: Proof | None
 ) -> None:

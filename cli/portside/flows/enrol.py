@@ -133,7 +133,7 @@ def _proved(change: Change, manifest: Manifest, answers: dict[str, str]) -> Proo
     context, prompter = change.context, change.context.prompter
     tried: set[str] = set()
     while True:
-        if _needs_scan(manifest, answers) and context.verify:
+        if scanning := _needs_scan(manifest, answers) and context.verify:
             answers |= scanned(context, change.sandbox, manifest, answers)
             change.commit(_drafted(change, manifest, answers, None, configured=False))
         for item in manifest.inputs:
@@ -141,7 +141,9 @@ def _proved(change: Change, manifest: Manifest, answers: dict[str, str]) -> Proo
                 answers[item.id] = credentials.ask_input(context, manifest, item)
                 _save_draft(change, manifest, answers)
         try:
-            proof = credentials.prove(context, change.sandbox, manifest, answers)
+            answers |= credentials.completed(context, change.sandbox, manifest, answers)
+            prove = credentials.prove_scan if scanning else credentials.prove
+            proof = prove(context, change.sandbox, manifest, answers)
             change.refuse_conflicts(_drafted(change, manifest, answers, proof, configured=True), [manifest.id])
         except (Rejected, Conflict) as refusal:
             faulty = [i for i in manifest.inputs if i.id == getattr(refusal, "input_id", "")] or manifest.secrets

@@ -1,0 +1,53 @@
+"""Calls to iLink, the API behind WeChat's bots."""
+
+import base64
+import re
+import secrets
+from typing import Any
+
+from portside import channels
+from portside.errors import ProviderFailure, Rejected
+from portside.net import Http
+
+LOGIN_URL = "https://ilinkai.weixin.qq.com"
+_STALE_TOKEN = -14
+# The release of Tencent's plugin whose protocol this follows, also packed into one number.
+_VERSION = "2.4.9"
+_CLIENT = {"iLink-App-Id": "bot", "iLink-App-ClientVersion": str(2 << 16 | 4 << 8 | 9)}
+
+
+def checked_origin(url: object) -> str:
+    """The server names further hosts, and those are given the login's handle and the token."""
+    pattern = next(item.pattern for item in channels.manifest("wechat").inputs if item.server)
+    origin = str(url).lower().removesuffix("/").removesuffix(":443")
+    if not re.fullmatch(pattern, origin):
+        raise ProviderFailure(
+            f"{origin[:80]!a} is not one of WeChat's bot servers, so Portside will not use it.",
+            "Try again. If it happens again, check what stands between this machine and WeChat.",
+        )
+    return origin
+
+
+def get(http: Http, url: str, timeout: float, **query: str) -> dict[str, Any]:
+    reply = http.request("GET", url, params=query, headers=_CLIENT, timeout=timeout)
+    if reply.status == 200 and (answer := reply.json()):
+        return answer
+    if reply.status < 500 and reply.status != 429:
+        raise ProviderFailure(f"WeChat ended the pairing (HTTP {reply.status}).", "Try again.")
+    raise reply.unexpected("WeChat")
+
+
+def post(http: Http, url: str, body: dict[str, Any], token: str = "") -> dict[str, Any]:
+    uin = base64.b64encode(str(secrets.randbits(32)).encode()).decode()
+    headers = _CLIENT | {"AuthorizationType": "ilink_bot_token", "X-WECHAT-UIN": uin}
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+        body = body | {"base_info": {"channel_version": _VERSION}}
+    reply = http.request("POST", url, json=body, headers=headers)
+    answer = reply.json()
+    if token and _STALE_TOKEN in (answer.get("ret"), answer.get("errcode")):
+        raise Rejected("WeChat rejected the bot token.", "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code.")
+    # Success may be an empty object.
+    if reply.status != 200 or not (answer or reply.body.strip() == b"{}"):
+        raise reply.unexpected("WeChat")
+    return answer

@@ -1,0 +1,88 @@
+"""The QR login: show a code, and follow its status until a phone confirms it."""
+
+import re
+import time
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+from portside.channels.wechat import ilink
+from portside.errors import BadInput, Failure, ProviderFailure, Unreachable
+from portside.net import Http
+from portside.prompter import Prompter
+
+_PATIENCE = 480
+_CODES = 4
+# The server holds a poll for 35 seconds.
+_POLL_SECONDS = 40
+_PAUSE = 1.0
+
+
+def log_in(http: Http, prompter: Prompter) -> dict[str, Any]:
+    """The last reply, whose status is `confirmed` or `binded_redirect`."""
+    deadline = time.monotonic() + _PATIENCE
+    with prompter.showing_code("Scan this in WeChat, then confirm there. That makes you the owner.") as show:
+        for _ in range(_CODES):
+            answer = _outcome(http, prompter, _new_code(http, show), deadline)
+            if answer["status"] == "verify_code_blocked":
+                prompter.warn("The number was wrong too often, so WeChat withdrew that code.")
+            elif answer["status"] != "expired":
+                return answer
+    raise Failure(f"{_CODES} WeChat codes ran out before one was confirmed.", "Try again with the phone at hand.")
+
+
+def _new_code(http: Http, show: Callable[[str], None]) -> str:
+    # Listing the token that is held would make the server keep it, and a new one is wanted.
+    answer = ilink.post(http, f"{ilink.LOGIN_URL}/ilink/bot/get_bot_qrcode?bot_type=3", {"local_token_list": []})
+    handle, link = answer.get("qrcode"), answer.get("qrcode_img_content")
+    if not (handle and isinstance(handle, str) and isinstance(link, str) and re.fullmatch(r"[!-~]{1,2000}", link)):
+        raise ProviderFailure("WeChat gave no code to scan.", "Try again later.")
+    show(link)
+    return handle
+
+
+def _outcome(http: Http, prompter: Prompter, handle: str, deadline: float) -> dict[str, Any]:
+    origin, query, last = ilink.LOGIN_URL, {"qrcode": handle}, "wait"
+    outage: Unreachable | None = None
+    while time.monotonic() < deadline:
+        try:
+            answer, outage = ilink.get(http, f"{origin}/ilink/bot/get_qrcode_status", _POLL_SECONDS, **query), None
+        except Unreachable as failure:
+            answer, outage = {"status": "wait"}, failure
+        status = answer.get("status")
+        if status in ("confirmed", "binded_redirect", "expired", "verify_code_blocked"):
+            return answer
+        if status == "need_verifycode":
+            asked = time.monotonic()
+            query["verify_code"] = _ask_number(prompter, again="verify_code" in query)
+            deadline += time.monotonic() - asked
+        elif status == "scaned":
+            query.pop("verify_code", None)
+            if last != status:
+                prompter.say("Scanned. Now confirm on the phone.")
+        elif status == "scaned_but_redirect":
+            origin = ilink.checked_origin(f"https://{host}") if (host := answer.get("redirect_host")) else origin
+        elif status != "wait":
+            raise ProviderFailure(
+                f"WeChat's pairing took a step that Portside does not know: {str(status)[:40]!a}.",
+                "Try again. If it happens again, upgrade Portside.",
+            )
+        if status in ("wait", last) and status != "need_verifycode":
+            time.sleep(_PAUSE)
+        last = last if status == "wait" else status
+    raise outage or Failure("Nobody confirmed the WeChat code in 8 minutes.", "Try again with the phone at hand.")
+
+
+def _ask_number(prompter: Prompter, *, again: bool) -> str:
+    if not prompter.interactive:
+        raise BadInput(
+            "WeChat wants the number that the phone shows, and there is no terminal to ask in.",
+            "Run the command in a terminal.",
+        )
+    if again:
+        prompter.warn("That is not the number on the phone.")
+    while True:
+        digits = "".join(unicodedata.normalize("NFKC", prompter.text("The number that the phone shows")).split())
+        if re.fullmatch(r"[0-9]{1,16}", digits):
+            return digits
+        prompter.warn("Type its digits alone.")
