@@ -9,6 +9,8 @@ from typing import Any
 HOME = "/home/agent"
 SETTINGS = "/etc/portside"
 CA_BUNDLE = f"{SETTINGS}/ca-bundle.pem"
+# The Python that Portside itself runs on.
+PYTHON_FOLDER = "/opt/portside/python"
 PROXY_PORT = 3128
 PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
 

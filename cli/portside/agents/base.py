@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from portside.agents.cache import Cache
@@ -36,6 +37,12 @@ class Agent(ABC):
         if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,39}", raw.strip()):
             raise BadInput("That is not a version.", "Give an exact one. `portside agents list` shows the pinned ones.")
         return raw.strip()
+
+    def adopt(self, cache: Cache, path: Path) -> str:
+        """Take a build that the user names into the cache. Return the version that stands for it from then on."""
+        raise BadInput(
+            f"{self.name} cannot be installed from a path.", f"Give a version, such as {self.pinned_version}."
+        )
 
     @abstractmethod
     def read_overrides(self, text: str) -> Mapping[str, Any]:

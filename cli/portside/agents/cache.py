@@ -125,3 +125,10 @@ class Cache:
 
         command = [find_uv_bin(), "pip", "install", "--link-mode=copy", "--python", sys.executable]
         self.run(label, [*command, "--target", target, *arguments], target.parent, UV_SYSTEM_CERTS="1")
+
+    def build_wheel(self, label: str, source: Path, target: Path) -> Path:
+        from uv import find_uv_bin
+
+        command = [find_uv_bin(), "build", "--wheel", "--python", sys.executable, "--out-dir"]
+        self.run(label, [*command, target], source, UV_SYSTEM_CERTS="1")
+        return next(target.glob("*.whl"))

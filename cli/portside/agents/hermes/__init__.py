@@ -1,0 +1,124 @@
+"""Hermes: a Python gateway with a YAML config and a .env, which it reads when it starts."""
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from portside.agents.base import Agent
+from portside.agents.cache import Cache
+from portside.agents.hermes import config, runtime, source
+from portside.agents.hermes.channels import mappings
+from portside.spec import SETTINGS, ChannelHealth, Launch, Outcome, Setup
+
+_GUEST = Path(__file__).with_name("guest")
+_EDITIONS = "editions.json"
+
+
+def _guest(name: str) -> tuple[str, ...]:
+    return (runtime.PYTHON, "-IB", f"{runtime.GUEST}/{name}.py")
+
+
+def _extras(channels: Collection[str]) -> list[str]:
+    return sorted({mappings()[channel_id].extra for channel_id in channels} - {""})
+
+
+class Hermes(Agent):
+    id = "hermes"
+    name = "Hermes"
+    pinned_version = runtime.PINNED
+    memory_mb = 500
+    disk_mb = 500
+    overrides_file = "overrides.yaml"
+    # Without the mark of a clean shutdown, Hermes takes up the last conversation unprompted.
+    snapshot_paths = (".hermes/*.db", ".hermes/*.db-*", ".hermes/sessions", ".hermes/cron", ".hermes/.clean_shutdown")
+    validate_command = _guest("validate")
+
+    def __init__(self) -> None:
+        self.channels = mappings().keys()
+
+    def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+        return all(folder.is_dir() for folder in runtime.mounts(cache.root, version, _extras(channels)).values())
+
+    def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
+        runtime.install(cache, version, _extras(channels))
+
+    def adopt(self, cache: Cache, path: Path) -> str:
+        return source.adopt(cache, path)
+
+    def read_overrides(self, text: str) -> Mapping[str, Any]:
+        import yaml
+
+        try:
+            # Aliases can make a short file endless.
+            if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+                raise ValueError("it uses an alias (*name); write the value out")
+            overrides = yaml.safe_load(text)
+        except yaml.MarkedYAMLError as error:
+            # The error's own text quotes the line, which may hold a key.
+            raise ValueError(f"line {error.problem_mark.line + 1 if error.problem_mark else 1} is not YAML") from None
+        except yaml.YAMLError:
+            raise ValueError("it holds a character that YAML forbids") from None
+        if overrides is None:
+            return {}
+        if not isinstance(overrides, dict) or not all(isinstance(key, str) for key in overrides):
+            raise ValueError("it is not a mapping of `name: value`")
+        return overrides
+
+    def render(self, setup: Setup) -> Launch:
+        import yaml
+
+        active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
+        variables = config.variables(setup)
+        order = {
+            "owned": config.owned_prefixes(),
+            "platforms": [each.key for each, _ in active],
+            "mends": [each.mend for each, _ in active if each.mend],
+        }
+        return Launch(
+            command=_guest("start"),
+            environment={
+                **variables,
+                "PATH": f"{runtime.FOLDER}/bin",
+                "HERMES_DISABLE_LAZY_INSTALLS": "1",
+                "HERMES_HOME": config.STATE,
+                # Read-only, and what is there wins over the agent's own config.yaml and .env.
+                "HERMES_MANAGED_DIR": f"{SETTINGS}/hermes",
+            },
+            mounts=runtime.mounts(setup.cache, setup.version, _extras(setup.channels)),
+            home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
+            settings={
+                "hermes/config.yaml": yaml.safe_dump(config.render(setup), sort_keys=False),
+                "hermes/.env": config.dotenv(variables),
+                "order.json": json.dumps(order),
+                _EDITIONS: json.dumps({each.key: values["edition"] for each, values in active}),
+                **{f"guest/{path.name}": path.read_text() for path in sorted(_GUEST.glob("*.py"))},
+            },
+            reloaded=frozenset({_EDITIONS}),
+        )
+
+    def health_command(self, patience: int) -> tuple[str, ...]:
+        return (*_guest("health"), str(patience))
+
+    def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+        try:
+            platforms = json.loads(outcome.output)["platforms"]
+            return {
+                channel_id: ChannelHealth(state["state"] == "connected", str(state.get("error_message") or ""))
+                for channel_id, mapping in mappings().items()
+                if (state := platforms.get(mapping.key))
+            }
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    def objections(self, outcome: Outcome) -> list[str]:
+        if outcome.exit_code == 0:
+            return []
+        said = outcome.output.strip().splitlines() or outcome.errors.strip().splitlines()[-3:]
+        return said or [f"exit code {outcome.exit_code}"]
+
+    def channel_paths(self, channel_id: str) -> tuple[str, ...]:
+        return mappings()[channel_id].paths if channel_id in self.channels else ()
+
+
+AGENT = Hermes()

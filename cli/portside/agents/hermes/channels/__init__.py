@@ -1,0 +1,56 @@
+"""One module for each channel that Hermes has, named by the channel's id and holding a `MAPPING`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from portside.plan.values import ANYONE, split_ids
+
+
+class ChannelMapping(ABC):
+    # Hermes's name for the platform. In capitals, it begins each of the platform's variables.
+    key: str
+    # The input that lists who is admitted.
+    allowlist: str
+    # Its libraries, if the core lacks them: lock/<extra>.in, from which scripts/lock-hermes writes the lock.
+    extra: str = ""
+    # Patterns, relative to the home, of files that belong to one bot.
+    paths: tuple[str, ...] = ()
+    # A file in guest/ that the gateway runs before it starts, to mend the adapter.
+    mend: str = ""
+
+    @abstractmethod
+    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+        """Its part of the .env. These win over `access`."""
+
+    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+        """The block under `platforms.<key>`."""
+        return {}
+
+    def home_files(self, values: Mapping[str, str]) -> dict[str, str]:
+        """For an adapter that reads a file from the agent's home."""
+        return {}
+
+    def allowed(self, values: Mapping[str, str]) -> list[str]:
+        return split_ids(values[self.allowlist])
+
+    def owner(self, values: Mapping[str, str]) -> str:
+        return next((entry for entry in self.allowed(values) if entry != ANYONE), "")
+
+    def access(self, values: Mapping[str, str]) -> dict[str, str]:
+        """The variables by which every platform admits senders."""
+        allowed, prefix = self.allowed(values), self.key.upper()
+        return {
+            f"{prefix}_ALLOWED_USERS": ",".join(allowed),
+            f"{prefix}_ALLOW_ALL_USERS": str(ANYONE in allowed).lower(),
+            f"{prefix}_ALLOW_BOTS": "none",
+        }
+
+
+@cache
+def mappings() -> dict[str, ChannelMapping]:
+    names = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
+    return {name: import_module(f"{__name__}.{name}").MAPPING for name in names}

@@ -1,0 +1,125 @@
+"""Renders config.yaml and .env: Portside's defaults, then the user's overrides, then what the plan decides."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from portside.agents.base import merged
+from portside.agents.hermes.channels import mappings
+from portside.spec import HOME, ModelSetup, Setup
+
+STATE = f"{HOME}/.hermes"
+WORKSPACE = f"{STATE}/workspace"
+_MODES = {
+    "openai-chat": "chat_completions",
+    "openai-responses": "codex_responses",
+    "anthropic": "anthropic_messages",
+    "ollama": "chat_completions",
+}
+_PROVIDER = "portside"
+# Hermes expands `${NAME}` in its config, and has no escape for it.
+_DOLLAR = "PORTSIDE_DOLLAR"
+# In a platform's block, at any depth, these admit senders or name another bot.
+_ACCESS_KEY = re.compile(
+    r"(group_)?allow(ed)?_(from|admin_from|all_users|bots|users|roles|chats|channels|rooms)|(dm|group)_policy"
+    r"|enabled|token|api_key|account_id|groups|guest_mode|unauthorized_dm_behavior"
+)
+# These serve other profiles, each with channels and allowlists of its own.
+_PROFILE_KEYS = ("multiplex_profiles", "profile_routes")
+
+
+def owned_prefixes() -> tuple[str, ...]:
+    """Of the variables that the plan alone may set."""
+    return ("GATEWAY_", "HERMES_MANAGED", "HERMES_HOME", *(f"{each.key.upper()}_" for each in mappings().values()))
+
+
+def render(setup: Setup) -> dict[str, Any]:
+    active = {mappings()[channel].key for channel in setup.channels}
+    overrides = _confined(setup.overrides, active)
+    if isinstance(overrides.get("gateway"), Mapping):
+        overrides["gateway"] = _confined(overrides["gateway"], active)
+    return merged(merged(_as_text(_defaults(setup)), overrides), _as_text(_decided(setup)))
+
+
+def _confined(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
+    """Hermes reads a platform's block under `platforms` and beside it, and exports any other scalar as a variable."""
+    known = {each.key for each in mappings().values()}
+    kept = {
+        key: _without_access(value) if key in known else value
+        for key, value in section.items()
+        if key not in (*(known - active), *_PROFILE_KEYS, "platforms") and not key.startswith(owned_prefixes())
+    }
+    if isinstance(platforms := section.get("platforms"), Mapping):
+        kept["platforms"] = {key: _without_access(block) for key, block in platforms.items() if key in active}
+    return kept
+
+
+def _without_access(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {key: _without_access(item) for key, item in value.items() if not _ACCESS_KEY.fullmatch(str(key))}
+
+
+def _defaults(setup: Setup) -> dict[str, Any]:
+    return {
+        # Without a length, Hermes asks openrouter.ai and models.dev for it.
+        "model": {"context_length": 128_000},
+        "model_catalog": {"enabled": False},
+        "platforms": {mappings()[channel].key: {"gateway_restart_notification": False} for channel in setup.channels},
+        # The scanner is a download from GitHub at each first boot.
+        "security": {"tirith_enabled": False},
+        "terminal": {"backend": "local", "cwd": WORKSPACE},
+        "timezone": setup.timezone,
+    }
+
+
+def _decided(setup: Setup) -> dict[str, Any]:
+    platforms: dict[str, Any] = {each.key: {"enabled": False} for each in mappings().values()}
+    for channel, values in setup.channels.items():
+        platforms[mappings()[channel].key] = {"enabled": True, **mappings()[channel].render(values)}
+    return {
+        **_model(setup.model),
+        "platforms": platforms,
+        "security": {"allow_lazy_installs": False},
+        # Otherwise a stranger is handed a pairing code.
+        "unauthorized_dm_behavior": "ignore",
+    }
+
+
+def _model(model: ModelSetup) -> dict[str, Any]:
+    if model.api == "gemini":
+        # Hermes speaks this format only under its own name for the provider, whose key is in the .env.
+        return {"model": {"provider": "gemini", "default": model.model, "base_url": model.url}}
+    url = f"{model.url.rstrip('/')}/v1" if model.api == "ollama" else model.url
+    provider = {"base_url": url, "api_key": model.placeholder, "api_mode": _MODES[model.api]}
+    return {
+        "model": {"provider": f"custom:{_PROVIDER}", "default": model.model, "base_url": url},
+        "providers": {_PROVIDER: provider},
+    }
+
+
+def variables(setup: Setup) -> dict[str, str]:
+    decided = {_DOLLAR: "$", "GATEWAY_ALLOWED_USERS": "", "GATEWAY_ALLOW_ALL_USERS": "false"}
+    if setup.model.api == "gemini":
+        decided |= {"GEMINI_API_KEY": setup.model.placeholder, "GEMINI_BASE_URL": setup.model.url}
+    for channel, values in setup.channels.items():
+        decided |= mappings()[channel].access(values) | mappings()[channel].variables(values)
+    return decided
+
+
+def dotenv(values: Mapping[str, str]) -> str:
+    """`${:-x}` gives x. A bare `${` would be expanded, and Hermes splits a line at a second `NAME=`."""
+
+    def quoted(value: str) -> str:
+        escaped = re.sub(r'[\\"]', r"\\\g<0>", value).replace("\n", r"\n").replace("\r", r"\r")
+        return re.sub(r"\$(?=\{)|=", r"${:-\g<0>}", escaped)
+
+    return "".join(f'{name}="{quoted(value)}"\n' for name, value in values.items())
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return value.replace("${", f"${{{_DOLLAR}}}{{") if isinstance(value, str) else value

@@ -1,0 +1,80 @@
+"""Puts back what the plan decides, whatever the agent has written in its home since the last start."""
+
+import io
+import json
+import os
+import runpy
+import shutil
+from pathlib import Path
+
+import yaml
+from dotenv.parser import parse_stream
+
+STATE = Path(os.environ["HERMES_HOME"])
+MANAGED = Path(os.environ["HERMES_MANAGED_DIR"])
+ORDER = json.loads((MANAGED.parent / "order.json").read_text())
+# A health report of the last run, and other ways to admit a sender or to start on other settings.
+_DISCARDED = (
+    "gateway_state.json",
+    "gateway.pid",
+    "gateway.json",
+    "active_profile",
+    ".op.env",
+    "pairing",
+    "platforms/pairing",
+)
+# What Hermes notes in its config as it is used: the hints that it has shown, and the commands approved for good.
+_LEARNED = ("onboarding", "command_allowlist")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").replace("\0", "")
+    except OSError:
+        return ""
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _write(path: Path, text: str) -> None:
+    fresh = path.with_name(f"{path.name}.new")
+    _remove(fresh)
+    fresh.touch(0o600)
+    fresh.write_text(text)
+    if path.is_dir():
+        _remove(path)
+    fresh.replace(path)
+
+
+def _own_variables() -> str:
+    """Its skills keep their keys here, so only the plan's variables go."""
+    return "".join(
+        line.original.string
+        for line in parse_stream(io.StringIO(_read(STATE / ".env")))
+        if not line.error
+        if line.key is None or (line.key.isidentifier() and not line.key.startswith(tuple(ORDER["owned"])))
+    )
+
+
+def _config() -> str:
+    try:
+        learned = {key: value for key, value in yaml.safe_load(_read(STATE / "config.yaml")).items() if key in _LEARNED}
+    except (yaml.YAMLError, AttributeError, ValueError):
+        learned = {}
+    return yaml.safe_dump(learned | yaml.safe_load((MANAGED / "config.yaml").read_text()), sort_keys=False)
+
+
+def prepare() -> None:
+    (STATE / "workspace").mkdir(parents=True, exist_ok=True)
+    for name in _DISCARDED:
+        _remove(STATE / name)
+    _write(STATE / ".env", _own_variables())
+    # Parts of Hermes read this file and not the managed one.
+    _write(STATE / "config.yaml", _config())
+    for name in ORDER["mends"]:
+        runpy.run_path(str(Path(__file__).with_name(name)))
