@@ -5,6 +5,7 @@ import contextlib
 import ipaddress
 import json
 import ssl
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -64,6 +65,14 @@ def _exempts(entry: str, host: str, port: int) -> bool:
     return entry == "*" or host == name or host.endswith(f".{name}")
 
 
+def _json_object(text: str | bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
 @dataclass(frozen=True)
 class Reply:
     status: int
@@ -72,11 +81,7 @@ class Reply:
 
     def json(self) -> dict[str, Any]:
         """The body as an object, or an empty one for HTML and anything else."""
-        try:
-            document = json.loads(self.body)
-        except (ValueError, RecursionError):
-            return {}
-        return document if isinstance(document, dict) else {}
+        return _json_object(self.body)
 
     def unexpected(self, service: str) -> ProviderFailure:
         """Explain a reply that is neither success nor the provider's own refusal."""
@@ -88,6 +93,27 @@ class Reply:
             f"The reply (HTTP {self.status}) is not from {service}'s API: something may have blocked the call.",
             _CHECK_NETWORK,
         )
+
+
+@dataclass(frozen=True)
+class Socket:
+    """A WebSocket that carries JSON objects. Pings are answered only during `receive`."""
+
+    _runner: asyncio.Runner
+    _connection: "aiohttp.ClientWebSocketResponse"
+
+    def receive(self, deadline: float) -> dict[str, Any] | None:
+        """None once it has closed, or `time.monotonic()` has passed the deadline. Other messages come as {}."""
+        try:
+            message = self._runner.run(asyncio.wait_for(self._connection.receive(), deadline - time.monotonic()))
+        except TimeoutError:
+            return None
+        return _json_object(message.data) if isinstance(message.data, str | bytes) else None
+
+    def send(self, document: Mapping[str, Any]) -> None:
+        # The next `receive` tells of a broken connection.
+        with contextlib.suppress(ConnectionError):
+            self._runner.run(self._connection.send_json(document))
 
 
 @dataclass(frozen=True)
@@ -113,6 +139,22 @@ class Http:
                     if len(body) > _LARGEST_REPLY:
                         raise Unreachable(f"{urlsplit(url).hostname} sent more than 16 MiB.", _CHECK_NETWORK)
                 return Reply(response.status, response.headers, bytes(body))
+
+    @contextlib.contextmanager
+    def socket(self, url: str) -> Iterator[Socket]:
+        opened = contextlib.AsyncExitStack()
+
+        async def connect() -> "aiohttp.ClientWebSocketResponse":
+            with _explained(url):
+                async with asyncio.timeout(self.timeout):
+                    session = await opened.enter_async_context(self._session(url))
+                    return await opened.enter_async_context(session.ws_connect(url, heartbeat=2 * self.timeout))
+
+        with asyncio.Runner() as runner:
+            try:
+                yield Socket(runner, runner.run(connect()))
+            finally:
+                runner.run(opened.aclose())
 
     def _session(self, url: str) -> "aiohttp.ClientSession":
         import aiohttp

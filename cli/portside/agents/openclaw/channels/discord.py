@@ -1,0 +1,32 @@
+from collections.abc import Mapping
+from typing import Any
+
+from portside.agents.openclaw.channels import ChannelMapping
+from portside.plan.values import split_ids
+from portside.spec import PROXY_URL
+
+
+class Discord(ChannelMapping):
+    key = "discord"
+    allowlist = "userId"
+
+    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+        allowed = self.allowed(values)
+        # To OpenClaw, an empty list of users means everybody.
+        servers = (split_ids(values["serverId"]) or ["*"]) if allowed else []
+        rule = {"requireMention": values["requireMention"] != "0", "users": allowed}
+        return {
+            "token": values["botToken"],
+            # OpenClaw gives up on a rejected token. A new name restarts the channel.
+            "name": f"portside-{values['edition']}",
+            # The gateway's socket ignores HTTPS_PROXY.
+            "proxy": PROXY_URL,
+            **self.direct_messages(values),
+            "groupPolicy": "allowlist" if allowed else "disabled",
+            "guilds": dict.fromkeys(servers, rule),
+            # Otherwise anybody who adds the bot to a server gets a turn of the model.
+            "joinIntro": False,
+        }
+
+
+MAPPING = Discord()

@@ -1,0 +1,141 @@
+"""Slack's Web API and Socket Mode."""
+
+import re
+import time
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from portside import channels
+from portside.channels.base import OWNER_PATIENCE, Channel, Problem, Proof, Values, new_nonce
+from portside.channels.slack.app import creation_link, needed_scopes
+from portside.errors import Failure, ProviderFailure, Rejected
+from portside.net import Http, Reply
+from portside.prompter import Prompter
+
+_INPUTS = {item.id: item for item in channels.manifest("slack").secrets}
+_APP_ID = re.compile(r"(?:^xapp-[0-9]+-|[?&]app_id=)(A[A-Z0-9]{6,})\b")
+# It is typed by hand, and only members of the workspace can try.
+_NONCE_LENGTH = 8
+_RECONNECT_SECONDS = 1
+
+
+class Slack(Channel):
+    def introduction(self, sandbox_name: str) -> list[str]:
+        return ["This link creates a Slack app with all that the agent needs:", creation_link(sandbox_name)]
+
+    def prove(self, http: Http, values: Values) -> Proof:
+        reply = _call(http, values, "botToken", "auth.test")
+        bot = reply.json()
+        if not bot.get("bot_id"):
+            raise _rejected("botToken", "The Slack bot token is a person's user token, not a bot's.")
+        socket_url = _socket_url(http, values)
+        listener = _APP_ID.search(values["appToken"]) or _APP_ID.search(socket_url)
+        # A Slack that names no scopes is not said to lack any.
+        granted = reply.headers.get("X-OAuth-Scopes")
+        missing = [s for s in needed_scopes(values) if granted is not None and s not in re.split(r"[, ]+", granted)]
+        app_id = "" if "users:read" in missing else _app_of(http, values, bot["bot_id"])
+        label = f"@{bot.get('user', '')} in {bot.get('team', '')}"
+        if app_id and listener and listener[1] != app_id:
+            raise Rejected(
+                f"The Slack tokens are of different apps: the bot token is of {app_id} ({label}), "
+                f"and the app token of {listener[1]}.",
+                f"Make an app token with connections:write at https://api.slack.com/apps/{app_id}/general",
+                "appToken",
+            )
+        app_id = app_id or (listener[1] if listener else "")
+        problems = (_missing_scopes(label, app_id, missing),) if missing else ()
+        return Proof(app_id, label, problems, {"team": str(bot.get("team_id", "")), "missing": " ".join(missing)})
+
+    def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
+        if "im:history" in proof.facts["missing"].split():
+            raise ProviderFailure("Without im:history, the app cannot hear who its owner is.", proof.problems[0].remedy)
+        nonce = new_nonce()[:_NONCE_LENGTH]
+        link = "https://slack.com/app_redirect?" + urlencode({"app": proof.identity, "team": proof.facts["team"]})
+        caption = f"Scan this to open the app, and send it {nonce} to become the owner."
+        shown = hinted = False
+        with prompter.showing_code(caption) as show, closing(_envelopes(http, values)) as envelopes:
+            for envelope in envelopes:
+                # Not sooner, since Slack keeps nothing for an app that is not listening.
+                if envelope.get("type") == "hello" and not shown:
+                    if envelope.get("num_connections", 1) > 1:
+                        prompter.warn("Another program is listening to this app, and may get your message.", "Stop it.")
+                    show(link)
+                    shown = True
+                event = envelope.get("payload", {}).get("event", {})
+                if event.get("channel_type") != "im" or "user" not in event or {"bot_id", "subtype"} & event.keys():
+                    continue
+                # A copied code may bring its formatting with it.
+                if event.get("text", "").strip(" \n`*_.").lower() == nonce:
+                    return str(event["user"])
+                if not hinted:
+                    prompter.say(f"Another message was ignored. Send {nonce} and nothing else.")
+                    hinted = True
+        raise Failure(
+            "Nobody sent the code in 10 minutes.",
+            "Check that the app subscribes to the message.im event and try again, or set SLACK_ALLOWED_USERS.",
+        )
+
+    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+        return ["To use it in a Slack channel, /invite it there and mention it."]
+
+
+def _missing_scopes(label: str, app_id: str, missing: list[str]) -> Problem:
+    page = f"https://api.slack.com/apps/{app_id}/oauth" if app_id else "https://api.slack.com/apps"
+    return Problem(
+        "channel.missing-scope",
+        f"{label} lacks scopes that these settings need: {', '.join(missing)}.",
+        f"Add them under Bot Token Scopes, then reinstall the app: {page}",
+    )
+
+
+def _app_of(http: Http, values: Values, bot_id: str) -> str:
+    bot = _call(http, values, "botToken", "bots.info", bot=bot_id).json().get("bot")
+    return str(bot.get("app_id", "")) if isinstance(bot, dict) else ""
+
+
+def _socket_url(http: Http, values: Values) -> str:
+    reply = _call(http, values, "appToken", "apps.connections.open")
+    url = str(reply.json().get("url"))
+    if not (url.startswith("wss://") and (urlsplit(url).hostname or "").endswith(".slack.com")):
+        raise reply.unexpected("Slack")
+    return url
+
+
+def _envelopes(http: Http, values: Values) -> Generator[dict[str, Any], None, None]:
+    """What Socket Mode delivers while the owner is awaited. Slack ends a socket now and then."""
+    deadline = time.monotonic() + OWNER_PATIENCE
+    while time.monotonic() < deadline:
+        with http.socket(_socket_url(http, values)) as socket:
+            while (envelope := socket.receive(deadline)) is not None and envelope.get("type") != "disconnect":
+                if "envelope_id" in envelope:
+                    # Or Slack would send it again, to the agent.
+                    socket.send({"envelope_id": envelope["envelope_id"]})
+                yield envelope
+        time.sleep(_RECONNECT_SECONDS)
+
+
+def _rejected(input_id: str, message: str) -> Rejected:
+    return Rejected(message, _INPUTS[input_id].help, input_id)
+
+
+def _call(http: Http, values: Values, input_id: str, method: str, **fields: str) -> Reply:
+    headers = {"Authorization": f"Bearer {values[input_id]}"}
+    reply = http.request("POST", f"https://slack.com/api/{method}", headers=headers, data=fields)
+    answer, item = reply.json(), _INPUTS[input_id]
+    if answer.get("ok") is True:
+        return reply
+    error = answer.get("error")
+    if error in item.refusals:
+        raise _rejected(input_id, f"Slack rejected the {item.label} ({error}).")
+    if error == "not_allowed_token_type":
+        raise _rejected(input_id, f"Slack takes the {item.label} for another kind of token. Are the two swapped?")
+    if error == "missing_scope" and input_id == "appToken":
+        raise _rejected(input_id, "The Slack app token lacks the scope connections:write.")
+    if answer.get("ok") is False and reply.status == 200 and re.fullmatch(r"[a-z_]{1,60}", str(error)):
+        raise ProviderFailure(f"Slack refused {method} ({error}).", "Try again later, or ask the workspace's admin.")
+    raise reply.unexpected("Slack")
+
+
+CHANNEL = Slack()

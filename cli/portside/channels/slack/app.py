@@ -1,0 +1,31 @@
+"""The Slack app that an agent needs: its scopes, and a link that creates it."""
+
+from urllib.parse import quote
+
+from portside.channels.base import Values
+
+_DIRECT_SCOPES = ("chat:write", "im:history", "im:write", "users:read")
+_CHANNEL_SCOPES = ("app_mentions:read", "channels:history", "channels:read")
+# For attachments, private channels and progress marks. The bot answers without them.
+_OTHER_SCOPES = ("files:read", "files:write", "groups:history", "groups:read", "im:read", "reactions:write")
+_EVENTS = ("app_mention", "message.channels", "message.groups", "message.im")
+_LONGEST_NAME = 35
+
+
+def needed_scopes(values: Values) -> tuple[str, ...]:
+    return _DIRECT_SCOPES + (_CHANNEL_SCOPES if values["allowedChannels"] else ())
+
+
+def creation_link(sandbox_name: str) -> str:
+    """The manifest is YAML, since JSON's quotes would take a third of the link."""
+    name = f'"{sandbox_name[:_LONGEST_NAME]}"'
+    scopes = ",".join(_DIRECT_SCOPES + _CHANNEL_SCOPES + _OTHER_SCOPES)
+    manifest = (
+        f"display_information:\n name: {name}\n"
+        f"features:\n bot_user:\n  display_name: {name}\n"
+        " app_home: {messages_tab_enabled: true,messages_tab_read_only_enabled: false}\n"
+        f"oauth_config:\n scopes:\n  bot: [{scopes}]\n"
+        f"settings:\n event_subscriptions:\n  bot_events: [{','.join(_EVENTS)}]\n"
+        " interactivity:\n  is_enabled: true\n socket_mode_enabled: true"
+    )
+    return f"https://api.slack.com/apps?new_app=1&manifest_yaml={quote(manifest, safe=':,')}"
