@@ -95,7 +95,12 @@ class Gate:
         self.journal.say(failure.message)
         return Denial(502, failure.message)
 
-    def replied(self, call: Call, status: int) -> None:
+    def replied(self, call: Call, status: int, error: str = "") -> None:
+        if any(status in each.refusals or error in each.refusals for each in call.credentials):
+            status = 401
+        # A token endpoint refuses a key with 400, and the proxy wrote all the rest of that request.
+        if status == 400 and any(slot.kind == "assertion" for _, slot in call.swap.made):
+            status = 401
         for owner in call.owners:
             self.journal.note("reply", call.endpoint, owner, status=status)
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from portside.net import Uplink
 
-SlotKind = Literal["path", "header", "query", "form", "frame"]
+SlotKind = Literal["path", "header", "query", "form", "frame", "assertion"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,9 @@ class Slot:
     | query  | a parameter's name                          | its whole value                                  |
     | form   | a field of a URL-encoded body               | its whole value                                  |
     | frame  | a dotted path in a JSON WebSocket message   | its whole value, in messages that match `when`   |
+
+    An `assertion` is a form field too, holding a JWT whose issuer is the placeholder. The secret is a key file, and
+    the whole form is replaced by one that asks for `scope`, signed with that key.
     """
 
     host: str
@@ -40,6 +43,9 @@ class Slot:
     tls: bool = True
     # Top-level keys of the message, each with the values that it may have: {"op": (2, 6)}.
     when: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
+    # The only path at which it is open, where `*` is one plain segment. Empty for all.
+    at: str = ""
+    scope: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Credential:
     placeholder: str
     secret: str = field(repr=False)
     slots: tuple[Slot, ...]
+    # Close codes, and values of `error` in a JSON reply of 200, that mean what a 401 does.
+    refusals: tuple[int | str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,12 +76,12 @@ class Policy:
 class Sighting:
     """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text."""
 
-    kind: Literal["refused", "unreachable", "tls", "reply"]
+    kind: Literal["refused", "unreachable", "tls", "reply", "port"]
     host: str
     port: int
     # The owner of the credential that was swapped in, else of the rule that matched, else empty.
     owner: str
-    # The provider's HTTP status, or a WebSocket's close code, for a reply. Otherwise 0.
+    # The provider's HTTP status, or a WebSocket's close code, for a reply; 401 for any refusal. Otherwise 0.
     status: int
     detail: str
     count: int

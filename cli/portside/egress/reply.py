@@ -50,8 +50,13 @@ async def pass_back(
             response.content_length = None
 
     opening = bytearray()
+    may_refuse = reply.status == 200 and any(credential.refusals for credential in call.credentials)
 
     async def send(data: bytes) -> None:
+        if may_refuse and data and len(opening) < _LARGEST_EXPLANATION:
+            opening.extend(data[:_LARGEST_EXPLANATION])
+            if error := _reason_in(opening, scrubber):
+                gate.replied(call, reply.status, error)
         if call.credentials and reply.status in _EXPLAINED_STATUSES and len(opening) < _LARGEST_EXPLANATION:
             opening.extend(data[:_LARGEST_EXPLANATION])
             for owner in call.owners:

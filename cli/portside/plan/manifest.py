@@ -1,8 +1,11 @@
 """What a channel declares about itself. schemas/manifest.json describes each field."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
+
+# The id of the input that a channel with a webhook has.
+WEBHOOK_PORT = "webhookPort"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Input:
     exclusive: bool = False
     server: str = ""
     signature: str = ""
+    mistakes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    refusals: Sequence[int | str] = field(default=(), hash=False)
     identity: str = ""
     placeholder: str = "portside-{seed}"
     slots: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
@@ -28,6 +33,11 @@ class Input:
     @property
     def secret(self) -> bool:
         return self.kind == "secret"
+
+    @property
+    def token_url(self) -> str:
+        """For a secret that is a key file: where what it signs buys a token. Otherwise empty."""
+        return next((f"https://{s['host']}{s['at']}" for s in self.slots if s["kind"] == "assertion"), "")
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,7 @@ class Manifest:
     text_unit: str
     owner_from: str
     calls_at_start: bool
+    webhook_path: str = ""
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
@@ -62,7 +73,12 @@ class Manifest:
             text_unit=document["textLimit"]["unit"],
             owner_from=document["ownerFrom"],
             calls_at_start=document.get("callsAtStart", True),
+            webhook_path=document.get("webhookPath", ""),
         )
+
+    @property
+    def pairs_inside(self) -> bool:
+        return self.auth_mode == "in-sandbox-qr"
 
     @property
     def secrets(self) -> list[Input]:

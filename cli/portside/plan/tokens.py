@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from portside.errors import BadInput
 
@@ -27,6 +27,9 @@ class Kind:
     shape: str = ""
     # How one starts, distinct enough to tell it from other services' tokens.
     signature: str = ""
+    # What gets pasted in its place, by pattern, and where the right one is.
+    mistakes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    source: str = ""
 
 
 def visible(raw: str) -> str:
@@ -52,6 +55,9 @@ def clean_token(raw: str, kind: Kind, others: Iterable[Kind] = ()) -> str:
             f"holds a look-alike or non-ASCII character at position {position}",
             "Copy it from its source, not from a document or a picture.",
         )
+    for pattern, reason in kind.mistakes.items():
+        if re.fullmatch(pattern, token):
+            raise refusal(reason, kind.source)
     others = list(others)
     if not looks_secret(token, [kind]):
         for other in others:
