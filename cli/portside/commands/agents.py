@@ -47,7 +47,7 @@ def list_agents() -> None:
     shell_complete=options.complete_channel,
     help="Fetch this channel's plugin too.",
 )
-@click.option("--agent-version", metavar="V", help="Install this version, not the pinned one.")
+@click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
 @options.json_option
 @click.pass_context
 def install(command: click.Context, agent: str, channel_ids: tuple[str, ...], agent_version: str | None) -> None:

@@ -10,6 +10,7 @@ from portside.commands.output import echo, emit
 @click.command()
 @options.optional_name
 @click.option("--agent", metavar="ID", help="The agent to run; see `portside agents list`.  [default: openclaw]")
+@click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
 @click.option("--engine", metavar="ID", help="What runs the sandbox.  [default: bubblewrap]")
 @click.option(
     "--channel",
@@ -29,6 +30,7 @@ from portside.commands.output import echo, emit
 def onboard(
     name: str | None,
     agent: str | None,
+    agent_version: str | None,
     engine: str | None,
     channel_ids: tuple[str, ...],
     provider: str | None,
@@ -53,7 +55,8 @@ def onboard(
 
     context = flow_context()
     flags = ModelFlags(provider, model, model_url)
-    sandbox = onboard(context, Options(name, agent, engine, channel_ids, flags, not no_start, autostart, resume, fresh))
+    wanted = Options(name, agent, engine, channel_ids, flags, not no_start, autostart, resume, fresh, agent_version)
+    sandbox = onboard(context, wanted)
     name = sandbox.name
     if state_of(context.site, sandbox)[0] != "running":
         conclude(name, f"{name} is saved, and not running. Start it with `portside start {name}`.")
@@ -76,7 +79,8 @@ def onboard(
 @click.command()
 @options.name_argument
 @click.option("--dry-run", is_flag=True, help="Show the plan's source and what would change; write nothing.")
-@click.option("--agent-version", metavar="V", help="Move to this version of the agent.")
+@click.option("--agent-version", metavar="V", help="Move to this version of the agent, or to a wheel or checkout.")
+@options.qr_file_option
 @options.asking
 def rebuild(name: str, dry_run: bool, agent_version: str | None) -> None:
     """Start the agent anew from its plan, keeping its state.

@@ -7,7 +7,7 @@ from typing import Self
 from portside import agents, channels, engines
 from portside.agents.base import Agent
 from portside.errors import BadInput, Conflict, Failure, MissingInput
-from portside.flows import credentials, enrol, host, lifecycle, model, restore, runtime
+from portside.flows import credentials, enrol, host, lifecycle, model, pairing, restore, runtime
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import staged_plan
@@ -32,6 +32,7 @@ class Options:
     autostart: bool | None = None
     resume: bool = False
     fresh: bool = False
+    agent_version: str | None = None
 
 
 class Onboarding:
@@ -81,6 +82,7 @@ class Onboarding:
                 enrol.offered(agent, channel.id)
             resolution = replace(resolution, plan=replace(resolution.plan, agent=agent.id))
             draft = replace(sandbox, agent=agent.id).with_plan(replace(sandbox.plan, agent=agent.id), register=False)
+            draft = draft.with_record(first_version="")
         onboarding = cls(context, options, draft)
         change = onboarding._change
         change.sandbox = sandbox
@@ -96,6 +98,11 @@ class Onboarding:
         """Take in every flag and variable before the first step, so that a resume needs none of them."""
         context = self._context
         sandbox = host.with_surroundings(self._change, sandbox)
+        if named := self._options.agent_version:
+            version = runtime.named_version(context, sandbox, self._agent, named)
+            if sandbox.record.agent_version not in ("", version):
+                raise BadInput(f"{sandbox.name} is already built on another version.", "Resume, then rebuild it.")
+            sandbox = sandbox.with_record(first_version=version)
         choice = model.apply_flags(context, sandbox.record.model, self._options.model)
         if choice and (key := model.exported_key(context, choice)):
             if not choice.key:
@@ -123,6 +130,8 @@ class Onboarding:
                 f"--channel ({', '.join(self._offered())}), or for {first.name}:",
                 *enrol.lacking(context, first, {}),
             ]
+        if "no-start" not in self._switches:
+            needed += pairing.lacking(context, sandbox, [each.id for each in sandbox.plan.channels if not each.disabled])
         if needed and not self._prompter.interactive:
             raise MissingInput(needed)
         return sandbox

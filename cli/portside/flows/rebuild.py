@@ -13,8 +13,10 @@ from portside.plan.types import hash_of
 from portside.supervisor import observe, wiring
 
 
-def _version(sandbox: Sandbox, wanted: str | None) -> str:
-    return agents.get(sandbox.agent).clean_version(wanted) if wanted else runtime.version_of(sandbox)
+def _version(context: Context, sandbox: Sandbox, wanted: str | None, *, keep: bool = True) -> str:
+    if not wanted:
+        return runtime.version_of(sandbox)
+    return runtime.named_version(context, sandbox, agents.get(sandbox.agent), wanted, keep=keep)
 
 
 def _other_changes(context: Context, sandbox: Sandbox, version: str) -> list[str]:
@@ -35,7 +37,9 @@ def dry_run(context: Context, name: str, version: str | None) -> tuple[Resolutio
     resolution = restore.resolved(context, sandbox, staged)
     for missing in restore.unmatched(context, sandbox, resolution.plan):
         context.prompter.warn(f"The rebuild would need {missing}.")
-    others = _other_changes(context, sandbox, _version(sandbox, version)) if agents.find(sandbox.agent) else []
+    others = []
+    if agents.find(sandbox.agent):
+        others = _other_changes(context, sandbox, _version(context, sandbox, version, keep=False))
     return resolution, differences(sandbox.plan, resolution.plan) + others
 
 
@@ -44,7 +48,7 @@ def rebuild(context: Context, name: str, version: str | None) -> Sandbox:
     with changing(context, name) as change:
         before = change.sandbox
         lifecycle.require_finished(before)
-        version = _version(before, version)
+        version = _version(context, before, version)
         resolution = restore.resolved(context, before, staged)
         target = restore.adopted(change, before, resolution)
         others = _other_changes(context, before, version)

@@ -1,5 +1,6 @@
 """Gets the agent ready to run: installed, with its CA and the user's overrides, and accepted by its own validator."""
 
+import tempfile
 import threading
 from collections.abc import Collection
 from dataclasses import replace
@@ -56,7 +57,20 @@ class Installation:
 
 
 def version_of(sandbox: Sandbox) -> str:
-    return sandbox.record.agent_version or agents.get(sandbox.agent).pinned_version
+    return sandbox.record.agent_version or sandbox.record.first_version or agents.get(sandbox.agent).pinned_version
+
+
+def named_version(context: Context, sandbox: Sandbox | None, agent: Agent, named: str, *, keep: bool = True) -> str:
+    """`--agent-version` is a version, or the path of a build. The cache takes that in, unless it is a dry run."""
+    if "/" not in named and not named.endswith(".whl") and not named.startswith((".", "~")):
+        return agent.clean_version(named)
+    try:
+        path = Path(named).expanduser().resolve(strict=True)
+    except (OSError, RuntimeError):
+        raise BadInput("That is not a version, nor a path that exists.", "Correct --agent-version.") from None
+    with tempfile.TemporaryDirectory() as scratch, context.prompter.working(f"Reading {path.name}"):
+        cache = host.cache_for(context, sandbox)
+        return agent.adopt(cache if keep else replace(cache, root=Path(scratch)), path)
 
 
 def install(context: Context, sandbox: Sandbox) -> None:
@@ -66,8 +80,8 @@ def install(context: Context, sandbox: Sandbox) -> None:
 
 def install_ahead(context: Context, agent_id: str, version: str | None, channel_ids: Collection[str]) -> None:
     agent = agents.get(agent_id)
-    version = agent.clean_version(version) if version else agent.pinned_version
     wanted = [enrol.offered(agent, channel_id).id for channel_id in channel_ids]
+    version = named_version(context, None, agent, version) if version else agent.pinned_version
     host.require_room_to_install(context, agent, version)
     Installation(context, None, agent, version, wanted).finish()
 

@@ -72,6 +72,8 @@ class Record:
     autostart: bool = False
     # Empty until the first build.
     agent_version: str = ""
+    # What that build is to use, if not the pinned version.
+    first_version: str = ""
     model: ModelChoice | None = None
     bots: Mapping[str, Bot] = field(default_factory=dict)
     allowed_hosts: tuple[str, ...] = ()

@@ -76,7 +76,7 @@ class Hermes(Agent):
             "mends": [each.mend for each, _ in active if each.mend],
         }
         return Launch(
-            command=_guest("start"),
+            command=(*_guest("start"), "hermes", "gateway", "run"),
             environment={
                 **variables,
                 "PATH": f"{runtime.FOLDER}/bin",

@@ -61,11 +61,12 @@ def _without_access(value: Any) -> Any:
 
 
 def _defaults(setup: Setup) -> dict[str, Any]:
+    active = [mappings()[channel] for channel in setup.channels]
     return {
         # Without a length, Hermes asks openrouter.ai and models.dev for it.
         "model": {"context_length": 128_000},
         "model_catalog": {"enabled": False},
-        "platforms": {mappings()[channel].key: {"gateway_restart_notification": False} for channel in setup.channels},
+        "platforms": {each.key: {"gateway_restart_notification": False, **each.defaults()} for each in active},
         # The scanner is a download from GitHub at each first boot.
         "security": {"tirith_enabled": False},
         "terminal": {"backend": "local", "cwd": WORKSPACE},
@@ -108,13 +109,14 @@ def variables(setup: Setup) -> dict[str, str]:
 
 
 def dotenv(values: Mapping[str, str]) -> str:
-    """`${:-x}` gives x. A bare `${` would be expanded, and Hermes splits a line at a second `NAME=`."""
+    """Pins all but the home channels, which /sethome may move."""
 
     def quoted(value: str) -> str:
+        """`${:-x}` gives x. A bare `${` would be expanded, and Hermes splits a line at a second `NAME=`."""
         escaped = re.sub(r'[\\"]', r"\\\g<0>", value).replace("\n", r"\n").replace("\r", r"\r")
         return re.sub(r"\$(?=\{)|=", r"${:-\g<0>}", escaped)
 
-    return "".join(f'{name}="{quoted(value)}"\n' for name, value in values.items())
+    return "".join(f'{name}="{quoted(value)}"\n' for name, value in values.items() if "_HOME_" not in name)
 
 
 def _as_text(value: Any) -> Any:

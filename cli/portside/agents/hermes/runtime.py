@@ -30,6 +30,8 @@ export LD_LIBRARY_PATH={PYTHON_FOLDER}/{sys.platlibdir}${{LD_LIBRARY_PATH:+:$LD_
 exec -a {PYTHON} {PYTHON_FOLDER}/bin/python "$@"
 """,
     "venv/pyvenv.cfg": f"home = {PYTHON_FOLDER}/bin\ninclude-system-site-packages = false\n",
+    # The one kind of install that Hermes neither updates nor checks for updates.
+    f"{_PACKAGES}/.install_method": "docker",
     f"{_PACKAGES}/portside.pth": f"import runpy; runpy.run_path('{GUEST}/prelude.py')\n",
 }
 

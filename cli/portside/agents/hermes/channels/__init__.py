@@ -30,6 +30,10 @@ class ChannelMapping(ABC):
         """The block under `platforms.<key>`."""
         return {}
 
+    def defaults(self) -> dict[str, Any]:
+        """More of that block, which overrides may change."""
+        return {}
+
     def home_files(self, values: Mapping[str, str]) -> dict[str, str]:
         """For an adapter that reads a file from the agent's home."""
         return {}

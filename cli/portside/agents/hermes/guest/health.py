@@ -11,6 +11,8 @@ def report() -> str | None:
     try:
         pid = int(Path("/tmp/.gateway-pid").read_text())
         os.kill(pid, 0)
+        if Path("/tmp/.gateway-editions").read_text() != Path(__file__).parent.with_name("editions.json").read_text():
+            return None
         text = Path(os.environ["HERMES_HOME"], "gateway_state.json").read_text()
         state = json.loads(text)
         return text if state["pid"] == pid and state["gateway_state"] in ("running", "degraded") else None

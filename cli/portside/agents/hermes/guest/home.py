@@ -51,13 +51,17 @@ def _write(path: Path, text: str) -> None:
     fresh.replace(path)
 
 
+def _is_its_own(name: str) -> bool:
+    return name.isidentifier() and ("_HOME_" in name or not name.startswith(tuple(ORDER["owned"])))
+
+
 def _own_variables() -> str:
-    """Its skills keep their keys here, so only the plan's variables go."""
+    """Its skills keep their keys here, and /sethome its choice, so only the plan's variables go."""
     return "".join(
         line.original.string
         for line in parse_stream(io.StringIO(_read(STATE / ".env")))
         if not line.error
-        if line.key is None or (line.key.isidentifier() and not line.key.startswith(tuple(ORDER["owned"])))
+        if line.key is None or _is_its_own(line.key)
     )
 
 

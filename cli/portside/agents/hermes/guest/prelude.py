@@ -1,4 +1,4 @@
-"""Runs at each start of Hermes's Python. The files of this folder run inside the sandbox, and import no Portside."""
+"""Runs at each start of the Python that Hermes uses."""
 
 import os
 import sys

@@ -1,8 +1,10 @@
-"""Starts the gateway."""
+"""Starts the gateway. Its arguments are `hermes gateway run`, by which Hermes knows its own process."""
 
+import contextlib
 import os
 import runpy
 import sys
+import threading
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -10,6 +12,11 @@ HERE = Path(__file__).parent
 runpy.run_path(str(HERE / "home.py"))["prepare"]()
 # /tmp is new at each start, so this tells health.py that the report in the home is of this run.
 Path("/tmp/.gateway-pid").write_text(str(os.getpid()))
-# Hermes knows its own gateway by its command line.
-sys.argv[1:] = ["gateway", "run"]
+threading.Thread(target=runpy.run_path(str(HERE / "wake.py"))["watch"], daemon=True).start()
+with contextlib.suppress(ImportError):
+    from agent import models_dev
+
+    # No setting keeps it from fetching this catalogue.
+    models_dev.fetch_models_dev = lambda *_, **__: {}
+del sys.argv[0]
 runpy.run_path(str(HERE / "command.py"))

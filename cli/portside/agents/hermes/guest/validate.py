@@ -2,10 +2,50 @@
 
 import runpy
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 home = runpy.run_path(str(Path(__file__).with_name("home.py")))
-home["prepare"]()
-from gateway.config import load_gateway_config
 
-load_gateway_config()
+
+def misshapen(given: dict[str, Any], defaults: dict[str, Any], path: str = "") -> Iterator[str]:
+    """Hermes has no schema, and fails on these only when it comes to use them."""
+    for key, value in given.items():
+        default = defaults.get(key)
+        if isinstance(default, dict) and isinstance(value, dict):
+            yield from misshapen(value, default, f"{path}{key}.")
+        elif isinstance(default, dict) and value is not None:
+            yield f"{path}{key}: must be a mapping"
+        elif type(default) in (int, float) and isinstance(value, dict | list):
+            yield f"{path}{key}: must be a number"
+        elif type(default) in (int, float) and isinstance(value, str) and value.isalpha() and value != "auto":
+            yield f"{path}{key}: must be a number"
+
+
+def objections() -> Iterator[str]:
+    from gateway.config import load_gateway_config
+    from hermes_cli import config, env_loader, runtime_provider
+
+    given = yaml.safe_load((home["STATE"] / "config.yaml").read_text())
+    if faults := list(misshapen(given, config.DEFAULT_CONFIG)):
+        yield from faults
+        return
+    yield from (issue.message for issue in config.validate_config_structure(given) if issue.severity == "error")
+    length = given["model"]["context_length"]
+    if not isinstance(length, int) or length < 64_000:
+        yield "model.context_length: must be a number, and at least 64000"
+    env_loader.load_hermes_dotenv()
+    runtime_provider.resolve_runtime_provider()
+    enabled = {platform.value for platform, block in load_gateway_config().platforms.items() if block.enabled}
+    planned = set(home["ORDER"]["platforms"])
+    yield from (f"{key}: not a channel of the plan" for key in sorted(enabled - planned))
+    yield from (f"{key}: this version does not start the channel" for key in sorted(planned - enabled))
+
+
+home["prepare"]()
+found = list(objections())
+print(*found, sep="\n")
+sys.exit(bool(found))

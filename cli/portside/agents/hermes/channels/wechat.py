@@ -1,0 +1,28 @@
+import re
+from collections.abc import Mapping
+
+from portside.agents.hermes.channels import ChannelMapping
+from portside.plan.values import ANYONE, split_ids
+
+
+class WeChat(ChannelMapping):
+    key = "weixin"
+    allowlist = "allowedIds"
+    paths = (".hermes/weixin",)
+
+    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {
+            "WEIXIN_TOKEN": values["botToken"],
+            # It names the files of the account's cursor.
+            "WEIXIN_ACCOUNT_ID": re.sub(r"[^\w@.-]", "-", values["accountId"])[:64],
+            "WEIXIN_BASE_URL": values["baseUrl"],
+            "WEIXIN_HOME_CHANNEL": self.owner(values),
+            "WEIXIN_DM_POLICY": "open" if ANYONE in self.allowed(values) else "allowlist",
+            "WEIXIN_GROUP_POLICY": "disabled",
+        }
+
+    def allowed(self, values: Mapping[str, str]) -> list[str]:
+        return split_ids(f"{values['userId']},{values[self.allowlist]}")
+
+
+MAPPING = WeChat()
