@@ -44,6 +44,14 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Webhook:
+    """Where the agent takes a channel's events, on the sandbox's own loopback."""
+
+    port: int
+    path: str
+
+
+@dataclass(frozen=True)
 class Launch:
     """What an engine runs."""
 
@@ -57,6 +65,8 @@ class Launch:
     home_files: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Names of the settings that the agent reloads by itself. Any other difference takes a restart.
     reloaded: frozenset[str] = frozenset()
+    # By channel id.
+    webhooks: Mapping[str, Webhook] = field(default_factory=dict)
 
     def needs_restart(self, running: "Launch") -> bool:
         def fixed(launch: Launch) -> tuple[object, ...]:
@@ -78,3 +88,5 @@ class ChannelHealth:
     connected: bool
     # The agent's own words. They are not trusted.
     error: str = ""
+    # Its pairing keys are missing, or the provider has revoked them.
+    unpaired: bool = False

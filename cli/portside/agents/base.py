@@ -63,6 +63,17 @@ class Agent(ABC):
     def objections(self, outcome: Outcome) -> list[str]:
         """Read `validate_command`'s outcome. Empty when the config is valid."""
 
+    def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
+        """For an `in-sandbox-qr` channel. It runs beside the agent, and prints lines of `pairing WORD TEXT`.
+
+        check: `scanned ACCOUNT` if a finished scan is waiting, else `paired ACCOUNT` or `unpaired`.
+        scan: `code TEXT` for each code, then `scanned ACCOUNT`. It leaves the keys in use alone, and ends with its input.
+        adopt: puts the waiting scan in place of the keys in use, then `paired ACCOUNT`.
+
+        Any step may end in `failed REASON`. The agent must keep the channel off while its value `account` is empty.
+        """
+        raise NotImplementedError(channel_id)
+
     def channel_paths(self, channel_id: str) -> tuple[str, ...]:
         """Patterns, relative to its home, of the pairing keys and cursors that belong to one bot."""
         return ()

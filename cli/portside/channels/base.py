@@ -37,7 +37,18 @@ class Proof:
     facts: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Pairing:
+    """For `in-sandbox-qr`: what to say beside a code, and the patterns that the sandbox's reports must match."""
+
+    caption: str
+    code: str
+    account: str
+
+
 class Channel(ABC):
+    pairing: Pairing | None = None
+
     @abstractmethod
     def prove(self, http: Http, values: Values) -> Proof:
         """Ask the provider whose credentials these are. It changes nothing, and disturbs no running agent."""

@@ -64,6 +64,7 @@ def remove(name: str, channel: str) -> None:
 @channels.command()
 @options.name_argument
 @options.channel_argument
+@options.qr_file_option
 @options.asking
 def start(name: str, channel: str) -> None:
     """Start a stopped channel again."""
@@ -89,10 +90,12 @@ def stop(name: str, channel: str) -> None:
 @options.qr_file_option
 @options.asking
 def rotate(name: str, channel: str) -> None:
-    """Replace a channel's token, once the new one is proved."""
+    """Replace a channel's token or pairing, once the new one is proved."""
+    from portside.channels import manifest
     from portside.flows import channels
 
-    _conclude(name, channel, channels.rotate(flow_context(), name, channel), "the new token is in use")
+    changed = channels.rotate(flow_context(), name, channel)
+    _conclude(name, channel, changed, "paired" if manifest(channel).pairs_inside else "the new token is in use")
 
 
 @channels.command("set")

@@ -16,6 +16,7 @@ _unless_stopped = click.option("--unless-stopped", is_flag=True, help="Leave a s
 @click.command()
 @options.name_argument
 @_unless_stopped
+@options.qr_file_option
 @options.asking
 def start(name: str, unless_stopped: bool) -> None:
     """Start a sandbox in the background, building it if need be."""

@@ -61,6 +61,8 @@ def _channel_line(row: dict[str, Any]) -> str:
     if state == "active":
         state = {True: "connected", False: "not connected", None: "active, connection not checked"}[row["connected"]]
     token = f"token {row['credentials']}" if row["credentials"] != "checked" and not row["connected"] else ""
+    if row["credentials"] == "not paired":
+        token = "" if row["problem"].count("not paired") else "not paired"
     return ", ".join(filter(None, [row["bot"], state, token])) + (f". {row['problem']}" if row["problem"] else "")
 
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from portside import agents, channels
 from portside.channels.base import Proof
-from portside.errors import BadInput, MissingInput, Rejected
-from portside.flows import credentials, enrol, host
+from portside.errors import BadInput, Failure, MissingInput, Rejected
+from portside.flows import credentials, enrol, host, lifecycle, pairing
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import clean_input, given_inputs
 from portside.flows.job import changing
-from portside.flows.live import go_live
+from portside.flows.live import go_live, is_up
+from portside.flows.readiness import await_channels, is_unpaired
 from portside.plan.change import bind_secrets, remove_channel, require_channel, set_values, start_channel, stop_channel
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox
@@ -26,12 +27,21 @@ def add(context: Context, name: str, channel_id: str) -> bool:
     with changing(context, name) as change:
         manifest = enrol.offered(agents.get(change.sandbox.agent), channel_id)
         present = change.sandbox.plan.channel(manifest.id)
+        if is_up(change) and not (present and present.disabled):
+            if needed := pairing.lacking(context, change.sandbox, [manifest.id]):
+                raise MissingInput(needed)
+            if present and present.configured and is_unpaired(change.sandbox, manifest.id):
+                silent = await_channels(context, change.sandbox, (), 0)
+                lifecycle.require_connected(context, list(pairing.complete(change, [manifest.id], silent).values()))
+                return not is_unpaired(change.sandbox, manifest.id)
         if present and present.configured:
             credentials.report_unused_exports(context, change.sandbox)
             if present.disabled:
                 context.prompter.warn(f"It is stopped: `portside channels start {change.sandbox.name} {manifest.id}`.")
             return False
         target = enrol.enrolled(change, manifest)
+        if manifest.pairs_inside and not is_up(change):
+            context.prompter.say(f"`portside start {target.name}` shows the code to scan.")
         return go_live(change, target.with_plan(target.plan), [manifest.id], exclusive=[manifest.id])
 
 
@@ -77,6 +87,9 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
     with changing(context, name) as change:
         sandbox, manifest = change.sandbox, channels.manifest(channel_id)
         channel = require_channel(sandbox.plan, manifest.id)
+        if manifest.pairs_inside:
+            _pair_again(change, manifest)
+            return True
         stored = wiring.stored_values(context.site, sandbox, channel)
         values, proof = _new_secrets(change, manifest, stored)
         if values == stored:
@@ -101,6 +114,24 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
         # The same bot's placeholder is unchanged, so the agent has nothing to reconnect.
         same = old is not None and old.seed == new.seed
         return go_live(change, target, [] if same else [manifest.id], exclusive=[manifest.id])
+
+
+def _pair_again(change: Change, manifest: Manifest) -> None:
+    context, sandbox = change.context, change.sandbox
+    if require_channel(sandbox.plan, manifest.id) not in wiring.supported(sandbox):
+        raise Failure(
+            f"{manifest.name} is paired by the running agent, which does not have it active.",
+            f"Run `portside channels start {sandbox.name} {manifest.id}` first.",
+        )
+    if not is_up(change):
+        raise Failure(
+            f"{manifest.name} is paired inside the sandbox, and {sandbox.name} is not running.",
+            f"Run `portside start {sandbox.name}` first.",
+        )
+    if not context.prompter.can_show_code:
+        raise MissingInput([f"--qr-file (to scan the {manifest.name} code)"])
+    await_channels(context, sandbox, (), 0)
+    pairing.pair(change, manifest, anew=True)
 
 
 def _new_secrets(change: Change, manifest: Manifest, stored: dict[str, str]) -> tuple[dict[str, str], Proof | None]:
@@ -136,9 +167,14 @@ def set_settings(context: Context, name: str, channel_id: str, assignments: Sequ
         sandbox = change.sandbox
         target = sandbox.with_plan(set_values(sandbox.plan, manifest, values))
         enrol.warn_if_open(context, manifest, values)
-        if manifest.allowlist and values.get(manifest.allowlist.id) == "":
+        if manifest.pairs_inside:
+            # Whoever scanned may be admitted without a list, so the channel says who is answered.
+            settings = manifest.with_defaults(require_channel(target.plan, manifest.id).values)
+            for line in channels.behaviour(manifest.id).next_steps(settings, None):
+                context.prompter.say(line)
+        elif manifest.allowlist and values.get(manifest.allowlist.id) == "":
             context.prompter.warn(f"With nobody allowed, the bot answers nobody on {manifest.name}.")
-        claimed = any(item.exclusive and item.id in values for item in manifest.settings)
+        claimed = any((item.exclusive or item.kind == "port") and item.id in values for item in manifest.settings)
         return go_live(change, target, exclusive=[manifest.id] if claimed else [])
 
 

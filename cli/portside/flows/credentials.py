@@ -10,7 +10,7 @@ from portside.errors import BadInput, Failure, MissingInput, ProviderFailure, Re
 from portside.flows import host
 from portside.flows.change import Change
 from portside.flows.context import Context
-from portside.flows.given import clean_input, given_inputs
+from portside.flows.given import clean_input, exported_hash, given_inputs
 from portside.plan.change import bind_secrets
 from portside.plan.manifest import Input, Manifest
 from portside.plan.sandbox import Bot, Sandbox
@@ -97,7 +97,7 @@ def with_bot(
     identity = identity_of(manifest, values, proof)
     if known and (same_secrets or (identity and identity == known.identity)):
         checked = bool(proof) or (same_secrets and known.checked)
-        bot = Bot(known.seed, identity or known.identity, proof.label if proof else known.label, checked)
+        bot = Bot(known.seed, identity or known.identity, (proof.label if proof else "") or known.label, checked)
         return sandbox.with_bot(manifest.id, bot)
     if is_another_bot(sandbox, manifest, identity):
         sandbox = without_files(sandbox, manifest.id)
@@ -114,7 +114,7 @@ def report_unused_exports(context: Context, sandbox: Sandbox) -> None:
     for channel in sandbox.plan.channels:
         for binding in channel.bindings:
             exported = context.value(binding.variable)
-            if exported and binding.available and hash_of("".join(visible(exported).split())) != binding.hash:
+            if exported and binding.available and exported_hash(channel.id, binding.variable, exported) != binding.hash:
                 context.prompter.warn(
                     f"{binding.variable} is not the token that {sandbox.name} has, so it is not used.",
                     f"To switch to it: portside channels rotate {sandbox.name} {channel.id}",

@@ -95,7 +95,7 @@ def enrolled(change: Change, manifest: Manifest) -> Sandbox:
         for line in behaviour.introduction(change.sandbox.name):
             prompter.say(line)
     proof = _proved(change, manifest, answers)
-    prompter.done(f"{manifest.name}: {proof.label}" if proof else f"{manifest.name}: saved, not checked")
+    prompter.done(f"{manifest.name}: {proof.label or 'reachable'}" if proof else f"{manifest.name}: saved, not checked")
     credentials.settle_problems(context, change.sandbox, manifest, answers, proof)
     if allowlist := _wanted_allowlist(manifest, answers):
         change.commit(_drafted(change, manifest, answers, proof, configured=False))
@@ -158,6 +158,10 @@ def _proved(change: Change, manifest: Manifest, answers: dict[str, str]) -> Proo
             elif not prompter.interactive:
                 raise
             prompter.warn(refusal.message, "Trying the one in the environment." if untried else refusal.remedy)
+            # The loop asks only for what is required, and a default would be refused again.
+            for item in faulty:
+                if not item.required and item.id not in answers:
+                    answers[item.id] = credentials.ask_input(context, manifest, item)
         except ProviderFailure:
             # The fault is not in the answers, so nobody should have to paste them again.
             if prompter.interactive:

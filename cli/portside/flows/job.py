@@ -5,14 +5,15 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from portside import channels
 from portside.errors import AgentFailure, Failure
-from portside.flows import host, snapshots
+from portside.flows import host, pairing, snapshots
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.readiness import await_channels
 from portside.flows.snapshots import SnapshotFiles
 from portside.plan.sandbox import Job, Sandbox, Snapshot
-from portside.supervisor import handle, wiring
+from portside.supervisor import handle, observe, wiring
 
 
 @contextmanager
@@ -32,6 +33,7 @@ def replace_agent(change: Change, target: Sandbox, required: Collection[str], ba
         "rollback" if back_to else "rebuild", "stopping", snapshots.next_snapshot(before), before.plan, before.record
     )
     files = SnapshotFiles(site, before, job.snapshot)
+    required = [channel_id for channel_id in required if _counts(change, channel_id)]
     try:
         with context.prompter.working("Copying the agent's databases"):
             # Once for what changes before the stop, and twice more for an undo.
@@ -57,6 +59,17 @@ def replace_agent(change: Change, target: Sandbox, required: Collection[str], ba
         _undo(change)
         raise
     _finish(change)
+    if change.sandbox.record.running:
+        for failure in pairing.complete(change, _active(change.sandbox), {}).values():
+            context.prompter.warn(failure.message, failure.remedy)
+
+
+def _counts(change: Change, channel_id: str) -> bool:
+    """Keys in the sandbox cannot be proved beforehand, so they count against the new agent only if they worked."""
+    if not channels.manifest(channel_id).pairs_inside:
+        return True
+    claimed = (observe.health_of(change.context.site, change.sandbox) or {}).get(channel_id)
+    return bool(claimed and claimed.connected)
 
 
 def recover(change: Change) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from portside import agents
 from portside.errors import BadInput, Failure, MissingInput
-from portside.flows import credentials, host, model, runtime
+from portside.flows import credentials, host, model, pairing, runtime
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.job import changing
@@ -21,11 +21,11 @@ def require_finished(sandbox: Sandbox) -> None:
         )
 
 
-def checked(change: Change, sandbox: Sandbox, *, strict: bool) -> Sandbox:
+def checked(change: Change, sandbox: Sandbox, *, strict: bool, pairs: bool = True) -> Sandbox:
     """All that can be found wrong before anything is installed or stopped. Nothing is committed."""
     context = change.context
     if not context.prompter.interactive:
-        _require_inputs(context, sandbox)
+        _require_inputs(context, sandbox, pairs=pairs)
     host.check_host(context, agents.get(sandbox.agent), sandbox.engine, runtime.version_of(sandbox))
     for channel in sandbox.plan.active:
         if channel not in wiring.supported(sandbox):
@@ -36,9 +36,13 @@ def checked(change: Change, sandbox: Sandbox, *, strict: bool) -> Sandbox:
     return model.checked_model(change, sandbox, strict=strict)
 
 
-def _require_inputs(context: Context, sandbox: Sandbox) -> None:
+def _require_inputs(context: Context, sandbox: Sandbox, *, pairs: bool) -> None:
     choice = model.apply_flags(context, sandbox.record.model, model.ModelFlags())
-    if needed := credentials.not_exported(context, sandbox) + model.lacking(context, sandbox, choice):
+    needed = credentials.not_exported(context, sandbox) + model.lacking(context, sandbox, choice)
+    # Once it is built, an unpaired channel is no reason to keep the others down.
+    if pairs and sandbox.record.phase != "built":
+        needed += pairing.lacking(context, sandbox, [channel.id for channel in wiring.supported(sandbox)])
+    if needed:
         raise MissingInput(needed)
 
 
@@ -64,7 +68,8 @@ def bring_up(change: Change, target: Sandbox) -> list[Failure]:
     try:
         handle.start(site, change.sandbox)
         change.reload()
-        return list(await_channels(context, change.sandbox, wiring.live_channels(site, change.sandbox), since).values())
+        live = wiring.live_channels(site, change.sandbox)
+        silent = await_channels(context, change.sandbox, live, since)
     except Failure:
         change.commit(replace(change.sandbox, record=replace(before, running=before.running and was_up, leftovers=())))
         if change.sandbox.record.running:
@@ -72,6 +77,7 @@ def bring_up(change: Change, target: Sandbox) -> list[Failure]:
         else:
             handle.stop(site, change.sandbox)
         raise
+    return list(pairing.complete(change, live, silent).values())
 
 
 def require_connected(context: Context, silent: list[Failure]) -> None:
@@ -111,7 +117,7 @@ def ready_to_serve(context: Context, name: str) -> Sandbox:
             raise Failure(f"{sandbox.name} is already running.", f"Stop it first, with `portside stop {sandbox.name}`.")
         target = change.sandbox
         if not target.job:
-            target = checked(change, target, strict=False)
+            target = checked(change, target, strict=False, pairs=False)
             _prepare(change, target)
         change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase="built"))
         return change.sandbox

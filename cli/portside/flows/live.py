@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from portside.errors import Failure
-from portside.flows import lifecycle, runtime
+from portside.flows import lifecycle, pairing, runtime
 from portside.flows.change import Change
 from portside.flows.readiness import await_channels
 from portside.plan.sandbox import Sandbox
@@ -36,5 +36,5 @@ def go_live(change: Change, target: Sandbox, awaited: Collection[str] = (), excl
         change.reload()
         failure.remedy += " The change was taken back."
         raise
-    lifecycle.require_connected(context, list(silent.values()))
+    lifecycle.require_connected(context, list(pairing.complete(change, awaited, silent).values()))
     return True

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Collection
+from typing import Any
 
 from portside import agents, channels
 from portside.errors import AgentFailure, Failure
 from portside.flows.context import Context
+from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox
+from portside.spec import ChannelHealth
 from portside.supervisor import control, observe
 from portside.supervisor.log import Log
 
@@ -16,13 +19,42 @@ _CONNECT_SECONDS = 90
 _TROUBLE_SECONDS = 8
 
 
+def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
+    manifest, bot = channels.manifests().get(channel_id), sandbox.record.bots.get(channel_id)
+    return bool(manifest and manifest.pairs_inside and not (bot and bot.identity))
+
+
+def not_paired(sandbox_name: str, manifest: Manifest) -> Failure:
+    return Failure(
+        f"{manifest.name} is not paired.",
+        f"Run `portside start {sandbox_name}` in a terminal, or with --qr-file.",
+    )
+
+
+def trouble_of(
+    sandbox: Sandbox, channel_id: str, contact: dict[str, Any] | None, claimed: ChannelHealth | None
+) -> Failure | None:
+    manifest = channels.manifests().get(channel_id)
+    if claimed and manifest and manifest.pairs_inside and not is_unpaired(sandbox, channel_id):
+        # Its traffic is tunnelled, so the proxy sees it fail but never sees it recover.
+        if claimed.connected:
+            return None
+        if claimed.unpaired:
+            return Failure(
+                "It is no longer paired: the link was ended, or its keys are gone.",
+                f"Pair it again with `portside channels rotate {sandbox.name} {channel_id}`.",
+            )
+    return observe.trouble(contact, sandbox.name, channel_id)
+
+
 def await_channels(
     context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float
 ) -> dict[str, Failure]:
     """Return why each channel that did not connect did not. Raise if the agent itself does not come up."""
     site, agent = context.site, agents.get(sandbox.agent)
     deadline, up = time.monotonic() + _BOOT_SECONDS, False
-    waiting = dict.fromkeys(channel_ids, "")
+    # Pairing comes once the agent is up, and does its own waiting.
+    waiting = {channel_id: "" for channel_id in channel_ids if not is_unpaired(sandbox, channel_id)}
     troubled: dict[str, float] = {}
     silent: dict[str, Failure] = {}
     with context.prompter.working(f"Waiting for {agent.name}") as detail:
@@ -35,8 +67,8 @@ def await_channels(
                 deadline, up = time.monotonic() + _CONNECT_SECONDS, True
             for channel_id in list(waiting):
                 contact = observe.last_contact(report.sightings, channel_id, since)
-                trouble = observe.trouble(contact, sandbox.name, channel_id)
                 claimed = health.get(channel_id) if health else None
+                trouble = trouble_of(sandbox, channel_id, contact, claimed)
                 waiting[channel_id] = claimed.error if claimed else ""
                 # The agent's word alone may be stale, or about the bot that it had before.
                 seen = contact is not None or not channels.manifest(channel_id).calls_at_start

@@ -3,6 +3,7 @@
 from typing import Any
 
 from portside import agents, channels
+from portside.flows.readiness import is_unpaired, not_paired, trouble_of
 from portside.plan.sandbox import Sandbox
 from portside.plan.types import PlannedChannel
 from portside.plan.values import covers
@@ -27,7 +28,9 @@ def channel_rows(sandbox: Sandbox) -> list[Document]:
 def _channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
     bot, manifest = sandbox.record.bots.get(channel.id), channels.manifests().get(channel.id)
     needed = {item.variable for item in manifest.secrets} if manifest else set()
-    if needed - {binding.variable for binding in channel.bindings if binding.available}:
+    if is_unpaired(sandbox, channel.id):
+        credentials = "not paired"
+    elif needed - {binding.variable for binding in channel.bindings if binding.available}:
         credentials = "missing"
     else:
         credentials = "checked" if bot and bot.checked else "not checked"
@@ -47,11 +50,14 @@ def status(site: Site, sandbox: Sandbox) -> Document:
     for row in rows:
         claimed = health.get(row["id"]) if health else None
         contact = observe.last_contact(report.sightings, row["id"]) if report and row["state"] == "active" else None
-        trouble = observe.trouble(contact, sandbox.name, row["id"])
+        trouble = trouble_of(sandbox, row["id"], contact, claimed)
         asked = row["state"] == "active" and (health is not None or trouble is not None)
         row["connected"] = bool(claimed and claimed.connected and not trouble) if asked else None
         problem = f"{trouble.message} {trouble.remedy}" if trouble else claimed.error[:300] if claimed else ""
         row["problem"] = problem if row["connected"] is False else ""
+        if row["state"] == "active" and is_unpaired(sandbox, row["id"]):
+            reason = trouble or not_paired(sandbox.name, channels.manifest(row["id"]))
+            row["connected"], row["problem"] = False, f"{reason.message} {reason.remedy}"
     record, agent = sandbox.record, agents.find(sandbox.agent)
     model = record.model
     return _summary(sandbox, state) | {

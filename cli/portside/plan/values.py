@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from portside.errors import BadInput
 from portside.plan.manifest import Input
+from portside.plan.phones import international, split_phones
 from portside.plan.tokens import visible
 
 ANYONE = "*"
@@ -27,6 +28,8 @@ def clean_value(item: Input, raw: str) -> str:
     value = visible(raw)
     if not value:
         return ""
+    if item.kind == "phones":
+        return _clean_phones(item, value)
     if item.kind == "ids":
         return _clean_ids(item, value)
     if item.kind == "url":
@@ -53,6 +56,16 @@ def _clean_ids(item: Input, value: str) -> str:
         fault = "a name, and names can change hands" if entry.startswith("@") else f"not an id such as {item.shape}"
         raise BadInput(f"Entry {position} of {item.variable} is {fault}.", item.help)
     return ",".join(ids)
+
+
+def _clean_phones(item: Input, value: str) -> str:
+    numbers = []
+    for position, entry in enumerate(split_phones(value), 1):
+        number = entry if entry == ANYONE and item.allowlist else international(entry)
+        if number is None:
+            raise BadInput(f"Entry {position} of {item.variable} is not a number with its country code.", item.help)
+        numbers.append(number)
+    return ",".join(dict.fromkeys(numbers))
 
 
 def clean_url(what: str, raw: str) -> str:

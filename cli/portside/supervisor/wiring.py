@@ -9,6 +9,7 @@ from portside import agents, channels, models
 from portside.egress.policy import Credential, Rule, Slot
 from portside.errors import Failure
 from portside.net import is_loopback
+from portside.plan import keys
 from portside.plan.manifest import Input, Manifest
 from portside.plan.sandbox import ModelChoice, Sandbox
 from portside.plan.types import PlannedChannel
@@ -61,13 +62,16 @@ def wire_channel(sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]
     """The values that the agent may hold, and the proxy's part."""
     held = {item.id: placeholder(sandbox, manifest.id, item) for item in manifest.secrets}
     credentials = tuple(
-        Credential(manifest.id, held[item.id], values[item.id], tuple(_slots(item, values)))
+        Credential(manifest.id, held[item.id], values[item.id], tuple(_slots(item, values)), tuple(item.refusals))
         for item in manifest.secrets
     )
+    held |= {item.id: keys.decoy(held[item.id], item.token_url) for item in manifest.secrets if item.token_url}
     aliases = {}
     for item in manifest.settings:
         if item.server == "own":
             held[item.id], aliases[manifest.id] = _alias(manifest.id, values[item.id])
+    if manifest.pairs_inside:
+        held["account"] = bot.identity if (bot := sandbox.record.bots.get(manifest.id)) else ""
     # Placeholders outlive a reissued token. This does not, so an agent that gave up on the old one can tell.
     edition = _digest(sandbox.id, *(values[item.id] for item in manifest.secrets))[:8]
     return {**values, **held, "edition": edition}, Wiring(_channel_rules(manifest, values), credentials, aliases)

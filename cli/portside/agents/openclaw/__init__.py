@@ -67,6 +67,8 @@ class OpenClaw(Agent):
                 "OPENCLAW_OFFLINE": "1",
                 # Otherwise the launcher starts a second Node only to move that cache, and stays as its parent.
                 "OPENCLAW_PACKAGED_COMPILE_CACHE_RESPAWNED": "1",
+                # Otherwise it fetches attachments past the proxy, and the sandbox has no DNS.
+                "OPENCLAW_PROXY_ACTIVE": "1",
                 "OPENCLAW_STATE_DIR": config.STATE,
             },
             mounts=mounts,
@@ -74,8 +76,14 @@ class OpenClaw(Agent):
             settings={
                 _CONFIG: json.dumps(config.render(setup), indent=2),
                 "health.mjs": Path(__file__).with_name("health.mjs").read_text(),
+                **{
+                    f"pair-{channel_id}.mjs": script.read_text()
+                    for channel_id in (*setup.channels, *setup.idle)
+                    if (script := mappings()[channel_id].pairing_script)
+                },
             },
             reloaded=frozenset({_CONFIG}),
+            webhooks={key: hook for key in setup.channels if (hook := mappings()[key].webhook)},
         )
 
     def health_command(self, patience: int) -> tuple[str, ...]:
@@ -99,6 +107,9 @@ class OpenClaw(Agent):
             return [f"{issue['path']}: {issue['message']}" for issue in json.loads(outcome.output)["issues"]]
         except (ValueError, LookupError, TypeError):
             return (outcome.errors or outcome.output).strip().splitlines()[-3:] or [f"exit code {outcome.exit_code}"]
+
+    def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
+        return (runtime.NODE, f"{SETTINGS}/pair-{channel_id}.mjs", plugins.extension(channel_id), step)
 
     def channel_paths(self, channel_id: str) -> tuple[str, ...]:
         return mappings()[channel_id].paths if channel_id in self.channels else ()

@@ -10,7 +10,7 @@ from pathlib import Path
 from portside import channels
 from portside.agents.base import Agent
 from portside.errors import Failure
-from portside.spec import ChannelHealth, Launch
+from portside.spec import ChannelHealth, Launch, Webhook
 
 PROGRAM = ("/usr/bin/python3", "-S", "/opt/tiny/program.py")
 
@@ -45,6 +45,7 @@ class Tiny(Agent):
             mounts={"/opt/tiny": Path(__file__).parent, "/opt/release": setup.cache / f"tiny-{setup.version}"},
             settings={"tiny.json": json.dumps(config)},
             reloaded=frozenset({"tiny.json"}),
+            webhooks={key: Webhook(8080, f"/hooks/{key}") for key in setup.channels},
         )
 
     def health_command(self, patience):
@@ -52,11 +53,17 @@ class Tiny(Agent):
 
     def health(self, outcome):
         if outcome.exit_code == 0:
-            return {channel: ChannelHealth(connected) for channel, connected in json.loads(outcome.output).items()}
+            return {
+                channel: ChannelHealth(state is True, unpaired=state == "unpaired")
+                for channel, state in json.loads(outcome.output).items()
+            }
         return None
 
     def objections(self, outcome):
         return outcome.errors.splitlines() if outcome.exit_code else []
+
+    def pairing_command(self, channel_id, step):
+        return (*PROGRAM[:-1], "/opt/tiny/pairing.py", channel_id, step)
 
     def channel_paths(self, channel_id):
         return (f".tiny/{channel_id}",)

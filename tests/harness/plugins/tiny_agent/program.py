@@ -72,6 +72,14 @@ def listen():
             time.sleep(0.1)
 
 
+def state_of(channel, values):
+    if "account" not in values:
+        return values.get("botToken") in connected
+    if not (OWN / channel / "keys").exists() or (OWN / channel / "revoked").exists():
+        return "unpaired"
+    return bool(values["account"])
+
+
 def flush(*_):
     print("flushed", flush=True)
     os._exit(0)
@@ -93,7 +101,7 @@ def main():
         threading.Thread(target=listen, daemon=True).start()
     Path("/tmp/pid").write_text(str(os.getpid()))
     while True:
-        health = {key: values.get("botToken") in connected for key, values in config()["channels"].items()}
+        health = {key: state_of(key, values) for key, values in config()["channels"].items()}
         Path("/tmp/health.new").write_text(json.dumps(health))
         Path("/tmp/health.new").replace("/tmp/health.json")
         time.sleep(0.1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from portside.plan.values import ANYONE, split_ids
-from portside.spec import ChannelHealth
+from portside.spec import ChannelHealth, Webhook
 
 
 class ChannelMapping(ABC):
@@ -18,6 +18,10 @@ class ChannelMapping(ABC):
     allowlist: str
     # Patterns, relative to the home, of files that belong to one bot.
     paths: tuple[str, ...] = ()
+    # For a provider that posts its events.
+    webhook: Webhook | None = None
+    # For a channel that pairs inside the sandbox. It is run with the plugin's folder and the step.
+    pairing_script: Path | None = None
 
     @abstractmethod
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:

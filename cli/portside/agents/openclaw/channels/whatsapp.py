@@ -1,0 +1,48 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from portside.agents.openclaw.channels import ChannelMapping
+from portside.plan.phones import international, split_phones
+from portside.plan.values import ANYONE
+from portside.spec import HOME, ChannelHealth
+
+_KEYS = ".openclaw/credentials/whatsapp"
+
+
+class WhatsApp(ChannelMapping):
+    key = "whatsapp"
+    allowlist = "allowedIds"
+    paths = (f"{_KEYS}*",)
+    pairing_script = Path(__file__).with_suffix(".mjs")
+
+    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+        own_phone, allowed = _is_own_phone(values), self.allowed(values)
+        return {
+            # The gateway keeps off until a pairing is recorded, so it never shares keys with the pairing socket.
+            "accounts": {"default": {"enabled": bool(values.get("account")), "authDir": f"{HOME}/{_KEYS}/default"}},
+            "selfChatMode": own_phone,
+            # Never OpenClaw's default, `pairing`, which would answer each of the user's contacts with a code.
+            **self.direct_messages(values),
+            # On the user's own account, the agent would speak in their groups under their name.
+            "groupPolicy": "allowlist" if allowed and not own_phone else "disabled",
+            "groupAllowFrom": allowed,
+            "groups": {"*": {"requireMention": True}},
+        }
+
+    def allowed(self, values: Mapping[str, str]) -> list[str]:
+        linked = values.get("account", "") if _is_own_phone(values) else ""
+        # OpenClaw would keep the digits of an imported entry that is no number, and admit whoever has them.
+        listed = [each if each == ANYONE else international(each) for each in split_phones(values[self.allowlist])]
+        return list(dict.fromkeys(filter(None, [linked, *listed])))
+
+    def health(self, account: Mapping[str, Any]) -> ChannelHealth:
+        health = super().health(account)
+        return ChannelHealth(health.connected, health.error, unpaired=account.get("linked") is False)
+
+
+def _is_own_phone(values: Mapping[str, str]) -> bool:
+    return values["mode"] != "bot"
+
+
+MAPPING = WhatsApp()

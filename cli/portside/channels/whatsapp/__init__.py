@@ -1,0 +1,32 @@
+"""WhatsApp, as a linked device. There is no token: the agent's own library pairs, and holds the keys."""
+
+from portside.channels.base import Channel, Pairing, Proof, Values
+from portside.net import Http
+
+
+class WhatsApp(Channel):
+    pairing = Pairing(
+        caption="In WhatsApp, open Settings > Linked devices > Link a device, and scan this.",
+        # A reference and some keys. Older libraries leave the link off.
+        code=r"(?:https://wa\.me/settings/linked_devices#)?[\w@+/=-]+(?:,[\w+/=-]*){3,8}",
+        account=r"\+[1-9][0-9]{6,14}",
+    )
+
+    def prove(self, http: Http, values: Values) -> Proof:
+        """Only the agent can try the keys, and a second client with them would throw it off."""
+        reply = http.request("GET", "https://web.whatsapp.com/")
+        if reply.status >= 500:
+            raise reply.unexpected("WhatsApp")
+        return Proof("", "")
+
+    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+        if values["mode"] == "self-chat":
+            use = "You will talk to the agent in WhatsApp's chat with yourself."
+        elif values["allowedIds"]:
+            use = "The account that scans the code becomes the agent's. Write to it from an allowed number."
+        else:
+            use = "In bot mode nobody is answered until WHATSAPP_ALLOWED_IDS lists your own number."
+        return [use, "The agent is an unofficial client, and WhatsApp can ban an account for using one."]
+
+
+CHANNEL = WhatsApp()

@@ -1,0 +1,154 @@
+"""Pairs the channels whose keys only the agent can hold. The keys in the sandbox decide; the record follows them."""
+
+import io
+import math
+import tarfile
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from portside import agents, channels
+from portside.errors import AgentFailure, Conflict, Failure
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.flows.pairing_lines import Keys, run_step
+from portside.flows.readiness import await_channels, is_unpaired, not_paired
+from portside.plan.manifest import Manifest
+from portside.plan.sandbox import Bot, Sandbox
+from portside.supervisor import observe, wiring
+
+_LET_GO_SECONDS = 30
+
+
+def lacking(context: Context, sandbox: Sandbox, channel_ids: Collection[str]) -> list[str]:
+    """What a run with no terminal would need in order to pair these."""
+    return [
+        f"--qr-file (to scan the {channels.manifest(channel_id).name} code)"
+        for channel_id in channel_ids
+        if not context.prompter.can_show_code
+        if is_unpaired(sandbox, channel_id) and not _has_files(context, sandbox, channel_id)
+    ]
+
+
+def _has_files(context: Context, sandbox: Sandbox, channel_id: str) -> bool:
+    """An import, or a command killed just after its scan, leaves keys that the record does not know."""
+    if sandbox.revision == 0:
+        return False
+    listing, paths = io.BytesIO(), agents.get(sandbox.agent).channel_paths(channel_id)
+    with suppress(Failure, OSError, tarfile.TarError):
+        context.site.engine(sandbox).export_state(sandbox.instance, paths, listing, since=math.inf)
+        listing.seek(0)
+        with tarfile.open(fileobj=listing, mode="r:") as archive:
+            return any(member.isfile() for member in archive)
+    return False
+
+
+def complete(change: Change, channel_ids: Collection[str], silent: dict[str, Failure]) -> dict[str, Failure]:
+    """Once the agent is up, pair those of these that need it. Return `silent`, brought up to date."""
+    silent = dict(silent)
+    for channel in wiring.supported(change.sandbox):
+        manifest = channels.manifest(channel.id)
+        if not (manifest.pairs_inside and channel.id in channel_ids):
+            continue
+        before = change.sandbox.record.bots.get(channel.id)
+        try:
+            _pair_or_skip(change, manifest)
+        except AgentFailure:
+            raise
+        except Failure as failure:
+            silent[channel.id] = failure
+        else:
+            if change.sandbox.record.bots.get(channel.id) != before:
+                silent.pop(channel.id, None)
+    return silent
+
+
+def _pair_or_skip(change: Change, manifest: Manifest) -> None:
+    prompter = change.context.prompter
+    while True:
+        try:
+            pair(change, manifest)
+            return
+        except Failure as failure:
+            if isinstance(failure, AgentFailure) or not prompter.interactive:
+                raise
+            prompter.warn(failure.message, failure.remedy if isinstance(failure, Conflict) else "")
+        if prompter.choose("What now?", {"retry": "Try again", "skip": f"Skip {manifest.name} for now"}) == "skip":
+            if is_unpaired(change.sandbox, manifest.id):
+                later = not_paired(change.sandbox.name, manifest)
+                prompter.warn(later.message, later.remedy)
+                return
+            raise Failure(f"{manifest.name} is paired, and not connected.", f"See `portside logs {change.sandbox.name}`.")
+
+
+def pair(change: Change, manifest: Manifest, *, anew: bool = False) -> None:
+    """Safe to run twice. With `anew`, the old keys work until the new ones are whole."""
+    context = change.context
+    keys = run_step(context, change.sandbox, manifest.id, "check")
+    if keys.state == "unpaired":
+        _record(change, manifest, "")
+    if _needs_scan(change, manifest, keys, anew=anew):
+        keys = _scan(change, manifest)
+    if keys.state == "scanned":
+        change.refuse_conflicts(_with_account(change.sandbox, manifest, keys.account), [manifest.id])
+        _let_go(change, manifest)
+        keys = run_step(context, change.sandbox, manifest.id, "adopt")
+    if keys.state != "paired":
+        raise not_paired(change.sandbox.name, manifest)
+    since = time.time()
+    if _record(change, manifest, keys.account):
+        context.prompter.done(f"{manifest.name}: paired with {keys.account}")
+        for failure in await_channels(context, change.sandbox, [manifest.id] if context.verify else [], since).values():
+            raise failure
+
+
+def _needs_scan(change: Change, manifest: Manifest, keys: Keys, *, anew: bool) -> bool:
+    if keys.state != "scanned":
+        return anew or keys.state == "unpaired"
+    try:
+        change.refuse_conflicts(_with_account(change.sandbox, manifest, keys.account), [manifest.id])
+    except Conflict:
+        # A waiting scan that cannot be used must not keep another account out.
+        return change.context.prompter.can_show_code
+    return False
+
+
+def _scan(change: Change, manifest: Manifest) -> Keys:
+    prompter, form = change.context.prompter, channels.behaviour(manifest.id).pairing
+    assert form
+    if not prompter.can_show_code:
+        raise not_paired(change.sandbox.name, manifest)
+    prompter.say(f"Asking {manifest.name} for a code.")
+    with prompter.showing_code(form.caption) as show:
+        return run_step(change.context, change.sandbox, manifest.id, "scan", show)
+
+
+def _let_go(change: Change, manifest: Manifest) -> None:
+    """A client that still ran would write its old keys over the new ones."""
+    context = change.context
+    _record(change, manifest, "")
+    await_channels(context, change.sandbox, (), 0)
+    deadline = time.monotonic() + _LET_GO_SECONDS
+    while (claimed := (observe.health_of(context.site, change.sandbox) or {}).get(manifest.id)) and claimed.connected:
+        if time.monotonic() > deadline:
+            name = change.sandbox.name
+            raise Failure(
+                f"The agent does not let go of its old {manifest.name} keys.",
+                f"The scan is saved. Run `portside stop {name}`, then `portside start {name}`.",
+            )
+        time.sleep(0.25)
+
+
+def _with_account(sandbox: Sandbox, manifest: Manifest, account: str) -> Sandbox:
+    known = sandbox.record.bots.get(manifest.id)
+    if account == (known.identity if known else ""):
+        return sandbox
+    return sandbox.with_bot(manifest.id, Bot(account, account, account, checked=bool(account)))
+
+
+def _record(change: Change, manifest: Manifest, account: str) -> bool:
+    """The agent runs the channel only while an account is on record."""
+    changed = change.commit(_with_account(change.sandbox, manifest, account), [manifest.id] if account else [])
+    if changed:
+        change.reload()
+    return changed
