@@ -1,0 +1,54 @@
+"""Whom OpenClaw is told to answer on Slack and Discord."""
+
+import pytest
+
+from portside import channels
+from portside.agents.openclaw.channels import mappings
+
+each_channel = pytest.mark.parametrize(
+    ("channel", "people", "places", "key"),
+    [("slack", "allowedUsers", "allowedChannels", "channels"), ("discord", "userId", "serverId", "guilds")],
+)
+
+
+def rendered(channel, edition="1", **values):
+    return mappings()[channel].render(channels.manifest(channel).with_defaults(values) | {"edition": edition})
+
+
+@each_channel
+@pytest.mark.parametrize(("listed", "expected"), [("", ["*"]), ("7,8", ["7", "8"])])
+def test_the_same_people_are_answered_directly_and_in_groups(channel, people, places, key, listed, expected):
+    block = rendered(channel, **{people: "1,2", places: listed})
+    assert (block["dmPolicy"], block["groupPolicy"], block["allowFrom"]) == ("allowlist", "allowlist", ["1", "2"])
+    assert list(block[key]) == expected
+    assert all((rule["users"], rule["requireMention"]) == (["1", "2"], True) for rule in block[key].values())
+
+
+@each_channel
+def test_an_empty_allowlist_admits_nobody_anywhere(channel, people, places, key):
+    block = rendered(channel, **{places: "7"})
+    assert (block["dmPolicy"], block["groupPolicy"], block[key]) == ("disabled", "disabled", {})
+
+
+@each_channel
+def test_a_star_admits_anyone_and_only_in_the_listed_places(channel, people, places, key):
+    block = rendered(channel, **{people: "*", places: "7"})
+    assert (block["dmPolicy"], block["groupPolicy"]) == ("open", "allowlist")
+    assert {place: rule["users"] for place, rule in block[key].items()} == {"7": ["*"]}
+
+
+@pytest.mark.parametrize("channel", ["slack", "discord"])
+def test_a_reissued_token_changes_the_config(channel):
+    assert rendered(channel, edition="2") != rendered(channel)
+
+
+@pytest.mark.parametrize(("value", "required"), [("0", False), ("1", True), ("maybe", True)])
+def test_only_a_zero_drops_discords_need_for_a_mention(value, required):
+    assert rendered("discord", userId="1", requireMention=value)["guilds"]["*"]["requireMention"] is required
+
+
+def test_slacks_plugin_gets_openclaws_undici(tmp_path):
+    own = tmp_path / "node_modules" / "undici"
+    own.mkdir(parents=True)
+    mappings()["slack"].adapt(tmp_path)
+    assert str(own.readlink()) == "/opt/openclaw/node_modules/undici"
