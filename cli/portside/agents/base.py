@@ -67,7 +67,7 @@ class Agent(ABC):
         """For an `in-sandbox-qr` channel. It runs beside the agent, and prints lines of `pairing WORD TEXT`.
 
         check: `scanned ACCOUNT` if a finished scan is waiting, else `paired ACCOUNT` or `unpaired`.
-        scan: `code TEXT` for each code, then `scanned ACCOUNT`. It leaves the keys in use alone, and ends with its input.
+        scan: `code TEXT` for each code, then `scanned ACCOUNT`. It spares the keys in use, and ends with its input.
         adopt: puts the waiting scan in place of the keys in use, then `paired ACCOUNT`.
 
         Any step may end in `failed REASON`. The agent must keep the channel off while its value `account` is empty.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from portside import agents, channels
 from portside.channels.base import Proof
 from portside.errors import BadInput, Failure, MissingInput, Rejected
-from portside.flows import credentials, enrol, host, lifecycle, pairing
+from portside.flows import credentials, enrol, host, lifecycle, pairing, rescan
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import clean_input, given_inputs
@@ -91,6 +91,8 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
             _pair_again(change, manifest)
             return True
         stored = wiring.stored_values(context.site, sandbox, channel)
+        if rescan.wanted(context, manifest, stored):
+            return rescan.rotate(change, manifest, stored)
         values, proof = _new_secrets(change, manifest, stored)
         if values == stored:
             return False
@@ -137,9 +139,12 @@ def _pair_again(change: Change, manifest: Manifest) -> None:
 def _new_secrets(change: Change, manifest: Manifest, stored: dict[str, str]) -> tuple[dict[str, str], Proof | None]:
     context = change.context
     fresh = given_inputs(context, manifest, [item for item in manifest.inputs if item.required])
-    if manifest.auth_mode == "host-qr" and fresh.items() <= stored.items() and context.prompter.can_show_code:
-        values = stored | enrol.scanned(context, change.sandbox, manifest, stored)
-        return values, credentials.prove(context, change.sandbox, manifest, values)
+    # A new token may be for another server, and one from a scan elsewhere comes with that scan's owner.
+    beside = [item for item in manifest.settings if item.server or manifest.auth_mode == "host-qr"]
+    if given := given_inputs(context, manifest, beside):
+        stored = stored | given
+        stored |= credentials.completed(context, change.sandbox, manifest, stored)
+        fresh = {key: value for key, value in fresh.items() if key not in given}
     if not any(item.id in fresh for item in manifest.secrets):
         fresh = {}
     if context.prompter.interactive and fresh.items() <= stored.items():
@@ -166,8 +171,9 @@ def set_settings(context: Context, name: str, channel_id: str, assignments: Sequ
     with changing(context, name) as change:
         sandbox = change.sandbox
         target = sandbox.with_plan(set_values(sandbox.plan, manifest, values))
+        credentials.refuse_move(sandbox, manifest, values)
         enrol.warn_if_open(context, manifest, values)
-        if manifest.pairs_inside:
+        if manifest.owner_from == "pairing":
             # Whoever scanned may be admitted without a list, so the channel says who is answered.
             settings = manifest.with_defaults(require_channel(target.plan, manifest.id).values)
             for line in channels.behaviour(manifest.id).next_steps(settings, None):

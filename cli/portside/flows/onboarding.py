@@ -131,7 +131,9 @@ class Onboarding:
                 *enrol.lacking(context, first, {}),
             ]
         if "no-start" not in self._switches:
-            needed += pairing.lacking(context, sandbox, [each.id for each in sandbox.plan.channels if not each.disabled])
+            needed += pairing.lacking(
+                context, sandbox, [each.id for each in sandbox.plan.channels if not each.disabled]
+            )
         if needed and not self._prompter.interactive:
             raise MissingInput(needed)
         return sandbox
@@ -176,7 +178,9 @@ class Onboarding:
             self._prompter.say(f"Your answers are saved. To continue: {again}")
             raise
         except Failure as failure:
-            if isinstance(failure, Conflict) and self._is_new and not self._prompter.interactive:
+            # One that runs may hold a finished scan.
+            unused = self._is_new and not change.sandbox.record.running
+            if isinstance(failure, Conflict) and unused and not self._prompter.interactive:
                 lifecycle.erase(change)
             else:
                 failure.remedy += f"\nYour answers are saved. To continue: {again}"

@@ -78,7 +78,9 @@ def _pair_or_skip(change: Change, manifest: Manifest) -> None:
                 later = not_paired(change.sandbox.name, manifest)
                 prompter.warn(later.message, later.remedy)
                 return
-            raise Failure(f"{manifest.name} is paired, and not connected.", f"See `portside logs {change.sandbox.name}`.")
+            raise Failure(
+                f"{manifest.name} is paired, and not connected.", f"See `portside logs {change.sandbox.name}`."
+            )
 
 
 def pair(change: Change, manifest: Manifest, *, anew: bool = False) -> None:

@@ -55,7 +55,7 @@ def _result(channel_id: str, lines: Iterator[str], show: Callable[[str], None] |
     for report in filter(None, map(_REPORT.fullmatch, lines)):
         word, text = report[1], (report[2] or "").strip()
         if word == "failed":
-            raise _Broken(f"the agent says {ascii(text[:200])}")
+            raise _Broken(f"the agent says {text[:200]!a}")
         if word == "unpaired":
             return Keys(word)
         if word != "code":

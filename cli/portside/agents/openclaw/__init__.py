@@ -109,7 +109,9 @@ class OpenClaw(Agent):
             return (outcome.errors or outcome.output).strip().splitlines()[-3:] or [f"exit code {outcome.exit_code}"]
 
     def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
-        return (runtime.NODE, f"{SETTINGS}/pair-{channel_id}.mjs", plugins.extension(channel_id), step)
+        # Outside the gateway, nothing else sends a library's plain `fetch` through the proxy.
+        script = f"{SETTINGS}/pair-{channel_id}.mjs"
+        return (runtime.NODE, "--use-env-proxy", script, plugins.extension(channel_id), step)
 
     def channel_paths(self, channel_id: str) -> tuple[str, ...]:
         return mappings()[channel_id].paths if channel_id in self.channels else ()

@@ -31,7 +31,9 @@ def adopt():
 
 def new_code():
     keys = ",".join(secrets.token_urlsafe(32) + "=" for _ in range(3))
-    print(f"a library's chatter\npairing code https://wa.me/settings/linked_devices#2@{secrets.token_urlsafe(64)},{keys},1")
+    print(
+        f"a library's chatter\npairing code https://wa.me/settings/linked_devices#2@{secrets.token_urlsafe(64)},{keys},1"
+    )
 
 
 def scan():
