@@ -11,6 +11,10 @@ import yaml
 home = runpy.run_path(str(Path(__file__).with_name("home.py")))
 
 
+def no_number(value: Any) -> bool:
+    return isinstance(value, dict | list) or (isinstance(value, str) and value.isalpha() and value != "auto")
+
+
 def misshapen(given: dict[str, Any], defaults: dict[str, Any], path: str = "") -> Iterator[str]:
     """Hermes has no schema, and fails on these only when it comes to use them."""
     for key, value in given.items():
@@ -19,9 +23,7 @@ def misshapen(given: dict[str, Any], defaults: dict[str, Any], path: str = "") -
             yield from misshapen(value, default, f"{path}{key}.")
         elif isinstance(default, dict) and value is not None:
             yield f"{path}{key}: must be a mapping"
-        elif type(default) in (int, float) and isinstance(value, dict | list):
-            yield f"{path}{key}: must be a number"
-        elif type(default) in (int, float) and isinstance(value, str) and value.isalpha() and value != "auto":
+        elif type(default) in (int, float) and no_number(value):
             yield f"{path}{key}: must be a number"
 
 
@@ -34,9 +36,9 @@ def objections() -> Iterator[str]:
         yield from faults
         return
     yield from (issue.message for issue in config.validate_config_structure(given) if issue.severity == "error")
-    length = given["model"]["context_length"]
+    length = given["model"].get("context_length")
     if not isinstance(length, int) or length < 64_000:
-        yield "model.context_length: must be a number, and at least 64000"
+        yield "model: must be a mapping whose context_length is a number, and at least 64000"
     env_loader.load_hermes_dotenv()
     runtime_provider.resolve_runtime_provider()
     enabled = {platform.value for platform, block in load_gateway_config().platforms.items() if block.enabled}
