@@ -19,7 +19,7 @@ from portside.files import write_private
 # Fixed white on fixed black, so that no theme can invert the code or tint it.
 _INK, _PLAIN = "\x1b[38;5;231;48;5;16m", "\x1b[0m"
 _BLOCKS = {(False, False): "█", (False, True): "▀", (True, False): "▄", (True, True): " "}
-_LINES_OF_TEXT = 3
+_LINES_OF_TEXT, _FEWEST_LINES_OF_TEXT = 3, 2
 
 
 def _code(text: str, border: int) -> qrcode.QRCode[PyPNGImage]:
@@ -69,13 +69,21 @@ class CodeDisplay:
         can_draw = self._drawn and "utf" in (sys.stderr.encoding or "").lower()
         room = size.lines - _LINES_OF_TEXT - (len(text) + 2) // size.columns - (self._file is not None)
         lines = drawing(text, size.columns, room) if can_draw else None
+        # With room for the code and its caption alone, the rest goes above them, where it may scroll away.
+        tight = drawing(text, size.columns, size.lines - _FEWEST_LINES_OF_TEXT) if can_draw and not lines else None
+        if tight:
+            self._offer(text)
         self._say("The code has expired. Here is a new one." if self._shown else self._caption)
         self._shown = True
-        if lines:
+        if lines := lines or tight:
             click.echo("\n".join(lines), err=True, color=True)
         elif self._file is None:
             self._scratch = Path(tempfile.mkdtemp(prefix="portside-"))
             self._file = self._scratch / "code.png"
+        if not tight:
+            self._offer(text)
+
+    def _offer(self, text: str) -> None:
         if self._file:
             _save(text, self._file)
             self._say(f"{'It does not fit here, so the' if self._scratch else 'The'} code is in {self._file}")

@@ -53,7 +53,7 @@ class WeChat(Channel):
         return {"allowedIds": ",".join(split_ids(f"{values['userId']},{values['allowedIds']}"))}
 
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
-        if values["allowedIds"]:
+        if values["userId"] or values["allowedIds"]:
             return []
         return ["Nobody is answered on WeChat until WECHAT_USER_ID or WECHAT_ALLOWED_IDS is set."]
 
