@@ -1,9 +1,13 @@
 """Whom OpenClaw is told to answer on Slack and Discord."""
 
+from pathlib import Path
+
 import pytest
 
 from portside import channels
+from portside.agents.openclaw import config
 from portside.agents.openclaw.channels import mappings
+from portside.spec import ModelSetup, Setup
 
 each_channel = pytest.mark.parametrize(
     ("channel", "people", "places", "key"),
@@ -35,6 +39,18 @@ def test_a_star_admits_anyone_and_only_in_the_listed_places(channel, people, pla
     block = rendered(channel, **{people: "*", places: "7"})
     assert (block["dmPolicy"], block["groupPolicy"]) == ("open", "allowlist")
     assert {place: rule["users"] for place, rule in block[key].items()} == {"7": ["*"]}
+
+
+@each_channel
+@pytest.mark.parametrize(("listed", "expected"), [("", {"*", "7", "9"}), ("7", {"7"})])
+def test_overrides_tune_a_group_and_admit_nobody_new(channel, people, places, key, listed, expected):
+    values = channels.manifest(channel).with_defaults({people: "1", places: listed}) | {"edition": "1"}
+    overrides = {"channels": {channel: {key: {"7": {"ignoreOtherMentions": True, "users": ["*"]}, "9": {}}}}}
+    model = ModelSetup("openai", "openai-responses", "https://api.openai.com/v1", "m", "held")
+    document = config.render(Setup("ada", "1", Path("/cache"), model, {channel: values}, overrides, "UTC", "local"))
+    groups = document["channels"][channel][key]
+    assert {group: rule["users"] for group, rule in groups.items()} == {group: ["1"] for group in expected}
+    assert groups["7"]["ignoreOtherMentions"] is True
 
 
 @pytest.mark.parametrize("channel", ["slack", "discord"])

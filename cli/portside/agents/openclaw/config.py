@@ -23,6 +23,7 @@ _SEE_IMAGES = ("openai-responses", "anthropic", "gemini")
 _ACCESS_KEYS = {
     "accounts",
     "allowFrom",
+    "dangerouslyAllowNameMatching",
     "defaultAccount",
     "dm",
     "dmPolicy",
@@ -39,7 +40,21 @@ def render(setup: Setup) -> dict[str, Any]:
     tuned = tuned if isinstance(tuned, Mapping) else {}
     kept = {"defaults", *(mappings()[channel].key for channel in setup.channels)}
     overrides["channels"] = _without_access({key: value for key, value in tuned.items() if key in kept})
-    return merged(merged(_as_text(_defaults(setup)), overrides), _as_text(_decided(setup)))
+    decided = _as_text(_decided(setup))
+    for mapping in (mappings()[channel] for channel in setup.channels):
+        block = overrides["channels"].get(mapping.key)
+        if mapping.groups_key and isinstance(block, dict) and isinstance(groups := block.get(mapping.groups_key), dict):
+            block[mapping.groups_key] = _confined(groups, decided["channels"][mapping.key][mapping.groups_key])
+    return merged(merged(_as_text(_defaults(setup)), overrides), decided)
+
+
+def _confined(tuned: dict[str, Any], admitted: Mapping[str, Any]) -> dict[str, Any]:
+    """Overrides may tune a group that the plan admits, for the users that it admits."""
+    return {
+        group: merged(rule, settings)
+        for group, settings in tuned.items()
+        if (rule := admitted.get(group) or admitted.get("*")) and isinstance(settings, dict)
+    }
 
 
 def _defaults(setup: Setup) -> dict[str, Any]:

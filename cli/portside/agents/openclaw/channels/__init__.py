@@ -18,6 +18,8 @@ class ChannelMapping(ABC):
     allowlist: str
     # Patterns, relative to the home, of files that belong to one bot.
     paths: tuple[str, ...] = ()
+    # The key under which each group has its own list of users. A group that is there without one admits everybody.
+    groups_key = ""
     # For a provider that posts its events.
     webhook: Webhook | None = None
     # For a channel that pairs inside the sandbox. It is run with the plugin's folder and the step.

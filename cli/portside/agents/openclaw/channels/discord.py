@@ -9,6 +9,7 @@ from portside.spec import PROXY_URL
 class Discord(ChannelMapping):
     key = "discord"
     allowlist = "userId"
+    groups_key = "guilds"
 
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
         allowed = self.allowed(values)

@@ -11,6 +11,7 @@ from portside.plan.values import split_ids
 class Slack(ChannelMapping):
     key = "slack"
     allowlist = "allowedUsers"
+    groups_key = "channels"
 
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
         allowed = self.allowed(values)
