@@ -11,12 +11,14 @@ from portside.egress import websocket
 from portside.egress.gate import Call, Denial, Gate
 from portside.egress.headers import listed, passed_on
 from portside.egress.limits import Limits
+from portside.egress.policy import SlotKind
 from portside.egress.reply import pass_back, scrubbed_headers
 from portside.egress.route import Route
 from portside.egress.scrub import Scrubber
 from portside.egress.upstream import FAILURES, Upstream, blocked_by_proxy
 
 _FORM = "application/x-www-form-urlencoded"
+_IN_FORMS: tuple[SlotKind, ...] = ("form", "assertion")
 
 
 class _NotUpgraded(Exception):
@@ -107,7 +109,7 @@ class _Exchange:
     async def _body(self) -> bytes | AsyncIterator[bytes] | None:
         if not self._request.body_exists:
             return None
-        if not (self._call.swap.has("form") and _is_form(self._headers)):
+        if not (any(map(self._call.swap.has, _IN_FORMS)) and _is_form(self._headers)):
             return self._stream()
         form = bytearray()
         async for chunk in self._request.content.iter_any():

@@ -2,13 +2,16 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 from portside.egress.hosts import Endpoint, covers
 from portside.egress.policy import Credential, Policy, Slot, SlotKind
+from portside.errors import BadInput
+from portside.plan import keys
 
 # A message that logs in is small, and parsing a large one would cost many times its size.
 _LARGEST_LOGIN = 64 << 10
@@ -37,6 +40,7 @@ class Swap:
     def __init__(self, policy: Policy, endpoint: Endpoint, *, tls: bool) -> None:
         self._endpoint = endpoint
         self._tls = tls
+        self._path = ""
         self.made: list[Binding] = []
         self.follow(policy)
 
@@ -55,6 +59,7 @@ class Swap:
 
     def target(self, target: str) -> str:
         path, mark, query = target.partition("?")
+        self._path = path
         for credential, slot in self._slots("path"):
             if found := re.match(rf"{re.escape(slot.name)}{_however_encoded(credential.placeholder)}(?=/|\Z)", path):
                 path = slot.name + in_path(credential.secret) + path[found.end() :]
@@ -71,7 +76,8 @@ class Swap:
         return value
 
     def form(self, body: bytes) -> bytes:
-        return self._fields("form", body.decode("latin-1")).encode("latin-1")
+        fields = body.decode("latin-1")
+        return (self._signed_anew(fields) or self._fields("form", fields)).encode("latin-1")
 
     def frame(self, text: str) -> str:
         if len(text) > _LARGEST_LOGIN or not self.has("frame"):
@@ -87,6 +93,19 @@ class Swap:
             self._record(*binding)
         return text
 
+    def _signed_anew(self, fields: str) -> str | None:
+        """Nothing of the agent's is signed, so it cannot ask for another scope or to act as a user."""
+        for credential, slot in self._slots("assertion") if len(fields) <= _LARGEST_LOGIN else ():
+            if keys.issuer_of(dict(parse_qsl(fields)).get(slot.name, "")) == credential.placeholder:
+                try:
+                    signed = keys.assertion(credential.secret, f"https://{slot.host}{slot.at}", slot.scope, time.time())
+                except BadInput:
+                    # An import may have brought a key that is none. The provider then refuses the decoy's.
+                    signed = ""
+                self._record(credential, slot)
+                return urlencode({"grant_type": keys.GRANT, slot.name: signed}) if signed else None
+        return None
+
     def _fields(self, kind: SlotKind, fields: str) -> str:
         for credential, slot in self._slots(kind):
             pattern = rf"(?:\A|&){_however_encoded(slot.name)}=({_however_encoded(credential.placeholder)})(?=&|\Z)"
@@ -96,11 +115,15 @@ class Swap:
         return fields
 
     def _slots(self, kind: SlotKind) -> Iterator[Binding]:
-        return (binding for binding in self._open if binding[1].kind == kind)
+        return (binding for binding in self._open if binding[1].kind == kind and _is_at(binding[1], self._path))
 
     def _record(self, credential: Credential, slot: Slot) -> None:
         if (credential, slot) not in self.made:
             self.made.append((credential, slot))
+
+
+def _is_at(slot: Slot, path: str) -> bool:
+    return not slot.at or bool(re.fullmatch(re.escape(slot.at).replace(r"\*", r"\w[\w.-]*"), path))
 
 
 @lru_cache(maxsize=128)

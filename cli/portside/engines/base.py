@@ -49,6 +49,10 @@ class Engine(ABC):
         """Like `exec`, with no input and a bounded output."""
 
     @abstractmethod
+    def dial(self, instance: str, port: int, timeout: float) -> socket.socket | None:
+        """Connect to a port of its own loopback. None if it is not running, or nothing listens there."""
+
+    @abstractmethod
     def rehearse(self, instance: str, launch: Launch, command: Sequence[str], timeout: float) -> Outcome:
         """Run a command with this launch's files, an empty home and no network. A running agent is not disturbed."""
 

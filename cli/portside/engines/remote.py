@@ -1,4 +1,4 @@
-"""The outer end of `exec`. The user's terminal itself is never handed to the sandbox."""
+"""The outer end of the door. The user's terminal itself is never handed to the sandbox."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ import tty
 from collections.abc import Iterator, Sequence
 
 from portside.engines.base import Streams
-from portside.engines.guest.frames import CHUNK, ERRORS, EXIT, INPUT, OUTPUT, REQUEST, RESIZE, Wire
+from portside.engines.guest.frames import CHUNK, DIAL, ERRORS, EXIT, INPUT, OUTPUT, REQUEST, RESIZE, Wire
 from portside.spec import Outcome
 
 # The sandbox stopped under the command.
@@ -55,6 +55,16 @@ def capture(connection: socket.socket, command: Sequence[str], timeout: float) -
                 break
             printed[kind] += payload
     return Outcome(code, printed[OUTPUT].decode(errors="replace"), printed[ERRORS].decode(errors="replace"))
+
+
+def dial(connection: socket.socket, port: int) -> socket.socket | None:
+    wire = Wire(connection)
+    with contextlib.suppress(EOFError, OSError):
+        wire.send(DIAL, str(port).encode())
+        if wire.receive()[0] == DIAL:
+            return connection
+    connection.close()
+    return None
 
 
 def _write(descriptor: int, data: bytes) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from portside import channels
 from portside.errors import Failure
 from portside.flows.context import Context
-from portside.plan.conflicts import claims_of
+from portside.plan.conflicts import claims_of, refuse_shared_port
 from portside.plan.sandbox import Sandbox, normalise_name
 from portside.supervisor import handle
 from portside.supervisor.control import Report
@@ -25,6 +25,7 @@ class Change:
         """Return whether that changed anything. `exclusive` channels claim their bots, or are refused."""
         if self.sandbox.revision and sandbox == self.sandbox:
             return False
+        refuse_shared_port(sandbox, channels.manifests(), exclusive)
         claims = claims_of(sandbox, channels.manifests())
         self.sandbox = self.context.site.store.save(sandbox, claims, exclusive=exclusive)
         return True
@@ -35,6 +36,7 @@ class Change:
 
     def refuse_conflicts(self, sandbox: Sandbox, channel_ids: Collection[str]) -> None:
         """An early look, before anything is asked of a provider or stopped. The commit has the last word."""
+        refuse_shared_port(sandbox, channels.manifests(), channel_ids)
         claims = [claim for claim in claims_of(sandbox, channels.manifests()) if claim.channel in channel_ids]
         clashes = self.context.site.store.clashes(sandbox.id, claims)
         for clash in clashes:

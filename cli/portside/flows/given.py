@@ -2,8 +2,10 @@
 
 import base64
 import binascii
+import contextlib
 import io
 import json
+import os
 import re
 from pathlib import Path
 
@@ -11,10 +13,11 @@ from portside import channels, models, schema
 from portside.errors import BadInput
 from portside.files import read_text
 from portside.flows.context import Context
+from portside.plan import keys
 from portside.plan.manifest import Input, Manifest
 from portside.plan.resolve import STAGING_VARIABLE
-from portside.plan.tokens import Kind, clean_token
-from portside.plan.types import Plan
+from portside.plan.tokens import Kind, clean_token, visible
+from portside.plan.types import Plan, hash_of
 from portside.plan.values import clean_value
 from portside.redact import remember
 
@@ -44,7 +47,7 @@ def read_env_file(path: Path) -> dict[str, str]:
 
 
 def _kind(manifest: Manifest, item: Input) -> Kind:
-    return Kind(f"{manifest.name} {item.label}", item.pattern, item.shape, item.signature)
+    return Kind(f"{manifest.name} {item.label}", item.pattern, item.shape, item.signature, item.mistakes, item.help)
 
 
 def _channel_kinds() -> list[Kind]:
@@ -62,7 +65,30 @@ def known_kinds() -> list[Kind]:
 def clean_input(manifest: Manifest, item: Input, raw: str) -> str:
     if not item.secret:
         return clean_value(item, raw)
+    if item.token_url:
+        return remember(_key_file(raw))
     return remember(clean_token(raw, _kind(manifest, item), [*known_kinds(), Kind("model key", signature="sk-")]))
+
+
+def _key_file(raw: str) -> str:
+    """Its JSON, or its path. What names no file is not repeated, since it may be the key in some other form."""
+    text = visible(raw).translate(_UNSEEN)
+    if not text.startswith("{"):
+        # A terminal escapes the spaces in the path of a file that is dropped on it.
+        paths = map(os.path.expanduser, (visible(raw), text.replace("\\ ", " ")))
+        if not (path := next(filter(os.path.isfile, paths), None)):
+            raise BadInput("That is neither JSON nor the path of a file.", "Give the key file's path, or all its text.")
+        text = read_text(Path(path))
+    return keys.canonical(text)
+
+
+def exported_hash(channel_id: str, variable: str, raw: str) -> str:
+    """The hash that a secret's variable would be stored under. It refuses nothing."""
+    manifest = channels.manifests().get(channel_id)
+    if manifest and any(item.token_url and item.variable == variable for item in manifest.secrets):
+        with contextlib.suppress(BadInput):
+            return hash_of(_key_file(raw))
+    return hash_of("".join(visible(raw).split()))
 
 
 def clean_model_key(provider: models.Provider, raw: str, *, own_address: bool) -> str:

@@ -1,15 +1,27 @@
 """One bot answers from one sandbox. Each active channel makes claims, and equal claims conflict."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from portside.errors import Conflict
-from portside.plan.manifest import Manifest
+from portside.plan.manifest import WEBHOOK_PORT, Manifest
 from portside.plan.sandbox import Sandbox
 
 IDENTITY = "identity"
 UNKNOWN = ""
+# Stands for the channel in a second claim of each port, since all channels draw on the same ports.
+_HOST = ""
+
+
+class PortTaken(Conflict):
+    input_id = WEBHOOK_PORT
+
+    def __init__(self, channel: str, port: str, holder: str) -> None:
+        super().__init__(
+            f"Port {port}, which {channel} would listen on, is already active in {holder}.",
+            "Give this channel another port, or stop the one that has it.",
+        )
 
 
 @dataclass(frozen=True)
@@ -26,15 +38,20 @@ class Clash:
     channel: str
     other: str
     key: str
+    port: str = ""
 
     @property
     def message(self) -> str:
+        if self.port:
+            return self.refusal().message
         if self.kind == "unknown-token":
             return f"Cannot tell whether {self.other} uses the same {self.channel} bot: one token is not known."
         what = "bot" if self.key == IDENTITY or self.key.isupper() else self.key
         return f"This {self.channel} {what} is already active in the sandbox {self.other}."
 
     def refusal(self) -> Conflict:
+        if self.port:
+            return PortTaken(self.channel, self.port, f"the sandbox {self.other}")
         return Conflict(
             self.message, f"Use another one, or free it with `portside channels stop {self.other} {self.channel}`."
         )
@@ -50,7 +67,8 @@ def claims_of(sandbox: Sandbox, manifests: Mapping[str, Manifest]) -> list[Claim
 
 
 def _claims(sandbox: Sandbox, manifests: Mapping[str, Manifest]) -> list[Claim]:
-    claims = []
+    ports = _ports(sandbox, manifests)
+    claims = [Claim(owner, WEBHOOK_PORT, port) for channel_id, port in ports.items() for owner in (channel_id, _HOST)]
     for channel in sandbox.plan.active:
         hashes = {binding.variable: binding.hash for binding in channel.bindings}
         if manifest := manifests.get(channel.id):
@@ -63,6 +81,23 @@ def _claims(sandbox: Sandbox, manifests: Mapping[str, Manifest]) -> list[Claim]:
     return claims
 
 
+def _ports(sandbox: Sandbox, manifests: Mapping[str, Manifest]) -> dict[str, str]:
+    return {
+        channel.id: manifest.with_defaults(channel.values)[WEBHOOK_PORT]
+        for channel in sandbox.plan.active
+        if (manifest := manifests.get(channel.id)) and manifest.webhook_path
+    }
+
+
+def refuse_shared_port(sandbox: Sandbox, manifests: Mapping[str, Manifest], channel_ids: Collection[str]) -> None:
+    """Claims are compared between sandboxes. This looks within one."""
+    ports = _ports(sandbox, manifests)
+    for channel_id in channel_ids:
+        for other, port in ports.items():
+            if other != channel_id and port == ports.get(channel_id):
+                raise PortTaken(channel_id, port, f"the sandbox {sandbox.name}, for {other}")
+
+
 # The other sandboxes with a claim of this channel and key, and of this value unless it is None.
 Claimants = Callable[[str, str, str | None], list[str]]
 
@@ -71,6 +106,10 @@ def clashes(claims: Iterable[Claim], claimants: Claimants) -> list[Clash]:
     """At most one clash for each channel and other sandbox. A match outranks an unknown."""
     found: dict[tuple[str, str], Clash] = {}
     for claim in claims:
+        if claim.key == WEBHOOK_PORT:
+            for other in claimants(_HOST, claim.key, claim.value) if claim.channel != _HOST else ():
+                found[claim.channel, other] = Clash("matching-token", claim.channel, other, claim.key, claim.value)
+            continue
         for other in claimants(claim.channel, claim.key, None if claim.value == UNKNOWN else UNKNOWN):
             found.setdefault((claim.channel, other), Clash("unknown-token", claim.channel, other, claim.key))
         if claim.value != UNKNOWN:

@@ -1,15 +1,18 @@
 """From a stored sandbox to what its engine runs and what its proxy enforces."""
 
 import hmac
+import re
 from dataclasses import replace
 
 from portside import agents, channels
 from portside.egress.authority import certificate_of
 from portside.egress.policy import Policy, Rule
 from portside.errors import Failure
+from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.sandbox import Sandbox
 from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS, Launch, Setup
 from portside.supervisor import surroundings, wiring
+from portside.supervisor.inbound import Opening
 from portside.supervisor.site import Site
 
 USER = "user"
@@ -51,6 +54,18 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         idle=tuple(each.id for each in sandbox.plan.channels if each.id in agent.channels and each.id not in wired),
     )
     return _surrounded(agent.render(setup), setup.timezone, certificate_of(authority) + policy.uplink.ca_pem), policy
+
+
+def openings(sandbox: Sandbox, launch: Launch) -> list[Opening]:
+    """The host's ports that lead to this launch's webhooks."""
+    found = []
+    for channel in sandbox.plan.active:
+        if (target := launch.webhooks.get(channel.id)) and (manifest := channels.manifest(channel.id)).webhook_path:
+            port = manifest.with_defaults(channel.values)[WEBHOOK_PORT]
+            # A staged or imported plan may hold anything. Port 0 is then reported as one that cannot be opened.
+            number = int(port) if re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 65536 else 0
+            found.append(Opening(channel.id, number, manifest.webhook_path, target))
+    return found
 
 
 def _user_rule(entry: str) -> Rule:

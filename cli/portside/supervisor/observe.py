@@ -5,6 +5,7 @@ from typing import Any
 
 from portside import agents
 from portside.errors import Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
+from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.sandbox import Sandbox
 from portside.spec import ChannelHealth
 from portside.supervisor import control
@@ -50,6 +51,11 @@ def trouble(contact: dict[str, Any] | None, sandbox_name: str, channel_id: str) 
     if contact["kind"] == "unreachable":
         return Unreachable(
             contact["detail"], f"Check the network, or set HTTPS_PROXY for `portside start {sandbox_name}`."
+        )
+    if contact["kind"] == "port":
+        return ProviderFailure(
+            contact["detail"],
+            f"Free it, or choose another: `portside channels set {sandbox_name} {channel_id} {WEBHOOK_PORT}=PORT`.",
         )
     if contact["kind"] == "refused":
         return Unreachable(

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from portside.egress.policy import Policy, Sighting
@@ -17,7 +18,8 @@ from portside.files import write_private
 from portside.plan.sandbox import Sandbox
 from portside.spec import Launch
 from portside.supervisor import control
-from portside.supervisor.assemble import assemble
+from portside.supervisor.assemble import assemble, openings
+from portside.supervisor.inbound import Inbound
 from portside.supervisor.log import Log
 from portside.supervisor.site import Site
 
@@ -36,6 +38,7 @@ class Supervisor:
         self._log = Log(self._folder)
         self._report = control.Report(cache=str(site.cache))
         self._proxy: Proxy | None = None
+        self._inbound = Inbound(partial(self._engine.dial, sandbox.instance), partial(self._say, "portside"))
         self._launch: Launch | None = None
         self._wake = threading.Event()
         self._progress = threading.Condition()
@@ -56,7 +59,8 @@ class Supervisor:
                     self._wake.wait(_PASS_SECONDS)
                     self._wake.clear()
             finally:
-                # The agent goes first, since it may need the proxy to flush.
+                self._inbound.follow([])
+                # The agent goes before the proxy, since it may need that to flush.
                 self._engine.stop(self._sandbox.instance)
                 self._save_sightings()
                 if self._proxy:
@@ -75,7 +79,7 @@ class Supervisor:
                 self._fingerprint = None
                 self._wake.set()
                 self._progress.wait_for(lambda: self._report.revision >= request["revision"] and not self._retry)
-        return asdict(replace(self._report, sightings=self._sightings()))
+        return asdict(replace(self._report, sightings=[*self._sightings(), *map(asdict, self._inbound.troubles())]))
 
     def _follow_store(self) -> None:
         fingerprint = self._site.store.fingerprint()
@@ -102,6 +106,7 @@ class Supervisor:
     def _apply(self, sandbox: Sandbox) -> None:
         launch, policy = assemble(self._site, sandbox)
         self._enforce(policy)
+        self._inbound.follow(openings(sandbox, launch))
         if sandbox.held:
             self._engine.stop(sandbox.instance)
             self._launch = None
@@ -130,6 +135,7 @@ class Supervisor:
         """A revision that cannot be applied may be one that stops a channel, so nothing of the old one stays."""
         reason = f"{error.message} {error.remedy}" if isinstance(error, Failure) else str(error)
         self._say("portside", f"cannot run the agent: {reason}")
+        self._inbound.follow([])
         if self._proxy:
             self._proxy.close()
         self._proxy = self._launch = None
@@ -141,6 +147,7 @@ class Supervisor:
         if self.ending:
             return
         now = time.monotonic()
+        self._inbound.retry()
         try:
             if self._proxy and not self._proxy.alive():
                 self._proxy.close()

@@ -140,6 +140,10 @@ class Bubblewrap(Engine):
         with door:
             return remote.capture(door, command, timeout)
 
+    def dial(self, instance: str, port: int, timeout: float) -> socket.socket | None:
+        door = sockets.connect(self._folder(instance) / "door.sock", timeout)
+        return remote.dial(door, port) if door else None
+
     def rehearse(self, instance: str, launch: Launch, command: Sequence[str], timeout: float) -> Outcome:
         folder = self._folder(instance) / "rehearsal"
         remove_tree(folder)

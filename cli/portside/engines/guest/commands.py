@@ -6,7 +6,6 @@ import json
 import os
 import select
 import signal
-import socket
 import struct
 import subprocess
 import termios
@@ -19,9 +18,8 @@ def shell_code(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
 
 
-def run_requested(connection: socket.socket, environment: dict[str, str]) -> None:
-    wire = Wire(connection)
-    request = json.loads(wire.receive()[1])
+def run_requested(wire: Wire, payload: bytes, environment: dict[str, str]) -> None:
+    request = json.loads(payload)
     terminal = request["terminal"]
     if terminal:
         master, slave = os.openpty()

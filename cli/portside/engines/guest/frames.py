@@ -1,10 +1,12 @@
-"""The messages of `exec`: one byte of kind, four of length, then the payload."""
+"""The messages at the door: one byte of kind, four of length, then the payload."""
 
 import socket
 import struct
 import threading
 
 REQUEST, INPUT, RESIZE, OUTPUT, ERRORS, EXIT = (bytes([kind]) for kind in b"qiroex")
+# In place of a request: a port to connect to. The same kind comes back once that is done, and plain bytes follow.
+DIAL = b"d"
 CHUNK = 64 * 1024
 _HEAD = struct.Struct("!cI")
 _LARGEST = 4 << 20

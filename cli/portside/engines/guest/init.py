@@ -1,4 +1,4 @@
-"""The first program in a sandbox. It runs the agent, relays the proxy's port, and answers `exec`.
+"""The first program in a sandbox. It runs the agent, relays the proxy's port, and answers the door.
 
 One line of JSON on stdin says what to run. When stdin ends, the agent is asked to stop.
 """
@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 
 from .commands import run_requested, shell_code
-from .frames import CHUNK
+from .frames import CHUNK, DIAL, Wire
 
 
 def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> None:
@@ -33,7 +33,7 @@ def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> N
     threading.Thread(target=accept, daemon=True).start()
 
 
-def relay(client: socket.socket, proxy_socket: str) -> None:
+def join(client: socket.socket, server: socket.socket) -> None:
     def pump(source: socket.socket, target: socket.socket, ending: int) -> None:
         with contextlib.suppress(OSError):
             while data := source.recv(CHUNK):
@@ -41,13 +41,28 @@ def relay(client: socket.socket, proxy_socket: str) -> None:
         with contextlib.suppress(OSError):
             target.shutdown(ending)
 
+    outward = threading.Thread(target=pump, args=[client, server, socket.SHUT_WR], daemon=True)
+    outward.start()
+    pump(server, client, socket.SHUT_RDWR)
+    outward.join()
+
+
+def relay(client: socket.socket, proxy_socket: str) -> None:
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with socket.socket(socket.AF_UNIX) as proxy:
         proxy.connect(proxy_socket)
-        outward = threading.Thread(target=pump, args=[client, proxy, socket.SHUT_WR], daemon=True)
-        outward.start()
-        pump(proxy, client, socket.SHUT_RDWR)
-        outward.join()
+        join(client, proxy)
+
+
+def answer_door(connection: socket.socket, environment: dict[str, str]) -> None:
+    wire = Wire(connection)
+    kind, payload = wire.receive()
+    if kind != DIAL:
+        run_requested(wire, payload, environment)
+        return
+    with socket.create_connection(("127.0.0.1", int(payload))) as server:
+        wire.send(DIAL, b"")
+        join(connection, server)
 
 
 def main() -> None:
@@ -56,7 +71,7 @@ def main() -> None:
     os.chdir(environment["HOME"])
     door = socket.socket(fileno=order["door"])
     serve(socket.create_server(("127.0.0.1", order["proxyPort"])), lambda client: relay(client, order["proxySocket"]))
-    serve(door, lambda connection: run_requested(connection, environment))
+    serve(door, lambda connection: answer_door(connection, environment))
     try:
         agent = subprocess.Popen(order["command"], env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:

@@ -1,0 +1,38 @@
+import hashlib
+from collections.abc import Mapping
+
+from portside.agents.hermes.channels import ChannelMapping
+from portside.spec import CA_BUNDLE, Webhook
+
+# The port of Hermes's API server, so nothing but this path may be forwarded.
+_WEBHOOK = Webhook(8642, "/api/platforms/google_chat/events")
+
+
+class GoogleChat(ChannelMapping):
+    key = "google_chat"
+    allowlist = "allowFrom"
+    extra = "googlechat"
+    mend = "googlechat.py"
+    paths = (".hermes/google_chat_*",)
+    webhook = _WEBHOOK
+
+    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {
+            "GOOGLE_CHAT_SERVICE_ACCOUNT_JSON": values["serviceAccount"],
+            # Its Pub/Sub client would sign tokens with the decoy key itself, and never ask the token endpoint.
+            "GOOGLE_CHAT_SUBSCRIPTION_NAME": "",
+            "GOOGLE_CHAT_HTTP_EVENTS_URL": values["audience"],
+            "GOOGLE_CHAT_HTTP_EVENTS_SERVICE_ACCOUNT_EMAIL": "chat@system.gserviceaccount.com",
+            "HTTPLIB2_CA_CERTS": CA_BUNDLE,
+            "API_SERVER_ENABLED": "true",
+            "API_SERVER_HOST": "127.0.0.1",
+            "API_SERVER_PORT": str(_WEBHOOK.port),
+            # It does not start without one. The decoy holds a placeholder, which nobody outside can guess.
+            "API_SERVER_KEY": hashlib.sha256(values["serviceAccount"].encode()).hexdigest(),
+        }
+
+    def allowed(self, values: Mapping[str, str]) -> list[str]:
+        return [entry.lower() for entry in super().allowed(values)]
+
+
+MAPPING = GoogleChat()

@@ -1,0 +1,25 @@
+"""Edits to a plugin's scripts, for a mapping's `adapt`."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from portside.errors import Failure
+
+
+def rewrite(paths: Iterable[Path], pattern: str, replacement: str) -> None:
+    found = 0
+    for path in filter(Path.is_file, paths):
+        text, count = re.subn(pattern, replacement, path.read_text(encoding="utf-8"))
+        if count:
+            path.write_text(text, encoding="utf-8")
+            found += count
+    if not found:
+        raise Failure(
+            "Portside cannot fit this version of the channel's plugin to the sandbox.",
+            "Use the version of OpenClaw that `portside agents list` shows.",
+        )
+
+
+def scripts(folder: Path) -> list[Path]:
+    return [path for path in (folder / "extension" / "dist").rglob("*") if path.suffix in (".js", ".mjs", ".cjs")]

@@ -1,0 +1,75 @@
+"""Google Chat, as an app with a service account and an HTTP endpoint."""
+
+import time
+
+from portside import channels
+from portside.channels.base import Channel, Problem, Proof, Values
+from portside.errors import BadInput, ProviderFailure, Rejected
+from portside.net import Http
+from portside.plan import keys
+
+_CONSOLE = "https://console.cloud.google.com/apis/api/chat.googleapis.com/hangouts-chat"
+_NEW_KEY = "Make a new JSON key under the service account's Keys."
+
+
+class GoogleChat(Channel):
+    def introduction(self, sandbox_name: str) -> list[str]:
+        return [
+            f"Enable the Google Chat API and configure an app, not as a Workspace add-on: {_CONSOLE}",
+            "Google posts messages to a public HTTPS address, so you also need a tunnel or a reverse proxy.",
+        ]
+
+    def prove(self, http: Http, values: Values) -> Proof:
+        headers = {"Authorization": f"Bearer {_access_token(http, values['serviceAccount'])}"}
+        account = keys.account_of(values["serviceAccount"])
+        reply = http.request("GET", "https://chat.googleapis.com/v1/spaces?pageSize=1", headers=headers)
+        problems = []
+        if reply.status in (403, 404) and isinstance(reply.json().get("error"), dict):
+            fault = "has no Chat app configured" if reply.status == 404 else "may not use the Google Chat API"
+            remedy = f"Enable the API in that project, and save the app's configuration: {_CONSOLE}"
+            problems.append(Problem("channel.missing-scope", f"The project of {account} {fault}.", remedy))
+        elif reply.status != 200:
+            raise reply.unexpected("Google Chat")
+        if values["audience"].isdigit() != (values["audienceType"] == "project-number"):
+            problems.append(
+                Problem(
+                    "channel.wrong-audience",
+                    f"GOOGLECHAT_AUDIENCE does not fit the type {values['audienceType']}, so every message is refused.",
+                    "Set GOOGLECHAT_AUDIENCE_TYPE to app-url for a URL, or to project-number for a number.",
+                )
+            )
+        return Proof(account, account, tuple(problems))
+
+    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+        public = values["audience"] if values["audience"].startswith("https:") else "a public HTTPS URL"
+        unused = ["GOOGLE_CHAT_SUBSCRIPTION_NAME is not used: messages come by HTTP, and not by Pub/Sub."]
+        return [
+            *(unused if values["subscriptionName"] else []),
+            f"Point {public} at http://127.0.0.1:{values['webhookPort']}/googlechat, with a tunnel or a reverse "
+            "proxy. Then give it as the HTTP endpoint URL in the Chat app's configuration.",
+            "Portside cannot check that. Until it is done, the bot hears nothing.",
+        ]
+
+
+def _access_token(http: Http, key_file: str) -> str:
+    """Asked for as the proxy will ask."""
+    (item,) = channels.manifest("googlechat").secrets
+    try:
+        signed = keys.assertion(key_file, item.token_url, item.slots[0]["scope"], time.time())
+    except BadInput as refusal:
+        raise Rejected(refusal.message, refusal.remedy, item.id) from None
+    reply = http.request("POST", item.token_url, data={"grant_type": keys.GRANT, "assertion": signed})
+    answer = reply.json()
+    if reply.status == 200 and answer.get("access_token"):
+        return str(answer["access_token"])
+    if reply.status not in (400, 401, 403) or not isinstance(answer.get("error"), str):
+        raise reply.unexpected("Google")
+    description = str(answer.get("error_description")).lower()
+    if "timeframe" in description:
+        raise ProviderFailure("Google says that this computer's clock is wrong.", "Set the clock, then try again.")
+    if "not found" in description:
+        raise Rejected("Google does not know the key's service account.", "Make a new account, and a key.", item.id)
+    raise Rejected("Google rejected the key: it may have been deleted or disabled.", _NEW_KEY, item.id)
+
+
+CHANNEL = GoogleChat()

@@ -1,0 +1,62 @@
+"""Microsoft Teams, through an Azure Bot and its Entra app."""
+
+from urllib.parse import quote
+
+from portside.channels.base import Channel, Proof, Values
+from portside.errors import ProviderFailure, Rejected
+from portside.net import Http
+
+_OVERVIEW = "Copy it again from the app's Overview, under App registrations at https://entra.microsoft.com."
+_NEW_SECRET = "Make a new one under the app's Certificates & secrets, and copy its Value."
+_NO_TENANT = ("Microsoft knows no tenant with that tenant id.", _OVERVIEW, "tenantId")
+# By Entra's AADSTS number. Its own words are not shown, since they quote what was sent.
+_REFUSALS = {
+    90002: _NO_TENANT,
+    900021: _NO_TENANT,
+    900023: _NO_TENANT,
+    700016: ("That tenant has no app with that app id.", f"{_OVERVIEW} Check the tenant id there too.", "appId"),
+    7000112: ("The app with that app id is disabled.", "Enable it under Enterprise applications.", "appId"),
+    7000215: ("Microsoft rejected the client secret.", _NEW_SECRET, "clientSecret"),
+    7000222: ("The client secret has expired.", _NEW_SECRET, "clientSecret"),
+}
+
+
+class Teams(Channel):
+    def introduction(self, sandbox_name: str) -> list[str]:
+        return [
+            "Create a single-tenant Azure Bot at https://portal.azure.com, and add Microsoft Teams under its Channels.",
+            "Teams posts messages to a public HTTPS address, so you also need a tunnel or a reverse proxy.",
+        ]
+
+    def prove(self, http: Http, values: Values) -> Proof:
+        form = {
+            "grant_type": "client_credentials",
+            "client_id": values["appId"],
+            "client_secret": values["clientSecret"],
+            "scope": "https://api.botframework.com/.default",
+        }
+        tenant = quote(values["tenantId"], safe="")
+        reply = http.request("POST", f"https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token", data=form)
+        answer = reply.json()
+        if reply.status == 200 and answer.get("access_token"):
+            return Proof(values["appId"].lower(), f"app {values['appId'].lower()}")
+        codes = answer.get("error_codes")
+        code = codes[0] if isinstance(codes, list) and codes else None
+        if reply.status not in (400, 401, 403) or not isinstance(code, int):
+            raise reply.unexpected("Microsoft")
+        if code in _REFUSALS:
+            raise Rejected(*_REFUSALS[code])
+        raise ProviderFailure(
+            f"Microsoft gave the app no token (AADSTS{code}).",
+            f"https://login.microsoftonline.com/error?code={code} says why.",
+        )
+
+    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+        return [
+            f"Point a public HTTPS address at http://127.0.0.1:{values['webhookPort']}, with a tunnel or a reverse "
+            "proxy. Then set the Azure Bot's messaging endpoint to https://THAT-ADDRESS/api/messages.",
+            "Portside cannot check that. Until it is done, the bot hears nothing.",
+        ]
+
+
+CHANNEL = Teams()
