@@ -24,7 +24,7 @@ def pasted(text):
 
 def decode(image):
     """The text of the one QR code in a picture. Like many a phone, it reads no inverted code."""
-    (code,) = zxingcpp.read_barcodes(image.convert("L"), try_invert=False)
+    (code,) = zxingcpp.read_barcodes(image.convert("L"), formats=zxingcpp.BarcodeFormat.QRCode, try_invert=False)
     return code.text
 
 

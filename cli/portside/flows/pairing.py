@@ -1,8 +1,8 @@
 """Pairs the channels whose keys only the agent can hold. The keys in the sandbox decide; the record follows them."""
 
-import io
 import math
 import tarfile
+import tempfile
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -34,8 +34,8 @@ def _has_files(context: Context, sandbox: Sandbox, channel_id: str) -> bool:
     """An import, or a command killed just after its scan, leaves keys that the record does not know."""
     if sandbox.revision == 0:
         return False
-    listing, paths = io.BytesIO(), agents.get(sandbox.agent).channel_paths(channel_id)
-    with suppress(Failure, OSError, tarfile.TarError):
+    paths = agents.get(sandbox.agent).channel_paths(channel_id)
+    with suppress(Failure, tarfile.TarError), tempfile.TemporaryFile() as listing:
         context.site.engine(sandbox).export_state(sandbox.instance, paths, listing, since=math.inf)
         listing.seek(0)
         with tarfile.open(fileobj=listing, mode="r:") as archive:

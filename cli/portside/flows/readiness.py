@@ -35,7 +35,9 @@ def trouble_of(
     sandbox: Sandbox, channel_id: str, contact: dict[str, Any] | None, claimed: ChannelHealth | None
 ) -> Failure | None:
     manifest = channels.manifests().get(channel_id)
-    if claimed and manifest and manifest.pairs_inside and not is_unpaired(sandbox, channel_id):
+    if not (manifest and manifest.pairs_inside):
+        return observe.trouble(contact, sandbox.name, channel_id)
+    if claimed and not is_unpaired(sandbox, channel_id):
         # Its traffic is tunnelled, so the proxy sees it fail but never sees it recover.
         if claimed.connected:
             return None
@@ -44,7 +46,10 @@ def trouble_of(
                 "It is no longer paired: the link was ended, or its keys are gone.",
                 f"Pair it again with `portside channels rotate {sandbox.name} {channel_id}`.",
             )
-    return observe.trouble(contact, sandbox.name, channel_id)
+    # It connects to its first host, and can do without the others.
+    return observe.trouble(
+        contact if contact and contact["host"] == manifest.hosts[0] else None, sandbox.name, channel_id
+    )
 
 
 def await_channels(

@@ -38,7 +38,9 @@ class WhatsApp(ChannelMapping):
 
     def health(self, account: Mapping[str, Any]) -> ChannelHealth:
         health = super().health(account)
-        return ChannelHealth(health.connected, health.error, unpaired=account.get("linked") is False)
+        # `linked` only says that there are keys, and stays true when the phone has revoked them.
+        unpaired = account.get("linked") is False or account.get("healthState") == "logged-out"
+        return ChannelHealth(health.connected, health.error, unpaired)
 
 
 def _is_own_phone(values: Mapping[str, str]) -> bool:
