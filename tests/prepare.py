@@ -1,12 +1,15 @@
-"""Installs the real agents for the tests, while the registries can still be reached."""
+"""Installs the real agents and Synapse for the tests, while the registries can still be reached."""
 
 import os
 import subprocess
 
 from portside import agents
+from tests.harness import synapse
 from tests.harness.user import CACHE, PORTSIDE
 
 for agent in map(agents.get, agents.ids()):
     plugins = [f"--channel={channel}" for channel in agent.channels]
     command = [PORTSIDE, "agents", "install", agent.id, *plugins]
     subprocess.run(command, env=os.environ | {"PORTSIDE_CACHE": str(CACHE)}, stdout=subprocess.DEVNULL, check=True)
+
+synapse.install()

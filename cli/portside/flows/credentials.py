@@ -11,7 +11,7 @@ from portside.flows import host
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import clean_input, exported_hash, given_inputs
-from portside.plan.change import bind_secrets
+from portside.plan.change import bind_secrets, require_channel
 from portside.plan.manifest import Input, Manifest
 from portside.plan.sandbox import Bot, Sandbox
 from portside.plan.tokens import visible
@@ -102,6 +102,22 @@ def with_bot(
     if is_another_bot(sandbox, manifest, identity):
         sandbox = without_files(sandbox, manifest.id)
     return sandbox.with_bot(manifest.id, Bot(secrets.token_hex(8), identity, proof.label if proof else "", bool(proof)))
+
+
+def moved_server(manifest: Manifest, old: Mapping[str, str], new: Mapping[str, str]) -> Input | None:
+    """The server of the user's own that `new` changes. Secrets that were given for the old one stay away from it."""
+    own = (item for item in manifest.settings if item.server == "own" and item.id in old and item.id in new)
+    return next((item for item in own if old[item.id] != new[item.id]), None)
+
+
+def refuse_move(sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]) -> None:
+    channel = require_channel(sandbox.plan, manifest.id)
+    if channel.bindings and (server := moved_server(manifest, channel.values, values)):
+        variables = " and ".join(item.variable for item in (server, *manifest.secrets))
+        raise BadInput(
+            f"The stored token is for {channel.values[server.id]}, and is not sent to another {server.label}.",
+            f"Set {variables}, then run `portside channels rotate {sandbox.name} {manifest.id}`.",
+        )
 
 
 def without_files(sandbox: Sandbox, channel_id: str) -> Sandbox:

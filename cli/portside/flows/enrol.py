@@ -31,6 +31,10 @@ def known_answers(context: Context, sandbox: Sandbox, manifest: Manifest) -> dic
     """A variable replaces a saved setting, but never a saved secret: that is `rotate`'s job."""
     channel = sandbox.plan.channel(manifest.id)
     saved = wiring.stored_values(context.site, sandbox, channel) if channel else {}
+    bot, given = sandbox.record.bots.get(manifest.id), given_inputs(context, manifest, manifest.settings)
+    # An address that never took the token may be a slip, and mending it costs no second paste.
+    if bot and bot.checked and credentials.moved_server(manifest, saved, given):
+        saved = {item.id: saved[item.id] for item in manifest.settings if item.id in saved}
     wanted = [item for item in manifest.inputs if not (item.secret and item.id in saved)]
     return saved | given_inputs(context, manifest, wanted)
 
@@ -158,17 +162,28 @@ def _proved(change: Change, manifest: Manifest, answers: dict[str, str]) -> Proo
             elif not prompter.interactive:
                 raise
             prompter.warn(refusal.message, "Trying the one in the environment." if untried else refusal.remedy)
+            if not untried:
+                answers |= _reconsidered_servers(context, manifest, answers)
             # The loop asks only for what is required, and a default would be refused again.
             for item in faulty:
                 if not item.required and item.id not in answers:
                     answers[item.id] = credentials.ask_input(context, manifest, item)
-        except ProviderFailure:
-            # The fault is not in the answers, so nobody should have to paste them again.
+        except ProviderFailure as failure:
+            # The fault is not in the secrets, so nobody should have to paste them again.
             if prompter.interactive:
                 change.commit(_drafted(change, manifest, answers, None, configured=False))
-            raise
+            if not (prompter.interactive and any(item.server == "own" for item in manifest.settings)):
+                raise
+            prompter.warn(failure.message, failure.remedy)
+            answers |= _reconsidered_servers(context, manifest, answers)
         else:
             return proof
+
+
+def _reconsidered_servers(context: Context, manifest: Manifest, answers: Mapping[str, str]) -> dict[str, str]:
+    """A wrong address looks like an outage or a bad token. Enter keeps it."""
+    own = [replace(i, default=answers[i.id]) for i in manifest.settings if i.server == "own" and i.id in answers]
+    return {item.id: credentials.ask_input(context, manifest, item) for item in own}
 
 
 def _save_draft(change: Change, manifest: Manifest, answers: Mapping[str, str]) -> None:

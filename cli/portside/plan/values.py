@@ -33,7 +33,7 @@ def clean_value(item: Input, raw: str) -> str:
     if item.kind == "ids":
         return _clean_ids(item, value)
     if item.kind == "url":
-        value = clean_url(item.variable, value)
+        value = clean_url(item.variable, value, item.shape)
     if item.kind == "choice":
         choice = value.lower() if value.lower() in item.choices else _SWITCHES.get(value.lower())
         if choice is None or choice not in item.choices:
@@ -68,7 +68,7 @@ def _clean_phones(item: Input, value: str) -> str:
     return ",".join(dict.fromkeys(numbers))
 
 
-def clean_url(what: str, raw: str) -> str:
+def clean_url(what: str, raw: str, example: str = "") -> str:
     value = visible(raw)
     try:
         parts = urlsplit(value)
@@ -76,7 +76,8 @@ def clean_url(what: str, raw: str) -> str:
     except ValueError:
         usable = False
     if not usable or not re.fullmatch(r"[!-~]+", value):
-        raise BadInput(f"{what} is not a web address.", "Give it whole, such as http://localhost:8000/v1.")
+        example = example or "http://localhost:8000/v1"
+        raise BadInput(f"{what} is not a web address.", f"Give it whole, such as {example}.")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise BadInput(f"{what} holds a user, a password or a query.", "Give the address alone; keys go separately.")
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"

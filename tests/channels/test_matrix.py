@@ -1,0 +1,205 @@
+"""Matrix's enrolment, against a real Synapse."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from aiohttp import web
+
+from portside.channels.matrix import CHANNEL, owner
+from portside.errors import Failure, Rejected, TlsFailure, Unreachable
+from portside.net import Http, Uplink
+from tests.harness.synapse import Synapse
+from tests.harness.terminal import BACKSPACE, Terminal
+from tests.standins.service import Service, wait_for
+
+
+class Site(Service):
+    """Serves these documents, by host and path, and knows nothing else."""
+
+    hosts = ("example.org", "*.example.org")
+
+    def __init__(self, documents):
+        super().__init__()
+        self.documents = documents
+
+    async def handle(self, request):
+        document = self.documents.get(request.url.host + request.path)
+        return web.json_response(document) if document else web.Response(status=404)
+
+
+class Phone:
+    """A prompter that hands the nonce to `act`, which runs beside the search."""
+
+    def __init__(self, act):
+        self.act, self.said = act, []
+        self.say = self.said.append
+
+    def warn(self, text, remedy):
+        self.said.append(text)
+
+    @contextmanager
+    def showing_code(self, caption):
+        with ThreadPoolExecutor() as pool:
+            acting = pool.submit(self.act, nonce_in(caption))
+            try:
+                yield lambda _: None
+            finally:
+                acting.result()
+
+
+def nonce_in(text):
+    return re.search(r"send ([0-9a-f]{16})", text)[1]
+
+
+@pytest.fixture(scope="module")
+def synapse(tmp_path_factory):
+    with Synapse(tmp_path_factory.mktemp("synapse")) as server:
+        yield server
+
+
+@pytest.fixture
+def bot(world, synapse, monkeypatch):
+    monkeypatch.setattr(owner, "OWNER_PATIENCE", 15)
+    account = synapse.register("bot")
+    world.canaries.append(account.token)
+    return account
+
+
+@pytest.fixture
+def http(world):
+    return Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+
+
+def values(bot):
+    return {"homeserver": bot.server.url, "accessToken": bot.token}
+
+
+def find_owner(http, bot, phone):
+    return CHANNEL.find_owner(http, values(bot), CHANNEL.prove(http, values(bot)), phone)
+
+
+def variables(world):
+    return world.internet.environment | {"PORTSIDE_MODEL_KEY": world.model.key}
+
+
+def stored(user):
+    (channel,) = user.json("plan", "ada")["channels"]
+    return {each["inputId"]: each["value"] for each in channel["inputs"]}
+
+
+def test_a_proof_names_the_account_and_rooms_that_it_cannot_read(synapse, http, bot):
+    proof = CHANNEL.prove(http, values(bot))
+    assert (proof.identity, proof.problems) == (bot.id, ())
+    bot.invite(encrypted=True)
+    assert [problem.id for problem in CHANNEL.prove(http, values(bot)).problems] == ["channel.encrypted-room"]
+    bot.invite()
+    assert CHANNEL.prove(http, values(bot)).problems == ()
+    bot.revoke()
+    with pytest.raises(Rejected) as refusal:
+        CHANNEL.prove(http, values(bot))
+    assert refusal.value.input_id == "accessToken"
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)]
+)
+def test_only_the_homeserver_can_reject_a_token(world, http, fault, kind):
+    world.internet.mount(Site({}))
+    world.internet.fault("example.org", fault)
+    with pytest.raises(kind):
+        CHANNEL.prove(http, {"homeserver": "https://example.org", "accessToken": "token"})
+
+
+def test_a_domain_may_name_its_homeserver_but_not_one_without_tls(world, http):
+    named = {"base_url": "https://chat.example.org/"}
+    documents = {
+        "example.org/.well-known/matrix/client": {"m.homeserver": named},
+        "chat.example.org/_matrix/client/versions": {"versions": ["v1.11"]},
+    }
+    site, given = world.internet.mount(Site(documents)), {"homeserver": "https://example.org", "accessToken": "token"}
+    assert CHANNEL.completed(http, given) == {"homeserver": "https://chat.example.org"}
+    named["base_url"] = "http://chat.example.org"
+    with pytest.raises(Rejected, match="no Matrix homeserver"):
+        CHANNEL.completed(http, given)
+    assert not any("Authorization" in request.headers for request in site.requests)
+
+
+def test_the_owner_is_whoever_sends_the_nonce_and_strangers_rooms_are_left(synapse, http, bot):
+    ann, stranger = synapse.register("ann"), synapse.register("stranger")
+    own, lure, chat = bot.invite(), stranger.invite(bot), ann.invite(bot)
+
+    def act(nonce):
+        bot.await_room(lure)
+        for text in ("hello", nonce[:-1], f"{nonce}0"):
+            stranger.say(lure, text)
+        wait_for(lambda: phone.said)
+        ann.say(chat, f"{nonce.upper()}.")
+
+    phone = Phone(act)
+    assert find_owner(http, bot, phone) == ann.id
+    assert bot.rooms == {own, chat}
+    assert bot.call("GET", f"user/{bot.id}/account_data/m.direct") == {ann.id: [chat]}
+    assert len(phone.said) == 1
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_an_encrypted_room_is_named_and_a_plain_one_offered(synapse, http, bot, joined):
+    ann = synapse.register("ann")
+    sealed = ann.invite(bot, encrypted=True)
+    if joined:
+        bot.join(sealed)
+
+    def act(nonce):
+        ann.say_encrypted(sealed)
+        wait_for(lambda: phone.said)
+        (plain,) = ann.invites
+        ann.join(plain)
+        ann.say(plain, nonce)
+
+    phone = Phone(act)
+    assert find_owner(http, bot, phone) == ann.id
+    assert phone.said == [f"The room with {ann.id} is encrypted, so the code cannot be read there."]
+    assert len(bot.rooms - {sealed}) == 1
+    assert bot.invites == []
+
+
+def test_waiting_for_the_owner_ends_with_no_room_kept(synapse, http, bot, monkeypatch):
+    monkeypatch.setattr(owner, "OWNER_PATIENCE", 1)
+    monkeypatch.setattr(owner, "_POLL_SECONDS", 1)
+    synapse.register("stranger").invite(bot)
+    with pytest.raises(Failure, match="Nobody sent"):
+        find_owner(http, bot, Phone(lambda _: None))
+    assert (bot.rooms, bot.invites) == (set(), [])
+
+
+def test_the_dialogue_lets_a_wrong_address_and_a_wrong_token_be_mended(world, user, synapse, bot):
+    ann, wrong = synapse.register("ann"), "https://nowhere.example"
+    with Terminal(user, *world.onboarding("ada", "--channel", "matrix", "--no-start"), **variables(world)) as terminal:
+        terminal.answer("homeserver", wrong)
+        terminal.answer("access token", "not-the-token")
+        terminal.answer("homeserver", BACKSPACE * len(wrong) + synapse.url)
+        terminal.shows("rejected the Matrix access token")
+        terminal.answer("homeserver")
+        terminal.answer("access token", bot.token)
+        terminal.shows("matrix.to")
+        assert terminal.scan() == f"https://matrix.to/#/{bot.id}"
+        ann.say(ann.invite(bot), nonce_in(terminal.visible))
+        terminal.finish()
+    assert stored(user) == {"homeserver": synapse.url, "allowedUsers": ann.id}
+
+
+def test_the_stored_token_goes_to_no_other_server(world, user, synapse, bot):
+    other = world.internet.mount(Site({"example.org/_matrix/client/versions": {"versions": ["v1.11"]}}))
+    given = variables(world) | bot.variables | {"MATRIX_ALLOWED_USERS": "@ann:localhost; @bob:example.org:8448"}
+    user.run(*world.onboarding("ada", "--no-start"), **given)
+    refusal = user.run("channels", "set", "ada", "matrix", "homeserver=https://example.org", code=2)
+    assert "channels rotate ada matrix" in refusal.err
+    rotate = ("channels", "rotate", "ada", "matrix")
+    assert "MATRIX_ACCESS_TOKEN" in user.run(*rotate, code=2, MATRIX_HOMESERVER="https://example.org").err
+    assert not any("Authorization" in request.headers for request in other.requests)
+
+    moved = f"http://localhost:{synapse.port}"
+    user.run(*rotate, MATRIX_HOMESERVER=moved, MATRIX_ACCESS_TOKEN=bot.log_in())
+    assert stored(user) == {"homeserver": moved, "allowedUsers": "@ann:localhost,@bob:example.org:8448"}
