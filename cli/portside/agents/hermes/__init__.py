@@ -95,6 +95,7 @@ class Hermes(Agent):
                 **{f"guest/{path.name}": path.read_text() for path in sorted(_GUEST.glob("*.py"))},
             },
             reloaded=frozenset({_EDITIONS}),
+            webhooks={key: hook for key in setup.channels if (hook := mappings()[key].webhook)},
         )
 
     def health_command(self, patience: int) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from portside.plan.values import ANYONE, split_ids
+from portside.spec import Webhook
 
 
 class ChannelMapping(ABC):
@@ -21,6 +22,8 @@ class ChannelMapping(ABC):
     paths: tuple[str, ...] = ()
     # A file in guest/ that the gateway runs before it starts, to mend the adapter.
     mend: str = ""
+    # For a provider that posts its events.
+    webhook: Webhook | None = None
 
     @abstractmethod
     def variables(self, values: Mapping[str, str]) -> dict[str, str]:
