@@ -54,6 +54,7 @@ def test_in_a_terminal_it_can_be_retried_skipped_and_taken_up_again(world, user)
         phone(user, "print pairing code https://elsewhere.example/#a,b,c,d")
         terminal.answer("What now?", DOWN)
         said = terminal.finish()
+    assert "on WhatsApp" not in said
     assert "luck" in said and "not a pairing code" in said
     assert "\x1b[2Jluck" not in terminal.written and "elsewhere" not in terminal.written
     assert "WhatsApp is not paired" in user.run("status", "ada").out

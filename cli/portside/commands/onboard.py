@@ -51,6 +51,7 @@ def onboard(
     from portside.flows.model import ModelFlags
     from portside.flows.onboard import onboard
     from portside.flows.onboarding import Options
+    from portside.flows.readiness import is_unpaired
     from portside.supervisor.observe import state_of
 
     context = flow_context()
@@ -64,7 +65,7 @@ def onboard(
     bots = [
         f"{bot.label if (bot := sandbox.record.bots.get(channel.id)) and bot.label else 'your bot'} on {manifest.name}"
         for channel in sandbox.plan.active
-        if (manifest := channels.manifests().get(channel.id))
+        if (manifest := channels.manifests().get(channel.id)) and not is_unpaired(sandbox, channel.id)
     ]
     steps = {
         f"portside status {name}": "how it is doing",

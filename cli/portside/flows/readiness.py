@@ -47,9 +47,8 @@ def trouble_of(
                 f"Pair it again with `portside channels rotate {sandbox.name} {channel_id}`.",
             )
     # It connects to its first host, and can do without the others.
-    return observe.trouble(
-        contact if contact and contact["host"] == manifest.hosts[0] else None, sandbox.name, channel_id
-    )
+    vital = contact is not None and contact["host"] == manifest.hosts[0]
+    return observe.trouble(contact, sandbox.name, channel_id) if vital else None
 
 
 def await_channels(
