@@ -105,5 +105,6 @@ class Teams(Poster):
         if not found or request.method not in ("POST", "PUT"):
             return web.json_response({"error": {"code": "NotFound"}}, status=404)
         activity = await parameters(request)
-        self.sent.append((found[1], activity.get("text") or "" if activity.get("type") == "message" else ""))
+        text = activity.get("text") if activity.get("type") == "message" else ""
+        self.sent.append((found[1].partition(";messageid=")[0], text or ""))
         return web.json_response({"id": str(time.time_ns() // 1000)}, status=201)

@@ -12,7 +12,7 @@ from portside.egress.hosts import Endpoint
 from portside.egress.policy import Sighting
 from portside.redact import redact
 
-Kind = Literal["refused", "unreachable", "tls", "reply"]
+Kind = Literal["refused", "unreachable", "tls", "reply", "port"]
 
 _MOST_SIGHTINGS = 200
 _LINES_A_MINUTE = 20

@@ -74,7 +74,10 @@ class Policy:
 
 @dataclass(frozen=True)
 class Sighting:
-    """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text."""
+    """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text.
+
+    The supervisor adds one of the kind `port` for each webhook's port that it cannot open.
+    """
 
     kind: Literal["refused", "unreachable", "tls", "reply", "port"]
     host: str
