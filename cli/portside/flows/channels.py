@@ -113,9 +113,7 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
             )
         if channel.active:
             credentials.settle_problems(context, sandbox, manifest, values, proof)
-        # The same bot's placeholder is unchanged, so the agent has nothing to reconnect.
-        same = old is not None and old.seed == new.seed
-        return go_live(change, target, [] if same else [manifest.id], exclusive=[manifest.id])
+        return go_live(change, target, [manifest.id], exclusive=[manifest.id])
 
 
 def _pair_again(change: Change, manifest: Manifest) -> None:
