@@ -28,7 +28,7 @@ class Discord(Channel):
                 Problem(
                     "channel.intent-off",
                     f"The Message Content intent of {label} is off, so Discord will not let the agent connect.",
-                    f"Agree to switch it on with --yes, or do it at {_PORTAL}/{application['id']}/bot",
+                    f"Let Portside switch it on (--yes agrees), or do it at {_PORTAL}/{application['id']}/bot",
                     offer="Switch it on?",
                 )
             )

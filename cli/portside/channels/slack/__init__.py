@@ -15,7 +15,7 @@ from portside.net import Http, Reply
 from portside.prompter import Prompter
 
 _INPUTS = {item.id: item for item in channels.manifest("slack").secrets}
-_APP_ID = re.compile(r"(?:^xapp-[0-9]+-|[?&]app_id=)(A[A-Z0-9]{6,})\b")
+_APP_ID = re.compile(r"(?:^xapp-[0-9]+-|[?&]app_id=)(A[A-Z0-9]+)\b")
 # It is typed by hand, and only members of the workspace can try.
 _NONCE_LENGTH = 8
 _RECONNECT_SECONDS = 1
@@ -30,8 +30,7 @@ class Slack(Channel):
         bot = reply.json()
         if not bot.get("bot_id"):
             raise _rejected("botToken", "The Slack bot token is a person's user token, not a bot's.")
-        socket_url = _socket_url(http, values)
-        listener = _APP_ID.search(values["appToken"]) or _APP_ID.search(socket_url)
+        listener = _APP_ID.search(_socket_url(http, values)) or _APP_ID.search(values["appToken"])
         # A Slack that names no scopes is not said to lack any.
         granted = reply.headers.get("X-OAuth-Scopes")
         missing = [s for s in needed_scopes(values) if granted is not None and s not in re.split(r"[, ]+", granted)]
