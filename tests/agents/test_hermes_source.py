@@ -1,4 +1,4 @@
-"""A wheel or checkout of Hermes that the user names."""
+"""Which Hermes a sandbox gets: a wheel or checkout that the user names, and the channels that it has."""
 
 import zipfile
 
@@ -82,3 +82,9 @@ def test_a_checkout_is_built_and_left_as_it_was(tmp_path):
     assert AGENT.installed(cache, version, [])
     assert [path.read_text() for path in cache.root.glob("*/venv/lib/*/site-packages/cli.py")] == ["NEW = True\n"]
     assert sorted(path.name for path in checkout.iterdir()) == ["cli.py", "pyproject.toml"]
+
+
+def test_a_channel_that_hermes_lacks_is_refused_before_any_question(user):
+    refusal = user.run("onboard", "ada", "--agent", "hermes", "--channel", "whatsapp", code=2).err
+    assert "Hermes" in refusal and "WhatsApp" in refusal and "MODEL_KEY" not in refusal
+    assert user.states() == {}
