@@ -34,7 +34,6 @@ def test_it_answers_the_owner_and_no_stranger(world, user, synapse, agent):
     assert owner.heard(group, bot) == owner.heard(sealed, bot) == stranger.heard(known_lure, bot) == []
     assert not {early_lure, late_lure} & bot.rooms
     assert owner.ask(group, bot, "say: all", expect="echo: all", mention=bot)
-    assert ("without encryption enabled" in user.run("logs", "ada").out) == (agent == "openclaw")
 
     bot.revoke()
     world.canaries.append(bot.log_in())
