@@ -25,7 +25,7 @@ def _refusal(status, error, code):
 
 
 class Teams(Poster):
-    hosts = ("login.microsoftonline.com", "login.botframework.com", "smba.trafficmanager.net")
+    hosts = ("login.microsoftonline.com", "login.botframework.com", "token.botframework.com", "smba.trafficmanager.net")
     path = "/api/messages"
 
     def __init__(self):
@@ -72,6 +72,9 @@ class Teams(Poster):
             return await self._connector(request)
         if request.url.host == "login.botframework.com" and request.path == "/v1/.well-known/keys":
             return web.json_response({"keys": [self.signing_key.jwk() | {"endorsements": ["msteams"]}]})
+        if request.url.host == "token.botframework.com":
+            # No user has signed in to the bot.
+            return web.json_response({"error": {"code": "NotFound"}}, status=404)
         tenant, _, rest = request.path[1:].partition("/")
         if tenant.lower() != self.tenant:
             return _refusal(400, "invalid_request", 90002)
