@@ -76,7 +76,7 @@ def test_it_links_relinks_and_is_wiped_while_telegram_answers(world, user, tmp_p
 
     user.run("channels", "remove", "ada", "whatsapp")
     assert "whatsapp" not in user.inside("ada", f"ls -A {CREDENTIALS}")
-    assert whatsapp.online == []
+    wait_for(lambda: not whatsapp.online, 10, "the gateway to hang up")
 
 
 @pytest.mark.parametrize(

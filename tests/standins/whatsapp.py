@@ -56,6 +56,8 @@ class WhatsApp(Service):
                     await client.send(node("iq", {"from": SERVER, "type": "result", "id": asked}, [keys_left]))
         except ConnectionError:
             return client.socket
+        finally:
+            self._sockets.remove(client)
 
     async def _greet(self, client, payload):
         if 1 not in payload:
@@ -89,7 +91,7 @@ class WhatsApp(Service):
 
     async def _unlink(self):
         self._linked.clear()
-        for client in self._sockets:
+        for client in list(self._sockets):
             if client.number and not client.socket.closed:
                 await client.send(node("stream:error", {"code": "401"}, [node("conflict", {"type": "device_removed"})]))
 
