@@ -1,0 +1,1 @@
+"""Says why a bot is silent, and brings other tools' installs across."""

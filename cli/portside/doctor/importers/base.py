@@ -1,0 +1,71 @@
+"""What an importer finds. It only reads its source, and knows nothing of the store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Literal
+
+from portside.plan.sandbox import ModelChoice
+from portside.plan.types import PlannedChannel
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A line of the report, about a whole sandbox or one of its channels. It holds no secret."""
+
+    kind: Literal["skipped", "failed", "warning"]
+    text: str
+    channel: str | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One sandbox to be."""
+
+    # Tells it from the others of its source, and is the same on every run.
+    key: str
+    # As its source names it. The import makes it valid and distinct.
+    name: str
+    agent: str
+    channels: tuple[PlannedChannel, ...] = ()
+    model: ModelChoice | None = None
+    # Those that the source has, of the secrets whose hashes the channels and the model name.
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    # The text of the agent's overrides file.
+    overrides: str = field(default="", repr=False)
+    # `onboard --resume` completes it.
+    unfinished: bool = False
+    # Writes the files for the agent's home as a tar stream, free of secrets, and returns what it has to say of them.
+    # It is not called for a dry run.
+    pack_home: Callable[[IO[bytes]], list[Remark]] | None = None
+    # What `pack_home` brings, in a few words.
+    brings: str = ""
+    remarks: tuple[Remark, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A file or a row that gives no sandbox. The rest of its source still does."""
+
+    name: str | None
+    remark: Remark
+
+
+class Importer(ABC):
+    name: str
+
+    @abstractmethod
+    def usual_places(self, variables: Mapping[str, str]) -> list[Path]:
+        """Where an install would be, whether or not one is."""
+
+    @abstractmethod
+    def locate(self, path: Path) -> Path | None:
+        """Given a folder or a main file, the source's one resolved path. None if it has another shape.
+
+        A source whose main file is damaged is still located, so that `read` can say what is wrong with it.
+        """
+
+    @abstractmethod
+    def read(self, source: Path, variables: Mapping[str, str]) -> Iterator[Candidate | Unusable]:
+        """Every item comes out as one or the other. A Failure raised here costs only this source."""
