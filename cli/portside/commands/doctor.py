@@ -1,0 +1,75 @@
+"""`doctor`, which takes either a sandbox's name or a subcommand."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from portside.commands import options
+from portside.commands.options import noted
+from portside.commands.output import echo, emit, wrapped
+
+if TYPE_CHECKING:
+    from portside.doctor.findings import Finding
+
+_COLOURS = {"ok": "green", "unchecked": None, "warning": "yellow", "error": "red"}
+_MOST_NAMES = 3
+
+
+class _WithSubcommands(click.Command):
+    """A click group would take every name for a subcommand. After `--`, a word is always a name."""
+
+    commands: dict[str, click.Command] = {}  # noqa: RUF012
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        word = next((each for each in args if each == "--" or not each.startswith("-")), "")
+        if word not in self.commands:
+            return super().make_context(info_name, args, parent, **extra)
+        args.remove(word)
+        return self.commands[word].make_context(word, args, click.Context(self, parent, info_name), **extra)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if not self.commands:
+            return
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, command.get_short_help_str(70)) for name, command in self.commands.items()])
+
+
+def _targets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    words = [word for word in _WithSubcommands.commands if word.startswith(typed)]
+    return list(dict.fromkeys([*options._names(context, parameter, typed), *words]))
+
+
+@click.command(cls=_WithSubcommands)
+@click.argument("name", required=False, shell_complete=_targets)
+@click.option("--offline", is_flag=True, help="Make no call to providers.")
+@click.option("--fix", is_flag=True, help="Back up, repair what is safe, and check again.")
+@options.yes_option
+@options.json_option
+def doctor(name: str | None, offline: bool, fix: bool) -> int:
+    """Find out why a bot is silent.
+
+    Checks this host and every sandbox, or only NAME. Without --fix it changes nothing. It exits with 1 if it finds an
+    error. For a sandbox named migrate, use `portside doctor -- migrate`.
+    """
+    from portside.doctor.examine import examine
+
+    context = options.flow_context()
+    findings = examine(context, name, offline=offline)
+    if fix:
+        from portside.doctor.repair import repair
+
+        findings = repair(context, findings, lambda: examine(context, name, offline=offline))
+    if noted("json"):
+        emit({"findings": [finding.to_json() for finding in findings]})
+    else:
+        _show(findings, fixed=fix)
+    return int(any(finding.severity == "error" for finding in findings))
+
+
+def _show(findings: list["Finding"], *, fixed: bool) -> None:
+    raise NotImplementedError
+
+
+COMMANDS = (doctor,)
