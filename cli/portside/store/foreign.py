@@ -1,0 +1,124 @@
+"""Other tools' SQLite files. They are copied before they are opened, since even a reader writes an -shm file."""
+
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from portside.errors import Failure
+
+_MAGIC = b"SQLite format 3\0"
+_JOURNALS = ("-wal", "-journal")
+_TRIES = 3
+
+
+class ForeignDatabase:
+    """A private copy, with its journal played in."""
+
+    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
+        self._path = path
+        self._connection = connection
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+
+    @classmethod
+    @contextmanager
+    def copy_of(cls, source: Path) -> Iterator["ForeignDatabase"]:
+        with tempfile.TemporaryDirectory(prefix="portside-") as folder:
+            path = Path(folder, "copy.sqlite")
+            try:
+                _copy(source, path)
+                with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+                    connection.text_factory = lambda cell: cell.decode(errors="surrogateescape")
+                    connection.execute("PRAGMA synchronous = OFF")
+                    yield cls(path, connection)
+            except sqlite3.Error as error:
+                # Its message may quote the file.
+                reason = getattr(error, "sqlite_errorname", "damaged")
+                raise Failure(f"Cannot read the database {source} ({reason}).", "Restore it from a backup.") from None
+
+    def tables(self) -> list[str]:
+        """Those that hold rows themselves. A virtual table's rows are in its shadow tables."""
+        return [row["name"] for row in self.rows("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")]
+
+    def columns(self, table: str) -> list[str]:
+        """Empty for a table that is not there."""
+        return [row["name"] for row in self.rows("SELECT name FROM pragma_table_info(?)", table)]
+
+    def rows(self, query: str, *parameters: Any) -> list[dict[str, Any]]:
+        cursor = self._connection.execute(query, parameters)
+        return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
+
+    def execute(self, statement: str, *parameters: Any) -> int:
+        """The number of rows changed."""
+        return self._connection.execute(statement, parameters).rowcount
+
+    def clear(self, table: str) -> int:
+        return self.execute(f"DELETE FROM {_quoted(table)}") if self.columns(table) else 0
+
+    def rewrite(self, needles: Sequence[bytes], change: Callable[[bytes], bytes], tables: Sequence[str] = ()) -> int:
+        """Pass each cell that holds a needle through `change`, in these tables or else in all. Counts the changes."""
+        if not needles:
+            return 0
+        self._connection.create_function("holds", 1, lambda cell: any(each in (cell or b"") for each in needles))
+        self._connection.create_function("changed", 1, change)
+        # Triggers may refuse a change, or call what only the database's own program defines.
+        triggers = self.rows("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'")
+        self.execute("BEGIN")
+        for trigger in triggers:
+            self.execute(f"DROP TRIGGER {_quoted(trigger['name'])}")
+        count = 0
+        for table in tables or self.tables():
+            for column in map(_quoted, self.columns(table)):
+                cell = f"CAST({column} AS BLOB)"
+                new = f"iif(typeof({column}) = 'text', CAST(changed({cell}) AS TEXT), changed({cell}))"
+                wanted = f"typeof({column}) IN ('text', 'blob') AND holds({cell})"
+                # A cell that cannot change stays, for the scan of the whole file to find.
+                with suppress(sqlite3.IntegrityError):
+                    count += self.execute(f"UPDATE {_quoted(table)} SET {column} = {new} WHERE {wanted}")
+        for trigger in triggers:
+            self.execute(trigger["sql"])
+        self.execute("COMMIT")
+        return count
+
+    def rebuild_indexes(self) -> None:
+        """A full-text index keeps the words of rows that have changed."""
+        for row in self.rows("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'"):
+            name = _quoted(row["name"])
+            with suppress(sqlite3.OperationalError):
+                self.execute(f"INSERT INTO {name}({name}) VALUES ('rebuild')")
+
+    def compacted(self) -> Path:
+        """One file, with nothing left in it of what was deleted. It lasts as long as the copy."""
+        self.execute("VACUUM")
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return self._path
+
+
+def _copy(source: Path, target: Path) -> None:
+    def stamps() -> list[tuple[str, int, int]]:
+        parts = [(suffix, Path(f"{source}{suffix}")) for suffix in ("", *_JOURNALS)]
+        return [(suffix, part.stat().st_size, part.stat().st_mtime_ns) for suffix, part in parts if part.is_file()]
+
+    try:
+        for _ in range(_TRIES):
+            for suffix in _JOURNALS:
+                Path(f"{target}{suffix}").unlink(missing_ok=True)
+            before = stamps()
+            for suffix, _size, _time in before:
+                shutil.copyfile(f"{source}{suffix}", f"{target}{suffix}")
+            if before == stamps():
+                return
+    except OSError as error:
+        raise Failure(f"Cannot copy {source}: {error.strerror}.", "Check its permissions, and free space.") from None
+    raise Failure(f"{source} is being written to.", "Stop the old agent, then import again.")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
