@@ -177,8 +177,8 @@ def test_a_removed_channel_is_added_again(world, user):
 
 def test_no_telemetry_or_update_host_was_tried(user):
     refused = {row["host"] for row in user.json("network", "list", "ada")["refused"]}
-    # OpenClaw has no switch for fetching its plugin catalogue. Telegram was closed while its channel was stopped.
-    assert refused - {"clawhub.ai", "api.telegram.org"} == {"elsewhere.example"}
+    # OpenClaw has no switch for fetching its plugin catalogue.
+    assert refused - {"clawhub.ai"} == {"elsewhere.example"}
 
 
 def test_no_secret_got_out_and_nothing_remains(world, user):

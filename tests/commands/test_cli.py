@@ -25,6 +25,14 @@ def test_help_and_reports_import_no_library_but_click(world, user, command):
     assert done.stderr.split() == [b"click"]
 
 
+def test_stopping_a_channel_loads_no_network_library(world, user):
+    world.save_only(agent="openclaw")
+    command = [sys.executable, "-c", LIBRARIES, "channels", "stop", "ada", "telegram"]
+    loaded = subprocess.run(command, env=user.environment, capture_output=True, text=True).stderr.split()
+    assert "sqlite_utils" in loaded
+    assert not {"aiohttp", "cryptography", "rich"} & set(loaded)
+
+
 def test_version(user):
     assert user.run("--version").out == f"portside {__version__}\n"
 

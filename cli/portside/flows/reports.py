@@ -101,7 +101,7 @@ def network(site: Site, sandbox: Sandbox) -> Document:
         if sighting["kind"] == "refused"
         for host in [sighting["host"] + ("" if sighting["port"] in (80, 443) else f":{sighting['port']}")]
         # A refusal that has an owner was not for want of a rule.
-        if sighting["owner"] or not any(covers(entry, host) for entry in record.allowed_hosts)
+        if sighting["owner"] or not any(covers(row["host"], host) for row in allowed)
     ]
     return {"allowed": allowed, "denied": list(record.denied_hosts), "refused": refused}
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from portside import agents
 from portside.agents.base import Agent
-from portside.egress.authority import new_authority
 from portside.errors import BadInput, Failure
 from portside.files import read_text
 from portside.flows import enrol, host
@@ -16,7 +15,6 @@ from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import wiring
-from portside.supervisor.assemble import assemble
 from portside.supervisor.site import Site
 
 _VALIDATION_SECONDS = 180
@@ -104,6 +102,9 @@ def overrides_text(site: Site, sandbox: Sandbox) -> str:
 
 def equipped(change: Change, sandbox: Sandbox) -> Sandbox:
     """With a version, a CA and today's overrides. Nothing is committed."""
+    # Imported late, like `assemble` below, since `channels stop` loads this module and has to be quick.
+    from portside.egress.authority import new_authority
+
     site = change.context.site
     authority = site.secret(sandbox, sandbox.record.authority) or new_authority(sandbox.name)
     overrides = overrides_text(site, sandbox)
@@ -115,6 +116,8 @@ def equipped(change: Change, sandbox: Sandbox) -> Sandbox:
 
 
 def validate(context: Context, sandbox: Sandbox) -> None:
+    from portside.supervisor.assemble import assemble
+
     site, agent = context.site, agents.get(sandbox.agent)
     launch, _ = assemble(site, sandbox)
     with context.prompter.working(f"Having {agent.name} check its settings"):

@@ -182,7 +182,7 @@ class Supervisor:
     def _rescue(self) -> None:
         """A command that was killed halfway must not leave the bot down until somebody notices."""
         sandbox = self._sandbox
-        if not (sandbox.job or sandbox.held) or (self._recovery and self._recovery.poll() is None):
+        if (self._recovery and self._recovery.poll() is None) or not (sandbox.job or sandbox.held):
             return
         with contextlib.suppress(Failure, OSError):
             with self._site.store.change_lock(sandbox.name, 0) as abandoned:

@@ -8,6 +8,7 @@ anything else  `tiny VERSION: TEXT`
 import json
 import os
 import signal
+import ssl
 import sys
 import threading
 import time
@@ -17,6 +18,10 @@ from pathlib import Path
 VERSION = Path("/opt/release/version").read_text()
 OWN = Path.home() / ".tiny"
 HISTORY = OWN / "state" / "history"
+# One for all calls, since loading the CAs is most of what a call costs.
+OPENER = urllib.request.build_opener(
+    urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile="/etc/portside/ca.pem"))
+)
 connected = set()
 
 
@@ -28,7 +33,7 @@ def post(url, document, **headers):
     request = urllib.request.Request(
         url, json.dumps(document).encode(), {"Content-Type": "application/json", **headers}
     )
-    with urllib.request.urlopen(request, timeout=40) as reply:
+    with OPENER.open(request, timeout=40) as reply:
         return json.load(reply)
 
 
