@@ -1,6 +1,7 @@
 """`onboard --resume`, and the plan that it and `rebuild` go by."""
 
 import itertools
+import json
 from dataclasses import replace
 
 import pytest
@@ -195,3 +196,13 @@ def test_a_malformed_plan_is_an_error_that_changes_nothing(world, user):
     ):
         assert STAGED in user.run("rebuild", "ada", code=2, **variables).err
     assert entry(user) == before
+
+
+def test_a_staged_plan_cannot_send_a_stored_token_to_another_server(world, user):
+    world.save_only()
+    account = {"MATRIX_ACCESS_TOKEN": "syt_made_up", "MATRIX_ALLOWED_USERS": "@ann:example.org"}
+    user.run("channels", "add", "ada", "matrix", "--no-verify", MATRIX_HOMESERVER="https://one.example", **account)
+    moved = json.loads(user.run("plan", "ada").out.replace("one.example", "two.example"))
+
+    assert "another homeserver" in user.run("rebuild", "ada", code=2, **staged(moved)).err
+    assert world.internet.asked == []

@@ -53,6 +53,9 @@ def _check_channel(channel: PlannedChannel, stored: PlannedChannel | None) -> No
             clean_input(manifest, item, setting.value)
         except BadInput as refusal:
             raise malformed(refusal.message) from None
+    server = credentials.moved_server(manifest, stored.values, channel.values) if stored else None
+    if stored and server and {each.hash for each in stored.bindings} & {each.hash for each in channel.bindings}:
+        raise malformed(f"it would send the stored {manifest.name} token to another {server.label}.")
     for binding in set(channel.bindings) - set(stored.bindings if stored else ()):
         if binding.variable not in {item.variable for item in manifest.secrets}:
             raise malformed(f"{manifest.name} has no credential {binding.variable}.")

@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping, _proxying
+from portside.agents.openclaw.channels import ChannelMapping, _mending
 
 _INVITER = "params.room.getMember(params.selfUserId)?.events.member?.getSender()"
 _ADMITTED = 'accountConfig.dm?.allowFrom?.some((id) => id === "*" || id === _inviteEvent?.sender)'
@@ -34,11 +34,11 @@ class Matrix(ChannelMapping):
 
     def adapt(self, folder: Path) -> None:
         """It can accept invites by room, and not by who sent them. For a waiting invite it names itself as sender."""
-        scripts = _proxying.scripts(folder)
-        _proxying.rewrite(
+        scripts = _mending.scripts(folder)
+        _mending.rewrite(
             scripts, r"const onInvite = \(roomId, _inviteEvent\) => \{", rf"\g<0> if (!{_ADMITTED}) return;"
         )
-        _proxying.rewrite(
+        _mending.rewrite(
             scripts,
             r'if \(membership === "invite"\) \{(?=\s*params\.emitter\.emit\("room\.invite")',
             rf"\g<0> raw.sender = {_INVITER} ?? raw.sender;",

@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping, _proxying
+from portside.agents.openclaw.channels import ChannelMapping, _mending
 from portside.spec import Webhook
 
 _WEBHOOK = Webhook(3978, "/api/messages")
@@ -33,7 +33,7 @@ class Teams(ChannelMapping):
 
     def adapt(self, folder: Path) -> None:
         """The library that fetches Microsoft's signing keys ignores proxy variables, so every request is refused."""
-        _proxying.rewrite(
+        _mending.rewrite(
             [folder / "node_modules/jwks-rsa/src/wrappers/request.js"],
             r"const requestOptions = \{",
             r"\g<0> agent: new https.Agent({ proxyEnv: process.env }),",
