@@ -124,7 +124,7 @@ def test_the_proxy_signs_its_own_claims_for_the_decoy_alone(world, user, google)
     google.key = Key()
     assert exchange(decoy) == (False, False)
     assert "rejects the token" in user.json("status", "ada")["channels"][0]["problem"]
-    user.run("channels", "rotate", "ada", "googlechat", **google.answers)
+    user.run("channels", "rotate", "ada", "googlechat", "--no-verify", **google.answers)
     assert held() == decoy
     assert exchange(decoy) == (True, False)
     assert user.leaks() == []
