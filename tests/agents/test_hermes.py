@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from portside.store import Store
+from tests.harness.talk import answers, assert_model_takes_over, recalls
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins.internet import Page
-from tests.standins.model import Model, new_key
-from tests.standins.service import random_text, wait_for
+from tests.standins.service import wait_for
 
 pytestmark = pytest.mark.agent
 
@@ -35,19 +35,10 @@ def no_restart(user):
     assert user.inside("ada", script) == before
 
 
-def answers(bot, person=OWNER):
-    word = random_text(8)
-    return bot.ask(person, f"say: {word}", expect=f"echo: {word}", timeout=40)
-
-
 def use_tool(bot, tool, **arguments):
     # Escaped, or the stand-in model would obey a reminder's words now.
     call = json.dumps(arguments).replace("say:", r"say\u003a")
     return bot.ask(OWNER, f"tool: {tool} {call}", expect="tool said", timeout=40)
-
-
-def recalls(bot, word):
-    return "yes" in bot.ask(OWNER, f"recall: {word}", expect=f"recalled {word}", timeout=40)
 
 
 def was_sent(bot, text):
@@ -163,24 +154,12 @@ def test_a_killed_rebuild_and_a_rollback_lose_nothing(world, user):
     ],
 )
 def test_the_next_message_goes_to_the_new_model(world, user, provider, prefix, model_id):
-    model = world.internet.mount(Model(key=prefix and new_key(prefix)))
-    world.canaries += [model.key] if prefix else []
-    address = [] if prefix else ["--model-url", world.internet.serve_plain(model)]
-
-    user.run(
-        "model", "set", "ada", "--provider", provider, "--model", model_id, *address, PORTSIDE_MODEL_KEY=model.key or ""
-    )
-
-    model.requests.clear()
-    assert answers(world.bot)
-    first = next(request for request in model.requests if b"say: " in request.body)
-    assert model_id in first.path or json.loads(first.body)["model"] == model_id
+    assert_model_takes_over(world, provider, prefix, model_id)
 
 
 def test_no_unasked_host_was_tried(user):
     refused = {row["host"] for row in user.json("network", "list", "ada")["refused"]}
-    # Telegram was closed while its channel was stopped.
-    assert refused - {"api.telegram.org"} == {"elsewhere.example"}
+    assert refused == {"elsewhere.example"}
 
 
 def test_no_secret_got_out_and_nothing_remains(world, user):

@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from tests.harness.talk import answers, assert_model_takes_over
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins.internet import Page
-from tests.standins.model import Model, new_key
-from tests.standins.service import random_text, wait_for
+from tests.standins.service import wait_for
 
 pytestmark = pytest.mark.agent
 
@@ -33,11 +33,6 @@ def no_restart(user):
     before = user.inside("ada", script)
     yield
     assert user.inside("ada", script) == before
-
-
-def answers(bot, person=OWNER):
-    word = random_text(8)
-    return bot.ask(person, f"say: {word}", expect=f"echo: {word}", timeout=40)
 
 
 def use_tool(bot, name, **arguments):
@@ -119,19 +114,7 @@ def test_files_go_both_ways(world, user):
     ],
 )
 def test_the_next_message_goes_to_the_new_model(world, user, no_restart, provider, prefix, model_id):
-    model = world.internet.mount(Model(key=prefix and new_key(prefix)))
-    world.canaries += [model.key] if prefix else []
-    path = {"ollama": "", "compatible": "/v1"}.get(provider)
-    address = [] if path is None else ["--model-url", world.internet.serve_plain(model) + path]
-
-    user.run(
-        "model", "set", "ada", "--provider", provider, "--model", model_id, *address, PORTSIDE_MODEL_KEY=model.key or ""
-    )
-
-    model.requests.clear()
-    assert answers(world.bot)
-    first = next(request for request in model.requests if b"say: " in request.body)
-    assert model_id in first.path or json.loads(first.body)["model"] == model_id
+    assert_model_takes_over(world, provider, prefix, model_id)
 
 
 def test_a_channel_stops_and_starts(world, user, no_restart):

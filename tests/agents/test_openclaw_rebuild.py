@@ -7,6 +7,7 @@ import pytest
 
 from portside.agents.openclaw import runtime
 from portside.store import Store
+from tests.harness.talk import recalls
 from tests.harness.user import CACHE
 from tests.harness.world import OWNER
 from tests.standins.internet import Page
@@ -43,10 +44,6 @@ def kill_rebuild(user, stage):
 
 def process_of_agent(user):
     return user.inside("ada", "cut -d ' ' -f 1,22 /proc/$(pgrep -o openclaw)/stat")
-
-
-def recalls(bot, word):
-    return "yes" in bot.ask(OWNER, f"recall: {word}", expect=f"recalled {word}")
 
 
 def assert_whole(bot):

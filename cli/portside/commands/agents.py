@@ -39,14 +39,7 @@ def list_agents() -> None:
 
 @agents.command()
 @click.argument("agent")
-@click.option(
-    "--channel",
-    "channel_ids",
-    metavar="ID",
-    multiple=True,
-    shell_complete=options.complete_channel,
-    help="Fetch this channel's plugin too.",
-)
+@options.channels_option("Fetch this channel's plugin too.")
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
 @options.json_option
 @click.pass_context

@@ -12,14 +12,7 @@ from portside.commands.output import echo, emit
 @click.option("--agent", metavar="ID", help="The agent to run; see `portside agents list`.  [default: openclaw]")
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
 @click.option("--engine", metavar="ID", help="What runs the sandbox.  [default: bubblewrap]")
-@click.option(
-    "--channel",
-    "channel_ids",
-    metavar="ID",
-    multiple=True,
-    shell_complete=options.complete_channel,
-    help="A channel to connect. Repeat it for more.",
-)
+@options.channels_option("A channel to connect. Repeat it for more.")
 @options.model_options
 @options.qr_file_option
 @click.option("--no-start", is_flag=True, help="Save the answers; install and start nothing.")

@@ -63,6 +63,12 @@ qr_file_option = _shared("--qr-file", metavar="PNG", help="Write each QR code to
 non_interactive_option = _shared("--non-interactive", is_flag=True, help="Ask nothing; list whatever is missing.")
 
 
+def channels_option(purpose: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--channel", "channel_ids", metavar="ID", multiple=True, shell_complete=complete_channel, help=purpose
+    )
+
+
 def asking(command: Command) -> Command:
     """The options of a command that may need a secret."""
     for option in (json_option, yes_option, verify_option, non_interactive_option, env_file_option):

@@ -1,5 +1,6 @@
 """What is so, as against what is wanted. Nothing here writes."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,9 @@ from portside.plan.sandbox import Sandbox
 from portside.spec import ChannelHealth
 from portside.supervisor import control
 from portside.supervisor.site import Site
+
+# An agent that is cut off keeps trying. An older failure was a blip, which a quiet channel may never be seen to outlive.
+_BLIP_SECONDS = 120
 
 
 def state_of(site: Site, sandbox: Sandbox) -> tuple[str, control.Report | None]:
@@ -38,6 +42,7 @@ def last_contact(sightings: list[dict[str, Any]], owner: str, since: float = 0) 
         sighting
         for sighting in sightings
         if sighting["owner"] == owner and sighting["last_seen"] >= since
+        if sighting["kind"] != "unreachable" or sighting["last_seen"] > time.time() - _BLIP_SECONDS
         if sighting["kind"] != "reply" or sighting["status"] in (101, 200, 401, 409)
     ]
     return max(telling, key=lambda sighting: sighting["last_seen"], default=None)
