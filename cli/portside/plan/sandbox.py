@@ -22,6 +22,10 @@ def normalise_name(raw: str) -> str:
     return name
 
 
+def instance_of(sandbox_id: str) -> str:
+    return f"portside-{sandbox_id}"
+
+
 @dataclass(frozen=True)
 class ModelChoice:
     provider: str
@@ -158,7 +162,7 @@ class Sandbox:
     @property
     def instance(self) -> str:
         """What its engine knows it by."""
-        return f"portside-{self.id}"
+        return instance_of(self.id)
 
     @property
     def plan(self) -> Plan:

@@ -1,6 +1,7 @@
 """The only code that touches SQLite or the secret files."""
 
 from portside.store.foreign import ForeignDatabase
+from portside.store.imports import UNTOUCHED, Receipt
 from portside.store.registry import Store
 
-__all__ = ["ForeignDatabase", "Store"]
+__all__ = ["UNTOUCHED", "ForeignDatabase", "Receipt", "Store"]

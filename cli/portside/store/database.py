@@ -1,5 +1,6 @@
 """Opens, migrates and backs up the database. One that cannot be trusted is named and left as it is."""
 
+import itertools
 import os
 import runpy
 import sqlite3
@@ -141,6 +142,15 @@ class Database:
             with self.reading() as connection:
                 if connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
                     self._copy(connection, self.last_good)
+
+    def keep_for_good(self, occasion: str) -> Path:
+        """A copy that no later one replaces."""
+        stem = f"before-{occasion}-{time.strftime('%Y%m%d-%H%M%S')}"
+        names = (self.last_good.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in itertools.count(1))
+        target = next(path for path in names if not path.exists())
+        with self.reading() as connection:
+            self._copy(connection, target)
+        return target
 
     def _copy(self, connection: sqlite3.Connection, target: Path, *, once: bool = False) -> None:
         partial = private_folder(target.parent) / "partial"

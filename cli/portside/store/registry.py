@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from portside.files import remove_tree
 from portside.plan.conflicts import Claim, Clash, clashes
 from portside.plan.sandbox import Job, Record, Sandbox, Session, normalise_name
 from portside.plan.types import Plan, hash_of
+from portside.store import rows
 from portside.store.database import Database
+from portside.store.imports import Imports
 from portside.store.locks import locked
 from portside.store.secrets import Secrets
 
@@ -31,6 +33,7 @@ class Store:
         self.home = home
         self.secrets = Secrets(home)
         self._database = Database(home)
+        self.imports = Imports(self._database)
 
     def find(self, name: str) -> Sandbox | None:
         return next(self._select("WHERE name = ?", normalise_name(name)), None)
@@ -61,8 +64,8 @@ class Store:
         if not self._database.exists():
             return iter(())
         with self._database.reading() as connection:
-            rows = connection.execute(f"{_ENTRY} {clause}", parameters).fetchall()
-        return map(self._entry, rows)
+            found = connection.execute(f"{_ENTRY} {clause}", parameters).fetchall()
+        return map(self._entry, found)
 
     def _entry(self, row: Sequence[Any]) -> Sandbox:
         sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps, switches = row
@@ -90,20 +93,9 @@ class Store:
 
         A bot of an `exclusive` channel that another sandbox has active is refused, in the same transaction.
         """
-        plans = {"session": sandbox.session.plan, "registry": sandbox.registry_plan}
-        documents = {place: plan.to_json() for place, plan in plans.items() if plan}
-        for document in documents.values():
-            schema.checked_plan(document, f"The plan of {sandbox.name}")
-        row = {
-            "name": sandbox.name,
-            "agent": sandbox.agent,
-            "engine": sandbox.engine,
-            "instance": sandbox.instance,
-            "revision": sandbox.revision + 1,
-            "record": json.dumps(asdict(sandbox.record)),
-            "plan": json.dumps(documents["registry"]) if sandbox.registry_plan else None,
-            "job": json.dumps(sandbox.job.to_json()) if sandbox.job else None,
-        }
+        for plan in filter(None, (sandbox.session.plan, sandbox.registry_plan)):
+            schema.checked_plan(plan.to_json(), f"The plan of {sandbox.name}")
+        row = rows.entry(sandbox)
         with self._database.writing() as db:
             stored = db.execute("SELECT id, revision FROM sandboxes WHERE name = ?", [sandbox.name]).fetchone()
             if stored and stored[0] != sandbox.id:
@@ -117,14 +109,9 @@ class Store:
                 db.table("sandboxes").update(sandbox.id, row)
             else:
                 db.table("sandboxes").insert({"id": sandbox.id} | row)
-            session = {
-                "plan": json.dumps(documents["session"]),
-                "steps": json.dumps(sandbox.session.steps),
-                "switches": json.dumps(sandbox.session.switches),
-            }
-            db.table("sessions").insert({"sandbox_id": sandbox.id} | session, replace=True)
+            db.table("sessions").insert(rows.session(sandbox), replace=True)
             db.table("claims").delete_where("sandbox_id = ?", [sandbox.id])
-            db.table("claims").insert_all({"sandbox_id": sandbox.id} | asdict(claim) for claim in claims)
+            db.table("claims").insert_all(rows.claims(sandbox, claims))
         return replace(sandbox, revision=sandbox.revision + 1)
 
     def clashes(self, sandbox_id: str, claims: Collection[Claim]) -> list[Clash]:

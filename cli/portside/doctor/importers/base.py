@@ -12,7 +12,10 @@ from portside.plan.types import PlannedChannel
 
 @dataclass(frozen=True)
 class Remark:
-    """A line of the report, about a whole sandbox or one of its channels. It holds no secret."""
+    """A line of the report, about a whole sandbox or one of its channels. It holds no secret.
+
+    The word NAME in a candidate's remark becomes the name that its sandbox gets.
+    """
 
     kind: Literal["skipped", "failed", "warning"]
     text: str
@@ -42,6 +45,8 @@ class Candidate:
     # What `pack_home` brings, in a few words.
     brings: str = ""
     remarks: tuple[Remark, ...] = ()
+    # The folder that holds it, where that is a source in its own right inside the one being read.
+    source: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,115 @@
+"""The three files of one gateway: its registry, its last session and its credentials."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from portside.doctor.importers.base import Candidate, Remark, Unusable
+from portside.doctor.importers.nemoclaw.messaging import Messaging
+from portside.doctor.importers.nemoclaw.model import model_of
+from portside.doctor.importers.nemoclaw.values import identifier, mapping, text
+from portside.doctor.importers.reading import read_json
+from portside.errors import BadInput, Failure
+from portside.plan.types import hash_of
+from portside.redact import remember
+
+REGISTRY = "sandboxes.json"
+SESSION = "onboard-session.json"
+CREDENTIALS = "credentials.json"
+
+
+class Root:
+    def __init__(self, registry: Path) -> None:
+        self._registry, self._folder = registry, registry.parent
+        self._faults: list[Unusable] = []
+        self._credentials: dict[str, str] = {}
+        self._adopted: set[str] = set()
+
+    def read(self) -> Iterator[Candidate | Unusable]:
+        registry = self._load(self._registry, holding="sandboxes")
+        session = self._load(self._folder / SESSION) or {}
+        for key, raw in (self._load(self._folder / CREDENTIALS) or {}).items():
+            if secret := text(raw).replace("\r", "").strip():
+                # It also holds an allowlist, which is no secret.
+                self._credentials[key] = secret if key.endswith("_IDS") else remember(secret)
+        yield from self._faults
+        # Without the registry, there is no telling whether the session has a row.
+        if registry is None:
+            return
+        if session and text(session.get("version")) != "1":
+            yield Unusable(
+                None, Remark("warning", f"{self._folder / SESSION} is of an unknown version, so it is not read.")
+            )
+            session = {}
+        yield from self._sandboxes(mapping(registry.get("sandboxes")), session)
+        if unused := [key[:80] for key in self._credentials if key not in self._adopted]:
+            left = f"{self._folder / CREDENTIALS} has {', '.join(unused)}, which no sandbox is recorded as using"
+            yield Unusable(
+                None, Remark("warning", f"{left}. That is left out; `portside channels add` connects a bot.")
+            )
+
+    def _load(self, path: Path, holding: str = "") -> dict[str, Any] | None:
+        """Empty if it is absent, and None if it is damaged."""
+        try:
+            document = read_json(path) if os.path.lexists(path) else {}
+            if not isinstance(document, dict) or (holding and not isinstance(document.get(holding), dict | None)):
+                raise BadInput(f"{path} is not in NemoClaw's format.", "Mend it, or restore it from a backup.")
+        except Failure as failure:
+            self._faults.append(Unusable(None, Remark("failed", f"{failure.message} {failure.remedy}")))
+            return None
+        return document
+
+    def _sandboxes(self, rows: Mapping[str, Any], session: Mapping[str, Any]) -> Iterator[Candidate | Unusable]:
+        own = text(session.get("sandboxName"))
+        unfinished = bool(session) and session.get("status") != "complete"
+        real = {key for key, row in rows.items() if not _is_placeholder(row)}
+        for key, row in rows.items():
+            if not isinstance(row, dict):
+                yield Unusable(
+                    key[:80], Remark("failed", f"Its row in {self._registry} is not an object. Mend it there.")
+                )
+            elif key in real:
+                messaging = row.get("messaging")
+                plan = messaging.get("plan") if isinstance(messaging, dict) else messaging
+                yield self._candidate(key, row, plan, session if key == own else {})
+            elif not (unfinished and key == own):
+                yield Unusable(key[:80], Remark("skipped", "a placeholder from an onboarding that never finished"))
+        if unfinished and not own:
+            yield Unusable(None, Remark("skipped", "an onboarding that ended before its sandbox had a name"))
+        elif unfinished and own not in real:
+            row = mapping(rows.get(own)) | {key: value for key, value in session.items() if value is not None}
+            row.pop("policies", None)
+            yield self._candidate(own, row, session.get("messagingPlan"), session, unfinished=True)
+
+    def _candidate(
+        self, key: str, row: Mapping[str, Any], plan: Any, session: Mapping[str, Any], *, unfinished: bool = False
+    ) -> Candidate:
+        messaging = Messaging(row, plan, session)
+        model, remarks = model_of(row, session, self._credentials)
+        if text(row.get("name")) not in ("", key):
+            remarks.append(Remark("warning", "Its row's name differs from its key, and the key is taken."))
+        wanted = {name for name, secret in self._credentials.items() if model and hash_of(secret) == model.key}
+        for channel in messaging.channels:
+            for binding in channel.bindings:
+                if (
+                    binding.variable in self._credentials
+                    and hash_of(self._credentials[binding.variable]) == binding.hash
+                ):
+                    wanted.add(binding.variable)
+        self._adopted |= wanted
+        return Candidate(
+            key=key,
+            name=key,
+            agent=identifier(row.get("agent")) or "openclaw",
+            channels=messaging.channels,
+            model=model,
+            secrets=tuple(self._credentials[name] for name in sorted(wanted)),
+            unfinished=unfinished,
+            remarks=(*messaging.remarks, *remarks),
+            source=self._folder,
+        )
+
+
+def _is_placeholder(row: Any) -> bool:
+    return isinstance(row, dict) and row.get("pendingRouteReservation") is True and not row.get("createdAt")

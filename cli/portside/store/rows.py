@@ -1,0 +1,35 @@
+"""A sandbox's next revision, as the rows of its tables."""
+
+import json
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any
+
+from portside.plan.conflicts import Claim
+from portside.plan.sandbox import Sandbox
+
+
+def entry(sandbox: Sandbox) -> dict[str, Any]:
+    return {
+        "name": sandbox.name,
+        "agent": sandbox.agent,
+        "engine": sandbox.engine,
+        "instance": sandbox.instance,
+        "revision": sandbox.revision + 1,
+        "record": json.dumps(asdict(sandbox.record)),
+        "plan": json.dumps(sandbox.registry_plan.to_json()) if sandbox.registry_plan else None,
+        "job": json.dumps(sandbox.job.to_json()) if sandbox.job else None,
+    }
+
+
+def session(sandbox: Sandbox) -> dict[str, Any]:
+    return {
+        "sandbox_id": sandbox.id,
+        "plan": json.dumps(sandbox.session.plan.to_json()),
+        "steps": json.dumps(sandbox.session.steps),
+        "switches": json.dumps(sandbox.session.switches),
+    }
+
+
+def claims(sandbox: Sandbox, made: Collection[Claim]) -> list[dict[str, Any]]:
+    return [{"sandbox_id": sandbox.id} | asdict(claim) for claim in made]
