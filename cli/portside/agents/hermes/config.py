@@ -20,12 +20,12 @@ _PROVIDER = "portside"
 # Hermes expands `${NAME}` in its config, and has no escape for it.
 _DOLLAR = "PORTSIDE_DOLLAR"
 # In a platform's block, at any depth, these admit senders or name another bot.
-_ACCESS_KEY = re.compile(
+ACCESS_KEY = re.compile(
     r"(group_)?allow(ed)?_(from|admin_from|all_users|bots|users|roles|chats|channels|rooms)|(dm|group)_policy"
     r"|enabled|token|api_key|account_id|groups|guest_mode|unauthorized_dm_behavior"
 )
 # These serve other profiles, each with channels and allowlists of its own.
-_PROFILE_KEYS = ("multiplex_profiles", "profile_routes")
+PROFILE_KEYS = ("multiplex_profiles", "profile_routes")
 
 
 def owned_prefixes() -> tuple[str, ...]:
@@ -47,7 +47,7 @@ def _confined(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
     kept = {
         key: _without_access(value) if key in known else value
         for key, value in section.items()
-        if key not in (*(known - active), *_PROFILE_KEYS, "platforms") and not key.startswith(owned_prefixes())
+        if key not in (*(known - active), *PROFILE_KEYS, "platforms") and not key.startswith(owned_prefixes())
     }
     if isinstance(platforms := section.get("platforms"), Mapping):
         kept["platforms"] = {key: _without_access(block) for key, block in platforms.items() if key in active}
@@ -57,7 +57,7 @@ def _confined(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
 def _without_access(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
-    return {key: _without_access(item) for key, item in value.items() if not _ACCESS_KEY.fullmatch(str(key))}
+    return {key: _without_access(item) for key, item in value.items() if not ACCESS_KEY.fullmatch(str(key))}
 
 
 def _defaults(setup: Setup) -> dict[str, Any]:
