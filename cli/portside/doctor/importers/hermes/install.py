@@ -1,0 +1,187 @@
+"""One Hermes home as Hermes itself would load it: its config, its variables, and every secret among them."""
+
+import io
+import re
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from portside.doctor.importers.bare import names_secret
+from portside.doctor.importers.base import Remark
+from portside.doctor.importers.packing import SHORTEST_SECRET
+from portside.doctor.importers.reading import broken, read_json, read_yaml
+from portside.errors import BadInput
+from portside.files import read_text
+from portside.plan.tokens import LARGEST_SECRET
+
+REFERENCE = re.compile(r"\$\{([^}]+)\}")
+_MOST_VALUES = 200_000
+_ALSO_SECRET = re.compile(r"((key|token)_\d+|password_hash|webhook_url|account_json|client_state)$", re.IGNORECASE)
+# Settings whose names end like a secret's.
+_PLAIN_NAME = re.compile(r"(?:record|session|public|project)_key", re.IGNORECASE)
+# A variable of a skill's may have any name, so one with a value like a key is taken for one.
+_LIKE_A_KEY = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9_+=-][A-Za-z0-9_+=/.:-]{23,}")
+_OPEN_NAME = re.compile(r"_(?:IDS?|USERS|CHANNELS?|CHATS|ROOMS?|MODEL|IMAGE|NAME|HOST|SUBSCRIPTION)$|_HOME_")
+_URL_SECRET = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|[?&][\w-]*(?:key|token|secret|sig)=([^&\s]+)", re.IGNORECASE)
+_UNSEEN = str.maketrans("\u00a0\u2007\u202f", "   ", "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\x1a")
+_SECRET_FILES = (
+    "auth.json",
+    ".anthropic_oauth.json",
+    "slack_tokens.json",
+    "webhook_subscriptions.json",
+    "google_*.json",
+    "auth/*.json",
+    "mcp-tokens/*.json",
+    "weixin/accounts/*.json",
+)
+
+
+def table(value: Any) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def text(value: Any) -> str:
+    """A setting as a variable would spell it. One that names an unset variable is empty."""
+    if isinstance(value, list):
+        return ",".join(filter(None, map(text, value)))
+    if value is None or isinstance(value, dict):
+        return ""
+    spelled = str(value).lower() if isinstance(value, bool) else str(value).strip()
+    return "" if REFERENCE.search(spelled) else spelled
+
+
+def names_a_secret(name: object) -> bool:
+    return (names_secret(str(name)) or bool(_ALSO_SECRET.search(str(name)))) and not _PLAIN_NAME.fullmatch(str(name))
+
+
+class Install:
+    def __init__(self, path: Path, shell: Mapping[str, str], *, is_profile: bool) -> None:
+        self.path = path
+        self.is_profile = is_profile
+        self.user_home = Path(shell.get("HOME") or Path.home())
+        self.remarks: list[Remark] = []
+        self.secrets: set[str] = set()
+        # The variables that were looked at, so that the others can be reported.
+        self.used: set[str] = set()
+        self.shell = shell
+        self._values_left = _MOST_VALUES
+        self.dotenv = _read_dotenv(path / ".env", shell)
+        self.config = self._read_config()
+        self.legacy = self.document(path / "gateway.json")
+        self.auth = self.document(path / "auth.json")
+        for name, value in self.dotenv.items():
+            self._note_variable(name, value)
+        self.note_secrets([self.config, self.legacy])
+        for pattern in _SECRET_FILES:
+            for file in sorted(path.glob(pattern)):
+                if not file.name.endswith((".sync.json", ".context-tokens.json")):
+                    self.note_secrets(self.document(file))
+
+    def remark(self, remark: Remark) -> None:
+        if remark not in self.remarks:
+            self.remarks.append(remark)
+
+    def warn(self, message: str, channel: str | None = None) -> None:
+        self.remark(Remark("warning", message, channel))
+
+    def variable(self, name: str) -> str:
+        self.used.add(name)
+        if name in self.dotenv:
+            return self.dotenv[name].strip()
+        if value := self.shell.get(name, "").strip():
+            self._note_variable(name, value)
+            self.warn(f"{name} is not in its .env, so it was taken from this shell.")
+        return value
+
+    def document(self, path: Path) -> dict[Any, Any]:
+        """A JSON file that Hermes can do without. A damaged one is reported, and costs only itself."""
+        try:
+            return table(read_json(path)) if path.exists() else {}
+        except BadInput as error:
+            self.remark(Remark("failed", f"{error.message} {error.remedy}"))
+            return {}
+
+    def host_path(self, value: str) -> Path:
+        return self.user_home / value[2:] if value == "~" or value.startswith("~/") else Path(value)
+
+    def holds_secret(self, value: str) -> bool:
+        return any(secret in value for secret in self.secrets)
+
+    def masked(self, message: str) -> str:
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            message = message.replace(secret, "***")
+        return message
+
+    def note_secrets(self, document: Any, name: object = "") -> None:
+        if isinstance(document, dict):
+            for key, value in document.items():
+                if name in ("env", "headers") and isinstance(value, str):
+                    self._note_variable(str(key), value)
+                self.note_secrets(value, key)
+        elif isinstance(document, list):
+            for before, value in zip([name, *document], document, strict=False):
+                # A program's arguments: `--token VALUE`.
+                self.note_secrets(value, before if isinstance(before, str) and before.startswith("--") else name)
+        elif isinstance(document, str):
+            self._keep(part for found in _URL_SECRET.findall(document) for part in found)
+            if names_a_secret(name):
+                self._keep([document, document.removeprefix("Bearer ")])
+                self._keep(() if document.startswith("{") else document.split(","))
+
+    def _note_variable(self, name: str, value: str) -> None:
+        self.note_secrets(value, name)
+        if _LIKE_A_KEY.fullmatch(value) and "://" not in value and not _OPEN_NAME.search(name):
+            self._keep([value])
+
+    def _keep(self, values: Iterable[str]) -> None:
+        # A word such as `lm-studio` stands in where no key is needed, and a key file is named by its path.
+        for value in map(text, values):
+            if len(value) >= SHORTEST_SECRET and not re.fullmatch(r"~?/[^+=]*\.\w+|lm-studio|no-key-required", value):
+                self.secrets.add(value)
+
+    def _read_config(self) -> dict[Any, Any]:
+        file = self.path / "config.yaml"
+        document = read_yaml(file) if file.exists() else None
+        if not isinstance(document, dict | None):
+            raise BadInput(f"{file} is not a mapping of `name: value`.", "Mend it, or restore it from a backup.")
+        return table(self._expanded(document))
+
+    def _expanded(self, value: Any) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise BadInput(
+                f"{self.path / 'config.yaml'} is over the limit of {_MOST_VALUES:,} values, with aliases written out.",
+                "Check that it is the right file.",
+            )
+        if isinstance(value, dict):
+            return {key: self._expanded(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._expanded(item) for item in value]
+        if isinstance(value, str):
+            return REFERENCE.sub(lambda found: self.variable(found[1]) or found[0], value)
+        return value if isinstance(value, int | float | None) else str(value)
+
+
+def _read_dotenv(path: Path, shell: Mapping[str, str]) -> dict[str, str]:
+    """With `${NAME}` expanded, as Hermes does."""
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    if not path.exists():
+        return {}
+    if not path.is_file():
+        raise BadInput(f"{path} is not an ordinary file.", "Check that it is the right path.")
+    values: dict[str, str] = {}
+    for line in parse_stream(io.StringIO(read_text(path).translate(_UNSEEN))):
+        if line.error or (line.key and line.value is not None and not re.fullmatch(r"[A-Za-z_][\w.-]*", line.key)):
+            # Hermes passes over such a line. It may hold an allowlist, or a secret that would then be copied.
+            original = line.original.string
+            number = line.original.line + original[: -len(original.lstrip())].count("\n")
+            raise broken(path, number, len(original.strip().partition("\n")[0]) + 1)
+        if line.key and line.value is not None:
+            known = ChainMap(values, dict(shell))
+            values[line.key] = "".join(atom.resolve(known) for atom in parse_variables(line.value))
+            if len(values[line.key]) > LARGEST_SECRET:
+                raise BadInput(f"{line.key} in {path} is over the limit of 16 KiB.", "Shorten it, or take it out.")
+    return values

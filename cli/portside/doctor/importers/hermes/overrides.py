@@ -1,0 +1,126 @@
+"""The settings that remain: no secret, nothing of the host's, and nothing that Portside decides."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from portside.agents.hermes import config
+from portside.doctor.importers.base import Remark
+from portside.doctor.importers.hermes.install import Install, names_a_secret, table, text
+from portside.doctor.importers.hermes.platform import OTHERS
+from portside.doctor.importers.hermes.readers import READERS
+
+# What Hermes notes as it is used. It goes in the agent's own config, where it can still grow.
+_LEARNED = ("onboarding", "command_allowlist")
+_SMALLEST_CONTEXT = 64_000
+_PLATFORM = r"((gateway\.)?platforms\.)?({})".format("|".join(reader.key for reader in READERS.values()))
+# In the plan or the record by now, or of no use in a sandbox.
+_DECIDED = re.compile(
+    r"_config_version|require_mention|providers|custom_providers|credential_pool_strategies|model_catalog|updates"
+    r"|secrets"
+    r"|model\.(?!max_tokens$|context_length$).*|security\.(tirith_.*|allow_lazy_installs)"
+    r"|terminal\.(backend|cwd|(docker|container|ssh|modal|daytona|singularity)_.*)"
+    r"|(gateway\.)?(unauthorized_dm_behavior|api_server)|(telegram|discord)\.(extra\.)?require_mention"
+    r"|(gateway\.)?platforms\.(telegram|discord)\.(extra\.)?require_mention"
+    rf"|{_PLATFORM}\.(extra\.)?(home_channel|homeserver|client_(id|secret)|tenant_id|port|project_id|subscription_name"
+    r"|service_account_json|http_events_(url|audience)|e2ee_mode|encryption|password)"
+    r"|((gateway\.)?platforms\.)?weixin\.(extra\.)?base_url"
+)
+_UNSUPPORTED = re.compile(
+    rf"fallback_(providers|model)|(gateway\.)?({'|'.join(config.PROFILE_KEYS)})"
+    rf"|{_PLATFORM}\.(extra\.)?(base_url|base_file_url|proxy_url|fallback_ips)"
+)
+# Entries that are of no use with a part missing.
+_WHOLE = re.compile(r"(mcp_servers|quick_commands|hooks)\.[^.]+")
+_OWN_MODEL = re.compile(r"auxiliary\.[^.]+|delegation")
+_ROUTE = ("provider", "model", "base_url", "api_key", "api_mode")
+_HOST_PATH = re.compile(r"(file://)?(~|/[\w.-]+)/|[A-Za-z]:[\\/]|\w+://(localhost|127\.[\d.]+|\[::1\])([:/]|$)")
+_PATH_NAME = re.compile(r".*(path|dir|file|cwd|args)s?")
+# Variables that mean the same as a key in their platform's block.
+_ALSO_KEYS = {
+    "telegram": "free_response_chats free_response_topics allowed_topics ignored_threads reactions reply_to_mode",
+    "discord": "free_response_channels ignored_channels no_thread_channels auto_thread reactions reply_to_mode",
+    "slack": "require_mention strict_mention free_response_channels reactions",
+    "matrix": "require_mention free_response_rooms ignore_user_patterns auto_thread dm_mention_threads session_scope",
+}
+_SECRET = "Portside cannot bind their keys yet"
+_HOST = "they name a path or a server of the host's"
+_NO_PLACE = "Portside has no place for them"
+
+
+class Overrides:
+    def __init__(self, install: Install, platforms: Collection[str]) -> None:
+        self._install = install
+        self._absent = {*OTHERS, *(reader.key for reader in READERS.values())} - set(platforms)
+        self._platforms = platforms
+        self._left_out: dict[str, list[str]] = {}
+        self.settings = self._kept(self._with_variables(), "") or {}
+        self.learned = {key: self.settings.pop(key) for key in _LEARNED if key in self.settings}
+        for reason, names in self._left_out.items():
+            install.remark(Remark("skipped", f"Settings left out, since {reason}: {', '.join(names)}."))
+
+    def _with_variables(self) -> dict[str, Any]:
+        given = {key: value for key, value in self._install.config.items() if isinstance(key, str)}
+        given["model"] = dict(table(given.get("model")))
+        if not text(length := given["model"].get("context_length")).isdecimal() or int(length) < _SMALLEST_CONTEXT:
+            if given["model"].pop("context_length", None):
+                self._leave("model.context_length", _NO_PLACE)
+        else:
+            given["model"]["context_length"] = int(length)
+        for key in self._platforms:
+            for name in _ALSO_KEYS.get(key, "").split():
+                if (variable := f"{key}_{name}".upper()) in self._install.dotenv:
+                    given[key] = self._top_block(given, key) | {name: self._install.variable(variable)}
+        return given
+
+    def _top_block(self, given: dict[str, Any], key: str) -> dict[Any, Any]:
+        """A block at the top hides parts of the one under `platforms`, so a new one starts as its copy."""
+        return table(given.get(key)) or table(table(given.get("platforms")).get(key))
+
+    def _leave(self, path: str, reason: str) -> None:
+        self._left_out.setdefault(reason, []).append(path)
+
+    def _kept(self, value: Any, path: str) -> Any:
+        """None for what is left out. An empty value goes too, since it would hide one of Portside's defaults."""
+        if value in (None, "", {}) or self._decided(path):
+            return None
+        if _UNSUPPORTED.fullmatch(path):
+            if value:
+                self._leave(path, _NO_PLACE)
+            return None
+        if not isinstance(value, dict) or _WHOLE.fullmatch(path):
+            if reason := self._objection(value, path.rpartition(".")[2]):
+                self._leave(path, reason)
+            return None if reason else value
+        if _OWN_MODEL.fullmatch(path) and (
+            text(value.get("provider")) not in ("", "auto", "main") or value.get("base_url")
+        ):
+            self._leave(f"{path}.provider", _SECRET)
+            value = {key: item for key, item in value.items() if key not in _ROUTE}
+        kept = {
+            key: self._kept(item, f"{path}.{key}".removeprefix("."))
+            for key, item in value.items()
+            if not self._install.holds_secret(str(key))
+        }
+        return {key: item for key, item in kept.items() if item is not None} or None
+
+    def _decided(self, path: str) -> bool:
+        if listed := re.fullmatch(r"(?:gateway\.)?platforms\.([^.]+)", path):
+            return listed[1] not in self._platforms
+        access = re.match(rf"{_PLATFORM}\.", path) and config.ACCESS_KEY.fullmatch(path.rpartition(".")[2])
+        return (
+            bool(access or _DECIDED.fullmatch(path)) or path in self._absent or path.startswith(config.owned_prefixes())
+        )
+
+    def _objection(self, value: Any, name: str) -> str:
+        if isinstance(value, dict):
+            return next(filter(None, (self._objection([key, item], str(key)) for key, item in value.items())), "")
+        if isinstance(value, list):
+            return next(filter(None, (self._objection(item, name) for item in value)), "")
+        if not isinstance(value, str) or not value or value == name:
+            return ""
+        if names_a_secret(name) or self._install.holds_secret(value):
+            return _SECRET
+        folders = (f"{self._install.user_home}/", f"{self._install.path}/")
+        is_path = _HOST_PATH.match(value) or (_PATH_NAME.fullmatch(name) and re.fullmatch(r"~|/\S*/\S*|/\w+", value))
+        return _HOST if is_path or any(len(folder) > 2 and folder in value for folder in folders) else ""

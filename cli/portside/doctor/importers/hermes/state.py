@@ -1,0 +1,146 @@
+"""The files that come along: a list of what is wanted, since the rest of a home is keys, caches and the program."""
+
+import json
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO, Any
+
+from portside.agents.hermes import config
+from portside.doctor.importers.base import Remark
+from portside.doctor.importers.hermes.install import Install, table, text
+from portside.doctor.importers.packing import Packer
+from portside.places import state_home
+
+_INSIDE = ".hermes"
+_FILES = ("SOUL.md", "channel_directory.json")
+_FOLDERS = ("sessions", "memories", "skills", "cron", "scripts", "plans", "kanban", "hooks", "plugins", "skins")
+# Of no use in a sandbox, or already read.
+_UNWANTED = re.compile(
+    r"\..*|.*\.(lock|pid|log|bak.*|db|db-\w+)|(.*_)?cache(\.json)?|gateway[._-].*|config\.yaml.*|auth\.json|active_profile"
+    r"|logs|bin|node|hermes-agent|profiles|pairing|platforms|weixin|matrix|state|sandboxes|processes\.json"
+)
+_PASSING = re.compile(r"\..*\.lock|ticker_\w+|request_dump_.*|__pycache__|jobs\.json")
+_SUMMARY = {"state.db": "conversations", "memories": "memories", "skills": "skills", "cron/jobs.json": "reminders"}
+_HOME_CHAT = re.compile(r"[A-Z_]+_HOME_(CHANNEL|ROOM)(_NAME|_THREAD_ID)?")
+_SYSTEM = ("/bin", "/dev", "/etc", "/proc", "/run", "/sys", "/usr")
+_SHARED = ("/tmp", "/var", "/var/tmp", "/var/lib", "/opt", "/srv", "/mnt", "/media", "/home", "/root")
+
+
+class State:
+    def __init__(self, install: Install, platforms: Collection[str], learned: dict[str, Any]) -> None:
+        self._install = install
+        self._platforms = platforms
+        self._learned = learned
+        self._workspace = self._find_workspace()
+        self._jobs = self._read_jobs()
+        prefixes = tuple(f"{key.upper()}_" for key in platforms)
+        names = [name for name in install.dotenv if name.startswith(prefixes) and _HOME_CHAT.fullmatch(name)]
+        self._home_chats = {name: install.variable(name) for name in names}
+        self._report_the_rest()
+
+    @property
+    def brings(self) -> str:
+        places = {self._install.path / name: words for name, words in _SUMMARY.items()}
+        places |= {self._workspace: "workspace"} if self._workspace else {}
+        return ", ".join(words for path, words in places.items() if _has_content(path))
+
+    def pack(self, sink: IO[bytes]) -> list[Remark]:
+        import yaml
+
+        home = self._install.path
+        with Packer(sink, self._install.secrets) as packer:
+            for name in (*_FILES, *sorted(path.name for path in home.glob("*.db"))):
+                packer.add_file((home / name).resolve(), f"{_INSIDE}/{name}")
+            for name in _FOLDERS:
+                if self._is_its_own(home / name):
+                    packer.add_tree(home / name, f"{_INSIDE}/{name}", self._is_passing)
+            if self._workspace:
+                packer.add_tree(self._workspace, f"{_INSIDE}/workspace")
+            self._pack_pairings(packer)
+            if self._jobs:
+                packer.add_text(f"{_INSIDE}/cron/jobs.json", json.dumps(self._jobs, indent=2))
+            if self._learned:
+                packer.add_text(f"{_INSIDE}/config.yaml", yaml.safe_dump(self._learned))
+            lines = (f"{name}={json.dumps(value, ensure_ascii=False)}\n" for name, value in self._home_chats.items())
+            packer.add_text(f"{_INSIDE}/.env", "".join(lines))
+            # Even if the source has none, as when it still runs. Otherwise Hermes answers its last message again.
+            packer.add_text(f"{_INSIDE}/.clean_shutdown", "")
+        return packer.remarks
+
+    def _is_passing(self, path: Path) -> bool:
+        own = path.parent.parent == self._install.path and path.parent.name in ("cron", "sessions", "kanban")
+        return (own and bool(_PASSING.fullmatch(path.name))) or path.name == "__pycache__"
+
+    def _pack_pairings(self, packer: Packer) -> None:
+        home = self._install.path
+        if "weixin" in self._platforms:
+            # The account's own file holds its token.
+            for suffix in ("sync", "context-tokens"):
+                for file in sorted(home.glob(f"weixin/accounts/*.{suffix}.json")):
+                    packer.add_file(file, f"{_INSIDE}/weixin/accounts/{file.name}")
+        if "matrix" in self._platforms:
+            for folder in ("platforms/matrix", "matrix"):
+                if self._is_its_own(home / folder):
+                    packer.add_tree(home / folder, f"{_INSIDE}/{folder}")
+
+    def _is_its_own(self, folder: Path) -> bool:
+        """A folder may be a link, and a workspace may be anywhere. Neither may take in more than the agent's things."""
+        place, user_home = folder.resolve(), self._install.user_home.resolve()
+        if any(each.is_relative_to(place) for each in (user_home, self._install.path, state_home())):
+            return False
+        if place.is_relative_to(self._install.path):
+            return True
+        if place.is_relative_to(user_home):
+            return not place.relative_to(user_home).parts[0].startswith(".")
+        return str(place) not in _SHARED and not any(map(place.is_relative_to, _SYSTEM))
+
+    def _find_workspace(self) -> Path | None:
+        install = self._install
+        terminal = table(install.config.get("terminal"))
+        if (text(terminal.get("backend")) or install.dotenv.get("TERMINAL_ENV") or "local") != "local":
+            install.warn("Its commands ran on another terminal backend, whose files do not come along.")
+        else:
+            named = (text(terminal.get("cwd")), install.variable("TERMINAL_CWD"), install.variable("MESSAGING_CWD"))
+            folder = next((path for path in map(install.host_path, named) if path.is_absolute()), None)
+            if folder and folder.is_dir() and self._is_its_own(folder):
+                return folder
+            if folder:
+                install.remark(Remark("skipped", f"{folder} is not copied, since it is no folder of the agent's own."))
+        usual = install.path / "workspace"
+        return usual if usual.is_dir() and self._is_its_own(usual) else None
+
+    def _read_jobs(self) -> dict[Any, Any]:
+        document = self._install.document(self._install.path / "cron/jobs.json")
+        for job in map(table, document["jobs"] if isinstance(document.get("jobs"), list) else []):
+            # Hermes skips a job whose provider has changed since it was made, and here that has another name.
+            job |= {"provider_snapshot": None, "model_snapshot": None}
+            if job.get("provider") or job.get("base_url"):
+                job |= {"provider": None, "base_url": None, "model": None}
+                self._install.warn("Reminders that named a provider now use the sandbox's model.")
+            for field in ("workdir", "script"):
+                if (path := self._install.host_path(text(job.get(field)))).is_absolute():
+                    job[field] = self._inside(path) or (job[field] if field == "script" else None)
+        return document
+
+    def _inside(self, path: Path) -> str:
+        for outside, inside in ((self._workspace, config.WORKSPACE), (self._install.path, config.STATE)):
+            if outside and path.is_relative_to(outside):
+                return str(inside / path.relative_to(outside))
+        self._install.warn("A reminder uses a folder or a script of the host's, which the sandbox lacks.")
+        return ""
+
+    def _report_the_rest(self) -> None:
+        left = [
+            path.name
+            for path in sorted(self._install.path.iterdir())
+            if path != self._workspace and path.name not in _FILES and not _UNWANTED.fullmatch(path.name)
+            if _has_content(path) and not (path.name in _FOLDERS and self._is_its_own(path))
+        ]
+        if left:
+            self._install.remark(Remark("skipped", f"Not copied from its home: {', '.join(left)}."))
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() or (path.is_dir() and os.access(path, os.R_OK) and any(path.iterdir()))
