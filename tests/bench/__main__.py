@@ -1,4 +1,7 @@
-"""Runs the measures against one sandbox, `ada`, with real OpenClaw. Exits 1 if a target is missed."""
+"""Runs the measures against one sandbox, `ada`, with real OpenClaw. Exits 1 if a target is missed.
+
+A measure that can do without it sets `NEEDS_AGENT = False`.
+"""
 
 import os
 import pkgutil
@@ -22,10 +25,12 @@ def main(names, rounds):
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}. Medians, with the least and the most.", flush=True)
     missed = False
     with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as world:
-        world.onboard(agent="openclaw")
-        world.bot.ask(OWNER, "say: ready", expect="echo: ready")
-        for name in names or NAMES:
-            for figure in import_module(f"{measures.__name__}.{name}").measure(world, rounds):
+        modules = [import_module(f"{measures.__name__}.{name}") for name in names or NAMES]
+        if any(getattr(module, "NEEDS_AGENT", True) for module in modules):
+            world.onboard(agent="openclaw")
+            world.bot.ask(OWNER, "say: ready", expect="echo: ready")
+        for module in modules:
+            for figure in module.measure(world, rounds):
                 print(figure, flush=True)
                 missed |= figure.missed
     sys.exit(int(missed))

@@ -3,10 +3,12 @@
 import re
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
 from portside import agents, channels
 from portside.channels.base import Proof
-from portside.errors import BadInput, Failure, MissingInput, ProviderFailure, Rejected
+from portside.errors import BadInput, Conflict, Failure, MissingInput, ProviderFailure, Rejected
 from portside.flows import host
 from portside.flows.change import Change
 from portside.flows.context import Context
@@ -15,7 +17,9 @@ from portside.plan.change import bind_secrets, require_channel
 from portside.plan.manifest import Input, Manifest
 from portside.plan.sandbox import Bot, Sandbox
 from portside.plan.tokens import visible
-from portside.plan.types import hash_of
+from portside.plan.types import PlannedChannel, hash_of
+from portside.plan.values import split_ids
+from portside.redact import remember
 from portside.supervisor import wiring
 
 
@@ -149,38 +153,116 @@ def missing_secrets(context: Context, sandbox: Sandbox, only: str | None = None)
 
 
 def not_exported(context: Context, sandbox: Sandbox, only: str | None = None) -> list[str]:
-    missing = missing_secrets(context, sandbox, only)
-    return [f"{item.variable} ({m.name} {item.label})" for m, item in missing if not context.value(item.variable)]
+    return [
+        f"{item.variable} ({manifest.name} {item.label}{_or_scan(sandbox, manifest)})"
+        for manifest, item in missing_secrets(context, sandbox, only)
+        if not context.value(item.variable)
+    ]
+
+
+def _or_scan(sandbox: Sandbox, manifest: Manifest) -> str:
+    """Nobody ever sees a token that came from a scan."""
+    scan = f", or scan again with `portside channels rotate {sandbox.name} {manifest.id}`"
+    return scan if manifest.auth_mode == "host-qr" else ""
 
 
 def supply_missing(change: Change, sandbox: Sandbox, only: str | None = None) -> Sandbox:
-    """Ask once for each secret that is not in the store, and say whether it is the one that the plan knew."""
+    """Ask once for each secret that is not in the store. They are committed as they come, and nothing else is."""
     context = change.context
     if not context.prompter.interactive and (absent := not_exported(context, sandbox, only)):
         raise MissingInput(absent)
-    for manifest, item in missing_secrets(context, sandbox, only):
-        channel = sandbox.plan.channel(manifest.id)
-        binding = channel.binding(item.variable) if channel else None
-        known = binding.hash if binding else None
-        secret = visible(context.value(item.variable))
-        if not secret:
-            secret = ask_input(context, manifest, item, known)
-        elif hash_of(secret) != known:
-            secret = given_inputs(context, manifest, [item])[item.id]
-        same = change.keep(secret) == known
-        if known:
-            context.prompter.say(
-                f"{item.variable} is {'the same token as' if same else 'a different token from'} before."
-            )
-        sandbox = sandbox.with_plan(bind_secrets(sandbox.plan, manifest, {item.id: secret}, sandbox.plan.workflow))
-        sandbox = with_bot(sandbox, manifest, {item.id: secret}, None, same_secrets=same or not known)
-    return sandbox
+    missing = missing_secrets(context, sandbox, only)
+    for manifest in {manifest.id: manifest for manifest, _ in missing}.values():
+        given: dict[str, str] = {}
+        try:
+            _gather(context, sandbox, manifest, [item for each, item in missing if each is manifest], given)
+        finally:
+            # Whatever stops this command, nobody should have to paste these again.
+            if given and change.sandbox.plan.channel(manifest.id):
+                with suppress(Conflict):
+                    _save(change, manifest, given)
+        sandbox = _with_secrets(change, sandbox, manifest, given)
+    return replace(sandbox, revision=change.sandbox.revision)
+
+
+def _gather(context: Context, sandbox: Sandbox, manifest: Manifest, items: list[Input], given: dict[str, str]) -> None:
+    """Fill `given`, which never keeps a secret that the provider rejected."""
+    channel = require_channel(sandbox.plan, manifest.id)
+    stored, exported = wiring.stored_values(context.site, sandbox, channel), {item.id for item in items}
+    while True:
+        for item in items:
+            if item.id not in given:
+                given[item.id] = _obtain(context, sandbox, manifest, item, exported=item.id in exported)
+        values = manifest.with_defaults(stored | given)
+        try:
+            if all(values[item.id] for item in manifest.inputs if item.required):
+                prove(context, sandbox, manifest, values)
+            return
+        except Rejected as refusal:
+            faulty = [item for item in items if refusal.input_id in ("", item.id)]
+            if not faulty:
+                return
+            for item in faulty:
+                del given[item.id]
+                exported.discard(item.id)
+            if not context.prompter.interactive:
+                raise
+            context.prompter.warn(refusal.message, refusal.remedy)
+
+
+def _obtain(context: Context, sandbox: Sandbox, manifest: Manifest, item: Input, *, exported: bool) -> str:
+    """From the environment or the user, saying whether it is the one that the plan knew."""
+    known = _known_hash(sandbox, manifest, item)
+    secret = visible(context.value(item.variable)) if exported else ""
+    if not secret:
+        if scan := _or_scan(sandbox, manifest):
+            context.prompter.say(f"Paste the {manifest.name} {item.label}{scan} after Ctrl-C.")
+        secret = ask_input(context, manifest, item, known)
+    elif hash_of(secret) != known:
+        secret = given_inputs(context, manifest, [item])[item.id]
+    if known:
+        verdict = "the same token as" if hash_of(secret) == known else "a different token from"
+        context.prompter.say(f"{item.variable} is {verdict} before.")
+    return remember(secret)
+
+
+def _known_hash(sandbox: Sandbox, manifest: Manifest, item: Input) -> str | None:
+    binding = require_channel(sandbox.plan, manifest.id).binding(item.variable)
+    return binding.hash if binding else None
+
+
+def _with_secrets(change: Change, sandbox: Sandbox, manifest: Manifest, given: Mapping[str, str]) -> Sandbox:
+    hashes = {item: change.keep(given[item.id]) for item in manifest.secrets if item.id in given}
+    same = all(_known_hash(sandbox, manifest, item) in (None, digest) for item, digest in hashes.items())
+    sandbox = sandbox.with_plan(bind_secrets(sandbox.plan, manifest, given, sandbox.plan.workflow))
+    values = {**require_channel(sandbox.plan, manifest.id).values, **given}
+    return with_bot(sandbox, manifest, values, None, same_secrets=same)
+
+
+def _save(change: Change, manifest: Manifest, given: Mapping[str, str]) -> None:
+    """A conflict that an import brought along is no reason to lose its token. A new one is refused."""
+    saved = _with_secrets(change, change.sandbox, manifest, given)
+    change.commit(saved, exclusive=[manifest.id] if saved.plan.hashes() - change.sandbox.plan.hashes() else [])
+
+
+def nobody_admitted(sandbox_name: str, channel: PlannedChannel) -> str:
+    """What to say of a channel that has no allowlist, as an import may not. Otherwise empty."""
+    manifest = channels.manifest(channel.id)
+    allowlist = manifest.allowlist
+    # A pairing admits whoever scanned.
+    if allowlist is None or manifest.owner_from == "pairing" or split_ids(channel.values.get(allowlist.id, "")):
+        return ""
+    return (
+        f"With no allowlist, nobody will be answered on {manifest.name}. "
+        f"Admit yourself with `portside channels set {sandbox_name} {channel.id} {allowlist.variable}=ID`."
+    )
 
 
 def prove_channels(change: Change, sandbox: Sandbox, *, only: str | None = None, strict: bool = True) -> Sandbox:
     """Prove each active channel, and refuse a bot that another sandbox has. Unless strict, a failure only warns."""
     context = change.context
-    live = {key: values for key, values in wiring.live_channels(context.site, sandbox).items() if only in (None, key)}
+    runnable = wiring.live_channels(context.site, sandbox) if agents.find(sandbox.agent) else {}
+    live = {key: values for key, values in runnable.items() if only in (None, key)}
     proofs = {}
     for channel_id, values in live.items():
         manifest = channels.manifest(channel_id)

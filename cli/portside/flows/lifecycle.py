@@ -22,18 +22,25 @@ def require_finished(sandbox: Sandbox) -> None:
 
 
 def checked(change: Change, sandbox: Sandbox, *, strict: bool, pairs: bool = True) -> Sandbox:
-    """All that can be found wrong before anything is installed or stopped. Nothing is committed."""
+    """All that can be found wrong before anything is installed or stopped. Only missing secrets are committed."""
     context = change.context
+    if agents.find(sandbox.agent) is None:
+        raise Failure(
+            f"Portside cannot run {sandbox.agent}, the agent of {sandbox.name}.",
+            f"`portside plan {sandbox.name}` shows its channels, and `portside onboard` makes a sandbox for them.",
+        )
     if not context.prompter.interactive:
         _require_inputs(context, sandbox, pairs=pairs)
     host.check_host(context, agents.get(sandbox.agent), sandbox.engine, runtime.version_of(sandbox))
     for channel in sandbox.plan.active:
         if channel not in wiring.supported(sandbox):
             context.prompter.warn(f"{channel.id} is kept in the plan, but this agent cannot run it.")
+        elif silence := credentials.nobody_admitted(sandbox.name, channel):
+            context.prompter.warn(silence)
     sandbox = runtime.equipped(change, host.with_surroundings(change, sandbox))
     supplied = bool(credentials.missing_secrets(context, sandbox))
     sandbox = credentials.prove_channels(change, credentials.supply_missing(change, sandbox), strict=strict or supplied)
-    return model.checked_model(change, sandbox, strict=strict)
+    return replace(model.checked_model(change, sandbox, strict=strict), revision=change.sandbox.revision)
 
 
 def _require_inputs(context: Context, sandbox: Sandbox, *, pairs: bool) -> None:

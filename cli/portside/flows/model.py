@@ -225,8 +225,15 @@ def checked_model(change: Change, sandbox: Sandbox, *, strict: bool = True) -> S
     """Before a build: supply what is missing, and prove the key. Unless strict, a failed proof only warns."""
     context, choice = change.context, sandbox.record.model
     key = context.site.secret(sandbox, choice.key) if choice else None
-    if choice is None or not choice.model or not (key or not (_own(choice) or choice.key)):
-        return sandbox.with_record(model=complete(change, apply_flags(context, choice, ModelFlags()), ModelFlags()))
+    placed = choice and (choice.url or models.provider(choice.provider).url)
+    if choice is None or not (choice.model and placed) or not (key or not (_own(choice) or choice.key)):
+        choice = complete(
+            change,
+            apply_flags(context, choice, ModelFlags()),
+            ModelFlags(),
+            save=lambda partial: change.commit(change.sandbox.with_record(model=partial)),
+        )
+        return sandbox.with_record(model=choice)
     if not context.verify:
         return sandbox
     probe = probe_for(context, sandbox, choice, key or "")

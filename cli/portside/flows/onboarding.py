@@ -19,6 +19,8 @@ from portside.plan.types import Plan, hash_of
 from portside.supervisor import service
 
 _DONE = "\0done"
+# The step that an import begins with. Its channels were enrolled elsewhere, and may lack their tokens.
+IMPORTED = "imported"
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,7 @@ class Onboarding:
         session = Session(sandbox.session.plan, tuple(steps), self._switches)
         sandbox = replace(sandbox, session=session).with_record(model=choice)
         needed = [] if "model" in steps else model.lacking(context, sandbox, choice)
+        needed += credentials.not_exported(context, sandbox) if IMPORTED in steps else []
         pending = self._pending(sandbox)
         for channel in sandbox.plan.channels:
             if not channel.configured and channel.id not in pending and self._options.channels:
@@ -172,6 +175,8 @@ class Onboarding:
         try:
             if "model" not in change.sandbox.session.steps:
                 self._choose_model()
+            if IMPORTED in change.sandbox.session.steps:
+                change.commit(credentials.prove_channels(change, credentials.supply_missing(change, change.sandbox)))
             self._enrol_channels()
             self._build()
         except KeyboardInterrupt:

@@ -9,6 +9,7 @@ from portside.doctor.importers.base import Candidate, Remark
 from portside.doctor.migrate.report import Item, Report
 from portside.errors import BadInput
 from portside.flows import credentials
+from portside.flows.onboarding import IMPORTED
 from portside.plan.sandbox import Record, Sandbox, Session
 from portside.plan.tokens import LARGEST_SECRET
 from portside.plan.types import Plan, PlannedChannel, contradiction, hash_of
@@ -48,7 +49,9 @@ def arrival_of(candidate: Candidate, sandbox_id: str, name: str) -> Arrival:
     record = Record(phase="unfinished" if candidate.unfinished else "unbuilt", model=candidate.model)
     # With no plan in the registry, `onboard --resume` asks for a first channel.
     registered = plan if plan.channels or not candidate.unfinished else None
-    sandbox = Sandbox(sandbox_id, name, candidate.agent, engines.DEFAULT, Session(plan), registered, record)
+    sandbox = Sandbox(
+        sandbox_id, name, candidate.agent, engines.DEFAULT, Session(plan, (IMPORTED,)), registered, record
+    )
     for channel in plan.channels:
         if manifest := channels.manifests().get(channel.id):
             bound = {item.id: channel.binding(item.variable) for item in manifest.secrets}
@@ -58,8 +61,7 @@ def arrival_of(candidate: Candidate, sandbox_id: str, name: str) -> Arrival:
     report.items.append(Item(name, None, "imported", _sandbox_note(candidate, sandbox)))
     report.items += [Item(name, channel.id, "imported", _channel_note(channel)) for channel in plan.channels]
     for remark in (*candidate.remarks, *_remarks(candidate, sandbox)):
-        # An importer cannot know the name that the sandbox gets.
-        report.add(name, replace(remark, text=remark.text.replace(" NAME", f" {name}")))
+        report.add(name, remark)
     needed = sandbox.hashes()
     return Arrival(candidate, sandbox, {digest: held[digest] for digest in held if digest in needed}, report)
 
@@ -110,10 +112,7 @@ def _gaps(channel: PlannedChannel) -> Iterator[str]:
         else:
             remedy = f"Give it with `{mend} {' '.join(f'{variable}=...' for variable in absent)}`."
         yield f"It cannot run without {' and '.join(absent)}. {remedy}"
-    if allowlist := manifest.allowlist:
-        admitted = split_ids(values.get(allowlist.id, ""))
-        # A pairing admits whoever scanned.
-        if not admitted and manifest.owner_from != "pairing":
-            yield f"It has no allowlist, so nobody will be answered. Admit yourself: {mend} {allowlist.variable}=ID"
-        if ANYONE in admitted:
-            yield "Anyone who finds the bot can use the agent, and your model key."
+    if silence := credentials.nobody_admitted("NAME", channel):
+        yield silence
+    if manifest.allowlist and ANYONE in split_ids(values.get(manifest.allowlist.id, "")):
+        yield "Anyone who finds the bot can use the agent, and your model key."

@@ -1,5 +1,6 @@
 """What became of each item. schemas/migrate.json describes the document."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -30,10 +31,12 @@ class Report:
     warnings: list[Caution] = field(default_factory=list)
 
     def add(self, sandbox: str | None, remark: Remark) -> None:
+        # An importer cannot know the name that the sandbox gets.
+        text = re.sub(r"(?<= )NAME(?=[ `]|$)", lambda _: sandbox or "NAME", remark.text)
         if remark.kind == "warning":
-            self.warnings.append(Caution(sandbox, remark.channel, remark.text))
+            self.warnings.append(Caution(sandbox, remark.channel, text))
         else:
-            self.items.append(Item(sandbox, remark.channel, remark.kind, remark.text))
+            self.items.append(Item(sandbox, remark.channel, remark.kind, text))
 
     def extend(self, other: "Report") -> None:
         self.items += other.items
