@@ -246,7 +246,7 @@ def test_only_a_workspace_of_its_own_is_copied(home, cwd, copied):
     assert ("is not copied" in said(candidate)) != copied
 
 
-def test_reminders_still_run(home):
+def test_reminders_follow_the_move(home):
     job = {"prompt": "tea", "provider_snapshot": "openrouter", "workdir": str(home.path / "workspace/a")}
     home.write({"cron/jobs.json": {"jobs": [job]}, "workspace/a/note": "a"})
     files = packed(home.read(TELEGRAM + "TELEGRAM_HOME_CHANNEL=-100\n"))
@@ -254,6 +254,16 @@ def test_reminders_still_run(home):
     assert moved["provider_snapshot"] is None and moved["workdir"].endswith("/.hermes/workspace/a")
     assert not moved["workdir"].startswith(str(home.path))
     assert files[".env"] == b'TELEGRAM_HOME_CHANNEL="-100"\n'
+
+
+def test_a_chat_forgets_the_model_that_it_chose(home):
+    chat = {"session_id": "s1", "model_override": {"provider": "nous"}}
+    home.write({"sessions/sessions.json": {"dm": chat}})
+    with closing(sqlite3.connect(home.path / "state.db", isolation_level=None)) as database:
+        database.execute(f"create table gateway_routing as select '{json.dumps(chat)}' entry_json")
+    files = packed(home.read())
+    assert json.loads(files["sessions/sessions.json"]) == {"dm": {"session_id": "s1"}}
+    assert b'{"session_id":"s1"}' in files["state.db"] and b"nous" not in files["state.db"]
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,8 @@ class Install:
         self.config = self._read_config()
         self.legacy = self.document(path / "gateway.json")
         self.auth = self.document(path / "auth.json")
-        for name, value in self.dotenv.items():
+        # The second file holds the token of a password manager.
+        for name, value in (*self.dotenv.items(), *_read_dotenv(path / ".op.env", shell).items()):
             self._note_variable(name, value)
         self.note_secrets([self.config, self.legacy])
         for pattern in _SECRET_FILES:

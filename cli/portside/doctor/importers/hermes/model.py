@@ -73,7 +73,7 @@ def read_model(install: Install) -> tuple[ModelChoice | None, str]:
     try:
         choice, key = _choose(install)
     except BadInput as error:
-        install.warn(f"{error.message} Choose a model with `portside model set`.")
+        install.warn(f"{error.message} Choose a model with `portside model set NAME`.")
         return None, ""
     install.note_secrets({"key": key})
     return choice, key
@@ -86,7 +86,9 @@ def _choose(install: Install) -> tuple[ModelChoice, str]:
     entry = _own_entry(install, provider)
     service = None if entry else _SERVICES.get(provider)
     if not (entry or service or provider in _OWN_SERVER):
-        raise _left_out("it has a provider that Portside cannot bind a key for" if provider else "none is set up")
+        raise _left_out(
+            f"Portside cannot bind a key for its provider, {provider[:40]!r}" if provider else "none is set up"
+        )
     url = _first(entry, "base_url", "api", "url") or _address(install, block, service)
     url = clean_url("The model's base URL", url)
     model = _first(block, "default", "model", "name") or _first(entry, "default_model", "model")
@@ -154,18 +156,15 @@ def _key(install: Install, provider: str, block: dict[Any, Any], url: str, servi
     """A provider's variable goes only to that provider, as in Hermes."""
     hosts = {urlsplit(each.url).netloc: each for each in _SERVICES.values()}
     owner = service or hosts.get(urlsplit(url).netloc)
-    names = filter(None, [_first(block, "key_env", "api_key_env"), *(owner.key_variables if owner else ())])
+    names = list(filter(None, [_first(block, "key_env", "api_key_env"), *(owner.key_variables if owner else ())]))
     written = _first(block, "api_key")
     # The shell's key comes last, since it may be another program's.
-    own, exported = [], []
-    for name in names:
-        (own if name in install.dotenv else exported).append(name)
     key = (
         ("" if service else written)
-        or next(filter(None, map(install.variable, own)), "")
+        or next(filter(None, (install.variable(name) for name in names if name in install.dotenv)), "")
         or written
         or _pooled(install, provider, url)
-        or next(filter(None, map(install.variable, exported)), "")
+        or next(filter(None, map(install.variable, names)), "")
     )
     if key.startswith("sk-ant-oat"):
         key = ""

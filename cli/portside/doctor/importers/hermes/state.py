@@ -12,8 +12,10 @@ from portside.doctor.importers.base import Remark
 from portside.doctor.importers.hermes.install import Install, table, text
 from portside.doctor.importers.packing import Packer
 from portside.places import state_home
+from portside.store import ForeignDatabase
 
 _INSIDE = ".hermes"
+_CHATS = "state.db"
 _FILES = ("SOUL.md", "channel_directory.json")
 _FOLDERS = ("sessions", "memories", "skills", "cron", "scripts", "plans", "kanban", "hooks", "plugins", "skins")
 # Of no use in a sandbox, or already read.
@@ -21,8 +23,8 @@ _UNWANTED = re.compile(
     r"\..*|.*\.(lock|pid|log|bak.*|db|db-\w+)|(.*_)?cache(\.json)?|gateway[._-].*|config\.yaml.*|auth\.json|active_profile"
     r"|logs|bin|node|hermes-agent|profiles|pairing|platforms|weixin|matrix|state|sandboxes|processes\.json"
 )
-_PASSING = re.compile(r"\..*\.lock|ticker_\w+|request_dump_.*|__pycache__|jobs\.json")
-_SUMMARY = {"state.db": "conversations", "memories": "memories", "skills": "skills", "cron/jobs.json": "reminders"}
+_PASSING = re.compile(r"\..*\.lock|ticker_\w+|request_dump_.*")
+_SUMMARY = {_CHATS: "conversations", "memories": "memories", "skills": "skills", "cron/jobs.json": "reminders"}
 _HOME_CHAT = re.compile(r"[A-Z_]+_HOME_(CHANNEL|ROOM)(_NAME|_THREAD_ID)?")
 _SYSTEM = ("/bin", "/dev", "/etc", "/proc", "/run", "/sys", "/usr")
 _SHARED = ("/tmp", "/var", "/var/tmp", "/var/lib", "/opt", "/srv", "/mnt", "/media", "/home", "/root")
@@ -34,7 +36,8 @@ class State:
         self._platforms = platforms
         self._learned = learned
         self._workspace = self._find_workspace()
-        self._jobs = self._read_jobs()
+        documents = {"cron/jobs.json": self._read_jobs(), "sessions/sessions.json": self._read_chats()}
+        self._rewritten = {name: document for name, document in documents.items() if document}
         prefixes = tuple(f"{key.upper()}_" for key in platforms)
         names = [name for name in install.dotenv if name.startswith(prefixes) and _HOME_CHAT.fullmatch(name)]
         self._home_chats = {name: install.variable(name) for name in names}
@@ -51,7 +54,8 @@ class State:
 
         home = self._install.path
         with Packer(sink, self._install.secrets) as packer:
-            for name in (*_FILES, *sorted(path.name for path in home.glob("*.db"))):
+            packer.add_database((home / _CHATS).resolve(), f"{_INSIDE}/{_CHATS}", _forget_chosen_models)
+            for name in (*_FILES, *sorted(path.name for path in home.glob("*.db") if path.name != _CHATS)):
                 packer.add_file((home / name).resolve(), f"{_INSIDE}/{name}")
             for name in _FOLDERS:
                 if self._is_its_own(home / name):
@@ -59,8 +63,8 @@ class State:
             if self._workspace:
                 packer.add_tree(self._workspace, f"{_INSIDE}/workspace")
             self._pack_pairings(packer)
-            if self._jobs:
-                packer.add_text(f"{_INSIDE}/cron/jobs.json", json.dumps(self._jobs, indent=2))
+            for name, document in self._rewritten.items():
+                packer.add_text(f"{_INSIDE}/{name}", json.dumps(document, indent=2))
             if self._learned:
                 packer.add_text(f"{_INSIDE}/config.yaml", yaml.safe_dump(self._learned))
             lines = (f"{name}={json.dumps(value, ensure_ascii=False)}\n" for name, value in self._home_chats.items())
@@ -70,6 +74,8 @@ class State:
         return packer.remarks
 
     def _is_passing(self, path: Path) -> bool:
+        if str(path.relative_to(self._install.path)) in self._rewritten:
+            return True
         own = path.parent.parent == self._install.path and path.parent.name in ("cron", "sessions", "kanban")
         return (own and bool(_PASSING.fullmatch(path.name))) or path.name == "__pycache__"
 
@@ -124,6 +130,13 @@ class State:
                     job[field] = self._inside(path) or (job[field] if field == "script" else None)
         return document
 
+    def _read_chats(self) -> dict[Any, Any]:
+        document = self._install.document(self._install.path / "sessions/sessions.json")
+        for chat in map(table, document.values()):
+            if chat.pop("model_override", None):
+                self._install.warn("Chats that chose a model with /model now use the sandbox's.")
+        return document
+
     def _inside(self, path: Path) -> str:
         for outside, inside in ((self._workspace, config.WORKSPACE), (self._install.path, config.STATE)):
             if outside and path.is_relative_to(outside):
@@ -140,6 +153,15 @@ class State:
         ]
         if left:
             self._install.remark(Remark("skipped", f"Not copied from its home: {', '.join(left)}."))
+
+
+def _forget_chosen_models(database: ForeignDatabase) -> None:
+    """A chat would go on asking a provider whose key has not come along."""
+    if "gateway_routing" in database.tables():
+        database.execute(
+            "update gateway_routing set entry_json = json_remove(entry_json, '$.model_override')"
+            " where json_valid(entry_json)"
+        )
 
 
 def _has_content(path: Path) -> bool:
