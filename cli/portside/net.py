@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import ipaddress
 import json
+import socket
 import ssl
+import threading
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 
 TIMEOUT = 15.0
 _LARGEST_REPLY = 16 << 20
+# Loading the CAs is slow, so calls that start together share one load.
+_LOADING_CAS = threading.Lock()
 _CHECK_NETWORK = "Check the network. Behind a company proxy, set HTTPS_PROXY."
 
 
@@ -38,7 +43,8 @@ class Uplink:
         return None if exempt else self.proxy
 
     def tls(self) -> ssl.SSLContext:
-        return _tls_context(self.ca_pem)
+        with _LOADING_CAS:
+            return _tls_context(self.ca_pem)
 
 
 @lru_cache(maxsize=2)
@@ -116,6 +122,23 @@ class Socket:
             self._runner.run(self._connection.send_json(document))
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """asyncio waits for the threads of its own look-ups, so a hung one would outlast any timeout."""
+
+    async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
+        found: Future[Any] = Future()
+        found.set_running_or_notify_cancel()
+
+        def look_up() -> None:
+            try:
+                found.set_result(socket.getaddrinfo(host, port, **hints))
+            except Exception as error:
+                found.set_exception(error)
+
+        threading.Thread(target=look_up, daemon=True).start()
+        return await asyncio.wrap_future(found)
+
+
 @dataclass(frozen=True)
 class Http:
     uplink: Uplink = Uplink()
@@ -123,7 +146,8 @@ class Http:
 
     def request(self, method: str, url: str, *, timeout: float | None = None, **options: Any) -> Reply:
         """Make one call. `options` are aiohttp's: headers, params, json, data."""
-        return asyncio.run(self._request(method, url, timeout or self.timeout, options))
+        with asyncio.Runner(loop_factory=_Loop) as runner:
+            return runner.run(self._request(method, url, timeout or self.timeout, options))
 
     async def _request(self, method: str, url: str, timeout: float, options: dict[str, Any]) -> Reply:
         with _explained(url):
@@ -150,7 +174,7 @@ class Http:
                     session = await opened.enter_async_context(self._session(url))
                     return await opened.enter_async_context(session.ws_connect(url, heartbeat=2 * self.timeout))
 
-        with asyncio.Runner() as runner:
+        with asyncio.Runner(loop_factory=_Loop) as runner:
             try:
                 yield Socket(runner, runner.run(connect()))
             finally:

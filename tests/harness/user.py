@@ -26,6 +26,7 @@ REPORTS = {
     ("channels", "list"): "channels",
     ("network", "list"): "network",
     ("agents",): "agents",
+    ("doctor",): "doctor",
     ("doctor", "migrate"): "migrate",
 }
 

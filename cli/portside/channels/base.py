@@ -69,6 +69,10 @@ class Channel(ABC):
         """For an owner from a `nonce` or the `provider`: their id. No agent is using the bot meanwhile."""
         raise NotImplementedError
 
+    def admits_unlisted_owner(self, values: Values) -> bool:
+        """Whether its owner is answered even though the allowlist is empty."""
+        return False
+
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         """What is left to do at the provider once it is enrolled."""
         return []

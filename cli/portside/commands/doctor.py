@@ -1,24 +1,19 @@
 """`doctor`, which takes either a sandbox's name or a subcommand."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from portside.commands import options
+from portside.commands.migrate import migrate
 from portside.commands.options import noted
-from portside.commands.output import echo, emit, wrapped
-
-if TYPE_CHECKING:
-    from portside.doctor.findings import Finding
-
-_COLOURS = {"ok": "green", "unchecked": None, "warning": "yellow", "error": "red"}
-_MOST_NAMES = 3
+from portside.commands.output import emit
 
 
 class _WithSubcommands(click.Command):
     """A click group would take every name for a subcommand. After `--`, a word is always a name."""
 
-    commands: dict[str, click.Command] = {}  # noqa: RUF012
+    commands: dict[str, click.Command] = {"migrate": migrate}  # noqa: RUF012
 
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
@@ -30,8 +25,6 @@ class _WithSubcommands(click.Command):
         return self.commands[word].make_context(word, args, click.Context(self, parent, info_name), **extra)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        if not self.commands:
-            return
         with formatter.section("Commands"):
             formatter.write_dl([(name, command.get_short_help_str(70)) for name, command in self.commands.items()])
 
@@ -53,23 +46,23 @@ def doctor(name: str | None, offline: bool, fix: bool) -> int:
     Checks this host and every sandbox, or only NAME. Without --fix it changes nothing. It exits with 1 if it finds an
     error. For a sandbox named migrate, use `portside doctor -- migrate`.
     """
+    from portside.commands.findings import show
     from portside.doctor.examine import examine
+    from portside.doctor.findings import Finding, has_error
+    from portside.doctor.repair import repair
 
     context = options.flow_context()
-    findings = examine(context, name, offline=offline)
-    if fix:
-        from portside.doctor.repair import repair
 
-        findings = repair(context, findings, lambda: examine(context, name, offline=offline))
+    def check() -> list[Finding]:
+        with context.prompter.working("Checking"):
+            return examine(context, name, offline=offline)
+
+    findings = repair(context, check(), check) if fix else check()
     if noted("json"):
         emit({"findings": [finding.to_json() for finding in findings]})
     else:
-        _show(findings, fixed=fix)
-    return int(any(finding.severity == "error" for finding in findings))
-
-
-def _show(findings: list["Finding"], *, fixed: bool) -> None:
-    raise NotImplementedError
+        show(findings)
+    return int(has_error(findings))
 
 
 COMMANDS = (doctor,)

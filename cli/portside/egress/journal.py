@@ -66,7 +66,11 @@ class Journal:
         key = (sighting.kind, sighting.host, sighting.port, sighting.owner, sighting.status)
         with self._lock:
             before = self._seen.pop(key, None)
-            self._seen[key] = replace(sighting, count=sighting.count + before.count) if before else sighting
+            if before:
+                # A reply's reason comes after its head, and the last one stands until then.
+                detail = sighting.detail or before.detail
+                sighting = replace(sighting, count=sighting.count + before.count, detail=detail)
+            self._seen[key] = sighting
             if len(self._seen) > _MOST_SIGHTINGS:
                 # The commonest kind gives way, so that a run of refusals cannot push out a provider's 401.
                 [(commonest, _)] = Counter(seen.kind for seen in self._seen.values()).most_common(1)

@@ -18,7 +18,7 @@ from portside.plan.sandbox import Sandbox, Surroundings
 from portside.redact import remember
 from portside.supervisor import surroundings
 
-_STATE_MB = 200
+STATE_MB = 200
 _MEMINFO = Path("/proc/meminfo")
 _MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
@@ -26,14 +26,18 @@ _MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory
 def check_host(context: Context, agent: Agent, engine_id: str, version: str) -> None:
     site = context.site
     engines.get(engine_id, site.store.home).check_host()
+    require_memory(agent)
+    require_room(site.store.home, STATE_MB, "PORTSIDE_HOME")
+    require_room_to_install(context, agent, version)
+
+
+def require_memory(agent: Agent) -> None:
     memory_mb = _memory_mb()
     if memory_mb < agent.memory_mb:
         raise Failure(
             f"{agent.name} needs about {agent.memory_mb} MB of memory, and this host has {memory_mb} MB.",
             "Add memory or swap, or choose a lighter agent: see `portside agents list`.",
         )
-    require_room(site.store.home, _STATE_MB, "PORTSIDE_HOME")
-    require_room_to_install(context, agent, version)
 
 
 def require_room_to_install(context: Context, agent: Agent, version: str) -> None:

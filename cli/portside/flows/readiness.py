@@ -82,7 +82,8 @@ def await_channels(
                     troubled.pop(channel_id, None)
                 elif time.monotonic() - troubled.setdefault(channel_id, time.monotonic()) > _TROUBLE_SECONDS:
                     name = channels.manifest(channel_id).name
-                    silent[channel_id] = Failure(f"{name} did not connect: {trouble.message}", trouble.remedy)
+                    remedy = f"{trouble.remedy} `portside doctor {sandbox.name}` checks it again."
+                    silent[channel_id] = Failure(f"{name} did not connect: {trouble.message}", remedy)
                     del waiting[channel_id]
             if up and not waiting:
                 break
@@ -94,7 +95,7 @@ def await_channels(
         name = channels.manifest(channel_id).name
         silent[channel_id] = Failure(
             f"{name} did not connect in {_CONNECT_SECONDS} seconds. {error[:300]}".strip(),
-            f"See `portside logs {sandbox.name}`.",
+            f"`portside doctor {sandbox.name}` looks for the cause.",
         )
     return silent
 

@@ -44,11 +44,14 @@ class Probe:
         ]
         return [name for name in dict.fromkeys(names) if name.isprintable() and not _NOT_FOR_CHAT.search(name)]
 
+    def listing_proves_key(self, listed: list[str]) -> bool:
+        if not self.provider.public_list or self.provider.key_path:
+            return True
+        return bool(listed) and (not self.key or self._send("GET", "/models", key="").status in (401, 403))
+
     def prove_key(self, model: str, listed: list[str]) -> None:
         """Finish the proof where `models` would have passed with any key. It costs one token."""
-        if not self.provider.public_list or self.provider.key_path:
-            return
-        if listed and (not self.key or self._send("GET", "/models", key="").status in (401, 403)):
+        if self.listing_proves_key(listed):
             return
         question = {"model": model, "messages": [{"role": "user", "content": "ping"}], "max_tokens": 1}
         reply = self._send("POST", "/chat/completions", json=question)

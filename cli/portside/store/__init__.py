@@ -1,7 +1,8 @@
 """The only code that touches SQLite or the secret files."""
 
+from portside.store.checkup import Checkup, StoreFault
 from portside.store.foreign import ForeignDatabase
 from portside.store.imports import UNTOUCHED, Receipt
 from portside.store.registry import Store
 
-__all__ = ["UNTOUCHED", "ForeignDatabase", "Receipt", "Store"]
+__all__ = ["UNTOUCHED", "Checkup", "ForeignDatabase", "Receipt", "Store", "StoreFault"]

@@ -52,6 +52,9 @@ class WeChat(Channel):
     def completed(self, http: Http | None, values: Values) -> Values:
         return {"allowedIds": ",".join(split_ids(f"{values['userId']},{values['allowedIds']}"))}
 
+    def admits_unlisted_owner(self, values: Values) -> bool:
+        return bool(values["userId"])
+
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         if values["userId"] or values["allowedIds"]:
             return []

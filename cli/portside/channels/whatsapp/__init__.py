@@ -19,6 +19,9 @@ class WhatsApp(Channel):
             raise reply.unexpected("WhatsApp")
         return Proof("", "")
 
+    def admits_unlisted_owner(self, values: Values) -> bool:
+        return values["mode"] == "self-chat"
+
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         if values["mode"] == "self-chat":
             use = "You will talk to the agent in WhatsApp's chat with yourself."

@@ -1,0 +1,1 @@
+"""One module for each subject. A check yields findings, and writes nothing."""

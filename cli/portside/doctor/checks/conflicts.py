@@ -1,0 +1,83 @@
+"""Bots and ports that several sandboxes claim. Each conflict is one finding, however many share it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from portside import channels
+from portside.doctor.findings import Finding, some_of
+from portside.plan.conflicts import UNKNOWN, Claim, claims_of
+from portside.plan.manifest import WEBHOOK_PORT
+from portside.plan.sandbox import Sandbox
+
+
+def check_conflicts(sandboxes: Iterable[Sandbox]) -> Iterator[Finding]:
+    holders: dict[Claim, list[str]] = defaultdict(list)
+    for sandbox in sandboxes:
+        for claim in claims_of(sandbox, channels.manifests()):
+            holders[claim].append(sandbox.name)
+    sharing: dict[str, list[list[str]]] = defaultdict(list)
+    ports: dict[str, list[Claim]] = defaultdict(list)
+    in_doubt: dict[str, set[str]] = defaultdict(set)
+    for claim, names in holders.items():
+        if claim.key == WEBHOOK_PORT:
+            ports[claim.value] += [claim] if claim.channel else []
+            continue
+        if claim.value != UNKNOWN and len(names) > 1:
+            sharing[claim.channel].append(names)
+        if Claim(claim.channel, claim.key, UNKNOWN) in holders:
+            in_doubt[claim.channel].update(names)
+    bots = {channel: _joined(groups) for channel, groups in sharing.items()}
+    for channel, groups in bots.items():
+        yield from (_same_bot(channel, tuple(sorted(group))) for group in groups)
+    for channel, doubted in in_doubt.items():
+        if len(doubted) > 1 and not any(doubted <= group for group in bots.get(channel, ())):
+            yield _perhaps_same_bot(channel, tuple(sorted(doubted)))
+    for port, claims in ports.items():
+        if len(users := sorted({name for claim in claims for name in holders[claim]})) > 1:
+            yield Finding(
+                "conflict.port",
+                "error",
+                f"{some_of(users)} each listen on port {port}, and only one can have it.",
+                f"Give the others another: portside channels set NAME CHANNEL {WEBHOOK_PORT}=PORT",
+                tuple(users),
+                claims[0].channel if len(claims) == 1 else None,
+            )
+
+
+def _joined(groups: list[list[str]]) -> list[set[str]]:
+    """Groups that overlap become one, since a bot is claimed by its identity and by each of its tokens."""
+    memberships = defaultdict(list)
+    for number, group in enumerate(groups):
+        for name in group:
+            memberships[name].append(number)
+    unvisited, joined = dict(enumerate(groups)), []
+    while unvisited:
+        waiting, members = list(unvisited.popitem()[1]), set()
+        while waiting:
+            members.add(name := waiting.pop())
+            waiting += [other for number in memberships[name] for other in unvisited.pop(number, ())]
+        joined.append(members)
+    return joined
+
+
+def _same_bot(channel: str, names: tuple[str, ...]) -> Finding:
+    return Finding(
+        "conflict.matching-token",
+        "error",
+        f"{some_of(names)} have the same {channel} bot active, so they take each other's messages.",
+        f"Keep it in one, and stop it in the rest: portside channels stop {names[-1]} {channel}",
+        names,
+        channel,
+        blocking=True,
+    )
+
+
+def _perhaps_same_bot(channel: str, names: tuple[str, ...]) -> Finding:
+    return Finding(
+        "conflict.unknown-token",
+        "warning",
+        f"Cannot tell whether {some_of(names)} share a {channel} bot, since not every token is known.",
+        f"Give the missing one: portside channels rotate NAME {channel}",
+        names,
+        channel,
+    )

@@ -1,0 +1,104 @@
+"""What a channel's stored settings show, with no call to anybody."""
+
+import errno
+import socket
+from collections.abc import Iterator
+
+from portside import agents, channels
+from portside.doctor.checks.patient import Patient
+from portside.doctor.findings import Finding, Severity
+from portside.errors import BadInput
+from portside.plan.conflicts import PortTaken, refuse_shared_port
+from portside.plan.manifest import WEBHOOK_PORT, Input, Manifest
+from portside.plan.types import PlannedChannel
+from portside.plan.values import clean_value, split_ids
+
+
+def unsupported(patient: Patient, channel: PlannedChannel) -> Finding | None:
+    agent, manifest = agents.find(patient.sandbox.agent), channels.manifests().get(channel.id)
+    if manifest and (agent is None or channel.id in agent.channels):
+        return None
+    message = f"{agent.name} cannot run {manifest.name}." if agent and manifest else "Portside has no such channel."
+    remedy = f"Stop it with `portside channels stop {patient.name} {channel.id}`, which keeps its settings."
+    return Finding("channel.unsupported", "error", message, remedy)
+
+
+def obstacles(patient: Patient, manifest: Manifest, channel: PlannedChannel) -> Iterator[Finding]:
+    """What makes a call to the provider pointless, or unsafe."""
+    bindings = {item.variable: channel.binding(item.variable) for item in manifest.secrets}
+    if missing := [name for name, binding in bindings.items() if not (binding and patient.has_secret(binding.hash))]:
+        yield Finding(
+            "channel.token-missing",
+            "error",
+            f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not in the store.",
+            f"`portside start {patient.name}` asks once, or reads the environment.",
+        )
+    for item in filter(_is_vital, manifest.settings):
+        if reason := _refusal(item, channel.values.get(item.id) or item.default):
+            yield Finding("channel.invalid-setting", "error", reason, _set(patient, channel, item))
+    if denied := patient.denied("channel", channel.id):
+        yield denied
+
+
+def lesser_faults(patient: Patient, manifest: Manifest, channel: PlannedChannel) -> Iterator[Finding]:
+    values = manifest.with_defaults(channel.values)
+    unlisted = channels.behaviour(channel.id).admits_unlisted_owner(values)
+    for item in manifest.settings:
+        entries = split_ids(values[item.id]) if item.allowlist else []
+        if item.allowlist and not entries and not unlisted:
+            message = f"{item.variable} is empty, so nobody is answered."
+            yield Finding("channel.nobody-allowed", "error", message, _set(patient, channel, item))
+        elif not _is_vital(item) and (reason := _refusal(item, values[item.id])):
+            nobody = item.allowlist and not unlisted and all(_refusal(item, entry) for entry in entries)
+            severity: Severity = "error" if nobody or item.id == WEBHOOK_PORT else "warning"
+            yield Finding("channel.invalid-setting", severity, reason, _set(patient, channel, item))
+
+
+def port_fault(patient: Patient, manifest: Manifest, channel: PlannedChannel) -> Iterator[Finding]:
+    item = next((each for each in manifest.settings if each.id == WEBHOOK_PORT), None)
+    if item is None or _refusal(item, port := channel.values.get(item.id) or item.default):
+        return
+    reason = ""
+    if patient.report:
+        reason = next((s["detail"] for s in patient.sightings if (s["kind"], s["owner"]) == ("port", channel.id)), "")
+    elif _is_taken(int(clean_value(item, port))):
+        reason = f"Another program listens on port {port}."
+    elif channel == [each for each in patient.sandbox.plan.active if _has_port(each)][-1]:
+        try:
+            refuse_shared_port(patient.sandbox, channels.manifests(), [channel.id])
+        except PortTaken as taken:
+            reason = taken.message
+    if reason:
+        yield Finding("channel.port-taken", "error", reason, _set(patient, channel, item, "Free it, or choose another"))
+
+
+def _has_port(channel: PlannedChannel) -> bool:
+    manifest = channels.manifests().get(channel.id)
+    return bool(manifest and manifest.webhook_path)
+
+
+def _is_taken(port: int) -> bool:
+    """It binds without listening, so no connection is made or taken."""
+    with socket.socket() as trial:
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            trial.bind(("127.0.0.1", port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+    return False
+
+
+def _is_vital(item: Input) -> bool:
+    return item.required or bool(item.server)
+
+
+def _refusal(item: Input, value: str) -> str:
+    try:
+        return "" if clean_value(item, value) or not item.required else f"{item.variable} is not set."
+    except BadInput as refusal:
+        return refusal.message
+
+
+def _set(patient: Patient, channel: PlannedChannel, item: Input, advice: str = "Set it") -> str:
+    value = "IDS" if item.allowlist else "PORT" if item.id == WEBHOOK_PORT else "VALUE"
+    return f"{advice}: portside channels set {patient.name} {channel.id} {item.id}={value}"

@@ -1,0 +1,69 @@
+"""Runs whatever has to wait side by side, under one deadline. The threads are daemons, so a hung one delays no exit."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, Generic, Self, TypeVar
+
+Result = TypeVar("Result")
+
+CALL_SECONDS = 6.0
+_DEADLINE_SECONDS = 7.5
+_MOST_THREADS = 64
+
+
+class TimedOut(Exception):
+    """It had its time, and gave no answer."""
+
+
+class NoTimeLeft(Exception):
+    """It began too late, or never, so its silence says nothing."""
+
+
+class Pending(Generic[Result]):
+    def __init__(self, work: Callable[[], Result], deadline: float) -> None:
+        self._work, self._deadline = work, deadline
+        self._future: Future[Result] = Future()
+        self._began = deadline
+
+    def run(self) -> None:
+        self._began = time.monotonic()
+        if self._began < self._deadline:
+            try:
+                self._future.set_result(self._work())
+            except Exception as error:
+                self._future.set_exception(error)
+
+    def get(self) -> Result:
+        """Return what the work returned, or raise what it raised."""
+        if wait([self._future], max(0, self._deadline - time.monotonic())).done:
+            return self._future.result()
+        raise TimedOut if self._deadline - self._began >= CALL_SECONDS else NoTimeLeft
+
+
+class Crew:
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + _DEADLINE_SECONDS
+        self._waiting: queue.SimpleQueue[Pending[Any] | None] = queue.SimpleQueue()
+        self._threads = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for _thread in range(self._threads):
+            self._waiting.put(None)
+
+    def begin(self, work: Callable[[], Result]) -> Pending[Result]:
+        pending = Pending(work, self._deadline)
+        self._waiting.put(pending)
+        if self._threads < _MOST_THREADS:
+            self._threads += 1
+            threading.Thread(target=self._serve, daemon=True).start()
+        return pending
+
+    def _serve(self) -> None:
+        while pending := self._waiting.get():
+            pending.run()

@@ -1,0 +1,95 @@
+"""Runs every check. Whatever waits is begun first, and the verdicts are drawn while the answers come in."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from portside import channels, engines
+from portside.doctor.checks import channel, conflicts, host, model, sandbox, store
+from portside.doctor.checks.patient import Patient
+from portside.doctor.crew import Crew
+from portside.doctor.findings import Finding, guarded, has_error
+from portside.flows.context import Context
+from portside.plan.sandbox import Sandbox, normalise_name
+from portside.store import Checkup
+from portside.supervisor.site import Site
+
+
+def examine(context: Context, name: str | None, *, offline: bool) -> list[Finding]:
+    """The findings of the host, then those between sandboxes, then each sandbox's own."""
+    name = None if name is None else normalise_name(name)
+    checkup = Checkup(context.site.store.home)
+    context = replace(context, site=Site(checkup))
+    everyone, fault = checkup.survey()
+    chosen = [each for each in everyone if name in (None, each.name)]
+    if name and not chosen and not fault:
+        chosen = [checkup.get(name)]
+    if chosen and not offline:
+        # Here, since threads that import one package at once can see it half made.
+        import_module("aiohttp")
+        for channel_id in channels.manifests():
+            channels.behaviour(channel_id)
+    with Crew() as crew:
+        engine_ids = sorted({each.engine for each in chosen}) or [engines.DEFAULT]
+        trials = {each: crew.begin(partial(_try_engine, each, checkup.home)) for each in engine_ids}
+        patients = [Patient(context, checkup, each, crew, offline=offline) for each in chosen]
+        visits = [_Visit(patient, crew) for patient in patients]
+        stored = guarded("the store", partial(store.check_store, checkup, fault, len(everyone)))
+        legacy = guarded("older installs", partial(host.check_legacy, context, store_is_sound=fault is None))
+        between = guarded("conflicts", partial(_conflicts, everyone, name))
+        found = guarded("the host", partial(host.check_host, context, {each.agent for each in chosen}))
+        tried = {each: guarded(each, partial(host.check_engine, each, trial)) for each, trial in trials.items()}
+        found += [*(finding for group in tried.values() for finding in group), *stored, *legacy, *between]
+        if fault and not chosen:
+            found.append(Finding("sandbox.unchecked", "unchecked", "Without the store, no sandbox can be checked."))
+        involved = defaultdict(list)
+        for finding in between:
+            for each in finding.sandboxes if finding.severity == "error" else ():
+                involved[each].append(finding)
+        for visit in visits:
+            entry = visit.patient.sandbox
+            own = visit.findings(involved.get(entry.name, []), no_engine=has_error(tried[entry.engine]))
+            # A sandbox's repairs go through the store.
+            found += [replace(finding, fix=None) for finding in own] if fault else own
+    return found
+
+
+def _try_engine(engine_id: str, home: Path) -> None:
+    engines.get(engine_id, home).check_host()
+
+
+def _conflicts(everyone: list[Sandbox], name: str | None) -> Iterator[Finding]:
+    found = [each for each in conflicts.check_conflicts(everyone) if name is None or name in each.sandboxes]
+    if len(everyone) > 1:
+        yield from found or [Finding("conflict.ok", "ok", "No bot or port is shared between sandboxes.")]
+
+
+class _Visit:
+    def __init__(self, patient: Patient, crew: Crew) -> None:
+        self.patient = patient
+        active = [] if patient.offline else patient.sandbox.plan.active
+        self._proofs = {each.id: crew.begin(partial(channel.ask_provider, patient, each)) for each in active}
+        self._listing = None if patient.offline else crew.begin(partial(model.ask_provider, patient))
+
+    def findings(self, clashes: list[Finding], *, no_engine: bool) -> list[Finding]:
+        patient, name = self.patient, self.patient.name
+        needs = guarded("its agent", partial(sandbox.check_agent, patient), name)
+        needs += guarded("its proxy", partial(sandbox.check_proxy, patient), name)
+        fatal = ("sandbox.unknown-agent", "agent.not-installed", "proxy.key-missing")
+        cannot_run = no_engine or any(finding.id in fatal for finding in needs)
+        found = guarded("its state", partial(sandbox.check_state, patient, cannot_run=cannot_run), name)
+        found += guarded("its overrides", partial(sandbox.check_overrides, patient), name) + needs
+        found += guarded("its model", partial(model.check_model, patient, self._listing), name)
+        for each in patient.sandbox.plan.channels:
+            manifest = channels.manifests().get(each.id)
+            listens = bool(manifest and manifest.webhook_path)
+            ids = {clash.id for clash in clashes if clash.channel == each.id or (clash.channel is None and listens)}
+            check = partial(channel.check_channel, patient, each, self._proofs.get(each.id), ids)
+            found += guarded(each.id, check, name, each.id)
+        if not patient.sandbox.plan.channels and patient.record.phase != "unfinished":
+            remedy = f"Add one with `portside channels add {name} CHANNEL`."
+            found.append(Finding("channel.none", "unchecked", "It has no channel.", remedy, (name,)))
+        return found

@@ -1,0 +1,76 @@
+"""What a check reports. docs/doctor.md has an entry for each id."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from portside.errors import Failure
+from portside.flows.context import Context
+from portside.redact import redact
+
+Severity = Literal["ok", "unchecked", "warning", "error"]
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Fix:
+    # Returns what it did.
+    run: Callable[[Context], str]
+    # For a repair that needs consent.
+    question: str = ""
+    starts_agent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    id: str
+    severity: Severity
+    message: str
+    remedy: str = ""
+    sandboxes: tuple[str, ...] = ()
+    channel: str | None = None
+    fix: Fix | None = None
+    # Starting the agent would do harm while this stands.
+    blocking: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "severity": self.severity,
+            "sandboxes": list(self.sandboxes),
+            "channel": self.channel,
+            "message": redact(self.message),
+            "remedy": redact(self.remedy),
+        }
+
+
+def error_of(finding_id: str, failure: Failure) -> Finding:
+    return Finding(finding_id, "error", failure.message, failure.remedy)
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def guarded(
+    subject: str, check: Callable[[], Iterable[Finding]], sandbox: str = "", channel: str | None = None
+) -> list[Finding]:
+    """Run a check, and keep what it found before any crash. An exception's text may hold a secret."""
+    found: list[Finding] = []
+    try:
+        for finding in check():
+            found.append(finding)
+    except Exception as error:
+        message = f"The check of {subject} crashed ({type(error).__name__})."
+        found.append(Finding("check.crashed", "error", message, "Try again. If it stays, report it as a bug."))
+    return [replace(finding, sandboxes=(sandbox,), channel=channel) for finding in found] if sandbox else found
+
+
+def some_of(names: Sequence[str]) -> str:
+    shown = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED + 1 else names
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"

@@ -1,0 +1,59 @@
+"""`--fix`: back up, repair, check again. One repair may uncover the next, and none is tried twice."""
+
+from collections.abc import Callable
+
+from portside.doctor.findings import Finding, Fix
+from portside.errors import Failure
+from portside.flows.context import Context
+from portside.store import Checkup
+
+
+def repair(context: Context, findings: list[Finding], examine: Callable[[], list[Finding]]) -> list[Finding]:
+    tried: set[tuple[str, tuple[str, ...], str | None]] = set()
+    backed_up = False
+    while True:
+        blocked = {name for finding in findings if finding.blocking for name in finding.sandboxes}
+        changed = False
+        for finding in findings:
+            fix, key = finding.fix, (finding.id, finding.sandboxes, finding.channel)
+            if fix is None or key in tried or (fix.starts_agent and blocked.intersection(finding.sandboxes)):
+                continue
+            tried.add(key)
+            if _agreed(context, finding, fix):
+                backed_up = backed_up or _back_up(context)
+                _apply(context, fix)
+                changed = True
+        if not changed:
+            if not tried:
+                context.prompter.say("There is nothing that --fix can repair.")
+            return findings
+        findings = examine()
+
+
+def _agreed(context: Context, finding: Finding, fix: Fix) -> bool:
+    if not fix.question:
+        return True
+    prompter = context.prompter
+    prompter.warn("".join(f"{name}: " for name in finding.sandboxes) + finding.message)
+    if context.assume_yes:
+        return True
+    if not prompter.interactive:
+        prompter.say("Left as it is, since there is no terminal to ask in. --yes agrees to the repair.")
+    return prompter.interactive and prompter.confirm(fix.question, False)
+
+
+def _back_up(context: Context) -> bool:
+    if copy := Checkup(context.site.store.home).back_up():
+        context.prompter.done(f"Backed up the database to {copy}")
+    return copy is not None
+
+
+def _apply(context: Context, fix: Fix) -> None:
+    """A repair that fails does not stop the others."""
+    try:
+        context.prompter.done(fix.run(context))
+    except Failure as failure:
+        context.prompter.warn(failure.message, failure.remedy)
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        context.prompter.warn(f"{error.strerror}{where}", "Check the disk's free space and the permissions there.")

@@ -1,0 +1,231 @@
+"""What `doctor` asks of the store. Only `make_private`, `clear`, `back_up` and `restore` write."""
+
+import fcntl
+import os
+import sqlite3
+import stat
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Literal
+
+from portside.errors import Failure
+from portside.files import private_folder, remove_tree, write_private
+from portside.plan.sandbox import Sandbox
+from portside.plan.types import hash_of
+from portside.store.database import Database, _migrate
+from portside.store.imports import Imports
+from portside.store.locks import locked
+from portside.store.registry import Store
+
+# Each folder that has one child for each sandbox, and what comes before the id in that child's name.
+_KEPT_BY_ID = {"secrets": "", "sandboxes": "", "instances": "portside-"}
+_SET_ASIDE = "set-aside"
+
+
+class StoreFault(Failure):
+    def __init__(self, kind: Literal["damaged", "newer", "foreign", "unusable"], failure: Failure) -> None:
+        super().__init__(failure.message, failure.remedy)
+        self.kind = kind
+
+
+class _Untouched(Database):
+    """Tells its faults apart, and migrates an older database in memory alone."""
+
+    def exists(self) -> bool:
+        try:
+            return super().exists()
+        except Failure as failure:
+            raise StoreFault("foreign" if self.home.is_dir() else "unusable", failure) from None
+        except PermissionError:
+            failure_here = Failure(f"You may not open {self.home}.", "Check its owner and its mode.")
+            raise StoreFault("unusable", failure_here) from None
+
+    def damaged(self, reason: str) -> Failure:
+        return StoreFault("damaged", super().damaged(reason))
+
+    def _open(self, *, write: bool) -> sqlite3.Connection:
+        assert not write
+        if self.path.stat().st_size == 0:
+            raise self.damaged("the file is empty")
+        with closing(self._connect(self._gentlest_mode())) as connection:
+            try:
+                pending = self._pending_migrations(connection)
+            except Failure as failure:
+                raise StoreFault("newer", failure) from None
+            if pending:
+                copy = sqlite3.connect(":memory:", isolation_level=None)
+                connection.backup(copy)
+                _migrate(copy)
+                return copy
+        return self._connect(self._gentlest_mode())
+
+    def verify(self) -> None:
+        with self.reading() as connection:
+            if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise self.damaged("it fails SQLite's own check")
+
+
+class Checkup(Store):
+    """A store that cannot be saved to."""
+
+    _database: _Untouched
+
+    def __init__(self, home: Path) -> None:
+        super().__init__(home)
+        self._database = _Untouched(home)
+        self.imports = Imports(self._database)
+
+    def survey(self) -> tuple[list[Sandbox], StoreFault | None]:
+        """Every entry that can be read, and what is wrong with the database."""
+        sandboxes: list[Sandbox] = []
+        fault = None
+        try:
+            entries = self.listing()
+            while True:
+                try:
+                    sandboxes.append(next(entries))
+                except StoreFault as unreadable:
+                    fault = unreadable
+                except StopIteration:
+                    break
+            if self._database.exists():
+                self._database.verify()
+            elif self._database.last_good.exists() and self._folders():
+                remedy = f"Copy the last good one there: {self._database.last_good}"
+                fault = StoreFault("damaged", Failure(f"{self._database.path} is missing.", remedy))
+        except Failure as failure:
+            fault = failure if isinstance(failure, StoreFault) else StoreFault("unusable", failure)
+        return sandboxes, fault
+
+    def has_secret(self, sandbox_id: str, digest: str | None) -> bool:
+        """It is not remembered for redaction, which would make each of thousands of lines slower."""
+        try:
+            path = self.home / "secrets" / sandbox_id / (digest or "")
+            return bool(digest) and hash_of(path.read_bytes().decode(errors="replace")) == digest
+        except FileNotFoundError:
+            return False
+        except PermissionError:
+            return True
+
+    def is_changing(self, name: str) -> bool:
+        return _is_held(self.home / "locks" / f"change-{hash_of(name)[:24]}")
+
+    def wrong_modes(self) -> dict[Path, int]:
+        """The mode of each private thing that others may open, or that its owner may not."""
+        inside = [*self.home.glob("portside.db*"), *(self.home / name for name in (*_KEPT_BY_ID, "backups"))]
+        if not os.access(self.home, os.R_OK | os.X_OK):
+            inside = []
+        elif not any(path.exists() for path in inside):
+            return {}
+        waiting, wrong = [self.home, *inside], {}
+        secrets, backups = str(self.home / "secrets"), self.home / "backups"
+        while waiting:
+            path = waiting.pop()
+            with suppress(FileNotFoundError, PermissionError):
+                mode = path.lstat().st_mode
+                needed = 0o500 if stat.S_ISDIR(mode) else 0o400
+                if not stat.S_ISLNK(mode) and (mode & 0o077 or mode & needed != needed):
+                    wrong[path] = stat.S_IMODE(mode)
+                if stat.S_ISDIR(mode) and (path == backups or str(path).startswith(secrets)):
+                    waiting += path.iterdir()
+        return wrong
+
+    def make_private(self) -> None:
+        # A folder that could not be opened may hide more.
+        mended: set[Path] = set()
+        while paths := self.wrong_modes().keys() - mended:
+            for path in paths:
+                path.chmod(0o700 if path.is_dir() else 0o600)
+            mended |= paths
+
+    def _folders(self) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for parent, prefix in _KEPT_BY_ID.items():
+            for path in _children(self.home / parent):
+                if path.name != _SET_ASIDE and path.is_dir() and not path.is_symlink():
+                    found.setdefault(path.name.removeprefix(prefix), []).append(path)
+        return found
+
+    def _ids(self) -> set[str]:
+        if not self._database.exists():
+            return set()
+        with self._database.reading() as connection:
+            return {sandbox_id for (sandbox_id,) in connection.execute("SELECT id FROM sandboxes")}
+
+    def orphans(self) -> dict[str, list[Path]]:
+        """The folders of ids that have no entry. None count while a command runs, since it may yet commit one."""
+        folders = self._folders()
+        if not folders.keys() - self._ids() or any(map(_is_held, _children(self.home / "locks"))):
+            return {}
+        unknown = sorted(folders.keys() - self._ids())
+        return {each: folders[each] for each in unknown if not _is_held(self.folder(each) / "serve.lock")}
+
+    def clear(self) -> Path | None:
+        """Delete the secrets that no entry ever had. What a sandbox may have used is set aside: return where."""
+        # The entry may have been lost with a damaged database.
+        restored = any((self.home / "backups").glob("damaged-*"))
+        aside = None
+        for paths in self.orphans().values():
+            if not restored and [path.parent.name for path in paths] == ["secrets"]:
+                remove_tree(paths[0])
+                continue
+            aside = aside or self._new_backup(_SET_ASIDE)
+            for path in paths:
+                secret = path.parent.name == "secrets"
+                target = path.parent / _SET_ASIDE / aside.name if secret else aside / path.parent.name
+                path.rename(private_folder(target) / path.name)
+        return aside
+
+    def _new_backup(self, purpose: str) -> Path:
+        prefix = time.strftime(f"{purpose}-%Y%m%d-%H%M%S-")
+        return Path(tempfile.mkdtemp(prefix=prefix, dir=private_folder(self.home / "backups")))
+
+    def back_up(self) -> Path | None:
+        """None where there is no sound database to copy."""
+        if self.survey()[1] or not self._database.exists():
+            return None
+        return self._database.keep_for_good("fix")
+
+    def last_good_time(self) -> float | None:
+        """None unless there is such a copy, and it is sound."""
+        path = self._database.last_good
+        with suppress(OSError, sqlite3.Error):
+            with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as connection:
+                connection.execute("SELECT count(*) FROM sandboxes")
+                sound = connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+            return path.stat().st_mtime if sound else None
+        return None
+
+    def restore(self) -> Path:
+        """Put the last good database in place. Return the folder that keeps the damaged one."""
+        path = self._database.path
+        with locked(self.home / "locks" / "database", -1), locked(self.home / "locks" / "backup", -1):
+            fault = self.survey()[1]
+            if fault is None or fault.kind != "damaged":
+                raise Failure("The database has changed meanwhile.", "Run `portside doctor` again.")
+            kept, files = self._new_backup("damaged"), sorted(self.home.glob(f"{path.name}*"))
+            for file in files:
+                write_private(kept / file.name, file.read_bytes())
+            # The old log would be played into the restored file.
+            for file in set(files) - {path}:
+                file.unlink(missing_ok=True)
+            write_private(path, self._database.last_good.read_bytes())
+        return kept
+
+
+def _children(folder: Path) -> Iterator[Path]:
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        yield from folder.iterdir()
+
+
+def _is_held(lock: Path) -> bool:
+    """Taking it the usual way would make the file."""
+    try:
+        with lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
