@@ -36,6 +36,8 @@ class ForeignDatabase:
                 _copy(source, path)
                 with closing(sqlite3.connect(path, isolation_level=None)) as connection:
                     connection.text_factory = lambda cell: cell.decode(errors="surrogateescape")
+                    # Schemas use it in their checks, and SQLite before 3.43 lacks it.
+                    connection.create_function("octet_length", 1, _octet_length, deterministic=True)
                     connection.execute("PRAGMA synchronous = OFF")
                     yield cls(path, connection)
             except sqlite3.Error as error:
@@ -68,24 +70,29 @@ class ForeignDatabase:
             return 0
         self._connection.create_function("holds", 1, lambda cell: any(each in (cell or b"") for each in needles))
         self._connection.create_function("changed", 1, change)
-        # Triggers may refuse a change, or call what only the database's own program defines.
-        triggers = self.rows("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'")
+        count = 0
+        with self.without_triggers():
+            for table in tables or self.tables():
+                for column in map(_quoted, self.columns(table)):
+                    cell = f"CAST({column} AS BLOB)"
+                    new = f"iif(typeof({column}) = 'text', CAST(changed({cell}) AS TEXT), changed({cell}))"
+                    wanted = f"typeof({column}) IN ('text', 'blob') AND holds({cell}) AND changed({cell}) != {cell}"
+                    # A cell that cannot change stays, for the scan of the whole file to find.
+                    with suppress(sqlite3.IntegrityError):
+                        count += self.execute(f"UPDATE {_quoted(table)} SET {column} = {new} WHERE {wanted}")
+        return count
+
+    @contextmanager
+    def without_triggers(self) -> Iterator[None]:
+        """They may refuse a change, or call what only the database's own program defines."""
+        triggers = self.rows("SELECT name, sql FROM sqlite_master WHERE type = 'trigger' ORDER BY rowid")
         self.execute("BEGIN")
         for trigger in triggers:
             self.execute(f"DROP TRIGGER {_quoted(trigger['name'])}")
-        count = 0
-        for table in tables or self.tables():
-            for column in map(_quoted, self.columns(table)):
-                cell = f"CAST({column} AS BLOB)"
-                new = f"iif(typeof({column}) = 'text', CAST(changed({cell}) AS TEXT), changed({cell}))"
-                wanted = f"typeof({column}) IN ('text', 'blob') AND holds({cell})"
-                # A cell that cannot change stays, for the scan of the whole file to find.
-                with suppress(sqlite3.IntegrityError):
-                    count += self.execute(f"UPDATE {_quoted(table)} SET {column} = {new} WHERE {wanted}")
+        yield
         for trigger in triggers:
             self.execute(trigger["sql"])
         self.execute("COMMIT")
-        return count
 
     def rebuild_indexes(self) -> None:
         """A full-text index keeps the words of rows that have changed."""
@@ -118,6 +125,10 @@ def _copy(source: Path, target: Path) -> None:
     except OSError as error:
         raise Failure(f"Cannot copy {source}: {error.strerror}.", "Check its permissions, and free space.") from None
     raise Failure(f"{source} is being written to.", "Stop the old agent, then import again.")
+
+
+def _octet_length(cell: Any) -> int | None:
+    return None if cell is None else len(cell if isinstance(cell, bytes) else str(cell).encode())
 
 
 def _quoted(name: str) -> str:

@@ -21,6 +21,8 @@ _SECRET_NAME = re.compile(
     r"|(api|access|secret|private|recovery|encrypt|encryption|auth|signing)key)$",
     re.IGNORECASE,
 )
+_ASSIGNMENT = re.compile(r"(?:[?&]|^--)([\w-]+)=([^&\s]+)")
+_SCHEME = re.compile(r"^(?:Bearer|Basic|Bot) +")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
@@ -80,17 +82,18 @@ def names_secret(name: str) -> bool:
 
 
 def secrets_in(document: Any, secret: bool = False) -> Iterator[str]:
-    """What is to be kept out of the sandbox: text under a secret's name, and passwords in URLs."""
+    """What is to be kept out of the sandbox: text under a secret's name, also in a URL or a command's flags."""
     if isinstance(document, Mapping):
         for name, value in document.items():
             yield from secrets_in(value, names_secret(str(name)))
     elif isinstance(document, list):
-        for value in document:
-            yield from secrets_in(value, secret)
+        for before, value in zip([None, *document], document, strict=False):
+            yield from secrets_in(value, secret or (str(before).startswith("--") and names_secret(str(before))))
     elif isinstance(document, str):
         yield from _URL_PASSWORD.findall(document)
-        if secret and len(document.strip()) >= SHORTEST_SECRET:
-            yield document.strip()
+        named = [value for name, value in _ASSIGNMENT.findall(document) if names_secret(name)]
+        own = [_SCHEME.sub("", document.strip())] if secret else []
+        yield from (each for each in (*own, *named) if len(each) >= SHORTEST_SECRET)
         # A key file's private key is a secret however the file is laid out.
         if secret and document.lstrip().startswith("{"):
             with suppress(ValueError, RecursionError):

@@ -1,6 +1,7 @@
 """Packs files of an old install for the agent's new home, without the secrets that they hold."""
 
 import codecs
+import gzip
 import io
 import json
 import os
@@ -9,11 +10,15 @@ import stat
 import tarfile
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Self
 from urllib.parse import quote
+
+import zstandard
 
 from portside.doctor.importers.base import Remark
 from portside.errors import Failure
@@ -24,6 +29,7 @@ SHORTEST_SECRET = 8
 _CHUNK = 1 << 20
 _DATABASE_PARTS = re.compile(r"-(wal|shm|journal)$")
 _NAMED = 5
+_ZSTD, _GZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b\x08"
 
 
 class Packer:
@@ -81,7 +87,7 @@ class Packer:
                 return
             if ForeignDatabase.recognises(source):
                 self.add_database(source, target)
-            elif not self._found_in(file):
+            elif not (self._found_in(file) or self._found_compressed(file)):
                 self._write(target, file, source.stat())
             elif _is_text(file):
                 with tempfile.TemporaryFile() as copy:
@@ -104,7 +110,7 @@ class Packer:
             with ForeignDatabase.copy_of(source) as database:
                 if clean:
                     clean(database)
-                if blanked := database.rewrite(self._needles, self._blank):
+                if blanked := database.rewrite([*self._needles, _ZSTD], self.blanked):
                     database.rebuild_indexes()
                 with database.compacted().open("rb") as file:
                     if self._found_in(file):
@@ -113,6 +119,14 @@ class Packer:
             self._blanked += [str(source)] if blanked else []
         except Failure as failure:
             self._failures.append(Remark("failed", f"{failure.message} {failure.remedy}"))
+
+    def blanked(self, cell: bytes) -> bytes:
+        """A database cell without its secrets. Long messages are stored compressed."""
+        if cell.startswith(_ZSTD):
+            with suppress(zstandard.ZstdError):
+                content = b"".join(iter(partial(_unzstd(io.BytesIO(cell)).read, _CHUNK), b""))
+                return zstandard.compress(self._blank(content)) if self._holds(content) else cell
+        return self._blank(cell)
 
     def _is_ordinary(self, source: Path) -> bool:
         if source.is_symlink():
@@ -165,12 +179,21 @@ class Packer:
             content = content.replace(needle, b"*" * len(needle))
         return content
 
-    def _found_in(self, file: IO[bytes]) -> bool:
+    def _found_in(self, file: IO[bytes] | gzip.GzipFile) -> bool:
         tail = b""
         while self._needles and (chunk := file.read(_CHUNK)):
             if self._holds(tail + chunk):
                 return True
             tail = (tail + chunk)[-len(self._needles[0]) :]
+        return False
+
+    def _found_compressed(self, file: IO[bytes]) -> bool:
+        file.seek(0)
+        start = file.read(len(_ZSTD))
+        file.seek(0)
+        with suppress(OSError, EOFError, zlib.error, zstandard.ZstdError):
+            if start.startswith((_ZSTD, _GZIP)):
+                return self._found_in(_unzstd(file) if start == _ZSTD else gzip.GzipFile(fileobj=file, mode="rb"))
         return False
 
     def _blanked_chunks(self, file: IO[bytes]) -> Iterator[bytes]:
@@ -198,6 +221,10 @@ def _forms(secret: str) -> set[bytes]:
     escaped = json.dumps(secret)[1:-1]
     texts = (secret, escaped, json.dumps(escaped)[1:-1], quote(secret, safe=""))
     return {text.encode() for text in texts} | {secret.encode("utf-16-le")[:-1]}
+
+
+def _unzstd(file: IO[bytes]) -> IO[bytes]:
+    return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
 
 
 def _is_text(file: IO[bytes]) -> bool:
