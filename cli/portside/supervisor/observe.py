@@ -12,7 +12,7 @@ from portside.spec import ChannelHealth
 from portside.supervisor import control
 from portside.supervisor.site import Site
 
-# An agent that is cut off keeps trying. An older failure was a blip, which a quiet channel may never be seen to outlive.
+# An agent that is cut off keeps trying, so an older failure was a blip. A quiet channel shows no success after it.
 _BLIP_SECONDS = 120
 
 
