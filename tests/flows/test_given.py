@@ -50,7 +50,7 @@ def test_a_bad_line_is_numbered_and_not_shown(tmp_path, line):
         (f"{new_key()}\n{new_key()}", False, "doubled"),
         (new_key("7123456789:"), False, "Telegram bot token"),
     ],
-    ids=lambda value: str(value)[:6],
+    ids=["anthropic", "slack", "github", "two kinds", "two of a kind", "telegram"],
 )
 def test_a_model_key_is_refused_when_it_is_something_else(raw, own_address, reason):
     with pytest.raises(BadInput, match=reason):
