@@ -17,6 +17,9 @@ from portside.plan.sandbox import Sandbox, normalise_name
 from portside.store import Checkup
 from portside.supervisor.site import Site
 
+# With one of these, that the agent is down is no further finding.
+_FATAL = ("sandbox.unknown-agent", "agent.not-installed", "proxy.key-missing", "model.missing")
+
 
 def examine(context: Context, name: str | None, *, offline: bool) -> list[Finding]:
     """The findings of the host, then those between sandboxes, then each sandbox's own."""
@@ -78,11 +81,10 @@ class _Visit:
         patient, name = self.patient, self.patient.name
         needs = guarded("its agent", partial(sandbox.check_agent, patient), name)
         needs += guarded("its proxy", partial(sandbox.check_proxy, patient), name)
-        fatal = ("sandbox.unknown-agent", "agent.not-installed", "proxy.key-missing")
-        cannot_run = no_engine or any(finding.id in fatal for finding in needs)
+        needs += guarded("its model", partial(model.check_model, patient, self._listing), name)
+        cannot_run = no_engine or any(finding.id in _FATAL for finding in needs)
         found = guarded("its state", partial(sandbox.check_state, patient, cannot_run=cannot_run), name)
         found += guarded("its overrides", partial(sandbox.check_overrides, patient), name) + needs
-        found += guarded("its model", partial(model.check_model, patient, self._listing), name)
         for each in patient.sandbox.plan.channels:
             manifest = channels.manifests().get(each.id)
             listens = bool(manifest and manifest.webhook_path)

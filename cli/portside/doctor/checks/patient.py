@@ -103,9 +103,8 @@ class Patient:
             remedy = error.remedy
             if "portside" not in remedy and ("HTTPS_PROXY" in remedy or "SSL_CERT_FILE" in remedy):
                 remedy += f" `portside start {self.name}` remembers a new value."
-            return Finding(
-                f"{area}.{'tls' if isinstance(error, TlsFailure) else 'unreachable'}", "error", error.message, remedy
-            )
+            finding_id = f"{area}.tls" if isinstance(error, TlsFailure) else f"{area}.unreachable"
+            return Finding(finding_id, "error", error.message, remedy)
         if isinstance(error, Failure):
             return Finding(f"{area}.provider-error", "warning", error.message, error.remedy)
         if isinstance(error, NoTimeLeft):

@@ -1,0 +1,85 @@
+"""`doctor --fix`."""
+
+import os
+import shutil
+import signal
+from dataclasses import replace
+
+from portside.plan.sandbox import Job, Snapshot
+from portside.store import Store
+from tests.harness.findings import diagnose, faults, only, save
+from tests.harness.state import entry, stored_secrets
+from tests.harness.terminal import Terminal
+from tests.harness.world import OWNER
+from tests.standins.service import wait_for
+
+
+def test_permissions_and_orphans(world, user):
+    world.save_only()
+    store = Store(user.state)
+    store.secrets.put("killed", "never-committed")
+    with store.change_lock("new", 0):
+        assert faults(diagnose(user, "--offline")) == []
+    store.secrets.put("lost", "once-used")
+    notes = user.state / "instances" / "portside-lost" / "notes"
+    notes.parent.parent.mkdir(0o700)
+    notes.parent.mkdir()
+    notes.write_text("memories")
+    only(user, "store.orphans", "--offline", severity="warning")
+    for path in (user.state, user.state / "portside.db"):
+        path.chmod(0o755)
+    assert faults(diagnose(user, "--offline", code=1)) == ["store.permissions", "store.orphans"]
+    assert faults(diagnose(user, "--fix")) == []
+    assert (user.state.stat().st_mode & 0o777, (user.state / "portside.db").stat().st_mode & 0o777) == (0o700, 0o600)
+    assert {"never-committed", "once-used"} & stored_secrets(user) == {"once-used"}
+    assert [path.read_text() for path in (user.state / "backups").rglob("notes")] == ["memories"]
+    assert len(list((user.state / "backups").glob("before-fix-*.db"))) == 1
+    assert user.leaks() == []
+
+
+def test_the_last_good_database_is_restored_only_after_asking(world, user):
+    world.save_only()
+    path = user.state / "portside.db"
+    damaged = path.read_bytes()[:5000]
+    path.write_bytes(damaged)
+    before = user.files()
+    only(user, "store.damaged", "--fix")
+    assert user.files() == before
+    assert faults(diagnose(user, "--fix", "--yes")) == []
+    assert user.states() == {"ada": "unbuilt"}
+    assert [kept.read_bytes() for kept in user.state.glob("backups/damaged-*/portside.db")] == [damaged]
+    # Without it, every secret would look like an orphan.
+    path.unlink()
+    only(user, "store.damaged", "--fix")
+    assert faults(diagnose(user, "--fix", "--yes")) == []
+
+
+def test_a_lost_agent_comes_back_but_deletes_no_webhook_unasked(world, user):
+    user.environment["PORTSIDE_CACHE"] = str(user.folder / "cache")
+    world.onboard()
+    (supervisor,) = user.supervisors()
+    os.kill(supervisor, signal.SIGKILL)
+    wait_for(lambda: user.states() == {"ada": "stopped"})
+    only(user, "sandbox.supervisor-gone")
+    shutil.rmtree(user.folder / "cache" / "tiny-1.0")
+    only(user, "agent.not-installed", "--fix", "--offline")
+    world.bot.webhook = "https://hooks.example.org/x"
+    assert faults(diagnose(user, "--fix", code=1)) == ["sandbox.supervisor-gone", "channel.webhook-set"]
+    assert world.bot.webhook
+    with Terminal(user, "doctor", "--fix") as terminal:
+        terminal.answer("Delete the webhook?", "y")
+        terminal.shows("No fault found")
+    assert world.bot.ask(OWNER, "back") == "tiny 1.0: back"
+
+
+def test_a_job_that_was_cut_off(world, user):
+    world.onboard()
+    user.run("stop", "ada")
+    ada = entry(user)
+    save(user, replace(ada, job=Job("rebuild", "stopping", Snapshot(1, "1.0", "today"), ada.plan, ada.record)))
+    with Store(user.state).change_lock("ada", 0):
+        assert faults(diagnose(user)) == []
+    only(user, "sandbox.cut-off")
+    findings = diagnose(user, "--fix")
+    assert (faults(findings), entry(user).job) == ([], None)
+    assert "sandbox.stopped" in [each["id"] for each in findings]
