@@ -1,0 +1,135 @@
+"""Who was admitted, in direct messages and in groups. A plan has one list for both, and differences are reported."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from portside.doctor.importers.bare import as_text
+from portside.doctor.importers.base import Remark
+from portside.doctor.importers.openclaw.config import VARIABLE, Config, Unresolved, listed, section
+from portside.doctor.importers.openclaw.stored import Stored
+from portside.plan.phones import international
+from portside.plan.values import ANYONE, split_ids
+
+_PREFIX = re.compile(r"^(?:(?:telegram|tg|slack|discord|whatsapp|matrix|msteams|teams|googlechat|gchat|user):)+", re.I)
+_MENTION = re.compile(r"<@!?(\w+)>")
+
+
+@dataclass
+class Account:
+    """The one account of a channel that is imported."""
+
+    config: Config
+    stored: Stored
+    channel_id: str
+    # OpenClaw's names for the channel and the account.
+    key: str
+    name: str
+    # The channel's settings, with the account's over them.
+    block: dict[str, Any]
+
+    def warn(self, text: str) -> None:
+        self.config.say(Remark("warning", text, self.channel_id))
+
+    def setting(self, name: str, variable: str) -> str:
+        try:
+            return self.stored.secret(self.block.get(name)) or self._variable(variable)
+        except Unresolved as reason:
+            self.warn(f"Its {name} could not be read: {reason}.")
+            return ""
+
+    def secret(self, name: str, variable: str, file_key: str = "") -> str:
+        if file := as_text(self.block.get(file_key)):
+            try:
+                return self.config.secret_file(file)
+            except Unresolved as reason:
+                self.warn(f"Its {file_key} could not be read: {reason}.")
+        return self.setting(name, variable)
+
+    def _variable(self, name: str) -> str:
+        """Variables serve the default account alone."""
+        return self.config.variable(name).strip() if self.name == "default" else ""
+
+    def senders(self, entries: Any) -> list[str]:
+        found = []
+        for entry in filter(None, map(as_text, listed(entries))):
+            if entry.startswith("accessGroup:"):
+                group = section(self.config.document, "accessGroups", entry.partition(":")[2])
+                if group.get("type") != "message.senders":
+                    self.warn(f"Portside cannot tell who is in {entry}, so they are no longer admitted.")
+                members = section(group, "members")
+                found += [as_text(each) for key in (self.key, ANYONE) for each in listed(members.get(key))]
+            else:
+                found.append(entry)
+        return list(dict.fromkeys(filter(None, map(self._sender, found))))
+
+    def _sender(self, entry: str) -> str:
+        entry = _MENTION.sub(r"\1", _PREFIX.sub("", entry)).strip()
+        if self.key == "whatsapp" and (number := international(entry)):
+            return number
+        # Split at its space, `Ann *` would admit everybody.
+        if VARIABLE.search(entry) or split_ids(entry) != [entry]:
+            self.warn(f"The sender {entry!r} is not an id, and is left out.")
+            return ""
+        return entry.upper() if self.key == "slack" and re.fullmatch(r"[uw]\w*\d\w*", entry) else entry
+
+    @property
+    def configured(self) -> list[str]:
+        return self.senders(self.block.get("allowFrom") or section(self.block, "dm").get("allowFrom"))
+
+    def admitted(self) -> list[str]:
+        """In direct messages, the owner first."""
+        older = section(self.block, "dm")
+        policy = self.block.get("dmPolicy") or older.get("policy") or "pairing"
+        if policy == "disabled" or older.get("enabled") is False:
+            self.warn("Direct messages were off. Portside has one list for those and for groups, and it is empty.")
+            return []
+        allowed = self.configured
+        if policy == "pairing":
+            allowed = list(dict.fromkeys(allowed + self.senders(self.stored.approved(self.key, self.name))))
+        named = map(as_text, listed(section(self.config.document, "commands").get("ownerAllowFrom")))
+        ours = [each for each in named if each.startswith(f"{self.key}:") or ":" not in each or each[0] == "@"]
+        owners = [each for each in self.senders(ours) if each != ANYONE and (each in allowed or ANYONE in allowed)]
+        if owners[1:]:
+            self.warn(f"A channel has one owner, now {owners[0]}. No longer an owner: {', '.join(owners[1:])}.")
+        return list(dict.fromkeys([*owners[:1], *allowed]))
+
+    @property
+    def group_policy(self) -> str:
+        shared = section(self.config.document, "channels", "defaults").get("groupPolicy")
+        return as_text(self.block.get("groupPolicy") or shared or "allowlist")
+
+    def groups(self, key: str) -> dict[str, dict[str, Any]]:
+        """Those that are not switched off."""
+        rules = {name: section(rule) for name, rule in section(self.block, key).items()}
+        return {name: rule for name, rule in rules.items() if False not in (rule.get("enabled"), rule.get("allow"))}
+
+    def group_senders(self) -> list[str]:
+        """Senders who were approved by pairing are not among them."""
+        if self.group_policy == "open":
+            return [ANYONE]
+        if self.group_policy == "disabled":
+            return []
+        return self.senders(self.block.get("groupAllowFrom")) or self.configured
+
+    def compare(self, where: str, before: list[str], now: list[str]) -> None:
+        if ANYONE in before and ANYONE not in now:
+            self.warn(f"In {where}, everybody was answered. Now only the allowlist is.")
+        elif ANYONE not in now and (lost := [each for each in before if each not in now]):
+            self.warn(
+                f"No longer answered in {where}: {', '.join(lost)}. The allowlist would also open direct messages."
+            )
+        if ANYONE not in before and (gained := [each for each in now if each not in before]):
+            self.warn(f"Now also answered in {where}: {', '.join(gained).replace(ANYONE, 'everybody')}.")
+
+    def compare_groups(self, key: str, now: list[str]) -> None:
+        """For a channel on which Portside answers the allowlist in every group."""
+        groups, before = self.groups(key), self.group_senders()
+        own = {name: self.senders(rule.get("allowFrom") or rule.get("users")) for name, rule in groups.items()}
+        if not groups or not all(own.values()):
+            self.compare("groups", before, now)
+        for name, senders in own.items():
+            if senders and self.group_policy != "disabled":
+                self.compare(f"the group {name}", senders, now)
+        if section(self.block, key) and ANYONE not in groups and now:
+            self.warn(f"Portside keeps no list of groups here. It answers in any, not only in: {', '.join(groups)}.")
