@@ -7,9 +7,11 @@ from collections import Counter
 
 import pytest
 
-from portside.agents.openclaw import runtime
+from portside.agents.openclaw import config, runtime
 from portside.agents.openclaw.channels import mappings
 from portside.doctor.importers.openclaw.overrides import REPLACED, SCHEMA, SPENT
+from portside.spec import ModelSetup, Setup
+from tests.doctor.test_import_openclaw import EVERY_CHANNEL, SETTINGS, Install
 from tests.harness.user import CACHE
 
 pytestmark = pytest.mark.agent
@@ -84,6 +86,18 @@ def written():
 
 def test_it_is_up_to_date():
     assert SCHEMA.read_text() == written()
+
+
+def test_openclaw_accepts_the_overrides_of_an_import(tmp_path):
+    found = Install(tmp_path).read(SETTINGS | {"channels": EVERY_CHANNEL})
+    telegram = next(channel.values for channel in found.channels if channel.id == "telegram")
+    model = ModelSetup("openai", "openai-responses", "https://api.openai.com/v1", "a", "held")
+    channels = {"telegram": telegram | {"botToken": "1:held", "edition": "1"}}
+    setup = Setup("ada", runtime.PINNED, CACHE, model, channels, json.loads(found.overrides), "UTC", "local")
+    (tmp_path / ".openclaw/openclaw.json").write_text(json.dumps(config.render(setup)))
+    command = [*openclaw(), "config", "validate", "--json"]
+    result = subprocess.run(command, env={"HOME": str(tmp_path)}, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stdout
 
 
 if __name__ == "__main__":

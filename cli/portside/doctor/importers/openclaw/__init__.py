@@ -38,6 +38,8 @@ class OpenClaw(Importer):
         name = state.name[1:] if usual else "openclaw"
         try:
             yield _candidate(name, Config(source, state, state.parent if usual else _home(variables), variables))
+        except RecursionError:
+            yield Unusable(name, Remark("failed", f"With its includes, {source} is nested too deeply. Flatten it."))
         except Failure as failure:
             yield Unusable(name, Remark("failed", f"{failure.message} {failure.remedy}"))
 

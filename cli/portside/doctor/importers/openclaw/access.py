@@ -125,6 +125,9 @@ class Account:
     def compare_groups(self, key: str, now: list[str]) -> None:
         """For a channel on which Portside answers the allowlist in every group."""
         groups, before = self.groups(key), self.group_senders()
+        if self.key == "telegram" and groups.keys() - {ANYONE}:
+            # There, a group that is listed with no senders admits all of its members.
+            before = before or [ANYONE]
         own = {name: self.senders(rule.get("allowFrom") or rule.get("users")) for name, rule in groups.items()}
         if not groups or not all(own.values()):
             self.compare("groups", before, now)

@@ -52,7 +52,11 @@ def read_channels(config: Config, stored: Stored, hidden: set[str]) -> Channels:
             continue
         account = _account(config, stored, ours[key], key, block)
         try:
-            values = _READERS[key](account)
+            # A token may have been pasted into a list of senders.
+            values = {
+                name: [each for each in value if as_text(each) not in hidden] if isinstance(value, list) else value
+                for name, value in _READERS[key](account).items()
+            }
             channel, secrets = planned_channel(ours[key], values, disabled=off or account.block.get("enabled") is False)
         except BadInput as failure:
             config.say(Remark("failed", f"{failure.message} {failure.remedy}", ours[key]))
@@ -125,7 +129,7 @@ def _telegram(account: Account) -> Values:
     if policy == "open" and (narrowed or any(rule.get("allowFrom") for rule in groups.values())):
         # Left open, it would answer everybody in any group that the bot is added to.
         policy = "allowlist"
-    if policy == "allowlist" and not groups and (narrowed or not account.group_senders()):
+    if policy == "allowlist" and not groups:
         policy = "disabled"
     if policy == "allowlist":
         account.compare_groups("groups", allowed)

@@ -10,7 +10,7 @@ from typing import Any
 
 from portside.doctor.importers.bare import as_text
 from portside.doctor.importers.base import Remark
-from portside.doctor.importers.reading import read_json, read_json5
+from portside.doctor.importers.reading import DEEPEST, read_json, read_json5
 from portside.errors import BadInput, Failure
 from portside.files import read_text
 
@@ -57,7 +57,7 @@ class Config:
         ]
         self.own_variables = {name: value for each in self.variable_sets for name, value in each.items() if value}
         self._shell = shell
-        self.document: dict[str, Any] = self._substituted(self.written)
+        self.document: dict[str, Any] = self._substituted(self.written, DEEPEST)
 
     def say(self, remark: Remark) -> None:
         if remark not in self.remarks:
@@ -146,12 +146,14 @@ class Config:
                 self.say(Remark("skipped", f"Line {line.original.line} of {path} sets no variable."))
         return {line.key: line.value for line in lines if line.key and line.value}
 
-    def _substituted(self, value: Any) -> Any:
+    def _substituted(self, value: Any, levels: int) -> Any:
         """A variable that is not set stays as it is written, and so does an escaped one."""
+        if levels < 0:
+            raise BadInput(f"With its includes, {self.file} is over the limit of {DEEPEST} levels.", "Flatten it.")
         if isinstance(value, dict):
-            return {key: self._substituted(item) for key, item in value.items()}
+            return {key: self._substituted(item, levels - 1) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._substituted(item) for item in value]
+            return [self._substituted(item, levels - 1) for item in value]
         if not isinstance(value, str):
             return value
         return VARIABLE.sub(lambda found: found[0] if found[1] else self.variable(found[2]) or found[0], value)

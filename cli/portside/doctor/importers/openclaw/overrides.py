@@ -183,7 +183,8 @@ class Overrides:
             return
         provider = section(document, "models", "providers", PROVIDER)
         described = {
-            as_text(each["id"]): {"name": each["id"]} | {k: v for k, v in each.items() if k not in ("api", "baseUrl")}
+            as_text(each["id"]): {key: value for key, value in each.items() if key not in ("api", "baseUrl")}
+            | {"name": each.get("name") or each["id"]}
             for each in map(section, listed(provider.get("models")))
             if "id" in each
         }

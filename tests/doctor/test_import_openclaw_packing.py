@@ -1,0 +1,51 @@
+import gzip
+import os
+import tarfile
+from io import BytesIO
+
+import pytest
+
+from portside.doctor.importers.packing import Packer
+
+SECRET = 'a-secret/with"signs'
+MEBIBYTE = 1 << 20
+
+
+def pack(folder):
+    stream = BytesIO()
+    with Packer(stream, [SECRET, "short"]) as packer:
+        packer.add_tree(folder, "a/b")
+    stream.seek(0)
+    with tarfile.open(fileobj=stream) as archive:
+        files = {each.name: each.linkname or archive.extractfile(each).read() for each in archive if not each.isdir()}
+    return files, "\n".join(remark.text for remark in packer.remarks)
+
+
+@pytest.mark.parametrize("before", [0, MEBIBYTE - len(SECRET), MEBIBYTE - 5, MEBIBYTE - 1, MEBIBYTE])
+def test_a_secret_is_found_across_chunks(tmp_path, before):
+    (tmp_path / "text").write_text(f"{'x' * before}{SECRET} short")
+    (tmp_path / "binary").write_text("\0" * (before + 1) + SECRET)
+    files, said = pack(tmp_path)
+    assert files == {"a/b/text": b"x" * before + b"*" * len(SECRET) + b" short"}
+    assert f"copy of {tmp_path}/text" in said
+    assert f"holding a secret: {tmp_path}/binary" in said
+
+
+def test_and_in_its_other_spellings(tmp_path):
+    (tmp_path / "json").write_text(r"a-secret/with\"signs a-secret%2Fwith%22signs")
+    (tmp_path / "windows").write_text(SECRET, encoding="utf-16")
+    (tmp_path / "log.gz").write_bytes(gzip.compress(SECRET.encode() * 9))
+    assert pack(tmp_path)[0] == {"a/b/json": b"*" * 20 + b" " + b"*" * 23}
+
+
+def test_only_ordinary_files_and_links_among_them_are_copied(tmp_path):
+    source = tmp_path / "source"
+    source.mkdir()
+    for path in (source / "file", tmp_path / "outside"):
+        path.write_text("text")
+        (source / f"to-{path.name}").symlink_to(path)
+    os.mkfifo(source / "pipe")
+    files, said = pack(source)
+    assert files == {"a/b/file": b"text", "a/b/to-file": "file"}
+    assert "pipe" in said
+    assert "to-outside" in said
