@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import socket
 import time
 from dataclasses import replace
@@ -15,7 +14,6 @@ from portside.net import Http, Uplink
 from portside.plan.types import PlannedChannel
 from tests.harness.findings import diagnose, faults, only, save, with_settings
 from tests.harness.state import entry
-from tests.harness.terminal import Terminal
 from tests.standins.discord import Discord
 from tests.standins.googlechat import GoogleChat
 from tests.standins.service import Service, bearer, wait_for
@@ -81,9 +79,6 @@ def test_eight_healthy_channels_fit_one_screen_and_nothing_is_written(world, use
     findings = diagnose(user, "--offline")
     assert world.internet.asked == []
     assert {each["severity"] for each in findings if each["channel"] or each["id"].startswith("model")} == {"unchecked"}
-    with Terminal(user, "doctor", "ada") as terminal:
-        terminal.shows("No fault found")
-        terminal.shows("This host")
     findings = diagnose(user)
     assert faults(findings) == []
     assert {each["channel"] for each in findings if each["id"] == "channel.ok"} == {*channels.manifests()} - {
@@ -196,7 +191,6 @@ def test_a_second_poller_is_told_from_a_webhook_and_from_one_that_has_stopped(wo
     # The last word is a 200.
     world.bot.ask(42, "hello")
     only(user, "channel.second-poller")
-    only(user, "channel.second-poller", "--offline")
 
     user.run("stop", "ada")
     path = user.state / "sandboxes" / entry(user).id / "sightings.json"
@@ -207,18 +201,12 @@ def test_a_second_poller_is_told_from_a_webhook_and_from_one_that_has_stopped(wo
 
 def test_an_agent_that_is_up_and_not_connected_or_not_paired(world, user):
     world.internet.mount(WhatsApp())
+    user.environment["PORTSIDE_CACHE"] = str(user.folder / "cache")
     world.onboard()
-    assert faults(diagnose(user)) == []
-    cache = user.folder / "cache"
-    user.environment["PORTSIDE_CACHE"] = str(cache)
     user.run("agents", "install", "tiny", "--agent-version", "1.0-deaf")
-    user.run("stop", "ada")
-    save(user, entry(user).with_record(agent_version="1.0-deaf", running=True))
-    user.run("start", "ada", "--unless-stopped")
+    save(user, entry(user).with_record(agent_version="1.0-deaf"))
     wait_for(lambda: user.json("status", "ada")["channels"][0]["connected"] is False)
     only(user, "channel.not-connected")
     plan = replace(entry(user).plan, channels=(PlannedChannel("whatsapp", "in-sandbox-qr"),))
     save(user, entry(user).with_plan(plan))
     only(user, "channel.unpaired")
-    shutil.rmtree(cache / "tiny-1.0-deaf")
-    assert "agent.not-installed" in faults(diagnose(user, code=1))

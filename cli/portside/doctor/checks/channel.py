@@ -140,9 +140,9 @@ def _problem(patient: Patient, channel: PlannedChannel, problem: Problem) -> Fin
     if problem.id == "channel.unreachable":
         # The provider did answer, with something that settles nothing.
         return Finding("channel.unchecked", "unchecked", problem.message, problem.remedy)
-    remedy = f"Run `portside doctor {patient.name} --fix`. {problem.remedy}" if problem.offer else problem.remedy
+    offer = f"`portside doctor {patient.name} --fix` offers the repair. " if problem.offer else ""
     fix = Fix(repair, problem.offer) if problem.offer else None
-    return Finding(problem.id, "error", problem.message, remedy, fix=fix, blocking=problem.blocking)
+    return Finding(problem.id, "error", problem.message, offer + problem.remedy, fix=fix, blocking=problem.blocking)
 
 
 def _rivalry(patient: Patient, manifest: Manifest, *, webhook_ruled_out: bool) -> list[Finding]:
