@@ -55,7 +55,7 @@ def read_model(config: Config, stored: Stored) -> Model:
         config.say(Remark("warning", f"The config names no model. {_CHOOSE}"))
         return Model()
     entry = section(config.document, "models", "providers", provider)
-    own = next((each for each in listed(entry.get("models")) if section(each).get("id") == name), {})
+    own = section(next((each for each in listed(entry.get("models")) if section(each).get("id") == name), None))
     known = models.PROVIDERS.get({"google": "gemini"}.get(provider, provider))
     url = as_text(own.get("baseUrl") or entry.get("baseUrl")) or (known.url if known else _COMPATIBLE.get(provider))
     written = as_text(own.get("api") or entry.get("api"))
