@@ -48,7 +48,8 @@ def test_it_compiles_to_a_valid_plan_that_holds_no_secret(manifest):
 @each_manifest
 def test_shared_code_does_not_name_it(manifest):
     own = [path for path in PACKAGE.rglob("*.py") if manifest.id in (path.stem, *path.parent.parts)]
-    shared = [path for path in PACKAGE.rglob("*.py") if path not in own]
+    # An importer reads another tool's format, which has names of its own for channels.
+    shared = [path for path in PACKAGE.rglob("*.py") if path not in own and path.parent.parent.name != "importers"]
     assert [path.name for path in shared if re.search(rf"""["']{manifest.id}["']""", path.read_text())] == []
 
 
