@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import select
 from dataclasses import replace
@@ -163,7 +164,12 @@ def test_a_rejection_keeps_only_the_providers_short_reason(rig, body, detail):
 
 
 def test_closing_ends_everything_and_leaves_no_file_open(rig):
-    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    def open_files():
+        # A provider's TLS connection may still be saying goodbye as the loop ends. Nothing holds it then.
+        gc.collect()
+        return len(os.listdir("/dev/fd"))  # noqa: PTH208
+
+    before = open_files()
     rig.start()
     polls = Polls(rig)
     clients = [polls.begin("a", rig.https()), polls.begin("b", rig.https(OTHER, ca=PROVIDER_PEM)), rig.https()]
@@ -173,6 +179,6 @@ def test_closing_ends_everything_and_leaves_no_file_open(rig):
     assert all(is_closed(client.sock) for client in clients)
     for client in clients:
         client.close()
-    eventually(lambda: len(os.listdir("/dev/fd")) <= before)  # noqa: PTH208
+    eventually(lambda: open_files() <= before)
     rig.proxy.update(rig.policy())
     assert rig.log == []
