@@ -31,7 +31,9 @@ def obstacles(patient: Patient, manifest: Manifest, channel: PlannedChannel) -> 
             "channel.token-missing",
             "error",
             f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not in the store.",
-            f"`portside start {patient.name}` asks once, or reads the environment.",
+            f"Scan again with `portside channels rotate {patient.name} {channel.id}`."
+            if manifest.auth_mode == "host-qr"
+            else f"`portside start {patient.name}` asks once, or reads the environment.",
         )
     for item in filter(_is_vital, manifest.settings):
         if reason := _refusal(item, channel.values.get(item.id) or item.default):
