@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.doctor.test_import_openclaw import contents
 from tests.doctor.test_import_openclaw_schema import openclaw
+from tests.harness.old_openclaw import contents
 from tests.harness.world import OWNER, STRANGER
 
 pytestmark = pytest.mark.agent

@@ -11,7 +11,8 @@ from portside.agents.openclaw import config, runtime
 from portside.agents.openclaw.channels import mappings
 from portside.doctor.importers.openclaw.overrides import REPLACED, SCHEMA, SPENT
 from portside.spec import ModelSetup, Setup
-from tests.doctor.test_import_openclaw import EVERY_CHANNEL, SETTINGS, Install
+from tests.doctor.test_import_openclaw import EVERY_CHANNEL, SETTINGS
+from tests.harness.old_openclaw import Install
 from tests.harness.user import CACHE
 
 pytestmark = pytest.mark.agent
