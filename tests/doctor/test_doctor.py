@@ -229,3 +229,23 @@ def test_it_notices_an_install_that_was_not_imported(user):
     assert ".nemoclaw" in only(user, "legacy.not-imported", severity="warning")["message"]
     user.run("doctor", "migrate", "--yes")
     assert "legacy.not-imported" not in faults(diagnose(user, "--offline", code=None))
+
+
+def test_a_hung_agent_a_failed_supervisor_and_a_lost_ca(world, user):
+    world.onboard()
+    user.inside("ada", "kill -STOP $(cat /tmp/pid); rm /tmp/health.json")
+    only(user, "sandbox.not-answering")
+    user.inside("ada", "kill -CONT $(cat /tmp/pid)")
+
+    # The supervisor cannot write the settings, so it gives up at once.
+    settings = user.state / "instances" / entry(user).instance / "settings" / "tiny.json"
+    settings.unlink()
+    settings.mkdir()
+    user.run("channels", "set", "ada", "telegram", "allowedIds=42,43", code=1)
+    only(user, "sandbox.failed")
+    settings.rmdir()
+
+    (user.state / "secrets" / entry(user).id / entry(user).record.authority).unlink()
+    only(user, "proxy.key-missing")
+    user.run("rebuild", "ada")
+    assert faults(diagnose(user)) == []

@@ -210,3 +210,22 @@ def test_an_agent_that_is_up_and_not_connected_or_not_paired(world, user):
     plan = replace(entry(user).plan, channels=(PlannedChannel("whatsapp", "in-sandbox-qr"),))
     save(user, entry(user).with_plan(plan))
     only(user, "channel.unpaired")
+
+
+def test_an_audience_of_the_wrong_kind_and_an_enrolment_that_was_cut_off(user, everything):
+    healthy = entry(user)
+    save(user, with_settings(healthy, "googlechat", audience="123456789"))
+    assert faults(diagnose(user, code=None)) == ["channel.wrong-audience"]
+    cut_off = replace(healthy.plan.channel("slack"), configured=False)
+    save(user, entry(user).with_plan(replace(healthy.plan, channels=(cut_off,))))
+    assert faults(diagnose(user, "--offline", code=None)) == ["channel.unfinished"]
+
+
+def test_two_sandboxes_that_want_one_port(user, everything):
+    ada = entry(user)
+    plan = replace(ada.plan, sandbox_name="bob", channels=(ada.plan.channel("teams"),))
+    bob = with_settings(replace(ada, id="b0b", name="bob", revision=0).with_plan(plan), "teams", appId="another")
+    (binding,) = plan.channels[0].bindings
+    other = replace(bob.plan.channels[0], bindings=(replace(binding, hash="0" * 64),))
+    save(user, bob.with_plan(replace(bob.plan, channels=(other,))).with_record(bots={}))
+    assert only(user, "conflict.port", "ada", "--offline")["sandboxes"] == ["ada", "bob"]
