@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from portside.flows import snapshots
-from tests.harness.state import boots, entry, killed_after
+from tests.harness.state import boots, entry, killed_after, staged
 from tests.harness.world import OWNER
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
@@ -79,6 +79,17 @@ def test_a_runtime_that_will_not_start_is_rolled_back(user, bot):
     assert (entry(user).record, entry(user).plan, entry(user).job) == (before.record, before.plan, None)
     assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
     assert not [path for path in user.files() if "snapshots" in path.parts]
+
+
+def test_a_staged_removal_wipes_a_channels_files_only_if_the_rebuild_succeeds(user, bot):
+    user.inside("ada", "echo key > ~/.tiny/telegram/pairing")
+    emptied = staged(user.json("plan", "ada") | {"channels": [], "credentialBindings": []})
+
+    user.run("rebuild", "ada", "--agent-version", "2-broken", code=1, **emptied)
+    assert user.inside("ada", "cat ~/.tiny/telegram/pairing") == "key\n"
+
+    user.run("rebuild", "ada", **emptied)
+    assert user.inside("ada", "ls ~/.tiny") == "state\n"
 
 
 @pytest.mark.parametrize("version", ["2.0", "2-broken"])

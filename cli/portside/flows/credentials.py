@@ -17,7 +17,7 @@ from portside.plan.change import bind_secrets, require_channel
 from portside.plan.manifest import Input, Manifest
 from portside.plan.sandbox import Bot, Sandbox
 from portside.plan.tokens import visible
-from portside.plan.types import PlannedChannel, hash_of
+from portside.plan.types import Plan, PlannedChannel, hash_of
 from portside.plan.values import split_ids
 from portside.redact import remember
 from portside.supervisor import wiring
@@ -128,6 +128,14 @@ def without_files(sandbox: Sandbox, channel_id: str) -> Sandbox:
     agent = agents.find(sandbox.agent)
     paths = agent.channel_paths(channel_id) if agent else ()
     return sandbox.with_record(leftovers=tuple(dict.fromkeys((*sandbox.record.leftovers, *paths))))
+
+
+def without_dropped_files(sandbox: Sandbox, earlier: Plan) -> Sandbox:
+    """Of the channels that an earlier plan had, and its own has not."""
+    for channel in earlier.channels:
+        if sandbox.plan.channel(channel.id) is None:
+            sandbox = without_files(sandbox, channel.id)
+    return sandbox
 
 
 def report_unused_exports(context: Context, sandbox: Sandbox) -> None:

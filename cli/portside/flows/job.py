@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from portside import channels
 from portside.errors import AgentFailure, Failure
-from portside.flows import host, pairing, snapshots
+from portside.flows import credentials, host, pairing, snapshots
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.readiness import await_channels
@@ -115,9 +115,12 @@ def _finish(change: Change) -> None:
     kept = (*job.previous_record.snapshots, *([job.snapshot] if job.kind == "rebuild" else []))[-snapshots.KEPT :]
     # A stopped sandbox was only started to be verified.
     running = job.previous_record.running or job.previous_record.phase != "built"
-    change.commit(replace(change.sandbox, job=None).with_record(snapshots=kept, running=running))
+    finished = credentials.without_dropped_files(replace(change.sandbox, job=None), job.previous_plan)
+    change.commit(finished.with_record(snapshots=kept, running=running))
     if not running:
         handle.stop(change.context.site, change.sandbox)
+    if change.sandbox.held and change.reload():
+        await_channels(change.context, change.sandbox, (), 0)
     snapshots.prune(change.context.site, change.sandbox)
 
 

@@ -90,9 +90,9 @@ def adopted(change: Change, sandbox: Sandbox, resolution: Resolution) -> Sandbox
 
     planned = tuple(replace(each, bindings=tuple(map(kept, each.bindings))) for each in resolution.plan.channels)
     sandbox = sandbox.with_plan(replace(resolution.plan, channels=planned))
-    for old in before.channels:
-        if sandbox.plan.channel(old.id) is None:
-            sandbox = credentials.without_files(sandbox, old.id)
+    # A built sandbox's rebuild may yet be undone, so it deletes those files itself, once it has succeeded.
+    if sandbox.record.phase != "built":
+        sandbox = credentials.without_dropped_files(sandbox, before)
     for channel in planned:
         if channel.id in channels.manifests():
             stored = before.channel(channel.id)
