@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.harness.talk import read_replies
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins import wechat
 from tests.standins.discord import Discord
@@ -56,6 +57,7 @@ def assert_owner_alone_is_answered(world, channels):
         chat.bot.ask(chat.owner, f"say: {word}", expect=f"echo: {word}", timeout=60)
         assert str(chat.stranger) not in [str(sent.chat_id) for sent in chat.bot.sent]
 
+    read_replies()
     with ThreadPoolExecutor() as pool:
         list(pool.map(converse, [world.chats[channel] for channel in channels]))
     assert not world.model.heard("let me in")
@@ -73,6 +75,7 @@ def test_every_channel_answers(world, user):
 @pytest.mark.parametrize("channel", ["slack", "discord"])
 def test_files_go_both_ways(world, user, channel):
     chat, content = world.chats[channel], random_text(16)
+    read_replies()
     chat.bot.send_file(chat.owner, "list.txt", content.encode(), caption="say: got it")
     wait_for(lambda: any("echo: got it" in sent.text for sent in chat.bot.sent), 40, lambda: chat.bot.sent[-2:])
     assert content in user.inside("ada", "find ~ -type f -name '*.txt' -exec cat {} +")
@@ -80,6 +83,7 @@ def test_files_go_both_ways(world, user, channel):
     report = f"/home/agent/.{world.agent}/workspace/{channel}.txt"
     user.inside("ada", f"printf 'all is well' > {report}")
     call = json.dumps({"id": "message", "args": {"action": "send", "media": report}})
+    read_replies()
     chat.bot.say(chat.owner, {"hermes": f"say: MEDIA:{report}", "openclaw": f"tool: tool_call {call}"}[world.agent])
     assert [file.data for file in wait_for(lambda: chat.bot.files, 40, lambda: chat.bot.sent[-2:])] == [b"all is well"]
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from portside.store import Store
-from tests.harness.talk import answers, assert_model_takes_over, recalls
+from tests.harness.talk import answers, assert_model_takes_over, read_replies, recalls
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
@@ -25,6 +25,17 @@ def world(tmp_path_factory):
         result = world.onboard(agent="hermes", TZ=ZONE)
         assert f"Say hello to @{world.bot.username}" in result.out
         yield world
+
+
+@pytest.fixture(autouse=True)
+def unhurried(world, monkeypatch):
+    ask = type(world.bot).ask
+
+    def after_reading(*arguments, **options):
+        read_replies()
+        return ask(*arguments, **options)
+
+    monkeypatch.setattr(type(world.bot), "ask", after_reading)
 
 
 @pytest.fixture

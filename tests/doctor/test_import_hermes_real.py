@@ -13,6 +13,7 @@ import pytest
 
 from portside.agents.hermes import runtime
 from portside.agents.hermes.channels import mappings
+from tests.harness.talk import read_replies
 from tests.harness.user import CACHE
 from tests.harness.world import OWNER, STRANGER
 from tests.standins.service import wait_for
@@ -88,6 +89,7 @@ def test_a_real_home_answers_from_inside_a_sandbox(world, user):
             assert bare.spawn("pairing", "approve", "telegram", re.findall(r"\b[A-Z2-9]{8}\b", offer)[0]).wait(30) == 0
         assert bot.ask(OWNER, "say: marzipan", expect="echo: marzipan", timeout=60)
         # People do paste keys into a chat.
+        read_replies()
         assert bot.ask(OWNER, f"my key is {world.model.key}\nsay: noted", expect="echo: noted", timeout=40)
     before = files_of(bare.home)
 

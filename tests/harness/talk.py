@@ -1,10 +1,16 @@
 """Talking to a real agent, whose model is the stand-in."""
 
 import json
+import time
 
 from tests.harness.world import OWNER
 from tests.standins.model import Model, new_key
 from tests.standins.service import random_text
+
+
+def read_replies():
+    """Pause as a person would. Hermes can drop a message that comes while it is still winding up its last turn."""
+    time.sleep(1)
 
 
 def answers(bot, person=OWNER):
