@@ -120,7 +120,7 @@ def test_the_next_message_goes_to_the_new_model(world, user, no_restart, provide
 def test_a_channel_stops_and_starts(world, user, no_restart):
     user.run("channels", "stop", "ada", "telegram")
     wait_for(lambda: not world.bot.polling, 5, "the poll to end")
-    wait_for(lambda: "telegram" not in user.inside("ada", "cat /etc/portside/openclaw.json"), 5)
+    wait_for(lambda: "botToken" not in user.inside("ada", "cat /etc/portside/openclaw.json"), 5)
     user.run("channels", "start", "ada", "telegram")
     assert answers(world.bot)
 

@@ -119,7 +119,14 @@ class User:
 
     def files(self):
         """The content of every file of Portside's, to compare before and after."""
-        return {path: path.read_bytes() for path in self.state.rglob("*") if path.is_file() and not path.is_symlink()}
+        found = {}
+        for path in self.state.rglob("*"):
+            with suppress(FileNotFoundError):
+                if path.is_file() and not path.is_symlink():
+                    found[path] = path.read_bytes()
+        # Any reader of the database, a supervisor too, makes an index and an empty log for as long as it reads.
+        found.pop(self.state / "portside.db-shm", None)
+        return {path: content for path, content in found.items() if content or path.name != "portside.db-wal"}
 
     def leaks(self):
         """Files outside the secret store, and command lines, that hold a secret."""
