@@ -10,7 +10,7 @@ from portside.errors import AgentFailure, Failure
 from portside.flows import credentials, host, pairing, snapshots
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
-from portside.flows.readiness import await_channels
+from portside.flows.readiness import await_channels, let_boot
 from portside.flows.snapshots import SnapshotFiles
 from portside.plan.sandbox import Job, Sandbox, Snapshot
 from portside.supervisor import handle, observe, wiring
@@ -48,7 +48,9 @@ def replace_agent(change: Change, target: Sandbox, required: Collection[str], ba
         trying = replace(target.with_record(running=True), job=replace(job, stage="trying"))
         change.commit(replace(trying, revision=change.sandbox.revision), exclusive=() if back_to else _active(target))
         _bring_up(change)
-        silent = await_channels(context, change.sandbox, wiring.live_channels(site, change.sandbox), since)
+        live = wiring.live_channels(site, change.sandbox)
+        let_boot(context, change.sandbox, live, since)
+        silent = await_channels(context, change.sandbox, live, since)
         for channel_id, failure in silent.items():
             if channel_id in required:
                 raise failure

@@ -17,6 +17,7 @@ _BOOT_SECONDS = 300
 _CONNECT_SECONDS = 90
 # An agent retries a failed call, so one failure decides nothing.
 _TROUBLE_SECONDS = 8
+_UNDISTURBED_SECONDS = 30
 
 
 def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
@@ -49,6 +50,22 @@ def trouble_of(
     # It connects to its first host, and can do without the others.
     vital = contact is not None and contact["host"] == manifest.hosts[0]
     return observe.trouble(contact, sandbox.name, channel_id) if vital else None
+
+
+def let_boot(context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float) -> None:
+    """Asking a booting agent how it is slows its boot by a fifth, so watch only the proxy until it calls out."""
+    callers = [channel_id for channel_id in channel_ids if channels.manifest(channel_id).calls_at_start]
+    started = time.monotonic()
+    with context.prompter.working(f"Starting {agents.get(sandbox.agent).name}"):
+        while callers and (waited := time.monotonic() - started) < _UNDISTURBED_SECONDS:
+            report = control.status(context.site.folder(sandbox))
+            if report is None or report.agent != "running":
+                return
+            if any(observe.last_contact(report.sightings, channel_id, since) for channel_id in callers):
+                # From its first call to its first poll takes a like share of the boot on any machine.
+                time.sleep(waited / 6)
+                return
+            time.sleep(0.2)
 
 
 def await_channels(
