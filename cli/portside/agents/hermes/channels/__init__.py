@@ -7,23 +7,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from portside.plan.values import ANYONE, split_ids
-from portside.spec import Webhook
+from portside.agents.mapping import BaseMapping
+from portside.plan.values import ANYONE
 
 
-class ChannelMapping(ABC):
+class ChannelMapping(BaseMapping, ABC):
     # Hermes's name for the platform. In capitals, it begins each of the platform's variables.
     key: str
-    # The input that lists who is admitted.
-    allowlist: str
     # Its libraries, if the core lacks them: lock/<extra>.in, from which scripts/lock-hermes writes the lock.
     extra: str = ""
-    # Patterns, relative to the home, of files that belong to one bot.
-    paths: tuple[str, ...] = ()
     # A file in guest/ that the gateway runs before it starts, to mend the adapter.
     mend: str = ""
-    # For a provider that posts its events.
-    webhook: Webhook | None = None
 
     @abstractmethod
     def variables(self, values: Mapping[str, str]) -> dict[str, str]:
@@ -36,16 +30,6 @@ class ChannelMapping(ABC):
     def defaults(self) -> dict[str, Any]:
         """More of that block, which overrides may change."""
         return {}
-
-    def home_files(self, values: Mapping[str, str]) -> dict[str, str]:
-        """For an adapter that reads a file from the agent's home."""
-        return {}
-
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
-        return split_ids(values[self.allowlist])
-
-    def owner(self, values: Mapping[str, str]) -> str:
-        return next((entry for entry in self.allowed(values) if entry != ANYONE), "")
 
     def access(self, values: Mapping[str, str]) -> dict[str, str]:
         """The variables by which every platform admits senders."""

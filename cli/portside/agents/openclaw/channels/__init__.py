@@ -7,21 +7,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from portside.plan.values import ANYONE, split_ids
-from portside.spec import ChannelHealth, Webhook
+from portside.agents.mapping import BaseMapping
+from portside.plan.values import ANYONE
+from portside.spec import ChannelHealth
 
 
-class ChannelMapping(ABC):
+class ChannelMapping(BaseMapping, ABC):
     # OpenClaw's name for the channel.
     key: str
-    # The input that lists who is admitted.
-    allowlist: str
-    # Patterns, relative to the home, of files that belong to one bot.
-    paths: tuple[str, ...] = ()
     # The key under which each group has its own list of users. A group that is there without one admits everybody.
     groups_key = ""
-    # For a provider that posts its events.
-    webhook: Webhook | None = None
     # For a channel that pairs inside the sandbox. It is run with the plugin's folder and the step.
     pairing_script: Path | None = None
 
@@ -29,19 +24,9 @@ class ChannelMapping(ABC):
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
         """The block under `channels.<key>`."""
 
-    def home_files(self, values: Mapping[str, str]) -> dict[str, str]:
-        """For a plugin that reads its account from the agent's home, and not from the config."""
-        return {}
-
     def adapt(self, folder: Path) -> None:
         """Mend a plugin as it is installed. The folder holds `extension/` and its `node_modules/`."""
         return
-
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
-        return split_ids(values[self.allowlist])
-
-    def owner(self, values: Mapping[str, str]) -> str:
-        return next((entry for entry in self.allowed(values) if entry != ANYONE), "")
 
     def direct_messages(self, values: Mapping[str, str]) -> dict[str, Any]:
         allowed = self.allowed(values)
