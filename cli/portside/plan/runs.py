@@ -1,0 +1,54 @@
+"""A run: one onboarding, rebuild, rollback, migration, background diagnosis or alert, and how it went."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# For each sandbox, and as many again that belong to none.
+KEPT = 100
+
+Kind = Literal["onboard", "rebuild", "rollback", "migrate", "doctor", "alert"]
+# The last two are never stored for a run that was killed or cannot be read: they are found out.
+Status = Literal["running", "succeeded", "failed", "interrupted", "damaged"]
+Result = Literal["sending", "sent", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Free of secrets. It may hold host paths and other programs' words, so a chat gets it only cleaned."""
+
+    outcome: str
+    cause: str = ""
+    next_step: str = ""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    sandbox: str
+    channel: str
+    result: Result
+    at: float
+    # For the shell only.
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    at: float
+    level: Literal["step", "note", "done", "warning", "error"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """Seen from one sandbox, a run that concerned several has only that one's status, summary and deliveries."""
+
+    id: str
+    # None when it concerns several sandboxes, or none.
+    sandbox: str | None
+    kind: Kind
+    status: Status
+    background: bool
+    started: float
+    ended: float | None
+    summary: Summary
+    deliveries: tuple[Delivery, ...] = ()
