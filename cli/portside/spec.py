@@ -9,6 +9,10 @@ from typing import Any
 HOME = "/home/agent"
 SETTINGS = "/etc/portside"
 CA_BUNDLE = f"{SETTINGS}/ca-bundle.pem"
+# Read-only, and kept current while the agent runs: see `Engine.publish`.
+VIEW = "/run/portside-view"
+RUNS_FILE = "runs.json"
+RUNS_VIEW = f"{VIEW}/{RUNS_FILE}"
 # The Python that Portside itself runs on.
 PYTHON_FOLDER = "/opt/portside/python"
 PROXY_PORT = 3128

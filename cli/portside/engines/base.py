@@ -33,6 +33,10 @@ class Engine(ABC):
         """Have it run this launch: start it, push the settings that it reloads, or restart it."""
 
     @abstractmethod
+    def publish(self, instance: str, name: str, text: str) -> None:
+        """Put a file into its read-only VIEW folder, all at once, whether it runs or not. The agent is not told."""
+
+    @abstractmethod
     def exit_code(self, instance: str) -> int | None:
         """None while the agent that `ensure` started still runs."""
 

@@ -22,7 +22,7 @@ from portside.engines.base import Engine, Streams
 from portside.engines.bubblewrap import host, walls
 from portside.errors import Failure
 from portside.files import private_folder, remove_tree, write_private
-from portside.spec import HOME, PROXY_PORT, Launch, Outcome
+from portside.spec import HOME, PROXY_PORT, VIEW, Launch, Outcome
 
 _FLUSH_SECONDS = 30
 _LONGEST_LINE = 8192
@@ -72,6 +72,7 @@ class Bubblewrap(Engine):
                 self.import_state(instance, [], _archive(launch.home_files))
             arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts)
             arguments += ["--ro-bind", str(private_folder(folder / "egress")), walls.EGRESS, "--sync-fd", str(lock)]
+            arguments += ["--ro-bind", str(private_folder(folder / "view")), VIEW]
             process = subprocess.Popen(
                 arguments + walls.guest_program("init"),
                 env=walls.GUEST_VARIABLES,
@@ -110,6 +111,9 @@ class Bubblewrap(Engine):
             yield lock
         finally:
             os.close(lock)
+
+    def publish(self, instance: str, name: str, text: str) -> None:
+        write_private(private_folder(self._folder(instance) / "view") / name, text.encode())
 
     def exit_code(self, instance: str) -> int | None:
         return self._children[instance].process.poll()
