@@ -49,8 +49,21 @@ class Rejected(ProviderFailure):
         self.input_id = input_id
 
 
+class RateLimited(ProviderFailure):
+    """The provider did nothing, and wants `retry_after` seconds to pass before the next call."""
+
+    def __init__(self, message: str, remedy: str, retry_after: float) -> None:
+        super().__init__(message, remedy)
+        self.retry_after = retry_after
+
+
 class Unreachable(ProviderFailure):
     """The provider did not answer: blocked, refused or timed out."""
+
+    def __init__(self, message: str, remedy: str, *, in_doubt: bool = False) -> None:
+        super().__init__(message, remedy)
+        # The request went out, so the provider may have acted on it.
+        self.in_doubt = in_doubt
 
 
 class TlsFailure(ProviderFailure):

@@ -5,7 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from portside import channels
+from portside.errors import ProviderFailure, RateLimited, Unreachable
 from portside.net import Http
+from portside.plan.values import ANYONE, split_ids
 from portside.prompter import Prompter
 
 # By input id, with defaults filled in. The secrets are the real ones.
@@ -46,8 +49,27 @@ class Pairing:
     account: str
 
 
+@dataclass(frozen=True)
+class Notice:
+    """A message from Portside itself. The text is already within the manifest's limit."""
+
+    owner: str
+    text: str
+    # The same in every attempt at one notice, and in no other notice.
+    key: str
+    # For a channel that `reads_agent_files`: the text of each, by its path. The agent wrote them, so trust none.
+    agent_files: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
 class Channel(ABC):
     pairing: Pairing | None = None
+    # Why it has no `send`, as a sentence for the user. Empty where it has.
+    cannot_send = ""
+    # Whether `send` needs the files under the agent's `channel_paths`, and the pattern of the names that it reads.
+    reads_agent_files = False
+    agent_file_names = "*"
+    # Whether the provider drops a second message with the same `Notice.key`.
+    drops_repeats = False
 
     @abstractmethod
     def prove(self, http: Http, values: Values) -> Proof:
@@ -80,6 +102,22 @@ class Channel(ABC):
     def repair(self, http: Http, values: Values, problem: Problem) -> None:
         """Only a channel whose problems carry an offer is asked to."""
         raise NotImplementedError(problem.id)
+
+    def owner(self, values: Values) -> str:
+        """Who gets notices: the first person in the allowlist, where enrolment puts the owner. Empty if nobody."""
+        allowlist = channels.manifest(type(self).__module__.rpartition(".")[2]).allowlist
+        listed = split_ids(values.get(allowlist.id, "")) if allowlist else []
+        return next((each for each in listed if each != ANYONE), "")
+
+    def send(self, http: Http, values: Values, notice: Notice) -> None:
+        """One attempt to show the owner plain text. It never sleeps, and disturbs no running agent."""
+        raise NotImplementedError
+
+    def may_retry(self, failure: ProviderFailure) -> bool:
+        """After `send` failed: whether another attempt might work, and cannot deliver the notice twice."""
+        if isinstance(failure, Unreachable):
+            return self.drops_repeats or not failure.in_doubt
+        return isinstance(failure, RateLimited)
 
 
 def new_nonce() -> str:

@@ -13,6 +13,8 @@ _NEW_KEY = "Make a new JSON key under the service account's Keys."
 
 
 class GoogleChat(Channel):
+    cannot_send = "A Google Chat app writes to a space, not to an e-mail address, and only the agent is told yours."
+
     def introduction(self, sandbox_name: str) -> list[str]:
         return [
             f"Enable the Google Chat API and configure an app, not as a Workspace add-on: {_CONSOLE}",

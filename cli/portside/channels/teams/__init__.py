@@ -22,6 +22,8 @@ _REFUSALS = {
 
 
 class Teams(Channel):
+    cannot_send = "A Teams bot needs a conversation's address to write to it, and Teams tells that only to the agent."
+
     def introduction(self, sandbox_name: str) -> list[str]:
         return [
             "Create a single-tenant Azure Bot at https://portal.azure.com, and add Microsoft Teams under its Channels.",

@@ -13,6 +13,12 @@ from portside.prompter import Prompter
 
 
 class WeChat(Channel):
+    reads_agent_files = True
+    agent_file_names = "*.context-tokens.json"
+
+    def owner(self, values: Values) -> str:
+        return values.get("userId") or super().owner(values)
+
     def prove(self, http: Http, values: Values) -> Proof:
         """iLink has no call that names the bot. This one needs the token, and reads no message."""
         url = f"{ilink.checked_origin(values['baseUrl'])}/ilink/bot/getconfig"

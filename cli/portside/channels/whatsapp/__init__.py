@@ -5,6 +5,7 @@ from portside.net import Http
 
 
 class WhatsApp(Channel):
+    cannot_send = "Only the agent holds WhatsApp's keys, and a second client with them would throw it off."
     pairing = Pairing(
         caption="In WhatsApp, open Settings > Linked devices > Link a device, and scan this.",
         # A reference and some keys. Older libraries leave the link off.
