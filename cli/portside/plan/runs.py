@@ -6,9 +6,10 @@ from typing import Literal
 # For each sandbox, and as many again that belong to none.
 KEPT = 100
 
-Kind = Literal["onboard", "rebuild", "rollback", "migrate", "doctor", "alert"]
-# The last two are never stored for a run that was killed or cannot be read: they are found out.
+# Only a damaged run can be of an unknown kind.
+Kind = Literal["onboard", "rebuild", "rollback", "migrate", "doctor", "alert", "unknown"]
 Status = Literal["running", "succeeded", "failed", "interrupted", "damaged"]
+Level = Literal["step", "note", "done", "warning", "error"]
 Result = Literal["sending", "sent", "failed", "skipped"]
 
 
@@ -34,7 +35,7 @@ class Delivery:
 @dataclass(frozen=True)
 class Step:
     at: float
-    level: Literal["step", "note", "done", "warning", "error"]
+    level: Level
     text: str
 
 

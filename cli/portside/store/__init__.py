@@ -4,5 +4,6 @@ from portside.store.checkup import Checkup, StoreFault
 from portside.store.foreign import ForeignDatabase
 from portside.store.imports import UNTOUCHED, Receipt
 from portside.store.registry import Store
+from portside.store.runs import Lease
 
-__all__ = ["UNTOUCHED", "Checkup", "ForeignDatabase", "Receipt", "Store", "StoreFault"]
+__all__ = ["UNTOUCHED", "Checkup", "ForeignDatabase", "Lease", "Receipt", "Store", "StoreFault"]

@@ -18,6 +18,7 @@ from portside.store import rows
 from portside.store.database import Database
 from portside.store.imports import Imports
 from portside.store.locks import locked
+from portside.store.runs import Runs
 from portside.store.secrets import Secrets
 
 _ENTRY = """
@@ -34,6 +35,7 @@ class Store:
         self.secrets = Secrets(home)
         self._database = Database(home)
         self.imports = Imports(self._database)
+        self.runs = Runs(self._database)
 
     def find(self, name: str) -> Sandbox | None:
         return next(self._select("WHERE name = ?", normalise_name(name)), None)
@@ -126,6 +128,7 @@ class Store:
         remove_tree(self.folder(sandbox.id))
         if self._database.exists():
             with self._database.writing() as db:
+                self.runs.prune(db.conn, sandbox.id, 0)
                 db.table("sandboxes").delete_where("id = ?", [sandbox.id])
             self._database.empty_log()
             self._database.keep_good_copy(now=True)
