@@ -1,0 +1,109 @@
+"""Make a run's text fit for a chat: no secret, host path or exception, and nothing that a chat or an agent acts on."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from portside.plan.chat_fit import LONGEST
+from portside.plan.chat_paths import without_paths
+from portside.redact import redact
+
+# More than any chat shows. It bounds the work on a huge summary.
+_READ = 2 * LONGEST
+# Scripts and emoji need these. Other invisible characters could hide a word from the patterns below.
+_NEEDED = re.compile(r"(?<=[^\x00-\x7f])[\u200c\u200d\U000e0020-\U000e007f]")
+_UNUSUAL = re.compile(r"[^\n -~]")
+
+_TOKEN = re.compile(
+    r"(?<!\d)\d{6,}(?::|%3A)[\w-]{30,}|\b(?:xox[a-z]|xapp|sk)-[\w-]{12,}|\b(?:syt_|AIza|eyJ)[\w.-]{20,}"
+    r"|(?<![\w-])[\w-]{23,}\.[\w-]{6}\.[\w-]{27,}|(?<=Bearer )[\w.~+/=-]{12,}|-----BEGIN [\s\S]*",
+    re.ASCII,
+)
+_LOGIN = re.compile(r"(?<=://)[^\s/]*@")
+_SECRET_PARAMETER = re.compile(r"(?i)([?&][\w-]{0,20}(?:token|key|secret|password|sig)=)[^\s&]+")
+
+_TRACEBACK = re.compile(r"Traceback \(most recent call[\s\S]*")
+_CLASS = r"(?:[\w.]*(?:Error|Exception)|(?:\w+\.)+[A-Z][a-z]\w*(?=[:(]))\b"
+_NAMED_CLASS = re.compile(rf" \({_CLASS}\)")
+_EXCEPTION = re.compile(
+    rf"(?<![\w.])(?:(?:[\w.]+(?:Error|Exception)\b|{_CLASS}[:(]|Error \[)|\[(?:Errno|WinError|SSL)\b"
+    r"|E(?:CONN[A-Z]+|NOENT|ACCES|PERM|NOSPC|NOTFOUND|TIMEDOUT|ADDRINUSE|PIPE|AI_AGAIN)\b"
+    r"|File \"[^\"\n]*\", line \d|at \S+ \(\S+:\d+:\d+\)).*"
+)
+# Where our own messages go on in another program's words.
+_QUOTES = (
+    (re.compile(r" It says: .*"), ""),
+    (re.compile(r"(did not connect in \d+ seconds\.|The supervisor of \S+ did not start\.) .*"), r"\1"),
+    (re.compile(r"(Could not copy the agent's files|cannot make a sandbox here|cannot be read): .*"), r"\1."),
+    (re.compile(r"(Cannot use \(path\)): .*?(\. Nothing was changed|$)", re.MULTILINE), r"\1\2"),
+    (re.compile(r"(is damaged|refused the change|TLS to \S+ failed|the database \(path\)) \(.*\)"), r"\1"),
+)
+_INDENTED = re.compile(r"\n[ ].*")
+# Marks where something was taken out, until the sentence before it is closed.
+_GAP = "\0"
+
+_OTHER_LINK = re.compile(r"(?i)(?<![a-z])(?!https?://)[a-z]+://\S*|https?://matrix\.to/\S*|\bmatrix:[a-z]+/\S*")
+# Look-alikes that no normalisation turns back.
+_INERT = str.maketrans(
+    {"`": '"', "[": "(", "]": ")", "<": "\u2039", "*": "\u2217", "~": "\u223c", "|": "\u00a6", "\\": "\u2216"}
+)
+_DEFUSED = (
+    # The one handle that our remedies name.
+    (re.compile(r"(?<=\w)[@\uff20\ufe6b]|[@\uff20\ufe6b](?!BotFather\b)"), "(at)"),
+    (re.compile(r"(?i)(NO(?=_REPLY)|HEARTBEAT(?=_OK))_"), r"\1-"),
+    (re.compile(r"(?i)(MEDIA):"), r"\1 :"),
+    # Inside a word, as in a variable's name, it starts no emphasis.
+    (re.compile(r"(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"), "\u02cd"),
+    (re.compile(r"&(?=#|\w{1,32};)"), "& "),
+)
+# Headings, quotes, lists and rules.
+_BLOCK_MARKS = re.compile(r"^(?:[-+=#>: ]|\d+[.)](?= |$))+")
+
+
+def account(text: str, private: Sequence[str] = ()) -> str:
+    """An outcome or a cause, as one line. Its indented lines are quotes from a log."""
+    text = _without_exceptions(_INDENTED.sub(_GAP, _readable(text)))
+    text = without_paths(text, private, remedy=False)
+    for pattern, kept in _QUOTES:
+        text = pattern.sub(kept, text)
+    return " ".join(_inert(text).split())
+
+
+def remedy(text: str, private: Sequence[str] = ()) -> str:
+    """A next step. Its lines stay, since each may be a command."""
+    text = _inert(without_paths(_without_exceptions(_readable(text)), private, remedy=True))
+    first, *rest = [" ".join(line.split()) for line in text.split("\n")]
+    return "\n".join(filter(None, [first, *(_BLOCK_MARKS.sub("", line) for line in rest)]))
+
+
+def _readable(text: str) -> str:
+    text = redact(text)
+    cut = "…" if len(text) > _READ else ""
+    text = text[:_READ]
+    if cut:
+        # The first half of a token would not be recognised.
+        text = text[:-200] + re.sub(r"[!-~]*\Z", "", text[-200:])
+    text = redact(_UNUSUAL.sub(_visible, text)).strip()
+    text = _SECRET_PARAMETER.sub(r"\1(secret)", _LOGIN.sub("", text))
+    return _TOKEN.sub("(secret)", text) + cut
+
+
+def _visible(match: re.Match[str]) -> str:
+    character = match[0]
+    if character.isspace() or "\u2500" <= character <= "\u259f":
+        return " "
+    hidden = unicodedata.category(character) in ("Cc", "Cf", "Cs")
+    return "" if hidden and not _NEEDED.match(match.string, match.start()) else character
+
+
+def _without_exceptions(text: str) -> str:
+    *broken, last = _EXCEPTION.sub(_GAP, _NAMED_CLASS.sub("", _TRACEBACK.sub(_GAP, text))).split(_GAP)
+    parts = [part.rstrip(" \n:;,(") for part in broken]
+    return "".join(part if part.endswith((".", "!", "?")) else f"{part}." for part in parts if part) + last
+
+
+def _inert(text: str) -> str:
+    text = _OTHER_LINK.sub("(link)", text).translate(_INERT)
+    for pattern, harmless in _DEFUSED:
+        text = pattern.sub(harmless, text)
+    return text
