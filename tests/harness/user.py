@@ -25,7 +25,10 @@ REPORTS = {
     ("logs",): "logs",
     ("channels", "list"): "channels",
     ("network", "list"): "network",
+    ("notify", "list"): "notify",
     ("agents",): "agents",
+    ("runs", "list"): "runs",
+    ("runs", "show"): "run",
     ("doctor",): "doctor",
     ("doctor", "migrate"): "migrate",
 }
@@ -43,6 +46,8 @@ def validator(name):
 def schema_of(arguments, document):
     if "error" in document:
         return "error"
+    if "--background" in arguments:
+        return "run"
     if arguments[0] == "rebuild" and "--dry-run" in arguments:
         return "dry-run"
     return REPORTS.get(tuple(arguments[:2])) or REPORTS.get(tuple(arguments[:1]), "change")

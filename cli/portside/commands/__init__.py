@@ -5,7 +5,7 @@ import sys
 import click
 
 from portside import __version__
-from portside.commands import agents, channels, doctor, lifecycle, onboard, reports, settings
+from portside.commands import agents, channels, doctor, lifecycle, notify, onboard, reports, runs, settings
 from portside.commands.output import fail
 from portside.errors import Failure
 
@@ -19,7 +19,7 @@ def cli() -> None:
     """
 
 
-for module in (agents, channels, doctor, lifecycle, onboard, reports, settings):
+for module in (agents, channels, doctor, lifecycle, notify, onboard, reports, runs, settings):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -18,7 +18,9 @@ from portside.plan.types import hash_of
 from portside.store.database import Database, _migrate
 from portside.store.imports import Imports
 from portside.store.locks import locked
+from portside.store.notices import Notices
 from portside.store.registry import Store
+from portside.store.runs import Runs
 
 # Each folder that has one child for each sandbox, and what comes before the id in that child's name.
 _KEPT_BY_ID = {"secrets": "", "sandboxes": "", "instances": "portside-"}
@@ -77,6 +79,8 @@ class Checkup(Store):
         super().__init__(home)
         self._database = _Untouched(home)
         self.imports = Imports(self._database)
+        self.notices = Notices(self._database)
+        self.runs = Runs(self._database)
 
     def survey(self) -> tuple[list[Sandbox], StoreFault | None]:
         """Every entry that can be read, and what is wrong with the database."""

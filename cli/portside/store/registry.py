@@ -18,6 +18,7 @@ from portside.store import rows
 from portside.store.database import Database
 from portside.store.imports import Imports
 from portside.store.locks import locked
+from portside.store.notices import Notices
 from portside.store.runs import Runs
 from portside.store.secrets import Secrets
 
@@ -35,6 +36,7 @@ class Store:
         self.secrets = Secrets(home)
         self._database = Database(home)
         self.imports = Imports(self._database)
+        self.notices = Notices(self._database)
         self.runs = Runs(self._database)
 
     def find(self, name: str) -> Sandbox | None:

@@ -1,0 +1,72 @@
+"""`portside notify`."""
+
+import click
+
+from portside.commands import options
+from portside.commands.options import conclude, flow_context, noted, site
+from portside.commands.output import echo, emit, table, wrapped
+
+
+@click.group()
+def notify() -> None:
+    """Hear in chat how background runs end."""
+
+
+@notify.command("set")
+@options.name_argument
+@click.argument("channel_ids", metavar="CHANNEL...", nargs=-1, required=True, shell_complete=options.complete_channel)
+@options.json_option
+def set_channels(name: str, channel_ids: tuple[str, ...]) -> None:
+    """Choose the channels that tell the owner.
+
+    It replaces the last choice. They tell when a background run ends, when the agent keeps crashing, and when a
+    provider starts rejecting a token.
+    """
+    from portside import channels
+    from portside.flows import notices_choice
+
+    chosen, changed = notices_choice.choose(flow_context(), name, channel_ids)
+    *others, last = (channels.manifest(each).name for each in chosen)
+    names = f"{', '.join(others)} and {last}" if others else last
+    conclude(name, f"Notices {'now' if changed else 'already'} go to {names}.", changed=changed)
+
+
+@notify.command("list")
+@options.name_argument
+@options.json_option
+def list_channels(name: str) -> None:
+    """Show where notices go, and where they could."""
+    from portside.flows import notices_choice
+
+    here = site()
+    document = notices_choice.report(here, here.store.get(name))
+    if noted("json"):
+        emit(document)
+        return
+    name, rows = document["sandbox"], document["channels"]
+    if rows:
+        cells = [(row["id"], "yes" if row["chosen"] else "no", row["state"], row["owner"] or "-") for row in rows]
+        table(("CHANNEL", "CHOSEN", "STATE", "TELLS"), cells)
+    notes = [f"{row['reason']} {row['remedy']}" for row in rows if row["chosen"] and row["reason"]]
+    notes += [row["reason"] for row in rows if row["reason"] and not row["chosen"]]
+    if document["choice"] != "set":
+        why = "you cleared the choice" if document["choice"] == "cleared" else "no choice has been made"
+        notes.append(f"Notices are off: {why}.")
+        ready = next((row["id"] for row in rows if row["state"] == "ready"), None)
+        notes.append(f"To turn them on: portside notify set {name} {ready}" if ready else "No channel could send one.")
+    if notes:
+        echo("\n" * bool(rows) + wrapped("\n".join(notes)))
+
+
+@notify.command()
+@options.name_argument
+@options.json_option
+def clear(name: str) -> None:
+    """Send no notices, and stop suggesting them."""
+    from portside.flows import notices_choice
+
+    _, changed = notices_choice.choose(flow_context(), name, ())
+    conclude(name, "Notices are off." if changed else "Notices were off already.", changed=changed)
+
+
+COMMANDS = (notify,)
