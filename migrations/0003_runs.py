@@ -15,7 +15,7 @@ def migrate(db: Database) -> None:
             started REAL NOT NULL,
             ended REAL,
             summary TEXT NOT NULL,
-            -- Whether any sandbox ever had a part in it.
+            -- Whether any sandbox has a part in it.
             shared INTEGER NOT NULL DEFAULT 0
         );
         CREATE INDEX runs_unshared ON runs (number) WHERE NOT shared;
@@ -29,6 +29,11 @@ def migrate(db: Database) -> None:
             PRIMARY KEY (sandbox_id, run_id)
         );
         CREATE INDEX run_parts_run ON run_parts (run_id);
+        CREATE TRIGGER run_parts_last AFTER DELETE ON run_parts
+        WHEN NOT EXISTS (SELECT 1 FROM run_parts WHERE run_id = old.run_id)
+        BEGIN
+            UPDATE runs SET shared = 0 WHERE id = old.run_id;
+        END;
 
         CREATE TABLE run_steps (
             number INTEGER PRIMARY KEY,

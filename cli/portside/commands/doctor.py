@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from portside.commands import options
+from portside.commands import options, runs
 from portside.commands.migrate import migrate
 from portside.commands.options import noted
 from portside.commands.output import emit
@@ -38,26 +38,29 @@ def _targets(context: click.Context, parameter: click.Parameter, typed: str) -> 
 @click.argument("name", required=False, shell_complete=_targets)
 @click.option("--offline", is_flag=True, help="Make no call to providers.")
 @click.option("--fix", is_flag=True, help="Back up, repair what is safe, and check again.")
+@options.background_option
 @options.yes_option
 @options.json_option
-def doctor(name: str | None, offline: bool, fix: bool) -> int:
+def doctor(name: str | None, offline: bool, fix: bool, background: bool) -> int:
     """Find out why a bot is silent.
 
     Checks this host and every sandbox, or only NAME. Without --fix it changes nothing. It exits with 1 if it finds an
     error. For a sandbox named migrate, use `portside doctor -- migrate`.
     """
-    from portside.commands.findings import show
-    from portside.doctor.examine import examine
-    from portside.doctor.findings import Finding, has_error
-    from portside.doctor.repair import repair
-
     context = options.flow_context()
+    if background:
+        from portside.flows.background import detach
 
-    def check() -> list[Finding]:
-        with context.prompter.working("Checking"):
-            return examine(context, name, offline=offline)
+        sandbox = None if name is None else context.site.store.get(name)
+        runs.started(
+            detach(context, "doctor", sandbox, {"name": sandbox and sandbox.name, "offline": offline, "fix": fix})
+        )
+        return 0
+    from portside.commands.findings import show
+    from portside.doctor.diagnosis import diagnose
+    from portside.doctor.findings import has_error
 
-    findings = repair(context, check(), check) if fix else check()
+    findings = diagnose(context, name, offline=offline, fix=fix)
     if noted("json"):
         emit({"findings": [finding.to_json() for finding in findings]})
     else:

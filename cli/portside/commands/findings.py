@@ -1,11 +1,11 @@
 """Findings on a screen. A healthy check takes one line, and a fault also has its id and its remedy."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import click
 
 from portside.commands.output import echo, wrapped
-from portside.doctor.findings import Finding, counted
+from portside.doctor.findings import Finding, tally
 
 _MARKS = {"ok": ("✓", "green"), "unchecked": ("?", None), "warning": ("!", "yellow"), "error": ("✗", "red")}
 _INDENT = " " * 15
@@ -19,11 +19,11 @@ def show(findings: list[Finding]) -> None:
     for title, group in groups.items():
         # With several sandboxes, what is well with each is only counted.
         brief = title != _HOST and len(groups) > 2
-        click.secho(f"{title}: {_tally(group)}" if brief else title, bold=True)
+        click.secho(f"{title}: {tally(group)}" if brief else title, bold=True)
         for finding in group:
             if not brief or finding.severity in ("warning", "error") or (finding.severity != "ok" and finding.remedy):
                 _show_one(finding)
-    echo(f"{_tally(findings)}.")
+    echo(f"{tally(findings)}.")
 
 
 def _show_one(finding: Finding) -> None:
@@ -41,10 +41,3 @@ def _show_one(finding: Finding) -> None:
     echo(text)
     if finding.remedy:
         echo(wrapped(_INDENT + finding.remedy, _INDENT))
-
-
-def _tally(findings: list[Finding]) -> str:
-    counts = Counter(finding.severity for finding in findings)
-    faults = [counted(counts[each], each) for each in ("error", "warning") if counts[each]]
-    others = [f"{counts[each]} {each}" for each in ("ok", "unchecked") if counts[each]]
-    return ", ".join([*(faults or ["No fault found"]), *others])

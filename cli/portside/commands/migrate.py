@@ -1,6 +1,5 @@
 """Bringing old installs across."""
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,7 +45,9 @@ def migrate(origin: str | None, dry_run: bool, undo: bool, again: bool) -> int:
 def _import(context: "Context", origin: Path | None, dry_run: bool, again: bool) -> int:
     from portside.doctor.migrate import sources
     from portside.doctor.migrate.commit import commit, import_lock
+    from portside.doctor.migrate.outcome import end_run
     from portside.doctor.migrate.survey import survey
+    from portside.flows.recording import recording
 
     site, backup = context.site, None
     found = sources.find(origin, context.given)
@@ -57,11 +58,15 @@ def _import(context: "Context", origin: Path | None, dry_run: bool, again: bool)
     _show(context, shown.items, shown.warnings, intended=bool(plan.arrivals))
     if plan.arrivals and not dry_run:
         _ask(context, f"Import {_sandboxes(len(plan.arrivals))}?", default=True)
-        with import_lock(site):
+        with import_lock(site), recording(context, "migrate") as run:
             # Another import may have run while this one waited.
             if site.store.imports.receipts() != plan.receipts:
                 plan = survey(site, found, context.given, again=again)
-            backup = commit(context, plan) if plan.arrivals else None
+            if plan.arrivals:
+                backup = site.store.imports.back_up("import")
+                run.begin([])
+                commit(run.context, plan)
+                end_run(run, plan.report(), {each.sandbox.id: each.sandbox.name for each in plan.arrivals})
     report = plan.report()
     _conclude(context, shown, report, backup, dry_run)
     if plan.arrivals and not dry_run:
@@ -73,18 +78,22 @@ def _import(context: "Context", origin: Path | None, dry_run: bool, again: bool)
 
 def _undo(context: "Context", dry_run: bool) -> int:
     from portside.doctor.migrate.commit import import_lock
+    from portside.doctor.migrate.outcome import end_run
     from portside.doctor.migrate.report import Report
     from portside.doctor.migrate.undo import last_import, undo
+    from portside.flows.recording import recording
 
     departures, backup = last_import(context.site), None
     shown = report = Report([departure.item for departure in departures])
     _show(context, shown.items, (), intended=True)
     if not dry_run:
         _ask(context, "Take this import back?", default=False)
-        with import_lock(context.site):
+        with import_lock(context.site), recording(context, "migrate") as run:
             if last_import(context.site) != departures:
                 raise Failure("Another command has changed that import meanwhile.", "Run this one again.")
-            report, backup = undo(context, departures)
+            run.begin([], again="doctor migrate --undo")
+            report, backup = undo(run.context, departures)
+            end_run(run, report, {})
     _conclude(context, shown, report, backup, dry_run)
     return int(bool(report.failures))
 
@@ -117,6 +126,8 @@ def _show(context: "Context", items: "Sequence[Item]", warnings: "Sequence[Cauti
 
 
 def _conclude(context: "Context", shown: "Report", report: "Report", backup: Path | None, dry_run: bool) -> None:
+    from portside.doctor.migrate.outcome import counts
+
     if noted("json"):
         emit(report.to_json() | {"dryRun": dry_run, "backup": backup and str(backup)})
         return
@@ -126,8 +137,7 @@ def _conclude(context: "Context", shown: "Report", report: "Report", backup: Pat
     if dry_run:
         echo("That was a dry run: nothing was written.")
         return
-    counts = Counter(item.outcome for item in report.items)
-    echo(wrapped(f"Items: {', '.join(f'{count} {outcome}' for outcome, count in counts.items())}."))
+    echo(wrapped(f"Items: {counts(report.items)}."))
     if backup:
         context.prompter.say(f"The store as it was before is kept in {backup}")
 

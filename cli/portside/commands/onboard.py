@@ -2,7 +2,7 @@
 
 import click
 
-from portside.commands import options
+from portside.commands import options, runs
 from portside.commands.options import conclude, flow_context, noted
 from portside.commands.output import echo, emit
 
@@ -74,20 +74,24 @@ def onboard(
 @options.name_argument
 @click.option("--dry-run", is_flag=True, help="Show the plan's source and what would change; write nothing.")
 @click.option("--agent-version", metavar="V", help="Move to this version of the agent, or to a wheel or checkout.")
+@options.background_option
 @options.qr_file_option
 @options.asking
-def rebuild(name: str, dry_run: bool, agent_version: str | None) -> None:
+def rebuild(name: str, dry_run: bool, agent_version: str | None, background: bool) -> None:
     """Start the agent anew from its plan, keeping its state.
 
     Everything is checked first, a snapshot is taken, and a failure puts the previous agent back.
     """
+    if dry_run and background:
+        raise click.UsageError("--dry-run and --background exclude each other.")
     from portside.flows import rebuild
 
     context = flow_context()
+    if background:
+        runs.started(rebuild.rebuild_in_background(context, name, agent_version, noted("qr_file")))
+        return
     if not dry_run:
-        sandbox = rebuild.rebuild(context, name, agent_version)
-        state = "running" if sandbox.record.running else "stopped again, as it was"
-        conclude(name, f"{sandbox.name} is rebuilt on version {sandbox.record.agent_version}, and {state}.")
+        conclude(name, rebuild.rebuild(context, name, agent_version))
         return
     resolution, changes = rebuild.dry_run(context, name, agent_version)
     if noted("json"):
@@ -108,8 +112,7 @@ def rollback(name: str) -> None:
     """
     from portside.flows import rebuild
 
-    sandbox = rebuild.rollback(flow_context(), name)
-    conclude(name, f"{sandbox.name} is back on version {sandbox.record.agent_version}.")
+    conclude(name, rebuild.rollback(flow_context(), name))
 
 
 COMMANDS = (onboard, rebuild, rollback)

@@ -58,6 +58,9 @@ yes_option = _shared("--yes", "-y", is_flag=True, help="Agree to whatever would 
 verify_option = _shared(
     "--no-verify", is_flag=True, help="Make no call to providers; record credentials as not checked."
 )
+background_option = click.option(
+    "--background", is_flag=True, help="Print a run's id and return at once. See `portside runs` and `notify`."
+)
 env_file_option = _shared("--env-file", metavar="FILE", help="Read variables, tokens too, from this file.")
 qr_file_option = _shared("--qr-file", metavar="PNG", help="Write each QR code to this file.")
 non_interactive_option = _shared("--non-interactive", is_flag=True, help="Ask nothing; list whatever is missing.")

@@ -1,5 +1,6 @@
 """What a check reports. docs/doctor.md has an entry for each id."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -74,3 +75,10 @@ def some_of(names: Sequence[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
+
+
+def tally(findings: list[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    faults = [counted(counts[each], each) for each in ("error", "warning") if counts[each]]
+    others = [f"{counts[each]} {each}" for each in ("ok", "unchecked") if counts[each]]
+    return ", ".join([*(faults or ["No fault found"]), *others])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from portside.errors import BadInput, Failure
 from portside.prompter import Prompter
+from portside.store import Lease
 from portside.supervisor.site import Site
 
 
@@ -16,6 +17,8 @@ class Context:
     given: Mapping[str, str] = field(repr=False)
     verify: bool = True
     assume_yes: bool = False
+    # In the background: the run that was begun for this work.
+    lease: Lease | None = None
 
     def value(self, variable: str) -> str:
         """A variable that is set but blank counts as not set."""

@@ -9,6 +9,7 @@ from portside.flows import enrol, host
 from portside.flows.change import change_lock
 from portside.flows.context import Context
 from portside.flows.onboarding import Onboarding, Options
+from portside.flows.recording import recording
 from portside.plan.sandbox import Sandbox, normalise_name
 
 _DEFAULT_NAME = "assistant"
@@ -27,7 +28,8 @@ def onboard(context: Context, options: Options) -> Sandbox:
     if not (name and store.find(name)):
         agent = _choose_agent(context, options)
         name = name or _ask_name(context)
-    with change_lock(context, name):
+    with change_lock(context, name), recording(context, "onboard", name) as run:
+        context = run.context
         found = store.find(name)
         if found and found.record.phase != "unfinished":
             if options.resume:
@@ -38,8 +40,14 @@ def onboard(context: Context, options: Options) -> Sandbox:
                 f"Choose another name, or change this one with `portside channels add {name} CHANNEL`.",
             )
         if found and _resumes(context, found, options):
-            return Onboarding.resumed(context, options, found).run()
-        return Onboarding.begun(context, options, name, agent or _choose_agent(context, options), found).run()
+            onboarding = Onboarding.resumed(context, options, found)
+            run.note([("step", "Resumed")])
+        else:
+            onboarding = Onboarding.begun(context, options, name, agent or _choose_agent(context, options), found)
+        run.begin([store.get(name)], resume=True)
+        sandbox = onboarding.run()
+        run.succeed(f"{name} is onboarded, and {'running' if sandbox.record.running else 'not started'}.")
+        return sandbox
 
 
 def _unfinished(context: Context) -> list[str]:

@@ -2,13 +2,14 @@
 
 from portside import agents
 from portside.errors import BadInput
-from portside.flows import host, lifecycle, restore, runtime
+from portside.flows import background, host, lifecycle, restore, runtime
 from portside.flows.context import Context
 from portside.flows.given import staged_plan
 from portside.flows.job import changing, replace_agent
+from portside.flows.recording import recording
 from portside.plan.change import differences
 from portside.plan.resolve import Resolution
-from portside.plan.sandbox import Sandbox
+from portside.plan.sandbox import Sandbox, normalise_name
 from portside.plan.types import hash_of
 from portside.supervisor import observe, wiring
 
@@ -43,10 +44,11 @@ def dry_run(context: Context, name: str, version: str | None) -> tuple[Resolutio
     return resolution, differences(sandbox.plan, resolution.plan) + others
 
 
-def rebuild(context: Context, name: str, version: str | None) -> Sandbox:
+def rebuild(context: Context, name: str, version: str | None) -> str:
+    """Return what came of it."""
     staged = staged_plan(context)
-    with changing(context, name) as change:
-        before = change.sandbox
+    with recording(context, "rebuild", normalise_name(name)) as run, changing(run.context, name) as change:
+        context, before = run.context, change.sandbox
         lifecycle.require_finished(before)
         version = _version(context, before, version)
         resolution = restore.resolved(context, before, staged)
@@ -56,20 +58,32 @@ def rebuild(context: Context, name: str, version: str | None) -> Sandbox:
             context.prompter.say(f"  {line}")
         if before.record.phase == "built" and (version != before.record.agent_version or target.plan != before.plan):
             context.confirm(f"Rebuild {before.name} with these changes?", default=True)
+        run.begin([before])
         target = lifecycle.checked(change, target.with_record(agent_version=version), strict=True)
         if before.record.phase != "built":
             lifecycle.require_connected(context, lifecycle.bring_up(change, target))
-            return change.sandbox
-        runtime.install(context, target)
-        runtime.validate(context, target)
-        live = wiring.live_channels(context.site, target)
-        replace_agent(change, target, required=live if context.verify else _connected(context, before))
-        return change.sandbox
+        else:
+            runtime.install(context, target)
+            runtime.validate(context, target)
+            live = wiring.live_channels(context.site, target)
+            replace_agent(change, target, required=live if context.verify else _connected(context, before))
+        state = "running" if change.sandbox.record.running else "stopped again, as it was"
+        return run.succeed(f"{before.name} is rebuilt on version {change.sandbox.record.agent_version}, and {state}.")
 
 
-def rollback(context: Context, name: str) -> Sandbox:
-    with changing(context, name) as change:
-        before = change.sandbox
+def rebuild_in_background(context: Context, name: str, version: str | None, qr_file: str | None) -> str:
+    """Return the run's id. What is wrong with the command itself is said here, while its user is still there."""
+    staged_plan(context)
+    sandbox = context.site.store.get(name)
+    lifecycle.require_finished(sandbox)
+    if version:
+        _version(context, sandbox, version, keep=False)
+    return background.detach(context, "rebuild", sandbox, {"name": name, "version": version, "qr_file": qr_file})
+
+
+def rollback(context: Context, name: str) -> str:
+    with recording(context, "rollback", normalise_name(name)) as run, changing(run.context, name) as change:
+        context, before = run.context, change.sandbox
         if not before.record.snapshots:
             raise BadInput(f"{before.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
         snapshot, agent = before.record.snapshots[-1], agents.get(before.agent)
@@ -79,12 +93,13 @@ def rollback(context: Context, name: str) -> Sandbox:
             "The workspace, channels, tokens and pairings stay as they are today.",
         )
         context.confirm("Roll back?", default=False)
+        run.begin([before])
         target = before.with_record(agent_version=snapshot.agent_version)
         host.check_host(context, agent, before.engine, snapshot.agent_version)
         runtime.install(context, target)
         runtime.validate(context, target)
         replace_agent(change, target, required=_connected(context, before), back_to=snapshot)
-        return change.sandbox
+        return run.succeed(f"{before.name} is back on version {snapshot.agent_version}.")
 
 
 def _connected(context: Context, sandbox: Sandbox) -> list[str]:

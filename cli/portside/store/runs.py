@@ -147,9 +147,6 @@ class Runs:
                 )
             query = "UPDATE runs SET status = ?, summary = ?, ended = ? WHERE id = ?"
             db.execute(query, [status, summary_text(summary), time.time(), run_id])
-            # Its sandboxes may have gone meanwhile. It is then kept with the runs that have none.
-            orphaned = "UPDATE runs SET shared = 0 WHERE id = ? AND id NOT IN (SELECT run_id FROM run_parts)"
-            db.execute(orphaned, [run_id])
 
     def record(self, sandbox: Sandbox, kind: Kind, status: Status, summary: Summary) -> str:
         """Keep a run that has already ended, and return its id."""

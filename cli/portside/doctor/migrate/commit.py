@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from portside import channels, engines
 from portside.doctor.importers.base import Remark
@@ -32,10 +31,9 @@ def import_lock(site: Site) -> Iterator[None]:
         yield
 
 
-def commit(context: Context, survey: Survey) -> Path | None:
-    """Return the store's backup. An arrival that fails moves to the rest of the survey. The caller holds the lock."""
+def commit(context: Context, survey: Survey) -> None:
+    """An arrival that fails moves to the rest of the survey. The caller holds the lock."""
     site, imports = context.site, context.site.store.imports
-    backup = imports.back_up("import")
     cut_off = [receipt for receipt in survey.receipts.values() if not receipt.landed]
     for receipt in cut_off:
         _remove_files(site, receipt.sandbox_id)
@@ -48,7 +46,6 @@ def commit(context: Context, survey: Survey) -> Path | None:
             detail(f"{start} of {len(waiting)}" if start else "")
             _commit_batch(site, survey, waiting[start : start + _BATCH])
     sweep(site)
-    return backup
 
 
 def _receipt(arrival: Arrival, run: int) -> Receipt:
