@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ipaddress
 import json
+import math
 import socket
 import ssl
 import threading
@@ -16,13 +17,15 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from portside import __version__
-from portside.errors import ProviderFailure, TlsFailure, Unreachable
+from portside.errors import ProviderFailure, RateLimited, TlsFailure, Unreachable
 
 if TYPE_CHECKING:
     import aiohttp
 
 TIMEOUT = 15.0
 _LARGEST_REPLY = 16 << 20
+# Seconds to wait after a rate limit that names no time.
+_USUAL_PAUSE = 5.0
 # Loading the CAs is slow, so calls that start together share one load.
 _LOADING_CAS = threading.Lock()
 _CHECK_NETWORK = "Check the network. Behind a company proxy, set HTTPS_PROXY."
@@ -89,16 +92,35 @@ class Reply:
         """The body as an object, or an empty one for HTML and anything else."""
         return _json_object(self.body)
 
+    def rate_limit(self, service: str, seconds: object = None) -> RateLimited:
+        """`seconds` is the wait that the body names. Failing that, it is the header's."""
+        waits = (_seconds(each) for each in (seconds, self.headers.get("Retry-After")))
+        return RateLimited(
+            f"{service} is limiting requests (HTTP {self.status}).",
+            "Wait a minute, then try again.",
+            next((wait for wait in waits if wait is not None), _USUAL_PAUSE),
+        )
+
     def unexpected(self, service: str) -> ProviderFailure:
         """Explain a reply that is neither success nor the provider's own refusal."""
         if self.status == 429:
-            return ProviderFailure(f"{service} is limiting requests (HTTP 429).", "Wait a minute, then try again.")
+            return self.rate_limit(service)
         if self.status >= 500:
-            return Unreachable(f"{service} is not answering properly (HTTP {self.status}).", "Try again later.")
+            message = f"{service} is not answering properly (HTTP {self.status})."
+            return Unreachable(message, "Try again later.", in_doubt=self.status != 503)
         return Unreachable(
             f"The reply (HTTP {self.status}) is not from {service}'s API: something may have blocked the call.",
             _CHECK_NETWORK,
+            in_doubt=self.status < 300,
         )
+
+
+def _seconds(given: object) -> float | None:
+    try:
+        seconds = float(str(given))
+    except ValueError:
+        return None
+    return seconds if 0 <= seconds < math.inf else None
 
 
 @dataclass(frozen=True)
@@ -146,15 +168,31 @@ class Http:
 
     def request(self, method: str, url: str, *, timeout: float | None = None, **options: Any) -> Reply:
         """Make one call. `options` are aiohttp's: headers, params, json, data."""
-        with asyncio.Runner(loop_factory=_Loop) as runner:
-            return runner.run(self._request(method, url, timeout or self.timeout, options))
+        import aiohttp
 
-    async def _request(self, method: str, url: str, timeout: float, options: dict[str, Any]) -> Reply:
+        went_out = False
+
+        async def note(*_: object) -> None:
+            nonlocal went_out
+            went_out = True
+
+        trace = aiohttp.TraceConfig()
+        trace.on_request_headers_sent.append(note)
+        try:
+            with asyncio.Runner(loop_factory=_Loop) as runner:
+                return runner.run(self._request(method, url, timeout or self.timeout, trace, options))
+        except Unreachable as failure:
+            failure.in_doubt = went_out
+            raise
+
+    async def _request(
+        self, method: str, url: str, timeout: float, trace: "aiohttp.TraceConfig", options: dict[str, Any]
+    ) -> Reply:
         with _explained(url):
             # A redirect is not followed, since it would carry the credential to another host.
             async with (
                 asyncio.timeout(timeout),
-                self._session(url) as session,
+                self._session(url, trace) as session,
                 session.request(method, url, allow_redirects=False, **options) as response,
             ):
                 body = bytearray()
@@ -180,7 +218,7 @@ class Http:
             finally:
                 runner.run(opened.aclose())
 
-    def _session(self, url: str) -> "aiohttp.ClientSession":
+    def _session(self, url: str, *traces: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
         import aiohttp
 
         parts = urlsplit(url)
@@ -190,6 +228,7 @@ class Http:
             proxy=self.uplink.proxy_for(parts.hostname or "", port),
             headers={"User-Agent": f"portside/{__version__}"},
             timeout=aiohttp.ClientTimeout(total=None),
+            trace_configs=list(traces),
         )
 
 

@@ -1,4 +1,4 @@
-"""Matrix's enrolment, against a real Synapse."""
+"""Matrix's enrolment and notices, against a real Synapse."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import pytest
 from aiohttp import web
 
+from portside.channels.base import Notice
 from portside.channels.matrix import CHANNEL, owner
-from portside.errors import Failure, Rejected, TlsFailure, Unreachable
+from portside.errors import Failure, RateLimited, Rejected, TlsFailure, Unreachable
 from portside.net import Http, Uplink
 from tests.harness.synapse import Synapse
 from tests.harness.terminal import BACKSPACE, Terminal
@@ -203,3 +204,55 @@ def test_the_stored_token_goes_to_no_other_server(world, user, synapse, bot):
     moved = f"http://localhost:{synapse.port}"
     user.run(*rotate, MATRIX_HOMESERVER=moved, MATRIX_ACCESS_TOKEN=bot.log_in())
     assert stored(user) == {"homeserver": moved, "allowedUsers": "@ann:localhost,@bob:example.org:8448"}
+
+
+def notify(bot, person, text, key=None):
+    CHANNEL.send(Http(), values(bot), Notice(person.id, text, key or text))
+
+
+def test_a_notice_goes_once_to_the_owners_own_chat_and_mentions_nobody(synapse, bot):
+    ann = synapse.register("ann")
+    room = ann.invite(bot)
+    bot.join(room)
+    text = f"@room {ann.id} <b>" + '"' * 31_900
+    for _ in range(2):
+        notify(bot, ann, text, "a/key with signs")
+    events = ann.call("GET", f"rooms/{room}/messages?dir=b")["chunk"]
+    sent = [event["content"] for event in events if event["type"] == "m.room.message"]
+    assert sent == [{"msgtype": "m.text", "body": text, "m.mentions": {}}]
+    assert bot.rooms == {room}
+    [pushed] = wait_for(lambda: ann.call("GET", "notifications")["notifications"], 5, "the phone to be told")
+    assert pushed["event"]["content"] == sent[0]
+    bot.revoke()
+    with pytest.raises(Rejected):
+        notify(bot, ann, "late")
+
+
+def test_a_notice_shuns_shared_rooms_and_its_own_is_made_once(synapse, bot):
+    ann, bob = synapse.register("ann"), synapse.register("bob")
+    public = ann.call("POST", "createRoom", {"preset": "public_chat"})["room_id"]
+    unfit = [ann.invite(bot, bob), ann.invite(bot, encrypted=True), public]
+    for room in unfit:
+        bot.join(room)
+    bot.call("PUT", f"user/{bot.id}/account_data/m.direct", {ann.id: unfit})
+    notify(bot, ann, "one")
+    notify(bot, ann, "two")
+    [made] = bot.rooms - set(unfit)
+    ann.call("POST", f"rooms/{made}/leave")
+    notify(bot, ann, "three")
+    ann.join(made)
+    assert ann.heard(made, bot) == ["three", "two", "one"]
+    assert bot.rooms == {made, *unfit}
+    assert not any(ann.heard(room, bot) for room in unfit)
+
+
+def test_a_notice_does_not_sleep_through_a_rate_limit(world):
+    class Busy(Service):
+        async def handle(self, request):
+            return web.json_response({"errcode": "M_LIMIT_EXCEEDED", "retry_after_ms": 1500}, status=429)
+
+    busy = Busy()
+    given = {"homeserver": world.internet.serve_plain(busy), "accessToken": "any"}
+    with pytest.raises(RateLimited) as caught:
+        CHANNEL.send(Http(), given, Notice("@ann:localhost", "text", "key"))
+    assert (caught.value.retry_after, len(busy.requests)) == (1.5, 1)

@@ -1,6 +1,7 @@
 """Discord's HTTP API and its CDN, refusing what the real ones refuse."""
 
 import json
+import math
 import mimetypes
 import re
 
@@ -13,11 +14,18 @@ from tests.standins.service import File, Service, parameters, random_text
 __all__ = ["Bot", "Discord"]
 
 LONGEST_TEXT = 2000
+LONGEST_NONCE = 25
 
 
 class Refusal(Exception):
     def __init__(self, status, code, message):
         self.status, self.body = status, {"message": message, "code": code}
+
+
+class Flood(Exception):
+    def __init__(self, seconds):
+        self.body = {"message": "You are being rate limited.", "retry_after": seconds, "global": False}
+        self.headers = {"Retry-After": str(math.ceil(seconds)), "X-RateLimit-Scope": "user"}
 
 
 class Discord(Service):
@@ -43,6 +51,8 @@ class Discord(Service):
             return web.Response(status=403, text="error code: 1020", headers={"CF-Ray": random_text(16)})
         try:
             body = await self._call(request)
+        except Flood as flood:
+            return _json(flood.body, 429, flood.headers)
         except Refusal as refusal:
             return _json(refusal.body, refusal.status)
         except (ValueError, KeyError):
@@ -77,9 +87,9 @@ class Discord(Service):
         raise Refusal(404, 0, "404: Not Found")
 
 
-def _json(body, status=200):
+def _json(body, status=200, headers=None):
     # discord.py takes a reply for JSON only if its type names no charset.
-    return web.Response(status=status, body=json.dumps(body).encode(), content_type="application/json")
+    return web.Response(status=status, body=json.dumps(body).encode(), content_type="application/json", headers=headers)
 
 
 def _channel(bot, _, channel_id):
@@ -106,11 +116,28 @@ def _send(bot, given, channel_id):
     files = [part for part in given.values() if isinstance(part, File)]
     if not (text or files or given.get("embeds") or given.get("components")):
         raise Refusal(400, 50006, "Cannot send an empty message")
-    message = bot.post(channel, bot.user, text, files)
     chat_id = channel["recipients"][0]["id"] if "recipients" in channel else channel.get("parent_id", channel_id)
+    nonce = str(given.get("nonce") or "")
+    if len(nonce) > LONGEST_NONCE:
+        raise ValueError
+    if bot.floods:
+        raise Flood(bot.floods.pop())
+    if chat_id in map(str, bot.blocked_by):
+        raise Refusal(403, 50007, "Cannot send messages to this user")
+    if chat_id in map(str, bot.outsiders):
+        raise Refusal(403, 50278, "Cannot send messages to this user due to having no mutual guilds")
+    if nonce and given.get("enforce_nonce") and nonce in bot.nonces:
+        return bot.nonces[nonce]
+    message = bot.nonces[nonce] = bot.post(channel, bot.user, text, files)
     for file in files or [None]:
         bot.record(chat_id, message["id"], text, file)
     return message
+
+
+def _open_direct(bot, given):
+    if str(given["recipient_id"]) in map(str, bot.unknown):
+        raise Refusal(400, 50033, "Invalid Recipient(s)")
+    return bot.direct_channel(given["recipient_id"])
 
 
 def _edit(bot, given, message_id):
@@ -165,7 +192,7 @@ ROUTES = {
     r"PUT /applications/\d+/commands": _set_commands,
     r"GET /users/@me": lambda bot, _: bot.user,
     r"GET /users/@me/guilds": lambda bot, _: [bot.server],
-    r"POST /users/@me/channels": lambda bot, given: bot.direct_channel(given["recipient_id"]),
+    r"POST /users/@me/channels": _open_direct,
     r"GET /users/(\d+)": lambda bot, _, user_id: person(user_id),
     r"GET /guilds/\d+": lambda bot, _: bot.server,
     r"GET /guilds/\d+/channels": lambda bot, _: bot.server["channels"],

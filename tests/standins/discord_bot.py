@@ -49,6 +49,9 @@ class Bot(SocketBot):
         self.revoked = False
         self.identified = self.resumed = 0
         self.sessions = {}
+        self.blocked_by = set()  # people who take no direct messages from it
+        self.outsiders = set()  # people who share no server with it
+        self.nonces = {}  # nonce -> message
         self.commands = []
         self.messages = {}
         self.stored = {}  # attachment id -> File

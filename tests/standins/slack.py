@@ -19,6 +19,10 @@ class Refusal(Exception):
         self.body = {"ok": False, "error": error, **details}
 
 
+class Flood(Exception):
+    """Its argument is the seconds to wait."""
+
+
 class Slack(Service):
     hosts = ("slack.com", "files.slack.com", "wss-primary.slack.com")
 
@@ -47,6 +51,8 @@ class Slack(Service):
             scopes = app.app_scopes if tokens[0] == app.app_token else app.scopes
             headers["x-oauth-scopes"] = ",".join(sorted(scopes))
             body = {"ok": True, **_call(app, tokens[0], scopes, request.path.removeprefix("/api/"), given)}
+        except Flood as flood:
+            return web.json_response(Refusal("ratelimited").body, status=429, headers={"Retry-After": str(flood)})
         except Refusal as refusal:
             body = refusal.body
         except (ValueError, KeyError):
@@ -161,6 +167,14 @@ def _conversation(app, given):
     return {"channel": {"id": channel, "is_im": True, "user": person}}
 
 
+def _open(app, given):
+    if given.get("users") in app.unknown:
+        raise Refusal("user_not_found")
+    if given.get("users") == app.user_id:
+        raise Refusal("cannot_dm_bot")
+    return _conversation(app, given)
+
+
 def _start(app, given):
     (channel, chat_id), ts = _chat(app, given["channel"]), app.timestamp()
     app.record(chat_id, ts, _text(given))
@@ -170,6 +184,10 @@ def _start(app, given):
 def _post(app, given):
     if not (_text(given) or given.get("blocks") or given.get("attachments")):
         raise Refusal("no_text")
+    if app.floods:
+        raise Flood(app.floods.pop())
+    if not app.messages_tab and given["channel"] not in app.rooms:
+        raise Refusal("messages_tab_disabled")
     return _start(app, given)
 
 
@@ -222,7 +240,7 @@ METHODS = {
     "conversations.history": ("im:history", _always(messages=[], has_more=False)),
     "conversations.info": ("im:read", _conversation),
     "conversations.list": ("channels:read", _always(channels=[])),
-    "conversations.open": ("im:write", _conversation),
+    "conversations.open": ("im:write", _open),
     "conversations.replies": ("im:history", _always(messages=[], has_more=False)),
     "files.completeUploadExternal": ("files:write", _complete_upload),
     "files.getUploadURLExternal": ("files:write", _begin_upload),

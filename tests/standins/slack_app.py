@@ -29,6 +29,7 @@ class App(SocketBot):
         self.app_scopes = {"connections:write"}
         self.user_token = f"xoxp-{random_text(12, string.digits)}-{random_text(32)}"
         self.dead_tokens = set()
+        self.messages_tab = True
         self.tickets = set()
         self.unacknowledged = set()
         self.rooms = set()  # the channels that it is in

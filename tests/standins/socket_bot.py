@@ -25,6 +25,8 @@ class SocketBot:
         self.calls = []
         self.sockets = []  # those that get events
         self.clock = itertools.count(1)
+        self.floods = []
+        self.unknown = set()  # ids that are nobody's. Any other is a person's
         self._tasks = set()
 
     @property
@@ -55,6 +57,10 @@ class SocketBot:
                 f"connected: {self.connected}, last calls: {self.calls[-5:]}"
             ),
         )[0]
+
+    def flood(self, times=1, retry_after=1):
+        """Answer the next calls that post a message with 429."""
+        self.floods = [retry_after] * times
 
     def drop(self, code=1001):
         """Close the sockets from the provider's side."""

@@ -14,6 +14,7 @@ LOGIN_HOST, OTHER_HOST = "ilinkai.weixin.qq.com", "idc-7.weixin.qq.com"
 OWNER, STRANGER = "o9cq80-Owner_1@im.wechat", "o9cq80-Stranger@im.wechat"
 STALE = {"errcode": -14, "errmsg": "session timeout"}
 BAD_ARGUMENT = {"ret": -2, "errmsg": "invalid argument"}
+TOO_OFTEN = {"ret": -2, "errmsg": "rate limited"}
 # The real server holds a poll for 35 seconds.
 HOLD_SECONDS = 4
 
@@ -37,6 +38,9 @@ class Bot:
         self.inbox = []
         self.delivered = 0
         self.contexts = {}  # context token -> user id
+        self.floods = 0
+        # Live bots differ: some deliver a message that has no context token, and some refuse it.
+        self.needs_context = False
         self.polls = set()  # the futures of the waiting long polls
         self._message_ids = itertools.count(7_400_000_000_000_000_001)
 
@@ -69,6 +73,10 @@ class Bot:
 
     def wait_polling(self, timeout=90):
         wait_for(lambda: self.polling, timeout, lambda: f"{self.id} to poll; last calls: {self.calls[-5:]}")
+
+    def flood(self, times=1):
+        """Answer the next calls that send a message with the rate limit, which names no wait."""
+        self.floods = times
 
     def revoke(self):
         self.revoked = True
@@ -229,6 +237,11 @@ async def _updates(bot, cursor):
 def _send(bot, message):
     person, context = message.get("to_user_id"), message.get("context_token")
     known = bot.contexts.get(context) == person if context else person in bot.contexts.values()
+    if bot.floods:
+        bot.floods -= 1
+        return TOO_OFTEN
+    if bot.needs_context and not context:
+        return {"ret": -2, "errmsg": "prepare failed"}
     text = "".join(item["text_item"]["text"] for item in message.get("item_list", []) if item.get("type") == 1)
     if not known or not message.get("client_id") or message.get("message_type") != 2 or len(text) > 4000:
         return BAD_ARGUMENT

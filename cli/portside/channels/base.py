@@ -1,5 +1,6 @@
 """What a channel does beyond its manifest."""
 
+import hashlib
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -59,6 +60,11 @@ class Notice:
     key: str
     # For a channel that `reads_agent_files`: the text of each, by its path. The agent wrote them, so trust none.
     agent_files: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def digest(self) -> str:
+        """The key, in a form that every provider takes."""
+        return hashlib.sha256(self.key.encode()).hexdigest()[:24]
 
 
 class Channel(ABC):

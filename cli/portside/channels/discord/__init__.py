@@ -1,10 +1,12 @@
 """Discord's HTTP API."""
 
 import base64
+import re
 from typing import Any
 
-from portside import __version__
-from portside.channels.base import Channel, Problem, Proof, Values
+from portside import __version__, channels
+from portside.channels.base import Channel, Notice, Problem, Proof, Values
+from portside.channels.escaping import escaped_within
 from portside.errors import ProviderFailure, Rejected, Unreachable
 from portside.net import Http
 from portside.prompter import Prompter
@@ -15,9 +17,25 @@ _CONTENT_GRANTED, _CONTENT_ON, _MEMBERS_ON, _PRESENCE_ON = 1 << 18, 1 << 19, 1 <
 _PERMISSIONS = 309237763136
 _BLOCKED_BY_CLOUDFLARE = 40333
 _PORTAL = "https://discord.com/developers/applications"
+_SUPPRESS_EMBEDS = 1 << 2
+# A link is matched so as to be left alone, since a backslash in one would show.
+_MARKUP = re.compile(r"https?://[A-Za-z0-9][\w./?=&%#:-]*|([\\*_~|`\[<@])|^ *([>#-]|[0-9]+\.(?= ))", re.MULTILINE)
+_NO_SUCH_OWNER = ("Discord knows no such person.", "Put your user id first in DISCORD_USER_ID.")
+_UNDELIVERED = {
+    10013: _NO_SUCH_OWNER,
+    50033: _NO_SUCH_OWNER,
+    50007: (
+        "Discord does not let the bot write to its owner.",
+        "Unblock the bot, and allow direct messages in the privacy settings of a server that you share with it.",
+    ),
+    50278: ("The Discord bot shares no server with its owner.", f"Invite it to one from the OAuth2 page at {_PORTAL}"),
+}
 
 
 class Discord(Channel):
+    # For a few minutes.
+    drops_repeats = True
+
     def prove(self, http: Http, values: Values) -> Proof:
         application = _call(http, values, "GET", "applications/@me")
         bot = application.get("bot") or _call(http, values, "GET", "users/@me")
@@ -54,6 +72,17 @@ class Discord(Channel):
             raise ProviderFailure("Discord did not say who owns the application.", "Set DISCORD_USER_ID.")
         return proof.facts["owner"]
 
+    def send(self, http: Http, values: Values, notice: Notice) -> None:
+        chat = _call(http, values, "POST", "users/@me/channels", json={"recipient_id": notice.owner})
+        message = {
+            "content": escaped_within(notice.text, _escape, channels.manifest("discord").text_limit),
+            "allowed_mentions": {"parse": []},
+            "flags": _SUPPRESS_EMBEDS,
+            "nonce": notice.digest,
+            "enforce_nonce": True,
+        }
+        _call(http, values, "POST", f"channels/{chat['id']}/messages", json=message)
+
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         reason = "Discord lets you write to the bot once you share a server with it."
         application = proof.facts["application"] if proof else _id_in(values["botToken"])
@@ -61,6 +90,11 @@ class Discord(Channel):
             return [f"{reason} Invite it from the OAuth2 page at {_PORTAL}"]
         link = f"https://discord.com/oauth2/authorize?client_id={application}&scope=bot&permissions={_PERMISSIONS}"
         return [f"{reason} Invite it:", link]
+
+
+def _escape(text: str) -> str:
+    """Discord has no switch for Markdown."""
+    return _MARKUP.sub(lambda found: f"{found[0][:-1]}\\{found[0][-1]}" if found.lastindex else found[0], text)
 
 
 def _id_in(token: str) -> str:
@@ -90,6 +124,10 @@ def _call(http: Http, values: Values, method: str, path: str, **options: Any) ->
             f"Cloudflare blocked the call to Discord (HTTP {reply.status}), so the token was not checked.",
             "Wait, or try from another network. Addresses of VPNs and hosting firms are often blocked.",
         )
+    if reply.status == 429:
+        raise reply.rate_limit("Discord", answer.get("retry_after"))
+    if isinstance(code, int) and code in _UNDELIVERED:
+        raise ProviderFailure(*_UNDELIVERED[code])
     if reply.status in (400, 403) and isinstance(code, int):
         raise ProviderFailure(f"Discord refused the call (code {code}).", f"Check the Bot page at {_PORTAL}")
     raise reply.unexpected("Discord")

@@ -13,7 +13,7 @@ _NEW_KEY = "Make a new JSON key under the service account's Keys."
 
 
 class GoogleChat(Channel):
-    cannot_send = "A Google Chat app writes to a space, not to an e-mail address, and only the agent is told yours."
+    cannot_send = "Google Chat tells only the agent which space is yours, and an app cannot find it by email address."
 
     def introduction(self, sandbox_name: str) -> list[str]:
         return [

@@ -23,16 +23,18 @@ class Client:
     http: Http
     homeserver: str
     token: str = field(repr=False)
+    # With more than one, it sleeps through a short rate limit.
+    tries: int = _TRIES
 
     @classmethod
-    def of(cls, http: Http, values: Values) -> Self:
-        return cls(http, values["homeserver"], values["accessToken"])
+    def of(cls, http: Http, values: Values, tries: int = _TRIES) -> Self:
+        return cls(http, values["homeserver"], values["accessToken"], tries)
 
     def call(self, method: str, *path: str, wait: float = 0, **options: Any) -> dict[str, Any]:
         """`wait` is how long the server may hold the call."""
         url = f"{self.homeserver}/_matrix/client/v3/{'/'.join(quote(part, safe='') for part in path)}"
         headers, server = {"Authorization": f"Bearer {self.token}"}, urlsplit(url).netloc
-        for tries_left in reversed(range(_TRIES)):
+        for tries_left in reversed(range(self.tries)):
             reply = self.http.request(method, url, headers=headers, timeout=self.http.timeout + wait, **options)
             answer = reply.json()
             backoff = answer.get("retry_after_ms")
@@ -47,6 +49,8 @@ class Client:
                 "Log the bot in again for a new one. Logging out ends a token, and each is for one homeserver.",
                 "accessToken",
             )
+        if reply.status == 429 and isinstance(backoff, int) and backoff.bit_length() < 64:
+            raise reply.rate_limit("Matrix", backoff / 1000)
         if "errcode" in answer and reply.status < 500 and reply.status != 429:
             raise Refused(
                 f"{server} refused a call: {str(answer['errcode'])[:40]!a}.", "Check the bot's account there."

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from portside import channels
 from portside.channels.base import OWNER_PATIENCE, new_nonce
-from portside.channels.matrix.client import Client, Refused
+from portside.channels.matrix.client import Client
+from portside.channels.matrix.direct import mark_direct, open_room
 from portside.errors import Failure, ProviderFailure
 from portside.prompter import Prompter
 
@@ -98,21 +99,14 @@ class OwnerSearch:
         if person not in self._redirected:
             self._redirected.add(person)
             with suppress(ProviderFailure):
-                wanted = {"preset": "trusted_private_chat", "is_direct": True, "invite": [person]}
-                self._entered.add(self._client.call("POST", "createRoom", json=wanted)["room_id"])
+                self._entered.add(open_room(self._client, person))
                 remedy = "Accept the bot's invite to a plain room, and there send"
         self._prompter.warn(encrypted, f"{remedy} {self._nonce}")
 
     def _mark_direct(self, room: str, owner: str) -> None:
-        """In any other room the agents wait to be mentioned."""
-        path = ("user", self._bot, "account_data", "m.direct")
         with suppress(ProviderFailure):
-            if len(self._client.call("GET", "rooms", room, "joined_members").get("joined", ())) != 2:
-                return
-            known: dict[str, Any] = {}
-            with suppress(Refused):
-                known = self._client.call("GET", *path)
-            self._client.call("PUT", *path, json=known | {owner: list(dict.fromkeys([room, *known.get(owner, [])]))})
+            if len(self._client.call("GET", "rooms", room, "joined_members").get("joined", ())) == 2:
+                mark_direct(self._client, self._bot, owner, room)
 
     def _leave(self, room: str, reason: str) -> None:
         self._dropped.add(room)

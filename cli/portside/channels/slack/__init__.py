@@ -1,16 +1,19 @@
 """Slack's Web API and Socket Mode."""
 
+import html
 import re
 import time
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from portside import channels
-from portside.channels.base import OWNER_PATIENCE, Channel, Problem, Proof, Values, new_nonce
+from portside.channels.base import OWNER_PATIENCE, Channel, Notice, Problem, Proof, Values, new_nonce
+from portside.channels.escaping import escaped_within
 from portside.channels.slack.app import creation_link, needed_scopes
-from portside.errors import Failure, ProviderFailure, Rejected
+from portside.errors import Failure, ProviderFailure, Rejected, Unreachable
 from portside.net import Http, Reply
 from portside.prompter import Prompter
 
@@ -19,6 +22,14 @@ _APP_ID = re.compile(r"(?:^xapp-[0-9]+-|[?&]app_id=)(A[A-Z0-9]+)\b")
 # It is typed by hand, and only members of the workspace can try.
 _NONCE_LENGTH = 8
 _RECONNECT_SECONDS = 1
+_AS_PLAIN_TEXT = {"mrkdwn": "false", "parse": "none", "unfurl_links": "false", "unfurl_media": "false"}
+_REMEDIES = {
+    "messages_tab_disabled": "In the app's settings, open App Home and switch on the Messages Tab.",
+    **dict.fromkeys(
+        ("user_not_found", "user_not_visible", "user_disabled", "cannot_dm_bot", "channel_not_found"),
+        "Put the member id of a person in this workspace first in SLACK_ALLOWED_USERS.",
+    ),
+}
 
 
 class Slack(Channel):
@@ -76,6 +87,19 @@ class Slack(Channel):
             "Check that the app subscribes to the message.im event and try again, or set SLACK_ALLOWED_USERS.",
         )
 
+    def send(self, http: Http, values: Values, notice: Notice) -> None:
+        try:
+            reply = _call(http, values, "botToken", "conversations.open", users=notice.owner)
+            chat = reply.json().get("channel")
+            if not isinstance(chat, dict) or "id" not in chat:
+                raise reply.unexpected("Slack")
+        except Unreachable as failure:
+            # Whatever became of that call, it posted nothing.
+            failure.in_doubt = False
+            raise
+        text = escaped_within(notice.text, partial(html.escape, quote=False), channels.manifest("slack").text_limit)
+        _call(http, values, "botToken", "chat.postMessage", channel=str(chat["id"]), text=text, **_AS_PLAIN_TEXT)
+
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         return ["To use it in a Slack channel, /invite it there and mention it."]
 
@@ -132,8 +156,14 @@ def _call(http: Http, values: Values, input_id: str, method: str, **fields: str)
         raise _rejected(input_id, f"Slack takes the {item.label} for another kind of token. Are the two swapped?")
     if error == "missing_scope" and input_id == "appToken":
         raise _rejected(input_id, "The Slack app token lacks the scope connections:write.")
+    if error == "missing_scope" and re.fullmatch(r"[a-z_:.,]{1,200}", needed := str(answer.get("needed", ""))):
+        remedy = "Add it under Bot Token Scopes, then reinstall the app: https://api.slack.com/apps"
+        raise ProviderFailure(f"The Slack app lacks the scope {needed}.", remedy)
+    if error in ("ratelimited", "rate_limited"):
+        raise reply.rate_limit("Slack")
     if answer.get("ok") is False and reply.status == 200 and re.fullmatch(r"[a-z_]{1,60}", str(error)):
-        raise ProviderFailure(f"Slack refused {method} ({error}).", "Try again later, or ask the workspace's admin.")
+        remedy = _REMEDIES.get(str(error), "Try again later, or ask the workspace's admin.")
+        raise ProviderFailure(f"Slack refused {method} ({error}).", remedy)
     raise reply.unexpected("Slack")
 
 

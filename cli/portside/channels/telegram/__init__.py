@@ -4,7 +4,7 @@ import time
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from portside.channels.base import OWNER_PATIENCE, Channel, Problem, Proof, Values, new_nonce
+from portside.channels.base import OWNER_PATIENCE, Channel, Notice, Problem, Proof, Values, new_nonce
 from portside.errors import Failure, ProviderFailure, Rejected
 from portside.net import Http
 from portside.prompter import Prompter
@@ -44,6 +44,10 @@ class Telegram(Channel):
     def repair(self, http: Http, values: Values, problem: Problem) -> None:
         _call(http, values, "deleteWebhook", returns=bool)
 
+    def send(self, http: Http, values: Values, notice: Notice) -> None:
+        previews = {"is_disabled": True}
+        _call(http, values, "sendMessage", chat_id=int(notice.owner), text=notice.text, link_preview_options=previews)
+
     def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
         nonce = new_nonce()
         deadline = time.monotonic() + OWNER_PATIENCE
@@ -79,7 +83,22 @@ def _call(http: Http, values: Values, method: str, returns: type = dict, **param
         raise Rejected("Telegram rejected the bot token.", "Send /token to @BotFather, and copy it again.")
     if answer.get("ok") is False and reply.status == 409:
         raise ProviderFailure("Another program is reading this Telegram bot's messages.", "Stop it, then try again.")
+    if reply.status == 429 and isinstance(details := answer.get("parameters"), dict):
+        raise reply.rate_limit("Telegram", details.get("retry_after"))
+    if answer.get("ok") is False and reply.status in (400, 403) and "chat_id" in parameters:
+        raise _undelivered(reply.status, str(answer.get("description")))
     raise reply.unexpected("Telegram")
+
+
+def _undelivered(status: int, description: str) -> ProviderFailure:
+    if "blocked" in description:
+        return ProviderFailure("The owner has blocked the Telegram bot.", "Open its chat, and tap Restart.")
+    if status == 403 or "chat not found" in description:
+        return ProviderFailure(
+            "A Telegram bot cannot write to someone who has not written to it.",
+            "Open its chat, and tap Start. The owner is the first id in TELEGRAM_ALLOWED_IDS.",
+        )
+    return ProviderFailure("Telegram refused the message.", "If it happens again, upgrade Portside.")
 
 
 CHANNEL = Telegram()

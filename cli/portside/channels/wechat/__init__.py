@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from portside import channels
-from portside.channels.base import Channel, Problem, Proof, Values
-from portside.channels.wechat import ilink, login
+from portside.channels.base import Channel, Notice, Problem, Proof, Values
+from portside.channels.wechat import ilink, login, sending
 from portside.errors import Failure, ProviderFailure
 from portside.net import Http
 from portside.plan.values import split_ids
@@ -14,10 +14,14 @@ from portside.prompter import Prompter
 
 class WeChat(Channel):
     reads_agent_files = True
-    agent_file_names = "*.context-tokens.json"
+    agent_file_names = sending.TOKEN_FILES
 
     def owner(self, values: Values) -> str:
         return values.get("userId") or super().owner(values)
+
+    def send(self, http: Http, values: Values, notice: Notice) -> None:
+        # iLink does not promise to drop a repeated client id, so `drops_repeats` stays off.
+        sending.send(http, values, notice)
 
     def prove(self, http: Http, values: Values) -> Proof:
         """iLink has no call that names the bot. This one needs the token, and reads no message."""

@@ -10,7 +10,7 @@ from portside.errors import ProviderFailure, Rejected
 from portside.net import Http
 
 LOGIN_URL = "https://ilinkai.weixin.qq.com"
-_STALE_TOKEN = -14
+STALE_TOKEN = -14
 # The release of Tencent's plugin whose protocol this follows, also packed into one number.
 _VERSION = "2.4.9"
 _CLIENT = {"iLink-App-Id": "bot", "iLink-App-ClientVersion": str(2 << 16 | 4 << 8 | 9)}
@@ -45,7 +45,7 @@ def post(http: Http, url: str, body: dict[str, Any], token: str = "") -> dict[st
         body = body | {"base_info": {"channel_version": _VERSION}}
     reply = http.request("POST", url, json=body, headers=headers)
     answer = reply.json()
-    if token and _STALE_TOKEN in (answer.get("ret"), answer.get("errcode")):
+    if token and STALE_TOKEN in (answer.get("ret"), answer.get("errcode")):
         raise Rejected("WeChat rejected the bot token.", "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code.")
     # Success may be an empty object.
     if reply.status != 200 or not (answer or reply.body.strip() == b"{}"):

@@ -1,0 +1,77 @@
+"""A message that answers nothing. WeChat wants the context token of the owner's last one, which the agent keeps."""
+
+import json
+import re
+from typing import Any
+
+from portside.channels.base import Notice, Values
+from portside.channels.wechat import ilink
+from portside.errors import ProviderFailure, RateLimited, Rejected
+from portside.net import Http
+
+# Both agents keep an object of tokens by user id, in a file that is named after the account.
+TOKEN_FILES = "*.context-tokens.json"
+_DECLINED = -2
+# iLink names no time.
+_PAUSE = 10.0
+_WRITE_FIRST = "Write to the bot in WeChat. It can write to you only for a while after your last message."
+
+
+def send(http: Http, values: Values, notice: Notice) -> None:
+    context = _context_token(notice, values["accountId"])
+    answer = _post(http, values, notice, context)
+    if context and _code(answer) and not _says_too_often(answer):
+        # A stale token is refused, where none at all may pass.
+        answer = _post(http, values, notice, "")
+    if not (code := _code(answer)):
+        return
+    # With no reason given, this code stands for either trouble.
+    if _says_too_often(answer) or (code == _DECLINED and not answer.get("errmsg")):
+        raise RateLimited("WeChat is limiting the bot's messages.", _WRITE_FIRST, _PAUSE)
+    raise ProviderFailure(f"WeChat refused the message (error {str(code)[:12]!a}).", _WRITE_FIRST)
+
+
+def _post(http: Http, values: Values, notice: Notice, context: str) -> dict[str, Any]:
+    message = {
+        "from_user_id": "",
+        "to_user_id": notice.owner,
+        "client_id": f"portside-{notice.digest}",
+        # From a bot, and complete.
+        "message_type": 2,
+        "message_state": 2,
+        "item_list": [{"type": 1, "text_item": {"text": notice.text}}],
+    } | ({"context_token": context} if context else {})
+    api = f"{ilink.checked_origin(values['baseUrl'])}/ilink/bot"
+    try:
+        return ilink.post(http, f"{api}/sendmessage", {"msg": message}, values["botToken"])
+    except Rejected:
+        # A lapsed conversation gets the same code as a dead bot token. This call fails only for the second.
+        ilink.post(http, f"{api}/getconfig", {"ilink_user_id": notice.owner}, values["botToken"])
+        return {"ret": ilink.STALE_TOKEN}
+
+
+def _code(answer: dict[str, Any]) -> object:
+    return answer.get("ret") or answer.get("errcode")
+
+
+def _says_too_often(answer: dict[str, Any]) -> bool:
+    return _code(answer) == _DECLINED and bool(re.search(r"limit|freq", str(answer.get("errmsg")), re.IGNORECASE))
+
+
+def _context_token(notice: Notice, account: str) -> str:
+    for path, text in sorted(notice.agent_files.items()):
+        if _spelling(path.rpartition("/")[2]) != _spelling(TOKEN_FILES.replace("*", account)):
+            continue
+        try:
+            tokens = json.loads(text)
+        except (ValueError, RecursionError):
+            continue
+        token = tokens.get(notice.owner) if isinstance(tokens, dict) else None
+        if isinstance(token, str) and re.fullmatch(r"[!-~]{1,4096}", token):
+            return token
+    return ""
+
+
+def _spelling(name: str) -> str:
+    """The agents differ in which signs of an account's id they keep."""
+    return re.sub(r"[^a-z0-9]", "", name.lower())
