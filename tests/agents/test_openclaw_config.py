@@ -70,3 +70,13 @@ def test_who_is_admitted_and_who_owns(allowed, policy, admitted, owners):
     telegram = document["channels"]["telegram"]
     assert (telegram["dmPolicy"], telegram["allowFrom"], telegram["groupAllowFrom"]) == (policy, admitted, admitted)
     assert document["commands"]["ownerAllowFrom"] == owners
+
+
+def test_the_runs_plugin_loads_beside_the_users_own():
+    entries = {"mine": {"enabled": True}, "portside-runs": {"enabled": False}}
+    own = {"allow": ["mine"], "deny": ["other", "portside-runs"], "load": {"paths": ["~/mine"]}, "entries": entries}
+    plugins = rendered({"plugins": own})["plugins"]
+    assert (plugins["allow"], plugins["deny"]) == (["mine", "portside-runs"], ["other"])
+    assert plugins["load"]["paths"] == ["/etc/portside/portside-runs", "~/mine"]
+    assert all(plugins["entries"][name]["enabled"] for name in entries)
+    assert rendered({"plugins": {"allow": []}})["plugins"]["allow"] == []

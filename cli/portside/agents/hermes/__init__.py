@@ -9,7 +9,7 @@ from portside.agents.base import Agent
 from portside.agents.cache import Cache
 from portside.agents.hermes import config, runtime, source
 from portside.agents.hermes.channels import mappings
-from portside.spec import SETTINGS, ChannelHealth, Launch, Outcome, Setup
+from portside.spec import RUNS_VIEW, SETTINGS, ChannelHealth, Launch, Outcome, Setup
 
 _GUEST = Path(__file__).with_name("guest")
 _EDITIONS = "editions.json"
@@ -74,6 +74,7 @@ class Hermes(Agent):
             "owned": config.owned_prefixes(),
             "platforms": [each.key for each, _ in active],
             "mends": [each.mend for each, _ in active if each.mend],
+            "runs": {"view": RUNS_VIEW, "channels": {each.key: channel for channel, each in mappings().items()}},
         }
         return Launch(
             command=(*_guest("start"), "hermes", "gateway", "run"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from portside.agents.base import Agent
 from portside.agents.cache import Cache
-from portside.agents.openclaw import config, plugins, runtime
+from portside.agents.openclaw import config, plugins, runs, runtime
 from portside.agents.openclaw.channels import mappings
 from portside.spec import HOME, SETTINGS, ChannelHealth, Launch, Outcome, Setup
 
@@ -76,6 +76,7 @@ class OpenClaw(Agent):
             settings={
                 _CONFIG: json.dumps(config.render(setup), indent=2),
                 "health.mjs": Path(__file__).with_name("health.mjs").read_text(),
+                **runs.files(),
                 **{
                     f"pair-{channel_id}.mjs": script.read_text()
                     for channel_id in (*setup.channels, *setup.idle)

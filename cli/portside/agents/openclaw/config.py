@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside.agents.base import merged
+from portside.agents.openclaw import runs
 from portside.agents.openclaw.channels import mappings
 from portside.spec import HOME, ModelSetup, Setup
 
@@ -45,7 +46,8 @@ def render(setup: Setup) -> dict[str, Any]:
         block = overrides["channels"].get(mapping.key)
         if mapping.groups_key and isinstance(block, dict) and isinstance(groups := block.get(mapping.groups_key), dict):
             block[mapping.groups_key] = _confined(groups, decided["channels"][mapping.key][mapping.groups_key])
-    return merged(merged(_as_text(_defaults(setup)), overrides), decided)
+    document = merged(merged(_as_text(_defaults(setup)), overrides), decided)
+    return document | {"plugins": runs.added_to(document["plugins"])}
 
 
 def _confined(tuned: dict[str, Any], admitted: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
-runpy.run_path(str(HERE / "home.py"))["prepare"]()
+home = runpy.run_path(str(HERE / "home.py"))
+home["prepare"]()
 # /tmp is new at each start, so this tells health.py that the report in the home is of this run.
 Path("/tmp/.gateway-pid").write_text(str(os.getpid()))
 threading.Thread(target=runpy.run_path(str(HERE / "wake.py"))["watch"], daemon=True).start()
@@ -18,5 +19,8 @@ with contextlib.suppress(ImportError):
 
     # No setting keeps it from fetching this catalogue.
     models_dev.fetch_models_dev = lambda *_, **__: {}
+# Another version may be built otherwise, and is still of use without /runs.
+with contextlib.suppress(ImportError, AttributeError):
+    runpy.run_path(str(HERE / "runs_plugin.py"))["install"](**home["ORDER"]["runs"])
 del sys.argv[0]
 runpy.run_path(str(HERE / "command.py"))

@@ -1,0 +1,52 @@
+// Answers /runs with a finished reply from Portside's view. Hermes's twin is hermes/guest/runs_plugin.py.
+import { readFileSync } from "node:fs";
+
+const UNREADABLE = "The runs cannot be read from here just now. In a shell, run: portside runs list";
+// Their own command menus can reach a plugin without passing the allowlist, as every other message has.
+const WITH_MENUS = ["telegram", "discord", "slack"];
+
+function choose(replies, word) {
+  if (word === "" || word === "list") return replies.list;
+  if (word === "status") return replies.status;
+  if (Object.hasOwn(replies.actions, word)) return replies.actions[word];
+  if (!/^[0-9a-f]{1,8}$/.test(word)) return replies.help;
+  const found = Object.keys(replies.runs).filter((id) => id.startsWith(word));
+  if (found.length === 1) return replies.runs[found[0]];
+  return found.length ? replies.ambiguous : replies.unknown;
+}
+
+function answer(path, channel, words) {
+  try {
+    const view = JSON.parse(readFileSync(path, "utf8"));
+    const text = choose(view.replies[view.channels[channel] ?? 0], words.trim().split(/\s+/)[0].toLowerCase());
+    return view.version === 1 && typeof text === "string" && text ? text : UNREADABLE;
+  } catch {
+    return UNREADABLE;
+  }
+}
+
+function isAdmitted({ channel, config, from, senderId }) {
+  if (!WITH_MENUS.includes(channel)) return true;
+  const { allowFrom = [], groupPolicy } = config.channels?.[channel] ?? {};
+  if (groupPolicy === "open" && from?.startsWith(`${channel}:group:`)) return true;
+  const bare = (id) => String(id).toLowerCase().split(":").pop();
+  return allowFrom.some((id) => id === "*" || bare(id) === bare(senderId));
+}
+
+export default {
+  id: "portside-runs",
+  register(api) {
+    api.registerCommand({
+      name: "runs",
+      description: "Look up Portside's runs: /runs, /runs ID or /runs status",
+      acceptsArgs: true,
+      // OpenClaw's own check turns away admitted people who are not the owner, and it answers strangers.
+      requireAuth: false,
+      handler(context) {
+        if (!isAdmitted(context)) return { suppressReply: true };
+        const { view, channels } = api.pluginConfig;
+        return { text: answer(view, channels[context.channel], context.args ?? "") };
+      },
+    });
+  },
+};
