@@ -17,9 +17,11 @@ from portside.flows import host
 from portside.flows.context import Context
 from portside.flows.notices_choice import ready_channels, standing_of, values_of
 from portside.net import Http
+from portside.plan.chat import notice_text
 from portside.plan.runs import Result, Run
 from portside.plan.sandbox import Sandbox
 from portside.supervisor.site import Site
+from portside.supervisor.view import private_folders
 
 # Seconds before each further attempt, unless the provider asks for longer.
 PAUSES = (1, 3, 9)
@@ -75,8 +77,6 @@ def _deliver_by(site: Site, run: Run, sandbox_id: str, channel_id: str, way_out:
 def _attempts(
     site: Site, run: Run, sandbox_id: str, channel_id: str, way_out: Callable[[Sandbox], Http]
 ) -> tuple[Result, str]:
-    from portside.plan.chat import notice_text
-
     deadline, pauses = time.monotonic() + PATIENCE, iter(PAUSES)
     while True:
         # Read each time, since the channel may be stopped or given a new token during a pause.
@@ -86,7 +86,7 @@ def _attempts(
         if not (standing := standing_of(site, sandbox, channel_id)).ready:
             return "skipped", standing.reason
         channel, values = channels.behaviour(channel_id), values_of(site, sandbox, channel_id)
-        text = notice_text(run, channels.manifest(channel_id))
+        text = notice_text(run, channels.manifest(channel_id), private_folders(site))
         files = _agent_files(site, sandbox, channel_id) if channel.reads_agent_files else {}
         try:
             channel.send(way_out(sandbox), values, Notice(channel.owner(values), text, f"{run.id}-{sandbox_id}", files))

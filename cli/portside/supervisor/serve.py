@@ -18,10 +18,12 @@ from portside.files import write_private
 from portside.plan.sandbox import Sandbox
 from portside.spec import Launch
 from portside.supervisor import control
+from portside.supervisor.alerts import Alerts, Condition
 from portside.supervisor.assemble import assemble, openings
 from portside.supervisor.inbound import Inbound
 from portside.supervisor.log import Log
 from portside.supervisor.site import Site
+from portside.supervisor.view import RunView
 
 # Seconds before each restart in a row. Then it gives up, since providers punish a bot that reconnects without end.
 BACK_OFF = (1, 2, 4, 8, 16)
@@ -46,6 +48,8 @@ class Supervisor:
         self._saved: list[dict[str, Any]] = control.sightings(self._folder, None)
         self._started_at = self._restart_at = self._chores_at = 0.0
         self._recovery: subprocess.Popen[bytes] | None = None
+        self._view = RunView(site, self._engine)
+        self._alerts = Alerts(site, self._sightings)
         self._retry = False
         self.ending = False
 
@@ -127,6 +131,7 @@ class Supervisor:
 
     def _start(self) -> None:
         assert self._launch
+        self._view.refresh(self._sandbox)
         self._engine.ensure(self._sandbox.instance, self._launch, lambda line: self._say("agent", line))
         self._started_at = time.monotonic()
         self._update(agent="running")
@@ -141,7 +146,7 @@ class Supervisor:
         self._proxy = self._launch = None
         with contextlib.suppress(Failure, OSError):
             self._engine.stop(self._sandbox.instance)
-        self._update(agent="failed", reason=reason)
+        self._update(agent="failed", crashes=0, reason=reason)
 
     def _watch(self) -> None:
         if self.ending:
@@ -161,11 +166,21 @@ class Supervisor:
                 self._crashed(code, now)
         except (Failure, OSError) as error:
             self._fail(error)
+        self._view.refresh(self._sandbox)
+        self._alerts.watch(self._sandbox, self._condition(now))
         if now >= self._chores_at:
             self._chores_at = now + _CHORE_SECONDS
             self._fingerprint = None
             self._save_sightings()
             self._rescue()
+
+    def _condition(self, now: float) -> Condition:
+        report = self._report
+        return Condition(
+            failed=report.agent == "failed",
+            crashes=report.reason if report.crashes > len(BACK_OFF) else "",
+            up_seconds=now - self._started_at if report.agent == "running" else 0,
+        )
 
     def _crashed(self, code: int, now: float) -> None:
         self._engine.stop(self._sandbox.instance)
