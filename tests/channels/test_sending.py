@@ -19,7 +19,7 @@ from tests.standins.internet import Internet
 from tests.standins.slack import Slack
 from tests.standins.telegram import Telegram
 
-TEXT = "Run 1a2b failed.\nПричина: 令牌 🙂"
+TEXT = "Run 1a2b failed.\nCause: ошибка 令牌 🙂"
 POSTS = ("sendMessage", "chat.postMessage", "/messages", "sendmessage")
 
 

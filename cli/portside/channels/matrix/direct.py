@@ -12,7 +12,8 @@ _ROOMS_LOOKED_AT = 50
 def direct_room(client: Client, bot: str, owner: str) -> str:
     """Found, or else made. `m.direct` is only a hint: others may have been let in since."""
     marked = _marked(_direct_chats(client, bot), owner)
-    joined = sorted(client.call("GET", "joined_rooms").get("joined_rooms", []), key=lambda r: (r not in marked, r))
+    rooms: list[str] = client.call("GET", "joined_rooms").get("joined_rooms", [])
+    joined = sorted(rooms, key=lambda room: (room not in marked, room))
     by_membership: dict[str, str] = {}
     for room in joined[:_ROOMS_LOOKED_AT]:
         membership = _membership_if_private(client, room, bot, owner)
