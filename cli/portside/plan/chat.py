@@ -1,5 +1,6 @@
 """Every word that Portside says in a chat: a notice, and the answers to `/runs`."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,6 +12,8 @@ from portside.plan.runs import Run
 
 VERSION = 1
 ROWS = 10
+# A damaged record may hold anything in its place.
+_ID = re.compile(r"[0-9a-f]{8}")
 _ROW_OUTCOME = 70
 # What an outcome and a cause each keep beside a remedy that fills the message.
 _LEAST = 60
@@ -31,7 +34,7 @@ _COMMANDS = {
     "mute": "notify clear {}",
     "logs": "logs {}",
     "onboard": "onboard",
-    "migrate": "migrate",
+    "migrate": "doctor migrate",
 }
 _LOOKS_ONLY = "Chat can look runs up, but cannot start or change anything."
 
@@ -58,7 +61,9 @@ class Facts:
 def notice_text(run: Run, manifest: Manifest, private: Sequence[str] = ()) -> str:
     subject = f"Portside, {chat_clean.account(run.sandbox)}" if run.sandbox else "Portside"
     heading = f"{subject}: {_title(run)}."
-    return _report(run, [heading], [f"Send /runs {run.id} to see it again."], room_in(manifest), private)
+    # The agent may be down, and then only the shell answers.
+    closing = [f"In a shell: portside runs show {run.id}", f"From here: /runs {run.id}"]
+    return _report(run, [heading], closing, room_in(manifest), private)
 
 
 def view(facts: Facts) -> dict[str, Any]:
@@ -85,7 +90,7 @@ def _replies(facts: Facts, room: int) -> dict[str, Any]:
     return fixed | {
         "list": _list(facts, facts.runs, room),
         "status": _status(facts, facts.runs),
-        "runs": {run.id: _detail(facts, run, room) for run in facts.runs},
+        "runs": {run.id: _detail(facts, run, room) for run in facts.runs if _ID.fullmatch(run.id)},
         "unknown": f"No run of {facts.sandbox} has that id. Send /runs for the latest.",
     }
 
@@ -113,7 +118,7 @@ def _title(run: Run) -> str:
 
 def _row(facts: Facts, run: Run) -> str:
     if run.status == "damaged":
-        return f"{run.id} damaged"
+        return f"{run.id if _ID.fullmatch(run.id) else 'One is'} damaged"
     what = run.kind if run.kind == "alert" else f"{run.kind} {run.status}"
     return f"{run.id} {what}, {facts.time_of(run.started)}"
 
@@ -147,7 +152,9 @@ def _notices(facts: Facts) -> str:
         return f"The choice of channels for notices cannot be read, so none are sent. {choose}"
     if not facts.choice:
         return "Notices are off."
-    names = [facts.name_of(each) + ("" if each in facts.active else " (stopped, so silent)") for each in facts.choice]
+    names = [
+        facts.name_of(each) + ("" if each in facts.active else " (not active, so silent)") for each in facts.choice
+    ]
     return f"Notices go to {', '.join(dict.fromkeys(names))}."
 
 

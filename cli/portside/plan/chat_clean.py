@@ -33,6 +33,7 @@ _EXCEPTION = re.compile(
 # Where our own messages go on in another program's words.
 _QUOTES = (
     (re.compile(r" It says: .*"), ""),
+    (re.compile(r": the agent says .*"), "."),
     (re.compile(r"(did not connect in \d+ seconds\.|The supervisor of \S+ did not start\.) .*"), r"\1"),
     (re.compile(r"(Could not copy the agent's files|cannot make a sandbox here|cannot be read): .*"), r"\1."),
     (re.compile(r"(Cannot use \(path\)): .*?(\. Nothing was changed|$)", re.MULTILINE), r"\1\2"),
@@ -42,7 +43,11 @@ _INDENTED = re.compile(r"\n[ ].*")
 # Marks where something was taken out, until the sentence before it is closed.
 _GAP = "\0"
 
+# Inside a word, as in a variable's name, an underscore starts no emphasis.
+_LOOSE_UNDERSCORE = r"(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
 _OTHER_LINK = re.compile(r"(?i)(?<![a-z])(?!https?://)[a-z]+://\S*|https?://matrix\.to/\S*|\bmatrix:[a-z]+/\S*")
+_WEB_LINK = re.compile(r"https?://\S+")
+_MARK_IN_LINK = re.compile(rf"[*~|@]|{_LOOSE_UNDERSCORE}")
 # Look-alikes that no normalisation turns back.
 _INERT = str.maketrans(
     {"`": '"', "[": "(", "]": ")", "<": "\u2039", "*": "\u2217", "~": "\u223c", "|": "\u00a6", "\\": "\u2216"}
@@ -52,12 +57,11 @@ _DEFUSED = (
     (re.compile(r"(?<=\w)[@\uff20\ufe6b]|[@\uff20\ufe6b](?!BotFather\b)"), "(at)"),
     (re.compile(r"(?i)(NO(?=_REPLY)|HEARTBEAT(?=_OK))_"), r"\1-"),
     (re.compile(r"(?i)(MEDIA):"), r"\1 :"),
-    # Inside a word, as in a variable's name, it starts no emphasis.
-    (re.compile(r"(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"), "\u02cd"),
+    (re.compile(_LOOSE_UNDERSCORE), "\u02cd"),
     (re.compile(r"&(?=#|\w{1,32};)"), "& "),
 )
 # Headings, quotes, lists and rules.
-_BLOCK_MARKS = re.compile(r"^(?:[-+=#>: ]|\d+[.)](?= |$))+")
+_BLOCK_MARKS = re.compile(r"^(?:[#> ]|[-+](?= )|\d+[.)](?= |$))*(?:[-+=: ]+$)?")
 
 
 def account(text: str, private: Sequence[str] = ()) -> str:
@@ -102,8 +106,13 @@ def _without_exceptions(text: str) -> str:
     return "".join(part if part.endswith((".", "!", "?")) else f"{part}." for part in parts if part) + last
 
 
+def _encoded(link: re.Match[str]) -> str:
+    """A look-alike would break the link."""
+    return _MARK_IN_LINK.sub(lambda mark: f"%{ord(mark[0]):02X}", link[0])
+
+
 def _inert(text: str) -> str:
-    text = _OTHER_LINK.sub("(link)", text).translate(_INERT)
+    text = _WEB_LINK.sub(_encoded, _OTHER_LINK.sub("(link)", text)).translate(_INERT)
     for pattern, harmless in _DEFUSED:
         text = pattern.sub(harmless, text)
     return text

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 _HIDDEN = "(path)"
-_URL = r"https?://[^\s\"'`<>]+"
+# Hermes takes a slash after any other character for the start of a file to attach.
+_URL = r"https?://(?:[^\s\"'`<>/]|(?<=[A-Za-z0-9/.])/)+"
 _ROOT = r"(?:(?i:file):/|(?<![A-Za-z0-9])(?:~[\w.-]{0,32}/|\$\{?[A-Z_]{1,32}\}?/|\.{0,2}/(?=\S)|[A-Za-z]:[/\\])|\\\\)"
 _START = re.compile(rf"(?P<url>{_URL}|(?<![A-Za-z])(?!(?i:file):)[A-Za-z]{{2,}}://\S*)|{_ROOT}")
 # What our remedies say that only looks like a path, or is the same on every host.
@@ -28,7 +29,7 @@ def without_paths(text: str, private: Sequence[str], *, remedy: bool) -> str:
     """`private` are folders known by name. In doubt a word goes with the path, unless it is a remedy's."""
     for folder in sorted(private, key=len, reverse=True):
         if folder.strip("/"):
-            text = re.sub(rf"(?<![\w/]){re.escape(folder.rstrip('/'))}(?![\w-])", "/folder", text)
+            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(folder.rstrip('/'))}(?![\w-])", "/folder", text)
     parts, at = [], 0
     while found := _START.search(text, at):
         start = found.start()
