@@ -65,7 +65,9 @@ def standing_of(site: Site, sandbox: Sandbox, channel_id: str) -> Standing:
 
 
 def ready_channels(site: Site, sandbox: Sandbox) -> list[str]:
-    return [each.id for each in sandbox.plan.channels if standing_of(site, sandbox, each.id).ready]
+    """In menu order."""
+    own = filter(sandbox.plan.channel, channels.manifests())
+    return [each for each in own if standing_of(site, sandbox, each).ready]
 
 
 def choose(context: Context, name: str, typed: Sequence[str]) -> tuple[tuple[str, ...], bool]:
