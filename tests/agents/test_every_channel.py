@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.agents.runs_from_chat import assert_huge_run_is_one_plain_message, await_view, fill_history, no_model_call
 from tests.harness.talk import read_replies
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins import wechat
@@ -14,6 +15,9 @@ from tests.standins.service import random_text, wait_for
 from tests.standins.slack import Slack
 
 pytestmark = pytest.mark.agent
+
+# Admitted, and not the owner.
+FRIEND, SLACK_FRIEND = 43, "U0FRIEND01"
 
 
 @dataclass
@@ -44,7 +48,8 @@ def world(request, tmp_path_factory):
             agent=world.agent,
             SLACK_BOT_TOKEN=app.bot_token,
             SLACK_APP_TOKEN=app.app_token,
-            SLACK_ALLOWED_USERS=world.chats["slack"].owner,
+            SLACK_ALLOWED_USERS=f"{world.chats['slack'].owner},{SLACK_FRIEND}",
+            TELEGRAM_ALLOWED_IDS=f"{OWNER},{FRIEND}",
             DISCORD_BOT_TOKEN=bot.token,
         )
         yield world
@@ -65,6 +70,67 @@ def assert_owner_alone_is_answered(world, channels):
 
 def connected(user):
     return {row["id"] for row in user.json("status", "ada")["channels"] if row["connected"]}
+
+
+@pytest.fixture(scope="module")
+def history(world):
+    return fill_history(world.user)
+
+
+def test_a_background_run_is_announced_and_looked_up_with_no_model_call(world, user, history):
+    bot, (oldest, _, damaged) = world.bot, history
+
+    def ask(text, person=OWNER, **where):
+        return bot.ask(person, text, timeout=20, **where)
+
+    # A Telegram bot cannot write first.
+    assert "portside notify set ada" in ask("/runs status")
+    user.run("notify", "set", "ada", "telegram")
+    run_id = user.run("doctor", "ada", "--background", **world.internet.environment).out.strip()
+    notice = wait_for(lambda: next((sent for sent in bot.sent if run_id in sent.text), None), 60, "the notice")
+    run = user.json("runs", "show", run_id)["run"]
+    assert notice.chat_id == OWNER and f"doctor {run_id} {run['status']}" in notice.text
+    await_view(user, "Notice: Telegram sent")
+
+    with no_model_call(world.model):
+        _, *rows, hint = ask("/runs").splitlines()
+        kept = [each["id"] for each in user.json("runs", "list", "ada")["runs"]]
+        assert [row.split()[0] for row in rows] == kept[:10] and "/runs ID" in hint
+        assert (kept[0], kept[99]) == (run_id, oldest)
+        detail = ask(f"/runs {run_id}")
+        assert f"Doctor {run_id} {run['status']}" in detail and "Notice: Telegram sent" in detail
+        assert ask(f"/runs {run_id[:7].upper()}", FRIEND) == detail
+        assert ask(f"/runs@{bot.username} {run_id}", FRIEND, group=-100) == detail
+        assert "Rebuilt, take 0." in ask(f"/runs {oldest}")
+        assert ask(f"/runs {damaged}").startswith(f"The record of run {damaged} is damaged")
+        assert "Notices go to Telegram" in ask("/runs status")
+        assert "portside rebuild ada" in ask("/runs rebuild")
+    assert user.json("runs", "list", "ada")["runs"][0]["id"] == run_id
+
+
+@pytest.mark.parametrize("channel", ["telegram", "slack", "discord", "wechat"])
+def test_a_huge_run_is_told_plainly_and_to_no_stranger(world, history, channel):
+    chat, huge = world.chats[channel], history[1]
+    # Slack's apps keep a message that starts with a slash to themselves.
+    prefix = f"{chat.bot.mention} " if channel == "slack" else ""
+    with no_model_call(world.model):
+        chat.bot.say(chat.stranger, f"{prefix}/runs")
+        if channel == "telegram":
+            chat.bot.say(chat.stranger, "/runs", group=-200)
+        assert_huge_run_is_one_plain_message(channel, chat.bot, chat.owner, huge, prefix)
+        if channel == "slack":
+            assert chat.bot.ask(SLACK_FRIEND, f"{prefix}/runs", expect=huge, timeout=20)
+    assert not {str(chat.stranger), "-200"} & {str(sent.chat_id) for sent in chat.bot.sent}
+
+
+def test_runs_are_told_during_a_turn_which_goes_on(world, user, history):
+    bot = world.bot
+    bot.say(OWNER, "run: mkfifo /tmp/gate; cat /tmp/gate")
+    user.inside("ada", "timeout 60 sh -c 'until [ -p /tmp/gate ]; do sleep 0.1; done'")
+    with no_model_call(world.model):
+        assert bot.ask(OWNER, "/runs", expect=history[1], timeout=8)
+    user.inside("ada", "timeout 5 sh -c 'echo unhurried > /tmp/gate'")
+    wait_for(lambda: any("ran:" in s.text and "unhurried" in s.text for s in bot.sent), 30, lambda: bot.sent[-2:])
 
 
 def test_every_channel_answers(world, user):
@@ -92,6 +158,8 @@ def test_every_channel_answers_after_a_rebuild_with_no_second_scan(world, user):
     user.run("rebuild", "ada", "--yes")
     assert_owner_alone_is_answered(world, world.chats)
     assert world.wechat.qr_requests == 1
+    rebuild = user.json("runs", "list", "ada")["runs"][0]["id"]
+    assert world.bot.ask(OWNER, "/runs", expect=f"{rebuild} rebuild succeeded", timeout=20)
 
 
 def test_a_revoked_token_silences_one_channel_until_it_is_replaced(world, user):

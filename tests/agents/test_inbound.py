@@ -52,6 +52,14 @@ def test_google_chat_answers_those_listed_by_address_or_by_id_alone(world):
     assert {claims["scope"] for claims in world.google.granted} == {googlechat.SCOPE}
 
 
+def test_runs_are_told_with_no_model_call(world):
+    for service, people in ((world.teams, teams), (world.google, googlechat)):
+        assert service.say(people.STRANGER, "/runs") == 200
+        private = service.ask(people.OWNER, "/runs", expect="onboard succeeded")
+        assert [where for where, said in service.sent if "onboard succeeded" in said] == [private]
+    assert not world.model.heard("/runs")
+
+
 def test_the_agents_own_pages_are_out_of_reach(world):
     for path in ("/", "/healthz", "/health", "/v1/chat/completions", "/tools/invoke"):
         for method in ("GET", "POST"):

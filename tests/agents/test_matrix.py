@@ -29,6 +29,8 @@ def test_it_answers_the_owner_and_no_stranger(world, user, synapse, agent):
     stranger.say(known_lure, "say: let me in")
     stranger.say(group, "say: let me in here", mention=bot)
     owner.say_encrypted(sealed)
+    stranger.say(known_lure, "/runs")
+    assert owner.ask(chat, bot, "/runs", expect="onboard succeeded")
     assert owner.ask(chat, bot, "say: hello", expect="echo: hello")
     assert not world.model.heard("let me in")
     assert owner.heard(group, bot) == owner.heard(sealed, bot) == stranger.heard(known_lure, bot) == []

@@ -129,10 +129,12 @@ def test_the_allowlist_changes_at_once(world, user, no_restart):
     bot = world.bot
     user.run("channels", "set", "ada", "telegram", f"allowedIds={OWNER},{FRIEND}")
     assert answers(bot, FRIEND)
+    assert bot.ask(FRIEND, "/runs", expect="onboard succeeded", timeout=20)
 
     user.run("channels", "set", "ada", "telegram", f"allowedIds={OWNER}")
     heard = len(bot.sent)
     bot.say(FRIEND, "say: still here")
+    bot.say(FRIEND, "/runs")
     assert answers(bot) and answers(bot)
     assert FRIEND not in [sent.chat_id for sent in bot.sent[heard:]]
 

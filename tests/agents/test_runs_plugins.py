@@ -84,6 +84,10 @@ def test_the_first_word_picks_the_reply(ask, view):
     assert {words: ask(view, "elsewhere", words) for words in table} == table
 
 
+def test_what_hermes_appends_to_a_slack_message_is_no_argument(view):
+    assert ask_hermes(view, "slack", "\n\n[Slack Block Kit payload for this message]") == "the list"
+
+
 def test_a_channel_gets_the_replies_that_fit_it(ask, view):
     assert ask(view, "its-name", "") == "a short list"
 

@@ -73,7 +73,7 @@ class Hermes(Agent):
         order = {
             "owned": config.owned_prefixes(),
             "platforms": [each.key for each, _ in active],
-            "mends": [each.mend for each, _ in active if each.mend],
+            "mends": [name for each, _ in active for name in each.mends],
             "runs": {"view": RUNS_VIEW, "channels": {each.key: channel for channel, each in mappings().items()}},
         }
         return Launch(

@@ -16,8 +16,8 @@ class ChannelMapping(BaseMapping, ABC):
     key: str
     # Its libraries, if the core lacks them: lock/<extra>.in, from which scripts/lock-hermes writes the lock.
     extra: str = ""
-    # A file in guest/ that the gateway runs before it starts, to mend the adapter.
-    mend: str = ""
+    # Files in guest/ that the gateway runs before it starts, to mend the adapter.
+    mends: tuple[str, ...] = ()
 
     @abstractmethod
     def variables(self, values: Mapping[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ class Discord(ChannelMapping):
     key = "discord"
     allowlist = "userId"
     extra = "discord"
-    mend = "chosen_servers.py"
+    mends = ("chosen_servers.py",)
 
     def variables(self, values: Mapping[str, str]) -> dict[str, str]:
         return {

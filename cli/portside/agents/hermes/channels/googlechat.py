@@ -12,7 +12,7 @@ class GoogleChat(ChannelMapping):
     key = "google_chat"
     allowlist = "allowFrom"
     extra = "googlechat"
-    mend = "googlechat.py"
+    mends = ("googlechat.py",)
     paths = (".hermes/google_chat_*",)
     webhook = _WEBHOOK
 

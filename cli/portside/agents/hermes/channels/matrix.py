@@ -8,7 +8,7 @@ class Matrix(ChannelMapping):
     allowlist = "allowedUsers"
     extra = "matrix"
     paths = (".hermes/platforms/matrix", ".hermes/matrix*")
-    mend = "matrix_invites.py"
+    mends = ("matrix_invites.py",)
 
     def variables(self, values: Mapping[str, str]) -> dict[str, str]:
         return {

@@ -7,7 +7,7 @@ class Telegram(ChannelMapping):
     key = "telegram"
     allowlist = "allowedIds"
     extra = "telegram"
-    mend = "keep_updates.py"
+    mends = ("keep_updates.py", "addressed_commands.py")
 
     def variables(self, values: Mapping[str, str]) -> dict[str, str]:
         return {
