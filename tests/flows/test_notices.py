@@ -117,7 +117,7 @@ def test_a_channel_that_is_stopped_during_a_pause_is_not_tried_again(world, user
     world.bot.flood(1, retry_after=5)
     run_id = user.json("doctor", "ada", "--offline", "--background")["run"]["id"]
     wait_for(lambda: world.bot.calls)
-    user.run("channels", "stop", "ada", "telegram")
+    assert "chosen for notices" in user.run("channels", "stop", "ada", "telegram").err
     assert (results(finished(user, run_id)), world.bot.sent) == ({"telegram": "skipped"}, [])
 
 

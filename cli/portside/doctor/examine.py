@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from portside import channels, engines
-from portside.doctor.checks import channel, conflicts, host, model, sandbox, store
+from portside.doctor.checks import channel, conflicts, host, model, notices, sandbox, store
 from portside.doctor.checks.patient import Patient
 from portside.doctor.crew import Crew
 from portside.doctor.findings import Finding, guarded, has_error
@@ -84,6 +84,7 @@ class _Visit:
         needs += guarded("its model", partial(model.check_model, patient, self._listing), name)
         cannot_run = no_engine or any(finding.id in _FATAL for finding in needs)
         found = guarded("its state", partial(sandbox.check_state, patient, cannot_run=cannot_run), name)
+        found += guarded("its notices", partial(notices.check_notices, patient), name)
         found += guarded("its overrides", partial(sandbox.check_overrides, patient), name) + needs
         for each in patient.sandbox.plan.channels:
             manifest = channels.manifests().get(each.id)

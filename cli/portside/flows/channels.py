@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from portside import agents, channels
 from portside.channels.base import Proof
 from portside.errors import BadInput, Failure, MissingInput, Rejected
-from portside.flows import credentials, enrol, host, lifecycle, pairing, rescan
+from portside.flows import credentials, enrol, host, lifecycle, notices_choice, pairing, rescan
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import clean_input, given_inputs
@@ -66,6 +66,8 @@ def _withdraw(change: Change, target: Sandbox) -> bool:
     """Taking a channel away is never undone. A repeat reloads too, in case the first was killed before it could."""
     changed = change.commit(target)
     change.reload()
+    if changed:
+        notices_choice.warn_if_silenced(change.context, change.sandbox)
     return changed
 
 

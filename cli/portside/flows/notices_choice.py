@@ -70,6 +70,14 @@ def ready_channels(site: Site, sandbox: Sandbox) -> list[str]:
     return [each for each in own if standing_of(site, sandbox, each).ready]
 
 
+def warn_if_silenced(context: Context, sandbox: Sandbox) -> None:
+    with suppress(DamagedChoice):
+        chosen = context.site.store.notices.choice(sandbox.id)
+        if chosen and not any(standing_of(context.site, sandbox, each).ready for each in chosen):
+            remedy = f"`portside notify list {sandbox.name}` shows which can."
+            context.prompter.warn("No channel that was chosen for notices can send them now.", remedy)
+
+
 def choose(context: Context, name: str, typed: Sequence[str]) -> tuple[tuple[str, ...], bool]:
     """Replace the choice, or with no channel clear it. Return it, and whether it changed.
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from portside import agents
 from portside.agents.cache import Cache
-from portside.doctor.checks.notices import check_notices
 from portside.doctor.checks.patient import Patient
 from portside.doctor.crew import NoTimeLeft, TimedOut
 from portside.doctor.findings import Finding, Fix
@@ -104,7 +103,6 @@ def check_state(patient: Patient, *, cannot_run: bool) -> Iterator[Finding]:
         if cannot_run and finding.severity == "error":
             finding = Finding("sandbox.unchecked", "unchecked", "Its agent is down: see the other findings.")
         yield finding
-    yield from check_notices(patient)
 
 
 def _running(patient: Patient, report: control.Report | None) -> Finding:

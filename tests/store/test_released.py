@@ -1,0 +1,33 @@
+"""Each file in released/ is a dump of the store that one release wrote for the same commands."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+DUMPS = sorted(Path(__file__).with_name("released").glob("*.sql"))
+
+
+def rows(path):
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute("SELECT record, plan FROM sandboxes").fetchall()
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
+def test_a_released_store_opens_whole(user, dump):
+    user.state.mkdir(mode=0o700)
+    path = user.state / "portside.db"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(f"{dump.read_text()} PRAGMA journal_mode = WAL;")
+    ((record, plan),) = rows(path)
+
+    assert user.json("plan", "ada") == json.loads(plan)
+    assert user.states() == {"ada": "unbuilt"}
+    assert user.json("notify", "list", "ada")["choice"] == "never set"
+    user.run("network", "allow", "ada", "wiki.example")
+
+    ((rewritten, _),) = rows(path)
+    expected = json.loads(record) | {"allowed_hosts": ["docs.example", "wiki.example"]}
+    assert {key: json.loads(rewritten)[key] for key in expected} == expected
