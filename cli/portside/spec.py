@@ -13,6 +13,7 @@ CA_BUNDLE = f"{SETTINGS}/ca-bundle.pem"
 VIEW = "/run/portside-view"
 RUNS_FILE = "runs.json"
 RUNS_VIEW = f"{VIEW}/{RUNS_FILE}"
+SHARES = "/shared"
 # The Python that Portside itself runs on.
 PYTHON_FOLDER = "/opt/portside/python"
 PROXY_PORT = 3128
@@ -45,6 +46,8 @@ class Setup:
     local_token: str = field(repr=False)
     # Channels that are in the plan and do not run.
     idle: tuple[str, ...] = ()
+    # The placeholder of each tool key, by variable. They are in the agent's environment too.
+    tool_keys: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,12 @@ class Webhook:
 
     port: int
     path: str
+
+
+@dataclass(frozen=True)
+class SharedFolder:
+    outside: Path
+    writable: bool
 
 
 @dataclass(frozen=True)
@@ -71,11 +80,13 @@ class Launch:
     reloaded: frozenset[str] = frozenset()
     # By channel id.
     webhooks: Mapping[str, Webhook] = field(default_factory=dict)
+    # The user's own folders, by the path inside.
+    shares: Mapping[str, SharedFolder] = field(default_factory=dict)
 
     def needs_restart(self, running: "Launch") -> bool:
         def fixed(launch: Launch) -> tuple[object, ...]:
             settings = {name: text for name, text in launch.settings.items() if name not in launch.reloaded}
-            return launch.command, launch.environment, launch.mounts, settings
+            return launch.command, launch.environment, launch.mounts, launch.shares, settings
 
         return fixed(self) != fixed(running) or not self.home_files.items() <= running.home_files.items()
 

@@ -29,6 +29,10 @@ REPORTS = {
     ("agents",): "agents",
     ("runs", "list"): "runs",
     ("runs", "show"): "run",
+    ("secrets", "list"): "secrets",
+    ("channels", "invite"): "invite",
+    ("backup",): "backup",
+    ("cp",): "copy",
     ("doctor",): "doctor",
     ("doctor", "migrate"): "migrate",
 }

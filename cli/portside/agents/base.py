@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from portside.agents.cache import Cache
+from portside.agents.web_ui import WebUi
 from portside.errors import BadInput
 from portside.spec import ChannelHealth, Launch, Outcome, Setup
 
@@ -22,6 +23,9 @@ class Agent(ABC):
     overrides_file: str
     # What a snapshot holds, relative to its home: its own databases, and no workspace or pairing keys.
     snapshot_paths: tuple[str, ...]
+    # Patterns in its home that it makes again by itself, so a backup leaves them out.
+    disposable_paths: tuple[str, ...] = ()
+    web_ui: WebUi | None = None
     # Checks the rendered config, inside a sandbox with no network.
     validate_command: tuple[str, ...]
 

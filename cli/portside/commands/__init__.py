@@ -5,7 +5,22 @@ import sys
 import click
 
 from portside import __version__
-from portside.commands import agents, channels, doctor, lifecycle, notify, onboard, reports, runs, settings
+from portside.commands import (
+    agents,
+    backups,
+    channels,
+    config,
+    dashboard,
+    doctor,
+    files,
+    lifecycle,
+    notify,
+    onboard,
+    reports,
+    runs,
+    secrets,
+    settings,
+)
 from portside.commands.output import fail
 from portside.errors import Failure
 
@@ -19,7 +34,22 @@ def cli() -> None:
     """
 
 
-for module in (agents, channels, doctor, lifecycle, notify, onboard, reports, runs, settings):
+for module in (
+    agents,
+    backups,
+    channels,
+    config,
+    dashboard,
+    doctor,
+    files,
+    lifecycle,
+    notify,
+    onboard,
+    reports,
+    runs,
+    secrets,
+    settings,
+):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from portside.net import Uplink
 
-SlotKind = Literal["path", "header", "query", "form", "frame", "assertion"]
+SlotKind = Literal["path", "header", "basic", "query", "form", "frame", "assertion"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Slot:
     | kind   | name                                        | swapped                                          |
     | path   | a prefix, such as `/bot`                    | the rest of that path segment                    |
     | header | a header's name                             | its whole value, or all after `Bearer ` or such  |
+    | basic  | a header's name                             | the user or the password of its Basic credentials |
     | query  | a parameter's name                          | its whole value                                  |
     | form   | a field of a URL-encoded body               | its whole value                                  |
     | frame  | a dotted path in a JSON WebSocket message   | its whole value, in messages that match `when`   |
@@ -59,6 +60,11 @@ class Credential:
 
 
 @dataclass(frozen=True)
+class Watch:
+    owner: str
+
+
+@dataclass(frozen=True)
 class Policy:
     # The sandbox's own CA: its certificate and private key, as one PEM text.
     authority: str = field(repr=False)
@@ -70,6 +76,7 @@ class Policy:
     # clients that ignore proxy variables, and services on the host's loopback, which the sandbox cannot name.
     aliases: Mapping[str, str] = field(default_factory=dict)
     uplink: Uplink = field(default_factory=Uplink)
+    watches: tuple[Watch, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,34 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class ToolKey:
+    """A secret of the agent's tools. A preset says where it goes, or else `host` and `header` do."""
+
+    variable: str
+    hash: str
+    preset: str = ""
+    host: str = ""
+    header: str = ""
+
+
+@dataclass(frozen=True)
+class Share:
+    """A folder of the host, which the agent sees under `name`."""
+
+    path: str
+    name: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Invite:
+    channel: str
+    # The code is shown once and never stored.
+    code_hash: str
+    expires: float
+
+
+@dataclass(frozen=True)
 class Record:
     """All that is not messaging state."""
 
@@ -89,9 +117,14 @@ class Record:
     snapshots: tuple[Snapshot, ...] = ()
     # Paths in the agent's home that a committed change still has to delete.
     leftovers: tuple[str, ...] = ()
+    network: Literal["strict", "open"] = "strict"
+    tool_keys: tuple[ToolKey, ...] = ()
+    shares: tuple[Share, ...] = ()
+    invites: tuple[Invite, ...] = ()
 
     def hashes(self) -> set[str]:
-        return {self.model.key if self.model else "", self.surroundings.proxy, self.authority, self.overrides} - {""}
+        own = {self.model.key if self.model else "", self.surroundings.proxy, self.authority, self.overrides}
+        return (own | {key.hash for key in self.tool_keys}) - {""}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
@@ -103,6 +136,9 @@ class Record:
             "bots": {channel: Bot(**bot) for channel, bot in document["bots"].items()},
             "surroundings": Surroundings(**document["surroundings"]),
             "snapshots": tuple(Snapshot(**snapshot) for snapshot in document["snapshots"]),
+            "tool_keys": tuple(ToolKey(**key) for key in document.get("tool_keys", ())),
+            "shares": tuple(Share(**share) for share in document.get("shares", ())),
+            "invites": tuple(Invite(**invite) for invite in document.get("invites", ())),
         }
         return cls(**plain | nested)
 

@@ -11,7 +11,7 @@ from portside.errors import Failure
 from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.sandbox import Sandbox
 from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS, Launch, Setup
-from portside.supervisor import surroundings, wiring
+from portside.supervisor import invites, shares, surroundings, tool_keys, wiring
 from portside.supervisor.inbound import Opening
 from portside.supervisor.site import Site
 
@@ -19,6 +19,10 @@ USER = "user"
 _SYSTEM_PATH = f"{HOME}/.local/bin:/usr/local/bin:/usr/bin:/bin"
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT")
+
+
+def local_token(authority: str) -> str:
+    return hmac.new(authority.encode(), b"local token", "sha256").hexdigest()
 
 
 def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
@@ -31,7 +35,8 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         channel_id: wiring.wire_channel(sandbox, channels.manifest(channel_id), values)
         for channel_id, values in wiring.live_channels(site, sandbox).items()
     }
-    parts = [model_wiring, *(part for _, part in wired.values())]
+    held_keys, keys_wiring = tool_keys.wire(site, sandbox)
+    parts = [model_wiring, keys_wiring, *(part for _, part in wired.values())]
     policy = Policy(
         authority=authority,
         rules=(*(rule for part in parts for rule in part.rules), *map(_user_rule, record.allowed_hosts)),
@@ -39,6 +44,7 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         denied=record.denied_hosts,
         aliases={name: origin for part in parts for name, origin in part.aliases.items()},
         uplink=surroundings.uplink_of(site, sandbox),
+        watches=invites.watches(sandbox, wired.keys()),
     )
     agent = agents.get(sandbox.agent)
     overrides = site.secret(sandbox, record.overrides)
@@ -50,10 +56,13 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         channels={channel_id: held for channel_id, (held, _) in wired.items()},
         overrides=agent.read_overrides(overrides) if overrides else {},
         timezone=surroundings.timezone_of(sandbox),
-        local_token=hmac.new(authority.encode(), b"local token", "sha256").hexdigest(),
+        local_token=local_token(authority),
         idle=tuple(each.id for each in sandbox.plan.channels if each.id in agent.channels and each.id not in wired),
+        tool_keys=held_keys,
     )
-    return _surrounded(agent.render(setup), setup.timezone, certificate_of(authority) + policy.uplink.ca_pem), policy
+    launch = agent.render(setup)
+    launch = replace(launch, environment={**held_keys, **launch.environment}, shares=shares.mounted(site, sandbox))
+    return _surrounded(launch, setup.timezone, certificate_of(authority) + policy.uplink.ca_pem), policy
 
 
 def openings(sandbox: Sandbox, launch: Launch) -> list[Opening]:

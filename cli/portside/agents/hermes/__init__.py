@@ -7,7 +7,7 @@ from typing import Any
 
 from portside.agents.base import Agent
 from portside.agents.cache import Cache
-from portside.agents.hermes import config, runtime, source
+from portside.agents.hermes import config, runtime, source, web_ui
 from portside.agents.hermes.channels import mappings
 from portside.spec import RUNS_VIEW, SETTINGS, ChannelHealth, Launch, Outcome, Setup
 
@@ -32,6 +32,7 @@ class Hermes(Agent):
     overrides_file = "overrides.yaml"
     # Without the mark of a clean shutdown, Hermes takes up the last conversation unprompted.
     snapshot_paths = (".hermes/*.db", ".hermes/*.db-*", ".hermes/sessions", ".hermes/cron", ".hermes/.clean_shutdown")
+    web_ui = web_ui.WEB_UI
     validate_command = _guest("validate")
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from portside.agents.base import Agent
 from portside.agents.cache import Cache
-from portside.agents.openclaw import config, plugins, runs, runtime
+from portside.agents.openclaw import config, plugins, runs, runtime, web_ui
 from portside.agents.openclaw.channels import mappings
 from portside.spec import HOME, SETTINGS, ChannelHealth, Launch, Outcome, Setup
 
@@ -22,6 +22,7 @@ class OpenClaw(Agent):
     disk_mb = 1500
     overrides_file = "overrides.json"
     snapshot_paths = (".openclaw/state", ".openclaw/agents")
+    web_ui = web_ui.WEB_UI
     validate_command = (runtime.NODE, runtime.ENTRY, "config", "validate", "--json")
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside.agents.base import merged
-from portside.agents.openclaw import runs
+from portside.agents.openclaw import runs, web_ui
 from portside.agents.openclaw.channels import mappings
 from portside.spec import HOME, ModelSetup, Setup
 
@@ -84,6 +84,7 @@ def _decided(setup: Setup) -> dict[str, Any]:
             "port": 18789,
             "auth": {"mode": "token"},
             "reload": {"mode": "hybrid"},
+            **web_ui.GATEWAY_SETTINGS,
         },
         "models": {"providers": _provider(setup.model, with_models=False)},
         "plugins": {

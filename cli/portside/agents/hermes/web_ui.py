@@ -1,0 +1,3 @@
+from portside.agents.web_ui import WebUi
+
+WEB_UI: WebUi | None = None
