@@ -52,6 +52,10 @@ class Agent(ABC):
     def read_overrides(self, text: str) -> Mapping[str, Any]:
         """Parse the overrides file, or raise ValueError saying where it is wrong."""
 
+    def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+        """The dotted paths that `render` drops or overrules, because the plan decides them."""
+        return []
+
     @abstractmethod
     def render(self, setup: Setup) -> Launch: ...
 
