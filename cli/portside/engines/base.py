@@ -24,6 +24,10 @@ class Engine(ABC):
     def check_host(self) -> None:
         """Raise a Failure that says how to make this engine work here."""
 
+    def why_no_shares(self) -> str:
+        """Why its sandboxes cannot see this host's folders, such as "it runs in a cluster". Empty if they can."""
+        return ""
+
     @abstractmethod
     def egress_listener(self, instance: str) -> socket.socket:
         """Where the instance's outgoing connections arrive, for the proxy."""

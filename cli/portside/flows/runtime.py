@@ -1,5 +1,6 @@
 """Gets the agent ready to run: installed, with its CA and the user's overrides, and accepted by its own validator."""
 
+import shlex
 import tempfile
 import threading
 from collections.abc import Collection
@@ -14,7 +15,7 @@ from portside.flows import enrol, host
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.plan.sandbox import Sandbox
-from portside.supervisor import wiring
+from portside.supervisor import shares, wiring
 from portside.supervisor.site import Site
 
 _VALIDATION_SECONDS = 180
@@ -108,6 +109,12 @@ def equipped(change: Change, sandbox: Sandbox) -> Sandbox:
     site = change.context.site
     authority = site.secret(sandbox, sandbox.record.authority) or new_authority(sandbox.name)
     overrides = overrides_text(site, sandbox)
+    for share in sandbox.record.shares:
+        if reason := shares.obstacle(site, sandbox, share):
+            change.context.prompter.warn(
+                f"The agent will not see {share.path}: {reason}.",
+                f"Put it back and restart, or run: portside share {sandbox.name} {shlex.quote(share.path)} --remove",
+            )
     return sandbox.with_record(
         agent_version=version_of(sandbox),
         authority=change.keep(authority),

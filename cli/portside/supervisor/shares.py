@@ -1,7 +1,107 @@
-from portside.plan.sandbox import Sandbox
-from portside.spec import SharedFolder
+"""Which of the user's folders a sandbox may see. It is asked again at each start, since paths change."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from portside import places
+from portside.plan.sandbox import Sandbox, Share
+from portside.spec import SHARES, SharedFolder
 from portside.supervisor.site import Site
+
+_MOST_LINKS = 40
+
+
+def inside(share: Share) -> str:
+    return f"{SHARES}/{share.name}"
 
 
 def mounted(site: Site, sandbox: Sandbox) -> dict[str, SharedFolder]:
-    return {}
+    """One that cannot be mounted is left out, since a missing disk is no reason to silence the bot."""
+    return {
+        inside(share): SharedFolder(Path(share.path), share.writable)
+        for share in sandbox.record.shares
+        if not obstacle(site, sandbox, share)
+    }
+
+
+def obstacle(site: Site, sandbox: Sandbox, share: Share) -> str:
+    """Why it cannot be mounted now, or nothing."""
+    if reason := site.engine(sandbox).why_no_shares():
+        return reason
+    if share.name in ("", ".", "..") or "/" in share.name:
+        return "it has no name to go by in the sandbox"
+    folder = Path(share.path)
+    # It was stored with no link in it, so whoever put one there since must not choose what is mounted.
+    if os.path.realpath(folder) != share.path:
+        return "its path now leads through a link"
+    try:
+        os.scandir(folder).close()
+    except FileNotFoundError:
+        return "it does not exist"
+    except NotADirectoryError:
+        return "it is not a folder"
+    except OSError as error:
+        return f"it cannot be read ({error.strerror})"
+    for what, path in _guarded(site, writable=share.writable):
+        real = Path(os.path.realpath(path))
+        if _holds(folder, real):
+            return f"it {'is' if _holds(real, folder) else 'holds'} {what} ({real})"
+        if _holds(real, folder):
+            return f"it lies within {what} ({real})"
+        if share.writable and (link := next((each for each in _links(path) if _holds(folder, each.parent)), None)):
+            return f"it holds a link on the way to {what} ({link})"
+    return ""
+
+
+def _guarded(site: Site, *, writable: bool) -> Iterator[tuple[str, Path]]:
+    yield "Portside's state", site.store.home
+    yield "Portside's cache", site.cache
+    yield "the host's processes", Path("/proc")
+    if not writable:
+        return
+    yield "Portside's state", _as_spelt("PORTSIDE_HOME", "user_data_path")
+    yield "Portside's cache", _as_spelt("PORTSIDE_CACHE", "user_cache_path")
+    # What the agent wrote in any of these would later run outside the sandbox.
+    code = [Path(places.__file__).parent, places.shipped("migrations"), places.shipped("schemas"), sys.executable]
+    code += [sys.prefix, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), shutil.which("portside") or ""]
+    for path in filter(None, [*code, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]):
+        yield "Portside's installed code", Path(str(path)).absolute()
+    for variable, usual in (("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share")):
+        yield "your systemd units", Path(os.environ.get(variable) or Path.home() / usual) / "systemd"
+
+
+def _as_spelt(variable: str, usual: str) -> Path:
+    """Before its links are followed."""
+    if chosen := os.environ.get(variable):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return Path(getattr(platformdirs, usual)("portside"))
+
+
+def _links(path: Path) -> Iterator[Path]:
+    """Each link that is followed on the way to this path."""
+    waiting = [path]
+    for _ in range(_MOST_LINKS):
+        if not waiting:
+            return
+        way = waiting.pop()
+        for step in (way, *way.parents):
+            with suppress(OSError):
+                link = Path(os.path.realpath(step.parent)) / step.name
+                waiting.append(link.parent / link.readlink())
+                yield link
+
+
+def _holds(outer: Path, inner: Path) -> bool:
+    """By identity too, since a bind mount, or a disk that ignores case, gives one folder two paths."""
+    for step in (inner, *inner.parents):
+        with suppress(OSError):
+            if step == outer or step.samefile(outer):
+                return True
+    return False

@@ -19,7 +19,7 @@ from typing import IO
 from portside import sockets
 from portside.engines import remote
 from portside.engines.base import Engine, Streams
-from portside.engines.bubblewrap import host, walls
+from portside.engines.bubblewrap import host, shares, walls
 from portside.errors import Failure
 from portside.files import private_folder, remove_tree, write_private
 from portside.spec import HOME, PROXY_PORT, VIEW, Launch, Outcome
@@ -66,11 +66,15 @@ class Bubblewrap(Engine):
     def _start(self, instance: str, launch: Launch, log: Callable[[str], None]) -> _Child:
         """Call it from the main thread: --die-with-parent follows the thread, not the process."""
         folder = self._folder(instance)
-        with self._vacant(instance) as lock, sockets.listen(folder / "door.sock") as door:
+        with (
+            self._vacant(instance) as lock,
+            sockets.listen(folder / "door.sock") as door,
+            shares.opened(launch.shares, log) as (shared, shared_descriptors),
+        ):
             _furnish(folder, launch)
             if launch.home_files:
                 self.import_state(instance, [], _archive(launch.home_files))
-            arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts)
+            arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts) + shared
             arguments += ["--ro-bind", str(private_folder(folder / "egress")), walls.EGRESS, "--sync-fd", str(lock)]
             arguments += ["--ro-bind", str(private_folder(folder / "view")), VIEW]
             process = subprocess.Popen(
@@ -80,7 +84,7 @@ class Bubblewrap(Engine):
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 # The door is made out here, so the sandbox has no folder in which to plant another socket.
-                pass_fds=[lock, door.fileno()],
+                pass_fds=[lock, door.fileno(), *shared_descriptors],
                 start_new_session=True,
             )
             order = {

@@ -1,0 +1,107 @@
+"""`share`: lets the agent see a folder of the host."""
+
+import os
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from portside.errors import BadInput
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.flows.job import changing
+from portside.flows.live import go_live
+from portside.flows.readiness import await_channels
+from portside.plan.sandbox import Sandbox, Share
+from portside.supervisor.shares import inside, obstacle
+
+
+def describe(share: Share) -> str:
+    return f"{share.path} at {inside(share)}, {'writable' if share.writable else 'read-only'}"
+
+
+def listing(context: Context, name: str) -> list[str]:
+    sandbox = context.site.store.get(name)
+    reasons = {share: obstacle(context.site, sandbox, share) for share in sandbox.record.shares}
+    return [describe(share) + (f"; left out, since {reason}" if reason else "") for share, reason in reasons.items()]
+
+
+def add(context: Context, name: str, folder: str, *, writable: bool) -> tuple[Share, bool]:
+    """Return the share, and whether anything changed."""
+    path = os.path.realpath(_given(folder))
+    with changing(context, name) as change:
+        sandbox = change.sandbox
+        if reason := context.site.engine(sandbox).why_no_shares():
+            raise BadInput(f"{sandbox.name} cannot share folders: {reason}.", "Copy files in with `portside cp`.")
+        earlier = next((each for each in sandbox.record.shares if each.path == path), None)
+        share = replace(earlier or Share(path, _free_name(sandbox, Path(path).name or "root")), writable=writable)
+        if reason := obstacle(context.site, sandbox, share):
+            raise BadInput(f"Cannot share {path}: {reason}.", _remedy(context, sandbox, share))
+        if share == earlier:
+            return share, False
+        others = tuple(each for each in sandbox.record.shares if each != earlier)
+        if earlier and not writable:
+            _withdraw(change, (*others, share))
+        else:
+            go_live(change, sandbox.with_record(shares=(*others, share)))
+        _warn(context, share, others)
+        return share, True
+
+
+def remove(context: Context, name: str, folder: str) -> Share | None:
+    """The folder may be gone by now, so it also goes by its path inside, or by its name there."""
+    given = _given(folder)
+    with changing(context, name) as change:
+        shares = change.sandbox.record.shares
+        known = {key: share for share in shares for key in (share.name, inside(share))}
+        known |= {share.path: share for share in shares}
+        spellings = (os.path.normpath(given), os.path.realpath(given), folder.rstrip("/"))
+        share = next((known[key] for key in spellings if key in known), None)
+        if share:
+            _withdraw(change, tuple(each for each in shares if each != share))
+        elif shares:
+            context.prompter.say("\n  ".join([f"{change.sandbox.name} still has:", *map(describe, shares)]))
+        return share
+
+
+def _withdraw(change: Change, shares: tuple[Share, ...]) -> None:
+    """Unlike other changes, this is not undone if the agent then fails."""
+    change.commit(change.sandbox.with_record(shares=shares))
+    if (report := change.reload()) and report.agent == "running":
+        await_channels(change.context, change.sandbox, (), 0)
+
+
+def _given(folder: str) -> Path:
+    if not folder:
+        raise BadInput("DIR is empty.", "Name a folder, such as ~/Documents/notes.")
+    return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path's raises for an unknown user
+
+
+def _free_name(sandbox: Sandbox, wanted: str) -> str:
+    taken = {share.name for share in sandbox.record.shares}
+    # Cut short, to leave room for the number within the limit on a file's name.
+    numbered = (f"{wanted[:60]}-{number}" for number in count(2))
+    return next(name for name in numbered if name not in taken) if wanted in taken else wanted
+
+
+def _remedy(context: Context, sandbox: Sandbox, share: Share) -> str:
+    if os.path.isfile(share.path):  # noqa: PTH113 - Path's raises for a folder that cannot be searched
+        return f"Share the folder that holds it, or copy it in: portside cp FILE {sandbox.name}:"
+    if not os.access(share.path, os.R_OK):
+        return "Check the path and its permissions."
+    if share.writable and not obstacle(context.site, sandbox, replace(share, writable=False)):
+        return "The agent could run code outside its sandbox that way. Leave out --write, or share another folder."
+    return "The agent could reach your tokens that way. Share a folder that holds only what it needs."
+
+
+def _warn(context: Context, share: Share, others: tuple[Share, ...]) -> None:
+    prompter = context.prompter
+    if share.name != Path(share.path).name:
+        prompter.say(f"Another shared folder has that name, so this one goes by {share.name}.")
+    for other in others:
+        for outer, inner in ((share, other), (other, share)):
+            if outer.writable and not inner.writable and Path(inner.path).is_relative_to(outer.path):
+                prompter.warn(f"{inner.path} is read-only, but the agent can write to it through {inside(outer)}.")
+    prompter.warn(
+        "A socket or named pipe in a shared folder leads out of the sandbox, even a read-only one.",
+        "Keep those of Docker, ssh-agent and the like out of it.",
+    )
