@@ -1,8 +1,9 @@
 """A provider may echo a secret. On the way back it becomes its placeholder again."""
 
+import base64
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 from portside.egress.policy import Credential
@@ -23,16 +24,36 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 
 
+def _spellings(credential: Credential) -> Iterator[tuple[bytes, bytes]]:
+    """Each way to write the secret, with what takes its place."""
+    pairs = [(credential.secret, credential.placeholder)]
+    if any(slot.kind in ("header", "basic") for slot in credential.slots):
+        secret = credential.secret.encode()
+        # Of the same length, so that the base64 round it still decodes.
+        placeholder = _fitted(credential.placeholder.encode(), secret)
+        pairs += [(_in_base64(secret, offset), _in_base64(placeholder, offset)) for offset in range(3)]
+    for real, held in pairs:
+        for spell in _SPELLINGS:
+            yield spell(real).encode(), spell(held).encode()
+
+
+def _fitted(placeholder: bytes, secret: bytes) -> bytes:
+    return placeholder[: len(secret)].ljust(len(secret), b"*")
+
+
+def _in_base64(data: bytes, offset: int) -> str:
+    """The letters that only `data` decides, when it begins `offset` bytes into a group of three."""
+    return base64.b64encode(bytes(offset) + data).decode()[(offset * 4 + 2) // 3 : (offset + len(data)) * 4 // 3]
+
+
 class Scrubber:
     """With `keep_length`, the placeholder is cut or padded to fit, for a body whose length has been announced."""
 
     def __init__(self, credentials: Iterable[Credential], *, keep_length: bool = False) -> None:
         self._substitutes: dict[bytes, bytes] = {}
         for credential in credentials:
-            for spell in _SPELLINGS if len(credential.secret) >= _SHORTEST else ():
-                secret, placeholder = spell(credential.secret).encode(), spell(credential.placeholder).encode()
-                fitted = placeholder[: len(secret)].ljust(len(secret), b"*")
-                self._substitutes.setdefault(secret, fitted if keep_length else placeholder)
+            for secret, placeholder in _spellings(credential) if len(credential.secret) >= _SHORTEST else ():
+                self._substitutes.setdefault(secret, _fitted(placeholder, secret) if keep_length else placeholder)
         self._pattern = re.compile(b"|".join(map(re.escape, sorted(self._substitutes, key=len, reverse=True))))
         self._held = b""
 

@@ -1,5 +1,6 @@
 """Placeholders become secrets, each in its own slot and nowhere else. All other bytes stay as they came."""
 
+import base64
 import json
 import re
 import time
@@ -73,6 +74,10 @@ class Swap:
             if slot.name.lower() == name.lower() and scheme != value and _SCHEME.fullmatch(scheme):
                 self._record(credential, slot)
                 return scheme + credential.secret
+        for credential, slot in self._slots("basic"):
+            if slot.name.lower() == name.lower() and (swapped := _in_basic(value, credential)):
+                self._record(credential, slot)
+                return swapped
         return value
 
     def form(self, body: bytes) -> bytes:
@@ -120,6 +125,20 @@ class Swap:
     def _record(self, credential: Credential, slot: Slot) -> None:
         if (credential, slot) not in self.made:
             self.made.append((credential, slot))
+
+
+def _in_basic(value: str, credential: Credential) -> str:
+    """The header with the secret as its password, or else as its user. Empty if the placeholder is neither."""
+    scheme, _, encoded = value.partition(" ")
+    try:
+        user, colon, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
+    except ValueError:
+        return ""
+    placeholder, secret = credential.placeholder.encode(), credential.secret.encode()
+    if scheme.lower() != "basic" or not colon or placeholder not in (user, password):
+        return ""
+    pair = (user, secret) if password == placeholder else (secret, password)
+    return f"{scheme} {base64.b64encode(b':'.join(pair)).decode()}"
 
 
 def _is_at(slot: Slot, path: str) -> bool:
