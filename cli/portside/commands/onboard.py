@@ -14,6 +14,11 @@ from portside.commands.output import echo, emit
 @click.option("--engine", metavar="ID", help="What runs the sandbox.  [default: bubblewrap]")
 @options.channels_option("A channel to connect. Repeat it for more.")
 @options.model_options
+@click.option(
+    "--network",
+    type=click.Choice(("open", "strict")),
+    help="An open agent may browse, and can send out whatever it can read.  [default: ask, else strict]",
+)
 @options.qr_file_option
 @click.option("--no-start", is_flag=True, help="Save the answers; install and start nothing.")
 @click.option("--autostart/--no-autostart", default=None, help="Whether to start it again after a reboot.")
@@ -29,6 +34,7 @@ def onboard(
     provider: str | None,
     model: str | None,
     model_url: str | None,
+    network: str | None,
     no_start: bool,
     autostart: bool | None,
     resume: bool,
@@ -49,7 +55,9 @@ def onboard(
 
     context = flow_context()
     flags = ModelFlags(provider, model, model_url)
-    wanted = Options(name, agent, engine, channel_ids, flags, not no_start, autostart, resume, fresh, agent_version)
+    wanted = Options(
+        name, agent, engine, channel_ids, flags, not no_start, autostart, resume, fresh, agent_version, network
+    )
     sandbox = onboard(context, wanted)
     name = sandbox.name
     if state_of(context.site, sandbox)[0] != "running":

@@ -6,6 +6,8 @@ from portside.commands import options
 from portside.commands.options import conclude, flow_context, noted, site
 from portside.commands.output import echo, emit, table
 
+MODES = {"open": "any public host that you have not denied", "strict": "allowed hosts only"}
+
 
 @click.group()
 def model() -> None:
@@ -31,6 +33,23 @@ def set_model(name: str, provider: str | None, model: str | None, model_url: str
 @click.group()
 def network() -> None:
     """Choose which hosts the agent may reach."""
+
+
+@network.command("mode")
+@options.name_argument
+@click.argument("mode", type=click.Choice(("open", "strict")))
+@options.json_option
+def set_mode(name: str, mode: str) -> None:
+    """Let the agent reach any public host (open), or only those allowed (strict).
+
+    An open agent can send out whatever it can read. Private addresses and denied hosts stay closed. The change takes
+    effect at once, with no restart.
+    """
+    from portside.flows import settings
+
+    changed = settings.set_network(flow_context(), name, mode)
+    said = f"The network is {mode}: {MODES[mode]}." if changed else f"It was {mode} already."
+    conclude(name, said, changed=changed)
 
 
 @network.command("list")

@@ -35,6 +35,7 @@ class Options:
     resume: bool = False
     fresh: bool = False
     agent_version: str | None = None
+    network: str | None = None
 
 
 class Onboarding:
@@ -117,6 +118,8 @@ class Onboarding:
         steps = [step for step in sandbox.session.steps if step != "model" or choice == sandbox.record.model]
         session = Session(sandbox.session.plan, tuple(steps), self._switches)
         sandbox = replace(sandbox, session=session).with_record(model=choice)
+        if self._options.network:
+            sandbox = sandbox.with_record(network=self._options.network).with_step("network")
         needed = [] if "model" in steps else model.lacking(context, sandbox, choice)
         needed += credentials.not_exported(context, sandbox) if IMPORTED in steps else []
         pending = self._pending(sandbox)

@@ -1,4 +1,4 @@
-"""`model set` and `network allow|deny`. Each returns whether it changed anything."""
+"""`model set` and `network mode|allow|deny`. Each returns whether it changed anything."""
 
 from dataclasses import replace
 
@@ -12,6 +12,11 @@ from portside.flows.model import ModelFlags
 from portside.plan.sandbox import ModelChoice, Sandbox
 from portside.plan.values import clean_host, covers
 from portside.supervisor import wiring
+
+OPEN_WARNING = (
+    "An open agent can send out whatever it can read, to any site: your conversations, its files and the folders "
+    "that you share. A page that it reads may talk it into that."
+)
 
 
 def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
@@ -38,6 +43,17 @@ def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, str]:
     if choice.url or not models.provider(choice.provider).needs_key:
         choice = model.ask_address(context, choice)
     return choice, model.ask_key(context, choice, optional=True) if choice.key else ""
+
+
+def set_network(context: Context, name: str, mode: str) -> bool:
+    with changing(context, name) as change:
+        target = change.sandbox.with_record(network=mode)
+        # An unfinished onboarding takes this as its answer.
+        changed = change.commit(target.with_step("network") if target.record.phase == "unfinished" else target)
+        change.reload()
+        if mode == "open":
+            context.prompter.warn(OPEN_WARNING, f"To close it again: portside network mode {target.name} strict")
+        return changed
 
 
 def allow_host(context: Context, name: str, raw: str) -> bool:

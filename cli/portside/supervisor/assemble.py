@@ -9,13 +9,16 @@ from portside.egress.authority import certificate_of
 from portside.egress.policy import Policy, Rule
 from portside.errors import Failure
 from portside.plan.manifest import WEBHOOK_PORT
-from portside.plan.sandbox import Sandbox
+from portside.plan.sandbox import Record, Sandbox
 from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS, Launch, Setup
 from portside.supervisor import invites, shares, surroundings, tool_keys, wiring
 from portside.supervisor.inbound import Opening
 from portside.supervisor.site import Site
 
 USER = "user"
+# Not every port: this machine's own public address may serve others that only a firewall outside it guards.
+_WEB_PORTS = (80, 443)
+_OPEN_WEB = Rule("web", "*", _WEB_PORTS)
 _SYSTEM_PATH = f"{HOME}/.local/bin:/usr/local/bin:/usr/bin:/bin"
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT")
@@ -39,7 +42,7 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
     parts = [model_wiring, keys_wiring, *(part for _, part in wired.values())]
     policy = Policy(
         authority=authority,
-        rules=(*(rule for part in parts for rule in part.rules), *map(_user_rule, record.allowed_hosts)),
+        rules=(*(rule for part in parts for rule in part.rules), *_chosen_rules(record)),
         credentials=tuple(credential for part in parts for credential in part.credentials),
         denied=record.denied_hosts,
         aliases={name: origin for part in parts for name, origin in part.aliases.items()},
@@ -77,9 +80,13 @@ def openings(sandbox: Sandbox, launch: Launch) -> list[Opening]:
     return found
 
 
+def _chosen_rules(record: Record) -> list[Rule]:
+    return [*map(_user_rule, record.allowed_hosts), *([_OPEN_WEB] if record.network == "open" else [])]
+
+
 def _user_rule(entry: str) -> Rule:
     host, _, port = entry.partition(":")
-    return Rule(USER, host, (int(port),) if port else (80, 443))
+    return Rule(USER, host, (int(port),) if port else _WEB_PORTS)
 
 
 def _surrounded(launch: Launch, timezone: str, extra_cas: str) -> Launch:
