@@ -1,6 +1,23 @@
+"""The Control UI, which the gateway serves. Its config is read-only, and an allowlist ignores approved pairings."""
+
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
-from portside.agents.web_ui import WebUi
+from portside.agents.web_ui import SwitchedOff, WebUi
 
-WEB_UI = WebUi(18789)
-GATEWAY_SETTINGS: dict[str, Any] = {}
+# A browser arrives as a new device on the loopback. With the token, it must not also wait for an approval.
+GATEWAY_SETTINGS: dict[str, Any] = {"nodes": {"pairing": {"autoApproveLocal": True}}}
+
+
+def _entrance(overrides: Mapping[str, Any], local_token: str) -> str:
+    gateway = overrides.get("gateway")
+    settings = gateway.get("controlUi") if isinstance(gateway, Mapping) else None
+    settings = settings if isinstance(settings, Mapping) else {}
+    if settings.get("enabled") is False:
+        raise SwitchedOff("gateway.controlUi.enabled")
+    base = quote(str(settings.get("basePath") or "").strip().strip("/"))
+    return f"/{base}{base and '/'}#token={local_token}"
+
+
+WEB_UI = WebUi(18789, _entrance)

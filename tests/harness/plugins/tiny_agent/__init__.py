@@ -1,18 +1,29 @@
 """An agent that boots in a moment, for tests that need hundreds of boots. The sandbox and proxy round it are real.
 
 A version that ends in `-broken` spoils its database and exits, one in `-deaf` never connects, and one in `-missing`
-cannot be installed.
+cannot be installed. With TINY_HEADLESS set, it has no web UI.
 """
 
 import json
+import os
 from pathlib import Path
 
 from portside import channels
 from portside.agents.base import Agent
+from portside.agents.web_ui import SwitchedOff, WebUi
 from portside.errors import Failure
 from portside.spec import ChannelHealth, Launch, Webhook
 
 PROGRAM = ("/usr/bin/python3", "-S", "/opt/tiny/program.py")
+
+
+def entrance(overrides, local_token):
+    if overrides.get("ui") is False:
+        raise SwitchedOff("ui")
+    return f"/#token={local_token}"
+
+
+WEB_UI = WebUi(8090, entrance, (*PROGRAM[:-1], "/opt/tiny/web.py", "8090"), ("/settings",))
 
 
 class Tiny(Agent):
@@ -24,6 +35,7 @@ class Tiny(Agent):
     channels = tuple(channels.manifests())
     overrides_file = "overrides.json"
     snapshot_paths = (".tiny/state",)
+    web_ui = None if os.environ.get("TINY_HEADLESS") else WEB_UI
     validate_command = (*PROGRAM, "validate")
 
     def installed(self, cache, version, channels):
