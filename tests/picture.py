@@ -28,9 +28,10 @@ def onboarding_screen(world):
         terminal.answer("Telegram bot token", pasted(world.bot.token))
         terminal.shows("?start=")
         world.bot.say(OWNER, "/start " + terminal.scan().partition("?start=")[2])
-        terminal.wait(lambda: re.search("Another channel|is ready", terminal.prose), "the end of enrolment", 300)
+        terminal.wait(lambda: re.search("Another channel|May it browse", terminal.prose), "the end of enrolment", 300)
         if "Another channel" in terminal.prose:
             terminal.answer("Another channel")
+        terminal.answer("May it browse the web?")
         said = terminal.finish(timeout=300)
     assert str(world.user.folder) not in said
     return (terminal.screen.scrolled + terminal.screen.rows)[: len(terminal.transcript.splitlines())]

@@ -90,6 +90,7 @@ def test_the_dialogue_switches_the_intent_on_and_leaves_the_others(world, bot):
             terminal.shows(reason)
         terminal.answer("bot token", pasted(bot.token))
         terminal.answer("Switch it on?")
+        terminal.answer("May it browse the web?")
         assert f"Owner: {OWNER}" in terminal.finish()
     assert bot.intents == {"members", "message_content"}
 

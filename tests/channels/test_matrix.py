@@ -187,6 +187,7 @@ def test_the_dialogue_lets_a_wrong_address_and_a_wrong_token_be_mended(world, us
         terminal.shows("matrix.to")
         assert terminal.scan() == f"https://matrix.to/#/{bot.id}"
         ann.say(ann.invite(bot), nonce_in(terminal.visible))
+        terminal.answer("May it browse the web?")
         terminal.finish()
     assert stored(user) == {"homeserver": synapse.url, "allowedUsers": ann.id}
 

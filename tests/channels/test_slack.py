@@ -168,6 +168,7 @@ def test_the_dialogue_asks_again_for_one_token_and_outlasts_a_dropped_socket(wor
         app.drop()
         app.wait_connected(10)
         app.say(OWNER, nonce_in(terminal.visible))
+        terminal.answer("May it browse the web?")
         assert f"Owner: {OWNER}" in terminal.finish()
     assert not world.user.leaks()
 

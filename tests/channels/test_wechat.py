@@ -164,6 +164,7 @@ def test_the_dialogue_draws_each_code_and_asks_for_the_number(world, user, wecha
         terminal.asks("number that the phone shows")
         assert terminal.scan() == wechat.codes[1].link
         terminal.answer("number that the phone shows", wechat.number)
+        terminal.answer("May it browse the web?")
         terminal.finish()
     assert stored(user)["allowedIds"] == OWNER
 

@@ -46,6 +46,7 @@ def row(user, name="ada"):
 
 def test_in_a_terminal_it_can_be_retried_skipped_and_taken_up_again(world, user):
     with Terminal(user, *world.onboarding("ada", *BOTH, "--no-autostart"), **world.answers()) as terminal:
+        terminal.answer("May it browse the web?")
         terminal.shows("It does not fit here")
         assert "can ban" in terminal.prose
         phone(user, "print pairing failed no \x1b[2Jluck")

@@ -10,6 +10,8 @@ from tests.harness.world import OWNER, STRANGER
 from tests.standins.model import Model, new_key
 from tests.standins.service import wait_for
 
+GIVEN = ("--channel", "telegram", "--no-start", "--network", "strict")
+
 
 def dialogue(world, *arguments, **options):
     return Terminal(world.user, *arguments, **world.internet.environment | options)
@@ -18,12 +20,12 @@ def dialogue(world, *arguments, **options):
 def asking_for(world, *left_out, **options):
     """Onboarding with every answer given but these variables."""
     answers = {name: value for name, value in world.answers().items() if name not in left_out}
-    return dialogue(world, *world.onboarding("ada", "--no-start", "--channel", "telegram"), **answers | options)
+    return dialogue(world, *world.onboarding("ada", *GIVEN), **answers | options)
 
 
 def asking_for_model(world):
     answers = {name: value for name, value in world.answers().items() if name != "PORTSIDE_MODEL_KEY"}
-    return dialogue(world, "onboard", "ada", "--agent", "tiny", "--channel", "telegram", "--no-start", **answers)
+    return dialogue(world, "onboard", "ada", "--agent", "tiny", *GIVEN, **answers)
 
 
 def tap_start(bot, link, sender=OWNER, **where):
@@ -62,9 +64,10 @@ def test_two_pastes_one_scan_and_otherwise_enter(world, user):
         terminal.type(bot.token + ENTER)
         assert terminal.scan() == link
         tap_start(bot, link)
-        terminal.wait(lambda: re.search("Another channel|is ready", terminal.prose), "the end of enrolment")
+        terminal.wait(lambda: re.search("Another channel|May it browse", terminal.prose), "the end of enrolment")
         if "Another channel" in terminal.prose:
             terminal.answer("Another channel")
+        terminal.answer("May it browse the web?")
         said = terminal.finish()
 
     assert "? Name of the sandbox assistant " in said
@@ -74,6 +77,24 @@ def test_two_pastes_one_scan_and_otherwise_enter(world, user):
     assert allowed_ids(user, "assistant") == str(OWNER)
     assert bot.ask(OWNER, "hi") == "tiny 1.0: hi"
     assert len(bot.sent) == 1
+    assert user.json("status", "assistant")["network"] == "strict"
+
+
+def test_the_web_is_asked_about_once_and_a_flag_replaces_the_answer(world, user):
+    onboarding = world.onboarding("ada", "--channel", "whatsapp", "--channel", "telegram", "--no-autostart")
+    with dialogue(world, *onboarding, **world.answers()) as terminal:
+        terminal.asks("May it browse the web?")
+        assert "An open agent can send out whatever it can read" in terminal.prose
+        terminal.answer("May it browse the web?", DOWN)
+        terminal.shows("It does not fit here")
+        terminal.type(CTRL_C)
+        terminal.finish(130)
+    for flags, mode in (((), "open"), (("--network", "strict"), "strict")):
+        with dialogue(world, "onboard", "ada", "--resume", *flags) as terminal:
+            terminal.shows("It does not fit here")
+            terminal.type(CTRL_C)
+            assert "May it browse" not in terminal.finish(130)
+        assert user.json("network", "list", "ada")["mode"] == mode
 
 
 def test_a_long_list_is_searched_and_no_match_chooses_nothing(world):

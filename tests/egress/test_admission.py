@@ -18,14 +18,15 @@ def each_way(rig, host):
 
 
 def test_a_refusal_names_the_remedy_and_is_folded(rig):
+    remedy = f"The sandbox's owner can run: portside network allow NAME unlisted.test:{rig.port}"
     rig.start()
     for _ in range(3):
         response = rig.ask(f"CONNECT Unlisted.Test.:{rig.port} HTTP/1.1")
         [line] = response.read().decode().splitlines()
         assert response.status == 403
-        assert "portside network allow" in line
+        assert line.endswith(remedy) and response.reason.endswith(remedy)
     assert rig.seen() == [("refused", "unlisted.test", "", 0, 3)]
-    assert rig.log == [f"Refused unlisted.test:{rig.port}: no rule allows it."]
+    assert rig.log == [f"Refused unlisted.test:{rig.port}: no rule allows it. {remedy}"]
     assert rig.lookups == []
 
 

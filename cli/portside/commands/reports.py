@@ -7,6 +7,7 @@ import click
 from portside.commands import options
 from portside.commands.options import noted, site
 from portside.commands.output import echo, emit, table, wrapped
+from portside.commands.settings import MODES
 
 
 @click.command("list")
@@ -44,6 +45,8 @@ def status(name: str) -> None:
         ("  agent", f"{document['agent']} {document['agentVersion'] or '(not built)'}, in {document['engine']}"),
         ("  model", _model_line(model) if model and model["id"] else "none yet"),
         *((f"  {row['id']}", _channel_line(row)) for row in document["channels"]),
+        ("  network", f"{document['network']}: {MODES[document['network']]}"),
+        *(("  share", _share_line(row)) for row in document["shares"]),
         ("  autostart", "on" if document["autostart"] else "off"),
         *(("  snapshot", f"{last['agentVersion']}, {last['taken']}") for last in document["snapshots"][-1:]),
     ]
@@ -54,6 +57,12 @@ def status(name: str) -> None:
 
 def _model_line(model: dict[str, Any]) -> str:
     return f"{model['id']} at {model['url'] or model['provider']}" + ("" if model["checked"] else ", not checked")
+
+
+def _share_line(row: dict[str, Any]) -> str:
+    path = "".join(letter if letter.isprintable() else "?" for letter in f"{row['path']} at {row['inside']}")
+    access = "writable" if row["writable"] else "read-only"
+    return f"{path}, {access}" + (f". Not mounted: {row['problem']}" if row["problem"] else "")
 
 
 def _channel_line(row: dict[str, Any]) -> str:

@@ -56,10 +56,11 @@ def set_mode(name: str, mode: str) -> None:
 @options.name_argument
 @options.json_option
 def list_hosts(name: str) -> None:
-    """List the allowed hosts, and those lately refused."""
+    """Show the mode, the allowed hosts, and those lately refused."""
     import time
 
     from portside.flows import reports
+    from portside.plan.hosts import NO_RULE
 
     here = site()
     sandbox = here.store.get(name)
@@ -73,12 +74,16 @@ def list_hosts(name: str) -> None:
     rows += [(host, "denied by you") for host in document["denied"]]
     for row in document["refused"][:20]:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(row["lastSeen"]))
+        times = "once," if row["count"] == 1 else f"{row['count']} times, last"
         rows.append(
-            (row["host"], f"refused {'once,' if row['count'] == 1 else str(row['count']) + ' times, last'} {when}")
+            (row["host"], f"refused {times} {when}" + ("" if row["reason"] == NO_RULE else f": {row['reason']}"))
         )
+    echo(f"The network is {document['mode']}: {MODES[document['mode']]}.\n")
     table(("HOST", "STATE"), rows)
-    if document["refused"]:
+    if any(row["reason"] == NO_RULE for row in document["refused"]):
         echo(f"\nTo allow one: portside network allow {sandbox.name} HOST")
+        if document["mode"] == "strict":
+            echo(f"To let it browse: portside network mode {sandbox.name} open")
 
 
 @network.command()
@@ -101,7 +106,7 @@ def allow(name: str, host: str) -> None:
 @click.argument("host")
 @options.json_option
 def deny(name: str, host: str) -> None:
-    """Close a host, even where a wildcard allows it."""
+    """Close a host, even where a wildcard or the open mode allows it."""
     from portside.flows import settings
 
     changed = settings.deny_host(flow_context(), name, host)

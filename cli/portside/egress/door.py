@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from http import HTTPStatus
 
 from aiohttp import web
 
@@ -138,7 +137,7 @@ class Door:
 
 def _deny(connection: socket.socket, denial: Denial) -> None:
     head = (
-        f"HTTP/1.1 {denial.status} {HTTPStatus(denial.status).phrase}\r\n"
+        f"HTTP/1.1 {denial.status} {denial.phrase}\r\n"
         f"Content-Type: text/plain\r\nContent-Length: {len(denial.body)}\r\nConnection: close\r\n\r\n"
     )
     with contextlib.suppress(OSError):

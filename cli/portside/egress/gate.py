@@ -4,16 +4,20 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from portside import net
-from portside.egress.hosts import Endpoint, covers
+from portside.egress.hosts import Endpoint, address_in, covers, is_local_name, is_public, unwrapped
 from portside.egress.journal import Journal
 from portside.egress.lookup import PrivateAddress
 from portside.egress.policy import Credential, Policy, Rule
 from portside.egress.swap import Swap, bindings_at
 from portside.errors import TlsFailure
+from portside.plan.hosts import NO_RULE
 
 _SECONDS_TO_END = 5.0
+_PRIVATE = "it leads to a private address"
+_NO_REMEDY = "Those stay closed in every mode."
 
 
 class Denial(Exception):
@@ -23,6 +27,8 @@ class Denial(Exception):
         super().__init__(line)
         self.status = status
         self.body = f"Portside: {line}\n".encode()
+        # Clients drop the body of a refused CONNECT, but many show its status line.
+        self.phrase = f"Forbidden. Portside {line}" if status == 403 else HTTPStatus(status).phrase
 
 
 @dataclass(eq=False)
@@ -54,6 +60,11 @@ class Call:
     def private(self) -> bool:
         return any(rule.private for rule in self.rules)
 
+    @property
+    def unlisted(self) -> bool:
+        """Only the open mode admits it."""
+        return all(rule.host == "*" for rule in self.rules)
+
 
 class Gate:
     def __init__(self, policy: Policy, journal: Journal) -> None:
@@ -64,7 +75,12 @@ class Gate:
     def admit(self, endpoint: Endpoint) -> list[Rule]:
         if rules := self._rules_for(endpoint):
             return rules
-        raise self._refuse(endpoint, "", "it is denied" if self._denies(endpoint) else "no rule allows it")
+        host = endpoint.host
+        if is_local_name(host) or (address_in(host) and not is_public(host)):
+            raise self._refuse(endpoint, "", _PRIVATE)
+        if pattern := self._denial_of(endpoint):
+            raise self._refuse(endpoint, "", "it is denied", f"'{pattern}'" if "*" in pattern else pattern)
+        raise self._refuse(endpoint, "", NO_RULE, host if endpoint.port in (80, 443) else str(endpoint))
 
     def decrypts(self, endpoint: Endpoint) -> bool:
         return bool(bindings_at(self.policy, endpoint))
@@ -87,7 +103,7 @@ class Gate:
         """Note why the upstream was not reached. The error's own text may quote a URL, so it is never used."""
         owner = next(iter(call.owners), call.rule.owner)
         if isinstance(error, PrivateAddress):
-            return self._refuse(call.endpoint, owner, "it leads to a private address")
+            return self._refuse(call.endpoint, owner, _PRIVATE)
         failure = net.explain(call.endpoint.host, error)
         self.journal.note(
             "tls" if isinstance(failure, TlsFailure) else "unreachable", call.endpoint, owner, detail=failure.message
@@ -139,16 +155,18 @@ class Gate:
             and not (call.tunnelled and self.decrypts(call.endpoint))
         )
 
-    def _denies(self, endpoint: Endpoint) -> bool:
-        return any(covers(pattern, endpoint.host) for pattern in self.policy.denied)
+    def _denial_of(self, endpoint: Endpoint) -> str | None:
+        host = unwrapped(endpoint.host)
+        return next((pattern for pattern in self.policy.denied if covers(pattern, host)), None)
 
     def _rules_for(self, endpoint: Endpoint) -> list[Rule]:
-        if self._denies(endpoint):
+        if self._denial_of(endpoint):
             return []
         rules = [rule for rule in self.policy.rules if endpoint.port in rule.ports and covers(rule.host, endpoint.host)]
         return sorted(rules, key=lambda rule: (rule.host.startswith("*"), -len(rule.host)))
 
-    def _refuse(self, endpoint: Endpoint, owner: str, reason: str) -> Denial:
+    def _refuse(self, endpoint: Endpoint, owner: str, reason: str, to_allow: str = "") -> Denial:
+        remedy = f"The sandbox's owner can run: portside network allow NAME {to_allow}" if to_allow else _NO_REMEDY
         self.journal.note("refused", endpoint, owner, detail=reason)
-        self.journal.say(f"Refused {endpoint}: {reason}.")
-        return Denial(403, f"refused {endpoint}: {reason}. The sandbox's owner can use `portside network allow`.")
+        self.journal.say(f"Refused {endpoint}: {reason}. {remedy}")
+        return Denial(403, f"refused {endpoint}: {reason}. {remedy}")

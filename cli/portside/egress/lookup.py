@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from portside.egress.hosts import address_in, is_public
+from portside.egress.hosts import address_in, is_local_name, is_public
 
 # Blocks, and gives a name's addresses or raises OSError.
 Resolve = Callable[[str], Sequence[str]]
@@ -38,6 +38,8 @@ class Lookup:
         self._patience = patience
         self._running: dict[str, asyncio.Future[Sequence[str]]] = {}
         self._verdicts: dict[str, _Verdict] = {}
+        # Once a public name has resolved, a slow answer is worth waiting for.
+        self._has_dns = False
 
     async def addresses(self, host: str, *, private: bool) -> Sequence[str]:
         """The addresses to dial. Dial these and never the name, which may resolve differently a second time."""
@@ -48,20 +50,31 @@ class Lookup:
             _require_public(found)
         return found
 
-    async def screen(self, host: str) -> None:
-        """Check a name that a company proxy will resolve. This host may have no DNS, so no answer is no objection."""
+    async def screen(self, host: str, *, unlisted: bool) -> None:
+        """Check a name that a company proxy will resolve. This host may have no DNS, so no answer is no objection.
+
+        An `unlisted` name is the agent's own choice, so it gets less benefit of the doubt.
+        """
         if address_in(host):
             _require_public([host])
             return
+        if unlisted and is_local_name(host):
+            raise PrivateAddress
         verdict = self._verdicts.get(host)
         if verdict is None or time.monotonic() - verdict.reached > _VERDICT_SECONDS:
+            if unlisted and self._is_full(host):
+                # Otherwise a flood of look-ups that hang would switch this check off.
+                raise TimeoutError
             lookup = self._begin(host, urgent=False)
             # A name that had no answer last time is asked for again, but holds nothing up.
             if verdict is None or verdict.addresses:
-                await asyncio.wait([lookup], timeout=self._patience)
+                await asyncio.wait([lookup], timeout=self._patience * (10 if unlisted and self._has_dns else 1))
             known = verdict.addresses if verdict else ()
             verdict = self._remember(host, lookup.result() if lookup.done() else known)
         _require_public(verdict.addresses)
+
+    def _is_full(self, host: str) -> bool:
+        return host not in self._running and len(self._running) >= _MOST_THREADS
 
     def _begin(self, host: str, *, urgent: bool) -> asyncio.Future[Sequence[str]]:
         """Each look-up gets a daemon thread: in a pool, those that hang would hold up the rest, and our exit."""
@@ -69,12 +82,13 @@ class Lookup:
             return self._running[host]
         loop = asyncio.get_running_loop()
         lookup: asyncio.Future[Sequence[str]] = loop.create_future()
-        if len(self._running) >= _MOST_THREADS and not urgent:
+        if self._is_full(host) and not urgent:
             lookup.set_result(())
             return lookup
 
         def finish(found: Sequence[str]) -> None:
             del self._running[host]
+            self._has_dns |= any(map(is_public, found))
             self._remember(host, found)
             lookup.set_result(found)
 

@@ -55,7 +55,9 @@ class _OneConnection(web.Server):
             try:
                 return await handler(request)
             except Denial as denial:
-                return web.Response(status=denial.status, body=denial.body, content_type="text/plain")
+                return web.Response(
+                    status=denial.status, reason=denial.phrase, body=denial.body, content_type="text/plain"
+                )
 
         super().__init__(
             answer,

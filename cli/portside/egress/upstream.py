@@ -72,7 +72,7 @@ class Upstream:
         """The company proxy to use, if any, after the checks that no resolver of ours will get to make."""
         proxy = uplink.proxy_for(call.endpoint.host, call.endpoint.port)
         if not call.private and (proxy or address_in(call.endpoint.host)):
-            await self._lookup.screen(call.endpoint.host)
+            await self._lookup.screen(call.endpoint.host, unlisted=call.unlisted)
         try:
             return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
         except ValueError:

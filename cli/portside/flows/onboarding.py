@@ -12,6 +12,7 @@ from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import staged_plan
 from portside.flows.model import ModelFlags
+from portside.flows.settings import OPEN_WARNING
 from portside.plan.change import remove_channel
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox, Session
@@ -181,6 +182,7 @@ class Onboarding:
             if IMPORTED in change.sandbox.session.steps:
                 change.commit(credentials.prove_channels(change, credentials.supply_missing(change, change.sandbox)))
             self._enrol_channels()
+            self._choose_network()
             self._build()
         except KeyboardInterrupt:
             self._prompter.say(f"Your answers are saved. To continue: {again}")
@@ -244,6 +246,19 @@ class Onboarding:
                     plan = replace(remove_channel(change.sandbox.plan, manifest.id), workflow="onboard")
                     change.commit(change.sandbox.with_plan(plan, register=False))
                     return
+
+    def _choose_network(self) -> None:
+        change = self._change
+        if "network" not in change.sandbox.session.steps and self._prompter.interactive:
+            self._prompter.say(f"{OPEN_WARNING} To change your mind later: portside network mode")
+            labels = {
+                "strict": "No (strict): only the model, its chat apps and hosts that I allow",
+                "open": "Yes (open): any public site, but not my own network",
+            }
+            mode = self._prompter.choose("May it browse the web?", labels, change.sandbox.record.network)
+            change.commit(change.sandbox.with_record(network=mode).with_step("network"))
+        elif self._options.network == "open":
+            self._prompter.warn(OPEN_WARNING)
 
     def _build(self) -> None:
         change = self._change

@@ -1,13 +1,14 @@
 """The documents behind `list`, `status` and the other reports. Nothing here writes, or imports more than it needs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from portside import agents, channels
 from portside.flows.readiness import is_unpaired, not_paired, trouble_of
+from portside.plan.hosts import NO_RULE, covers
 from portside.plan.sandbox import Sandbox
 from portside.plan.types import PlannedChannel
-from portside.plan.values import covers
-from portside.supervisor import control, observe
+from portside.supervisor import control, observe, shares
 from portside.supervisor.site import Site
 
 Document = dict[str, Any]
@@ -65,10 +66,24 @@ def status(site: Site, sandbox: Sandbox) -> Document:
         "agentVersion": record.agent_version or None,
         "model": model and {"provider": model.provider, "id": model.model, "url": model.url, "checked": model.checked},
         "channels": rows,
+        "network": record.network,
+        "shares": _share_rows(site, sandbox),
         "autostart": record.autostart,
         "overrides": str(site.folder(sandbox) / agent.overrides_file) if agent else None,
         "snapshots": [{"agentVersion": each.agent_version, "taken": each.taken} for each in record.snapshots],
     }
+
+
+def _share_rows(site: Site, sandbox: Sandbox) -> list[Document]:
+    return [
+        {
+            "path": share.path,
+            "inside": shares.inside(share),
+            "writable": share.writable,
+            "problem": shares.obstacle(site, sandbox, share),
+        }
+        for share in sandbox.record.shares
+    ]
 
 
 def _detail(sandbox: Sandbox, state: str, report: control.Report | None, *, answers: bool) -> str:
@@ -87,12 +102,12 @@ def _detail(sandbox: Sandbox, state: str, report: control.Report | None, *, answ
 
 
 def network(site: Site, sandbox: Sandbox) -> Document:
-    from portside.supervisor import wiring
+    from portside.supervisor import tool_keys, wiring
 
     record, folder = sandbox.record, site.folder(sandbox)
     allowed = [
         {"host": rule.host + ("" if rule.ports == (443,) else f":{rule.ports[0]}"), "for": rule.owner}
-        for rule in wiring.needed_rules(sandbox)
+        for rule in (*wiring.needed_rules(sandbox), *tool_keys.rules(sandbox))
     ]
     allowed += [{"host": entry, "for": "user"} for entry in record.allowed_hosts]
     refused = [
@@ -101,9 +116,14 @@ def network(site: Site, sandbox: Sandbox) -> Document:
         if sighting["kind"] == "refused"
         for host in [sighting["host"] + ("" if sighting["port"] in (80, 443) else f":{sighting['port']}")]
         # A refusal that has an owner was not for want of a rule.
-        if sighting["owner"] or not any(covers(row["host"], host) for row in allowed)
+        if sighting["owner"]
+        or not (any(covers(row["host"], host) for row in allowed) or _opened_since(sandbox, sighting))
     ]
-    return {"allowed": allowed, "denied": list(record.denied_hosts), "refused": refused}
+    return {"mode": record.network, "allowed": allowed, "denied": list(record.denied_hosts), "refused": refused}
+
+
+def _opened_since(sandbox: Sandbox, sighting: Mapping[str, Any]) -> bool:
+    return sandbox.record.network == "open" and sighting["port"] in (80, 443) and sighting["detail"] == NO_RULE
 
 
 def agent_rows(site: Site) -> list[Document]:

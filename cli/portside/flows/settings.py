@@ -9,9 +9,10 @@ from portside.flows.context import Context
 from portside.flows.job import changing
 from portside.flows.live import go_live
 from portside.flows.model import ModelFlags
+from portside.plan.hosts import address_in, covers
 from portside.plan.sandbox import ModelChoice, Sandbox
-from portside.plan.values import clean_host, covers
-from portside.supervisor import wiring
+from portside.plan.values import clean_host
+from portside.supervisor import tool_keys, wiring
 
 OPEN_WARNING = (
     "An open agent can send out whatever it can read, to any site: your conversations, its files and the folders "
@@ -77,14 +78,25 @@ def deny_host(context: Context, name: str, raw: str) -> bool:
         allowed = tuple(each for each in record.allowed_hosts if entry not in (each, each.partition(":")[0]))
         # With a port, it only takes back the rule for that port.
         denied = record.denied_hosts if ":" in entry else tuple(sorted({*record.denied_hosts, entry}))
-        if ":" not in entry:
-            _refuse_needed(change.sandbox, entry)
+        _refuse_needed(change.sandbox, entry)
         changed = change.commit(change.sandbox.with_record(allowed_hosts=allowed, denied_hosts=denied))
         change.reload()
+        if record.network == "open" and ":" in entry:
+            context.prompter.say("That is one port. To close ports 80 and 443 as well, deny the host without one.")
+        elif record.network == "open" and not (address_in(entry) or "*" in entry or f"*.{entry}" in denied):
+            command = f"portside network deny {change.sandbox.name} '*.{entry}'"
+            context.prompter.say(f"Names below it, such as www, stay open. To close them: {command}")
         return changed
 
 
 def _refuse_needed(sandbox: Sandbox, entry: str) -> None:
+    host, _, port = entry.partition(":")
+    for rule in tool_keys.rules(sandbox):
+        if covers(host, rule.host) and (not port or int(port) in rule.ports):
+            raise BadInput(
+                f"{sandbox.name} needs {rule.host} for its key {rule.owner}.",
+                f"Remove the key first: portside secrets remove {sandbox.name} {rule.owner}",
+            )
     for rule in wiring.needed_rules(sandbox):
         if covers(entry, rule.host):
             instead = "model set" if rule.owner == wiring.MODEL else "channels stop"

@@ -6,6 +6,7 @@ import unicodedata
 from urllib.parse import urlsplit
 
 from portside.errors import BadInput
+from portside.plan.hosts import covers as covers
 from portside.plan.manifest import Input
 from portside.plan.phones import international, split_phones
 from portside.plan.tokens import visible
@@ -87,9 +88,8 @@ def clean_host(raw: str) -> str:
     """`example.com`, `*.example.com` or `example.com:8443`, also when it came inside a URL."""
     text = re.split(r"[/?#]", re.sub(r"^[a-z]+://", "", visible(raw).lower()))[0]
     host, _, port = text.partition(":")
-    host = host.rstrip(".")
     try:
-        host = host.encode("idna").decode()
+        host = _in_ascii(host).rstrip(".")
         public = ipaddress.ip_address(host).is_global
     except ValueError:
         public = bool(_HOST.fullmatch(host)) and len(host) <= 253 and not host.endswith(".localhost")
@@ -101,5 +101,11 @@ def clean_host(raw: str) -> str:
     return f"{host}:{port}" if port not in ("", "80", "443") else host
 
 
-def covers(pattern: str, host: str) -> bool:
-    return pattern == host or (pattern.startswith("*.") and host.endswith(pattern[1:]))
+def _in_ascii(host: str) -> str:
+    """As curl and Node spell it. Python's own codec is older, and makes `faß.de` into `fass.de`, another host."""
+    if host.isascii():
+        return host
+    import idna
+
+    labels = idna.uts46_remap(host, std3_rules=False).split(".")
+    return ".".join(label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels)

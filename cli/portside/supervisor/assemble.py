@@ -44,7 +44,7 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         authority=authority,
         rules=(*(rule for part in parts for rule in part.rules), *_chosen_rules(record)),
         credentials=tuple(credential for part in parts for credential in part.credentials),
-        denied=record.denied_hosts,
+        denied=(*record.denied_hosts, *_closed_for_stops(sandbox)),
         aliases={name: origin for part in parts for name, origin in part.aliases.items()},
         uplink=surroundings.uplink_of(site, sandbox),
         watches=invites.watches(sandbox, wired.keys()),
@@ -84,6 +84,16 @@ def _chosen_rules(record: Record) -> list[Rule]:
     return [*map(_user_rule, record.allowed_hosts), *([_OPEN_WEB] if record.network == "open" else [])]
 
 
+def _closed_for_stops(sandbox: Sandbox) -> list[str]:
+    """A channel whose keys live inside has no swap to withhold, so an open sandbox loses the domains that it owns."""
+    if sandbox.record.network != "open":
+        return []
+    manifests = [channels.manifests().get(channel.id) for channel in sandbox.plan.channels if channel.disabled]
+    wildcards = [host for each in manifests if each and each.pairs_inside for host in each.hosts if "*" in host]
+    patterns = (pattern for host in wildcards for pattern in (host, host.removeprefix("*.")))
+    return [pattern for pattern in patterns if pattern not in sandbox.record.allowed_hosts]
+
+
 def _user_rule(entry: str) -> Rule:
     host, _, port = entry.partition(":")
     return Rule(USER, host, (int(port),) if port else _WEB_PORTS)
@@ -102,6 +112,9 @@ def _surrounded(launch: Launch, timezone: str, extra_cas: str) -> Launch:
         **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1"),
         **dict.fromkeys(_BUNDLE_VARIABLES, CA_BUNDLE),
         "NODE_EXTRA_CA_CERTS": f"{SETTINGS}/ca.pem",
+        # /usr is read-only, so packages go to ~/.local, where they can break nothing of the system's.
+        "PIP_BREAK_SYSTEM_PACKAGES": "1",
+        "NPM_CONFIG_PREFIX": f"{HOME}/.local",
         **launch.environment,
         "PATH": ":".join(filter(None, [launch.environment.get("PATH"), _SYSTEM_PATH])),
     }
