@@ -32,6 +32,22 @@ class Hermes(Agent):
     overrides_file = "overrides.yaml"
     # Without the mark of a clean shutdown, Hermes takes up the last conversation unprompted.
     snapshot_paths = (".hermes/*.db", ".hermes/*.db-*", ".hermes/sessions", ".hermes/cron", ".hermes/.clean_shutdown")
+    # Attachments are in .hermes/cache too, and conversations refer to them.
+    disposable_paths = (
+        ".cache",
+        ".npm/_cacache",
+        ".npm/_logs",
+        ".hermes/logs",
+        ".hermes/cache/web",
+        ".hermes/cache/vision",
+        ".hermes/sandboxes",
+        ".hermes/gateway.pid",
+        ".hermes/gateway.lock",
+        ".hermes/gateway_state.json",
+        ".hermes/processes.json",
+        ".hermes/*_cache.json",
+        ".hermes/.skills_prompt_snapshot.json",
+    )
     web_ui = web_ui.WEB_UI
     validate_command = _guest("validate")
 
@@ -39,7 +55,7 @@ class Hermes(Agent):
         self.channels = mappings().keys()
 
     def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
-        return all(folder.is_dir() for folder in runtime.mounts(cache.root, version, _extras(channels)).values())
+        return runtime.installed(cache.root, version, _extras(channels))
 
     def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
         runtime.install(cache, version, _extras(channels))
@@ -66,6 +82,9 @@ class Hermes(Agent):
             raise ValueError("it is not a mapping of `name: value`")
         return overrides
 
+    def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+        return config.ignored(overrides)
+
     def render(self, setup: Setup) -> Launch:
         import yaml
 
@@ -73,6 +92,9 @@ class Hermes(Agent):
         variables = config.variables(setup)
         order = {
             "owned": config.owned_prefixes(),
+            # /sethome may move a home channel.
+            "pinned": ["HERMES_HOME", "HERMES_MANAGED_DIR", *(name for name in variables if "_HOME_" not in name)],
+            "tool_keys": list(setup.tool_keys),
             "platforms": [each.key for each, _ in active],
             "mends": [name for each, _ in active for name in each.mends],
             "runs": {"view": RUNS_VIEW, "channels": {each.key: channel for channel, each in mappings().items()}},

@@ -1,7 +1,7 @@
 """Renders config.yaml and .env: Portside's defaults, then the user's overrides, then what the plan decides."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from portside.agents.base import merged
@@ -26,6 +26,13 @@ ACCESS_KEY = re.compile(
 )
 # These serve other profiles, each with channels and allowlists of its own.
 PROFILE_KEYS = ("multiplex_profiles", "profile_routes")
+# What `_decided` sets, whichever the model.
+_DECIDED = re.compile(
+    rf"model\.(provider|default|base_url)|providers\.{_PROVIDER}\.(base_url|api_key|api_mode)"
+    r"|security\.allow_lazy_installs|unauthorized_dm_behavior"
+)
+# The services that read pages as well as search.
+_READERS = ("tavily", "exa", "parallel", "firecrawl")
 
 
 def owned_prefixes() -> tuple[str, ...]:
@@ -35,10 +42,30 @@ def owned_prefixes() -> tuple[str, ...]:
 
 def render(setup: Setup) -> dict[str, Any]:
     active = {mappings()[channel].key for channel in setup.channels}
-    overrides = _confined(setup.overrides, active)
-    if isinstance(overrides.get("gateway"), Mapping):
-        overrides["gateway"] = _confined(overrides["gateway"], active)
-    return merged(merged(_as_text(_defaults(setup)), overrides), _as_text(_decided(setup)))
+    return merged(merged(_as_text(_defaults(setup)), _allowed(setup.overrides, active)), _as_text(_decided(setup)))
+
+
+def ignored(overrides: Mapping[str, Any]) -> list[str]:
+    """A stopped channel's other settings are not among these, since they count again once it runs."""
+    return list(_lost(overrides, _allowed(overrides, {each.key for each in mappings().values()})))
+
+
+def _lost(given: Mapping[str, Any], kept: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in given.items():
+        path = f"{prefix}{key}"
+        if key not in kept or _DECIDED.fullmatch(path):
+            yield path
+        elif isinstance(value, Mapping):
+            yield from _lost(value, kept[key], f"{path}.")
+        elif path in ("model", "security"):
+            yield path
+
+
+def _allowed(overrides: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
+    kept = _confined(overrides, active)
+    if isinstance(kept.get("gateway"), Mapping):
+        kept["gateway"] = _confined(kept["gateway"], active)
+    return kept
 
 
 def _confined(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
@@ -47,7 +74,7 @@ def _confined(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
     kept = {
         key: _without_access(value) if key in known else value
         for key, value in section.items()
-        if key not in (*(known - active), *PROFILE_KEYS, "platforms") and not key.startswith(owned_prefixes())
+        if key not in (*(known - active), *PROFILE_KEYS, "platforms") and not str(key).startswith(owned_prefixes())
     }
     if isinstance(platforms := section.get("platforms"), Mapping):
         kept["platforms"] = {key: _without_access(block) for key, block in platforms.items() if key in active}
@@ -62,6 +89,8 @@ def _without_access(value: Any) -> Any:
 
 def _defaults(setup: Setup) -> dict[str, Any]:
     active = [mappings()[channel] for channel in setup.channels]
+    web = setup.overrides.get("web")
+    has_reader = isinstance(web, Mapping) and web.get("backend") in _READERS
     return {
         # Without a length, Hermes asks openrouter.ai and models.dev for it.
         "model": {"context_length": 128_000},
@@ -71,6 +100,8 @@ def _defaults(setup: Setup) -> dict[str, Any]:
         "security": {"tirith_enabled": False},
         "terminal": {"backend": "local", "cwd": WORKSPACE},
         "timezone": setup.timezone,
+        # guest/fetch.py, which keeps to the sandbox's network mode as a service would not.
+        **({} if has_reader else {"web": {"extract_backend": _PROVIDER}}),
     }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from portside.agents.cache import Cache
 from portside.agents.hermes import source
+from portside.errors import Failure
 from portside.files import remove_tree
 from portside.spec import CA_BUNDLE, PYTHON_FOLDER, SETTINGS
 
@@ -17,6 +18,8 @@ LOCKS = Path(__file__).with_name("lock")
 FOLDER = "/opt/hermes"
 PYTHON = f"{FOLDER}/venv/bin/python"
 GUEST = f"{SETTINGS}/guest"
+# The libraries for MCP, search and reading pages. A cache from an earlier release lacks them, and Hermes runs without.
+TOOLS = "tools"
 _EXTRAS = "/opt/hermes-extras"
 _PYTHON_NAME = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _PACKAGES = f"venv/lib/{_PYTHON_NAME}/site-packages"
@@ -40,15 +43,28 @@ def _folder(root: Path, version: str, extra: str = "") -> Path:
     return root / "-".join(filter(None, ["hermes", version, _PYTHON_NAME, extra]))
 
 
+def installed(root: Path, version: str, extras: Iterable[str]) -> bool:
+    return all(_folder(root, version, extra).is_dir() for extra in ("", TOOLS, *extras))
+
+
 def mounts(root: Path, version: str, extras: Iterable[str]) -> dict[str, Path]:
+    if _folder(root, version, TOOLS).is_dir():
+        extras = [*extras, TOOLS]
     return {FOLDER: _folder(root, version), **{f"{_EXTRAS}/{e}": _folder(root, version, e) for e in sorted(extras)}}
 
 
 def install(cache: Cache, version: str, extras: Iterable[str]) -> None:
     core = _folder(cache.root, version)
+    was_there = core.is_dir()
     cache.ensure(core.name, f"Hermes {version}", lambda folder: _build_core(cache, version, folder))
     for extra in extras:
         _install_extra(cache, version, extra)
+    try:
+        _install_extra(cache, version, TOOLS)
+    except (Failure, OSError):
+        # What started before an upgrade must still start with no registry. `doctor` says that these are missing.
+        if not was_there:
+            raise
 
 
 def _build_core(cache: Cache, version: str, folder: Path) -> None:

@@ -6,6 +6,7 @@ import os
 import runpy
 import shutil
 from pathlib import Path
+from typing import Any
 
 import yaml
 from dotenv.parser import parse_stream
@@ -25,6 +26,10 @@ _DISCARDED = (
 )
 # What Hermes notes in its config as it is used: the hints that it has shown, and the commands approved for good.
 _LEARNED = ("onboarding", "command_allowlist")
+# Where `hermes mcp`, `hermes plugins` and `hermes skills` note what they have installed.
+_INSTALLED = ("mcp_servers", "plugins", "skills")
+# Which of those entries came from the overrides at the last start, so that one which is taken out there goes.
+_GIVEN = STATE / ".overridden.yaml"
 
 
 def _read(path: Path) -> str:
@@ -65,12 +70,27 @@ def _own_variables() -> str:
     )
 
 
-def _config() -> str:
+def _table(value: Any) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _load(path: Path) -> dict[Any, Any]:
     try:
-        learned = {key: value for key, value in yaml.safe_load(_read(STATE / "config.yaml")).items() if key in _LEARNED}
-    except (yaml.YAMLError, AttributeError, ValueError):
-        learned = {}
-    return yaml.safe_dump(learned | yaml.safe_load((MANAGED / "config.yaml").read_text()), sort_keys=False)
+        return _table(yaml.safe_load(_read(path)))
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return {}
+
+
+def _write_config() -> None:
+    own, earlier, managed = _load(STATE / "config.yaml"), _load(_GIVEN), _load(MANAGED / "config.yaml")
+    config = {key: value for key, value in own.items() if key in _LEARNED} | managed
+    given = {section: dict.fromkeys(_table(managed.get(section))) for section in _INSTALLED}
+    for section in _INSTALLED:
+        kept = {key: item for key, item in _table(own.get(section)).items() if key not in _table(earlier.get(section))}
+        if kept:
+            config[section] = kept | _table(managed.get(section))
+    _write(STATE / "config.yaml", yaml.safe_dump(config, sort_keys=False))
+    _write(_GIVEN, yaml.safe_dump(given, sort_keys=False))
 
 
 def prepare() -> None:
@@ -79,6 +99,6 @@ def prepare() -> None:
         _remove(STATE / name)
     _write(STATE / ".env", _own_variables())
     # Parts of Hermes read this file and not the managed one.
-    _write(STATE / "config.yaml", _config())
+    _write_config()
     for name in ORDER["mends"]:
         runpy.run_path(str(Path(__file__).with_name(name)))

@@ -10,6 +10,9 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 home = runpy.run_path(str(HERE / "home.py"))
+admission = runpy.run_path(str(HERE / "admission.py"))
+admission["pin_variables"]()
+runpy.run_path(str(HERE / "imports.py"))["after_import"](admission["MENDS"])
 home["prepare"]()
 # /tmp is new at each start, so this tells health.py that the report in the home is of this run.
 Path("/tmp/.gateway-pid").write_text(str(os.getpid()))

@@ -43,7 +43,9 @@ def objections() -> Iterator[str]:
     runtime_provider.resolve_runtime_provider()
     enabled = {platform.value for platform, block in load_gateway_config().platforms.items() if block.enabled}
     planned = set(home["ORDER"]["platforms"])
-    yield from (f"{key}: not a channel of the plan" for key in sorted(enabled - planned))
+    # A variable can switch one on too, as Google Chat's does the API server. admission.py sees to those.
+    asked = enabled & {*given, *(given.get("gateway") or {})}
+    yield from (f"{key}: not a channel of the plan" for key in sorted(asked - planned))
     yield from (f"{key}: this version does not start the channel" for key in sorted(planned - enabled))
 
 
