@@ -28,11 +28,11 @@ def add(name: str, variable: str, host: str | None, header: str | None) -> None:
 
     GITHUB_TOKEN, and the keys of web search providers such as BRAVE_API_KEY, need no --host or --header.
     """
-    from portside.flows import tool_keys
+    from portside.flows import secrets as keys
 
     context = flow_context()
-    variable, changed = tool_keys.add(context, name, variable, host, header)
-    rows = tool_keys.report(context.site, context.site.store.get(name))["secrets"]
+    variable, changed = keys.add(context, name, variable, host, header)
+    rows = keys.report(context.site, context.site.store.get(name))["secrets"]
     hosts = ", ".join(_hosts(row) for row in rows if row["variable"] == variable)
     message = f"{variable} is saved, and not checked." if changed else f"{variable} has that value already."
     conclude(name, f"{message} The agent holds a placeholder; the key goes only to {hosts}.", changed=changed)
@@ -47,10 +47,10 @@ def _hosts(row: dict[str, Any]) -> str:
 @options.json_option
 def list_keys(name: str) -> None:
     """List the keys and where each goes, never a value."""
-    from portside.flows import tool_keys
+    from portside.flows import secrets as keys
 
     here = site()
-    document = tool_keys.report(here, here.store.get(name))
+    document = keys.report(here, here.store.get(name))
     name, rows = document["sandbox"], document["secrets"]
     if noted("json"):
         emit(document)
@@ -73,9 +73,9 @@ def list_keys(name: str) -> None:
 @options.json_option
 def remove(name: str, variable: str) -> None:
     """Delete a key, and close the hosts that only it opened."""
-    from portside.flows import tool_keys
+    from portside.flows import secrets as keys
 
-    variable, changed = tool_keys.remove(flow_context(), name, variable)
+    variable, changed = keys.remove(flow_context(), name, variable)
     message = f"{variable} is removed. It works elsewhere until you revoke it where it was issued."
     conclude(name, message if changed else "There is no such key, so nothing is changed.", changed=changed)
 

@@ -1,86 +1,19 @@
-"""`secrets add|list|remove`, and asking again for the keys that a restore came without."""
+"""The values of tool keys: taking one, and asking again for those that a restore came without."""
 
 import re
 from dataclasses import replace
-from typing import Any
 
-from portside import channels, models
+from portside import channels
 from portside.errors import BadInput, MissingInput
 from portside.flows.change import Change
 from portside.flows.context import Context
-from portside.flows.job import changing
-from portside.flows.live import go_live
-from portside.plan import tool_keys
 from portside.plan.conflicts import claims_of
-from portside.plan.sandbox import Sandbox, ToolKey
+from portside.plan.sandbox import Sandbox
 from portside.plan.tokens import Kind, clean_token, visible
-from portside.plan.tool_keys import PRESETS, by_variable, places_of, preset_for
+from portside.plan.tool_keys import by_variable
 from portside.plan.types import hash_of
-from portside.plan.values import covers
 from portside.redact import remember
 from portside.supervisor.site import Site
-
-
-def add(context: Context, name: str, raw: str, host: str | None, header: str | None) -> tuple[str, bool]:
-    """Bind a key, give it one more host, or replace its value. Return its variable, and whether anything changed."""
-    variable = tool_keys.clean_variable(raw)
-    if (host is None) != (header is None):
-        raise BadInput("--host and --header go together.", "Give both: --host api.example.com --header Authorization")
-    wanted = None
-    if host is not None and header is not None:
-        wanted = ToolKey(variable, "", host=tool_keys.clean_key_host(host), header=tool_keys.clean_header(header))
-    with changing(context, name) as change:
-        sandbox = change.sandbox
-        _refuse_reserved(sandbox, variable)
-        held = by_variable(sandbox.record.tool_keys)
-        bound = variable if wanted else _bound_as(sandbox, variable)
-        before = held.get(bound, [])
-        if wanted:
-            keys = list({key.host: key for key in (*before, wanted)}.values())
-        else:
-            keys = before or [_from_preset(sandbox, variable)]
-        _refuse_denied(sandbox, [key for key in keys if key not in before])
-        stored = context.site.secret(sandbox, before[0].hash) if before else None
-        only_a_new_place = [replace(key, hash="") for key in keys] != [replace(key, hash="") for key in before]
-        secret = _exported(context, variable) or (only_a_new_place and stored) or _ask(context, variable)
-        digest = change.keep(secret)
-        held[bound] = [replace(key, hash=digest) for key in keys]
-        target = sandbox.with_record(tool_keys=tuple(key for keys in held.values() for key in keys))
-        if target == sandbox and stored is None:
-            _announce(change)
-            change.reload()
-            return bound, True
-        return bound, go_live(change, target)
-
-
-def remove(context: Context, name: str, raw: str) -> tuple[str, bool]:
-    variable = tool_keys.clean_variable(raw)
-    with changing(context, name) as change:
-        bound = _bound_as(change.sandbox, variable)
-        kept = tuple(key for key in change.sandbox.record.tool_keys if key.variable != bound)
-        # Not through `go_live`: a key that was taken away stays away, however the agent's restart goes.
-        changed = change.commit(change.sandbox.with_record(tool_keys=kept))
-        change.reload()
-        return bound, changed
-
-
-def report(site: Site, sandbox: Sandbox) -> dict[str, Any]:
-    absent = missing(site, sandbox)
-    rows = [
-        {
-            "variable": variable,
-            "preset": next((key.preset for key in keys if key.preset), None),
-            "sentTo": [
-                {"host": place.address, "header": place.header}
-                for key in keys
-                for place in places_of(key)
-                if place.header
-            ],
-            "stored": variable not in absent,
-        }
-        for variable, keys in sorted(by_variable(sandbox.record.tool_keys).items())
-    ]
-    return {"sandbox": sandbox.name, "secrets": rows}
 
 
 def missing(site: Site, sandbox: Sandbox) -> list[str]:
@@ -95,12 +28,12 @@ def supply_missing(change: Change, sandbox: Sandbox) -> Sandbox:
     for variable in missing(context.site, sandbox):
         known = by_variable(sandbox.record.tool_keys)[variable][0].hash
         try:
-            secret = _exported(context, variable, known)
+            secret = exported_value(context, variable, known)
         except BadInput as refusal:
             context.prompter.warn(refusal.message, refusal.remedy)
             secret = ""
         if not secret and context.prompter.interactive:
-            secret = _ask(context, variable, known, optional=True)
+            secret = ask_value(context, variable, known, optional=True)
         if not secret:
             context.prompter.warn(
                 f"{variable} has no value, so the tools that need it will fail.",
@@ -112,7 +45,7 @@ def supply_missing(change: Change, sandbox: Sandbox) -> Sandbox:
             f"{variable} is {'the same key as' if digest == known else 'a different key from'} before."
         )
         if not change.commit(_with_value(change.sandbox, variable, digest)):
-            _announce(change)
+            announce(change)
         sandbox = _with_value(sandbox, variable, digest)
     return replace(sandbox, revision=change.sandbox.revision)
 
@@ -122,52 +55,10 @@ def _with_value(sandbox: Sandbox, variable: str, digest: str) -> Sandbox:
     return sandbox.with_record(tool_keys=tuple(keys))
 
 
-def _announce(change: Change) -> None:
+def announce(change: Change) -> None:
     """A file that came back changes no entry, and the supervisor only looks again at a new revision."""
     claims = claims_of(change.sandbox, channels.manifests())
     change.sandbox = change.context.site.store.save(change.sandbox, claims, exclusive=())
-
-
-def _bound_as(sandbox: Sandbox, variable: str) -> str:
-    """GH_TOKEN names the key that was added as GITHUB_TOKEN, unless it is a key of its own."""
-    keys, preset = sandbox.record.tool_keys, preset_for(variable)
-    if preset is None or variable in by_variable(keys):
-        return variable
-    return next((key.variable for key in keys if key.preset == preset.id), variable)
-
-
-def _from_preset(sandbox: Sandbox, variable: str) -> ToolKey:
-    preset = preset_for(variable)
-    if preset is None:
-        raise BadInput(
-            f"Portside does not know where {variable} goes.",
-            "Say where with --host and --header. These need neither: "
-            f"{', '.join(each.variables[0] for each in PRESETS.values())}.",
-        )
-    if reason := preset.unusable.get(sandbox.agent):
-        raise BadInput(reason, "Choose another provider, or give --host and --header for a tool that sends a header.")
-    return ToolKey(variable, "", preset.id)
-
-
-def _refuse_reserved(sandbox: Sandbox, variable: str) -> None:
-    another = "For a tool, choose another name, such as MY_SERVICE_KEY."
-    if owner := tool_keys.reserved_for(variable, channels.manifests()):
-        raise BadInput(f"{variable} belongs to {owner}.", another)
-    choice = sandbox.record.model
-    provider = models.PROVIDERS.get(choice.provider) if choice else None
-    if provider and variable == provider.key_variable and variable not in by_variable(sandbox.record.tool_keys):
-        raise BadInput(
-            f"{variable} belongs to the model.", f"Change that key with `portside model set {sandbox.name}`. {another}"
-        )
-
-
-def _refuse_denied(sandbox: Sandbox, keys: list[ToolKey]) -> None:
-    for host in (place.host for key in keys for place in places_of(key) if place.header):
-        if entry := next((each for each in sandbox.record.denied_hosts if covers(each, host)), None):
-            raise BadInput(
-                f"{host} is denied, so no key can go there.",
-                f"Open it first with `portside network allow {sandbox.name} '{entry}'`.",
-            )
 
 
 def _cleaned(variable: str, raw: str, known: str) -> str:
@@ -181,14 +72,14 @@ def _cleaned(variable: str, raw: str, known: str) -> str:
     return remember(secret)
 
 
-def _exported(context: Context, variable: str, known: str = "") -> str:
+def exported_value(context: Context, variable: str, known: str = "") -> str:
     raw = context.value(variable)
     if raw and not known:
         context.prompter.say(f"Taking the value from {variable}.")
     return _cleaned(variable, raw, known) if raw else ""
 
 
-def _ask(context: Context, variable: str, known: str = "", *, optional: bool = False) -> str:
+def ask_value(context: Context, variable: str, known: str = "", *, optional: bool = False) -> str:
     if not context.prompter.interactive:
         raise MissingInput([f"{variable} (the key's value)"])
     while True:
