@@ -3,7 +3,8 @@
 import click
 
 from portside.commands import options
-from portside.commands.options import conclude, flow_context
+from portside.commands.options import conclude, flow_context, noted
+from portside.commands.output import echo, emit, wrapped
 
 
 @click.command()
@@ -33,4 +34,29 @@ def share(name: str, folder: str | None, write: bool, remove: bool) -> None:
         conclude(name, f"The agent {'' if changed else 'already '}sees {shares.describe(shared)}.", changed=changed)
 
 
-COMMANDS = (share,)
+@click.command()
+@click.argument("source", type=click.Path(readable=False))
+@click.argument("target", type=click.Path(readable=False))
+@options.json_option
+def cp(source: str, target: str) -> None:
+    """Copy a file or folder into or out of a sandbox.
+
+    Write one side as NAME:path, from the agent's home. The sandbox need not be running.
+
+    \b
+      portside cp report.pdf ada:
+      portside cp ada:notes ./notes
+    """
+    from portside.flows import copying
+
+    copied = copying.copy(flow_context(), source, target)
+    landed = copied.landed
+    if noted("json"):
+        where = {"sandbox": copied.sandbox.name, "direction": copied.direction, "path": landed.path}
+        emit(where | {"files": landed.files, "bytes": landed.size, "omitted": landed.omitted})
+    else:
+        files = f"{landed.files} file{'' if landed.files == 1 else 's'}"
+        echo(wrapped(f"Copied {files} ({copying.amount(landed.size)}) to {copied.place}"))
+
+
+COMMANDS = (cp, share)

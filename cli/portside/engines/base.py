@@ -2,7 +2,8 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO
 
@@ -71,6 +72,14 @@ class Engine(ABC):
     @abstractmethod
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
         """Delete what matches these patterns in its home, then unpack the tar stream there."""
+
+    @abstractmethod
+    def copy_out(self, instance: str, path: str) -> AbstractContextManager[IO[bytes]]:
+        """What `guest.transfer send` writes for this path of its home, whether it runs or not."""
+
+    @abstractmethod
+    def copy_in(self, instance: str, path: str, name: str, parcel: Iterable[bytes]) -> bytes:
+        """Feed `guest.transfer receive`, whether it runs or not, and return its answer."""
 
     @abstractmethod
     def destroy(self, instance: str) -> None: ...

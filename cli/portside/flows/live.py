@@ -5,20 +5,35 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from portside.errors import Failure
-from portside.flows import lifecycle, pairing, runtime
+from portside.flows import pairing, runtime
 from portside.flows.change import Change
 from portside.flows.readiness import await_channels
 from portside.plan.sandbox import Sandbox
-from portside.supervisor import control, wiring
+from portside.supervisor import control, observe, wiring
+
+# An agent that reloads in place answers as before until it has noticed the new file.
+_NOTICE_SECONDS = 2
 
 
 def is_up(change: Change) -> bool:
     return control.status(change.context.site.folder(change.sandbox)) is not None
 
 
-def go_live(change: Change, target: Sandbox, awaited: Collection[str] = (), exclusive: Collection[str] = ()) -> bool:
-    """Commit, reload, and wait for these channels to connect. Return whether anything changed."""
+def go_live(
+    change: Change,
+    target: Sandbox,
+    awaited: Collection[str] = (),
+    exclusive: Collection[str] = (),
+    *,
+    watched: bool = False,
+) -> bool:
+    """Commit, reload, and wait for these channels to connect. Return whether anything changed.
+
+    A `watched` change may do anything to the agent, so it is also taken back if a channel that was connected drops.
+    """
     context, before = change.context, change.sandbox
+    health = observe.health_of(context.site, before) if watched and is_up(change) else None
+    connected = [key for key, claimed in (health or {}).items() if claimed.connected and before.plan.channel(key)]
     if is_up(change):
         runtime.install(context, target)
     since = time.time()
@@ -31,10 +46,21 @@ def go_live(change: Change, target: Sandbox, awaited: Collection[str] = (), excl
         # Unverified channels are not awaited, but the agent's reload still is.
         live = wiring.live_channels(context.site, change.sandbox) if context.verify else {}
         silent = await_channels(context, change.sandbox, [key for key in awaited if key in live], since)
+        if watched:
+            _require_steady(change, [key for key in connected if key in live])
     except Failure as failure:
         change.commit(replace(before, revision=change.sandbox.revision))
         change.reload()
         failure.remedy += " The change was taken back."
         raise
+    # Imported late, since starting a sandbox uses flows that use this one.
+    from portside.flows import lifecycle
+
     lifecycle.require_connected(context, list(pairing.complete(change, awaited, silent).values()))
     return True
+
+
+def _require_steady(change: Change, channel_ids: Collection[str]) -> None:
+    time.sleep(_NOTICE_SECONDS)
+    for failure in await_channels(change.context, change.sandbox, channel_ids, 0).values():
+        raise failure

@@ -96,19 +96,24 @@ def overrides_text(site: Site, sandbox: Sandbox) -> str:
         if text:
             agents.get(sandbox.agent).read_overrides(text)
     except (ValueError, RecursionError) as error:
-        reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        raise BadInput(f"{path} cannot be read: {reason}", "Correct the file, then try again.") from None
+        remedy = f"Correct it with `portside config edit {sandbox.name}`, then try again."
+        raise BadInput(f"{path} cannot be read: {why_unreadable(error)}", remedy) from None
     return text
 
 
-def equipped(change: Change, sandbox: Sandbox) -> Sandbox:
-    """With a version, a CA and today's overrides. Nothing is committed."""
+def why_unreadable(error: ValueError | RecursionError) -> str:
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error).replace("<string>:", "line ")
+
+
+def equipped(change: Change, sandbox: Sandbox, overrides: str | None = None) -> Sandbox:
+    """With a version, a CA, and these overrides or today's. Nothing is committed."""
     # Imported late, like `assemble` below, since `channels stop` loads this module and has to be quick.
     from portside.egress.authority import new_authority
 
     site = change.context.site
     authority = site.secret(sandbox, sandbox.record.authority) or new_authority(sandbox.name)
-    overrides = overrides_text(site, sandbox)
+    if overrides is None:
+        overrides = overrides_text(site, sandbox)
     for share in sandbox.record.shares:
         if reason := shares.obstacle(site, sandbox, share):
             change.context.prompter.warn(
@@ -122,7 +127,7 @@ def equipped(change: Change, sandbox: Sandbox) -> Sandbox:
     )
 
 
-def validate(context: Context, sandbox: Sandbox) -> None:
+def validate(context: Context, sandbox: Sandbox, remedy: str | None = None) -> None:
     from portside.supervisor.assemble import assemble
 
     site, agent = context.site, agents.get(sandbox.agent)
@@ -132,5 +137,5 @@ def validate(context: Context, sandbox: Sandbox) -> None:
     if objections := agent.objections(outcome):
         raise Failure(
             "\n  ".join([f"{agent.name} {sandbox.record.agent_version} refuses its settings:", *objections[:8]]),
-            f"Correct {overrides_path(site, sandbox)}, or use another version.",
+            f"Correct {overrides_path(site, sandbox)}, or use another version." if remedy is None else remedy,
         )

@@ -49,11 +49,11 @@ def obstacle(site: Site, sandbox: Sandbox, share: Share) -> str:
         return f"it cannot be read ({error.strerror})"
     for what, path in _guarded(site, writable=share.writable):
         real = Path(os.path.realpath(path))
-        if _holds(folder, real):
-            return f"it {'is' if _holds(real, folder) else 'holds'} {what} ({real})"
-        if _holds(real, folder):
+        if holds(folder, real):
+            return f"it {'is' if holds(real, folder) else 'holds'} {what} ({real})"
+        if holds(real, folder):
             return f"it lies within {what} ({real})"
-        if share.writable and (link := next((each for each in _links(path) if _holds(folder, each.parent)), None)):
+        if share.writable and (link := next((each for each in _links(path) if holds(folder, each.parent)), None)):
             return f"it holds a link on the way to {what} ({link})"
     return ""
 
@@ -98,7 +98,7 @@ def _links(path: Path) -> Iterator[Path]:
                 yield link
 
 
-def _holds(outer: Path, inner: Path) -> bool:
+def holds(outer: Path, inner: Path) -> bool:
     """By identity too, since a bind mount, or a disk that ignores case, gives one folder two paths."""
     for step in (inner, *inner.parents):
         with suppress(OSError):

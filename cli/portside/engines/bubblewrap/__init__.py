@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -201,6 +201,41 @@ class Bubblewrap(Engine):
             raise explain("it timed out") from None
         if done.returncode:
             raise explain("".join(done.stderr.decode(errors="replace").strip().splitlines()[-1:]))
+
+    @contextlib.contextmanager
+    def copy_out(self, instance: str, path: str) -> Iterator[IO[bytes]]:
+        with self._transfer(instance, "send", path) as (_, output):
+            yield output
+
+    def copy_in(self, instance: str, path: str, name: str, parcel: Iterable[bytes]) -> bytes:
+        with self._transfer(instance, "receive", path, name) as (feed, output):
+            # It stops reading at the first problem, which its answer then names.
+            with contextlib.suppress(BrokenPipeError):
+                feed.writelines(parcel)
+                feed.close()
+            return output.read()
+
+    @contextlib.contextmanager
+    def _transfer(self, instance: str, *arguments: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        command = [*self._walls(instance), *walls.guest_program("transfer"), *arguments]
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, env=walls.GUEST_VARIABLES, stdin=pipe, stdout=pipe, stderr=pipe)
+        assert process.stdin and process.stdout and process.stderr
+        try:
+            yield process.stdin, process.stdout
+        finally:
+            for stream in (process.stdin, process.stdout):
+                with contextlib.suppress(BrokenPipeError):
+                    stream.close()
+            # With its pipes closed it ends by itself, and takes a half-written file with it.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            process.kill()
+            process.wait()
+            with process.stderr:
+                words = process.stderr.read().decode(errors="replace").strip()
+            if words.startswith("bwrap:"):
+                raise host.refusal(words)
 
     def destroy(self, instance: str) -> None:
         self.stop(instance)

@@ -1,0 +1,60 @@
+"""The stream of `cp`: lines of JSON, where a `data` line is followed by its bytes. Both ends use this module.
+
+start TOTAL, then one entry, then end. An entry is one of:
+    file, any number of data, close
+    folder, any number of entries, close
+    link, skipped or unread
+
+Tar would not do: it takes a cut-off stream for a whole one, and needs each file's size before it is read. Here an
+entry also has a name and no path, so there is no way to spell a place outside the target.
+"""
+
+import json
+import os
+from typing import IO, Any
+
+CHUNK = 1 << 20
+DEEPEST = 200
+_LONGEST_LINE = 1 << 16
+
+Line = dict[str, Any]
+# A folder's device and inode.
+Identity = tuple[int, int]
+
+
+class Problem(Exception):
+    """Ends a copy. `cause` is one of: missing, outside, clash, barred, deep, system, broken."""
+
+    def __init__(self, cause: str, path: str = "", detail: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.path, self.detail = cause, path, detail
+
+    def to_line(self) -> bytes:
+        return line("problem", cause=self.cause, path=self.path, detail=self.detail)
+
+
+def line(kind: str, **fields: Any) -> bytes:
+    return json.dumps({"kind": kind, **fields}).encode() + b"\n"
+
+
+def read_line(stream: IO[bytes]) -> Line:
+    try:
+        found = json.loads(stream.readline(_LONGEST_LINE))
+        if found["kind"] == "problem":
+            raise Problem(str(found["cause"]), str(found["path"]), str(found["detail"]))
+        return dict(found)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise Problem("broken") from None
+
+
+def to_wire(name: str) -> str:
+    """A name is bytes, and the two ends need not have one locale."""
+    return os.fsencode(name).decode("latin-1")
+
+
+def from_wire(text: str) -> str:
+    return os.fsdecode(text.encode("latin-1"))
+
+
+def identity(status: os.stat_result) -> Identity:
+    return status.st_dev, status.st_ino
