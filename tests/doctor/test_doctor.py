@@ -49,7 +49,7 @@ def twin(sandbox, name, token, identity=""):
 def test_every_id_has_its_entry():
     sources = [*(ROOT / "cli/portside/doctor").glob("*.py"), *(ROOT / "cli/portside/doctor/checks").glob("*.py")]
     text = "".join(path.read_text() for path in [*sources, *(ROOT / "cli/portside/channels").rglob("*.py")])
-    areas = "host|engine|store|legacy|conflict|sandbox|agent|proxy|model|channel|check"
+    areas = "host|engine|store|legacy|conflict|sandbox|agent|proxy|model|channel|key|check"
     ids = set(re.findall(rf'"((?:{areas})\.[a-z-]+)"', text))
     ids |= {f"{area}.{kind}" for area in ("model", "channel") for kind in re.findall(r'"\{area\}\.([a-z-]+)"', text)}
     assert set(re.findall(r"`(\w+\.[a-z-]+)`", "".join(_first_cells()))) == ids

@@ -238,7 +238,7 @@ SETTINGS = {
     "skills": {"load": {"extraDirs": ["~/.openclaw/skills/more", "/opt/skills"]}, "entries": {"a": {"apiKey": OTHER}}},
     "mcp": {"servers": {"a": {"command": "a", "args": ["--api-key", "key-in-a-flag"]}, "b": {"command": "b"}}},
     "plugins": {"entries": {"voice-call": {"enabled": True}}},
-    "env": {"EDITOR": "vi", "BRAVE_API_KEY": OTHER},
+    "env": {"EDITOR": "vi", "NOTES_API_KEY": OTHER},
     "routing": {"queue": "old"},
 }
 
@@ -260,7 +260,7 @@ def test_other_settings_become_overrides(old):
         "plugins": {"entries": {}},
         "env": {"vars": {"EDITOR": "vi"}},
     }
-    lost = "tailscale fallbacks.1 sandbox retired maxConcurrent extraDirs.1 a.apiKey servers.a voice-call BRAVE routing"
+    lost = "tailscale fallbacks.1 sandbox retired maxConcurrent extraDirs.1 a.apiKey servers.a voice-call NOTES routing"
     assert [name for name in lost.split() if name not in old.said] == []
 
 

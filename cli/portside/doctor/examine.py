@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from portside import channels, engines
-from portside.doctor.checks import channel, conflicts, host, model, notices, sandbox, store
+from portside.doctor.checks import belongings, channel, conflicts, host, model, notices, sandbox, store
 from portside.doctor.checks.patient import Patient
 from portside.doctor.crew import Crew
 from portside.doctor.findings import Finding, guarded, has_error
@@ -85,7 +85,10 @@ class _Visit:
         cannot_run = no_engine or any(finding.id in _FATAL for finding in needs)
         found = guarded("its state", partial(sandbox.check_state, patient, cannot_run=cannot_run), name)
         found += guarded("its notices", partial(notices.check_notices, patient), name)
-        found += guarded("its overrides", partial(sandbox.check_overrides, patient), name) + needs
+        found += guarded("its overrides", partial(sandbox.check_overrides, patient), name)
+        found += guarded("its overrides", partial(belongings.check_exposed, patient), name)
+        found += guarded("its shares", partial(belongings.check_shares, patient), name) + needs
+        found += guarded("its tool keys", partial(belongings.check_tool_keys, patient), name)
         for each in patient.sandbox.plan.channels:
             manifest = channels.manifests().get(each.id)
             listens = bool(manifest and manifest.webhook_path)

@@ -50,7 +50,8 @@ PRESETS = {
         Preset(
             "github",
             "GitHub",
-            ("GITHUB_TOKEN", "GH_TOKEN"),
+            # Both agents keep the first two from the commands that they run.
+            ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_PAT"),
             (
                 Place("api.github.com", AUTHORIZATION),
                 Place("github.com", AUTHORIZATION),
@@ -102,7 +103,7 @@ _TOKEN = re.compile(
 )
 _SECRET_NAME = re.compile(r"(token|secret|passw(or)?d|authorization|api[_-]?key|[_-](key|pat))$", re.IGNORECASE)
 _OPAQUE = re.compile(r"(?:(?:Bearer|Basic|Bot|[Tt]oken) +)?(?=.*[0-9])(?=.*[A-Za-z])\w[\w.+/=~-]{15,}")
-_NAMED_INSIDE = re.compile(r"(?:[?&]|^-{0,2})([\w-]+)(?:=|: *)([^&]+)")
+_NAMED_INSIDE = re.compile(r"(?:[?&]|^-{0,2})([\w-]+)(?:=|:(?!//) *)([^&]+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:(?!\$)[^/\s@]+@")
 _PLACEHOLDER = re.compile(r"portside-[0-9a-f]{32}")
 
@@ -112,7 +113,7 @@ def preset_for(variable: str) -> Preset | None:
 
 
 def places_of(key: ToolKey) -> tuple[Place, ...]:
-    """None for a preset that only a newer release knows."""
+    """Empty for a preset that only a newer release knows."""
     if key.preset:
         return PRESETS[key.preset].places if key.preset in PRESETS else ()
     host, _, port = key.host.partition(":")

@@ -7,6 +7,7 @@ from portside.egress.policy import Credential, Rule, Slot
 from portside.plan.sandbox import Sandbox, ToolKey
 from portside.plan.tool_keys import AUTHORIZATION, PRESETS, by_variable, places_of, reserved_for
 from portside.plan.types import hash_of
+from portside.spec import CA_BUNDLE
 from portside.supervisor.site import Site
 from portside.supervisor.wiring import Wiring
 
@@ -23,7 +24,9 @@ def rules(sandbox: Sandbox) -> list[Rule]:
 
 def wire(site: Site, sandbox: Sandbox) -> tuple[dict[str, str], Wiring]:
     """The agent's variables, and the proxy's part. A key whose value is lost keeps its placeholder, unswapped."""
-    held, implied, credentials, helpers = {}, {}, [], {}
+    implied: dict[str, str] = {}
+    helpers: dict[str, str] = {}
+    held, credentials = {}, []
     for variable, keys in by_variable(_usable(sandbox)).items():
         held[variable] = stand_in = placeholder(sandbox, variable)
         if secret := site.secret(sandbox, keys[0].hash):
@@ -35,6 +38,9 @@ def wire(site: Site, sandbox: Sandbox) -> tuple[dict[str, str], Wiring]:
                 f"credential.https://{host}.helper": f"!f() {{ echo username={user}; echo password={stand_in}; }}; f"
                 for host, user in preset.git.items()
             }
+    if helpers:
+        # OpenClaw keeps GIT_SSL_CAINFO from them too, and a host that takes a key is decrypted.
+        helpers["http.sslCAInfo"] = CA_BUNDLE
     return implied | held | _git_settings(helpers), Wiring(tuple(rules(sandbox)), tuple(credentials))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal
 
-from portside.plan.sandbox import ModelChoice
+from portside.plan.sandbox import ModelChoice, ToolKey
 from portside.plan.types import PlannedChannel
 
 
@@ -33,7 +33,8 @@ class Candidate:
     agent: str
     channels: tuple[PlannedChannel, ...] = ()
     model: ModelChoice | None = None
-    # Those that the source has, of the secrets whose hashes the channels and the model name.
+    tool_keys: tuple[ToolKey, ...] = ()
+    # Those that the source has, of the secrets whose hashes the channels, the model and the tool keys name.
     secrets: tuple[str, ...] = field(default=(), repr=False)
     # The text of the agent's overrides file.
     overrides: str = field(default="", repr=False)

@@ -26,7 +26,7 @@ class Arrival:
 
 
 def digest_of(candidate: Candidate) -> str:
-    """Differs once the source's settings do."""
+    """Differs once the source's settings do. Receipts are older than tool keys, so those stay out of it."""
     model = asdict(candidate.model) if candidate.model else None
     planned = _plan(candidate, candidate.name, candidate.channels).to_json()
     return hash_of(json.dumps([planned, model, candidate.overrides, candidate.unfinished], sort_keys=True))
@@ -46,7 +46,9 @@ def arrival_of(candidate: Candidate, sandbox_id: str, name: str) -> Arrival:
     plan = _plan(candidate, name, planned)
     if fault := schema.fault("plan", document := plan.to_json()) or contradiction(document):
         raise BadInput(f"It makes no valid plan: {fault}.", "Mend it in the old install, then import again.")
-    record = Record(phase="unfinished" if candidate.unfinished else "unbuilt", model=candidate.model)
+    record = Record(
+        phase="unfinished" if candidate.unfinished else "unbuilt", model=candidate.model, tool_keys=candidate.tool_keys
+    )
     # With no plan in the registry, `onboard --resume` asks for a first channel.
     registered = plan if plan.channels or not candidate.unfinished else None
     sandbox = Sandbox(
@@ -71,6 +73,7 @@ def _sandbox_note(candidate: Candidate, sandbox: Sandbox) -> str:
     parts = [
         sandbox.agent,
         f"{model.model or 'a model'} at {model.url or models.provider(model.provider).name}" if model else "no model",
+        f"tool keys {', '.join(key.variable for key in candidate.tool_keys)}" if candidate.tool_keys else "",
         "settings as overrides" if candidate.overrides else "",
         candidate.brings,
         f"unfinished: `portside onboard {sandbox.name} --resume` completes it" if candidate.unfinished else "",

@@ -12,6 +12,7 @@ from portside.doctor.importers.hermes.model import read_model
 from portside.doctor.importers.hermes.overrides import Overrides
 from portside.doctor.importers.hermes.readers import READERS
 from portside.doctor.importers.hermes.state import State
+from portside.doctor.importers.tool_keys import adopt, in_variables
 from portside.errors import BadInput, Failure
 from portside.files import read_text
 
@@ -83,7 +84,8 @@ def _candidate(install: Install, name: str) -> Candidate:
     platforms = [each.key for each in found if each.channel.id in READERS]
     overrides = Overrides(install, platforms)
     state = State(install, platforms, overrides.learned)
-    secrets = (*(secret for each in found for secret in each.secrets), *filter(None, [model_key]))
+    tools = adopt(in_variables(install.dotenv), _AGENT, model)
+    secrets = (*(secret for each in found for secret in each.secrets), *filter(None, [model_key]), *tools.secrets)
     _report_unused(install, secrets)
     return Candidate(
         key=_AGENT,
@@ -91,6 +93,7 @@ def _candidate(install: Install, name: str) -> Candidate:
         agent=_AGENT,
         channels=tuple(each.channel for each in found),
         model=model,
+        tool_keys=tools.keys,
         secrets=secrets,
         overrides=yaml.safe_dump(overrides.settings, sort_keys=False, allow_unicode=True) if overrides.settings else "",
         pack_home=state.pack,
@@ -117,7 +120,7 @@ def _report_unused(install: Install, bound: tuple[str, ...]) -> None:
         if table(entry).get("access_token") not in ("", None, *bound)
     }
     stored = [f"{provider} in auth.json" for provider in sorted(signed_in)]
-    skip("Keys left out, since Portside cannot bind them yet", [*keys, *stored])
+    skip("Keys left out, which `portside secrets add` can bind", [*keys, *stored])
     skip("Variables left out", [name for name in unbound if name not in keys and name not in install.used])
     if any(table(manager).get("enabled") for manager in table(install.config.get("secrets")).values()):
         install.warn("Its password manager is not run. Export the secrets that it holds, or give them when asked.")

@@ -10,6 +10,7 @@ from portside.doctor.importers.nemoclaw.messaging import Messaging
 from portside.doctor.importers.nemoclaw.model import model_of
 from portside.doctor.importers.nemoclaw.values import identifier, mapping, text
 from portside.doctor.importers.reading import read_json
+from portside.doctor.importers.tool_keys import adopt, in_variables
 from portside.errors import BadInput, Failure
 from portside.plan.types import hash_of
 from portside.redact import remember
@@ -97,14 +98,17 @@ class Root:
                     and hash_of(self._credentials[binding.variable]) == binding.hash
                 ):
                     wanted.add(binding.variable)
-        self._adopted |= wanted
+        agent = identifier(row.get("agent")) or "openclaw"
+        tools = adopt(in_variables(self._credentials), agent, model)
+        self._adopted |= {*wanted, *tools.places}
         return Candidate(
             key=key,
             name=key,
-            agent=identifier(row.get("agent")) or "openclaw",
+            agent=agent,
             channels=messaging.channels,
             model=model,
-            secrets=tuple(self._credentials[name] for name in sorted(wanted)),
+            tool_keys=tools.keys,
+            secrets=(*(self._credentials[name] for name in sorted(wanted)), *tools.secrets),
             unfinished=unfinished,
             remarks=(*messaging.remarks, *remarks),
             source=self._folder,

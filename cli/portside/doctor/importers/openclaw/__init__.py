@@ -52,7 +52,9 @@ def _candidate(name: str, config: Config) -> Candidate:
     from portside.doctor.importers.openclaw.model import read_model
     from portside.doctor.importers.openclaw.overrides import Overrides
     from portside.doctor.importers.openclaw.stored import Stored
+    from portside.doctor.importers.openclaw.tool_keys import find_tool_keys
     from portside.doctor.importers.packing import SHORTEST_SECRET
+    from portside.doctor.importers.tool_keys import adopt
 
     layout = Layout(config)
     stored = Stored(config, layout)
@@ -60,7 +62,8 @@ def _candidate(name: str, config: Config) -> Candidate:
     channels, model = read_channels(config, stored, hidden), read_model(config, stored)
     bound = (*channels.secrets, *filter(None, [model.key]))
     hidden |= {each for each in bound if len(each) >= SHORTEST_SECRET}
-    overrides = Overrides(config, layout, model, channels.accounts, hidden, set(bound)).text()
+    tools = adopt(find_tool_keys(config, stored), "openclaw", model.choice)
+    overrides = Overrides(config, layout, model, channels.accounts, hidden, set(bound)).text(tools.places)
     home = Home(config, layout, model, channels.accounts, hidden)
     return Candidate(
         key="openclaw",
@@ -68,7 +71,8 @@ def _candidate(name: str, config: Config) -> Candidate:
         agent="openclaw",
         channels=tuple(channels.planned),
         model=model.choice,
-        secrets=bound,
+        tool_keys=tools.keys,
+        secrets=(*bound, *tools.secrets),
         overrides=overrides,
         pack_home=home.pack,
         brings=home.brings(),

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ _NAMES_MODEL = re.compile(r"model|\w+Model|primary|fallbacks")
 _NAMES_PATH = re.compile(r"(path|dir|file|root|cwd|command)s?$", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:\\")
 _REASONS = {
-    "secret": "Portside cannot bind these secrets yet, so they are left out",
+    "secret": "These secrets are left out, and `portside secrets add` can bind them",
     "path": "These settings name a path outside the install, and are left out",
     "model": "These settings need another model provider, and are left out",
     "unset": "These settings use a variable that is not set, and are left out",
@@ -65,14 +65,16 @@ class Overrides:
         self._left: dict[str, list[str]] = {}
         self._models: list[str] = []
 
-    def text(self) -> str:
+    def text(self, adopted: Collection[str]) -> str:
+        """`adopted` are the places whose keys became tool keys, and so are no loss."""
         document = section(self._carried(self._arranged(), ()))
         self._list_models(document)
         # Portside's own default would start each person a new conversation, and hide the old one.
         document["session"] = {"dmScope": "main"} | section(document, "session")
         self._drop_refused(document)
         for reason, places in self._left.items():
-            self._config.say(Remark("skipped", f"{_REASONS[reason]}: {', '.join(dict.fromkeys(places))}."))
+            if lost := [place for place in dict.fromkeys(places) if place not in adopted]:
+                self._config.say(Remark("skipped", f"{_REASONS[reason]}: {', '.join(lost)}."))
         return json.dumps(document, indent=2) + "\n"
 
     def _arranged(self) -> dict[str, Any]:

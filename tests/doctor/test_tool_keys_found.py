@@ -1,0 +1,84 @@
+"""Tool keys as an import finds them, and what doctor says of keys, overrides and shares."""
+
+import json
+
+from portside.files import private_folder
+from portside.flows.runtime import overrides_path
+from portside.plan.sandbox import Share
+from portside.store import Store
+from portside.supervisor.site import Site
+from tests.harness.findings import only, save
+from tests.harness.nemoclaw import row, write
+
+BRAVE, GITHUB, OTHER = "BSA" + "b7Rv" * 7, "ghp_" + "g1Hb" * 9, "tvly-" + "o7Hr" * 8
+
+
+def imported(world, source):
+    """The values by variable, and what was said."""
+    world.canaries += [BRAVE, GITHUB, OTHER]
+    user = world.user
+    said = user.json("doctor", "migrate", "--yes", "--from", source)["items"]
+    assert not user.leaks()
+    again = user.json("doctor", "migrate", "--yes", "--from", source)
+    assert again["items"][0]["outcome"] == "unchanged"
+    site = Site(Store(user.state))
+    sandbox = site.store.get(said[0]["sandbox"])
+    assert all(key.preset and key.variable in said[0]["note"] for key in sandbox.record.tool_keys)
+    left = " ".join(item["note"] for item in said if item["outcome"] == "skipped")
+    return {key.variable: site.secret(sandbox, key.hash) for key in sandbox.record.tool_keys}, left
+
+
+def test_openclaws_keys_come_from_its_settings_and_variables(world, tmp_path):
+    (old := tmp_path.parent / f"{tmp_path.name}-old" / ".openclaw").mkdir(parents=True)
+    search = {"apiKey": BRAVE, "perplexity": {"apiKey": OTHER, "baseUrl": "https://gateway.example"}}
+    (old / "openclaw.json").write_text(json.dumps({"gateway": {}, "tools": {"web": {"search": search}}}))
+    (old / ".env").write_text(f"GH_TOKEN={GITHUB}\n")
+    keys, left = imported(world, old)
+    assert keys == {"BRAVE_API_KEY": BRAVE, "GH_TOKEN": GITHUB}
+    assert "perplexity.apiKey" in left
+    assert "search.apiKey" not in left
+    assert "GH_TOKEN" not in left
+
+
+def test_hermes_leaves_the_keys_that_would_not_work_or_are_for_another_server(world, tmp_path):
+    (old := tmp_path / ".hermes").mkdir()
+    (old / ".env").write_text(
+        f"BRAVE_SEARCH_API_KEY={BRAVE}\nTAVILY_API_KEY={OTHER}\n"
+        f"FIRECRAWL_API_KEY={OTHER}\nFIRECRAWL_API_URL=https://crawl.example\n"
+    )
+    keys, left = imported(world, old)
+    assert keys == {"BRAVE_SEARCH_API_KEY": BRAVE}
+    assert "TAVILY_API_KEY, FIRECRAWL_API_KEY" in left
+    assert "BRAVE" not in left
+
+
+def test_nemoclaws_keys_come_from_its_credentials(world, tmp_path):
+    write(old := tmp_path / "old", {"ada": row()})
+    credentials = {"BRAVE_API_KEY": BRAVE, "GITHUB_TOKEN": GITHUB}
+    (old / "credentials.json").write_text(json.dumps(credentials | {"GEMINI_API_KEY": OTHER}))
+    assert imported(world, old)[0] == credentials
+
+
+def test_a_token_in_the_overrides_is_named_by_its_path(world, user):
+    world.canaries.append(GITHUB)
+    world.save_only(agent="openclaw")
+    site = Site(Store(user.state))
+    path = overrides_path(site, site.store.get("ada"))
+    private_folder(path.parent)
+    path.touch(0o600)
+    path.write_text(json.dumps({"skills": {"entries": {"issues": {"apiKey": GITHUB}}}}))
+    finding = only(user, "sandbox.overrides-token", "--offline", severity="warning")
+    assert "skills.entries.issues.apiKey" in finding["message"]
+
+
+def test_a_share_that_is_gone_and_a_key_whose_host_is_denied(world, user, tmp_path):
+    world.save_only()
+    store, gone = Store(user.state), tmp_path / "my notes"
+    save(user, store.get("ada").with_record(shares=(Share(str(gone), "notes"),)))
+    finding = only(user, "sandbox.share-unavailable", "--offline", severity="warning")
+    assert f"portside share ada '{gone}' --remove" in finding["remedy"]
+    gone.mkdir()
+    user.run("secrets", "add", "ada", "BRAVE_API_KEY", BRAVE_API_KEY=BRAVE)
+    sandbox = store.get("ada")
+    save(user, sandbox.with_record(denied_hosts=("*.brave.com",)))
+    only(user, "key.denied", "--offline", severity="warning")
