@@ -9,6 +9,7 @@ from tests.harness.terminal import BACKSPACE, CTRL_C, DOWN, ENTER, Terminal, dec
 from tests.harness.world import OWNER, STRANGER
 from tests.standins.model import Model, new_key
 from tests.standins.service import wait_for
+from tests.standins.whatsapp import WhatsApp
 
 GIVEN = ("--channel", "telegram", "--no-start", "--network", "strict")
 
@@ -81,6 +82,8 @@ def test_two_pastes_one_scan_and_otherwise_enter(world, user):
 
 
 def test_the_web_is_asked_about_once_and_a_flag_replaces_the_answer(world, user):
+    # Its pairing waits for a phone, which holds the onboarding after the question.
+    world.internet.mount(WhatsApp())
     onboarding = world.onboarding("ada", "--channel", "whatsapp", "--channel", "telegram", "--no-autostart")
     with dialogue(world, *onboarding, **world.answers()) as terminal:
         terminal.asks("May it browse the web?")
