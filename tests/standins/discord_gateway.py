@@ -1,8 +1,9 @@
-"""Discord's gateway: hello, heartbeats, identify and resume, in plain text or as a zlib stream."""
+"""Discord's gateway: hello, heartbeats, identify and resume, in plain text or as a zlib or zstd stream."""
 
 import json
 import zlib
 
+import zstandard
 from aiohttp import WSMsgType, web
 
 from tests.standins.discord_bot import PRIVILEGED
@@ -33,11 +34,13 @@ class Connection:
     def __init__(self, find_bot):
         self.find_bot = find_bot
         self.socket = web.WebSocketResponse()
-        self.packer = self.session = None
+        self.packer = self.flush = self.session = None
 
     async def serve(self, request):
         if request.query.get("compress") == "zlib-stream":
-            self.packer = zlib.compressobj()
+            self.packer, self.flush = zlib.compressobj(), zlib.Z_SYNC_FLUSH
+        elif request.query.get("compress") == "zstd-stream":
+            self.packer, self.flush = zstandard.ZstdCompressor().compressobj(), zstandard.COMPRESSOBJ_FLUSH_BLOCK
         await self.socket.prepare(request)
         await self.send({"op": HELLO, "d": {"heartbeat_interval": 41250}})
         try:
@@ -53,7 +56,7 @@ class Connection:
     async def send(self, frame):
         text = json.dumps({"t": None, "s": None, "d": None} | frame)
         if self.packer:
-            await self.socket.send_bytes(self.packer.compress(text.encode()) + self.packer.flush(zlib.Z_SYNC_FLUSH))
+            await self.socket.send_bytes(self.packer.compress(text.encode()) + self.packer.flush(self.flush))
         else:
             await self.socket.send_str(text)
 

@@ -83,6 +83,10 @@ class Bot:
         heard = group is None or not self.privacy_mode or text.startswith("/") or f"@{self.username}" in text
         on_loop(self._receive, user_id, group, {"text": text} | ({"entities": found} if found else {}), heard)
 
+    def forward(self, user_id, text, author):
+        origin = {"type": "user", "sender_user": person(author), "date": int(time.time())}
+        on_loop(self._receive, user_id, None, {"text": text, "forward_origin": origin}, True)
+
     def send_file(self, user_id, name, data, caption=""):
         content = {"document": self.store(File(name, data))} | ({"caption": caption} if caption else {})
         on_loop(self._receive, user_id, None, content, True)

@@ -3,8 +3,9 @@
 import hashlib
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from portside import channels
 from portside.errors import ProviderFailure, RateLimited, Unreachable
@@ -67,10 +68,32 @@ class Notice:
         return hashlib.sha256(self.key.encode()).hexdigest()[:24]
 
 
+@dataclass(frozen=True)
+class Invitation:
+    """What to pass on to a guest."""
+
+    # A sentence for the guest, with the code or the link in it.
+    instruction: str
+    # Only where opening it presents the code.
+    link: str = ""
+
+
+@dataclass(frozen=True)
+class Approach:
+    """Something that a person wrote to the bot alone, just now and by themselves."""
+
+    sender: str
+    text: str = field(repr=False)
+    # For `Channel.receive`.
+    place: str = ""
+
+
 class Channel(ABC):
     pairing: Pairing | None = None
     # Why it has no `send`, as a sentence for the user. Empty where it has.
     cannot_send = ""
+    # Why its manifest has no `inbox`, as a sentence for the user. Empty where it has.
+    cannot_invite = ""
     # Whether `send` needs the files under the agent's `channel_paths`, and the pattern of the names that it reads.
     reads_agent_files = False
     agent_file_names = "*"
@@ -118,6 +141,18 @@ class Channel(ABC):
     def send(self, http: Http, values: Values, notice: Notice) -> None:
         """One attempt to show the owner plain text. It never sleeps, and disturbs no running agent."""
         raise NotImplementedError
+
+    def invitation(self, code: str, bot: Proof) -> Invitation:
+        """Under --no-verify the proof is what was stored: it has no facts, and may have no label."""
+        raise NotImplementedError
+
+    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
+        """Those in one JSON reply or frame of the `inbox`, oldest first. No bot's, forward, edit or group message."""
+        raise NotImplementedError
+
+    def receive(self, http: Http, values: Values, approach: Approach) -> None:
+        """What is left to do at the provider for a guest who has been admitted, before `send` greets them."""
+        return
 
     def may_retry(self, failure: ProviderFailure) -> bool:
         """After `send` failed: whether another attempt might work, and cannot deliver the notice twice."""

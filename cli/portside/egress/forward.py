@@ -43,6 +43,7 @@ class _Exchange:
         self._call = call
         self._gate = gate
         self._limits = limits
+        self._path = route.target.partition("?")[0]
         self._url = URL(f"{route.origin}{call.swap.target(route.target)}", encoded=True)
         self._headers = passed_on(request.headers, call.swap.header)
         self._upgrading = request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket"
@@ -60,7 +61,7 @@ class _Exchange:
             assert self._reply is not None
             if provider is not None:
                 return await self._join(provider, self._reply)
-            return await pass_back(self._request, self._reply, self._call, self._gate)
+            return await pass_back(self._request, self._reply, self._call, self._gate, self._path)
         finally:
             self._drop_upstream()
 

@@ -1,4 +1,4 @@
-"""What the proxy has seen: sightings for collection and lines for the log, both folded and bounded."""
+"""What the proxy has seen: sightings and catches for collection and lines for the log, all folded and bounded."""
 
 import contextlib
 import threading
@@ -9,13 +9,15 @@ from dataclasses import replace
 from typing import Literal
 
 from portside.egress.hosts import Endpoint
-from portside.egress.policy import Sighting
+from portside.egress.policy import Catch, Sighting
 from portside.redact import redact
 
 Kind = Literal["refused", "unreachable", "tls", "reply", "port"]
 
 _MOST_SIGHTINGS = 200
 _LINES_A_MINUTE = 20
+_MOST_CATCHES = 64
+_MOST_CAUGHT_TEXT = 4 << 20
 
 
 class Journal:
@@ -26,6 +28,7 @@ class Journal:
         self._lock = threading.Lock()
         self._seen: dict[tuple[Kind, str, int, str, int], Sighting] = {}
         self._said: set[str] = set()
+        self._catches: list[Catch] = []
         self._minute_began = time.monotonic()
         for sighting in sorted(earlier, key=lambda sighting: sighting.last_seen):
             self._add(sighting)
@@ -48,6 +51,22 @@ class Journal:
     def forget_replies(self, owners: Collection[str]) -> None:
         with self._lock:
             self._seen = {key: s for key, s in self._seen.items() if s.kind != "reply" or s.owner not in owners}
+
+    def keep_catch(self, catch: Catch) -> None:
+        """When there is no room, the newest gives way, since the first to present a code wins."""
+        with self._lock:
+            texts = [each.text for each in self._catches]
+            fits = len(texts) < _MOST_CATCHES and sum(map(len, [*texts, catch.text])) <= _MOST_CAUGHT_TEXT
+            if fits and catch.text not in texts:
+                self._catches.append(catch)
+        if not fits:
+            self.say("Too many messages held an invite's code, and one was passed over.")
+
+    def take_catches(self) -> list[Catch]:
+        """Oldest first, and each only once."""
+        with self._lock:
+            taken, self._catches = self._catches, []
+        return taken
 
     def say(self, line: str) -> None:
         """Log a line at most once a minute, and only so many lines in all."""

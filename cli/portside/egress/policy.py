@@ -61,7 +61,24 @@ class Credential:
 
 @dataclass(frozen=True)
 class Watch:
+    """An invite's code, to be looked for in what a provider sends to the agent."""
+
     owner: str
+    code_hash: str
+    expires: float
+    # A pattern for the path of the call that fetches messages. Only one that carries the owner's secret counts.
+    path: str = ""
+    # Hosts, wildcards included, whose WebSockets bring messages. They are decrypted while the watch lasts.
+    sockets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Catch:
+    """A provider's reply or frame that held a watched code. Who wrote it, and where, is for the channel to say."""
+
+    owner: str
+    seen: float
+    text: str = field(repr=False)
 
 
 @dataclass(frozen=True)

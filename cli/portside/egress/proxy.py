@@ -10,12 +10,12 @@ import threading
 from collections.abc import Callable, Iterable
 
 from portside.egress.door import Door
-from portside.egress.gate import Gate
 from portside.egress.journal import Journal
 from portside.egress.limits import Limits
 from portside.egress.lookup import Lookup, Resolve, system_resolve
-from portside.egress.policy import Policy, Sighting
+from portside.egress.policy import Catch, Policy, Sighting
 from portside.egress.upstream import Upstream
+from portside.egress.watch import WatchingGate
 
 _LIBRARY_LOGGERS = (
     "asyncio",
@@ -44,7 +44,7 @@ class Proxy:
         self._resolve = resolve
         self._limits = limits or Limits()
         self._journal = Journal(log, earlier)
-        self._gate = Gate(policy, self._journal)
+        self._gate = WatchingGate(policy, self._journal)
         self._thread = threading.Thread(target=self._run, name="egress", daemon=True)
         self._lock = threading.Lock()
         self._ready = threading.Event()
@@ -69,6 +69,9 @@ class Proxy:
 
     def sightings(self) -> list[Sighting]:
         return self._journal.sightings()
+
+    def take_catches(self) -> list[Catch]:
+        return self._journal.take_catches()
 
     def alive(self) -> bool:
         return self._thread.is_alive()

@@ -11,6 +11,7 @@ from portside.egress.gate import Call, Denial, Gate
 from portside.egress.headers import passed_on
 from portside.egress.scrub import Scrubber
 from portside.egress.upstream import FAILURES
+from portside.egress.watch import ReplyTap
 from portside.redact import redact
 
 _EXPLAINED_STATUSES = (401, 403, 409)
@@ -28,7 +29,7 @@ def scrubbed_headers(reply: aiohttp.ClientResponse, scrubber: Scrubber) -> CIMul
 
 
 async def pass_back(
-    request: web.BaseRequest, reply: aiohttp.ClientResponse, call: Call, gate: Gate
+    request: web.BaseRequest, reply: aiohttp.ClientResponse, call: Call, gate: Gate, path: str
 ) -> web.StreamResponse:
     gate.replied(call, reply.status)
     scrubber = Scrubber(call.credentials)
@@ -50,9 +51,10 @@ async def pass_back(
             response.content_length = None
 
     opening = bytearray()
+    tap = ReplyTap(gate, call, path)
     may_refuse = reply.status == 200 and any(credential.refusals for credential in call.credentials)
 
-    async def send(data: bytes) -> None:
+    async def send(data: bytes, *, last: bool = False) -> None:
         if may_refuse and data and len(opening) < _LARGEST_EXPLANATION:
             opening.extend(data[:_LARGEST_EXPLANATION])
             if error := _reason_in(opening, scrubber):
@@ -61,7 +63,7 @@ async def pass_back(
             opening.extend(data[:_LARGEST_EXPLANATION])
             for owner in call.owners:
                 gate.journal.describe_reply(call.endpoint, owner, reply.status, _reason_in(opening, scrubber))
-        if data:
+        if data := tap.feed(data, last=last):
             await response.write(data)
 
     await response.prepare(request)
@@ -76,7 +78,7 @@ async def pass_back(
                 request.transport.close()
             return response
         if not chunk:
-            await send(scrubber.finish())
+            await send(scrubber.finish(), last=True)
             return response
         await send(scrubber.feed(chunk))
 

@@ -8,6 +8,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from portside.egress.gate import Call, Gate
 from portside.egress.scrub import Scrubber
+from portside.egress.watch import SocketTap
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -19,8 +20,9 @@ async def join(agent: web.WebSocketResponse, provider: aiohttp.ClientWebSocketRe
         # Made anew each time, since a later frame may bring another credential into the call.
         return Scrubber(call.credentials).text(text) if call.credentials else text
 
+    tap = SocketTap(gate, call)
     outward = asyncio.create_task(_carry(agent, provider, call.swap.frame))
-    inward = asyncio.create_task(_carry(provider, agent, scrub))
+    inward = asyncio.create_task(_carry(provider, agent, lambda text: tap.text(scrub(text)), tap.follows))
     try:
         ended, _ = await asyncio.wait([outward, inward], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -43,10 +45,15 @@ async def join(agent: web.WebSocketResponse, provider: aiohttp.ClientWebSocketRe
     await asyncio.gather(provider.close(code=code, message=message), agent.close(code=code, message=message))
 
 
-async def _carry(source: Socket, sink: Socket, edit: Callable[[str], str]) -> aiohttp.WSMessage:
+async def _carry(
+    source: Socket, sink: Socket, edit: Callable[[str], str], follows: Callable[[bytes], bool] = lambda _: True
+) -> aiohttp.WSMessage:
     """Return the message that ended the source."""
     while True:
         message = await source.receive()
+        if message.type is WSMsgType.BINARY and not follows(message.data):
+            # The frame is kept from the agent, so the provider sends it again when the agent resumes.
+            return aiohttp.WSMessage(WSMsgType.CLOSED, None, None)
         try:
             if message.type is WSMsgType.TEXT:
                 await sink.send_str(edit(message.data))

@@ -13,6 +13,7 @@ from portside.flows.job import changing
 from portside.flows.live import go_live, is_up
 from portside.flows.readiness import await_channels, is_unpaired
 from portside.plan.change import bind_secrets, remove_channel, require_channel, set_values, start_channel, stop_channel
+from portside.plan.invites import without_invites
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import wiring
@@ -39,7 +40,7 @@ def add(context: Context, name: str, channel_id: str) -> bool:
             if present.disabled:
                 context.prompter.warn(f"It is stopped: `portside channels start {change.sandbox.name} {manifest.id}`.")
             return False
-        target = enrol.enrolled(change, manifest)
+        target = without_invites(enrol.enrolled(change, manifest), manifest.id)
         if manifest.pairs_inside and not is_up(change):
             context.prompter.say(f"`portside start {target.name}` shows the code to scan.")
         return go_live(change, target.with_plan(target.plan), [manifest.id], exclusive=[manifest.id])
@@ -47,8 +48,9 @@ def add(context: Context, name: str, channel_id: str) -> bool:
 
 def stop(context: Context, name: str, channel_id: str) -> bool:
     with changing(context, name) as change:
-        plan = stop_channel(change.sandbox.plan, _channel_id(change.sandbox, channel_id))
-        return _withdraw(change, change.sandbox.with_plan(plan))
+        channel_id = _channel_id(change.sandbox, channel_id)
+        stopped = change.sandbox.with_plan(stop_channel(change.sandbox.plan, channel_id))
+        return _withdraw(change, without_invites(stopped, channel_id))
 
 
 def remove(context: Context, name: str, channel_id: str) -> bool:
@@ -58,7 +60,7 @@ def remove(context: Context, name: str, channel_id: str) -> bool:
         if sandbox.plan.channel(channel_id) is None:
             return _withdraw(change, sandbox)
         context.confirm(f"Remove {channel_id} from {sandbox.name}, with its token and pairing?", default=False)
-        removed = sandbox.with_plan(remove_channel(sandbox.plan, channel_id))
+        removed = without_invites(sandbox.with_plan(remove_channel(sandbox.plan, channel_id)), channel_id)
         return _withdraw(change, credentials.without_files(removed, channel_id))
 
 
@@ -113,6 +115,8 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
                 "The old bot will stop answering, and people will have to write to the new one.",
                 "Switch to the new bot?",
             )
+        if old is None or old.seed != new.seed:
+            target = without_invites(target, manifest.id)
         if channel.active:
             credentials.settle_problems(context, sandbox, manifest, values, proof)
         return go_live(change, target, [manifest.id], exclusive=[manifest.id])

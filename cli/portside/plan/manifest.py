@@ -54,6 +54,9 @@ class Manifest:
     owner_from: str
     calls_at_start: bool
     webhook_path: str = ""
+    # Where the provider hands messages to the agent, for a channel that takes invites.
+    inbox_path: str = ""
+    inbox_sockets: tuple[str, ...] = ()
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
@@ -74,6 +77,8 @@ class Manifest:
             owner_from=document["ownerFrom"],
             calls_at_start=document.get("callsAtStart", True),
             webhook_path=document.get("webhookPath", ""),
+            inbox_path=document.get("inbox", {}).get("path", ""),
+            inbox_sockets=tuple(document.get("inbox", {}).get("sockets", ())),
         )
 
     @property

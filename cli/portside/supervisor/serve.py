@@ -21,6 +21,7 @@ from portside.supervisor import control
 from portside.supervisor.alerts import Alerts, Condition
 from portside.supervisor.assemble import assemble, openings
 from portside.supervisor.inbound import Inbound
+from portside.supervisor.invites import Admissions
 from portside.supervisor.log import Log
 from portside.supervisor.site import Site
 from portside.supervisor.view import RunView
@@ -50,6 +51,7 @@ class Supervisor:
         self._recovery: subprocess.Popen[bytes] | None = None
         self._view = RunView(site, self._engine)
         self._alerts = Alerts(site, self._sightings)
+        self._admissions = Admissions(site, partial(self._say, "portside"))
         self._retry = False
         self.ending = False
 
@@ -168,6 +170,8 @@ class Supervisor:
             self._fail(error)
         self._view.refresh(self._sandbox)
         self._alerts.watch(self._sandbox, self._condition(now))
+        if self._proxy:
+            self._admissions.follow(self._sandbox, self._proxy.take_catches)
         if now >= self._chores_at:
             self._chores_at = now + _CHORE_SECONDS
             self._fingerprint = None

@@ -2,10 +2,11 @@
 
 import base64
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from portside import __version__, channels
-from portside.channels.base import Channel, Notice, Problem, Proof, Values
+from portside.channels.base import Approach, Channel, Invitation, Notice, Problem, Proof, Values
 from portside.channels.escaping import escaped_within
 from portside.errors import ProviderFailure, Rejected, Unreachable
 from portside.net import Http
@@ -18,6 +19,7 @@ _PERMISSIONS = 309237763136
 _BLOCKED_BY_CLOUDFLARE = 40333
 _PORTAL = "https://discord.com/developers/applications"
 _SUPPRESS_EMBEDS = 1 << 2
+_DIRECT_CHANNEL = 1
 # A link is matched so as to be left alone, since a backslash in one would show.
 _MARKUP = re.compile(r"https?://[A-Za-z0-9][\w./?=&%#:-]*|([\\*_~|`\[<@])|^ *([>#-]|[0-9]+\.(?= ))", re.MULTILINE)
 _NO_SUCH_OWNER = ("Discord knows no such person.", "Put your user id first in DISCORD_USER_ID.")
@@ -82,6 +84,18 @@ class Discord(Channel):
             "enforce_nonce": True,
         }
         _call(http, values, "POST", f"channels/{chat['id']}/messages", json=message)
+
+    def invitation(self, code: str, bot: Proof) -> Invitation:
+        return Invitation(f"Join a Discord server that {bot.label or 'the bot'} is in, and send it this DM: {code}")
+
+    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
+        if delivery.get("t") != "MESSAGE_CREATE":
+            return
+        message = delivery["d"]
+        is_direct = "guild_id" not in message and message.get("channel_type", _DIRECT_CHANNEL) == _DIRECT_CHANNEL
+        # A forward has no content of its own.
+        if is_direct and not (message["author"].get("bot") or message.get("webhook_id")):
+            yield Approach(str(message["author"]["id"]), message.get("content", ""))
 
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         reason = "Discord lets you write to the bot once you share a server with it."

@@ -14,6 +14,7 @@ _NEW_KEY = "Make a new JSON key under the service account's Keys."
 
 class GoogleChat(Channel):
     cannot_send = "Google Chat tells only the agent which space is yours, and an app cannot find it by email address."
+    cannot_invite = "Google Chat posts its messages to the agent, and only the agent checks that they are from Google."
 
     def introduction(self, sandbox_name: str) -> list[str]:
         return [

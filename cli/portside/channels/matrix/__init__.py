@@ -1,8 +1,10 @@
 """Matrix, on any homeserver. Neither Portside nor the agents that it runs read encrypted rooms."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
-from portside.channels.base import Channel, Notice, Problem, Proof, Values
+from portside.channels.base import Approach, Channel, Invitation, Notice, Problem, Proof, Values
 from portside.channels.matrix.client import Client, Refused, discover
 from portside.channels.matrix.direct import direct_room
 from portside.channels.matrix.owner import OwnerSearch
@@ -43,6 +45,33 @@ class Matrix(Channel):
         # The default push rules keep an `m.notice` from the phone. Without `m.mentions`, @room would be one.
         content = {"msgtype": "m.text", "body": notice.text, "m.mentions": {}}
         client.call("PUT", "rooms", room, "send", "m.room.message", f"portside-{notice.digest}", json=content)
+
+    def invitation(self, code: str, bot: Proof) -> Invitation:
+        return Invitation(
+            f"Make a private Matrix room named {code} and invite {bot.label or 'the bot'} to it. "
+            "The bot then invites you to a chat of its own."
+        )
+
+    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
+        """The bot joins no stranger's room. All that it sees of one is the invite, with the room's name."""
+        for room, news in delivery.get("rooms", {}).get("invite", {}).items():
+            events = news.get("invite_state", {}).get("events", [])
+            names = [each for each in events if each.get("type") == "m.room.name"]
+            invites = [
+                each
+                for each in events
+                if each.get("type") == "m.room.member" and each.get("content", {}).get("membership") == "invite"
+            ]
+            # The homeserver puts the invite itself last, after what the inviter's server says of the room.
+            for invite in invites[-1:]:
+                sender = invite.get("sender")
+                words = [each.get("content", {}).get("name") for each in names if each.get("sender") == sender]
+                yield Approach(str(sender), " ".join(map(str, words)), room)
+
+    def receive(self, http: Http, values: Values, approach: Approach) -> None:
+        """Their room may be encrypted, or hold others. `send` opens one that is neither."""
+        reason = "You are admitted. Accept the bot's invite to a direct chat."
+        Client.of(http, values).call("POST", "rooms", approach.place, "leave", json={"reason": reason})
 
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         return ["The bot joins rooms that you invite it to. It cannot read encrypted ones."]

@@ -3,14 +3,24 @@
 import html
 import re
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from portside import channels
-from portside.channels.base import OWNER_PATIENCE, Channel, Notice, Problem, Proof, Values, new_nonce
+from portside.channels.base import (
+    OWNER_PATIENCE,
+    Approach,
+    Channel,
+    Invitation,
+    Notice,
+    Problem,
+    Proof,
+    Values,
+    new_nonce,
+)
 from portside.channels.escaping import escaped_within
 from portside.channels.slack.app import creation_link, needed_scopes
 from portside.errors import Failure, ProviderFailure, Rejected, Unreachable
@@ -74,7 +84,7 @@ class Slack(Channel):
                     show(link)
                     shown = True
                 event = envelope.get("payload", {}).get("event", {})
-                if event.get("channel_type") != "im" or "user" not in event or {"bot_id", "subtype"} & event.keys():
+                if not _is_direct(event):
                     continue
                 # A copied code may bring its formatting with it.
                 if event.get("text", "").strip(" \n`*_.").lower() == nonce:
@@ -100,8 +110,24 @@ class Slack(Channel):
         text = escaped_within(notice.text, partial(html.escape, quote=False), channels.manifest("slack").text_limit)
         _call(http, values, "botToken", "chat.postMessage", channel=str(chat["id"]), text=text, **_AS_PLAIN_TEXT)
 
+    def invitation(self, code: str, bot: Proof) -> Invitation:
+        return Invitation(f"In Slack, send {bot.label or 'the app'} this direct message: {code}")
+
+    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
+        payload = delivery.get("payload", {})
+        event = payload.get("event", {})
+        # The socket carries no token, so only this tells it from one of another app.
+        is_ours = not identity or payload.get("api_app_id") == identity
+        if is_ours and event.get("type") == "message" and _is_direct(event):
+            yield Approach(str(event["user"]), event.get("text", ""))
+
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         return ["To use it in a Slack channel, /invite it there and mention it."]
+
+
+def _is_direct(event: dict[str, Any]) -> bool:
+    """An edit has a subtype."""
+    return event.get("channel_type") == "im" and "user" in event and not {"bot_id", "subtype"} & event.keys()
 
 
 def _missing_scopes(label: str, app_id: str, missing: list[str]) -> Problem:

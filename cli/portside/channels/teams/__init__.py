@@ -23,6 +23,7 @@ _REFUSALS = {
 
 class Teams(Channel):
     cannot_send = "A Teams bot needs a conversation's address to write to it, and Teams tells that only to the agent."
+    cannot_invite = "Teams posts its messages to the agent, and only the agent checks that they are from Microsoft."
 
     def introduction(self, sandbox_name: str) -> list[str]:
         return [

@@ -1,15 +1,27 @@
 """Telegram's Bot API."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from portside.channels.base import OWNER_PATIENCE, Channel, Notice, Problem, Proof, Values, new_nonce
+from portside.channels.base import (
+    OWNER_PATIENCE,
+    Approach,
+    Channel,
+    Invitation,
+    Notice,
+    Problem,
+    Proof,
+    Values,
+    new_nonce,
+)
 from portside.errors import Failure, ProviderFailure, Rejected
 from portside.net import Http
 from portside.prompter import Prompter
 
 _POLL_SECONDS = 20
+_SECOND_HAND = {"forward_origin", "forward_date", "via_bot", "sender_chat"}
 
 
 class Telegram(Channel):
@@ -47,6 +59,20 @@ class Telegram(Channel):
     def send(self, http: Http, values: Values, notice: Notice) -> None:
         previews = {"is_disabled": True}
         _call(http, values, "sendMessage", chat_id=int(notice.owner), text=notice.text, link_preview_options=previews)
+
+    def invitation(self, code: str, bot: Proof) -> Invitation:
+        if not bot.label:
+            return Invitation(f"Send the Telegram bot this message: {code}")
+        link = f"https://t.me/{bot.label[1:]}?start={code}"
+        return Invitation(f"Open this link, then tap Start: {link}", link)
+
+    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
+        for update in delivery.get("result", ()):
+            message = update.get("message", {})
+            person = message.get("from", {})
+            is_direct = message.get("chat", {}).get("type") == "private" and person.get("is_bot") is False
+            if is_direct and not _SECOND_HAND & message.keys():
+                yield Approach(str(person["id"]), message.get("text", ""))
 
     def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
         nonce = new_nonce()

@@ -13,6 +13,7 @@ from portside.prompter import Prompter
 
 
 class WeChat(Channel):
+    cannot_invite = "Its bot belongs to the account that scanned, and has no link or name for a guest to find it by."
     reads_agent_files = True
     agent_file_names = sending.TOKEN_FILES
 

@@ -6,6 +6,7 @@ from portside.net import Http
 
 class WhatsApp(Channel):
     cannot_send = "Only the agent holds WhatsApp's keys, and a second client with them would throw it off."
+    cannot_invite = "Its messages are end-to-end encrypted, so only the agent can see who sent a code."
     pairing = Pairing(
         caption="In WhatsApp, open Settings > Linked devices > Link a device, and scan this.",
         # A reference and some keys. Older libraries leave the link off.
