@@ -40,7 +40,6 @@ class Hermes(Agent):
         ".hermes/logs",
         ".hermes/cache/web",
         ".hermes/cache/vision",
-        ".hermes/sandboxes",
         ".hermes/gateway.pid",
         ".hermes/gateway.lock",
         ".hermes/gateway_state.json",
@@ -105,6 +104,8 @@ class Hermes(Agent):
                 **variables,
                 "PATH": f"{runtime.FOLDER}/bin",
                 "HERMES_DISABLE_LAZY_INSTALLS": "1",
+                # From the sixth start in two minutes it would sleep for up to five. The supervisor backs off itself.
+                "HERMES_GATEWAY_MAX_STARTS": "0",
                 "HERMES_HOME": config.STATE,
                 # Read-only, and what is there wins over the agent's own config.yaml and .env.
                 "HERMES_MANAGED_DIR": f"{SETTINGS}/hermes",

@@ -38,7 +38,10 @@ def _offer_search_with_a_key(web_tools: Any) -> None:
     """Hermes offers both of its web tools once either has a provider."""
     from agent.web_search_registry import get_active_search_provider
 
-    web_tools.registry.get_entry("web_search").check_fn = lambda: get_active_search_provider() is not None
+    def has_search_key() -> bool:
+        return get_active_search_provider() is not None
+
+    web_tools.registry.get_entry("web_search").check_fn = has_search_key
 
 
 def _send_key_in_header(tavily: Any) -> None:
