@@ -1,11 +1,13 @@
 """`rebuild` and `rollback`, with the tiny agent in the real sandbox."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from portside.flows import snapshots
+from portside.store import Store
 from tests.harness.state import boots, entry, killed_after, staged
 from tests.harness.world import OWNER
 from tests.standins.internet import Page
@@ -155,3 +157,27 @@ def test_snapshots_are_pruned_and_a_stopped_sandbox_stays_stopped(user, bot):
     assert user.states() == {"ada": "stopped"}
     assert len(user.json("status", "ada")["snapshots"]) == snapshots.KEPT
     assert len({path.parent for path in user.files() if "snapshots" in path.parts}) == snapshots.KEPT
+
+
+@pytest.mark.parametrize("fault", ["damaged", "blocked"])
+def test_stop_works_when_a_killed_job_cannot_be_undone(user, bot, fault):
+    assert killed_after(user, 4, "rebuild", "ada", "--agent-version", "2.0") is None
+    store, sandbox = Store(user.state), entry(user)
+    store.save(replace(sandbox, job=replace(sandbox.job, stage="replacing")), [])
+    (final,) = user.state.rglob("final.tar")
+    whole = final.read_bytes()
+    final.unlink()
+    final.write_bytes(whole[:1536]) if fault == "damaged" else final.mkdir()
+
+    said = user.run("stop", "ada").err
+
+    assert ("damaged" if fault == "damaged" else "still open") in said
+    assert user.supervisors() == []
+    if fault == "blocked":
+        final.rmdir()
+        final.write_bytes(whole)
+        user.run("start", "ada", "--unless-stopped")
+    assert user.states() == {"ada": "stopped"}
+    user.run("start", "ada")
+    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert bot.ask(OWNER, "hi") == "tiny 1.0: hi"

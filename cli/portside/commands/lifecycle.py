@@ -79,10 +79,14 @@ def autostart(name: str, switch: str) -> None:
 @options.yes_option
 @options.json_option
 def destroy(name: str) -> None:
-    """Delete a sandbox, with its conversations and tokens."""
-    from portside.flows import lifecycle
+    """Delete a sandbox, with its conversations and tokens.
 
-    conclude(name, f"{lifecycle.destroy(flow_context(), name).name} is destroyed.")
+    At a terminal, it offers a backup first.
+    """
+    from portside.flows import lifecycle
+    from portside.flows.backup import writing
+
+    conclude(name, f"{lifecycle.destroy(flow_context(), name, writing.offer).name} is destroyed.")
 
 
 @click.command("exec", context_settings={"ignore_unknown_options": True})

@@ -45,11 +45,14 @@ def require_room_to_install(context: Context, agent: Agent, version: str) -> Non
         require_room(context.site.cache, agent.disk_mb, "PORTSIDE_CACHE")
 
 
+def free_mb(folder: Path) -> int:
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free >> 20
+
+
 def require_room(folder: Path, needed_mb: int, variable: str) -> None:
-    free_mb = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free >> 20
-    if free_mb < needed_mb:
+    if (free := free_mb(folder)) < needed_mb:
         raise Failure(
-            f"{folder} needs {needed_mb} MB of free disk, and has {free_mb} MB.",
+            f"{folder} needs {needed_mb} MB of free disk, and has {free} MB.",
             f"Free some space, or set {variable} to a folder on a larger disk.",
         )
 

@@ -11,9 +11,10 @@ from portside.flows import credentials, host, pairing, snapshots
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.readiness import await_channels, let_boot
-from portside.flows.snapshots import SnapshotFiles
+from portside.flows.snapshots import DamagedSnapshot, SnapshotFiles
 from portside.plan.sandbox import Job, Sandbox, Snapshot
 from portside.supervisor import handle, observe, wiring
+from portside.supervisor.log import Log
 
 
 @contextmanager
@@ -129,20 +130,41 @@ def _finish(change: Change) -> None:
 def _undo(change: Change) -> None:
     context, job = change.context, change.sandbox.job
     if job:
+        whole = True
         if job.stage != "stopping":
             with context.prompter.working("Restoring the snapshot"):
                 _enter(change, change.sandbox, replace(job, stage="replacing"))
-                SnapshotFiles(context.site, change.sandbox, job.snapshot).restore()
+                whole = _restored(change, job.snapshot)
         since = time.time()
         change.commit(replace(change.sandbox.with_plan(job.previous_plan), record=job.previous_record, job=None))
         if job.previous_record.running:
-            _back_up_again(change, since)
+            _back_up_again(change, since, whole=whole)
         else:
             handle.stop(context.site, change.sandbox)
     snapshots.prune(context.site, change.sandbox)
 
 
-def _back_up_again(change: Change, since: float) -> None:
+def _restored(change: Change, snapshot: Snapshot) -> bool:
+    """A damaged snapshot never mends, so to wait for it would hold the agent down for good."""
+    site, name = change.context.site, change.sandbox.name
+    try:
+        SnapshotFiles(site, change.sandbox, snapshot).restore()
+    except DamagedSnapshot as failure:
+        loss = f"{failure.message} So {name} goes on with the agent's databases as they are now."
+        earlier = (
+            f"`portside rollback {name}` or "
+            if change.sandbox.job and change.sandbox.job.previous_record.snapshots
+            else ""
+        )
+        remedy = f"If it cannot use them, try `portside rebuild {name} --agent-version VERSION` with the newer version"
+        change.context.prompter.warn(loss, f"{remedy}, or go back with {earlier}`portside restore FILE --name NAME`.")
+        # The supervisor may have begun this recovery, with nobody watching.
+        Log(site.folder(change.sandbox)).write("portside", loss)
+        return False
+    return True
+
+
+def _back_up_again(change: Change, since: float, *, whole: bool) -> None:
     context = change.context
     try:
         _bring_up(change)
@@ -152,4 +174,4 @@ def _back_up_again(change: Change, since: float) -> None:
     for reason in silent.values():
         context.prompter.warn(reason.message, reason.remedy)
     if not silent:
-        context.prompter.done(f"{change.sandbox.name} is running as it was before.")
+        context.prompter.done(f"{change.sandbox.name} is running {'as it was before' if whole else 'again'}.")

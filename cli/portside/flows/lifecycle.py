@@ -1,14 +1,15 @@
 """Start, stop, serve, autostart and destroy."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from portside import agents
 from portside.errors import BadInput, Failure, MissingInput
-from portside.flows import credentials, host, model, pairing, runtime
+from portside.flows import credentials, host, model, pairing, runtime, tool_keys
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
-from portside.flows.job import changing
+from portside.flows.job import changing, recover
 from portside.flows.readiness import await_channels
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import control, handle, service, wiring
@@ -40,7 +41,7 @@ def checked(change: Change, sandbox: Sandbox, *, strict: bool, pairs: bool = Tru
     sandbox = runtime.equipped(change, host.with_surroundings(change, sandbox))
     supplied = bool(credentials.missing_secrets(context, sandbox))
     sandbox = credentials.prove_channels(change, credentials.supply_missing(change, sandbox), strict=strict or supplied)
-    return replace(model.checked_model(change, sandbox, strict=strict), revision=change.sandbox.revision)
+    return tool_keys.supply_missing(change, model.checked_model(change, sandbox, strict=strict))
 
 
 def _require_inputs(context: Context, sandbox: Sandbox, *, pairs: bool) -> None:
@@ -107,8 +108,18 @@ def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandb
 
 
 def stop(context: Context, name: str) -> Sandbox:
-    with changing(context, name) as change:
-        change.commit(change.sandbox.with_record(running=False))
+    context.site.store.get(name)
+    with change_lock(context, name):
+        change = Change(context, context.site.store.get(name))
+        try:
+            recover(change)
+        except (Failure, OSError) as error:
+            reason = error.message if isinstance(error, Failure) else str(error)
+            context.prompter.warn(f"A change that was cut off is still open. {reason}", "The next start tries again.")
+        # Whoever ends that job later must not start the agent again.
+        if job := change.sandbox.job:
+            job = replace(job, previous_record=replace(job.previous_record, running=False))
+        change.commit(replace(change.sandbox, job=job).with_record(running=False))
         with context.prompter.working(f"Stopping {change.sandbox.name}"):
             handle.stop(context.site, change.sandbox)
         return change.sandbox
@@ -147,9 +158,11 @@ def set_autostart(change: Change, wanted: bool) -> None:
             handle.start(site, change.sandbox)
 
 
-def destroy(context: Context, name: str) -> Sandbox:
+def destroy(context: Context, name: str, offer_backup: Callable[[Context, Sandbox], None]) -> Sandbox:
     site = context.site
     sandbox = site.store.get(name)
+    if context.prompter.interactive and not context.assume_yes:
+        offer_backup(context, sandbox)
     context.consent(
         f"This deletes {sandbox.name} for good: its conversations, memory, workspace, pairings and tokens.",
         f"Destroy {sandbox.name}?",

@@ -13,6 +13,7 @@ from portside.flows.given import clean_model_key, known_kinds
 from portside.models.probe import Probe
 from portside.plan.sandbox import ModelChoice, Sandbox
 from portside.plan.tokens import looks_secret, visible
+from portside.plan.types import hash_of
 from portside.plan.values import clean_url
 
 _OTHER = "\0other"
@@ -147,11 +148,15 @@ def complete(
         choice = choice if _own(choice) else ask_address(context, choice)
     elif not (choice.url or models.provider(choice.provider).url):
         choice = ask_address(context, choice)
-    key = context.site.secret(change.sandbox, choice.key) or exported_key(context, choice)
+    stored = context.site.secret(change.sandbox, choice.key)
+    key, lost = stored or exported_key(context, choice), "" if stored else choice.key
     wants_key = _own(choice) or bool(choice.key)
     tried = set()
     while True:
         key = key or (ask_key(context, choice) if wants_key else "")
+        if lost:
+            prompter.say(f"The model's key is {'the same as' if hash_of(key) == lost else 'different from'} before.")
+            lost = ""
         save(choice := replace(choice, key=change.keep(key) if key else ""))
         try:
             choice = _proved(change, choice, key, save)

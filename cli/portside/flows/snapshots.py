@@ -17,6 +17,11 @@ from portside.supervisor.site import Site
 KEPT = 3
 # File times are coarser than the clock.
 _CLOCK_MARGIN = 2
+_END = bytes(2 * tarfile.BLOCKSIZE)
+
+
+class DamagedSnapshot(Failure):
+    """It was found out before anything was deleted."""
 
 
 class SnapshotFiles:
@@ -47,11 +52,14 @@ class SnapshotFiles:
 
     def restore(self) -> None:
         """The two parts are joined first, so a damaged snapshot is found before anything is deleted."""
-        with tempfile.TemporaryFile(dir=self._folder.parent) as stream:
+        with tempfile.TemporaryFile(dir=private_folder(self._folder.parent)) as stream:
             try:
                 self._join(stream)
             except (tarfile.TarError, KeyError, FileNotFoundError):
-                raise Failure(f"The snapshot in {self._folder} is damaged.", "It cannot be restored.") from None
+                raise DamagedSnapshot(
+                    f"The snapshot in {self._folder} is damaged.",
+                    "It cannot be restored. `portside restore` brings back a backup, if you have one.",
+                ) from None
             stream.seek(0)
             self._engine.import_state(self._instance, self._paths, stream)
 
@@ -65,6 +73,11 @@ class SnapshotFiles:
             for listed in final:
                 source, entry = (early, earlier[listed.name]) if UNCHANGED in listed.pax_headers else (final, listed)
                 joined.addfile(entry, source.extractfile(entry) if entry.isfile() else None)
+            # tarfile takes a cut between two members, or a spoilt header, for the end.
+            with self._final.open("rb") as file:
+                file.seek(final.offset)
+                if file.read(len(_END)) != _END:
+                    raise tarfile.ReadError
 
     def _export(self, target: Path, since: float) -> None:
         private_folder(self._folder)

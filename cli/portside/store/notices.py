@@ -2,6 +2,7 @@
 
 import json
 import re
+import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,11 @@ class DamagedChoice(Failure):
             f"The choice of where {name}'s notices go is damaged, so none are sent.",
             f"Choose again with `portside notify set {name} CHANNEL`, or run `portside notify clear {name}`.",
         )
+
+
+def write_choice(connection: sqlite3.Connection, sandbox_id: str, channel_ids: Sequence[str], since: float) -> None:
+    row = [sandbox_id, json.dumps(list(channel_ids)), since]
+    connection.execute("INSERT OR REPLACE INTO notice_choices VALUES (?, ?, ?)", row)
 
 
 class Notices:
@@ -47,8 +53,7 @@ class Notices:
 
     def choose(self, sandbox_id: str, channel_ids: Sequence[str], since: float) -> None:
         with self._database.writing() as db:
-            row = [sandbox_id, json.dumps(list(channel_ids)), since]
-            db.execute("INSERT OR REPLACE INTO notice_choices VALUES (?, ?, ?)", row)
+            write_choice(db.conn, sandbox_id, channel_ids, since)
         self._database.keep_good_copy()
 
     def told(self, sandbox_id: str) -> dict[str, str]:

@@ -18,7 +18,8 @@ from portside.store import rows
 from portside.store.database import Database
 from portside.store.imports import Imports
 from portside.store.locks import locked
-from portside.store.notices import Notices
+from portside.store.notices import Notices, write_choice
+from portside.store.restores import Restores
 from portside.store.runs import Runs
 from portside.store.secrets import Secrets
 
@@ -37,6 +38,7 @@ class Store:
         self._database = Database(home)
         self.imports = Imports(self._database)
         self.notices = Notices(self._database)
+        self.restores = Restores(home)
         self.runs = Runs(self._database)
 
     def find(self, name: str) -> Sandbox | None:
@@ -92,10 +94,18 @@ class Store:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise self._database.damaged(f"the entry of {name} cannot be read") from None
 
-    def save(self, sandbox: Sandbox, claims: Collection[Claim], *, exclusive: Collection[str] = ()) -> Sandbox:
+    def save(
+        self,
+        sandbox: Sandbox,
+        claims: Collection[Claim],
+        *,
+        exclusive: Collection[str] = (),
+        notices: tuple[Sequence[str], float] | None = None,
+    ) -> Sandbox:
         """Commit the next revision, unless the entry has changed since it was read.
 
         A bot of an `exclusive` channel that another sandbox has active is refused, in the same transaction.
+        `notices` is a choice of channels, and its time, to commit along with the entry.
         """
         for plan in filter(None, (sandbox.session.plan, sandbox.registry_plan)):
             schema.checked_plan(plan.to_json(), f"The plan of {sandbox.name}")
@@ -116,6 +126,8 @@ class Store:
             db.table("sessions").insert(rows.session(sandbox), replace=True)
             db.table("claims").delete_where("sandbox_id = ?", [sandbox.id])
             db.table("claims").insert_all(rows.claims(sandbox, claims))
+            if notices:
+                write_choice(db.conn, sandbox.id, *notices)
         return replace(sandbox, revision=sandbox.revision + 1)
 
     def clashes(self, sandbox_id: str, claims: Collection[Claim]) -> list[Clash]:

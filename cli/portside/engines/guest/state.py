@@ -1,7 +1,7 @@
 """Packs, deletes and unpacks parts of the agent's home. It runs inside, so a link there leads nowhere else.
 
-export SINCE PATH...    write a tar stream
-import PATTERN...       delete what matches, then unpack the tar stream on stdin, if there is one
+export SINCE PATTERN... ['' !PATTERN...]    write a tar stream, without what the patterns after '' match
+import PATTERN...                           delete what matches, then unpack the tar stream on stdin, if there is one
 """
 
 import glob
@@ -9,14 +9,31 @@ import os
 import shutil
 import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 # Marks an empty entry that stands for a file which an earlier export holds.
 UNCHANGED = "PORTSIDE.unchanged"
 
 
-def walk(path: Path) -> Iterator[Path]:
+def excluding(patterns: Sequence[str]) -> list[str]:
+    """To follow an export's patterns. The empty one names no file, so a `!` before it is only a name's first letter."""
+    return ["", *(f"!{pattern}" for pattern in patterns)]
+
+
+def fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """`**` stands for any number of folders."""
+    if not (parts and pattern):
+        return not (parts or pattern)
+    if pattern[0] == "**":
+        return fits(parts, pattern[1:]) or fits(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and fits(parts[1:], pattern[1:])
+
+
+def walk(path: Path, excluded: Sequence[Sequence[str]] = ()) -> Iterator[Path]:
+    if any(fits(path.parts, pattern) for pattern in excluded):
+        return
     yield path
     if path.is_dir() and not path.is_symlink():
         try:
@@ -24,7 +41,7 @@ def walk(path: Path) -> Iterator[Path]:
         except FileNotFoundError:
             return
         for child in children:
-            yield from walk(child)
+            yield from walk(child, excluded)
 
 
 class Exactly:
@@ -42,9 +59,11 @@ def matching(patterns: list[str]) -> list[Path]:
 
 
 def export(since: float, patterns: list[str]) -> None:
+    divide = patterns.index("") if "" in patterns else len(patterns)
+    patterns, excluded = patterns[:divide], [Path(each.removeprefix("!")).parts for each in patterns[divide + 1 :]]
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
         archive.copybufsize = 1 << 20  # type: ignore[attr-defined]
-        for path in (path for top in matching(patterns) for path in walk(top)):
+        for path in (path for top in matching(patterns) for path in walk(top, excluded)):
             try:
                 add(archive, path, since)
             except FileNotFoundError:

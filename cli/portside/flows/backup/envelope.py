@@ -1,0 +1,154 @@
+"""The outside of an archive: its version, its encryption and its checksum."""
+
+import base64
+import hashlib
+import io
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyrage  # type: ignore[import-untyped]
+
+from portside import __version__
+from portside.errors import BadInput
+
+VERSION = 1
+CHUNK = 1 << 20
+_FIRST_LINE = re.compile(rb"portside-backup ([1-9][0-9]{0,8}) ([0-9][0-9A-Za-z.+-]{0,39})\n")
+_LONGEST_LINE = 4096
+_CHECKSUM_BYTES = 32
+
+
+def damaged(reason: str = "it is cut off, or was altered") -> BadInput:
+    return BadInput(f"The backup cannot be restored: {reason}.", "Copy the file again, or use another backup.")
+
+
+def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: str) -> None:
+    checksum = hashlib.sha256()
+
+    def write(data: bytes) -> None:
+        checksum.update(data)
+        sink(data)
+
+    write(f"portside-backup {VERSION} {__version__}\n".encode())
+    if passphrase:
+        # pyrage streams only to a key, so the passphrase locks a key that is made for this one archive.
+        identity = pyrage.x25519.Identity.generate()
+        locked = pyrage.passphrase.encrypt(f"{identity}\n".encode(), passphrase)
+        write(b"age " + base64.b64encode(locked) + b"\n")
+        _Relay(payload, write).run(pyrage.encrypt_io, [identity.to_public()])
+    else:
+        write(b"plain\n")
+        for chunk in payload:
+            write(chunk)
+    sink(checksum.digest())
+
+
+@dataclass(frozen=True)
+class Envelope:
+    source: IO[bytes]
+    # Empty when it is not encrypted.
+    locked_key: bytes
+    start: int
+    end: int
+
+    @classmethod
+    def of(cls, source: IO[bytes]) -> "Envelope":
+        first = _FIRST_LINE.fullmatch(source.readline(_LONGEST_LINE))
+        if first is None:
+            raise BadInput("That file is not a Portside backup.", "Name a file that `portside backup` wrote.")
+        if int(first[1]) > VERSION:
+            raise BadInput(
+                f"The backup has format {int(first[1])}, from Portside {first[2].decode()}, which is newer than this.",
+                "Upgrade Portside.",
+            )
+        second = re.fullmatch(
+            rb"(?:plain|age ((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?))\n",
+            source.readline(_LONGEST_LINE),
+        )
+        start, end = source.tell(), os.fstat(source.fileno()).st_size - _CHECKSUM_BYTES
+        if second is None or end < start:
+            raise damaged()
+        return cls(source, base64.b64decode(second[1] or b""), start, end)
+
+    def verify(self, progress: Callable[[int], None]) -> None:
+        checksum = hashlib.sha256()
+        for chunk in self._chunks(0):
+            checksum.update(chunk)
+            progress(len(chunk))
+        if self.source.read() != checksum.digest():
+            raise damaged()
+
+    def unlock(self, passphrase: str) -> Any:
+        """The archive's key, or None for a wrong passphrase."""
+        try:
+            return pyrage.x25519.Identity.from_str(
+                pyrage.passphrase.decrypt(self.locked_key, passphrase).decode().strip()
+            )
+        except pyrage.DecryptError as error:
+            if "work" in str(error).lower():
+                raise BadInput(
+                    "The passphrase would take too long to check on this machine.", "Try again when it is less busy."
+                ) from None
+            return None
+        except (pyrage.IdentityError, UnicodeDecodeError):
+            raise damaged() from None
+
+    def open(self, key: Any, write: Callable[[bytes], object]) -> None:
+        if not self.locked_key:
+            for chunk in self._chunks(self.start):
+                write(chunk)
+            return
+        try:
+            _Relay(self._chunks(self.start), write).run(pyrage.decrypt_io, [key])
+        except _Refused:
+            raise damaged() from None
+
+    def _chunks(self, start: int) -> Iterator[bytes]:
+        self.source.seek(start)
+        while chunk := self.source.read(min(CHUNK, self.end - self.source.tell())):
+            yield chunk
+
+
+class _Refused(OSError):
+    """pyrage's own complaint, as against a failure of what it reads or writes."""
+
+
+class _Relay:
+    """Both ends of a pyrage stream. It keeps their exceptions, a full disk or Ctrl-C, which pyrage would reword."""
+
+    def __init__(self, chunks: Iterable[bytes], write: Callable[[bytes], object]) -> None:
+        self._chunks, self._write = filter(None, chunks), write
+        self._waiting = io.BytesIO()
+        self._error: BaseException | None = None
+
+    def read(self, size: int) -> bytes:
+        try:
+            if not (data := self._waiting.read(size)) and size:
+                self._waiting = io.BytesIO(next(self._chunks, b""))
+                data = self._waiting.read(size)
+        except BaseException as error:
+            self._error = self._error or error
+            raise
+        return data
+
+    def write(self, data: bytes) -> int:
+        try:
+            self._write(data)
+        except BaseException as error:
+            self._error = self._error or error
+            raise
+        return len(data)
+
+    def flush(self) -> None:
+        """The sink's owner does that."""
+
+    def run(self, stream: Callable[..., None], keys: list[Any]) -> None:
+        try:
+            stream(self, self, keys)
+        except (pyrage.EncryptError, pyrage.DecryptError, OSError) as error:
+            self._error = self._error or _Refused(str(error))
+        if self._error:
+            raise self._error
