@@ -150,3 +150,15 @@ def test_a_missing_value_is_compared_with_its_hash(world, user, given, capsys):
     assert site.secret(sandbox, sandbox.record.tool_keys[0].hash) == (given or None)
     assert {KEY: "the same key", "": "has no value"}.get(given, "a different key") in capsys.readouterr().err
     assert not given or given not in json.dumps(user.json("secrets", "list", "ada"))
+
+
+def test_start_asks_for_a_missing_value_and_enter_goes_on_without_it(world, user):
+    world.canaries.append(KEY)
+    world.save_only()
+    user.run("secrets", "add", "ada", *NOTES, NOTES_KEY=KEY)
+    lose(user, KEY)
+    for answer, said in (("", "has no value"), (KEY, "the same key as before")):
+        with Terminal(user, "start", "ada", **world.internet.environment) as terminal:
+            terminal.answer("NOTES_KEY", answer)
+            assert said in terminal.finish()
+    assert user.json("secrets", "list", "ada")["secrets"][0]["stored"]
