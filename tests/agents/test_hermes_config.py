@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,10 @@ from dotenv import dotenv_values
 from hypothesis import given
 from hypothesis import strategies as st
 
+from portside.agents.cache import Cache
 from portside.agents.hermes import AGENT, config, runtime
 from portside.agents.hermes.channels import mappings
+from portside.errors import Failure
 from portside.spec import ModelSetup, Outcome, Setup
 
 TELEGRAM = {"botToken": "1:held", "allowedIds": "42,43", "requireMention": "1", "groupPolicy": "allowlist"}
@@ -45,6 +48,38 @@ def test_overrides_cannot_widen_an_allowlist(key):
     block = {key: ["666"], "extra": {key: ["666"]}}
     overrides = {"telegram": block, "platforms": {"telegram": block}, "GATEWAY_ALLOWED_USERS": "666"}
     assert "666" not in yaml.safe_dump(config.render(setup(overrides | {"gateway": overrides})))
+
+
+def test_ignored_overrides_are_named():
+    overrides = {
+        "model": {"default": "other", "context_length": 200_000},
+        "telegram": {"reactions": True, "extra": {"allow_from": ["666"]}},
+        "gateway": {"platforms": {"irc": {}, "slack": {"enabled": True}}},
+        "GATEWAY_ALLOWED_USERS": "666",
+        "mcp_servers": {"notes": {"enabled": True}},
+    }
+    assert AGENT.ignored_overrides(overrides) == [
+        "model.default",
+        "telegram.extra.allow_from",
+        "gateway.platforms.irc",
+        "gateway.platforms.slack.enabled",
+        "GATEWAY_ALLOWED_USERS",
+    ]
+
+
+def test_whatever_the_plan_decides_is_named_as_ignored():
+    def leaves(value, path):
+        if isinstance(value, dict):
+            return [leaf for key, item in value.items() for leaf in leaves(item, [*path, key])]
+        return [".".join(path)]
+
+    decided = config._decided(setup())
+    assert AGENT.ignored_overrides(decided) == leaves(decided, [])
+
+
+@pytest.mark.parametrize(("backend", "reader"), [(None, "portside"), ("brave-free", "portside"), ("exa", None)])
+def test_pages_are_fetched_directly_unless_a_service_is_chosen(backend, reader):
+    assert config.render(setup({"web": {"backend": backend}}))["web"].get("extract_backend") == reader
 
 
 @pytest.mark.parametrize(("allowed", "everyone"), [("42", "false"), ("", "false"), ("42,*", "true")])
@@ -81,6 +116,21 @@ def test_only_the_chosen_channels_libraries_are_mounted():
     assert list(AGENT.render(setup(active=False)).mounts) == ["/opt/hermes"]
 
 
+def test_a_cache_of_the_last_release_starts_offline_and_gains_the_tools_later(tmp_path, monkeypatch):
+    def unreachable(*_):
+        raise Failure("No registry.", "")
+
+    cache, choice = Cache(tmp_path), replace(setup(active=False), cache=tmp_path, version=runtime.PINNED)
+    AGENT.render(choice).mounts["/opt/hermes"].mkdir()
+    monkeypatch.setattr(Cache, "install_wheels", unreachable)
+    AGENT.install(cache, runtime.PINNED, [])
+    assert list(AGENT.render(choice).mounts) == ["/opt/hermes"] and not AGENT.installed(cache, runtime.PINNED, [])
+
+    monkeypatch.setattr(Cache, "install_wheels", lambda *_: None)
+    AGENT.install(cache, runtime.PINNED, [])
+    assert "/opt/hermes-extras/tools" in AGENT.render(choice).mounts and AGENT.installed(cache, runtime.PINNED, [])
+
+
 @pytest.mark.parametrize("text", ["- a", "a: [sk-secret", "a: &x [1]\nb: *x", "1: a", "a: \0", "a: !!python/name:id"])
 def test_unreadable_overrides_are_refused_unquoted(text):
     with pytest.raises(ValueError) as refusal:
@@ -93,7 +143,7 @@ def test_a_damaged_health_report_is_no_report(output):
     assert AGENT.health(Outcome(0, output, "")) is None
 
 
-@pytest.mark.parametrize("name", sorted({"core", *(each.extra for each in mappings().values())} - {""}))
+@pytest.mark.parametrize("name", sorted({"core", runtime.TOOLS, *(each.extra for each in mappings().values())} - {""}))
 def test_each_lock_has_hashes_and_names_no_registry(name):
     lock = (runtime.LOCKS / f"{name}.txt").read_text()
     assert "://" not in lock

@@ -81,7 +81,7 @@ def _fetch(url: str) -> dict[str, str]:
         return {"url": url, "error": "The libraries that read it are missing. `portside rebuild` installs them."}
     except Exception as error:
         # A parser can fail in any way on a stranger's file, and the other pages are still wanted.
-        return {"url": url, "error": f"It cannot be read: {error or type(error).__name__}"}
+        return {"url": url, "error": f"It cannot be read: {str(error) or type(error).__name__}"}
     if response.is_error:
         return {"url": url, "error": f"HTTP {response.status_code}: {text[:300]}"}
     return {"url": str(response.url), "title": title, "content": text}
