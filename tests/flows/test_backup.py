@@ -1,6 +1,8 @@
 """`backup` and `restore`, with the tiny agent in the real sandbox."""
 
+import base64
 import json
+import re
 import shutil
 import stat
 import sys
@@ -112,7 +114,9 @@ def test_destroy_offers_a_backup_that_brings_back_the_tokens(world, user):
         terminal.answer("Destroy ada?", "y")
         assert "ada is destroyed" in terminal.finish()
     (file,) = user.folder.glob("ada-*.backup")
-    assert file.read_bytes().split(b"\n")[2] == b"age-encryption.org/v1"
+    _, key, payload, _ = file.read_bytes().split(b"\n", 3)
+    assert payload == b"age-encryption.org/v1"
+    assert re.search(rb"\n-> scrypt \S+ 18\n", base64.b64decode(key.removeprefix(b"age ")))
 
     with Terminal(user, "restore", file) as terminal:
         terminal.answer("Passphrase", "a slip")

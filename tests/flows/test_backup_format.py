@@ -1,6 +1,7 @@
 """What `restore` takes and refuses, from archives that Portside did not write."""
 
 import dataclasses
+import hashlib
 import shutil
 import tarfile
 from types import SimpleNamespace
@@ -61,7 +62,7 @@ def test_the_first_format_opens_encrypted_and_only_whole(restore, tmp_path, monk
     monkeypatch.setenv(PASSPHRASE, "another")
     assert "not the backup's passphrase" in restore(locked, code=2)
     monkeypatch.setenv(PASSPHRASE, "cre\u0300me bru\u0302le\u0301e")
-    assert "altered" in restore(archive(passphrase="crème brûlée", spoil=lambda payload: payload[:-1]), code=2)
+    assert "altered" in restore(locked[:-33] + hashlib.sha256(locked[:-33]).digest(), code=2)
 
     restore(locked)
 
