@@ -116,7 +116,7 @@ def test_destroy_offers_a_backup_that_brings_back_the_tokens(world, user):
     (file,) = user.folder.glob("ada-*.backup")
     _, key, payload, _ = file.read_bytes().split(b"\n", 3)
     assert payload == b"age-encryption.org/v1"
-    assert re.search(rb"\n-> scrypt \S+ 18\n", base64.b64decode(key.removeprefix(b"age ")))
+    assert re.search(rb"\n-> scrypt \S+ \d+\n", base64.b64decode(key.removeprefix(b"age ")))
 
     with Terminal(user, "restore", file) as terminal:
         terminal.answer("Passphrase", "a slip")

@@ -13,7 +13,6 @@ import pyrage  # type: ignore[import-untyped]
 
 from portside import __version__
 from portside.errors import BadInput
-from portside.flows.backup import key_lock
 
 VERSION = 1
 CHUNK = 1 << 20
@@ -37,7 +36,7 @@ def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: 
     if passphrase:
         # pyrage streams only to a key, so the passphrase locks a key that is made for this one archive.
         identity = pyrage.x25519.Identity.generate()
-        locked = key_lock.locked(f"{identity}\n".encode(), passphrase)
+        locked = pyrage.passphrase.encrypt(f"{identity}\n".encode(), passphrase)
         write(b"age " + base64.b64encode(locked) + b"\n")
         _Relay(payload, write).run(pyrage.encrypt_io, [identity.to_public()])
     else:
