@@ -1,18 +1,20 @@
 """What goes into openclaw.json."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from portside.agents.openclaw import config
-from portside.spec import ModelSetup, Setup
+from portside.agents.openclaw import AGENT, config
+from portside.spec import PROXY_URL, ModelSetup, Setup
 
 
-def rendered(overrides=None, *, allowed="42,43", model="gpt-5-mini", active=True):
+def rendered(overrides=None, *, allowed="42,43", model="gpt-5-mini", active=True, keys=None):
     telegram = {"botToken": "1:held", "allowedIds": allowed, "requireMention": "1", "groupPolicy": "allowlist"}
     choice = ModelSetup("openai", "openai-responses", "https://api.openai.com/v1", model, "held")
     channels = {"telegram": telegram | {"edition": "1"}} if active else {}
-    return config.render(Setup("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local"))
+    setup = Setup("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local")
+    return config.render(replace(setup, tool_keys=keys or {}))
 
 
 def test_overrides_merge_with_the_defaults():
@@ -44,10 +46,64 @@ def test_overrides_cannot_revive_a_stopped_channel():
         {"commands": {"ownerAllowFrom": ["telegram:666"]}},
         {"agents": {"defaults": {"model": {"primary": "other/model"}}}},
         {"gateway": {"bind": "lan", "reload": {"mode": "off"}}},
+        {"gateway": {"auth": {"token": "mine"}, "tls": {"enabled": True}}},
+        {"$include": "more.json"},
+        {"channels": {"telegram": {"$include": "more.json"}}},
+        {"channels": {"telegram": {"tokenFile": "~/token", "apiRoot": "https://other.example", "allowBots": True}}},
+        {"channels": {"irc": {"enabled": True}}},
+        {"accessGroups": {"friends": {"type": "message.senders", "members": {"*": ["666"]}}}},
+        {"env": {"vars": {"OPENCLAW_INCLUDE_ROOTS": "/home/agent"}}},
+        {"plugins": {"entries": {"telegram": {"enabled": False}, "Telegram ": {"enabled": False}}}},
     ],
 )
 def test_overrides_cannot_change_what_the_plan_decides(overrides):
     assert rendered(overrides) == rendered()
+    assert AGENT.ignored_overrides(overrides)
+
+
+def test_only_what_is_ignored_is_named():
+    overrides = {
+        "agents": {"defaults": {"model": "other/model", "userTimezone": "UTC"}, "list": [{"$include": "more.json"}]},
+        "channels": {"telegram": {"enabled": True, "textChunkLimit": 500, "direct": {"7": {"dmPolicy": "open"}}}},
+        "gateway": {"port": 1, "controlUi": {"enabled": False}},
+        "mcp": {"servers": {"notes": {"command": "notes", "env": {"users": "all"}}}},
+    }
+    assert AGENT.ignored_overrides(overrides) == [
+        "agents.defaults.model",
+        "agents.list.0.$include",
+        "channels.telegram.enabled",
+        "channels.telegram.direct.7.dmPolicy",
+        "gateway.port",
+    ]
+
+
+def test_a_token_in_a_variable_starts_no_channel():
+    overrides = {
+        "env": {"vars": {"TELEGRAM_BOT_TOKEN": "1:mine"}},
+        "plugins": {"entries": {"telegram": {"enabled": True}}},
+    }
+    assert rendered(overrides, active=False)["plugins"]["entries"]["telegram"] == {"enabled": False}
+
+
+@pytest.mark.parametrize(
+    ("allowed", "wanted", "expected"),
+    [
+        ("42,43", {"*": ["*"]}, ["42", "43"]),
+        ("42,43", {"telegram": [43, "666"], "*": ["*"]}, ["43"]),
+        ("42,43", {"*": ["telegram:42", "accessGroup:friends"], "slack": ["*"]}, ["42"]),
+        ("*", {"telegram": ["666"]}, ["666"]),
+        ("", {"*": ["*"]}, []),
+    ],
+)
+def test_the_list_for_commands_only_narrows(allowed, wanted, expected):
+    document = rendered({"commands": {"allowFrom": wanted}}, allowed=allowed)
+    assert document["commands"]["allowFrom"] == {"telegram": expected}
+
+
+def test_no_group_is_named_while_nobody_is_admitted():
+    overrides = {"channels": {"telegram": {"groups": {"-100": {"requireMention": False}}}}}
+    assert rendered(overrides, allowed="") == rendered(allowed="")
+    assert "-100" in rendered(overrides)["channels"]["telegram"]["groups"]
 
 
 def test_a_variable_in_the_users_text_stays_text():
@@ -76,7 +132,20 @@ def test_the_runs_plugin_loads_beside_the_users_own():
     entries = {"mine": {"enabled": True}, "portside-runs": {"enabled": False}}
     own = {"allow": ["mine"], "deny": ["other", "portside-runs"], "load": {"paths": ["~/mine"]}, "entries": entries}
     plugins = rendered({"plugins": own})["plugins"]
-    assert (plugins["allow"], plugins["deny"]) == (["mine", "portside-runs"], ["other"])
-    assert plugins["load"]["paths"] == ["/etc/portside/portside-runs", "~/mine"]
+    assert (plugins["allow"], plugins["deny"]) == (["mine", "portside-runs", "telegram", "portside-tools"], ["other"])
+    assert plugins["load"]["paths"] == ["/etc/portside/portside-runs", "/etc/portside/portside-tools", "~/mine"]
     assert all(plugins["entries"][name]["enabled"] for name in entries)
     assert rendered({"plugins": {"allow": []}})["plugins"]["allow"] == []
+
+
+def test_plugins_switched_off_leave_the_channels_and_runs():
+    plugins = rendered({"plugins": {"enabled": False, "allow": ["mine"], "deny": ["Telegram"]}})["plugins"]
+    assert (plugins["enabled"], plugins["allow"], plugins["deny"]) == (True, ["portside-runs", "telegram"], [])
+
+
+def test_a_local_mcp_server_gets_the_proxy_and_the_tool_keys():
+    servers = {"local": {"command": "notes", "env": {"TZ": "UTC"}}, "remote": {"url": "https://mcp.example/"}}
+    found = rendered({"mcp": {"servers": servers}}, keys={"NOTES_KEY": "held"})["mcp"]["servers"]
+    variables = found["local"]["env"]
+    assert (variables["NOTES_KEY"], variables["HTTPS_PROXY"], variables["TZ"]) == ("held", PROXY_URL, "UTC")
+    assert found["remote"] == servers["remote"]

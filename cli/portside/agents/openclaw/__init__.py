@@ -7,7 +7,7 @@ from typing import Any
 
 from portside.agents.base import Agent
 from portside.agents.cache import Cache
-from portside.agents.openclaw import config, plugins, runs, runtime, web_ui
+from portside.agents.openclaw import config, own_plugins, plugins, runtime, tools, web_ui
 from portside.agents.openclaw.channels import mappings
 from portside.spec import HOME, SETTINGS, ChannelHealth, Launch, Outcome, Setup
 
@@ -22,6 +22,14 @@ class OpenClaw(Agent):
     disk_mb = 1500
     overrides_file = "overrides.json"
     snapshot_paths = (".openclaw/state", ".openclaw/agents")
+    disposable_paths = (
+        ".cache",
+        ".npm/_cacache",
+        ".npm/_logs",
+        ".openclaw/cache",
+        ".openclaw/plugin-skills",
+        ".openclaw/tmp",
+    )
     web_ui = web_ui.WEB_UI
     validate_command = (runtime.NODE, runtime.ENTRY, "config", "validate", "--json")
 
@@ -44,6 +52,9 @@ class OpenClaw(Agent):
         if not isinstance(overrides, dict):
             raise ValueError("it is not an object in { }")
         return overrides
+
+    def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+        return config.ignored(overrides)
 
     def render(self, setup: Setup) -> Launch:
         mounts = runtime.mounts(setup.cache, setup.version)
@@ -71,13 +82,15 @@ class OpenClaw(Agent):
                 # Otherwise it fetches attachments past the proxy, and the sandbox has no DNS.
                 "OPENCLAW_PROXY_ACTIVE": "1",
                 "OPENCLAW_STATE_DIR": config.STATE,
+                **tools.GIT_TRUST,
             },
             mounts=mounts,
             home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
             settings={
                 _CONFIG: json.dumps(config.render(setup), indent=2),
-                "health.mjs": Path(__file__).with_name("health.mjs").read_text(),
-                **runs.files(),
+                **{name: Path(__file__).with_name(name).read_text() for name in ("extend.mjs", "health.mjs")},
+                "mcp-server.sh": tools.server_launcher(setup),
+                **own_plugins.files(),
                 **{
                     f"pair-{channel_id}.mjs": script.read_text()
                     for channel_id in (*setup.channels, *setup.idle)

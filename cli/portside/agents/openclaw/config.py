@@ -1,12 +1,15 @@
 """Renders openclaw.json: Portside's defaults, then the user's overrides, then what the plan decides."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from portside.agents.base import merged
-from portside.agents.openclaw import runs, web_ui
+from portside.agents.openclaw import overrides, own_plugins, plugins, tools, web_ui
 from portside.agents.openclaw.channels import mappings
+from portside.plan.values import ANYONE
 from portside.spec import HOME, ModelSetup, Setup
 
 STATE = f"{HOME}/.openclaw"
@@ -20,50 +23,32 @@ _APIS = {
 # Under a provider name that it knows, OpenClaw refuses models that it has retired, and wants plugins that it lacks.
 _PROVIDER = "portside"
 _SEE_IMAGES = ("openai-responses", "anthropic", "gemini")
-# Under `channels`, at any depth, these admit senders or name another bot.
-_ACCESS_KEYS = {
-    "accounts",
-    "allowFrom",
-    "dangerouslyAllowNameMatching",
-    "defaultAccount",
-    "dm",
-    "dmPolicy",
-    "groupAllowFrom",
-    "groupPolicy",
-    "roles",
-    "users",
-}
 
 
 def render(setup: Setup) -> dict[str, Any]:
-    overrides = dict(setup.overrides)
-    tuned = overrides.pop("channels", None)
-    tuned = tuned if isinstance(tuned, Mapping) else {}
-    kept = {"defaults", *(mappings()[channel].key for channel in setup.channels)}
-    overrides["channels"] = _without_access({key: value for key, value in tuned.items() if key in kept})
     decided = _as_text(_decided(setup))
-    for mapping in (mappings()[channel] for channel in setup.channels):
-        block = overrides["channels"].get(mapping.key)
-        if mapping.groups_key and isinstance(block, dict) and isinstance(groups := block.get(mapping.groups_key), dict):
-            block[mapping.groups_key] = _confined(groups, decided["channels"][mapping.key][mapping.groups_key])
-    document = merged(merged(_as_text(_defaults(setup)), overrides), decided)
-    return document | {"plugins": runs.added_to(document["plugins"])}
+    tuned = overrides.confined(setup.overrides, setup.channels, decided["channels"])
+    document = merged(merged(_as_text(_defaults(setup)), tuned), decided)
+    return document | {"plugins": own_plugins.added_to(document["plugins"], decided["channels"])}
 
 
-def _confined(tuned: dict[str, Any], admitted: Mapping[str, Any]) -> dict[str, Any]:
-    """Overrides may tune a group that the plan admits, for the users that it admits."""
-    return {
-        group: merged(rule, settings)
-        for group, settings in tuned.items()
-        if (rule := admitted.get(group) or admitted.get("*")) and isinstance(settings, dict)
-    }
+def ignored(wanted: Mapping[str, Any]) -> list[str]:
+    """Which keys the plan decides does not depend on its values, so any plan with every channel will do."""
+    channels: dict[str, Mapping[str, str]] = {channel: defaultdict(lambda: ANYONE) for channel in mappings()}
+    model = ModelSetup("", "openai-chat", "", "", "")
+    decided = _decided(Setup("", "", Path(), model, channels, {}, "", ""))
+    return [".".join(keys) for keys in overrides.overruled(wanted, decided)]
 
 
 def _defaults(setup: Setup) -> dict[str, Any]:
     return {
         "agents": {"defaults": {"workspace": f"{STATE}/workspace", "userTimezone": setup.timezone}},
         "discovery": {"mdns": {"mode": "off"}},
+        # Set here, it reaches the programs that OpenClaw starts and leaves the gateway's own Node alone.
+        "env": {"vars": tools.NODE_PROXY},
+        **tools.server_defaults(setup),
         "models": {"catalogRefresh": {"enabled": False}, "providers": _provider(setup.model, with_models=True)},
+        "plugins": {"entries": tools.undownloaded(setup)},
         # Each admitted person gets a conversation of their own.
         "session": {"dmScope": "per-channel-peer"},
         "telemetry": {"enabled": False},
@@ -90,7 +75,9 @@ def _decided(setup: Setup) -> dict[str, Any]:
         "plugins": {
             "entries": {
                 mappings()[channel].key: {"enabled": channel in setup.channels}
-                for channel in (*setup.channels, *setup.idle)
+                for channel in mappings()
+                # One that ships with OpenClaw could be started by a token in a variable.
+                if channel in (*setup.channels, *setup.idle) or not plugins.needed(channel)
             }
         },
     }
@@ -103,12 +90,6 @@ def _provider(model: ModelSetup, *, with_models: bool) -> dict[str, Any]:
         inputs = ["text", "image"] if model.api in _SEE_IMAGES else ["text"]
         entry["models"] = [{"id": model.model, "name": model.model, "input": inputs}]
     return {_PROVIDER: entry}
-
-
-def _without_access(value: Any) -> Any:
-    if not isinstance(value, Mapping):
-        return value
-    return {key: _without_access(item) for key, item in value.items() if key not in _ACCESS_KEYS}
 
 
 def _as_text(value: Any) -> Any:

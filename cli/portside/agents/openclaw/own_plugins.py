@@ -1,0 +1,37 @@
+"""Fits Portside's plugins in beside the user's own. They are among the settings, and not in the cache."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from portside.agents.openclaw import runs
+from portside.spec import SETTINGS
+
+_TOOLS = "portside-tools"
+_SOURCES = {runs.ID: runs.SOURCE, _TOOLS: Path(__file__).with_name("tools_plugin")}
+
+
+def files() -> dict[str, str]:
+    return {
+        f"{name}/{path.relative_to(source)}": path.read_text()
+        for name, source in _SOURCES.items()
+        for path in sorted(source.rglob("*"))
+        if path.suffix in (".mjs", ".json", ".md")
+    }
+
+
+def added_to(plugins: Mapping[str, Any], channel_keys: Collection[str]) -> dict[str, Any]:
+    """A setting of the wrong kind stays as it is, for OpenClaw to object to."""
+    section = {**plugins, "entries": {**plugins["entries"], runs.ID: runs.entry()}}
+    if isinstance(load := plugins.get("load", {}), Mapping) and isinstance(paths := load.get("paths", []), list):
+        section["load"] = {**load, "paths": [*(f"{SETTINGS}/{name}" for name in _SOURCES), *paths]}
+    needed = [runs.ID, *channel_keys]
+    if plugins.get("enabled") is False:
+        # The channels are plugins too, so it is taken to mean all the others.
+        section |= {"enabled": True, "allow": needed, "slots": {"memory": "none"}}
+    # An empty list allows every plugin.
+    elif isinstance(allowed := plugins.get("allow"), list) and allowed:
+        section["allow"] = [*allowed, *(each for each in (*needed, _TOOLS) if each not in allowed)]
+    if isinstance(denied := plugins.get("deny"), list):
+        section["deny"] = [each for each in denied if str(each).strip().lower() not in needed]
+    return section

@@ -1,0 +1,59 @@
+"""Gives the programs that OpenClaw starts their way out: the proxy, its CA and the tool keys."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from portside.spec import CA_BUNDLE, PROXY_URL, Setup
+
+# Node's own `fetch` ignores the proxy variables without it.
+NODE_PROXY = {"NODE_USE_ENV_PROXY": "1"}
+# OpenClaw withholds GIT_SSL_CAINFO from everything that it starts.
+GIT_TRUST = {"GIT_CONFIG_PARAMETERS": f"'http.sslcainfo={CA_BUNDLE}'"}
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
+_SEARCH_PLUGINS = {
+    "BRAVE_API_KEY": "brave",
+    "EXA_API_KEY": "exa",
+    "FIRECRAWL_API_KEY": "firecrawl",
+    "OPENROUTER_API_KEY": "perplexity",
+    "PARALLEL_API_KEY": "parallel",
+    "PERPLEXITY_API_KEY": "perplexity",
+    "TAVILY_API_KEY": "tavily",
+}
+
+
+def undownloaded(setup: Setup) -> dict[str, Any]:
+    """On seeing one of these keys, OpenClaw's commands would first spend over a minute trying to download a plugin."""
+    return {plugin: {"enabled": False} for variable, plugin in _SEARCH_PLUGINS.items() if variable in setup.tool_keys}
+
+
+def _server_variables(setup: Setup) -> dict[str, str]:
+    """OpenClaw hands an MCP server little more than HOME and PATH."""
+    return {
+        **setup.tool_keys,
+        **dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"), PROXY_URL),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1"),
+        **dict.fromkeys(_BUNDLE_VARIABLES, CA_BUNDLE),
+        **NODE_PROXY,
+        **GIT_TRUST,
+        "LANG": "C.UTF-8",
+        "TZ": setup.timezone,
+    }
+
+
+def server_defaults(setup: Setup) -> dict[str, Any]:
+    """Settings to lay under the servers that the overrides define."""
+    section = setup.overrides.get("mcp")
+    servers = section.get("servers") if isinstance(section, Mapping) else None
+    local = {
+        name: {"env": _server_variables(setup)}
+        for name, server in (servers.items() if isinstance(servers, Mapping) else ())
+        if isinstance(server, Mapping) and "command" in server
+    }
+    return {"mcp": {"servers": local}} if local else {}
+
+
+def server_launcher(setup: Setup) -> str:
+    """Starts the servers that were added from inside, whose files would otherwise keep yesterday's placeholders."""
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in _server_variables(setup).items()]
+    return "\n".join([*exports, 'exec "$@"', ""])
