@@ -1,6 +1,7 @@
 """Real Hermes, in the real sandbox, through the installed command. The tests share one sandbox, in this order."""
 
 import json
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -8,7 +9,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from portside.store import Store
+from tests.agents import hermes_additions
+from tests.agents.invite_scenario import assert_a_guest_joins_by_invite
 from tests.harness.talk import answers, assert_model_takes_over, read_replies, recalls
+from tests.harness.user import User
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
@@ -16,7 +20,8 @@ from tests.standins.service import wait_for
 pytestmark = pytest.mark.agent
 
 ZONE = "Asia/Tokyo"
-FRIEND = 43
+BACKUP = "ada.backup"
+GITHUB_TOKEN = "ghp_" + "Xk4m9Qw2" * 4 + "Lp7z"
 
 
 @pytest.fixture(scope="module")
@@ -77,14 +82,25 @@ def test_its_shell_is_in_the_sandbox_and_unspoilt(world, user):
     user.inside("ada", "touch /opt/hermes/bin/hermes", code=1)
 
 
-def test_memory_skills_and_reminders(world, user):
+def test_a_page_is_fetched_in_open_and_refused_in_strict(world, user, no_restart):
+    site, urls = world.internet.mount(hermes_additions.Site()), ["https://news.example/", "https://news.example/inward"]
+    user.run("network", "mode", "ada", "open")
+    fetched = use_tool(world.bot, "web_extract", urls=urls)
+    assert "# High water" in fetched and "unseen" not in fetched
+    assert world.model.heard("[at noon](https://news.example/more)")
+    assert "leads to a private address" in fetched
+    assert "web_search" not in world.model.tools
+
+    user.run("network", "mode", "ada", "strict")
+    site.requests.clear()
+    assert "portside network allow" in use_tool(world.bot, "web_extract", urls=urls[:1])
+    assert not site.requests
+
+
+def test_memory_and_reminders(world, user):
     bot = world.bot
     use_tool(bot, "memory", action="add", target="memory", content="The zebrafish is Quentin.")
     assert "Quentin" in user.inside("ada", "cat ~/.hermes/memories/MEMORY.md")
-
-    skill = r"---\nname: tea\ndescription: Brews tea.\n---\nWarm the pot.\n"
-    user.inside("ada", f"mkdir -p ~/.hermes/skills/tea; printf -- '{skill}' > ~/.hermes/skills/tea/SKILL.md")
-    assert "Warm the pot" in use_tool(bot, "skill_view", name="tea")
 
     due = datetime.now(ZoneInfo(ZONE)) + timedelta(seconds=10)
     made = use_tool(bot, "cronjob", action="create", schedule=f"{due:%Y-%m-%dT%H:%M:%S}", prompt="say: tea time")
@@ -111,13 +127,17 @@ def test_a_stopped_channel_is_cut_off_and_loses_no_message(world, user):
 
 def test_the_plan_alone_says_who_is_admitted(world, user):
     bot = world.bot
-    lines = r"TELEGRAM_ALLOWED_USERS=*\nGATEWAY_ALLOW_ALL_USERS=true\nSKILL_KEY=kept\n"
+    lines = r"TELEGRAM_ALLOWED_USERS=*\nGATEWAY_ALLOW_ALL_USERS=true\nHERMES_MANAGED_DIR=/tmp\nSKILL_KEY=kept\n"
     user.inside("ada", f"printf '{lines}' >> ~/.hermes/.env")
+    approval = json.dumps({STRANGER: {"user_name": "x"}})
+    user.inside("ada", f"echo '{approval}' > ~/.hermes/platforms/pairing/telegram-approved.json")
+    # A turn has it read its .env again.
     assert answers(bot)
+    bot.say(STRANGER, f"@{bot.username} say: let me in", group=-100)
     bot.say(STRANGER, "say: let me in")
-    user.run("channels", "set", "ada", "telegram", f"allowedIds={OWNER},{FRIEND}")
-    bot.say(STRANGER, "say: let me in")
-    assert answers(bot, FRIEND)
+    assert answers(bot)
+    # The new allowlist restarts it.
+    assert_a_guest_joins_by_invite(world, user)
     assert not world.model.heard("let me in")
     assert user.inside("ada", "cat ~/.hermes/.env") == "SKILL_KEY=kept\n"
 
@@ -132,12 +152,20 @@ def test_a_removed_channel_is_added_again_with_another_bot(world, user):
 
 def test_bad_overrides_are_refused_before_a_stop(user, no_restart):
     overrides = Path(user.json("status", "ada")["overrides"])
-    overrides.write_text("agent:\n  max_turns: many\n")
+    edit = user.folder / "edit.yaml"
+    edit.write_text("agent:\n  max_turns: many\n")
+    refusal = user.run("config", "edit", "ada", EDITOR=f"cp {edit}", code=1)
+    assert "agent.max_turns: must be a number" in refusal.err
+    assert not overrides.exists() or "many" not in overrides.read_text()
+    user.run("config", "edit", "ada", "--discard")
+
+    overrides.write_text(edit.read_text())
     assert "agent.max_turns" in user.run("rebuild", "ada", "--yes", code=1).err
     overrides.write_text("agent:\n  system_prompt: Speak like a lighthouse.\n")
 
 
 def test_a_killed_rebuild_and_a_rollback_lose_nothing(world, user):
+    hermes_additions.install(user)
     store = Store(user.state)
     process = user.spawn("rebuild", "ada", "--yes")
     wait_for(lambda: (job := store.get("ada").job) and job.stage == "trying", 60, "the new agent to be tried")
@@ -155,6 +183,12 @@ def test_a_killed_rebuild_and_a_rollback_lose_nothing(world, user):
     assert world.bot.conflicts == 0
 
 
+def test_a_skill_a_plugin_and_an_mcp_server_outlive_the_rebuild(world):
+    assert "Warm the pot" in use_tool(world.bot, "skill_view", name="tea")
+    assert world.bot.ask(OWNER, "/kettle", expect="The kettle is on")
+    assert "jars: http://127.0.0.1:3128" in use_tool(world.bot, "mcp__pantry__look", names=["HTTPS_PROXY"])
+
+
 @pytest.mark.parametrize(
     ("provider", "prefix", "model_id"),
     [
@@ -170,7 +204,7 @@ def test_the_next_message_goes_to_the_new_model(world, user, provider, prefix, m
 
 def test_no_unasked_host_was_tried(user):
     refused = {row["host"] for row in user.json("network", "list", "ada")["refused"]}
-    assert refused == {"elsewhere.example"}
+    assert refused == {"elsewhere.example", "news.example"}
 
 
 def test_no_secret_got_out_and_nothing_remains(world, user):
@@ -178,6 +212,58 @@ def test_no_secret_got_out_and_nothing_remains(world, user):
     assert "portside-" in user.inside("ada", "cat /proc/[0-9]*/environ /etc/portside/hermes/.env 2>&1; env")
     assert user.leaks() == []
     assert not any(world.model.heard(secret) for secret in world.canaries)
+    user.run("backup", "ada", user.folder / BACKUP)
     user.run("destroy", "ada", "--yes")
     assert not world.bot.polling
     assert user.processes() == {}
+
+
+@pytest.fixture(scope="module")
+def moved(world, tmp_path_factory):
+    """The backup in an empty home. It gets its keys and its folder before it starts, to spare two restarts."""
+    user, variables = User(tmp_path_factory.mktemp("moved"), lambda: world.canaries), world.answers()
+    del variables["PORTSIDE_MODEL_KEY"]
+    keys = {"TAVILY_API_KEY": hermes_additions.Tavily.key, "GITHUB_TOKEN": GITHUB_TOKEN}
+    world.canaries += keys.values()
+    (user.folder / "notes").mkdir()
+    (user.folder / "notes/list.txt").write_text("lamp oil\n")
+    try:
+        user.run("restore", world.user.folder / BACKUP, **variables)
+        assert user.states() == {"ada": "unbuilt"}
+        user.run("secrets", "add", "ada", "GITHUB_TOKEN", **keys)
+        place = ["--host", "api.tavily.com", "--header", "Authorization"]
+        user.run("secrets", "add", "ada", "TAVILY_API_KEY", *place, **keys)
+        user.run("network", "allow", "ada", "other.example")
+        user.run("share", "ada", user.folder / "notes")
+        user.run("start", "ada", **variables)
+        yield user
+    finally:
+        user.close()
+
+
+def test_a_restored_backup_has_its_conversation_and_memory(world, moved):
+    assert recalls(world.bot, "marzipan")
+    assert "Quentin" in moved.inside("ada", "cat ~/.hermes/memories/MEMORY.md")
+
+
+def test_a_tool_key_is_real_at_its_host_and_a_placeholder_elsewhere(world, moved):
+    world.internet.mount(hermes_additions.Tavily())
+    assert "All about tides" in use_tool(world.bot, "web_search", query="tides")
+
+    github, other = (world.internet.mount(Page(host, "ok")) for host in ("api.github.com", "other.example"))
+    script = 'curl -sS -H "Authorization: Bearer $GH_TOKEN" https://api.github.com/user https://other.example/'
+    ran = world.bot.ask(OWNER, f"run: {script}; git config --name-only --get-regexp helper", expect="ran:", timeout=40)
+    assert "credential." in ran
+    assert [request.headers["Authorization"] for request in github.requests] == [f"Bearer {GITHUB_TOKEN}"]
+    placeholder = other.requests[0].headers["Authorization"].removeprefix("Bearer ")
+    assert re.fullmatch("portside-[0-9a-f]+", placeholder)
+
+    seen = use_tool(world.bot, "mcp__pantry__look", names=["GITHUB_TOKEN", "SSL_CERT_FILE"])
+    assert f"{placeholder} /etc/portside/ca-bundle.pem" in seen
+    assert moved.leaks() == [] and not any(world.model.heard(secret) for secret in world.canaries)
+
+
+def test_its_file_tools_read_a_shared_folder_and_cannot_write_there(world, moved):
+    assert "lamp oil" in use_tool(world.bot, "read_file", path="/shared/notes/list.txt")
+    assert "Read-only" in use_tool(world.bot, "write_file", path="/shared/notes/list.txt", content="rum")
+    assert (moved.folder / "notes/list.txt").read_text() == "lamp oil\n"

@@ -23,6 +23,11 @@ class _Environment(os._Environ[str]):
         if not _pinned(name):
             super().__delitem__(name)
 
+    def clear(self) -> None:
+        """The inherited one goes on until nothing is left."""
+        for name in list(self):
+            del self[name]
+
 
 def pin_variables() -> None:
     os.environ.__class__ = _Environment
