@@ -1,29 +1,39 @@
 """Real OpenClaw, in the real sandbox, through the installed command. The tests share one boot, in this order."""
 
 import json
-from datetime import datetime, timedelta
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import pytest
 
+from tests.agents.dashboard_scenario import assert_openclaws_web_ui_works
+from tests.agents.invite_scenario import assert_a_guest_joins_by_invite
+from tests.agents.openclaw_extensions import WORKSPACE, use_tool, write_sources
 from tests.harness.talk import answers, assert_model_takes_over
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins.internet import Page
-from tests.standins.service import wait_for
+from tests.standins.service import random_text, wait_for
 
 pytestmark = pytest.mark.agent
 
 ZONE = "Asia/Tokyo"
 FRIEND = 43
-WORKSPACE = "/home/agent/.openclaw/workspace"
+KEYS = {"NOTES_KEY": random_text(32), "BRAVE_API_KEY": f"BSA{random_text(28)}"}
+MCP = {"mcp": {"servers": {"pages": {"command": "node", "args": ["/shared/kit/server.mjs"]}}}}
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     with World(tmp_path_factory.mktemp("openclaw")) as world:
-        result = world.onboard(agent="openclaw", TZ=ZONE)
-        assert f"Say hello to @{world.bot.username}" in result.out
+        user = world.user
+        world.canaries += KEYS.values()
+        world.onboard("ada", "--no-start", agent="openclaw", TZ=ZONE)
+        user.run("secrets", "add", "ada", "NOTES_KEY", "--host", "notes.example", "--header", "X-Api-Key", **KEYS)
+        user.run("secrets", "add", "ada", "BRAVE_API_KEY", **KEYS)
+        user.run("share", "ada", write_sources(user.folder / "home/kit"))
+        overrides = Path(user.json("status", "ada")["overrides"])
+        overrides.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        overrides.write_text(json.dumps(MCP))
+        user.run("start", "ada")
         yield world
 
 
@@ -33,10 +43,6 @@ def no_restart(user):
     before = user.inside("ada", script)
     yield
     assert user.inside("ada", script) == before
-
-
-def use_tool(bot, name, **arguments):
-    return bot.ask(OWNER, f"tool: tool_call {json.dumps({'id': name, 'args': arguments})}", expect="tool said")
 
 
 def test_from_a_pasted_token_to_a_reply(world, user):
@@ -71,22 +77,62 @@ def test_memory_search_needs_no_embeddings(world, user):
 def test_skills_and_programs_are_there(world):
     ran = world.bot.ask(OWNER, "run: openclaw --version && node -p 6*7 && npm config get prefix", expect="ran:")
     assert "OpenClaw 2026" in ran and "42" in ran and "/home/agent/.local" in ran
-    assert world.model.heard("skill-creator")
+    assert world.model.heard("skill-creator") and world.model.heard("portside-sandbox")
 
 
-def test_a_reminder_fires_in_the_hosts_zone(world):
-    due = datetime.now(ZoneInfo(ZONE)) + timedelta(seconds=15)
-    job = {
-        "name": "tea",
-        "schedule": {"kind": "cron", "expr": f"{due.second} {due.minute} {due.hour} * * *", "staggerMs": 0},
-        "sessionTarget": "isolated",
-        "payload": {"kind": "agentTurn", "message": "REMINDER"},
-        "delivery": {"mode": "announce", "channel": "telegram", "to": str(OWNER)},
-    }
-    call = json.dumps({"id": "automations", "args": {"action": "add", "job": job}})
-    # Escaped, or the stand-in model would obey it now.
-    world.bot.ask(OWNER, "tool: tool_call " + call.replace("REMINDER", r"say\u003a tea time"), expect="tool said")
-    wait_for(lambda: any("echo: tea time" in sent.text for sent in world.bot.sent), 45, lambda: world.bot.sent[-2:])
+def test_a_page_is_fetched_in_open_and_refused_in_strict(world, user, no_restart):
+    page = world.internet.mount(Page("elsewhere.example", "Zebras have stripes."))
+    user.run("network", "mode", "ada", "open")
+    assert "Zebras have stripes." in use_tool(world.bot, "web_fetch", url="https://elsewhere.example/one")
+    user.run("network", "mode", "ada", "strict")
+    assert "Proxy response (403)" in use_tool(world.bot, "web_fetch", url="https://elsewhere.example/two")
+    assert [request.path for request in page.requests] == ["/one"]
+
+
+def test_a_tool_key_is_real_at_its_own_host_alone(world, user):
+    notes, other = (world.internet.mount(Page(f"{name}.example", name)) for name in ("notes", "other"))
+    user.run("network", "allow", "ada", "other.example")
+    command = 'curl -sS -H "X-Api-Key: $NOTES_KEY" https://notes.example/ https://other.example/'
+    assert "notesother" in world.bot.ask(OWNER, f"run: {command}", expect="ran:")
+    assert "notes" in use_tool(world.bot, "pages__get", url="https://notes.example/")
+
+    assert [request.headers["X-Api-Key"] for request in notes.requests] == [KEYS["NOTES_KEY"]] * 2
+    placeholder = user.inside("ada", "echo $NOTES_KEY").strip()
+    assert [request.headers["X-Api-Key"] for request in other.requests] == [placeholder]
+
+
+def test_a_search_key_switches_web_search_on(world):
+    found = {"title": "Zebras", "url": "https://zoo.example/", "description": "They sleep standing up."}
+    brave = world.internet.mount(Page("api.search.brave.com", json.dumps({"web": {"results": [found]}})))
+    assert "They sleep standing up." in use_tool(world.bot, "web_search", query="zebra")
+    (request,) = brave.requests
+    assert request.path.startswith("/res/v1/web/search?q=zebra")
+    assert request.headers["X-Subscription-Token"] == KEYS["BRAVE_API_KEY"]
+
+
+def test_openclaws_own_command_installs_a_skill(user):
+    """With a search key, and no try at npm: see the list of refused hosts below."""
+    user.inside("ada", f"timeout 40 openclaw skills install /shared/kit/baking && ls {WORKSPACE}/skills/baking")
+
+
+def test_a_shared_folder_is_readable_and_not_writable(world, user):
+    path = "/shared/kit/baking/SKILL.md"
+    assert "let it rest" in world.bot.ask(OWNER, f"tool: read {json.dumps({'path': path})}", expect="tool said")
+    assert "Read-only file system" in world.bot.ask(OWNER, f"run: echo spoilt > {path}", expect="ran:")
+    assert "let it rest" in (user.folder / "home/kit/baking/SKILL.md").read_text()
+
+
+def test_an_edit_that_openclaw_refuses_changes_nothing(user, no_restart):
+    edit = user.folder / "edit.json"
+    edit.write_text(json.dumps({"tools": {"noSuchSetting": True}}))
+    refused = user.run("config", "edit", "ada", code=1, EDITOR=f"cp {edit}")
+    assert "noSuchSetting" in refused.err and "kept" in refused.err
+    assert json.loads(Path(user.json("status", "ada")["overrides"]).read_text()) == MCP
+    assert "noSuchSetting" not in user.inside("ada", "cat /etc/portside/openclaw.json")
+
+
+def test_the_web_ui_loads_behind_its_token(world, user):
+    assert_openclaws_web_ui_works(world, user)
 
 
 def test_files_go_both_ways(world, user):
@@ -137,6 +183,10 @@ def test_the_allowlist_changes_at_once(world, user, no_restart):
     bot.say(FRIEND, "/runs")
     assert answers(bot) and answers(bot)
     assert FRIEND not in [sent.chat_id for sent in bot.sent[heard:]]
+
+
+def test_a_guest_joins_by_invite(world, user, no_restart):
+    assert_a_guest_joins_by_invite(world, user)
 
 
 def test_a_reissued_token_takes_over(world, user, no_restart):

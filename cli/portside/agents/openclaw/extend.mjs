@@ -27,8 +27,9 @@ function buildPlugin(scratch, wanted) {
   const source = fs.existsSync(wanted) ? resolve(wanted) : wanted;
   writeJson(join(scratch, "package.json"), { private: true });
   const options = ["--install-strategy=shallow", "--install-links", "--legacy-peer-deps", "--ignore-scripts"];
-  const quiet = ["--no-audit", "--no-fund", "--loglevel=error"];
-  if (spawnSync("npm", ["install", ...options, ...quiet, "--", source], { cwd: scratch, stdio: "inherit" }).status !== 0) {
+  const quiet = ["--no-audit", "--no-fund", "--loglevel=error", "--fetch-retries=0"];
+  const npm = spawnSync("npm", ["install", ...options, ...quiet, "--", source], { cwd: scratch, stdio: "inherit" });
+  if (npm.status !== 0) {
     throw new Error("npm failed. If its host was refused: portside network allow SANDBOX registry.npmjs.org");
   }
   const [name] = Object.keys(readJson(join(scratch, "package.json")).dependencies);
@@ -37,8 +38,9 @@ function buildPlugin(scratch, wanted) {
   if (!fs.existsSync(manifest)) throw new Error(`${name} is not an OpenClaw plugin: it has no openclaw.plugin.json.`);
   const { id, configSchema } = readJson(manifest);
   // OpenClaw would refuse its whole config at the next start.
-  if (configSchema?.required?.length) {
-    throw new Error(`${id} needs settings, so it has to be added in the overrides, under plugins.load.paths.`);
+  if (configSchema?.required?.length && !readJson(process.env.OPENCLAW_CONFIG_PATH).plugins?.entries?.[id]?.config) {
+    const wanted = `plugins.entries.${id}.config (${configSchema.required.join(", ")})`;
+    throw new Error(`${id} needs settings. First set ${wanted} with: portside config edit SANDBOX`);
   }
   return [id, folder];
 }
@@ -90,5 +92,5 @@ try {
   process.exit(1);
 }
 const refresh = [join(CORE, "openclaw.mjs"), "gateway", "call", "plugins.refresh", "--timeout", "90000"];
-const { status, stdout, stderr } = spawnSync(process.execPath, refresh, { encoding: "utf8" });
-console.log(status === 0 ? "OpenClaw has taken it up." : `It takes effect at the next start.\n${stdout}${stderr}`);
+const { status } = spawnSync(process.execPath, refresh);
+console.log(status === 0 ? "OpenClaw has taken it up." : "OpenClaw did not reload, so it takes effect at the next start.");
