@@ -1,14 +1,18 @@
-"""Real OpenClaw keeps what it had through rebuilds that are killed, refused and rolled back."""
+"""Real OpenClaw keeps what it had through rebuilds that are killed, refused and rolled back, and through a backup."""
 
 import json
+from contextlib import closing
+from datetime import datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from portside.agents.openclaw import runtime
 from portside.store import Store
+from tests.agents.openclaw_extensions import EXTEND, use_tool, write_sources
 from tests.harness.talk import recalls
-from tests.harness.user import CACHE
+from tests.harness.user import CACHE, User
 from tests.harness.world import OWNER
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
@@ -16,6 +20,7 @@ from tests.standins.service import wait_for
 pytestmark = pytest.mark.agent
 
 BROKEN = "2099.1.1"
+ZONE = ZoneInfo("Asia/Tokyo")
 
 
 def cache_with_a_broken_version(cache):
@@ -53,15 +58,62 @@ def assert_whole(bot):
     assert ran.startswith("(ada)")
 
 
-@pytest.mark.timeout(600)
-def test_nothing_is_lost(world, user, tmp_path):
+def add_extensions(user):
+    user.run("cp", write_sources(user.folder / "kit"), "ada:")
+    user.inside("ada", "mkdir -p ~/.openclaw/workspace/skills && cp -r ~/kit/baking ~/.openclaw/workspace/skills")
+    added = user.inside("ada", f"{EXTEND} plugin ~/kit/oven && {EXTEND} mcp pages node ~/kit/server.mjs")
+    assert added.count("taken it up") == 2
+
+
+def assert_extensions_work(world):
+    world.model.requests.clear()
+    assert "220 degrees" in use_tool(world.bot, "oven_heat")
+    assert "a recipe" in use_tool(world.bot, "pages__get", url="https://recipes.example/")
+    assert world.model.heard("Knead for eleven minutes")
+
+
+def set_reminder(bot, due):
+    """By the clock on the wall, with no zone. Read as UTC, it would be hours away."""
+    job = {
+        "name": "tea",
+        "schedule": {"kind": "cron", "expr": f"{due.second} {due.minute} {due.hour} * * *", "staggerMs": 0},
+        "sessionTarget": "isolated",
+        "payload": {"kind": "agentTurn", "message": "REMINDER"},
+        "delivery": {"mode": "announce", "channel": "telegram", "to": str(OWNER)},
+    }
+    call = json.dumps({"id": "automations", "args": {"action": "add", "job": job}})
+    # Escaped, or the stand-in model would obey it now.
+    bot.ask(OWNER, "tool: tool_call " + call.replace("REMINDER", r"say\u003a tea time"), expect="tool said")
+
+
+def reminded(bot):
+    return any("echo: tea time" in sent.text for sent in bot.sent)
+
+
+def assert_backup_comes_back_elsewhere(world, folder):
+    archive = world.user.folder / "ada.backup"
+    world.user.run("backup", "ada", archive)
+    world.user.run("destroy", "ada", "--yes")
+    with closing(User(folder, lambda: world.canaries)) as elsewhere:
+        elsewhere.run("restore", archive, **world.answers())
+        assert elsewhere.states() == {"ada": "unbuilt"}
+        elsewhere.run("start", "ada", **world.internet.environment)
+        assert_whole(world.bot)
+        assert "220 degrees" in use_tool(world.bot, "oven_heat")
+
+
+@pytest.mark.timeout(900)
+def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory):
     bot = world.bot
     user.environment["PORTSIDE_CACHE"] = str(cache_with_a_broken_version(tmp_path / "links"))
     world.internet.mount(Page("recipes.example", "a recipe"))
-    world.onboard(agent="openclaw")
+    began = datetime.now(ZONE)
+    assert f"Say hello to @{bot.username}" in world.onboard(agent="openclaw", TZ=ZONE.key).out
+    first_build = datetime.now(ZONE) - began
     bot.ask(OWNER, "say: marzipan", expect="echo: marzipan")
     user.inside("ada", "echo almonds > ~/.openclaw/workspace/note")
     user.run("network", "allow", "ada", "recipes.example")
+    add_extensions(user)
 
     first = process_of_agent(user)
     overrides = Path(user.json("status", "ada")["overrides"])
@@ -70,12 +122,20 @@ def test_nothing_is_lost(world, user, tmp_path):
     assert process_of_agent(user) == first
     overrides.write_text(json.dumps({"channels": {"telegram": {"responsePrefix": "(ada)"}}}))
 
+    # The three tries take about 2.5 times as long as the first build. The checks that follow fill the rest.
+    due = (datetime.now(ZONE) + 3 * first_build + timedelta(seconds=15)).replace(microsecond=0)
+    set_reminder(bot, due)
     kill_rebuild(user, "stopping")
     wait_for(lambda: not bot.polling, 40, "the agent to be held down")
+    assert not reminded(bot)
     kill_rebuild(user, "trying")
     user.run("start", "ada")
     assert_whole(bot)
     bot.ask(OWNER, "say: nougat", expect="echo: nougat")
+    assert_extensions_work(world)
+    wait_for(lambda: reminded(bot), 180, "the reminder")
+    # One that was missed would come two minutes after the start.
+    assert due <= datetime.now(ZONE) < due + timedelta(seconds=60)
 
     second = process_of_agent(user)
     world.canaries.append(bot.reissue())
@@ -93,4 +153,6 @@ def test_nothing_is_lost(world, user, tmp_path):
     user.run("rollback", "ada", "--yes")
     assert not recalls(bot, "nougat")
     assert_whole(bot)
+
+    assert_backup_comes_back_elsewhere(world, tmp_path_factory.mktemp("elsewhere"))
     assert bot.conflicts == 0
