@@ -125,6 +125,7 @@ def test_a_cache_of_the_last_release_starts_offline_and_gains_the_tools_later(tm
     monkeypatch.setattr(Cache, "install_wheels", unreachable)
     AGENT.install(cache, runtime.PINNED, [])
     assert list(AGENT.render(choice).mounts) == ["/opt/hermes"] and not AGENT.installed(cache, runtime.PINNED, [])
+    assert AGENT.can_run(cache, runtime.PINNED, [])
 
     monkeypatch.setattr(Cache, "install_wheels", lambda *_: None)
     AGENT.install(cache, runtime.PINNED, [])

@@ -40,15 +40,15 @@ def test_openclaws_keys_come_from_its_settings_and_variables(world, tmp_path):
     assert "GH_TOKEN" not in left
 
 
-def test_hermes_leaves_the_keys_that_would_not_work_or_are_for_another_server(world, tmp_path):
+def test_hermes_leaves_the_keys_that_are_for_another_server(world, tmp_path):
     (old := tmp_path / ".hermes").mkdir()
     (old / ".env").write_text(
         f"BRAVE_SEARCH_API_KEY={BRAVE}\nTAVILY_API_KEY={OTHER}\n"
         f"FIRECRAWL_API_KEY={OTHER}\nFIRECRAWL_API_URL=https://crawl.example\n"
     )
     keys, left = imported(world, old)
-    assert keys == {"BRAVE_SEARCH_API_KEY": BRAVE}
-    assert "TAVILY_API_KEY, FIRECRAWL_API_KEY" in left
+    assert keys == {"BRAVE_SEARCH_API_KEY": BRAVE, "TAVILY_API_KEY": OTHER}
+    assert "FIRECRAWL_API_KEY" in left
     assert "BRAVE" not in left
 
 

@@ -125,7 +125,6 @@ def test_what_cannot_be_bound_is_refused_and_changes_nothing(world, user):
         (("LD_PRELOAD", *NOTES[1:]), "belongs to the sandbox"),
         (("OPENAI_API_KEY", *NOTES[1:]), "belongs to the model"),
         ((pasted_key,), "not a variable's name"),
-        (("TAVILY_API_KEY",), "in the body"),
         (("BRAVE_API_KEY",), "no terminal"),
     ]:
         assert reason in user.run("secrets", "add", "ada", *arguments, code=2, NOTES_KEY=KEY).err

@@ -41,8 +41,8 @@ def test_curl_git_pip_and_npm_work_when_open_and_when_allowed(world, user, tmp_p
         ("pip download --no-cache-dir --retries 1 greeter", "pypi.org"),
         ("npm view --cache /tmp/empty greeter", "registry.npmjs.org"),
     ):
-        assert f"portside network allow NAME {host}" in user.inside("ada", f"{command} 2>&1", None)
-    assert f"portside network allow NAME {NEWS}" in user.run("logs", "ada").out
+        assert f"portside network allow ada {host}" in user.inside("ada", f"{command} 2>&1", None)
+    assert f"portside network allow ada {NEWS}" in user.run("logs", "ada").out
     assert "portside network mode ada open" in user.run("network", "list", "ada").out
     for host in (host for service in services for host in service.hosts):
         user.run("network", "allow", "ada", host)

@@ -36,6 +36,10 @@ class Agent(ABC):
     def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
         """Fill the cache with what is missing of this version and of these channels' plugins."""
 
+    def can_run(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+        """Whether all that `installed` misses is what it can do without."""
+        return self.installed(cache, version, channels)
+
     def clean_version(self, raw: str) -> str:
         """Refuse anything that is not a version, since it goes into a path and a package manager's command."""
         if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,39}", raw.strip()):

@@ -166,7 +166,8 @@ class Gate:
         return sorted(rules, key=lambda rule: (rule.host.startswith("*"), -len(rule.host)))
 
     def _refuse(self, endpoint: Endpoint, owner: str, reason: str, to_allow: str = "") -> Denial:
-        remedy = f"The sandbox's owner can run: portside network allow NAME {to_allow}" if to_allow else _NO_REMEDY
+        command = f"portside network allow {self.policy.sandbox} {to_allow}"
+        remedy = f"The sandbox's owner can run: {command}" if to_allow else _NO_REMEDY
         self.journal.note("refused", endpoint, owner, detail=reason)
         self.journal.say(f"Refused {endpoint}: {reason}. {remedy}")
         return Denial(403, f"refused {endpoint}: {reason}. {remedy}")

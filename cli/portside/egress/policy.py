@@ -94,6 +94,8 @@ class Policy:
     aliases: Mapping[str, str] = field(default_factory=dict)
     uplink: Uplink = field(default_factory=Uplink)
     watches: tuple[Watch, ...] = ()
+    # For the command that a refusal names.
+    sandbox: str = "NAME"
 
 
 @dataclass(frozen=True)

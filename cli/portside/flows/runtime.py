@@ -28,7 +28,7 @@ class Installation:
         self, context: Context, sandbox: Sandbox | None, agent: Agent, version: str, channel_ids: Collection[str]
     ) -> None:
         self._context, self._label = context, f"{agent.name} {version}"
-        self._doing = ""
+        self._doing, self._whole = "", False
         self._error: BaseException | None = None
         cache = replace(host.cache_for(context, sandbox), report=lambda doing: setattr(self, "_doing", doing))
         self._needed = not agent.installed(cache, version, channel_ids)
@@ -36,6 +36,7 @@ class Installation:
         def work() -> None:
             try:
                 agent.install(cache, version, channel_ids)
+                self._whole = agent.installed(cache, version, channel_ids)
             except Exception as error:
                 self._error = error
 
@@ -52,7 +53,10 @@ class Installation:
                 self._thread.join(0.1)
         if self._error:
             raise self._error
-        self._context.prompter.done(f"Installed {self._label}")
+        if self._whole:
+            self._context.prompter.done(f"Installed {self._label}")
+        else:
+            self._context.prompter.warn(f"{self._label} runs without some tools, whose libraries could not be fetched.")
 
 
 def version_of(sandbox: Sandbox) -> str:

@@ -33,7 +33,7 @@ def add(context: Context, name: str, raw: str, host: str | None, header: str | N
         if wanted:
             keys = list({key.host: key for key in (*before, wanted)}.values())
         else:
-            keys = before or [_from_preset(sandbox, variable)]
+            keys = before or [_from_preset(variable)]
         _refuse_denied(sandbox, [key for key in keys if key not in before])
         stored = context.site.secret(sandbox, before[0].hash) if before else None
         only_a_new_place = [replace(key, hash="") for key in keys] != [replace(key, hash="") for key in before]
@@ -86,7 +86,7 @@ def _bound_as(sandbox: Sandbox, variable: str) -> str:
     return next((key.variable for key in keys if key.preset == preset.id), variable)
 
 
-def _from_preset(sandbox: Sandbox, variable: str) -> ToolKey:
+def _from_preset(variable: str) -> ToolKey:
     preset = preset_for(variable)
     if preset is None:
         raise BadInput(
@@ -94,8 +94,6 @@ def _from_preset(sandbox: Sandbox, variable: str) -> ToolKey:
             "Say where with --host and --header. These need neither: "
             f"{', '.join(each.variables[0] for each in PRESETS.values())}.",
         )
-    if reason := preset.unusable.get(sandbox.agent):
-        raise BadInput(reason, "Choose another provider, or give --host and --header for a tool that sends a header.")
     return ToolKey(variable, "", preset.id)
 
 

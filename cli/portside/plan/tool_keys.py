@@ -36,12 +36,10 @@ class Preset:
     places: tuple[Place, ...]
     # The user name that git sends with the key, by host.
     git: Mapping[str, str] = field(default_factory=dict)
-    # Why an agent's own tool cannot use it, by agent.
-    unusable: Mapping[str, str] = field(default_factory=dict)
 
 
-def _search(preset_id: str, name: str, host: str, header: str, *variables: str, **unusable: str) -> Preset:
-    return Preset(preset_id, name, variables, (Place(host, header),), unusable=unusable)
+def _search(preset_id: str, name: str, host: str, header: str, *variables: str) -> Preset:
+    return Preset(preset_id, name, variables, (Place(host, header),))
 
 
 PRESETS = {
@@ -73,10 +71,7 @@ PRESETS = {
         _search("gemini", "Gemini", "generativelanguage.googleapis.com", "x-goog-api-key", "GEMINI_API_KEY"),
         _search("parallel", "Parallel", "api.parallel.ai", "x-api-key", "PARALLEL_API_KEY"),
         _search("perplexity", "Perplexity", "api.perplexity.ai", AUTHORIZATION, "PERPLEXITY_API_KEY"),
-        _search(
-            "tavily", "Tavily", "api.tavily.com", AUTHORIZATION, "TAVILY_API_KEY",
-            hermes="Hermes sends the Tavily key in the body of its requests, where the proxy swaps nothing.",
-        ),
+        _search("tavily", "Tavily", "api.tavily.com", AUTHORIZATION, "TAVILY_API_KEY"),
         _search("xai", "xAI", "api.x.ai", AUTHORIZATION, "XAI_API_KEY"),
     )
 }  # fmt: skip

@@ -47,6 +47,7 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         denied=(*record.denied_hosts, *_closed_for_stops(sandbox)),
         aliases={name: origin for part in parts for name, origin in part.aliases.items()},
         uplink=surroundings.uplink_of(site, sandbox),
+        sandbox=sandbox.name,
         watches=invites.watches(sandbox, wired.keys()),
     )
     agent = agents.get(sandbox.agent)

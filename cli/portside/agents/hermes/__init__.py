@@ -54,6 +54,9 @@ class Hermes(Agent):
         self.channels = mappings().keys()
 
     def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+        return runtime.installed(cache.root, version, [runtime.TOOLS, *_extras(channels)])
+
+    def can_run(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
         return runtime.installed(cache.root, version, _extras(channels))
 
     def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:

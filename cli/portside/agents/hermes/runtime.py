@@ -44,7 +44,7 @@ def _folder(root: Path, version: str, extra: str = "") -> Path:
 
 
 def installed(root: Path, version: str, extras: Iterable[str]) -> bool:
-    return all(_folder(root, version, extra).is_dir() for extra in ("", TOOLS, *extras))
+    return all(_folder(root, version, extra).is_dir() for extra in ("", *extras))
 
 
 def mounts(root: Path, version: str, extras: Iterable[str]) -> dict[str, Path]:

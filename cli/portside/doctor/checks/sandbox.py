@@ -30,13 +30,15 @@ def check_agent(patient: Patient) -> Iterator[Finding]:
     version = runtime.version_of(sandbox)
     label = f"{agent.name} {version}"
     cache = Path(patient.report.cache) if patient.report and patient.report.cache else patient.site.cache
-    if agent.installed(Cache(cache), version, [channel.id for channel in wiring.supported(sandbox)]):
+    needed = [channel.id for channel in wiring.supported(sandbox)]
+    if agent.installed(Cache(cache), version, needed):
         yield Finding("agent.ok", "ok", f"{label} is installed.")
     elif patient.built:
+        finding = "agent.incomplete" if agent.can_run(Cache(cache), version, needed) else "agent.not-installed"
         yield Finding(
-            "agent.not-installed",
-            "error",
-            f"{label}, or a plugin that it needs, is missing from {cache}.",
+            finding,
+            "warning" if finding == "agent.incomplete" else "error",
+            f"{label}, or a plugin or library of it, is missing from {cache}.",
             f"`portside doctor {sandbox.name} --fix` installs it.",
             fix=None if patient.offline else Fix(install),
         )
@@ -50,7 +52,7 @@ def check_overrides(patient: Patient) -> Iterator[Finding]:
     try:
         text = runtime.overrides_text(patient.site, patient.sandbox)
     except BadInput as failure:
-        remedy = "Correct the file. Until then, `portside start` and `portside rebuild` refuse it."
+        remedy = f"Correct it with `portside config edit {patient.name}`. Until then, `start` and `rebuild` refuse it."
         yield Finding("sandbox.overrides-unreadable", "warning", failure.message, remedy)
         return
     applied = patient.record.overrides if patient.has_secret(patient.record.overrides) else ""

@@ -44,14 +44,14 @@ def _is_for_another_server(name: str, variables: Mapping[str, str]) -> bool:
     return any(variables.get(f"{service}_{ending}") for ending in ("API_URL", "BASE_URL", "HOST"))
 
 
-def adopt(found: Iterable[Found], agent: str, model: ModelChoice | None) -> Adopted:
+def adopt(found: Iterable[Found], model: ModelChoice | None) -> Adopted:
     """One key for each preset: the first that is usable."""
     provider = models.PROVIDERS.get(model.provider) if model else None
     keys: dict[str, ToolKey] = {}
     secrets, places = {}, set()
     for each in found:
         preset = preset_for(each.variable)
-        if preset is None or agent in preset.unusable or (provider and each.variable == provider.key_variable):
+        if preset is None or (provider and each.variable == provider.key_variable):
             continue
         try:
             secret = remember(clean_token(each.value, Kind(preset.name)))

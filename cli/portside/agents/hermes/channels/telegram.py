@@ -7,7 +7,7 @@ class Telegram(ChannelMapping):
     key = "telegram"
     allowlist = "allowedIds"
     extra = "telegram"
-    mends = ("keep_updates.py", "addressed_commands.py")
+    mends = ("keep_updates.py", "telegram.py")
 
     def variables(self, values: Mapping[str, str]) -> dict[str, str]:
         return {

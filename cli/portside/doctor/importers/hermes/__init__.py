@@ -84,7 +84,7 @@ def _candidate(install: Install, name: str) -> Candidate:
     platforms = [each.key for each in found if each.channel.id in READERS]
     overrides = Overrides(install, platforms)
     state = State(install, platforms, overrides.learned)
-    tools = adopt(in_variables(install.dotenv), _AGENT, model)
+    tools = adopt(in_variables(install.dotenv), model)
     secrets = (*(secret for each in found for secret in each.secrets), *filter(None, [model_key]), *tools.secrets)
     _report_unused(install, secrets)
     return Candidate(

@@ -99,7 +99,7 @@ class Root:
                 ):
                     wanted.add(binding.variable)
         agent = identifier(row.get("agent")) or "openclaw"
-        tools = adopt(in_variables(self._credentials), agent, model)
+        tools = adopt(in_variables(self._credentials), model)
         self._adopted |= {*wanted, *tools.places}
         return Candidate(
             key=key,

@@ -62,7 +62,7 @@ def _candidate(name: str, config: Config) -> Candidate:
     channels, model = read_channels(config, stored, hidden), read_model(config, stored)
     bound = (*channels.secrets, *filter(None, [model.key]))
     hidden |= {each for each in bound if len(each) >= SHORTEST_SECRET}
-    tools = adopt(find_tool_keys(config, stored), "openclaw", model.choice)
+    tools = adopt(find_tool_keys(config, stored), model.choice)
     overrides = Overrides(config, layout, model, channels.accounts, hidden, set(bound)).text(tools.places)
     home = Home(config, layout, model, channels.accounts, hidden)
     return Candidate(
