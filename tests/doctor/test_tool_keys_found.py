@@ -44,7 +44,7 @@ def test_hermes_leaves_the_keys_that_are_for_another_server(world, tmp_path):
     (old := tmp_path / ".hermes").mkdir()
     (old / ".env").write_text(
         f"BRAVE_SEARCH_API_KEY={BRAVE}\nTAVILY_API_KEY={OTHER}\n"
-        f"FIRECRAWL_API_KEY={OTHER}\nFIRECRAWL_API_URL=https://crawl.example\n"
+        f"FIRECRAWL_API_KEY={GITHUB}\nFIRECRAWL_API_URL=https://crawl.example\n"
     )
     keys, left = imported(world, old)
     assert keys == {"BRAVE_SEARCH_API_KEY": BRAVE, "TAVILY_API_KEY": OTHER}
