@@ -32,6 +32,10 @@ class AgentFailure(Failure):
     """The agent does not start, or does not stay up."""
 
 
+class EngineUnreachable(Failure):
+    """The engine cannot be asked, so what it runs is unknown."""
+
+
 class Conflict(Failure):
     """Another sandbox has the bot active."""
 

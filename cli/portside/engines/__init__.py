@@ -5,17 +5,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from portside.errors import BadInput
+from portside.plan.sandbox import Placement
 
 if TYPE_CHECKING:
     from portside.engines.base import Engine
 
-IDS = ("bubblewrap",)
+_FOLDERS = {"bubblewrap": "bubblewrap", "podman": "container", "docker": "container", "kubernetes": "kubernetes"}
+IDS = tuple(_FOLDERS)
+# Tried in this order when none is named. A cluster is only ever used by name.
+LOCAL = IDS[:3]
 DEFAULT = IDS[0]
 
 
-def get(engine_id: str, home: Path) -> "Engine":
+def get(engine_id: str, home: Path, placement: Placement | None = None) -> "Engine":
     """`home` is Portside's state folder, where an engine may keep what it has to keep on this host."""
     if engine_id not in IDS:
         raise BadInput("Portside has no engine of that name.", f"Use one of: {', '.join(IDS)}.")
-    engine: Engine = import_module(f"{__name__}.{engine_id}").open_engine(home)
+    module = import_module(f"{__name__}.{_FOLDERS[engine_id]}")
+    engine: Engine = module.open_engine(engine_id, home, placement or Placement())
     return engine

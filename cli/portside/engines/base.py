@@ -2,11 +2,13 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import IO
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Literal
 
+from portside.errors import BadInput
 from portside.spec import Launch, Outcome
 
 
@@ -30,24 +32,12 @@ class Engine(ABC):
         return ""
 
     @abstractmethod
-    def egress_listener(self, instance: str) -> socket.socket:
-        """Where the instance's outgoing connections arrive, for the proxy."""
-
-    @abstractmethod
-    def ensure(self, instance: str, launch: Launch, log: Callable[[str], None]) -> None:
-        """Have it run this launch: start it, push the settings that it reloads, or restart it."""
-
-    @abstractmethod
     def publish(self, instance: str, name: str, text: str) -> None:
         """Put a file into its read-only VIEW folder, all at once, whether it runs or not. The agent is not told."""
 
     @abstractmethod
-    def exit_code(self, instance: str) -> int | None:
-        """None while the agent that `ensure` started still runs."""
-
-    @abstractmethod
     def stop(self, instance: str) -> None:
-        """Let the agent flush, and return once it is gone."""
+        """Let the agent flush, and return once it is gone. Its home stays."""
 
     @abstractmethod
     def exec(self, instance: str, command: Sequence[str], streams: Streams) -> int | None:
@@ -83,3 +73,129 @@ class Engine(ABC):
 
     @abstractmethod
     def destroy(self, instance: str) -> None: ...
+
+
+class ChildEngine(Engine):
+    """Its sandboxes are children of their supervisors, which run the proxy and restart the agent."""
+
+    @abstractmethod
+    def egress_listener(self, instance: str) -> socket.socket:
+        """Where the instance's outgoing connections arrive, for the proxy."""
+
+    @abstractmethod
+    def ensure(self, instance: str, launch: Launch, log: Callable[[str], None]) -> None:
+        """Have it run this launch: start it, push the settings that it reloads, or restart it."""
+
+    @abstractmethod
+    def exit_code(self, instance: str) -> int | None:
+        """None while the agent that `ensure` started still runs."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What an image holds besides Portside. With no agent, it serves only to hold a home's files."""
+
+    agent: str = ""
+    version: str = ""
+    channels: tuple[str, ...] = ()
+    # What to take from this host: the package and metadata of an agent that is not built in, and a named build.
+    packages: tuple[Path, ...] = ()
+    cache_folders: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """How a build reaches the package registries, and says what it is doing."""
+
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ca_bundle: str = field(default="", repr=False)
+    report: Callable[[str], None] = lambda _: None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """`stuck` will not mend by itself, as with an image that cannot be pulled."""
+
+    agent: Literal["absent", "starting", "running", "restarting", "stuck"]
+    proxy_up: bool = False
+    # Since `ensure` last made it, with the exit code of the last that ended.
+    restarts: int = 0
+    exit_code: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class LogLine:
+    at: float
+    source: Literal["agent", "proxy"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Found:
+    """Something that carries this Portside's labels."""
+
+    instance: str
+    role: Literal["agent", "proxy", "storage", "other"]
+    # As the engine's own tools call it.
+    name: str
+    # The command that would remove it.
+    removal: str
+
+
+class ResidentEngine(Engine):
+    """It runs and restarts both agent and proxy, from an image, so they outlive their supervisor.
+
+    An instance is found by its label, so each method can be run again after a crash. Where the engine cannot be asked,
+    every method raises EngineUnreachable.
+    """
+
+    @abstractmethod
+    def place(self, given: Mapping[str, str]) -> dict[str, str]:
+        """The settings to remember for a sandbox, from those that it has and the user's variables. None is a secret."""
+
+    def why_not_loopback(self) -> str:
+        """Why its proxy cannot reach a server on this host's loopback. Empty if it can."""
+        return ""
+
+    def isolation_gap(self) -> str:
+        """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""
+        return ""
+
+    @abstractmethod
+    def find_image(self, recipe: Recipe) -> str:
+        """Its name, if it is there to be run. Otherwise empty."""
+
+    @abstractmethod
+    def build_image(self, recipe: Recipe, workshop: Workshop) -> str:
+        """Make what is missing of it, and return its name."""
+
+    @abstractmethod
+    def enforce(self, instance: str, policy: bytes) -> None:
+        """Have its proxy run, and return once this document is in force and would be after the proxy's restart."""
+
+    @abstractmethod
+    def proxy_line(self, instance: str) -> socket.socket | None:
+        """A connection to the proxy's control socket. None if the proxy is not running."""
+
+    @abstractmethod
+    def ensure(self, instance: str, launch: Launch) -> None:
+        """After `enforce`: adopt an agent that runs this launch, push the settings that it reloads, or replace it."""
+
+    @abstractmethod
+    def observe(self, instance: str) -> Observation: ...
+
+    @abstractmethod
+    def logs(self, instance: str, after: float) -> list[LogLine]:
+        """Oldest first, and bounded: the newest lines that agent and proxy printed after that time."""
+
+    @abstractmethod
+    def shut_down(self, instance: str) -> None:
+        """End agent and proxy, so that no reboot brings them back. The home stays, and no secret does."""
+
+    @abstractmethod
+    def survey(self) -> list[Found]: ...
+
+    def manifests(self, instance: str, launch: Launch) -> list[dict[str, Any]]:
+        """What it would apply for this launch, with no secret value."""
+        raise BadInput("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")

@@ -95,6 +95,17 @@ class Invite:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """Where an engine that runs images keeps the sandbox. Another shell's variables do not move it."""
+
+    # The engine's own, such as a cluster's context and namespace.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    image: str = ""
+    # The way past the proxy that the engine was found to leave, and that the user accepted.
+    accepted_gap: str = ""
+
+
+@dataclass(frozen=True)
 class Record:
     """All that is not messaging state."""
 
@@ -121,6 +132,7 @@ class Record:
     tool_keys: tuple[ToolKey, ...] = ()
     shares: tuple[Share, ...] = ()
     invites: tuple[Invite, ...] = ()
+    placement: Placement = field(default_factory=Placement)
 
     def hashes(self) -> set[str]:
         own = {self.model.key if self.model else "", self.surroundings.proxy, self.authority, self.overrides}
@@ -139,6 +151,7 @@ class Record:
             "tool_keys": tuple(ToolKey(**key) for key in document.get("tool_keys", ())),
             "shares": tuple(Share(**share) for share in document.get("shares", ())),
             "invites": tuple(Invite(**invite) for invite in document.get("invites", ())),
+            "placement": Placement(**document.get("placement", {})),
         }
         return cls(**plain | nested)
 

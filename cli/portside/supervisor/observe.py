@@ -16,6 +16,11 @@ from portside.supervisor.site import Site
 _BLIP_SECONDS = 120
 
 
+def report_of(site: Site, sandbox: Sandbox) -> control.Report | None:
+    """None when nothing runs."""
+    return control.status(site.folder(sandbox))
+
+
 def state_of(site: Site, sandbox: Sandbox) -> tuple[str, control.Report | None]:
     if sandbox.record.phase != "built":
         return sandbox.record.phase, None

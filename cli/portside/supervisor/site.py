@@ -26,7 +26,7 @@ class Site:
         return places.cache_home()
 
     def engine(self, sandbox: Sandbox) -> "Engine":
-        return engines.get(sandbox.engine, self.store.home)
+        return engines.get(sandbox.engine, self.store.home, sandbox.record.placement)
 
     def folder(self, sandbox: Sandbox) -> Path:
         return self.store.folder(sandbox.id)

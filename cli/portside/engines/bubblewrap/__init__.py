@@ -18,10 +18,11 @@ from typing import IO
 
 from portside import sockets
 from portside.engines import remote
-from portside.engines.base import Engine, Streams
+from portside.engines.base import ChildEngine, Streams
 from portside.engines.bubblewrap import host, shares, walls
 from portside.errors import Failure
 from portside.files import private_folder, remove_tree, write_private
+from portside.plan.sandbox import Placement
 from portside.spec import HOME, PROXY_PORT, VIEW, Launch, Outcome
 
 _FLUSH_SECONDS = 30
@@ -36,7 +37,7 @@ class _Child:
     reader: threading.Thread
 
 
-class Bubblewrap(Engine):
+class Bubblewrap(ChildEngine):
     def __init__(self, home: Path) -> None:
         self._home = home
         self._children: dict[str, _Child] = {}
@@ -288,5 +289,5 @@ def _copy_lines(output: IO[bytes], log: Callable[[str], None]) -> None:
             log(line.decode(errors="replace").rstrip())
 
 
-def open_engine(home: Path) -> Engine:
+def open_engine(_engine_id: str, home: Path, _placement: Placement) -> Bubblewrap:
     return Bubblewrap(home)
