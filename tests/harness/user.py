@@ -18,6 +18,9 @@ PORTSIDE = str(Path(sys.executable).with_name("portside"))
 PLUGINS = Path(__file__).with_name("plugins")
 # Real agents are installed once, by scripts/test.
 CACHE = Path(os.environ.get("PORTSIDE_TEST_CACHE") or ROOT / ".cache" / "agents")
+# A rig names its engine, and the variables by which that is reached.
+ENGINE = os.environ.get("PORTSIDE_TEST_ENGINE") or "bubblewrap"
+PASSED = os.environ.get("PORTSIDE_TEST_PASS", "").replace(",", " ").split()
 REPORTS = {
     ("list",): "list",
     ("status",): "status",
@@ -84,7 +87,7 @@ class User:
             "PORTSIDE_HOME": str(self.state),
             "PORTSIDE_CACHE": str(CACHE),
             "PYTHONPATH": str(PLUGINS),
-        }
+        } | {name: os.environ[name] for name in PASSED if name in os.environ}
 
     def spawn(self, *arguments, stdin=subprocess.DEVNULL, **variables):
         return subprocess.Popen(

@@ -1,6 +1,6 @@
 """The stand-in services, behind a stand-in company proxy, and a user who has accounts with them."""
 
-from tests.harness.user import User
+from tests.harness.user import ENGINE, User
 from tests.standins.internet import Internet
 from tests.standins.model import Model
 from tests.standins.telegram import Telegram
@@ -40,6 +40,8 @@ class World:
         }
 
     def onboarding(self, name="ada", *flags, agent="tiny"):
+        if ENGINE != "bubblewrap" and "--engine" not in flags:
+            flags = (*flags, "--engine", ENGINE)
         return ["onboard", name, "--agent", agent, "--provider", "openai", "--model", "gpt-5-mini", *flags]
 
     def onboard(self, name="ada", *flags, agent="tiny", bot=None, code=0, **variables):

@@ -1,12 +1,17 @@
-"""A company proxy with a small internet behind it. It answers for the mounted hosts itself and never dials out."""
+"""A company proxy with a small internet behind it. It answers for the mounted hosts itself.
+
+It dials out only where a rig gives it a way to the package registries, for image builds.
+"""
 
 import asyncio
 import base64
+import os
 import ssl
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import trustme
 from aiohttp import web
@@ -19,6 +24,10 @@ FAULTS = (None, "blocked", "hang", "untrusted", "html", "503", "429")
 PROXY_USER = "employee"
 CHALLENGE = 'Basic realm="company"'
 LARGEST_BODY = 128 * 2**20
+# Where an engine's containers reach the tests.
+ADDRESS = os.environ.get("PORTSIDE_TEST_ADDRESS") or "127.0.0.1"
+WAY_OUT = os.environ.get("PORTSIDE_TEST_WAY_OUT")
+REGISTRIES = ("pypi.org", "files.pythonhosted.org", "registry.npmjs.org", "deb.debian.org", "security.debian.org")
 
 
 class Internet:
@@ -39,7 +48,7 @@ class Internet:
     def __enter__(self):
         self.ca_file.parent.mkdir(parents=True, exist_ok=True)
         self.ca_file.write_bytes(self._ca.cert_pem.bytes())
-        self.port = on_loop(self._listen, lambda: _ProxyClient(self), "127.0.0.1", 0)
+        self.port = on_loop(self._listen, lambda: _ProxyClient(self), ADDRESS, 0)
         return self
 
     def __exit__(self, *_):
@@ -48,7 +57,7 @@ class Internet:
     @property
     def proxy_url(self):
         login = "" if self.password is None else f"{PROXY_USER}:{quote(self.password, safe='')}@"
-        return f"http://{login}127.0.0.1:{self.port}"
+        return f"http://{login}{ADDRESS}:{self.port}"
 
     @property
     def environment(self):
@@ -168,6 +177,18 @@ class Internet:
             return  # the client refused the certificate, or left
         self._track(transport, host)
 
+    def _lets_out(self, head):
+        target = head.decode("latin-1").split(" ")[1]
+        host = urlsplit(target if "//" in target else f"//{target}").hostname
+        return host in REGISTRIES and self._service(host) is None
+
+    def _let_out(self, transport, head):
+        connection = transport.get_extra_info("socket").dup()
+        transport.abort()
+        relay = asyncio.create_task(_relay(connection, head))
+        self._handshakes.add(relay)
+        relay.add_done_callback(self._handshakes.discard)
+
     async def _forward(self, request):
         if not self._admits(request.headers.get("Proxy-Authorization")):
             return web.Response(status=407, headers={"Proxy-Authenticate": CHALLENGE})
@@ -195,6 +216,21 @@ class Internet:
         return await service.serve(request)
 
 
+async def _relay(connection, head):
+    async def pour(reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+    way_out = urlsplit(WAY_OUT)
+    near = await asyncio.open_connection(sock=connection)
+    far = await asyncio.open_connection(way_out.hostname, way_out.port)
+    far[1].write(head)
+    await asyncio.gather(pour(near[0], far[1]), pour(far[0], near[1]))
+
+
 def _refuse(transport, status):
     transport.write(f"HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n".encode())
     transport.close()
@@ -218,7 +254,9 @@ class _ProxyClient(asyncio.Protocol):
         if b"\r\n\r\n" not in self.received:
             return
         received, self.received = self.received, None
-        if received.startswith(b"CONNECT "):
+        if WAY_OUT and self.internet._lets_out(received):
+            self.internet._let_out(self.transport, received)
+        elif received.startswith(b"CONNECT "):
             self.internet._connect(self.transport, received)
         else:
             http = self.internet._http(self.internet._forward)
