@@ -1,4 +1,7 @@
-"""Portside, killed by SIGKILL just after its Nth effect. Usage: dying.py N ARGUMENT..."""
+"""Portside, killed by SIGKILL just after its Nth effect. Usage: dying.py N ARGUMENT...
+
+N may also be an effect's name, for the first of that kind.
+"""
 
 import os
 import signal
@@ -16,7 +19,7 @@ EFFECTS = [
     (SnapshotFiles, "finish"),
     (SnapshotFiles, "restore"),
 ]
-remaining = int(sys.argv[1])
+remaining = int(sys.argv[1]) if sys.argv[1].isdigit() else 0
 
 
 def counted(effect):
@@ -24,7 +27,7 @@ def counted(effect):
         global remaining
         result = effect(*arguments, **options)
         remaining -= 1
-        if remaining == 0:
+        if remaining == 0 or effect.__name__ == sys.argv[1]:
             os.kill(os.getpid(), signal.SIGKILL)
         return result
 

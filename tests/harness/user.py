@@ -21,6 +21,7 @@ CACHE = Path(os.environ.get("PORTSIDE_TEST_CACHE") or ROOT / ".cache" / "agents"
 # A rig names its engine, and the variables by which that is reached.
 ENGINE = os.environ.get("PORTSIDE_TEST_ENGINE") or "bubblewrap"
 PASSED = os.environ.get("PORTSIDE_TEST_PASS", "").replace(",", " ").split()
+SOCKETS = {"podman": "CONTAINER_HOST", "docker": "DOCKER_HOST"}
 REPORTS = {
     ("list",): "list",
     ("status",): "status",
@@ -87,7 +88,11 @@ class User:
             "PORTSIDE_HOME": str(self.state),
             "PORTSIDE_CACHE": str(CACHE),
             "PYTHONPATH": str(PLUGINS),
-        } | {name: os.environ[name] for name in PASSED if name in os.environ}
+        }
+        # No test may find an engine that this machine has for its own use.
+        nowhere = f"unix://{self.folder}/no-engine.sock"
+        self.environment |= {name: nowhere for engine, name in SOCKETS.items() if engine != ENGINE}
+        self.environment |= {name: os.environ[name] for name in PASSED if name in os.environ}
 
     def spawn(self, *arguments, stdin=subprocess.DEVNULL, **variables):
         return subprocess.Popen(
