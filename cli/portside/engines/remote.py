@@ -13,21 +13,25 @@ from collections.abc import Iterator, Sequence
 
 from portside.engines.base import Streams
 from portside.engines.guest.frames import CHUNK, DIAL, ERRORS, EXIT, INPUT, OUTPUT, REQUEST, RESIZE, Wire
+from portside.errors import Failure
 from portside.spec import Outcome
 
 # The sandbox stopped under the command.
-_CUT_OFF = 137
+CUT_OFF = 137
 _LARGEST_OUTPUT = 4 << 20
 
 
-def attach(connection: socket.socket, command: Sequence[str], streams: Streams) -> int:
-    wire = Wire(connection)
+def request(command: Sequence[str], terminal: object = None, **more: object) -> bytes:
+    return json.dumps({"command": command, "terminal": terminal, **more}).encode()
+
+
+def attach(wire: Wire, command: Sequence[str], streams: Streams, **more: object) -> int:
     terminal = None
     if streams.terminal:
         terminal = {"type": os.environ.get("TERM", "xterm"), "size": os.get_terminal_size(streams.stdout)}
     with _raw(wire, streams) if terminal else contextlib.nullcontext():
         try:
-            wire.send(REQUEST, json.dumps({"command": command, "terminal": terminal}).encode())
+            wire.send(REQUEST, request(command, terminal, **more))
             threading.Thread(target=_forward_input, args=[wire, streams.stdin], daemon=True).start()
             while True:
                 kind, payload = wire.receive()
@@ -36,25 +40,36 @@ def attach(connection: socket.socket, command: Sequence[str], streams: Streams) 
                 if not _write(streams.stderr if kind == ERRORS else streams.stdout, payload):
                     return 128 + signal.SIGPIPE
         except (EOFError, ConnectionError, ValueError):
-            return _CUT_OFF
+            return CUT_OFF
 
 
-def capture(connection: socket.socket, command: Sequence[str], timeout: float) -> Outcome:
-    wire = Wire(connection)
+def capture(wire: Wire, command: Sequence[str], timeout: float, **more: object) -> Outcome:
     printed = {OUTPUT: b"", ERRORS: b""}
-    code = _CUT_OFF
+    code = CUT_OFF
     deadline = time.monotonic() + timeout
     with contextlib.suppress(EOFError, OSError, ValueError, KeyError):
-        wire.send(REQUEST, json.dumps({"command": command, "terminal": None}).encode())
+        wire.send(REQUEST, request(command, **more))
         wire.send(INPUT, b"")
         while sum(map(len, printed.values())) < _LARGEST_OUTPUT:
-            connection.settimeout(deadline - time.monotonic())
-            kind, payload = wire.receive()
+            kind, payload = wire.receive(deadline)
             if kind == EXIT:
                 code = int(payload)
                 break
             printed[kind] += payload
     return Outcome(code, printed[OUTPUT].decode(errors="replace"), printed[ERRORS].decode(errors="replace"))
+
+
+def unanswered(timeout: float) -> Outcome:
+    return Outcome(124, "", f"it gave no answer in {timeout:.0f} seconds")
+
+
+def state_failure(words: str) -> Failure:
+    check = "Correct its mode with `portside exec`" if "PermissionError" in words else "Check that the disk has room"
+    return Failure(f"Could not copy the agent's files: {words}", f"{check}, then try again.")
+
+
+def last_line(errors: bytes) -> str:
+    return "".join(errors.decode(errors="replace").strip().splitlines()[-1:])
 
 
 def dial(connection: socket.socket, port: int) -> socket.socket | None:

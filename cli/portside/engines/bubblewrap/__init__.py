@@ -17,15 +17,16 @@ from pathlib import Path
 from typing import IO
 
 from portside import sockets
-from portside.engines import remote
+from portside.engines import layout, remote
 from portside.engines.base import ChildEngine, Streams
 from portside.engines.bubblewrap import host, shares, walls
+from portside.engines.guest.frames import Wire
+from portside.engines.guest.furnish import mirror
 from portside.errors import Failure
 from portside.files import private_folder, remove_tree, write_private
 from portside.plan.sandbox import Placement
 from portside.spec import HOME, PROXY_PORT, VIEW, Launch, Outcome
 
-_FLUSH_SECONDS = 30
 _LONGEST_LINE = 8192
 _STATE_SECONDS = 3600
 
@@ -58,7 +59,7 @@ class Bubblewrap(ChildEngine):
     def ensure(self, instance: str, launch: Launch, log: Callable[[str], None]) -> None:
         child = self._children.get(instance)
         if child and child.process.poll() is None and not launch.needs_restart(child.launch):
-            _write_files(self._folder(instance) / "settings", launch.settings)
+            mirror(self._folder(instance) / "settings", launch.settings)
             child.launch = launch
             return
         self.stop(instance)
@@ -76,7 +77,7 @@ class Bubblewrap(ChildEngine):
             if launch.home_files:
                 self.import_state(instance, [], _archive(launch.home_files))
             arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts) + shared
-            arguments += ["--ro-bind", str(private_folder(folder / "egress")), walls.EGRESS, "--sync-fd", str(lock)]
+            arguments += ["--ro-bind", str(private_folder(folder / "egress")), layout.EGRESS, "--sync-fd", str(lock)]
             arguments += ["--ro-bind", str(private_folder(folder / "view")), VIEW]
             process = subprocess.Popen(
                 arguments + walls.guest_program("init"),
@@ -93,7 +94,7 @@ class Bubblewrap(ChildEngine):
                 "environment": dict(launch.environment),
                 "door": door.fileno(),
                 "proxyPort": PROXY_PORT,
-                "proxySocket": f"{walls.EGRESS}/proxy.sock",
+                "proxySocket": layout.PROXY_SOCKET,
             }
         assert process.stdin and process.stdout
         with contextlib.suppress(BrokenPipeError):
@@ -107,7 +108,7 @@ class Bubblewrap(ChildEngine):
     def _vacant(self, instance: str) -> Iterator[int]:
         """A running sandbox holds this lock, so an agent of a killed supervisor is gone before the next one starts."""
         lock = os.open(private_folder(self._folder(instance)) / "running.lock", os.O_CREAT | os.O_RDONLY, 0o600)
-        deadline = time.monotonic() + _FLUSH_SECONDS
+        deadline = time.monotonic() + layout.FLUSH_SECONDS
         try:
             while not _try_lock(lock):
                 if time.monotonic() > deadline:
@@ -129,7 +130,7 @@ class Bubblewrap(ChildEngine):
             with contextlib.suppress(BrokenPipeError):
                 child.process.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.process.wait(_FLUSH_SECONDS)
+                child.process.wait(layout.FLUSH_SECONDS)
             child.process.kill()
             child.process.wait()
             child.reader.join(5)
@@ -141,13 +142,13 @@ class Bubblewrap(ChildEngine):
         if (door := sockets.connect(self._folder(instance) / "door.sock", None)) is None:
             return None
         with door:
-            return remote.attach(door, command, streams)
+            return remote.attach(Wire(door), command, streams)
 
     def capture(self, instance: str, command: Sequence[str], timeout: float) -> Outcome | None:
         if (door := sockets.connect(self._folder(instance) / "door.sock", timeout)) is None:
             return None
         with door:
-            return remote.capture(door, command, timeout)
+            return remote.capture(Wire(door), command, timeout)
 
     def dial(self, instance: str, port: int, timeout: float) -> socket.socket | None:
         door = sockets.connect(self._folder(instance) / "door.sock", timeout)
@@ -166,19 +167,19 @@ class Bubblewrap(ChildEngine):
                 arguments, env=launch.environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
             )
         except subprocess.TimeoutExpired:
-            return Outcome(124, "", f"it gave no answer in {timeout:.0f} seconds")
+            return remote.unanswered(timeout)
         finally:
             remove_tree(folder)
         return Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
 
     def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
-        self._guest_state(instance, ["export", str(since), *paths], subprocess.DEVNULL, sink, _state_failure)
+        self._guest_state(instance, ["export", str(since), *paths], subprocess.DEVNULL, sink, remote.state_failure)
 
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
         # A sandbox that never ran has nothing to delete, and its host may have no bubblewrap.
         if source or (self._folder(instance) / "home").is_dir():
             stdin = source or subprocess.DEVNULL
-            self._guest_state(instance, ["import", *replaced], stdin, subprocess.DEVNULL, _state_failure)
+            self._guest_state(instance, ["import", *replaced], stdin, subprocess.DEVNULL, remote.state_failure)
 
     def _guest_state(
         self,
@@ -201,7 +202,7 @@ class Bubblewrap(ChildEngine):
         except subprocess.TimeoutExpired:
             raise explain("it timed out") from None
         if done.returncode:
-            raise explain("".join(done.stderr.decode(errors="replace").strip().splitlines()[-1:]))
+            raise explain(remote.last_line(done.stderr))
 
     @contextlib.contextmanager
     def copy_out(self, instance: str, path: str) -> Iterator[IO[bytes]]:
@@ -243,11 +244,6 @@ class Bubblewrap(ChildEngine):
         remove_tree(self._folder(instance))
 
 
-def _state_failure(words: str) -> Failure:
-    check = "Correct its mode with `portside exec`" if "PermissionError" in words else "Check that the disk has room"
-    return Failure(f"Could not copy the agent's files: {words}", f"{check}, then try again.")
-
-
 def _try_lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -257,19 +253,8 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _furnish(folder: Path, launch: Launch) -> None:
-    _write_files(folder / "etc", walls.OWN_SETTINGS)
-    _write_files(folder / "settings", launch.settings)
-
-
-def _write_files(folder: Path, files: Mapping[str, str]) -> None:
-    """Leave equal files alone, since an agent reloads at every write."""
-    for name, text in files.items():
-        path = folder / name
-        if not path.exists() or path.read_bytes() != text.encode():
-            write_private(private_folder(path.parent) / path.name, text.encode())
-    for path in folder.rglob("*"):
-        if path.is_file() and str(path.relative_to(folder)) not in files:
-            path.unlink()
+    mirror(folder / "etc", walls.OWN_SETTINGS)
+    mirror(folder / "settings", launch.settings)
 
 
 def _archive(files: Mapping[str, str]) -> IO[bytes]:

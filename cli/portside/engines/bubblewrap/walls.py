@@ -8,9 +8,10 @@ from pathlib import Path
 
 from portside.engines import guest
 from portside.engines.bubblewrap import host
+from portside.engines.layout import GUEST_PYTHON, LIBRARY, UID
 from portside.spec import CA_BUNDLE, HOME, PYTHON_FOLDER, SETTINGS
 
-_USER = "1000"
+_USER = str(UID)
 _TOP_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # What programs need of /etc. The rest of it describes the host.
 _HOST_SETTINGS = (
@@ -31,10 +32,8 @@ OWN_SETTINGS = {
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
-_LIBRARY = "/opt/portside/lib"
 _LARGEST_TMP = 4 << 30
-EGRESS = "/run/portside"
-GUEST_VARIABLES = {"HOME": HOME, "LANG": "C.UTF-8", "LD_LIBRARY_PATH": f"{PYTHON_FOLDER}/{sys.platlibdir}"}
+GUEST_VARIABLES = {"HOME": HOME, "LANG": "C.UTF-8", "LDLIBRARY_PATH": f"{PYTHON_FOLDER}/{sys.platlibdir}"}
 
 
 def walls(hidden: Iterable[Path], home: Path | None) -> list[str]:
@@ -54,7 +53,7 @@ def walls(hidden: Iterable[Path], home: Path | None) -> list[str]:
     for name in _HOST_SETTINGS:
         arguments += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
     # This Python too, since the host may have no other.
-    arguments += ["--ro-bind", str(Path(sys.executable).resolve()), f"{PYTHON_FOLDER}/bin/python"]
+    arguments += ["--ro-bind", str(Path(sys.executable).resolve()), GUEST_PYTHON]
     arguments += ["--ro-bind", str(Path(sysconfig.get_path("stdlib")).parent), f"{PYTHON_FOLDER}/{sys.platlibdir}"]
     arguments += ["--proc", "/proc", "--dev", "/dev"]
     arguments += [*(["--size", str(_LARGEST_TMP)] if host.supports("--size") else []), "--tmpfs", "/tmp"]
@@ -74,5 +73,5 @@ def furnishings(folder: Path, mounts: Mapping[str, Path]) -> list[str]:
 
 def guest_program(module: str) -> list[str]:
     """Run one of Portside's own modules inside."""
-    arguments = ["--ro-bind", os.fspath(guest.__path__[0]), f"{_LIBRARY}/guest", "--chdir", _LIBRARY]
-    return [*arguments, "--remount-ro", "/", f"{PYTHON_FOLDER}/bin/python", "-SEB", "-m", f"guest.{module}"]
+    arguments = ["--ro-bind", os.fspath(guest.__path__[0]), f"{LIBRARY}/guest", "--chdir", LIBRARY]
+    return [*arguments, "--remount-ro", "/", GUEST_PYTHON, "-SEB", "-m", f"guest.{module}"]
