@@ -51,7 +51,7 @@ def _remove(folder):
     deadline = time.monotonic() + 60
     while True:
         try:
-            return os.rmdir(folder)
+            return Path(folder).rmdir()
         except OSError as error:
             if error.errno != errno.EBUSY or time.monotonic() > deadline:
                 raise

@@ -75,7 +75,7 @@ def _configure(text):
 
 
 def _kill(pid):
-    with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb") as process:
+    with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid), "rb") as process:
         signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
         select.select([process], [], [], 30)
 
@@ -83,7 +83,7 @@ def _kill(pid):
 def _add_user(rig):
     taken = {user.pw_uid for user in pwd.getpwall()}
     uid = next(number for number in count(2000) if number not in taken)
-    with open("/etc/passwd", "a") as users, open("/etc/group", "a") as groups:
+    with Path("/etc/passwd").open("a") as users, Path("/etc/group").open("a") as groups:
         users.write(f"{USER}:x:{uid}:{uid}::{DATA}/home:/bin/sh\n")
         groups.write(f"{USER}:x:{uid}:\n")
     for name in ("subuid", "subgid"):
@@ -97,7 +97,7 @@ def _add_user(rig):
     # slirp4netns needs this device, which is open to all only where udev has run.
     mounts.mount("-t", "tmpfs", "-o", "mode=755", "none", "/dev/net")
     os.mknod("/dev/net/tun", stat.S_IFCHR, os.makedev(10, 200))
-    os.chmod("/dev/net/tun", 0o666)
+    Path("/dev/net/tun").chmod(0o666)
     rig.as_user = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
     rig.export(XDG_RUNTIME_DIR=runtime)
     # The checkout is not this user's to write to.
