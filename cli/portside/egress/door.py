@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hmac
 import socket
 import ssl
 
@@ -24,7 +25,10 @@ _PAUSE_SECONDS = 0.05
 
 
 class Door:
-    def __init__(self, gate: Gate, upstream: Upstream, limits: Limits) -> None:
+    def __init__(self, gate: Gate, upstream: Upstream, limits: Limits, proxy_pass: str = "") -> None:
+        self._pass = f"{proxy_pass}\n".encode() if proxy_pass else b""
+        # Oldest first.
+        self._strangers: dict[asyncio.Task[None], None] = {}
         self._gate = gate
         self._upstream = upstream
         self._limits = limits
@@ -43,21 +47,54 @@ class Door:
                 # Out of file descriptors, most likely, which passes as connections end.
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
-            if len(self._visits) < self._limits.connections:
-                visit = asyncio.create_task(self._visit(connection))
-                self._visits.add(visit)
-                visit.add_done_callback(self._visits.discard)
+            if self._pass:
+                self._challenge(connection)
             else:
-                with connection:
-                    _deny(connection, self._full(f"{self._limits.connections} connections"))
+                self._let_in(connection)
             # Accepting does not wait while callers queue, and those inside need their turn.
             await asyncio.sleep(0)
+
+    def _challenge(self, connection: socket.socket) -> None:
+        """Strangers have a limit of their own, where the oldest gives way, so that they cannot crowd the agent out."""
+        if len(self._strangers) >= self._limits.strangers:
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.cancel()
+        check = asyncio.create_task(self._check_pass(connection))
+        self._strangers[check] = None
+        check.add_done_callback(lambda _: self._strangers.pop(check, None))
+
+    async def _check_pass(self, connection: socket.socket) -> None:
+        with contextlib.ExitStack() as unless_let_in, contextlib.suppress(OSError):
+            unless_let_in.enter_context(connection)
+            shown = b""
+            async with asyncio.timeout(self._limits.head_time):
+                while len(shown) < len(self._pass) and b"\n" not in shown:
+                    shown += connection.recv(len(await self._peek(connection, len(self._pass) - len(shown))))
+            if not hmac.compare_digest(shown, self._pass):
+                _deny(connection, Denial(403, "serves only its own sandbox here."))
+                return
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            unless_let_in.pop_all()
+            self._let_in(connection)
+
+    def _let_in(self, connection: socket.socket) -> None:
+        if len(self._visits) < self._limits.connections:
+            visit = asyncio.create_task(self._visit(connection))
+            self._visits.add(visit)
+            visit.add_done_callback(self._visits.discard)
+        else:
+            with connection:
+                _deny(connection, self._full(f"{self._limits.connections} connections"))
 
     async def _visit(self, connection: socket.socket) -> None:
         with connection, contextlib.suppress(OSError):
             try:
                 async with asyncio.timeout(self._limits.head_time):
                     endpoint = await self._read_connect(connection)
+                if not self._gate.policy.authority:
+                    raise Denial(503, "the proxy has not been given its policy yet.")
                 if endpoint is None:
                     await self._serve(connection, None)
                 else:

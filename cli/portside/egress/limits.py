@@ -8,6 +8,8 @@ class Limits:
     connections: int = 256
     # Of those. Each holds two TLS sessions, about 150 KB, where a tunnel holds none.
     decrypted: int = 96
+    # Callers that have yet to show the pass, where there is one.
+    strangers: int = 256
     # Bytes in one line of a request's head, and in the whole head of a CONNECT.
     line: int = 16 << 10
     headers: int = 100

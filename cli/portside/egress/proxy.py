@@ -28,7 +28,10 @@ asyncio.sslproto.SSLProtocol.max_size = 32 << 10
 
 
 class Proxy:
-    """Serves a listening socket, which it owns from here on."""
+    """Serves a listening socket, which it owns from here on.
+
+    With `proxy_pass`, a caller must send that line first. `loopback` is a name to dial in place of the loopback.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,10 @@ class Proxy:
         *,
         resolve: Resolve = system_resolve,
         limits: Limits | None = None,
+        proxy_pass: str = "",
+        loopback: str = "",
     ) -> None:
+        self._pass, self._loopback = proxy_pass, loopback
         self._listener = listener
         self._resolve = resolve
         self._limits = limits or Limits()
@@ -100,8 +106,8 @@ class Proxy:
                 logging.getLogger(name).removeFilter(self._keep_record)
 
     async def _serve(self) -> None:
-        upstream = Upstream(Lookup(self._resolve, self._limits.lookup_time), self._limits)
-        attending = asyncio.create_task(Door(self._gate, upstream, self._limits).attend(self._listener))
+        upstream = Upstream(Lookup(self._resolve, self._limits.lookup_time), self._limits, self._loopback)
+        attending = asyncio.create_task(Door(self._gate, upstream, self._limits, self._pass).attend(self._listener))
         self._loop, self._stop = asyncio.get_running_loop(), attending.cancel
         self._ready.set()
         try:

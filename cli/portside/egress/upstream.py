@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import socket
+from collections.abc import Callable
 from typing import Any, cast
 
 import aiohappyeyeballs
@@ -14,7 +15,7 @@ from portside.egress.gate import Call
 from portside.egress.hosts import Endpoint, address_in
 from portside.egress.limits import Limits
 from portside.egress.lookup import Lookup, PrivateAddress
-from portside.net import Uplink
+from portside.net import Uplink, is_loopback
 
 # All that reaching or reading an upstream can raise.
 FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, EOFError, PrivateAddress)
@@ -28,16 +29,18 @@ _NO_CONTEXT = cast(Any, None)
 
 
 class Upstream:
-    def __init__(self, lookup: Lookup, limits: Limits) -> None:
+    def __init__(self, lookup: Lookup, limits: Limits, loopback: str = "") -> None:
         self._lookup = lookup
+        self._loopback = loopback
         self._limits = limits
         # Two pools, so that a connection to a private address never serves a rule that does not allow one.
         self._pools = {
-            private: aiohttp.TCPConnector(
-                resolver=_Resolver(lookup, private), use_dns_cache=False, limit=0, socket_factory=_new_socket
-            )
-            for private in (False, True)
+            private: _Pool(_Resolver(lookup, private), self._to_dial if private else str) for private in (False, True)
         }
+
+    def _to_dial(self, host: str) -> str:
+        """In a container, the user's own loopback goes by another name. Only for where a private address may be."""
+        return self._loopback if self._loopback and is_loopback(host) else host
 
     async def close(self) -> None:
         for pool in self._pools.values():
@@ -80,7 +83,8 @@ class Upstream:
 
     async def _dial(self, endpoint: Endpoint, *, private: bool) -> socket.socket:
         try:
-            addresses = await self._lookup.addresses(endpoint.host, private=private)
+            host = self._to_dial(endpoint.host) if private else endpoint.host
+            addresses = await self._lookup.addresses(host, private=private)
         except OSError as error:
             raise aiohttp.ClientConnectorDNSError(_NO_CONTEXT, error) from None
         return await aiohappyeyeballs.start_connection(
@@ -119,6 +123,17 @@ async def _read_status(reader: asyncio.StreamReader) -> int:
         return int((await reader.readuntil(b"\r\n\r\n")).split()[1])
     except (asyncio.LimitOverrunError, IndexError, ValueError):
         raise ConnectionError("The company proxy does not speak HTTP") from None
+
+
+class _Pool(aiohttp.TCPConnector):
+    def __init__(self, resolver: AbstractResolver, to_dial: Callable[[str], str]) -> None:
+        super().__init__(resolver=resolver, use_dns_cache=False, limit=0, socket_factory=_new_socket)
+        self._to_dial = to_dial
+
+    async def _resolve_host(self, host: str, port: int, traces: Any = None) -> list[ResolveResult]:
+        """A resolver is never asked about an address such as 127.0.0.1."""
+        found = await super()._resolve_host(self._to_dial(host), port, traces)
+        return [{**each, "hostname": host} for each in found]
 
 
 class _Resolver(AbstractResolver):

@@ -105,6 +105,11 @@ def carry(wire: Wire, near: socket.socket) -> None:
                 wire.send(CARRY, data)
         with contextlib.suppress(OSError):
             wire.send(CARRY, b"")
+            try:
+                near.send(b"")
+            except OSError:
+                # It has not just finished writing: it reads no more either.
+                wire.send(GOODBYE, b"")
 
     sender = threading.Thread(target=outward, daemon=True)
     sender.start()
