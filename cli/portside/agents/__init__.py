@@ -23,6 +23,25 @@ def _added() -> dict[str, str]:
     return {entry.name: entry.module for entry in entry_points(group="portside.agents")}
 
 
+def package_of(agent_id: str) -> tuple[Path, ...]:
+    """The code and the metadata folder of an agent that is not built in."""
+    from importlib.metadata import entry_points
+
+    if agent_id in _built_in():
+        return ()
+    *_, entry = entry_points(group="portside.agents", name=agent_id)
+    top = import_module(entry.module.partition(".")[0])
+    code = [Path(place) for place in getattr(top, "__path__", None) or [str(top.__file__)]]
+    beside = Path(str(entry.dist.locate_file(""))).glob("*-info/entry_points.txt") if entry.dist else ()
+    return (*code, *(file.parent for file in sorted(beside) if _declares(file.parent, entry.name)))
+
+
+def _declares(metadata: Path, agent_id: str) -> bool:
+    from importlib.metadata import Distribution
+
+    return agent_id in Distribution.at(metadata).entry_points.select(group="portside.agents").names
+
+
 def ids() -> list[str]:
     return [*_built_in(), *_added()]
 

@@ -1,7 +1,9 @@
 """What Portside needs to know of an agent."""
 
 import re
+import tempfile
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 from portside.agents.cache import Cache
 from portside.agents.web_ui import WebUi
 from portside.errors import BadInput
-from portside.spec import ChannelHealth, Launch, Outcome, Setup
+from portside.spec import ChannelHealth, Launch, ModelSetup, Outcome, Setup
 
 
 class Agent(ABC):
@@ -39,6 +41,26 @@ class Agent(ABC):
     def can_run(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
         """Whether all that `installed` misses is what it can do without."""
         return self.installed(cache, version, channels)
+
+    def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
+        """`Launch.mounts`, once all this is installed in the cache at `root`. An image has them built in."""
+        values: dict[str, Mapping[str, str]] = {channel_id: defaultdict(str) for channel_id in channels}
+        return self.render(
+            Setup("", version, root, ModelSetup("", "openai-chat", "", "", ""), values, {}, "", "")
+        ).mounts
+
+    def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
+        """Leaves out those that a cache with the bare agent would already serve, so that they need no new image."""
+        with tempfile.TemporaryDirectory() as scratch:
+            cache = Cache(Path(scratch))
+            for folder in self.mounts(cache.root, version, ()).values():
+                if folder.is_relative_to(cache.root):
+                    folder.mkdir(parents=True, exist_ok=True)
+            return [channel_id for channel_id in channels if not self.installed(cache, version, [channel_id])]
+
+    def adopted(self, root: Path, version: str) -> tuple[Path, ...]:
+        """The folders of the cache that `adopt` made for this version, which no registry can supply."""
+        return ()
 
     def clean_version(self, raw: str) -> str:
         """Refuse anything that is not a version, since it goes into a path and a package manager's command."""

@@ -62,6 +62,15 @@ class Hermes(Agent):
     def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
         runtime.install(cache, version, _extras(channels))
 
+    def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
+        return runtime.mounts(root, version, _extras(channels))
+
+    def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
+        return [channel_id for channel_id in channels if mappings()[channel_id].extra]
+
+    def adopted(self, root: Path, version: str) -> tuple[Path, ...]:
+        return source.folders(root, version)
+
     def adopt(self, cache: Cache, path: Path) -> str:
         return source.adopt(cache, path)
 
@@ -113,7 +122,7 @@ class Hermes(Agent):
                 # Read-only, and what is there wins over the agent's own config.yaml and .env.
                 "HERMES_MANAGED_DIR": f"{SETTINGS}/hermes",
             },
-            mounts=runtime.mounts(setup.cache, setup.version, _extras(setup.channels)),
+            mounts=self.mounts(setup.cache, setup.version, setup.channels),
             home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
             settings={
                 "hermes/config.yaml": yaml.safe_dump(config.render(setup), sort_keys=False),

@@ -55,6 +55,10 @@ def _folder(cache: Cache, version: str) -> Path:
     return cache.root / f"hermes-{version}-wheel"
 
 
+def folders(root: Path, version: str) -> tuple[Path, ...]:
+    return (_folder(Cache(root), version),) if _MARK in version else ()
+
+
 def requirement(cache: Cache, version: str) -> str:
     if _MARK not in version:
         return f"hermes-agent[anthropic]=={version}"

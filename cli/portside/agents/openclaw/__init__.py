@@ -45,6 +45,15 @@ class OpenClaw(Agent):
         for channel_id in filter(plugins.needed, channels):
             plugins.install(cache, version, channel_id)
 
+    def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
+        mounts = runtime.mounts(root, version)
+        for channel_id in sorted(filter(plugins.needed, channels)):
+            mounts |= plugins.mounts(root, version, channel_id)
+        return mounts
+
+    def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
+        return list(filter(plugins.needed, channels))
+
     def read_overrides(self, text: str) -> Mapping[str, Any]:
         import json5
 
@@ -57,11 +66,10 @@ class OpenClaw(Agent):
         return config.ignored(overrides)
 
     def render(self, setup: Setup) -> Launch:
-        mounts = runtime.mounts(setup.cache, setup.version)
         # A stopped channel's plugin stays mounted, so that stopping and starting it restart nothing.
-        for channel_id in sorted({*setup.channels, *setup.idle}):
-            if plugins.needed(channel_id) and plugins.installed(setup.cache, setup.version, channel_id):
-                mounts |= plugins.mounts(setup.cache, setup.version, channel_id)
+        cached = [
+            each for each in {*setup.channels, *setup.idle} if plugins.installed(setup.cache, setup.version, each)
+        ]
         active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
         return Launch(
             command=(runtime.NODE, runtime.ENTRY, "gateway"),
@@ -84,7 +92,7 @@ class OpenClaw(Agent):
                 "OPENCLAW_STATE_DIR": config.STATE,
                 **tools.GIT_TRUST,
             },
-            mounts=mounts,
+            mounts=self.mounts(setup.cache, setup.version, cached),
             home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
             settings={
                 _CONFIG: json.dumps(config.render(setup), indent=2),

@@ -1,0 +1,30 @@
+"""The last stage: Portside itself, and the places for volumes. It needs no network."""
+
+import compileall
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from . import BENCH
+
+
+def finish(order: Mapping[str, Any]) -> None:
+    (packages,) = Path(order["venv"]).glob("lib/python*/site-packages")
+    package = Path(shutil.move(BENCH / "source/portside", packages))
+    # A read-only root could not keep what each start would compile.
+    for part in package.glob("*.py"):
+        compileall.compile_file(part, quiet=2)
+    for folder in ("egress", "engines/guest", "plan"):
+        compileall.compile_dir(package / folder, quiet=2)
+    Path(order["library"]).mkdir(parents=True, exist_ok=True)
+    Path(order["library"], "guest").symlink_to(package / "engines/guest")
+    for owned in map(Path, order["owned"]):
+        shutil.rmtree(owned, ignore_errors=True)
+        owned.mkdir(parents=True)
+        os.chown(owned, order["uid"], order["uid"])
+    # As in every sandbox, for programs that read no variable. The proxy finds the base's CAs by their hashes.
+    bundle = Path("/etc/ssl/certs/ca-certificates.crt")
+    bundle.unlink()
+    bundle.symlink_to(order["ca_bundle"])

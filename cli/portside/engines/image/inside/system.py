@@ -1,0 +1,64 @@
+"""The first stage: the tools that an agent expects, its user, and Portside's dependencies."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from . import note, run
+
+
+def prepare(order: Mapping[str, Any]) -> None:
+    python = Path(sys.executable).resolve()
+    _install_tools(python)
+    _add_user(order["uid"], order["home"])
+    _link(Path(order["python"], "bin/python"), python)
+    _link(Path(order["python"], sys.platlibdir), Path(sysconfig.get_path("stdlib")).parent)
+    _link(Path("/usr/bin/python3"), python)
+    note("doing", "Portside's libraries")
+    run(python, "-m", "venv", "--without-pip", order["venv"])
+    pip = (python, "-m", "pip", "--python", f"{order['venv']}/bin/python")
+    run(*pip, "install", "--quiet", "--no-cache-dir", "--prefer-binary", "--retries", "2", *order["requirements"])
+
+
+def _install_tools(python: Path) -> None:
+    present = {
+        **{tool: bool(shutil.which(tool)) for tool in ("bash", "curl", "git")},
+        "ca-certificates": Path("/etc/ssl/certs/ca-certificates.crt").exists(),
+        "tzdata": Path("/usr/share/zoneinfo/Europe").is_dir(),
+        "python3-pip": subprocess.run([python, "-c", "import pip"], capture_output=True).returncode == 0,
+    }
+    if not (missing := [package for package, found in present.items() if not found]):
+        return
+    if not shutil.which("apt-get"):
+        note("remedy", "Set PORTSIDE_BASE_IMAGE to a Debian-like image, or to one that has these.")
+        sys.exit(f"The base image has no apt-get, and lacks {', '.join(missing)}.")
+    note("doing", ", ".join(missing))
+    os.environ["DEBIAN_FRONTEND"] = "noninteractive"
+    apt = ["apt-get", "-qq", "-o", "Acquire::Retries=2", "-o", "APT::Update::Error-Mode=any"]
+    if bundle := os.environ.get("SSL_CERT_FILE"):
+        apt += ["-o", f"Acquire::https::CAInfo={bundle}"]
+    run(*apt, "update")
+    run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+    run("apt-get", "clean")
+    shutil.rmtree("/var/lib/apt/lists", ignore_errors=True)
+    Path("/var/lib/apt/lists/partial").mkdir(parents=True, exist_ok=True)
+
+
+def _add_user(uid: int, home: str) -> None:
+    """In place of any that the base has with this name or number, as Ubuntu does."""
+    for name, line in (("passwd", f"agent:x:{uid}:{uid}:agent:{home}:/bin/bash"), ("group", f"agent:x:{uid}:")):
+        table = Path("/etc", name)
+        rows = [row.split(":") for row in table.read_text().splitlines()]
+        kept = [":".join(row) for row in rows if row[0] != "agent" and row[2:3] != [str(uid)]]
+        table.write_text("\n".join([*kept, line, ""]))
+
+
+def _link(link: Path, target: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    if not os.path.lexists(link):
+        link.symlink_to(target)
