@@ -1,0 +1,143 @@
+"""Runs the engine's command line, within a time limit, and reads its errors."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from portside.engines.container.dialects import Dialect
+from portside.errors import EngineUnreachable, Failure
+
+ANSWER_SECONDS = 20.0
+# Rootless Podman copies an image for the first container that it makes of it.
+MAKING_SECONDS = 600.0
+
+_AMBIENT = ("HOME", "PATH", "USER", "TMPDIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS")
+_NOT_PERMITTED = re.compile(r"permission denied while trying to connect|dial unix .*permission denied", re.I)
+_NO_ANSWER = re.compile(
+    r"(cannot|unable to|failed to) connect to (the )?(docker|podman)|error during connect|docker daemon running"
+    r"|context .*(not found|does not exist)|connection .* not found|unexpected EOF|connection reset by peer",
+    re.I,
+)
+_GONE = re.compile(r"no such (container|volume|image|object)|no container with|image not known", re.I)
+_REMEDIES = {
+    "no space left": "Make room on the engine's disk, then try again.",
+    "catatonit|docker-init|container-init": "Install the engine's init: catatonit for Podman, tini for Docker.",
+    "newuidmap|subuid|insufficient UIDs": (
+        "Rootless Podman needs the uidmap package, and ranges for you in /etc/subuid and /etc/subgid. "
+        "Then run `podman system migrate`."
+    ),
+    "cgroups in hybrid mode": 'Install runc, and set runtime = "runc" under [engine] in containers.conf.',
+    "no such image|image not known": "Run `portside rebuild NAME` to make the image again.",
+    "mounts denied|bind source path|statfs": "Have the engine's virtual machine share that folder, or stop sharing it.",
+}
+
+
+class Client:
+    def __init__(self, dialect: Dialect, variables: Mapping[str, str]) -> None:
+        self.dialect = dialect
+        ambient = {name: text for name, text in os.environ.items() if name in _AMBIENT or name.startswith("XDG_")}
+        # With none of the user's proxy variables, which Podman would hand on to containers.
+        self.environment = {**ambient, **variables}
+
+    def program(self) -> str:
+        found = shutil.which(self.dialect.program, path=self.environment.get("PATH"))
+        if found is None:
+            raise EngineUnreachable(f"{self.dialect.title} is not installed.", _here(self.dialect.installing))
+        return found
+
+    def attempt(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> subprocess.CompletedProcess[str]:
+        """Raises only if the engine did not answer."""
+        try:
+            done = subprocess.run(
+                [self.program(), *arguments],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=seconds,
+                cwd="/",
+                # Ctrl-C is for Portside to act on.
+                start_new_session=True,
+            )
+        except subprocess.TimeoutExpired:
+            raise self.silence(seconds) from None
+        except OSError as error:
+            message = f"`{self.dialect.program}` cannot be run: {error.strerror}."
+            raise EngineUnreachable(message, _here(self.dialect.installing)) from None
+        if done.returncode and isinstance(failure := self.explain(done.stderr), EngineUnreachable):
+            raise failure
+        return done
+
+    def run(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> str:
+        done = self.attempt(*arguments, seconds=seconds)
+        if done.returncode:
+            raise self.explain(done.stderr)
+        return done.stdout
+
+    def ask(self, *arguments: str) -> str:
+        """For a question that a working engine always answers."""
+        done = self.attempt(*arguments)
+        if done.returncode:
+            raise self.confusion(done.stderr)
+        return done.stdout
+
+    def inspect(self, kind: str, names: Sequence[str]) -> list[dict[str, Any]]:
+        """Those that exist. Only the engine's own word that there is no such thing counts as absence."""
+        if not names:
+            return []
+        done = self.attempt(kind, "inspect", *names)
+        if done.returncode and not is_gone(done.stderr):
+            raise self.confusion(done.stderr)
+        try:
+            return list(json.loads(done.stdout or "[]") or [])
+        except (ValueError, TypeError):
+            raise self.confusion(done.stdout) from None
+
+    def remove(self, *arguments: str) -> None:
+        done = self.attempt(*arguments, seconds=ANSWER_SECONDS * 4)
+        if done.returncode and not is_gone(done.stderr) and "already in progress" not in done.stderr:
+            raise self.explain(done.stderr)
+
+    def explain(self, words: str) -> Failure:
+        dialect = self.dialect
+        if _NOT_PERMITTED.search(words):
+            return EngineUnreachable(f"You may not use {dialect.title}:{quoted(words)}", dialect.permitting)
+        if _NO_ANSWER.search(words):
+            return EngineUnreachable(f"{dialect.title} does not answer:{quoted(words)}", self._reviving())
+        return Failure(f"{dialect.title} failed:{quoted(words)}", self._remedy(words))
+
+    def confusion(self, words: str) -> EngineUnreachable:
+        return EngineUnreachable(f"{self.dialect.title} cannot be asked:{quoted(words)}", self._remedy(words))
+
+    def silence(self, seconds: float) -> EngineUnreachable:
+        message = f"{self.dialect.title} gave no answer in {seconds:.0f} seconds."
+        return EngineUnreachable(message, f"See whether `{self.dialect.program} info` answers, and restart it if not.")
+
+    def _reviving(self) -> str:
+        variable = self.dialect.variables[0]
+        if address := self.environment.get(variable):
+            return f"Start the {self.dialect.title} that listens at {address} ({variable})."
+        return _here(self.dialect.starting)
+
+    def _remedy(self, words: str) -> str:
+        known = (remedy for sign, remedy in _REMEDIES.items() if re.search(sign, words, re.I))
+        return next(known, f"Mend that, see that `{self.dialect.program} info` works, then try again.")
+
+
+def is_gone(words: str) -> bool:
+    return bool(_GONE.search(words))
+
+
+def quoted(words: str) -> str:
+    lines = [line.strip() for line in words.splitlines() if line.strip() and "--help" not in line]
+    return "".join(f"\n  {line[:400]}" for line in lines[-3:]) or " it gave no reason."
+
+
+def _here(by_platform: Mapping[str, str]) -> str:
+    return by_platform.get(sys.platform, by_platform[""])

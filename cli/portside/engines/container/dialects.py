@@ -1,0 +1,93 @@
+"""All that differs between Podman and Docker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from portside.engines.layout import FLUSH_SECONDS
+
+# Docker adds these from its client's config.json. A name with no value unsets one.
+_PROXY_VARIABLES = [
+    spell(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all", "no") for spell in (str.lower, str.upper)
+]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    program: str
+    title: str
+    oldest: tuple[int, int]
+    # Those that choose which engine the program talks to. The first holds its address.
+    variables: tuple[str, ...]
+    # A container's name for the host, where the engine runs in a virtual machine, and what makes it resolve.
+    host_name: str
+    naming_host: tuple[str, ...]
+    restart: str
+    bounded_log: tuple[str, ...]
+    # These turn off what the engine would add to a container unasked.
+    no_proxy_variables: tuple[str, ...]
+    no_extra_mounts: tuple[str, ...]
+    # Maps the user to the sandbox's uid when the engine is rootless. Empty if it cannot.
+    keep_id: str
+    # Whether a rootless engine's `--network host` is the host's network.
+    rootless_sees_host: bool
+    # The commands that end and remove a container, with time to flush.
+    ending: tuple[tuple[str, ...], ...]
+    # By `sys.platform`, with "" for any other.
+    installing: Mapping[str, str]
+    starting: Mapping[str, str]
+    permitting: str
+
+
+PODMAN = Dialect(
+    program="podman",
+    title="Podman",
+    # The first whose keep-id takes a uid.
+    oldest=(4, 3),
+    variables=(
+        "CONTAINER_HOST",
+        "CONTAINER_CONNECTION",
+        "CONTAINER_SSHKEY",
+        "CONTAINERS_CONF",
+        "CONTAINERS_STORAGE_CONF",
+        "CONTAINERS_REGISTRIES_CONF",
+    ),
+    host_name="host.containers.internal",
+    naming_host=(),
+    # podman-restart.service starts no other kind.
+    restart="always",
+    bounded_log=("--log-driver=k8s-file", "--log-opt=max-size=10mb"),
+    no_proxy_variables=("--http-proxy=false",),
+    no_extra_mounts=("--read-only-tmpfs=false", "--systemd=false"),
+    keep_id="--userns=keep-id:uid={uid},gid={uid}",
+    rootless_sees_host=True,
+    # In one step, since a container that is only stopped would come back at the next boot.
+    ending=(("rm", "--force", f"--time={FLUSH_SECONDS}"),),
+    installing={"linux": "Install it: sudo apt install podman catatonit uidmap", "": "Install it from podman.io."},
+    starting={
+        "linux": "See what `podman info` says. If it uses a socket, start that: systemctl --user start podman.socket",
+        "": "Start its virtual machine: podman machine start",
+    },
+    permitting="Use an account that may open Podman's socket, or unset CONTAINER_HOST to run it as yourself.",
+)
+
+DOCKER = Dialect(
+    program="docker",
+    title="Docker",
+    # The first that knows host-gateway.
+    oldest=(20, 10),
+    variables=("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY"),
+    host_name="host.docker.internal",
+    naming_host=("--add-host=host.docker.internal:host-gateway",),
+    restart="unless-stopped",
+    bounded_log=("--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"),
+    no_proxy_variables=tuple(f"--env={name}" for name in _PROXY_VARIABLES),
+    no_extra_mounts=(),
+    keep_id="",
+    rootless_sees_host=False,
+    ending=(("stop", "-t", str(FLUSH_SECONDS)), ("rm", "--force")),
+    installing={"linux": "Install it: sudo apt install docker.io", "": "Install Docker Desktop from docker.com."},
+    starting={"linux": "Start its daemon: sudo systemctl start docker", "": "Start Docker Desktop."},
+    permitting="Join its group, then log in again: sudo usermod -aG docker $USER",
+)
+
+BY_ID = {dialect.program: dialect for dialect in (PODMAN, DOCKER)}

@@ -1,0 +1,117 @@
+"""Finds what carries this Portside's labels. Nothing is ever acted on by its name alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from portside.engines.container.client import Client
+from portside.engines.container.output import moment
+from portside.errors import Failure
+
+INSTANCE, ROLE, OWNER = "portside.instance", "portside.role", "portside.home"
+# A hash of all that a container was made from.
+MADE_FROM = "portside.made-from"
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    name: str
+    labels: Mapping[str, str]
+    status: str
+    restarts: int
+    exit_code: int
+    error: str
+    # When it was last made, started or ended.
+    changed: float
+
+    @classmethod
+    def of(cls, document: Mapping[str, Any]) -> Self:
+        state = document["State"]
+        stamps = (document.get("Created"), state.get("StartedAt"), state.get("FinishedAt"))
+        return cls(
+            id=document["Id"],
+            name=document["Name"].lstrip("/"),
+            labels=document["Config"].get("Labels") or {},
+            status=state["Status"],
+            restarts=document.get("RestartCount", 0),
+            exit_code=state.get("ExitCode", 0),
+            error=state.get("Error", ""),
+            changed=max(moment(stamp or "") for stamp in stamps),
+        )
+
+    @property
+    def role(self) -> str:
+        return self.labels.get(ROLE, "")
+
+    @property
+    def running(self) -> bool:
+        return self.status == "running"
+
+
+def name_of(instance: str, part: str) -> str:
+    return f"{instance}-{part}"
+
+
+class Inventory:
+    def __init__(self, client: Client, owner: str) -> None:
+        self._client, self._owner = client, owner
+
+    def labels(self, instance: str, role: str) -> list[str]:
+        return [f"--label={INSTANCE}={instance}", f"--label={ROLE}={role}", f"--label={OWNER}={self._owner}"]
+
+    def containers(self, instance: str = "") -> list[Container]:
+        """All of an instance's, or of every instance's. Those that run come first."""
+        ids = self._client.ask("ps", "--all", "--quiet", "--no-trunc", self._filter(instance)).split()
+        return sorted(self._ours(ids, instance), key=lambda each: (not each.running, each.name))
+
+    def by_role(self, instance: str, roles: Sequence[str]) -> dict[str, Container]:
+        """In one call, as long as they have the names that they were given."""
+        found = self._ours([name_of(instance, role) for role in roles], instance)
+        if not set(roles) <= {each.role for each in found}:
+            found = self.containers(instance)
+        return {each.role: each for each in reversed(found) if each.role in roles}
+
+    def volumes(self, instance: str = "") -> dict[str, Mapping[str, str]]:
+        """Their labels, by name."""
+        names = self._client.ask("volume", "ls", "--quiet", self._filter(instance)).split()
+        return {name: labels for name, labels in self._volumes(names).items() if self._owns(labels, instance)}
+
+    def provide_volumes(self, instance: str, parts: Sequence[str]) -> None:
+        """Both engines would mount a stranger's volume by its name, and make a missing one with no label."""
+        names = [name_of(instance, part) for part in parts]
+        existing = self._volumes(names)
+        for name, labels in existing.items():
+            if name in names and not self._owns(labels, instance):
+                raise self.taken("volume", name)
+        for name, part in zip(names, parts, strict=True):
+            if name not in existing:
+                done = self._client.attempt("volume", "create", *self.labels(instance, part), name)
+                # Another command of ours may have made it meanwhile.
+                if done.returncode and not self._owns(self._volumes([name]).get(name, {}), instance):
+                    raise self._client.explain(done.stderr)
+
+    def is_foreign(self, instance: str, name: str) -> bool:
+        found = map(Container.of, self._client.inspect("container", [name]))
+        return any(not self._owns(each.labels, instance) for each in found)
+
+    def taken(self, kind: str, name: str) -> Failure:
+        dialect = self._client.dialect
+        return Failure(
+            f"{dialect.title} has a {kind} named {name} that this Portside did not make, so it was left alone.",
+            f"See whose it is with `{dialect.program} {kind} inspect {name}`. Once it is gone, try again.",
+        )
+
+    def _volumes(self, names: Sequence[str]) -> dict[str, Mapping[str, str]]:
+        return {each["Name"]: each.get("Labels") or {} for each in self._client.inspect("volume", names)}
+
+    def _ours(self, names: Sequence[str], instance: str) -> list[Container]:
+        found = map(Container.of, self._client.inspect("container", names))
+        return [each for each in found if self._owns(each.labels, instance)]
+
+    def _owns(self, labels: Mapping[str, str], instance: str) -> bool:
+        return labels.get(OWNER) == self._owner and INSTANCE in labels and instance in ("", labels[INSTANCE])
+
+    def _filter(self, instance: str) -> str:
+        # One only, since Podman lists the volumes that match any of several.
+        return f"--filter=label={INSTANCE}={instance}" if instance else f"--filter=label={OWNER}={self._owner}"

@@ -1,0 +1,67 @@
+"""What a sandbox remembers of its engine, so that every shell and the supervisor treat it alike."""
+
+import hashlib
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, cast
+
+from portside.engines import layout
+from portside.engines.container import host
+from portside.engines.container.client import Client
+from portside.engines.container.dialects import Dialect
+from portside.engines.container.host import Where
+
+BASE_VARIABLE = "PORTSIDE_BASE_IMAGE"
+OWNER = "home"
+
+
+@dataclass(frozen=True)
+class Nature:
+    """It is settled once, since the files in a sandbox's volumes belong to the user that follows from it."""
+
+    where: Where
+    # `kept`: the engine maps the user to the sandbox's uid. `shifted`: that uid is nobody's on the host.
+    ids: str
+    rootless: bool
+    user: str
+
+    @classmethod
+    def found(cls, client: Client) -> Self:
+        facts = host.examine(client)
+        ids = "kept" if facts.rootless and client.dialect.keep_id else "plain"
+        if ids == "plain" and (facts.rootless or facts.remapped):
+            ids = "shifted"
+        # With no mapping to be had, only the user's own uid can use the user's folders. It is never root's.
+        own = facts.where == "native" and ids == "plain" and os.getuid() not in (0, layout.UID)
+        user = f"{os.getuid()}:{os.getgid() or layout.GID}" if own else layout.USER
+        return cls(facts.where, ids, facts.rootless, user)
+
+    @classmethod
+    def recalled(cls, settings: Mapping[str, str]) -> Self | None:
+        if not settings.keys() >= {"where", "ids", "rootless", "user"}:
+            return None
+        return cls(cast(Where, settings["where"]), settings["ids"], settings["rootless"] == "yes", settings["user"])
+
+    def remembered(self) -> dict[str, str]:
+        return {"where": self.where, "ids": self.ids, "rootless": "yes" if self.rootless else "no", "user": self.user}
+
+    def sees_host(self, dialect: Dialect) -> bool:
+        """Whether a container can be put on this host's own network."""
+        return self.where == "native" and (dialect.rootless_sees_host or not self.rootless)
+
+
+def variables_in(source: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
+    return {name: source[name] for name in dialect.variables if source.get(name)}
+
+
+def owner_of(home: Path) -> str:
+    """Names this state folder on this machine, so that two Portsides can use one engine."""
+    try:
+        machine = Path("/etc/machine-id").read_bytes().strip()
+    except OSError:
+        machine = b""
+    named = (machine or socket.gethostname().encode()) + b"\0" + os.fsencode(os.path.realpath(home))
+    return hashlib.sha256(named).hexdigest()[:12]
