@@ -17,6 +17,7 @@ def make_private(data, kept):
     handles = {path: os.open(path, os.O_PATH) for path in sorted(kept)}
     resolver = Path("/etc/resolv.conf")
     mount("-t", "tmpfs", "-o", "mode=755", "none", "/run")
+    mount("-t", "tmpfs", "none", "/dev/shm")
     DATA.mkdir()
     # The folder outside stays closed to other users.
     (data / "rig").mkdir()

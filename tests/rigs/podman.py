@@ -90,9 +90,9 @@ def _add_user(rig):
         Path("/etc", name).write_text(f"{USER}:2000000:65536\n")
     runtime = Path(f"/run/user/{uid}")
     runtime.mkdir(0o700, parents=True)
-    # Portside keeps locks and small installs at the top of its cache.
+    # Portside must be able to add to its cache, and to take the locks in its hidden folders.
     mounts.overlay(CACHE)
-    for path in (runtime, DATA / "home", CACHE, *filter(Path.is_file, CACHE.iterdir())):
+    for path in (runtime, DATA / "home", CACHE, *CACHE.glob(".*"), *CACHE.glob(".*/*")):
         os.chown(path, uid, uid)
     # slirp4netns needs this device, which is open to all only where udev has run.
     mounts.mount("-t", "tmpfs", "-o", "mode=755", "none", "/dev/net")
