@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from tests.harness.user import ENGINE, no_other_engines
 from tests.harness.world import World
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -11,6 +12,8 @@ settings.load_profile("seeded")
 def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("PORTSIDE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("PORTSIDE_CACHE", str(tmp_path / "cache"))
+    for name, address in no_other_engines(tmp_path).items():
+        monkeypatch.setenv(name, address)
 
 
 @pytest.fixture
@@ -25,8 +28,11 @@ def user(world):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """One real agent at a time, and those first, since they take longest."""
+    if ENGINE == "bubblewrap":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("image")])
+        items[:] = [item for item in items if not item.get_closest_marker("image")]
     for item in items:
         if item.get_closest_marker("agent"):
             item.add_marker(pytest.mark.xdist_group("agent"))

@@ -42,6 +42,11 @@ REPORTS = {
 }
 
 
+def no_other_engines(folder):
+    """No test may find an engine that this machine has for its own use."""
+    return {name: f"unix://{folder}/no-engine.sock" for engine, name in SOCKETS.items() if engine != ENGINE}
+
+
 @cache
 def validator(name):
     documents = {path.name: json.loads(path.read_text()) for path in (ROOT / "schemas").glob("*.json")}
@@ -80,6 +85,7 @@ class User:
         self.state = self.folder / "state"
         self.secrets = secrets
         self.program = list(program)
+        self.patience = 400
         (self.folder / "home").mkdir(parents=True, exist_ok=True)
         self.environment = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -89,9 +95,7 @@ class User:
             "PORTSIDE_CACHE": str(CACHE),
             "PYTHONPATH": str(PLUGINS),
         }
-        # No test may find an engine that this machine has for its own use.
-        nowhere = f"unix://{self.folder}/no-engine.sock"
-        self.environment |= {name: nowhere for engine, name in SOCKETS.items() if engine != ENGINE}
+        self.environment |= no_other_engines(self.folder)
         self.environment |= {name: os.environ[name] for name in PASSED if name in os.environ}
 
     def spawn(self, *arguments, stdin=subprocess.DEVNULL, **variables):
@@ -108,7 +112,7 @@ class User:
     def finish(self, process, code=0, input=None):
         """Wait for a spawned command. `code=None` takes any exit code."""
         try:
-            out, err = process.communicate(input, timeout=400)
+            out, err = process.communicate(input, timeout=self.patience)
         finally:
             process.kill()
         result = Result(process.returncode, out, err)

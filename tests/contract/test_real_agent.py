@@ -1,0 +1,32 @@
+"""Real OpenClaw, from an image. tests/agents shows the same on bubblewrap."""
+
+import pytest
+
+from tests.contract.stage import Stage
+from tests.harness.talk import answers, recalls
+from tests.harness.user import ENGINE
+from tests.harness.world import OWNER
+
+# The first run builds the image.
+pytestmark = [pytest.mark.agent, pytest.mark.image, pytest.mark.timeout(2400)]
+
+
+def test_openclaw_replies_through_the_swap_before_and_after_a_rebuild(tmp_path):
+    with Stage(tmp_path) as world:
+        user, bot = world.user, world.bot
+        user.patience = 1800
+        world.onboard(agent="openclaw")
+        assert answers(bot)
+        bot.ask(OWNER, "say: quince", expect="echo: quince")
+        before = world.platform.agents(world.instance())
+
+        user.run("rebuild", "ada")
+
+        assert answers(bot)
+        assert recalls(bot, "quince")
+        assert user.json("status", "ada")["engine"] == ENGINE
+        (after,) = world.platform.agents(world.instance())
+        assert [after] != before
+        seen = world.platform.describe(world.instance()) + user.inside("ada", "env; cat /etc/portside/*.json")
+        assert not [secret for secret in world.canaries if secret in seen]
+        assert bot.conflicts == 0

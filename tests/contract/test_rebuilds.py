@@ -1,0 +1,91 @@
+"""Rebuilds, and moves between engines. Bubblewrap has no other engine at hand, so there a move is a rebuild."""
+
+import itertools
+
+from tests.contract.platforms import Bubblewrap
+from tests.contract.stage import replies, told, version
+from tests.harness.findings import diagnose, faults
+from tests.harness.state import entry, killed_after
+from tests.harness.talk import recalls
+from tests.harness.user import ENGINE
+
+PAIRING = "~/.tiny/telegram/pairing"
+
+
+def moving(platform, engine):
+    return ["rebuild", "ada", "--yes", "--engine", engine, *(platform.flags if engine == ENGINE else ())]
+
+
+def assert_only_on(world, engine):
+    sandbox = entry(world.user)
+    assert (sandbox.engine, sandbox.job) == (engine, None)
+    for name, platform in {"bubblewrap": Bubblewrap(world.user), ENGINE: world.platform}.items():
+        if name == engine:
+            assert len(platform.agents(sandbox.instance)) == 1
+        else:
+            assert platform.things(sandbox.instance) == []
+
+
+def test_a_rebuild_keeps_the_conversation_and_a_rollback_goes_back(world, user, platform, bot):
+    earlier = told(bot)
+    user.run("rebuild", "ada", "--agent-version", "2.0")
+    assert (version(bot), recalls(bot, earlier), replies(bot)) == ("2.0", True, True)
+    later = told(bot)
+
+    user.run("rollback", "ada")
+
+    assert (version(bot), recalls(bot, earlier), recalls(bot, later)) == ("1.0", True, False)
+    assert_only_on(world, ENGINE)
+    assert faults(diagnose(user)) == [*platform.standing_faults]
+    assert bot.conflicts == 0
+
+
+def test_a_rebuild_that_fails_is_undone(world, user, bot):
+    word = told(bot)
+
+    assert "this version does not start" in user.run("rebuild", "ada", "--agent-version", "2-broken", code=1).err
+
+    assert (version(bot), recalls(bot, word)) == ("1.0", True)
+    assert_only_on(world, ENGINE)
+
+
+def test_a_move_carries_conversation_and_pairing_and_one_that_fails_is_undone(world, user, platform, bot):
+    word = told(bot)
+    user.inside("ada", f"echo keys > {PAIRING}; chmod 600 {PAIRING}")
+
+    for here, there in dict.fromkeys([(ENGINE, "bubblewrap"), ("bubblewrap", ENGINE)]):
+        user.run(*moving(platform, there), "--agent-version", "2-broken", code=1)
+        assert_only_on(world, here)
+        assert recalls(bot, word)
+
+        user.run(*moving(platform, there))
+        assert_only_on(world, there)
+        assert (recalls(bot, word), replies(bot)) == (True, True)
+        assert user.inside("ada", f"stat -c %a {PAIRING}; cat {PAIRING}") == "600\nkeys\n"
+
+    assert faults(diagnose(user)) == [*platform.standing_faults]
+    assert bot.conflicts == 0
+
+
+def test_an_unknown_engine_is_an_error(user):
+    before = entry(user)
+    assert "kubernetes" in user.run("rebuild", "ada", "--engine", "jail", code=2).err
+    assert entry(user) == before
+
+
+def test_a_move_that_is_killed_after_any_step_is_finished_or_undone(world, user, platform, bot):
+    """Each try leaves from wherever the last one ended, so both ways are tried."""
+    for effects in itertools.count(1):
+        word = told(bot)
+        there = "bubblewrap" if entry(user).engine == ENGINE else ENGINE
+        if result := killed_after(user, effects, *moving(platform, there)):
+            assert result.code == 0, result.text
+            break
+        user.run("start", "ada")
+
+        assert_only_on(world, entry(user).engine)
+        assert recalls(bot, word), f"after effect {effects}"
+    assert effects > 7
+    if there != ENGINE:
+        user.run(*moving(platform, ENGINE))
+    assert bot.conflicts == 0
