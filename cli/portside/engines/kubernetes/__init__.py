@@ -1,0 +1,19 @@
+"""Sandboxes as pods in the user's cluster. It needs the `kubernetes` extra."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from portside.engines.base import Engine
+from portside.errors import EngineUnreachable
+from portside.plan.sandbox import Placement
+
+
+def open_engine(_engine_id: str, home: Path, placement: Placement) -> Engine:
+    if not all(map(find_spec, ("lightkube", "httpx2", "wsproto"))):
+        raise EngineUnreachable(
+            "The kubernetes engine needs lightkube, which is not installed.",
+            "In Portside's folder, run: pipx install --force '.[kubernetes]'",
+        )
+    from portside.engines.kubernetes.engine import Kubernetes
+
+    return Kubernetes(home, placement)

@@ -1,0 +1,78 @@
+"""Pods that last for one job. Each has a NetworkPolicy of its own, which is there before it is."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator, Sequence
+
+from portside.engines import layout
+from portside.engines.kubernetes import health
+from portside.engines.kubernetes.holdings import Holdings, polls
+from portside.engines.kubernetes.objects import ROLE, Object
+from portside.errors import Failure
+
+# It ends by itself once nothing else has run in it for two minutes, so a killed command does not pin the volume.
+_IDLE = """\
+import os, signal, time
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+idle = 0
+while idle < 120:
+    time.sleep(1)
+    idle = 0 if sum(map(str.isdigit, os.listdir("/proc"))) > 1 else idle + 1
+"""
+
+
+def python(program: str, *arguments: str) -> tuple[str, ...]:
+    return (layout.GUEST_PYTHON, "-ISB", "-c", program, *arguments)
+
+
+def idle(preamble: str = "") -> tuple[str, ...]:
+    return python(preamble + _IDLE)
+
+
+@contextlib.contextmanager
+def launched(holdings: Holdings, pairs: Sequence[tuple[Object, Object]]) -> Iterator[list[Object]]:
+    """Each pair is a NetworkPolicy and its pod. Gives the pods once all run."""
+    made: list[Object] = []
+    try:
+        for wanted in [fence for fence, _ in pairs] + [pod for _, pod in pairs]:
+            made.append(holdings.apply(wanted))
+        yield [_await(holdings, pod["metadata"]["name"]) for _, pod in pairs]
+    finally:
+        with contextlib.suppress(Failure):
+            for each in reversed(made):
+                holdings.api.delete(each, grace=0)
+
+
+@contextlib.contextmanager
+def passing(holdings: Holdings, *, home: bool) -> Iterator[str]:
+    sweep(holdings)
+    blueprint, part = holdings.blueprint, f"helper-{secrets.token_hex(3)}"
+    # The volume is on one node at a time, and a crashing agent still holds it.
+    agent = holdings.pod("agent") if home else None
+    pod = blueprint.helper(part, idle(), home=home, node=agent["spec"].get("nodeName", "") if agent else "")
+    with launched(holdings, [(blueprint.helper_fence(part), pod)]):
+        yield pod["metadata"]["name"]
+
+
+def sweep(holdings: Holdings) -> None:
+    """Remove what killed commands left."""
+    for pod in holdings.api.find("Pod", holdings.blueprint.mark | {ROLE: "helper"}):
+        if pod["status"].get("phase") in ("Succeeded", "Failed"):
+            if fence := holdings.named("NetworkPolicy", pod["metadata"]["name"]):
+                holdings.api.delete(fence)
+            holdings.api.delete(pod)
+
+
+def _await(holdings: Holdings, name: str) -> Object:
+    reason = "it was deleted"
+    for _ in polls(health.START_SECONDS):
+        if not (pod := holdings.named("Pod", name)):
+            break
+        seen = health.of_pod(holdings, pod, "helper")
+        if seen.agent == "running":
+            return pod
+        reason = health.why_not(seen)
+        if seen.agent != "starting":
+            break
+    raise health.Stuck(holdings.api, name, reason)

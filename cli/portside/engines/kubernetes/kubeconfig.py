@@ -1,0 +1,151 @@
+"""The user's kubeconfig, read as kubectl reads it, and the HTTP client that it describes."""
+
+import json
+import os
+import subprocess
+import threading
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx2 as httpx
+import yaml
+from lightkube.config.client_adapter import user_auth, verify_cluster
+from lightkube.config.kubeconfig import KubeConfig, SingleConfig
+from lightkube.config.models import User, UserExec
+from lightkube.core.exceptions import ConfigError
+
+from portside.errors import EngineUnreachable
+from portside.redact import redact, remember
+
+TIMEOUT = httpx.Timeout(15, connect=5)
+_PLUGIN_SECONDS = 30
+_SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
+_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+@dataclass(frozen=True)
+class Access:
+    config: SingleConfig
+    # Two of a cluster's keys that lightkube leaves out.
+    proxy_url: str
+    server_name: str
+
+
+def read(paths: str, context: str) -> Access:
+    """`paths` is a list like KUBECONFIG. The first file to define a name wins."""
+    files = [Path(path) for path in paths.split(os.pathsep) if path and Path(path).is_file()]
+    if not files:
+        raise EngineUnreachable(f"There is no kubeconfig at {paths}.", "Put it there, or name yours in KUBECONFIG.")
+    named: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
+    try:
+        for file in files:
+            document = yaml.safe_load(file.read_bytes()) or {}
+            context = context or document.get("current-context") or ""
+            for section, key in _SECTIONS.items():
+                for entry in document.get(section) or []:
+                    named[section].setdefault(entry["name"], _anchored(entry.get(key) or {}, file.parent))
+        if context not in named["contexts"]:
+            problem = f"has no context {context!r}" if context else "has no current context"
+            known = ", ".join(map(str, named["contexts"])) or "none"
+            raise EngineUnreachable(
+                f"The kubeconfig at {paths} {problem}. Its contexts: {known}.",
+                "Add the context, or name another in PORTSIDE_KUBE_CONTEXT.",
+            )
+        return _select(named, context)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, yaml.YAMLError):
+        # A parser's own words would quote the file, which holds credentials.
+        raise EngineUnreachable(
+            f"The kubeconfig at {paths} cannot be read.", "See what `kubectl config view` says of it."
+        ) from None
+
+
+def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths are relative to the file that names them."""
+    entry |= {key: str(folder / entry[key]) for key in _PATH_KEYS if entry.get(key)}
+    if os.sep in (entry.get("exec") or {}).get("command", ""):
+        entry["exec"]["command"] = str(folder / entry["exec"]["command"])
+    return entry
+
+
+def _select(named: dict[str, dict[str, Any]], name: str) -> Access:
+    context = named["contexts"][name]
+    cluster, user = named["clusters"][context["cluster"]], context.get("user")
+    document = {
+        "contexts": [{"name": name, "context": context}],
+        "clusters": [{"name": context["cluster"], "cluster": cluster}],
+        "users": [{"name": user, "user": named["users"][user]}] if user else [],
+    }
+    config = KubeConfig.from_dict(document).get(name)
+    assert config
+    return Access(config, cluster.get("proxy-url", ""), cluster.get("tls-server-name", ""))
+
+
+def client(access: Access) -> httpx.Client:
+    """It ignores proxy variables, which the supervisor does not have."""
+    config = access.config
+    user = config.user or User()
+    try:
+        return httpx.Client(
+            base_url=config.cluster.server,
+            verify=verify_cluster(config.cluster, user, config.abs_file, trust_env=False),
+            auth=_Plugin(user.exec) if user.exec and not (user.token or user.token_file) else user_auth(user),
+            proxy=access.proxy_url or None,
+            timeout=TIMEOUT,
+            # Each open exec holds a connection.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=4),
+            trust_env=False,
+        )
+    except (OSError, ValueError, ImportError, ConfigError, httpx.InvalidURL) as error:
+        raise EngineUnreachable(
+            f"The context {config.context_name!r} cannot be used:\n  {redact(str(error))}",
+            "Check its server, certificates and credentials in the kubeconfig.",
+        ) from None
+
+
+class _Plugin(httpx.Auth):
+    """A credential plugin. lightkube's own refuses those of API version v1, and waits for ever on one that hangs."""
+
+    def __init__(self, plugin: UserExec) -> None:
+        self._plugin = plugin
+        self._token = ""
+        self._lock = threading.Lock()
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        request.headers["Authorization"] = f"Bearer {(token := self._other_than(''))}"
+        if (yield request).status_code == 401:
+            request.headers["Authorization"] = f"Bearer {self._other_than(token)}"
+            yield request
+
+    def _other_than(self, refused: str) -> str:
+        with self._lock:
+            if self._token == refused:
+                self._token = remember(self._run())
+            return self._token
+
+    def _run(self) -> str:
+        plugin = self._plugin
+        question = {"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": {"interactive": False}}
+        variables = {variable.name: variable.value for variable in plugin.env or []}
+        try:
+            done = subprocess.run(
+                [plugin.command, *(plugin.args or [])],
+                env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(question)},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_PLUGIN_SECONDS,
+            )
+            if not done.returncode:
+                return str(json.loads(done.stdout)["status"]["token"])
+            words = "".join(done.stderr.decode(errors="replace").strip().splitlines()[-1:])
+        except OSError as error:
+            words = error.strerror or ""
+        except subprocess.TimeoutExpired:
+            words = f"it gave no answer in {_PLUGIN_SECONDS} seconds"
+        except (ValueError, KeyError, TypeError):
+            words = "it printed no token"
+        raise EngineUnreachable(
+            f"The kubeconfig's credential plugin, {plugin.command}, failed:\n  {redact(words)}",
+            "Sign in to the cluster again, and check that `kubectl get pods` works.",
+        )

@@ -1,0 +1,44 @@
+"""What the pods have printed."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
+
+from portside.engines.base import LogLine
+from portside.engines.kubernetes.api import Refused
+from portside.engines.kubernetes.health import status_of
+from portside.engines.kubernetes.holdings import Holdings
+
+_MOST_LINES = 1000
+_MOST_BYTES = 8 << 20
+_LONGEST_LINE = 8192
+
+
+def read(holdings: Holdings, after: float) -> list[LogLine]:
+    # While a container waits to restart, its current log and its previous one are the same.
+    lines = dict.fromkeys([*_of_pod(holdings, "agent", after), *_of_pod(holdings, "proxy", after)])
+    return sorted((line for line in lines if line.at > after), key=lambda line: line.at)
+
+
+def _of_pod(holdings: Holdings, role: Literal["agent", "proxy"], after: float) -> Iterator[LogLine]:
+    status = status_of(holdings.pod(role), role)
+    if not status:
+        return
+    last = status.get("lastState", {}).get("terminated", {}).get("finishedAt")
+    crashed_since = last and datetime.fromisoformat(last).timestamp() + 1 >= after
+    asked = {"container": role, "timestamps": True, "tailLines": _MOST_LINES, "limitBytes": _MOST_BYTES}
+    asked["sinceTime"] = datetime.fromtimestamp(max(after, 1), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    path = f"{holdings.api.path('Pod', holdings.blueprint.pod_name(role))}/log"
+    for previous in (True, False) if crashed_since else (False,):
+        try:
+            printed = holdings.api.send("GET", path, params=asked | {"previous": previous}).content
+        except Refused as refusal:
+            # Otherwise that container has not started, or is gone.
+            if refusal.status == 403:
+                raise
+            continue
+        for line in printed.decode(errors="replace").split("\n"):
+            stamp, _, text = line.partition(" ")
+            with contextlib.suppress(ValueError):
+                yield LogLine(datetime.fromisoformat(stamp).timestamp(), role, text[:_LONGEST_LINE].rstrip())

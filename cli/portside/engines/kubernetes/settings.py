@@ -1,0 +1,77 @@
+"""What a sandbox remembers of its cluster, under the names of the variables that first gave it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from portside.engines.kubernetes import kubeconfig
+from portside.engines.kubernetes.api import Api, Refused
+from portside.errors import BadInput
+
+KUBECONFIG = "KUBECONFIG"
+CONTEXT = "PORTSIDE_KUBE_CONTEXT"
+NAMESPACE = "PORTSIDE_KUBE_NAMESPACE"
+REGISTRY = "PORTSIDE_REGISTRY"
+BASE_IMAGE = "PORTSIDE_BASE_IMAGE"
+STORAGE_CLASS = "PORTSIDE_STORAGE_CLASS"
+VOLUME_SIZE = "PORTSIDE_VOLUME_SIZE"
+ARCHITECTURE = "PORTSIDE_KUBE_ARCH"
+OWNER = "home"
+DEFAULT_SIZE = "10Gi"
+
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_FORMS = {
+    NAMESPACE: (_LABEL, "a namespace's name, such as agents"),
+    STORAGE_CLASS: (rf"{_LABEL}(\.{_LABEL})*", "a name that `kubectl get storageclass` lists"),
+    VOLUME_SIZE: (r"[1-9][0-9]{0,5}(\.[0-9]{1,3})?[MGT]i?", "a size with its unit, such as 10Gi"),
+    ARCHITECTURE: (r"amd64|arm64|ppc64le|s390x|riscv64", "amd64 or arm64"),
+}
+
+
+def connect(source: Mapping[str, str]) -> Api:
+    access = kubeconfig.read(paths_in(source), source.get(CONTEXT, ""))
+    return Api(access, _checked(NAMESPACE, source.get(NAMESPACE) or access.config.namespace))
+
+
+def paths_in(source: Mapping[str, str]) -> str:
+    paths = (source.get(KUBECONFIG) or "~/.kube/config").split(os.pathsep)
+    return os.pathsep.join(str(Path(path).expanduser().absolute()) for path in paths if path)
+
+
+def place(had: Mapping[str, str], given: Mapping[str, str], owner: str) -> dict[str, str]:
+    """The cluster and namespace never change, since the home is there. A variable replaces any of the rest."""
+    placed = {VOLUME_SIZE: DEFAULT_SIZE, OWNER: owner, **had}
+    for name in (REGISTRY, BASE_IMAGE, STORAGE_CLASS, VOLUME_SIZE, ARCHITECTURE):
+        if value := given.get(name, "").strip():
+            placed[name] = _checked(name, value)
+    if REGISTRY not in placed:
+        raise BadInput(
+            "The cluster needs a registry to pull the agent's image from.",
+            f"Name one that you can push to, as in {REGISTRY}=registry.example.com/team.",
+        )
+    from portside.engines.image import registry
+
+    registry.reference("portside", placed[REGISTRY])
+    if CONTEXT not in had:
+        api = connect(given)
+        placed |= {KUBECONFIG: paths_in(given), CONTEXT: api.context, NAMESPACE: api.namespace}
+        placed[ARCHITECTURE] = placed.get(ARCHITECTURE) or _architecture(api)
+    return placed
+
+
+def _checked(name: str, value: str) -> str:
+    if name in _FORMS and not re.fullmatch(_FORMS[name][0], value):
+        raise BadInput(f"{name} is not valid.", f"Give {_FORMS[name][1]}.")
+    return value
+
+
+def _architecture(api: Api) -> str:
+    """That of most nodes. A user who may not list them gets the API server's."""
+    try:
+        nodes = api.document("GET", "/api/v1/nodes", params={"limit": 50})["items"]
+    except Refused:
+        nodes = []
+    counted = Counter(node["status"]["nodeInfo"]["architecture"] for node in nodes).most_common(1)
+    return str(counted[0][0] if counted else api.document("GET", "/version").get("platform", "").rpartition("/")[2])

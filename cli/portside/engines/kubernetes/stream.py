@@ -1,0 +1,148 @@
+"""A command in a pod, as a socket. lightkube's own exec writes all the input before it reads any output."""
+
+import base64
+import contextlib
+import os
+import select
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Sequence
+
+from wsproto.connection import CLIENT, Connection
+from wsproto.events import BytesMessage, CloseConnection, Ping
+from wsproto.utilities import ProtocolError
+
+from portside.engines.kubernetes.api import Api
+from portside.errors import Failure
+
+# The first version that can close a command's input.
+_PROTOCOL = "v5.channel.k8s.io"
+_INPUT, _OUTPUT, _CLOSE = 0, 1, 255
+_CHUNK = 1 << 16
+_PING_SECONDS = 10
+_SILENT_SECONDS = 45
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Stream:
+    """`socket` is the command's input and output. Closing it ends the stream."""
+
+    def __init__(self, api: Api, pod: str, container: str, command: Sequence[str]) -> None:
+        self._response = api.send(
+            "GET",
+            f"{api.path('Pod', pod)}/exec",
+            params={"container": container, "command": list(command), "stdin": True, "stdout": True},
+            headers={
+                "Connection": "Upgrade",
+                "Upgrade": "websocket",
+                "Sec-WebSocket-Version": "13",
+                "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
+                "Sec-WebSocket-Protocol": _PROTOCOL,
+            },
+        )
+        if self._response.headers.get("Sec-WebSocket-Protocol") != _PROTOCOL:
+            self._response.close()
+            raise Failure(
+                "The cluster cannot run a command in a pod over a WebSocket.",
+                "Use Kubernetes 1.30 or later, with no gateway in front of it that drops WebSockets.",
+            )
+        self.socket, self._near = socket.socketpair()
+        self._frames = Connection(CLIENT)
+        self._channel: int | None = None
+        self._outward, self._inward = bytearray(), bytearray()
+        self._ended = False
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        network = self._response.extensions["network_stream"]
+        with self._near, contextlib.closing(self._response), contextlib.suppress(OSError, ProtocolError):
+            # What came with the handshake. The error is httpcore's, which httpx does not wrap here.
+            with contextlib.suppress(Exception):
+                self._take(network.read(2 * _CHUNK, timeout=0.001))
+            self._pump(network.get_extra_info("socket"))
+
+    def _pump(self, far: socket.socket) -> None:
+        """One thread for both ways, since a TLS socket may not be shared. Neither way waits for the other."""
+        near = self._near
+        far.setblocking(False)
+        near.setblocking(False)
+        feeding = True
+        heard = pinged = time.monotonic()
+        while self._inward or not self._ended:
+            listening = not self._ended and not self._inward
+            reading = feeding and not self._ended and not self._outward
+            if not (listening and isinstance(far, ssl.SSLSocket) and far.pending()):
+                _wait({far: (listening, bool(self._outward)), near: (reading, bool(self._inward))})
+            now = time.monotonic()
+            if reading and (data := _receive(near)) is not None:
+                self._send(bytes([_INPUT]) + data if data else bytes([_CLOSE, _INPUT]))
+                feeding = bool(data)
+            if not listening:
+                heard = now
+            elif (data := _receive(far)) is not None:
+                heard = now
+                self._take(data)
+            elif now - heard > _SILENT_SECONDS:
+                return
+            if not self._ended and not self._outward and now - pinged > _PING_SECONDS:
+                pinged = now
+                self._outward += self._frames.send(Ping())
+            if self._outward and self._flush(far):
+                heard = heard if now == pinged else now
+            # Even with nothing to send, this fails once the other end has been closed.
+            if self._inward or not (feeding or self._outward):
+                with contextlib.suppress(BlockingIOError):
+                    del self._inward[: near.send(self._inward)]
+
+    def _flush(self, far: socket.socket) -> bool:
+        try:
+            del self._outward[: far.send(self._outward)]
+        except _NOT_YET:
+            return False
+        except OSError:
+            # A command may end without reading its input, and its answer is still to be read.
+            self._outward.clear()
+        return True
+
+    def _send(self, message: bytes) -> None:
+        self._outward += self._frames.send(BytesMessage(message))
+
+    def _take(self, data: bytes) -> None:
+        self._frames.receive_data(data or None)
+        for event in self._frames.events():
+            if isinstance(event, CloseConnection):
+                self._ended = True
+                self._outward.clear()
+            elif isinstance(event, Ping) and not self._outward:
+                self._outward += self._frames.send(event.response())
+            elif isinstance(event, BytesMessage):
+                self._sort(bytes(event.data))
+                if event.message_finished:
+                    self._channel = None
+
+    def _sort(self, part: bytes) -> None:
+        """A message's first byte names its channel, and a message may come in parts."""
+        if self._channel is None and part:
+            self._channel, part = part[0], part[1:]
+        if self._channel == _OUTPUT:
+            self._inward += part
+
+
+def _wait(wanted: dict[socket.socket, tuple[bool, bool]]) -> None:
+    poll = select.poll()
+    for end, (to_read, to_write) in wanted.items():
+        if to_read or to_write:
+            poll.register(end, select.POLLIN * to_read | select.POLLOUT * to_write)
+    poll.poll(1000)
+
+
+def _receive(end: socket.socket) -> bytes | None:
+    """None if nothing has come yet."""
+    try:
+        return end.recv(_CHUNK)
+    except _NOT_YET:
+        return None
+    except OSError:
+        return b""
