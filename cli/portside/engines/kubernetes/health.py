@@ -93,7 +93,7 @@ def _pending(holdings: Holdings, pod: Object, scheduled: Object) -> Observation:
         last = (_events(api, claim) or [{}])[-1]
         failed = last.get("reason") in ("ProvisioningFailed", "FailedBinding")
         patience = _PATIENCE if failed else _SLOW_PATIENCE
-        return _held_up("its volume claim is not bound", last.get("message", unscheduled), stuck=age > patience)
+        return _held_up("its volume claim is not bound", last.get("message") or unscheduled, stuck=age > patience)
     if unscheduled:
         return _held_up("no node can take it", unscheduled, stuck=age > _PATIENCE)
     if events and events[-1].get("type") == "Warning":

@@ -27,12 +27,13 @@ def _of_pod(holdings: Holdings, role: Literal["agent", "proxy"], after: float) -
         return
     last = status.get("lastState", {}).get("terminated", {}).get("finishedAt")
     crashed_since = last and datetime.fromisoformat(last).timestamp() + 1 >= after
-    asked = {"container": role, "timestamps": True, "tailLines": _MOST_LINES, "limitBytes": _MOST_BYTES}
-    asked["sinceTime"] = datetime.fromtimestamp(max(after, 1), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    since = datetime.fromtimestamp(max(after, 1), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    bounds = {"sinceTime": since, "tailLines": _MOST_LINES, "limitBytes": _MOST_BYTES}
     path = f"{holdings.api.path('Pod', holdings.blueprint.pod_name(role))}/log"
     for previous in (True, False) if crashed_since else (False,):
+        asked = {"container": role, "timestamps": True, "previous": previous, **bounds}
         try:
-            printed = holdings.api.send("GET", path, params=asked | {"previous": previous}).content
+            printed = holdings.api.send("GET", path, params=asked).content
         except Refused as refusal:
             # Otherwise that container has not started, or is gone.
             if refusal.status == 403:

@@ -17,7 +17,8 @@ _ROUTE_SECONDS = 20
 _LISTEN = f"""\
 import socket, threading
 both = socket.has_dualstack_ipv6()
-server = socket.create_server(("", {PROXY_PORT}), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both)
+family = socket.AF_INET6 if both else socket.AF_INET
+server = socket.create_server(("", {PROXY_PORT}), family=family, dualstack_ipv6=both)
 def serve():
     while True:
         server.accept()[0].close()
