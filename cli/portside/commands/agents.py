@@ -4,7 +4,7 @@ import click
 
 from portside.commands import options
 from portside.commands.options import flow_context, noted, site
-from portside.commands.output import emit, table
+from portside.commands.output import echo, emit, table
 
 
 @click.group()
@@ -41,14 +41,22 @@ def list_agents() -> None:
 @click.argument("agent")
 @options.channels_option("Fetch this channel's plugin too.")
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
+@options.engine_option("Build this engine's image, if it runs images.")
 @options.json_option
 @click.pass_context
-def install(command: click.Context, agent: str, channel_ids: tuple[str, ...], agent_version: str | None) -> None:
-    """Fill the cache, so that later commands need no registry."""
-    from portside.flows import runtime
+def install(
+    command: click.Context, agent: str, channel_ids: tuple[str, ...], agent_version: str | None, engine: str | None
+) -> None:
+    """Fill the cache or build an image, so that later commands need no registry."""
+    from portside.flows import reports, runtime
 
-    runtime.install_ahead(flow_context(), agent, agent_version, channel_ids)
-    command.invoke(list_agents)
+    image = runtime.install_ahead(flow_context(), agent, agent_version, channel_ids, engine)
+    if not image:
+        command.invoke(list_agents)
+    elif noted("json"):
+        emit({"agents": reports.agent_rows(site()), "image": image})
+    else:
+        echo(f"The image is ready: {image}")
 
 
 COMMANDS = (agents,)

@@ -32,15 +32,16 @@ def backup(name: str, file: str, with_secrets: bool) -> None:
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--name", metavar="NAME", help="Restore it under another name.")
+@options.engine_option("The engine to put it on.  [default: the first local one that works]")
 @options.asking
-def restore(file: str, name: str | None) -> None:
+def restore(file: str, name: str | None, engine: str | None) -> None:
     """Bring a sandbox back from a backup, unbuilt.
 
     Tokens that the backup lacks are taken from the environment, or asked for at the first start.
     """
     from portside.flows.backup import restoring
 
-    restored = restoring.restore(flow_context(), file, name).name
+    restored = restoring.restore(flow_context(), file, name, engine).name
     conclude(restored, f"{restored} is restored. Start it with `portside start {restored}`.")
 
 

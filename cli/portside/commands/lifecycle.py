@@ -6,8 +6,8 @@ import sys
 import click
 
 from portside.commands import options
-from portside.commands.options import conclude, flow_context, site
-from portside.commands.output import echo
+from portside.commands.options import conclude, flow_context, noted, site
+from portside.commands.output import echo, emit
 from portside.errors import Failure
 
 _unless_stopped = click.option("--unless-stopped", is_flag=True, help="Leave a sandbox that you stopped as it is.")
@@ -16,6 +16,7 @@ _unless_stopped = click.option("--unless-stopped", is_flag=True, help="Leave a s
 @click.command()
 @options.name_argument
 @_unless_stopped
+@options.gap_option
 @options.qr_file_option
 @options.asking
 def start(name: str, unless_stopped: bool) -> None:
@@ -43,7 +44,10 @@ def stop(name: str) -> None:
 @options.verify_option
 @options.yes_option
 def serve(name: str, unless_stopped: bool) -> None:
-    """Run a sandbox in the foreground, for a service manager."""
+    """Run a sandbox in the foreground, for a service manager.
+
+    On Podman, Docker and Kubernetes this is only its supervisor, and the bot runs on when it ends.
+    """
     from portside.supervisor import handle
 
     here = site()
@@ -65,7 +69,11 @@ def serve(name: str, unless_stopped: bool) -> None:
 @click.argument("switch", type=click.Choice(["on", "off"]))
 @options.json_option
 def autostart(name: str, switch: str) -> None:
-    """Have systemd start a sandbox after a reboot or a crash."""
+    """Have systemd start a sandbox after a reboot or a crash.
+
+    Podman, Docker and Kubernetes restart the bot themselves. There, this is for its supervisor, which adds webhooks,
+    invites, alerts and updates to /runs.
+    """
     from portside.flows import job, lifecycle
 
     with job.changing(flow_context(), name) as change:
@@ -76,9 +84,10 @@ def autostart(name: str, switch: str) -> None:
 
 @click.command()
 @options.name_argument
+@click.option("--abandon", is_flag=True, help="Forget it even if its engine cannot be reached, and keeps its part.")
 @options.yes_option
 @options.json_option
-def destroy(name: str) -> None:
+def destroy(name: str, abandon: bool) -> None:
     """Delete a sandbox, with its conversations and tokens.
 
     At a terminal, it offers a backup first.
@@ -86,7 +95,7 @@ def destroy(name: str) -> None:
     from portside.flows import lifecycle
     from portside.flows.backup import writing
 
-    conclude(name, f"{lifecycle.destroy(flow_context(), name, writing.offer).name} is destroyed.")
+    conclude(name, f"{lifecycle.destroy(flow_context(), name, writing.offer, abandon=abandon).name} is destroyed.")
 
 
 @click.command("exec", context_settings={"ignore_unknown_options": True})
@@ -102,10 +111,28 @@ def run_inside(name: str, command: tuple[str, ...]) -> int:
     here = site()
     sandbox = here.store.get(name)
     stdin = 0 if sys.stdin else os.open(os.devnull, os.O_RDONLY)
-    code = here.engine(sandbox).exec(sandbox.instance, command, Streams(stdin, 1, 2, os.isatty(stdin) and os.isatty(1)))
+    streams = Streams(stdin, 1, 2, os.isatty(stdin) and os.isatty(1))
+    code = here.engine(sandbox).exec(sandbox.instance, command, streams) if sandbox.settled else None
     if code is None:
         raise Failure(f"{sandbox.name} is not running.", f"Start it with `portside start {sandbox.name}`.")
     return code
 
 
-COMMANDS = (start, stop, serve, autostart, destroy, run_inside)
+@click.command()
+@options.name_argument
+@options.json_option
+def manifests(name: str) -> None:
+    """Print a sandbox's Kubernetes manifests as YAML, with no secret values."""
+    import yaml
+
+    from portside.flows.manifests import manifests
+
+    here = site()
+    documents = manifests(here, here.store.get(name))
+    if noted("json"):
+        emit({"apiVersion": "v1", "kind": "List", "items": documents})
+    else:
+        echo(yaml.safe_dump_all(documents, sort_keys=False, explicit_start=True).rstrip("\n"))
+
+
+COMMANDS = (start, stop, serve, autostart, destroy, run_inside, manifests)

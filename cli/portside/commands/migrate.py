@@ -24,31 +24,38 @@ _INTENTS = {"imported": "import", "unchanged": "leave", "skipped": "skip", "fail
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and write nothing.")
 @click.option("--undo", is_flag=True, help="Take back the last import.")
 @click.option("--again", is_flag=True, help="Also bring back sandboxes that you destroyed since their import.")
+@options.engine_option("The engine to put them on.  [default: the first local one that works]")
 @options.yes_option
 @options.json_option
-def migrate(origin: str | None, dry_run: bool, undo: bool, again: bool) -> int:
+def migrate(origin: str | None, dry_run: bool, undo: bool, again: bool, engine: str | None) -> int:
     """Import the sandboxes of NemoClaw, or a bare OpenClaw or Hermes.
 
     The old install is only read, and nothing is started.
     """
-    if undo and (origin is not None or again):
-        raise BadInput("--undo takes back the last import, whatever its source.", "Leave out --from and --again.")
+    if undo and (origin is not None or again or engine is not None):
+        raise BadInput(
+            "--undo takes back the last import, whatever its source.", "Leave out --from, --again and --engine."
+        )
     if origin == "":
         raise BadInput("--from is empty.", "Give it the old install's folder, or leave it out.")
     if undo:
         return _undo(flow_context(), dry_run)
     path = Path(origin) if origin else None
     # A shell leaves the tilde of --from=~/old as it is.
-    return _import(flow_context(), path.expanduser() if path and path.parts[:1] == ("~",) else path, dry_run, again)
+    path = path.expanduser() if path and path.parts[:1] == ("~",) else path
+    return _import(flow_context(), path, dry_run, again, engine)
 
 
-def _import(context: "Context", origin: Path | None, dry_run: bool, again: bool) -> int:
+def _import(context: "Context", origin: Path | None, dry_run: bool, again: bool, engine: str | None) -> int:
     from portside.doctor.migrate import sources
     from portside.doctor.migrate.commit import commit, import_lock
     from portside.doctor.migrate.outcome import end_run
     from portside.doctor.migrate.survey import survey
+    from portside.flows import placing
     from portside.flows.recording import recording
 
+    if engine is not None:
+        placing.known(engine)
     site, backup = context.site, None
     found = sources.find(origin, context.given)
     for source in found:
@@ -65,7 +72,7 @@ def _import(context: "Context", origin: Path | None, dry_run: bool, again: bool)
             if plan.arrivals:
                 backup = site.store.imports.back_up("import")
                 run.begin([])
-                commit(run.context, plan)
+                commit(run.context, plan, engine)
                 end_run(run, plan.report(), {each.sandbox.id: each.sandbox.name for each in plan.arrivals})
     report = plan.report()
     _conclude(context, shown, report, backup, dry_run)

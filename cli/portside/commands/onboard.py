@@ -11,7 +11,8 @@ from portside.commands.output import echo, emit
 @options.optional_name
 @click.option("--agent", metavar="ID", help="The agent to run; see `portside agents list`.  [default: openclaw]")
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
-@click.option("--engine", metavar="ID", help="What runs the sandbox.  [default: bubblewrap]")
+@options.engine_option("bubblewrap, podman, docker or kubernetes.  [default: the first local one that works]")
+@options.gap_option
 @options.channels_option("A channel to connect. Repeat it for more.")
 @options.model_options
 @click.option(
@@ -50,7 +51,7 @@ def onboard(
     from portside.flows.model import ModelFlags
     from portside.flows.onboard import onboard
     from portside.flows.onboarding import Options
-    from portside.flows.readiness import is_unpaired
+    from portside.flows.readiness import is_unpaired, unknown
     from portside.supervisor.observe import state_of
 
     context = flow_context()
@@ -60,7 +61,10 @@ def onboard(
     )
     sandbox = onboard(context, wanted)
     name = sandbox.name
-    if state_of(context.site, sandbox)[0] != "running":
+    state, report = state_of(context.site, sandbox)
+    if report and state == "unknown":
+        raise unknown(sandbox, report.reason)
+    if state != "running":
         conclude(name, f"{name} is saved, and not running. Start it with `portside start {name}`.")
         return
     bots = [
@@ -82,10 +86,12 @@ def onboard(
 @options.name_argument
 @click.option("--dry-run", is_flag=True, help="Show the plan's source and what would change; write nothing.")
 @click.option("--agent-version", metavar="V", help="Move to this version of the agent, or to a wheel or checkout.")
+@options.engine_option("Move it to this engine, with its conversations and pairings.")
+@options.gap_option
 @options.background_option
 @options.qr_file_option
 @options.asking
-def rebuild(name: str, dry_run: bool, agent_version: str | None, background: bool) -> None:
+def rebuild(name: str, dry_run: bool, agent_version: str | None, engine: str | None, background: bool) -> None:
     """Start the agent anew from its plan, keeping its state.
 
     Everything is checked first, a snapshot is taken, and a failure puts the previous agent back.
@@ -96,12 +102,12 @@ def rebuild(name: str, dry_run: bool, agent_version: str | None, background: boo
 
     context = flow_context()
     if background:
-        runs.started(rebuild.rebuild_in_background(context, name, agent_version, noted("qr_file")))
+        runs.started(rebuild.rebuild_in_background(context, name, agent_version, engine, noted("qr_file")))
         return
     if not dry_run:
-        conclude(name, rebuild.rebuild(context, name, agent_version))
+        conclude(name, rebuild.rebuild(context, name, agent_version, engine))
         return
-    resolution, changes = rebuild.dry_run(context, name, agent_version)
+    resolution, changes = rebuild.dry_run(context, name, agent_version, engine)
     if noted("json"):
         emit({"source": resolution.source, "plan": resolution.plan.to_json(), "changes": changes})
     else:

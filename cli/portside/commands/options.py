@@ -63,6 +63,9 @@ background_option = click.option(
 )
 env_file_option = _shared("--env-file", metavar="FILE", help="Read variables, tokens too, from this file.")
 qr_file_option = _shared("--qr-file", metavar="PNG", help="Write each QR code to this file.")
+gap_option = _shared(
+    "--accept-unenforced-network", is_flag=True, help="Run it even if the engine lets the agent get past its proxy."
+)
 non_interactive_option = _shared("--non-interactive", is_flag=True, help="Ask nothing; list whatever is missing.")
 
 
@@ -70,6 +73,16 @@ def channels_option(purpose: str) -> Callable[[Command], Command]:
     return click.option(
         "--channel", "channel_ids", metavar="ID", multiple=True, shell_complete=complete_channel, help=purpose
     )
+
+
+def engine_option(purpose: str) -> Callable[[Command], Command]:
+    return click.option("--engine", metavar="ID", shell_complete=_complete_engine, help=purpose)
+
+
+def _complete_engine(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside import engines
+
+    return [key for key in engines.IDS if key.startswith(typed)]
 
 
 def asking(command: Command) -> Command:
@@ -107,7 +120,8 @@ def flow_context() -> "Context":
     terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
     interactive = terminal and not (noted("non_interactive") or noted("json"))
     prompter = Terminal(interactive, Path(noted("qr_file")) if noted("qr_file") else None)
-    return Context(site(), prompter, given, verify=not noted("no_verify"), assume_yes=bool(noted("yes")))
+    yes, accept_gap = bool(noted("yes")), bool(noted("accept_unenforced_network"))
+    return Context(site(), prompter, given, verify=not noted("no_verify"), assume_yes=yes, accept_gap=accept_gap)
 
 
 def conclude(name: str, message: str, *, changed: bool = True) -> None:

@@ -24,7 +24,7 @@ def main() -> None:
     arguments, lease = order["arguments"], Lease(order["run"], order["descriptor"])
     qr_file = arguments.pop("qr_file", None)
     prompter = Terminal(False, Path(qr_file) if qr_file else None)
-    context = Context(Site.here(), prompter, order["given"], order["verify"], order["yes"], lease)
+    context = Context(Site.here(), prompter, order["given"], order["verify"], order["yes"], lease, order["accept_gap"])
     # So that being ended undoes a rebuild, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

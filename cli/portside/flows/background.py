@@ -30,6 +30,7 @@ def detach(context: Context, kind: Kind, sandbox: Sandbox | None, arguments: Map
         "given": dict(context.given),
         "verify": context.verify,
         "yes": context.assume_yes,
+        "accept_gap": context.accept_gap,
     }
     worker = subprocess.Popen(
         [sys.executable, "-P", "-m", "portside.commands.worker"],

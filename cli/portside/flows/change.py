@@ -49,7 +49,8 @@ class Change:
         """Return once the last commit is in force. None when the sandbox is not running."""
         report = handle.reload(self.context.site, self.sandbox) if self.sandbox.record.running else None
         if leftovers := self.sandbox.record.leftovers:
-            self.context.site.engine(self.sandbox).import_state(self.sandbox.instance, leftovers, None)
+            if self.sandbox.settled:
+                self.context.site.engine(self.sandbox).import_state(self.sandbox.instance, leftovers, None)
             self.commit(self.sandbox.with_record(leftovers=()))
             return self.reload()
         return report

@@ -19,6 +19,8 @@ class Context:
     assume_yes: bool = False
     # In the background: the run that was begun for this work.
     lease: Lease | None = None
+    # The user has said in so many words that an engine may leave the agent a way past its proxy.
+    accept_gap: bool = False
 
     def value(self, variable: str) -> str:
         """A variable that is set but blank counts as not set."""

@@ -13,6 +13,7 @@ from portside.engines.guest.landing import Landed, Landing
 from portside.engines.guest.packing import pack
 from portside.engines.guest.parcel import DEEPEST, Identity, Problem, identity, read_line
 from portside.errors import BadInput, Failure
+from portside.flows import moving
 from portside.flows.context import Context
 from portside.plan.sandbox import Sandbox
 from portside.spec import HOME
@@ -51,6 +52,7 @@ def copy(context: Context, source: str, target: str) -> Copied:
     sandbox = context.site.store.get(name)
     outer = source if inward else target
     barred = _barred(context, outer)
+    sandbox = moving.housed(context, sandbox, writing=inward)
     with context.prompter.working("Copying") as detail:
 
         def progress(done: int, total: int) -> None:

@@ -20,8 +20,9 @@ from portside.flows.context import Context
 from portside.flows.dashboard_guard import Guard
 from portside.flows.dashboard_relay import Relay
 from portside.flows.dashboard_source import Source
+from portside.flows.readiness import unknown
 from portside.plan.sandbox import Sandbox
-from portside.supervisor import control
+from portside.supervisor import observe
 from portside.supervisor.assemble import local_token
 
 _USUAL_PORTS = range(8750, 8800)
@@ -54,9 +55,11 @@ def serve(context: Context, name: str, port: int | None, announce: Callable[[str
 
 
 def _require_running(context: Context, sandbox: Sandbox) -> None:
-    report = control.status(context.site.folder(sandbox))
+    report = observe.report_of(context.site, sandbox)
     if report is None:
         raise Failure(f"{sandbox.name} is not running.", f"Start it with `portside start {sandbox.name}`.")
+    if report.agent == "unknown":
+        raise unknown(sandbox, report.reason)
     if report.agent == "failed":
         raise Failure(f"The agent of {sandbox.name} has failed.", f"`portside doctor {sandbox.name}` looks for why.")
 

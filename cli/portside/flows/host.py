@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from portside import engines
 from portside.agents.base import Agent
 from portside.agents.cache import Cache
+from portside.engines.base import Engine, ResidentEngine
 from portside.errors import BadInput, Failure
 from portside.flows.change import Change
 from portside.flows.context import Context
@@ -23,12 +23,14 @@ _MEMINFO = Path("/proc/meminfo")
 _MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
-def check_host(context: Context, agent: Agent, engine_id: str, version: str) -> None:
-    site = context.site
-    engines.get(engine_id, site.store.home).check_host()
-    require_memory(agent)
-    require_room(site.store.home, STATE_MB, "PORTSIDE_HOME")
-    require_room_to_install(context, agent, version)
+def require_resources(context: Context, agent: Agent, engine: Engine, version: str) -> None:
+    """An engine that runs images has memory and a disk of its own, which may be another machine's."""
+    here = not isinstance(engine, ResidentEngine)
+    if here:
+        require_memory(agent)
+    require_room(context.site.store.home, STATE_MB, "PORTSIDE_HOME")
+    if here:
+        require_room_to_install(context, agent, version)
 
 
 def require_memory(agent: Agent) -> None:

@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from portside import channels
-from portside.errors import AgentFailure, Failure
-from portside.flows import credentials, host, pairing, snapshots
+from portside.errors import AgentFailure, EngineUnreachable, Failure
+from portside.flows import credentials, host, moving, pairing, snapshots
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.readiness import await_channels, let_boot
 from portside.flows.snapshots import DamagedSnapshot, SnapshotFiles
-from portside.plan.sandbox import Job, Sandbox, Snapshot
+from portside.plan.sandbox import Job, Move, Sandbox, Snapshot
 from portside.supervisor import handle, observe, wiring
 from portside.supervisor.log import Log
 
@@ -28,11 +28,14 @@ def changing(context: Context, name: str) -> Iterator[Change]:
 
 
 def replace_agent(change: Change, target: Sandbox, required: Collection[str], back_to: Snapshot | None = None) -> None:
-    """Stop, snapshot, start `target`, verify, commit. If a required channel stays silent, go back."""
+    """Stop, snapshot, start `target`, verify, commit. If a required channel stays silent, go back.
+
+    If `target` is on another engine, the home is copied there once the agent has stopped.
+    """
     context, site, before = change.context, change.context.site, change.sandbox
-    job = Job(
-        "rollback" if back_to else "rebuild", "stopping", snapshots.next_snapshot(before), before.plan, before.record
-    )
+    move = Move(before.berth, target.berth) if target.engine != before.engine else None
+    snapshot = snapshots.next_snapshot(before)
+    job = Job("rollback" if back_to else "rebuild", "stopping", snapshot, before.plan, before.record, move)
     files = SnapshotFiles(site, before, job.snapshot)
     required = [channel_id for channel_id in required if _counts(change, channel_id)]
     try:
@@ -45,6 +48,8 @@ def replace_agent(change: Change, target: Sandbox, required: Collection[str], ba
             if back_to:
                 _enter(change, before, replace(job, stage="replacing"))
                 SnapshotFiles(site, before, back_to).restore()
+        if move:
+            moving.carry_home(context, before, target)
         since = time.time()
         trying = replace(target.with_record(running=True), job=replace(job, stage="trying"))
         change.commit(replace(trying, revision=change.sandbox.revision), exclusive=() if back_to else _active(target))
@@ -57,6 +62,13 @@ def replace_agent(change: Change, target: Sandbox, required: Collection[str], ba
                 raise failure
             context.prompter.warn(failure.message, failure.remedy)
     except (Failure, OSError, KeyboardInterrupt) as error:
+        if move:
+            # Ctrl-C may have fallen inside a commit, and which engine has the agent must not be guessed.
+            change.sandbox = site.store.get(before.name)
+        if isinstance(error, EngineUnreachable) and change.sandbox.job and change.sandbox.job.stage == "trying":
+            # The new agent may be answering, so the old one must not be started beside it.
+            error.remedy += f"\nOnce it answers, `portside start {before.name}` finishes or undoes the {job.kind}."
+            raise
         if isinstance(error, Failure) and change.sandbox.job:
             context.prompter.warn(f"The {job.kind} failed, so {before.name} goes back to what it was.")
         _undo(change)
@@ -80,6 +92,10 @@ def recover(change: Change) -> None:
     if job is None:
         if change.sandbox.held:
             change.reload()
+        return
+    if job.stage == "leaving":
+        prompter.say(f"Finishing a move of {change.sandbox.name} that was cut off.")
+        _tidy(change)
         return
     if job.stage == "trying":
         # It may have been talking for a while, so only an agent that does not come up is worth losing that for.
@@ -118,9 +134,18 @@ def _finish(change: Change) -> None:
     kept = (*job.previous_record.snapshots, *([job.snapshot] if job.kind == "rebuild" else []))[-snapshots.KEPT :]
     # A stopped sandbox was only started to be verified.
     running = job.previous_record.running or job.previous_record.phase != "built"
-    finished = credentials.without_dropped_files(replace(change.sandbox, job=None), job.previous_plan)
+    left = replace(job, stage="leaving") if job.move else None
+    finished = credentials.without_dropped_files(replace(change.sandbox, job=left), job.previous_plan)
     change.commit(finished.with_record(snapshots=kept, running=running))
-    if not running:
+    _tidy(change)
+
+
+def _tidy(change: Change) -> None:
+    """What follows the commit from which there is no way back."""
+    if (job := change.sandbox.job) and job.move:
+        moving.vacate(change.context, change.sandbox, job.move.origin)
+        change.commit(replace(change.sandbox, job=None))
+    if not change.sandbox.record.running:
         handle.stop(change.context.site, change.sandbox)
     if change.sandbox.held and change.reload():
         await_channels(change.context, change.sandbox, (), 0)
@@ -131,9 +156,13 @@ def _undo(change: Change) -> None:
     context, job = change.context, change.sandbox.job
     if job:
         whole = True
-        if job.stage != "stopping":
+        if job.move:
+            _move_back(change, job, job.move)
+        elif job.stage != "stopping":
             with context.prompter.working("Restoring the snapshot"):
-                _enter(change, change.sandbox, replace(job, stage="replacing"))
+                # By the image that is known to run.
+                proven = change.sandbox.with_record(placement=job.previous_record.placement)
+                _enter(change, proven, replace(job, stage="replacing"))
                 whole = _restored(change, job.snapshot)
         since = time.time()
         change.commit(replace(change.sandbox.with_plan(job.previous_plan), record=job.previous_record, job=None))
@@ -142,6 +171,18 @@ def _undo(change: Change) -> None:
         else:
             handle.stop(context.site, change.sandbox)
     snapshots.prune(context.site, change.sandbox)
+
+
+def _move_back(change: Change, job: Job, move: Move) -> None:
+    """The old engine has the home as it was. It gets the sandbox back only once the new agent is surely down."""
+    if job.stage != "stopping":
+        with change.context.prompter.working(f"Stopping the agent on {move.destination.engine}"):
+            _enter(change, change.sandbox, replace(job, stage="replacing"))
+        change.commit(replace(change.sandbox.at(move.origin), job=replace(job, stage="stopping")))
+    # Until it has let go of the new engine, its supervisor would put a proxy back there.
+    with suppress(EngineUnreachable):
+        handle.reload(change.context.site, change.sandbox)
+    moving.vacate(change.context, change.sandbox, move.destination)
 
 
 def _restored(change: Change, snapshot: Snapshot) -> bool:

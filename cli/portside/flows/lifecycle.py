@@ -5,14 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from portside import agents
-from portside.errors import BadInput, Failure, MissingInput
-from portside.flows import credentials, host, model, pairing, runtime, tool_keys
+from portside.errors import BadInput, EngineUnreachable, Failure, MissingInput
+from portside.flows import credentials, host, model, pairing, placing, runtime, tool_keys
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.job import changing, recover
 from portside.flows.readiness import await_channels
 from portside.plan.sandbox import Sandbox
-from portside.supervisor import control, handle, service, wiring
+from portside.supervisor import control, handle, observe, service, wiring
+from portside.supervisor.site import Site
 
 
 def require_finished(sandbox: Sandbox) -> None:
@@ -32,13 +33,17 @@ def checked(change: Change, sandbox: Sandbox, *, strict: bool, pairs: bool = Tru
         )
     if not context.prompter.interactive:
         _require_inputs(context, sandbox, pairs=pairs)
-    host.check_host(context, agents.get(sandbox.agent), sandbox.engine, runtime.version_of(sandbox))
+    sandbox = placing.placed(context, sandbox)
+    host.require_resources(
+        context, agents.get(sandbox.agent), context.site.engine(sandbox), runtime.version_of(sandbox)
+    )
     for channel in sandbox.plan.active:
         if channel not in wiring.supported(sandbox):
             context.prompter.warn(f"{channel.id} is kept in the plan, but this agent cannot run it.")
         elif silence := credentials.nobody_admitted(sandbox.name, channel):
             context.prompter.warn(silence)
     sandbox = runtime.equipped(change, host.with_surroundings(change, sandbox))
+    placing.refuse_loopback(context, sandbox)
     supplied = bool(credentials.missing_secrets(context, sandbox))
     sandbox = credentials.prove_channels(change, credentials.supply_missing(change, sandbox), strict=strict or supplied)
     return tool_keys.supply_missing(change, model.checked_model(change, sandbox, strict=strict))
@@ -54,22 +59,29 @@ def _require_inputs(context: Context, sandbox: Sandbox, *, pairs: bool) -> None:
         raise MissingInput(needed)
 
 
-def _prepare(change: Change, target: Sandbox) -> None:
-    """Save the answers first, so that a failed install loses none."""
+def _prepare(change: Change, target: Sandbox) -> Sandbox:
+    """Save the answers first, so that a failed install loses none. Return it with its image."""
     context, before = change.context, change.sandbox.record
+    if not placing.resident(context.site, target):
+        target = target.with_record(footing="settled")
     waiting = target.with_record(agent_version=before.agent_version, overrides=before.overrides)
     change.commit(waiting, exclusive=[channel.id for channel in target.plan.active])
-    runtime.install(context, target)
+    target = runtime.install(context, target)
+    if not before.agent_version:
+        target = placing.with_gap_accepted(context, target).with_record(footing="settled")
+        # A first start that fails leaves a home, and it takes an image to reach that.
+        change.commit(change.sandbox.with_record(placement=target.record.placement, footing="settled"))
     if target.record.overrides not in ("", before.overrides):
         runtime.validate(context, target)
+    return target
 
 
 def bring_up(change: Change, target: Sandbox) -> list[Failure]:
     """Build and run it, and return why any channel is silent. If the agent fails, leave it as it was found."""
     context, site = change.context, change.context.site
-    _prepare(change, target)
+    target = _prepare(change, target)
     before = change.sandbox.record
-    was_up = control.status(site.folder(target)) is not None
+    was_up = observe.report_of(site, change.sandbox) is not None
     phase = "unfinished" if before.phase == "unfinished" else "built"
     since = 0 if was_up else time.time()
     change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase=phase))
@@ -78,6 +90,9 @@ def bring_up(change: Change, target: Sandbox) -> list[Failure]:
         change.reload()
         live = wiring.live_channels(site, change.sandbox)
         silent = await_channels(context, change.sandbox, live, since)
+    except EngineUnreachable:
+        # For all that is known, it runs.
+        raise
     except Failure:
         change.commit(replace(change.sandbox, record=replace(before, running=before.running and was_up, leftovers=())))
         if change.sandbox.record.running:
@@ -116,13 +131,18 @@ def stop(context: Context, name: str) -> Sandbox:
         except (Failure, OSError) as error:
             reason = error.message if isinstance(error, Failure) else str(error)
             context.prompter.warn(f"A change that was cut off is still open. {reason}", "The next start tries again.")
-        # Whoever ends that job later must not start the agent again.
-        if job := change.sandbox.job:
-            job = replace(job, previous_record=replace(job.previous_record, running=False))
-        change.commit(replace(change.sandbox, job=job).with_record(running=False))
-        with context.prompter.working(f"Stopping {change.sandbox.name}"):
-            handle.stop(context.site, change.sandbox)
+        change.commit(_unwanted(change.sandbox))
+        if change.sandbox.settled:
+            with context.prompter.working(f"Stopping {change.sandbox.name}"):
+                handle.stop(context.site, change.sandbox)
         return change.sandbox
+
+
+def _unwanted(sandbox: Sandbox) -> Sandbox:
+    """Whoever ends its job later must not start the agent again."""
+    if job := sandbox.job:
+        job = replace(job, previous_record=replace(job.previous_record, running=False))
+    return replace(sandbox, job=job).with_record(running=False)
 
 
 def ready_to_serve(context: Context, name: str) -> Sandbox:
@@ -131,18 +151,30 @@ def ready_to_serve(context: Context, name: str) -> Sandbox:
     require_finished(sandbox)
     with change_lock(context, name):
         change = Change(context, context.site.store.get(name))
+        # It is the supervisor that there must not be two of. A sandbox that outlived its own is adopted.
         if control.status(context.site.folder(sandbox)):
             raise Failure(f"{sandbox.name} is already running.", f"Stop it first, with `portside stop {sandbox.name}`.")
         target = change.sandbox
         if not target.job:
             target = checked(change, target, strict=False, pairs=False)
-            _prepare(change, target)
+            target = _prepare(change, target)
         change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase="built"))
+        if placing.resident(context.site, change.sandbox):
+            context.prompter.say(f"{_division(change.sandbox)} To end the bot too: portside stop {sandbox.name}")
         return change.sandbox
+
+
+def _division(sandbox: Sandbox) -> str:
+    return (
+        f"On {sandbox.engine}, the engine itself keeps the bot running and restarts it. The supervisor on this host "
+        "only adds webhooks, invites, alerts and updates to /runs."
+    )
 
 
 def set_autostart(change: Change, wanted: bool) -> None:
     site = change.context.site
+    if placing.resident(site, change.sandbox):
+        change.context.prompter.say(f"{_division(change.sandbox)} Autostart is for that supervisor.")
     if wanted:
         service.install(site, change.sandbox)
         change.commit(change.sandbox.with_record(autostart=True))
@@ -158,27 +190,66 @@ def set_autostart(change: Change, wanted: bool) -> None:
             handle.start(site, change.sandbox)
 
 
-def destroy(context: Context, name: str, offer_backup: Callable[[Context, Sandbox], None]) -> Sandbox:
+def destroy(
+    context: Context, name: str, offer_backup: Callable[[Context, Sandbox], None], *, abandon: bool = False
+) -> Sandbox:
     site = context.site
     sandbox = site.store.get(name)
-    if context.prompter.interactive and not context.assume_yes:
+    if not abandon:
+        _require_reachable(site, sandbox)
+    if context.prompter.interactive and not (context.assume_yes or abandon):
         offer_backup(context, sandbox)
     context.consent(
         f"This deletes {sandbox.name} for good: its conversations, memory, workspace, pairings and tokens.",
         f"Destroy {sandbox.name}?",
     )
     with change_lock(context, name), context.prompter.working(f"Destroying {sandbox.name}"):
-        erase(Change(context, site.store.get(name)))
+        erase(Change(context, site.store.get(name)), abandon=abandon)
     return sandbox
 
 
-def erase(change: Change) -> None:
+def _on_each_engine(sandbox: Sandbox) -> list[Sandbox]:
+    """A move that was cut off has it on two."""
+    move = sandbox.job.move if sandbox.job else None
+    return [sandbox, *([sandbox.at(move.other_than(sandbox.engine))] if move else [])] if sandbox.settled else []
+
+
+def _kept(sandbox: Sandbox, failure: Failure) -> Failure:
+    return EngineUnreachable(
+        f"{sandbox.name} is not destroyed, since its engine cannot be asked. {failure.message}",
+        f"{failure.remedy}\nIf that engine is gone for good: portside destroy {sandbox.name} --abandon",
+    )
+
+
+def _require_reachable(site: Site, sandbox: Sandbox) -> None:
+    for each in _on_each_engine(sandbox):
+        if engine := placing.resident(site, each):
+            try:
+                engine.observe(each.instance)
+            except Failure as failure:
+                raise _kept(sandbox, failure) from None
+
+
+def erase(change: Change, *, abandon: bool = False) -> None:
+    """With `abandon`, the entry goes even if an engine keeps its part."""
     site = change.context.site
-    # A job that was cut off needs no undoing now.
-    change.commit(replace(change.sandbox, job=None).with_record(running=False))
+    # A job that was cut off needs no undoing now, but only a move's names the other engine.
+    moving = change.sandbox.job and change.sandbox.job.move
+    change.commit(_unwanted(change.sandbox if moving else replace(change.sandbox, job=None)))
     sandbox = change.sandbox
     if sandbox.record.autostart:
         service.uninstall(site, sandbox)
-    handle.stop(site, sandbox)
-    site.engine(sandbox).destroy(sandbox.instance)
+    for each in _on_each_engine(sandbox):
+        try:
+            handle.stop(site, each)
+            site.engine(each).destroy(each.instance)
+        except Failure as failure:
+            if not placing.resident(site, each):
+                raise
+            if not abandon:
+                raise _kept(sandbox, failure) from None
+            change.context.prompter.warn(
+                f"Whatever {each.engine} still has of {each.name} stays there, and may go on running with its tokens.",
+                f"If that engine comes back, remove what is labelled portside.instance={each.instance}.",
+            )
     site.store.delete(sandbox)

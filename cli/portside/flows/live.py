@@ -4,19 +4,20 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
-from portside.errors import Failure
-from portside.flows import pairing, runtime
+from portside.errors import EngineUnreachable, Failure
+from portside.flows import pairing, placing, runtime
 from portside.flows.change import Change
 from portside.flows.readiness import await_channels
 from portside.plan.sandbox import Sandbox
-from portside.supervisor import control, observe, wiring
+from portside.supervisor import observe, wiring
 
 # An agent that reloads in place answers as before until it has noticed the new file.
 _NOTICE_SECONDS = 2
 
 
 def is_up(change: Change) -> bool:
-    return control.status(change.context.site.folder(change.sandbox)) is not None
+    """One whose engine cannot be asked is not known to be down."""
+    return observe.report_of(change.context.site, change.sandbox) is not None
 
 
 def go_live(
@@ -34,8 +35,10 @@ def go_live(
     context, before = change.context, change.sandbox
     health = observe.health_of(context.site, before) if watched and is_up(change) else None
     connected = [key for key, claimed in (health or {}).items() if claimed.connected and before.plan.channel(key)]
-    if is_up(change):
-        runtime.install(context, target)
+    placing.refuse_loopback(context, target)
+    # An image must hold every channel of a sandbox that is meant to run, since its engine may start it at any time.
+    if before.record.running if before.record.placement.image else is_up(change):
+        target = runtime.install_for_change(context, before, target)
     since = time.time()
     if not change.commit(target, exclusive):
         return False
@@ -48,6 +51,9 @@ def go_live(
         silent = await_channels(context, change.sandbox, [key for key in awaited if key in live], since)
         if watched:
             _require_steady(change, [key for key in connected if key in live])
+    except EngineUnreachable as failure:
+        failure.remedy += " The change is saved."
+        raise
     except Failure as failure:
         change.commit(replace(before, revision=change.sandbox.revision))
         change.reload()

@@ -5,12 +5,12 @@ from dataclasses import replace
 from portside import agents, channels, engines
 from portside.agents.base import Agent
 from portside.errors import BadInput, Failure, MissingInput
-from portside.flows import enrol, host
+from portside.flows import enrol, host, placing
 from portside.flows.change import change_lock
 from portside.flows.context import Context
 from portside.flows.onboarding import Onboarding, Options
 from portside.flows.recording import recording
-from portside.plan.sandbox import Sandbox, normalise_name
+from portside.plan.sandbox import Berth, Sandbox, normalise_name
 
 _DEFAULT_NAME = "assistant"
 _ANOTHER = "\0another"
@@ -24,9 +24,11 @@ def onboard(context: Context, options: Options) -> Sandbox:
     elif name is None and context.prompter.interactive and (name := _offer_unfinished(context, options)):
         options = replace(options, resume=not options.fresh)
     host.http_for(context, None)
-    agent = None
+    if options.engine is not None:
+        placing.known(options.engine)
+    choice = None
     if not (name and store.find(name)):
-        agent = _choose_agent(context, options)
+        choice = _choose_agent(context, options)
         name = name or _ask_name(context)
     with change_lock(context, name), recording(context, "onboard", name) as run:
         context = run.context
@@ -43,7 +45,8 @@ def onboard(context: Context, options: Options) -> Sandbox:
             onboarding = Onboarding.resumed(context, options, found)
             run.note([("step", "Resumed")])
         else:
-            onboarding = Onboarding.begun(context, options, name, agent or _choose_agent(context, options), found)
+            agent, berth = choice or _choose_agent(context, options)
+            onboarding = Onboarding.begun(context, options, name, agent, berth, found)
         run.begin([store.get(name)], resume=True)
         sandbox = onboarding.run()
         run.succeed(f"{name} is onboarded, and {'running' if sandbox.record.running else 'not started'}.")
@@ -83,24 +86,27 @@ def _resumes(context: Context, found: Sandbox, options: Options) -> bool:
     return context.prompter.choose(f"The onboarding of {found.name} is unfinished.", labels) == "resume"
 
 
-def _choose_agent(context: Context, options: Options) -> Agent:
+def _choose_agent(context: Context, options: Options) -> tuple[Agent, Berth | None]:
     """The host is checked before the first question, and again for the agent that is chosen."""
-    engine = engines.get(options.engine or engines.DEFAULT, context.site.store.home)
+    berth = None
     for channel_id in options.channels:
         channels.manifest(channel_id)
     agent_id = options.agent or agents.DEFAULT
     if not options.agent and context.prompter.interactive:
         able = [each for each in map(agents.get, agents.ids()) if set(options.channels) <= set(each.channels)]
         if len(able) > 1:
-            if options.start:
-                engine.check_host()
+            berth = placing.chosen(context, options.engine) if options.start else None
             agent_id = context.prompter.choose("Agent", {each.id: each.name for each in able})
     agent = agents.get(agent_id)
     for channel_id in options.channels:
         enrol.offered(agent, channel_id)
     if options.start:
-        host.check_host(context, agent, options.engine or engines.DEFAULT, agent.pinned_version)
-    return agent
+        berth = berth or placing.chosen(context, options.engine)
+        engine = engines.get(berth.engine, context.site.store.home, berth.placement)
+        host.require_resources(context, agent, engine, agent.pinned_version)
+    elif options.engine:
+        berth = Berth(options.engine)
+    return agent, berth
 
 
 def _ask_name(context: Context) -> str:

@@ -7,15 +7,17 @@ from typing import Self
 from portside import agents, channels, engines
 from portside.agents.base import Agent
 from portside.errors import BadInput, Conflict, Failure, MissingInput
-from portside.flows import credentials, enrol, host, lifecycle, model, pairing, restore, runtime
+from portside.flows import credentials, enrol, host, lifecycle, model, moving, pairing, placing, restore, runtime
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import staged_plan
+from portside.flows.installing import Installation
+from portside.flows.job import recover
 from portside.flows.model import ModelFlags
 from portside.flows.settings import OPEN_WARNING
 from portside.plan.change import remove_channel
 from portside.plan.manifest import Manifest
-from portside.plan.sandbox import Sandbox, Session
+from portside.plan.sandbox import Berth, Record, Sandbox, Session
 from portside.plan.types import Plan, hash_of
 from portside.supervisor import service
 
@@ -39,6 +41,25 @@ class Options:
     network: str | None = None
 
 
+def _on_named_engine(change: Change, engine_id: str | None) -> Sandbox:
+    """A flag on a resume replaces the saved engine, and the settings that were taken for it."""
+    if change.sandbox.job:
+        recover(change)
+    sandbox = change.sandbox
+    if engine_id is None or (sandbox.settled and engine_id == sandbox.engine):
+        return sandbox
+    if sandbox.record.agent_version:
+        raise BadInput(
+            f"{sandbox.name} is already built on {sandbox.engine}.",
+            f"Resume without --engine, then move it: portside rebuild {sandbox.name} --engine {engine_id}",
+        )
+    if sandbox.settled:
+        moving.move_unbuilt(change, moving.destination(change.context, sandbox, engine_id))
+    else:
+        change.commit(sandbox.at(Berth(engine_id)).with_record(footing="chosen"))
+    return change.sandbox
+
+
 class Onboarding:
     def __init__(self, context: Context, options: Options, sandbox: Sandbox) -> None:
         switches = {
@@ -47,6 +68,7 @@ class Onboarding:
             "no-start": not options.start,
             "autostart": options.autostart is True,
             "no-autostart": options.autostart is False,
+            placing.ACCEPT_GAP: context.accept_gap,
         }
         kept = [s for s in sandbox.session.switches if options.autostart is None or not s.endswith("autostart")]
         self._switches = tuple(sorted({*kept, *(switch for switch, given in switches.items() if given)}))
@@ -56,12 +78,23 @@ class Onboarding:
         self._agent = agents.get(sandbox.agent)
         self._change = Change(self._context, sandbox)
         self._is_new = sandbox.revision == 0
-        self._installation: runtime.Installation | None = None
+        self._installation: Installation | None = None
 
     @classmethod
-    def begun(cls, context: Context, options: Options, name: str, agent: Agent, unfinished: Sandbox | None) -> Self:
+    def begun(
+        cls,
+        context: Context,
+        options: Options,
+        name: str,
+        agent: Agent,
+        berth: Berth | None,
+        unfinished: Sandbox | None,
+    ) -> Self:
+        """With no berth, the first build chooses one."""
         session = Session(Plan(name, agent.id))
-        sandbox = Sandbox(secrets.token_hex(6), name, agent.id, options.engine or engines.DEFAULT, session)
+        record = Record(footing="chosen" if berth else "any")
+        sandbox = Sandbox(secrets.token_hex(6), name, agent.id, engines.DEFAULT, session, record=record)
+        sandbox = sandbox.at(berth) if berth else sandbox
         onboarding = cls(context, options, sandbox)
         try:
             draft = onboarding._with_given(sandbox)
@@ -76,7 +109,9 @@ class Onboarding:
 
     @classmethod
     def resumed(cls, context: Context, options: Options, sandbox: Sandbox) -> Self:
-        resolution = restore.resolved(context, sandbox, staged_plan(context))
+        staged_now = staged_plan(context)
+        sandbox = _on_named_engine(Change(context, sandbox), options.engine)
+        resolution = restore.resolved(context, sandbox, staged_now)
         draft = sandbox
         if options.agent and agents.get(options.agent).id != sandbox.agent:
             if sandbox.record.agent_version:
@@ -91,7 +126,8 @@ class Onboarding:
         change = onboarding._change
         change.sandbox = sandbox
         if "no-start" not in onboarding._switches:
-            host.check_host(context, onboarding._agent, draft.engine, runtime.version_of(draft))
+            draft = placing.placed(context, draft)
+            host.require_resources(context, onboarding._agent, context.site.engine(draft), runtime.version_of(draft))
         draft = onboarding._with_given(restore.adopted(change, draft, resolution))
         staged = resolution.source == "environment"
         change.commit(draft, exclusive=[channel.id for channel in draft.plan.active if staged])
@@ -138,6 +174,7 @@ class Onboarding:
                 *enrol.lacking(context, first, {}),
             ]
         if "no-start" not in self._switches:
+            placing.refuse_loopback(context, sandbox)
             needed += pairing.lacking(
                 context, sandbox, [each.id for each in sandbox.plan.channels if not each.disabled]
             )
@@ -175,7 +212,8 @@ class Onboarding:
         if "no-start" not in self._switches:
             chosen = [channel.id for channel in change.sandbox.plan.channels if channel.id in self._offered()]
             version = runtime.version_of(change.sandbox)
-            self._installation = runtime.Installation(self._context, change.sandbox, self._agent, version, chosen)
+            engine = placing.resident(self._context.site, change.sandbox)
+            self._installation = Installation(self._context, change.sandbox, engine, self._agent, version, chosen)
         try:
             if "model" not in change.sandbox.session.steps:
                 self._choose_model()
@@ -205,6 +243,7 @@ class Onboarding:
             self._options.model,
             save=lambda partial: change.commit(change.sandbox.with_record(model=partial)),
         )
+        placing.refuse_loopback(self._context, change.sandbox.with_record(model=choice))
         change.commit(change.sandbox.with_record(model=choice).with_step("model"))
 
     def _enrol_channels(self) -> None:
@@ -267,12 +306,14 @@ class Onboarding:
             self._autostart(offer=False)
             change.commit(change.sandbox.with_record(phase=phase))
             return
+        placing.refuse_loopback(self._context, change.sandbox)
         self._installation.finish()
         target = runtime.equipped(change, credentials.supply_missing(change, change.sandbox))
         lifecycle.require_connected(self._context, lifecycle.bring_up(change, target))
         change.commit(change.sandbox.with_step("start"))
         self._prompter.done(f"{self._agent.name} is running in its sandbox.")
-        self._autostart(offer=self._prompter.interactive)
+        restarts_itself = placing.resident(self._context.site, change.sandbox) is not None
+        self._autostart(offer=self._prompter.interactive and not restarts_itself)
         change.commit(change.sandbox.with_record(phase="built"))
 
     def _autostart(self, *, offer: bool) -> None:

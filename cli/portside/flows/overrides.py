@@ -9,7 +9,7 @@ from portside import agents
 from portside.agents.base import Agent
 from portside.errors import BadInput, Failure
 from portside.files import private_folder, read_text, write_private
-from portside.flows import host, runtime
+from portside.flows import host, placing, runtime
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.job import changing
@@ -170,7 +170,7 @@ def _advise(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None
 def _put_in_force(change: Change, text: str, path: Path) -> str:
     target = change.sandbox.with_record(overrides=change.keep(text) if text else "")
     if text:
-        runtime.install(change.context, target)
+        target = runtime.install_for_change(change.context, change.sandbox, target)
         runtime.validate(change.context, target, remedy="")
     try:
         go_live(change, target, watched=True)
@@ -184,6 +184,9 @@ def _put_in_force(change: Change, text: str, path: Path) -> str:
 def _check_unbuilt(change: Change, text: str) -> bool:
     """Return whether the agent could be asked. Nothing is installed for it, and the build checks again."""
     site, sandbox = change.context.site, change.sandbox
+    # Its first build makes the image.
+    if placing.resident(site, sandbox):
+        return False
     channel_ids = [channel.id for channel in wiring.supported(sandbox)]
     if not agents.get(sandbox.agent).installed(
         host.cache_for(change.context, sandbox), runtime.version_of(sandbox), channel_ids

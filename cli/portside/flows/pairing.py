@@ -32,7 +32,7 @@ def lacking(context: Context, sandbox: Sandbox, channel_ids: Collection[str]) ->
 
 def _has_files(context: Context, sandbox: Sandbox, channel_id: str) -> bool:
     """An import, or a command killed just after its scan, leaves keys that the record does not know."""
-    if sandbox.revision == 0:
+    if sandbox.revision == 0 or not sandbox.settled:
         return False
     paths = agents.get(sandbox.agent).channel_paths(channel_id)
     with suppress(Failure, tarfile.TarError), tempfile.TemporaryFile() as listing:

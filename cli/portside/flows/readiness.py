@@ -1,16 +1,17 @@
 """Waits until the agent says that its channels are connected, and the proxy has seen that they are."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from portside import agents, channels
-from portside.errors import AgentFailure, Failure
+from portside.errors import AgentFailure, EngineUnreachable, Failure
 from portside.flows.context import Context
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox
 from portside.spec import ChannelHealth
-from portside.supervisor import control, observe
+from portside.supervisor import observe
+from portside.supervisor.control import Report
 from portside.supervisor.log import Log
 
 _BOOT_SECONDS = 300
@@ -18,6 +19,15 @@ _CONNECT_SECONDS = 90
 # An agent retries a failed call, so one failure decides nothing.
 _TROUBLE_SECONDS = 8
 _UNDISTURBED_SECONDS = 30
+# An engine that is away for less than this has only hiccuped.
+_ABSENCE_SECONDS = 15
+
+
+def unknown(sandbox: Sandbox, reason: str) -> EngineUnreachable:
+    return EngineUnreachable(
+        f"How {sandbox.name} is doing is unknown, since {sandbox.engine} cannot be asked. {reason}".strip(),
+        f"`portside doctor {sandbox.name}` checks the engine.",
+    )
 
 
 def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
@@ -58,7 +68,7 @@ def let_boot(context: Context, sandbox: Sandbox, channel_ids: Collection[str], s
     started = time.monotonic()
     with context.prompter.working(f"Starting {agents.get(sandbox.agent).name}"):
         while callers and (waited := time.monotonic() - started) < _UNDISTURBED_SECONDS:
-            report = control.status(context.site.folder(sandbox))
+            report = observe.report_of(context.site, sandbox)
             if report is None or report.agent != "running":
                 return
             if any(observe.last_contact(report.sightings, channel_id, since) for channel_id in callers):
@@ -72,7 +82,7 @@ def await_channels(
     context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float
 ) -> dict[str, Failure]:
     """Return why each channel that did not connect did not. Raise if the agent itself does not come up."""
-    site, agent = context.site, agents.get(sandbox.agent)
+    agent = agents.get(sandbox.agent)
     deadline, up = time.monotonic() + _BOOT_SECONDS, False
     # Pairing comes once the agent is up, and does its own waiting.
     waiting = {channel_id: "" for channel_id in channel_ids if not is_unpaired(sandbox, channel_id)}
@@ -80,8 +90,7 @@ def await_channels(
     silent: dict[str, Failure] = {}
     with context.prompter.working(f"Waiting for {agent.name}") as detail:
         while time.monotonic() < deadline:
-            health = observe.health_of(site, sandbox, patience=2)
-            report = control.status(site.folder(sandbox))
+            health, report = _look(context, sandbox)
             if report is None or report.agent == "failed" or report.crashes > 1:
                 raise _agent_failure(context, sandbox, report.reason if report else "its supervisor ended")
             if health is not None and not up:
@@ -115,6 +124,22 @@ def await_channels(
             f"`portside doctor {sandbox.name}` looks for the cause.",
         )
     return silent
+
+
+def _look(context: Context, sandbox: Sandbox) -> tuple[Mapping[str, ChannelHealth] | None, Report | None]:
+    deadline = time.monotonic() + _ABSENCE_SECONDS
+    while True:
+        try:
+            health = observe.health_of(context.site, sandbox, patience=2)
+            report = observe.report_of(context.site, sandbox)
+            if report and report.agent == "unknown":
+                raise unknown(sandbox, report.reason)
+        except EngineUnreachable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+        else:
+            return health, report
 
 
 def _agent_failure(context: Context, sandbox: Sandbox, reason: str) -> AgentFailure:

@@ -100,6 +100,8 @@ class Recorder:
         with suppress(Failure, OSError):
             if self._name and (sandbox := self._site.store.find(self._name)) and sandbox.record.phase == "built":
                 state = state_of(self._site, sandbox)[0]
+                if state == "unknown":
+                    return " Its engine cannot be asked whether it runs."
                 return f" It is {'down' if state == 'failed' else state}, on version {sandbox.record.agent_version}."
         return ""
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside import agents, channels
+from portside.errors import EngineUnreachable
 from portside.flows.readiness import is_unpaired, not_paired, trouble_of
 from portside.plan.hosts import NO_RULE, covers
 from portside.plan.sandbox import Sandbox
@@ -46,7 +47,11 @@ def _channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
 
 def status(site: Site, sandbox: Sandbox) -> Document:
     state, report = observe.state_of(site, sandbox)
-    health = observe.health_of(site, sandbox) if report and report.agent == "running" else None
+    try:
+        health = observe.health_of(site, sandbox) if report and report.agent == "running" else None
+    except EngineUnreachable as failure:
+        # Its supervisor has not noticed yet.
+        state, report, health = "unknown", control.Report(agent="unknown", reason=failure.message), None
     rows = channel_rows(sandbox)
     for row in rows:
         claimed = health.get(row["id"]) if health else None
@@ -90,10 +95,13 @@ def _detail(sandbox: Sandbox, state: str, report: control.Report | None, *, answ
     name = sandbox.name
     if state == "unfinished":
         return f"Continue with `portside onboard {name} --resume`."
+    if report and report.agent == "unknown":
+        return f"Its engine cannot be asked, so it may well be running. {report.reason} See `portside doctor {name}`."
     if sandbox.job:
         return f"A {sandbox.job.kind} is under way. If it was cut off, `portside start {name}` finishes or undoes it."
     if report is None:
-        lost = "It was not stopped, but its supervisor is gone. " if sandbox.record.running else ""
+        gone = f"{sandbox.engine} no longer runs it" if sandbox.record.placement.image else "its supervisor is gone"
+        lost = f"It was not stopped, but {gone}. " if sandbox.record.running else ""
         return f"{lost}`portside start {name}` {'builds and ' if state == 'unbuilt' else ''}starts it."
     if report.agent in ("failed", "restarting"):
         step = f"`portside start {name}` tries again" if state == "failed" else "It is being restarted"

@@ -2,61 +2,24 @@
 
 import shlex
 import tempfile
-import threading
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from portside import agents
+from portside import agents, channels, engines
 from portside.agents.base import Agent
+from portside.engines.base import ResidentEngine
 from portside.errors import BadInput, Failure
 from portside.files import read_text
-from portside.flows import enrol, host
+from portside.flows import enrol, host, placing
 from portside.flows.change import Change
 from portside.flows.context import Context
+from portside.flows.installing import Installation
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import shares, wiring
 from portside.supervisor.site import Site
 
 _VALIDATION_SECONDS = 180
-
-
-class Installation:
-    """An install that goes on while the user answers."""
-
-    def __init__(
-        self, context: Context, sandbox: Sandbox | None, agent: Agent, version: str, channel_ids: Collection[str]
-    ) -> None:
-        self._context, self._label = context, f"{agent.name} {version}"
-        self._doing, self._whole = "", False
-        self._error: BaseException | None = None
-        cache = replace(host.cache_for(context, sandbox), report=lambda doing: setattr(self, "_doing", doing))
-        self._needed = not agent.installed(cache, version, channel_ids)
-
-        def work() -> None:
-            try:
-                agent.install(cache, version, channel_ids)
-                self._whole = agent.installed(cache, version, channel_ids)
-            except Exception as error:
-                self._error = error
-
-        self._thread = threading.Thread(target=work, daemon=True)
-        if self._needed:
-            self._thread.start()
-
-    def finish(self) -> None:
-        if not self._needed:
-            return
-        with self._context.prompter.working("Installing") as detail:
-            while self._thread.is_alive():
-                detail(self._doing)
-                self._thread.join(0.1)
-        if self._error:
-            raise self._error
-        if self._whole:
-            self._context.prompter.done(f"Installed {self._label}")
-        else:
-            self._context.prompter.warn(f"{self._label} runs without some tools, whose libraries could not be fetched.")
 
 
 def version_of(sandbox: Sandbox) -> str:
@@ -76,17 +39,43 @@ def named_version(context: Context, sandbox: Sandbox | None, agent: Agent, named
         return agent.adopt(cache if keep else replace(cache, root=Path(scratch)), path)
 
 
-def install(context: Context, sandbox: Sandbox) -> None:
-    channel_ids = [channel.id for channel in wiring.supported(sandbox)]
-    Installation(context, sandbox, agents.get(sandbox.agent), version_of(sandbox), channel_ids).finish()
+def planned_channels(sandbox: Sandbox) -> list[str]:
+    """What its image holds. Stopped ones are there too, so that a stop or a start never needs another."""
+    known = agents.get(sandbox.agent).channels
+    return [each.id for each in sandbox.plan.channels if each.id in known and each.id in channels.manifests()]
 
 
-def install_ahead(context: Context, agent_id: str, version: str | None, channel_ids: Collection[str]) -> None:
+def install(context: Context, sandbox: Sandbox) -> Sandbox:
+    """Return it with its image, if it needs one. That is to be committed along with what called for it."""
+    engine = placing.resident(context.site, sandbox)
+    channel_ids = planned_channels(sandbox) if engine else [channel.id for channel in wiring.supported(sandbox)]
+    image = Installation(context, sandbox, engine, agents.get(sandbox.agent), version_of(sandbox), channel_ids).finish()
+    return sandbox.with_placement(image=image)
+
+
+def install_for_change(context: Context, before: Sandbox, target: Sandbox) -> Sandbox:
+    """Another image would restart the agent, so one that runs is kept unless it lacks a channel."""
+    in_use = before.record.running and before.record.placement.image
+    if in_use and set(planned_channels(target)) <= set(planned_channels(before)):
+        return target
+    return install(context, target)
+
+
+def install_ahead(
+    context: Context, agent_id: str, version: str | None, channel_ids: Collection[str], engine_id: str | None
+) -> str:
+    """Return the image's name, if that engine runs images."""
     agent = agents.get(agent_id)
     wanted = [enrol.offered(agent, channel_id).id for channel_id in channel_ids]
     version = named_version(context, None, agent, version) if version else agent.pinned_version
-    host.require_room_to_install(context, agent, version)
-    Installation(context, None, agent, version, wanted).finish()
+    # The cache can be filled where no engine works, as while a machine's image is made.
+    home = context.site.store.home
+    if engine_id is None or not isinstance(engines.get(engine_id, home), ResidentEngine):
+        host.require_room_to_install(context, agent, version)
+        return Installation(context, None, None, agent, version, wanted).finish()
+    engine = engines.get(engine_id, home, placing.chosen(context, engine_id).placement)
+    assert isinstance(engine, ResidentEngine)
+    return Installation(context, None, engine, agent, version, wanted).finish()
 
 
 def overrides_path(site: Site, sandbox: Sandbox) -> Path:

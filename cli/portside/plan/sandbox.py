@@ -106,6 +106,27 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Berth:
+    """An engine, and a sandbox's place there."""
+
+    engine: str
+    placement: Placement = field(default_factory=Placement)
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        return cls(document["engine"], Placement(**document["placement"]))
+
+
+@dataclass(frozen=True)
+class Move:
+    origin: Berth
+    destination: Berth
+
+    def other_than(self, engine_id: str) -> Berth:
+        return self.destination if engine_id == self.origin.engine else self.origin
+
+
+@dataclass(frozen=True)
 class Record:
     """All that is not messaging state."""
 
@@ -133,6 +154,8 @@ class Record:
     shares: tuple[Share, ...] = ()
     invites: tuple[Invite, ...] = ()
     placement: Placement = field(default_factory=Placement)
+    # any: it gets the first engine that works. chosen: its engine has nothing of it yet. settled: it may have.
+    footing: Literal["any", "chosen", "settled"] = "settled"
 
     def hashes(self) -> set[str]:
         own = {self.model.key if self.model else "", self.surroundings.proxy, self.authority, self.overrides}
@@ -163,25 +186,31 @@ class Job:
     stopping: the agent is held down, and its state is untouched.
     replacing: the agent is held down, and its state is only whole in the snapshot.
     trying: the new runtime is up, and not yet verified.
+    leaving: a move is verified and committed, and only the old engine's copy is still to be deleted.
+
+    A move is `stopping` whenever the sandbox is on its origin, whose copy of the home is never touched.
     """
 
     kind: Literal["rebuild", "rollback"]
-    stage: Literal["stopping", "replacing", "trying"]
+    stage: Literal["stopping", "replacing", "trying", "leaving"]
     snapshot: Snapshot
     previous_plan: Plan
     previous_record: Record
+    move: Move | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"previous_plan": self.previous_plan.to_json()}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
+        move = document.get("move")
         return cls(
             document["kind"],
             document["stage"],
             Snapshot(**document["snapshot"]),
             Plan.from_json(document["previous_plan"]),
             Record.from_json(document["previous_record"]),
+            Move(Berth.from_json(move["origin"]), Berth.from_json(move["destination"])) if move else None,
         )
 
 
@@ -220,7 +249,22 @@ class Sandbox:
     @property
     def held(self) -> bool:
         """The agent stays down while its files are being changed."""
-        return bool(self.record.leftovers) or (self.job is not None and self.job.stage != "trying")
+        return bool(self.record.leftovers) or (self.job is not None and self.job.stage in ("stopping", "replacing"))
+
+    @property
+    def settled(self) -> bool:
+        """Until it is, no engine has to be asked about it."""
+        return self.record.footing == "settled"
+
+    @property
+    def berth(self) -> Berth:
+        return Berth(self.engine, self.record.placement)
+
+    def at(self, berth: Berth) -> Self:
+        return replace(self, engine=berth.engine).with_record(placement=berth.placement)
+
+    def with_placement(self, **changes: Any) -> Self:
+        return self.with_record(placement=replace(self.record.placement, **changes))
 
     def with_plan(self, plan: Plan, *, register: bool = True) -> Self:
         """Once the registry has a plan, it and the session change together."""

@@ -47,7 +47,10 @@ def arrival_of(candidate: Candidate, sandbox_id: str, name: str) -> Arrival:
     if fault := schema.fault("plan", document := plan.to_json()) or contradiction(document):
         raise BadInput(f"It makes no valid plan: {fault}.", "Mend it in the old install, then import again.")
     record = Record(
-        phase="unfinished" if candidate.unfinished else "unbuilt", model=candidate.model, tool_keys=candidate.tool_keys
+        phase="unfinished" if candidate.unfinished else "unbuilt",
+        model=candidate.model,
+        tool_keys=candidate.tool_keys,
+        footing="any",
     )
     # With no plan in the registry, `onboard --resume` asks for a first channel.
     registered = plan if plan.channels or not candidate.unfinished else None

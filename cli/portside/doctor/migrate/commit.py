@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from portside import channels, engines
 from portside.doctor.importers.base import Remark
@@ -11,10 +12,10 @@ from portside.doctor.migrate.sources import reason
 from portside.doctor.migrate.survey import Survey
 from portside.errors import Failure
 from portside.files import private_folder, remove_tree, write_private
-from portside.flows import runtime
+from portside.flows import moving, placing, runtime
 from portside.flows.context import Context
 from portside.plan.conflicts import claims_of
-from portside.plan.sandbox import instance_of
+from portside.plan.sandbox import Berth, Sandbox, instance_of
 from portside.plan.types import hash_of
 from portside.store import Receipt
 from portside.supervisor.site import Site
@@ -31,21 +32,38 @@ def import_lock(site: Site) -> Iterator[None]:
         yield
 
 
-def commit(context: Context, survey: Survey) -> None:
+def commit(context: Context, survey: Survey, engine_id: str | None = None) -> None:
     """An arrival that fails moves to the rest of the survey. The caller holds the lock."""
     site, imports = context.site, context.site.store.imports
     cut_off = [receipt for receipt in survey.receipts.values() if not receipt.landed]
+    moving.sweep_announced(site)
     for receipt in cut_off:
         _remove_files(site, receipt.sandbox_id)
     # One that was cut off is continued, so that an undo takes back all of it.
     run = max((receipt.run for receipt in survey.receipts.values()), default=0) + (not cut_off)
     imports.announce([_receipt(arrival, run) for arrival in survey.arrivals])
-    waiting, survey.arrivals = survey.arrivals, []
+    waiting, survey.arrivals = _placed(context, survey, engine_id), []
     with context.prompter.working("Importing") as detail:
         for start in range(0, len(waiting), _BATCH):
             detail(f"{start} of {len(waiting)}" if start else "")
             _commit_batch(site, survey, waiting[start : start + _BATCH])
     sweep(site)
+
+
+def _placed(context: Context, survey: Survey, engine_id: str | None) -> list[Arrival]:
+    """Only one that brings files needs a working engine today. The others are placed at their first build."""
+    berth: Berth | None = None
+    placed = []
+    for arrival in survey.arrivals:
+        sandbox = arrival.sandbox.at(Berth(engine_id)).with_record(footing="chosen") if engine_id else arrival.sandbox
+        try:
+            if arrival.candidate.pack_home:
+                sandbox = moving.with_holder(context, sandbox.at(berth or placing.chosen(context, engine_id)))
+                berth = sandbox.berth
+            placed.append(replace(arrival, sandbox=sandbox))
+        except (Failure, OSError) as error:
+            survey.rest.add(sandbox.name, Remark("failed", reason(error)))
+    return placed
 
 
 def _receipt(arrival: Arrival, run: int) -> Receipt:
@@ -77,7 +95,7 @@ def _write_files(site: Site, arrival: Arrival) -> None:
         private_folder(site.folder(sandbox))
         write_private(runtime.overrides_path(site, sandbox), candidate.overrides.encode())
     if candidate.pack_home:
-        site.engine(sandbox).check_host()
+        note_engine(site, sandbox)
         with tempfile.TemporaryFile(dir=site.store.home) as stream:
             remarks = candidate.pack_home(stream)
             stream.seek(0)
@@ -86,11 +104,18 @@ def _write_files(site: Site, arrival: Arrival) -> None:
             arrival.report.add(sandbox.name, remark)
 
 
+def note_engine(site: Site, sandbox: Sandbox) -> None:
+    """A receipt does not say which engine has the files of a sandbox that has no entry."""
+    if sandbox.record.placement.image:
+        site.store.restores.announce(sandbox.id, sandbox.berth)
+
+
 def sweep(site: Site) -> None:
     """Delete the files, and then the receipts, of sandboxes that never landed or were taken back."""
     gone = [key for key, receipt in site.store.imports.receipts().items() if not receipt.landed]
     for sandbox_id in gone:
         _remove_files(site, sandbox_id)
+    moving.sweep_announced(site)
     site.store.imports.forget(gone)
 
 

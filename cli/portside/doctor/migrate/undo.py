@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from portside import agents
-from portside.doctor.migrate.commit import sweep
+from portside.doctor.migrate.commit import note_engine, sweep
 from portside.doctor.migrate.report import Item, Report
 from portside.doctor.migrate.sources import reason
 from portside.errors import Failure
@@ -67,6 +67,8 @@ def undo(context: Context, departures: list[Departure]) -> tuple[Report, Path | 
                             lifecycle.erase(Change(context, sandbox))
                 except (Failure, OSError) as error:
                     kept[sandbox_id] = Item(name, None, "failed", reason(error))
+            elif departure.sandbox and sandbox_id not in kept:
+                note_engine(site, departure.sandbox)
         site.store.imports.take_back([key for each in departures if (key := each.receipt.sandbox_id) not in kept])
         sweep(site)
     for sandbox_id, name in site.store.imports.names().items():

@@ -6,23 +6,25 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from portside import channels, engines
+from portside import channels
 from portside.errors import BadInput, Failure
-from portside.files import private_folder, remove_tree, write_private
-from portside.flows import host, runtime
+from portside.files import private_folder, write_private
+from portside.flows import host, moving, placing, runtime
 from portside.flows.backup import manifest, reading, room, settling
 from portside.flows.backup.manifest import Manifest
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.plan.conflicts import claims_of
-from portside.plan.sandbox import Sandbox, instance_of, normalise_name
+from portside.plan.sandbox import Sandbox, normalise_name
 from portside.supervisor.site import Site
 
 _PATIENCE = 900
 
 
-def restore(context: Context, file: str, name: str | None) -> Sandbox:
+def restore(context: Context, file: str, name: str | None, engine_id: str | None = None) -> Sandbox:
     site, prompter = context.site, context.prompter
+    if engine_id is not None:
+        placing.known(engine_id)
     if name is not None:
         _require_free(site, name)
     with reading.opened(context, file) as archive, room.scratch(site) as home:
@@ -32,14 +34,14 @@ def restore(context: Context, file: str, name: str | None) -> Sandbox:
         with prompter.working("Checking its files") as detail:
             archive.copy_home(home, detail)
         sandbox = replace(sandbox, name=name).with_plan(replace(sandbox.plan, sandbox_name=name))
-        sandbox = settling.on_this_host(context, sandbox)
+        sandbox = settling.on_this_host(context, sandbox, engine_id)
         with change_lock(context, name), _alone(site):
             _require_free(site, name)
             sandbox, known = settling.with_credentials(context, _with_id(site, sandbox), manifest.secrets_of(described))
-            site.store.restores.announce(sandbox.id, sandbox.engine)
+            site.store.restores.announce(sandbox.id, sandbox.berth)
             # This shell's proxy and CA, and the backup's time zone.
             here = replace(context, given={key: value for key, value in context.given.items() if key != "TZ"})
-            sandbox = host.with_surroundings(Change(here, sandbox), sandbox)
+            sandbox = moving.with_holder(context, host.with_surroundings(Change(here, sandbox), sandbox))
             with prompter.working("Unpacking"):
                 site.engine(sandbox).import_state(sandbox.instance, (), home)
             sandbox = _commit(site, settling.without_conflicts(context, sandbox), described, known)
@@ -62,21 +64,11 @@ def _alone(site: Site) -> Iterator[None]:
     with site.store.imports.lock(_PATIENCE) as held:
         if not held:
             raise Failure("Another restore or import is still under way.", "Let it finish, then try again.")
-        _sweep(site)
+        moving.sweep_announced(site)
         try:
             yield
         finally:
-            _sweep(site)
-
-
-def _sweep(site: Site) -> None:
-    store = site.store
-    for sandbox_id, engine_id in store.restores.announced().items():
-        if store.by_id(sandbox_id) is None:
-            engines.get(engine_id, store.home).destroy(instance_of(sandbox_id))
-            store.secrets.sweep(sandbox_id, set())
-            remove_tree(store.folder(sandbox_id))
-        store.restores.forget(sandbox_id)
+            moving.sweep_announced(site)
 
 
 def _with_id(site: Site, sandbox: Sandbox) -> Sandbox:

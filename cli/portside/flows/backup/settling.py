@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from portside import agents, channels, engines, models
+from portside import agents, channels, models
 from portside.agents.cache import Cache
-from portside.errors import Failure
-from portside.flows import model
+from portside.flows import model, placing
 from portside.flows.backup.manifest import Manifest, credential_hashes
 from portside.flows.context import Context
 from portside.plan.change import stop_channel
@@ -17,16 +16,15 @@ from portside.plan.types import hash_of
 from portside.supervisor import surroundings
 
 
-def on_this_host(context: Context, sandbox: Sandbox) -> Sandbox:
+def on_this_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
     site, agent, version = context.site, agents.get(sandbox.agent), sandbox.record.first_version
-    try:
-        site.engine(sandbox).check_host()
-    except Failure:
-        if sandbox.engine == engines.DEFAULT:
-            raise
-        engines.get(engines.DEFAULT, site.store.home).check_host()
-        context.prompter.warn(f"The engine {sandbox.engine} does not work here, so it gets {engines.DEFAULT}.")
-        sandbox = replace(sandbox, engine=engines.DEFAULT)
+    berth = placing.chosen(context, engine_id)
+    if engine_id is None and berth.engine != sandbox.engine:
+        context.prompter.warn(
+            f"It ran on the engine {sandbox.engine}, and here it gets {berth.engine}.",
+            f"To move it: portside rebuild {sandbox.name} --engine ENGINE",
+        )
+    sandbox = sandbox.at(berth)
     # No registry has a local version, which is what a build from a path gets.
     if "+" in version and not agent.installed(Cache(site.cache), version, ()):
         context.prompter.warn(

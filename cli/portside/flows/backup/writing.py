@@ -11,7 +11,7 @@ import zstandard
 
 from portside import agents
 from portside.errors import BadInput, Failure
-from portside.flows import lifecycle, runtime
+from portside.flows import lifecycle, moving, runtime
 from portside.flows.backup import envelope, manifest, members, passphrase, room
 from portside.flows.backup.capture import Capture, Moved, held_down
 from portside.flows.backup.manifest import Manifest
@@ -66,6 +66,7 @@ def offer(context: Context, sandbox: Sandbox) -> None:
 def _write(context: Context, sandbox: Sandbox, target: Target, with_secrets: bool) -> Written:
     site, prompter = context.site, context.prompter
     phrase = passphrase.choose(context) if with_secrets else ""
+    sandbox = moving.housed(context, sandbox, writing=False)
     site.engine(sandbox).check_host()
     if not with_secrets:
         _refuse_pasted_secrets(context, sandbox)
