@@ -1,9 +1,10 @@
 """Makes one stage: runs its step in a container of the stage before, and commits that.
 
-A Dockerfile cannot do this on every builder. Without BuildKit, whatever a build is given stays in a layer or in the
-history, and with it, a builder may not see local images. Here all of it goes in by stdin, and is deleted before the end.
+No Dockerfile does this on every builder. Without BuildKit, what a build is given stays in a layer or the history, and
+with it, a builder may not see local images. Here it all goes in by stdin, and is deleted before the commit.
 """
 
+import atexit
 import collections
 import contextlib
 import io
@@ -53,6 +54,12 @@ def make(client: Client, stage: Stage, workshop: Workshop) -> None:
     arguments = ["run", "--interactive", "--name", container, "--label", f"{LABEL}={stage.kind}", "--pull", "never"]
     arguments += [*client.platform_option, *network, "--user", "0:0", "--entrypoint="]
     arguments += [part for name in _WITHHELD for part in ("--env", f"{name}=")]
+
+    def remove() -> None:
+        client.run(["rm", "--force", "--volumes", container], 300)
+
+    # Onboarding builds from a background thread, which an exit does not unwind.
+    atexit.register(remove)
     try:
         _work(client, [*arguments, stage.parent, "/bin/sh", "-c", _START], parcel, stage, workshop.report)
         workshop.report(f"saving {stage.label}")
@@ -61,7 +68,8 @@ def make(client: Client, stage: Stage, workshop: Workshop) -> None:
         if outcome.exit_code:
             raise troubles.of_commit(stage.label, outcome.errors)
     finally:
-        client.run(["rm", "--force", "--volumes", container], 300)
+        remove()
+        atexit.unregister(remove)
 
 
 def sweep(client: Client) -> None:

@@ -1,0 +1,154 @@
+"""What the builder asks of the engine's command, here one that only records it. The contract suite uses real ones."""
+
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from portside.engines.base import Recipe, Workshop
+from portside.engines.image import Builder, surroundings, troubles, workbench
+from portside.errors import BadInput, EngineUnreachable, Failure
+
+RECORDER = r"""
+cd "$(dirname "$0")"; echo "$*" >> calls; for last; do :; done
+[ -f "$1.sh" ] && . "./$1.sh"
+case $1 in
+image) grep -qxF "$last" images || { echo "Error: No such image: $last" >&2; exit 1; } ;;
+pull|commit) echo "$last" >> images ;;
+run) read size; head -c "$size" >> parcels; echo "portside-build: doing Node"; echo "portside-build: done " ;;
+esac
+"""
+PROXY = "http://ada:hunter2%21x@127.0.0.1:8080"
+
+
+class Recorder:
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "engine").write_text(RECORDER)
+        (folder / "images").touch()
+        self.builder = Builder(["/bin/sh", str(folder / "engine")], {"PATH": os.environ["PATH"]}, "base:1")
+
+    def on(self, verb, script):
+        (self.folder / f"{verb}.sh").write_text(script)
+
+    def calls(self, verb=""):
+        return [line for line in (self.folder / "calls").read_text().splitlines() if line.startswith(verb)]
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return Recorder(tmp_path)
+
+
+def test_two_builds_at_once_make_each_stage_once(engine):
+    with ThreadPoolExecutor() as pool:
+        built = set(pool.map(lambda _: engine.builder.build(Recipe(), Workshop()), range(2)))
+    assert built == {engine.builder.name(Recipe())}
+    assert [len(engine.calls(verb)) for verb in ("pull", "run", "commit", "rm")] == [1, 2, 2, 2]
+    engine.builder.build(Recipe("hermes", "1"), Workshop())
+    assert [len(engine.calls(verb)) for verb in ("pull", "run")] == [1, 4]
+
+
+def test_the_proxy_and_ca_go_in_by_stdin_alone(engine):
+    reports = []
+    engine.builder.build(Recipe(), Workshop({"HTTPS_PROXY": PROXY}, "company-ca", reports.append))
+    parcels = (engine.folder / "parcels").read_bytes()
+    assert f'"http_proxy": "{PROXY}"'.encode() in parcels
+    assert parcels.count(b"company-ca") == 1
+    assert not [call for call in engine.calls() if "hunter2" in call]
+    assert [call.partition("--network ")[2].split()[0] for call in engine.calls("run")] == ["host", "none"]
+    assert "Node" in reports
+
+
+def test_a_virtual_machine_reaches_a_local_proxy_by_name(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    options, variables = surroundings.way_out(Workshop({"HTTPS_PROXY": PROXY, "NO_PROXY": "localhost"}))
+    assert options == []
+    assert variables["HTTPS_PROXY"] == PROXY.replace("127.0.0.1", "host.docker.internal")
+    assert variables["NO_PROXY"] == "localhost"
+
+
+@pytest.mark.parametrize(
+    ("verb", "said", "message", "remedy"),
+    [
+        ("pull", "manifest unknown", "Cannot pull the base image base:1:\n  manifest unknown", "PORTSIDE_BASE_IMAGE"),
+        ("run", troubles.NO_PYTHON, "base:1 lacks a shell or Python", "PORTSIDE_BASE_IMAGE"),
+        ("run", "npm error ENOSPC", "is full", "Make room"),
+        ("commit", "write: no space left on device", "is full", "Make room"),
+        ("run", "invalid peer certificate: UnknownIssuer", "UnknownIssuer", "SSL_CERT_FILE"),
+        ("run", "portside-build: remedy Check the version.\nIt failed.", "image:\n  It failed.", "Check the version."),
+        ("run", f"{PROXY} refuses hunter2!x", "[secret]@127.0.0.1:8080 refuses [secret]", "HTTPS_PROXY"),
+    ],
+    ids=["pull", "python", "full", "full-at-commit", "ca", "installer", "password"],
+)
+def test_a_failure_says_why_and_leaves_no_container(engine, verb, said, message, remedy):
+    engine.on(verb, f"echo '{said}' >&2; exit 1")
+    with pytest.raises(Failure) as caught:
+        engine.builder.build(Recipe(), Workshop({"HTTPS_PROXY": PROXY}))
+    assert message in caught.value.message
+    assert remedy in caught.value.remedy
+    assert len(engine.calls("rm")) == len(engine.calls("run"))
+
+
+def test_a_step_that_did_not_finish_is_not_committed(engine, monkeypatch):
+    engine.on("run", "exit 0")
+    with pytest.raises(Failure, match="Cannot put"):
+        engine.builder.build(Recipe(), Workshop())
+    monkeypatch.setattr(workbench, "PATIENCE", 0.2)
+    engine.on("run", "exec sleep 60")
+    with pytest.raises(Failure, match="timed out"):
+        engine.builder.build(Recipe(), Workshop())
+    assert engine.calls("commit") == []
+
+
+def test_only_long_dead_builds_are_swept(engine):
+    engine.on("ps", f"echo portside-build-5-ab portside-build-{int(time.time())}-cd portside-ada-agent")
+    engine.on("pull", "exit 1")
+    with pytest.raises(Failure):
+        engine.builder.build(Recipe(), Workshop())
+    assert engine.calls("rm") == ["rm --force --volumes portside-build-5-ab"]
+
+
+def test_an_engine_that_is_down_is_not_an_absent_image(engine):
+    engine.on("image", "echo Cannot connect to the daemon >&2; exit 1")
+    for builder in (engine.builder, Builder([str(engine.folder / "absent")], {})):
+        assert builder.name(Recipe()).startswith("localhost/portside:")
+        with pytest.raises(EngineUnreachable):
+            builder.exists("any")
+
+
+@pytest.mark.parametrize("text", ["--privileged", "a b", "https://ada:hunter2@registry.test?"])
+def test_a_bad_base_or_registry_is_refused(engine, text):
+    with pytest.raises(BadInput, match="PORTSIDE_BASE_IMAGE"):
+        Builder(["docker"], {}, text).name(Recipe())
+    with pytest.raises(BadInput, match="PORTSIDE_REGISTRY"):
+        engine.builder.push("localhost/portside:a", text)
+
+
+def test_a_push_skips_what_a_local_registry_has(engine):
+    class Registry(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200 if self.path == "/v2/team/portside/manifests/old" else 404)
+            self.end_headers()
+
+    engine.on("push", '[ "$2" = --help ] && echo --tls-verify')
+    with HTTPServer(("127.0.0.1", 0), Registry) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        prefix = f"127.0.0.1:{server.server_port}/team"
+        pushed = [engine.builder.push(f"localhost/portside:{tag}", f"http://{prefix}/") for tag in ("old", "new")]
+        server.shutdown()
+    assert pushed == [f"{prefix}/portside:old", f"{prefix}/portside:new"]
+    assert engine.calls("push") == ["push --help", f"push --tls-verify=false {prefix}/portside:new"]
+
+
+def test_another_registry_is_pushed_to_with_tls(engine):
+    engine.on("manifest", "exit 1")
+    engine.on("push", "echo --tls-verify; echo unauthorized >&2; exit 1")
+    with pytest.raises(Failure) as caught:
+        engine.builder.push("localhost/portside:a", "registry.test")
+    assert "login registry.test" in caught.value.remedy
+    assert engine.calls("push") == ["push registry.test/portside:a"]
