@@ -96,7 +96,7 @@ def test_every_container_is_confined_and_only_the_proxy_has_a_network_or_the_sec
         assert confined | unproxied <= set(arguments[: arguments.index("image")])
     assert ["--network=none" in each for each in (agent, proxy, passing)] == [True, False, True]
     assert ["portside-1-private" in mounts(each) for each in (agent, proxy, passing)] == [False, True, False]
-    assert [name for name, options in mounts(agent).items() if "readonly" not in options] == ["portside-1-home"]
+    assert [name for name, options in mounts(agent).items() if "ro=true" not in options] == ["portside-1-home"]
     assert "portside-1-home" not in mounts(proxy)
     assert {"--rm", "--log-driver=none"} <= set(passing)
     assert f"--restart={'always' if dialect is PODMAN else 'unless-stopped'}" in set(agent) & set(proxy)
@@ -124,7 +124,7 @@ def test_a_folders_name_adds_no_option_to_its_mount():
     name = '/srv/a,source=/,"b\nc'
     agent = Walls(DOCKER, NATIVE, "portside-1", "image").agent({"/shared/a,b": SharedFolder(Path(name), False)})
 
-    assert mounts(agent)[name] == ["target=/shared/a,b", "readonly"]
+    assert mounts(agent)[name] == ["target=/shared/a,b", "ro=true"]
 
 
 def test_a_share_that_would_not_work_or_could_be_swapped_is_refused(tmp_path):

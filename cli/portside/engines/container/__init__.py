@@ -9,6 +9,7 @@ import shlex
 import socket
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -130,7 +131,11 @@ class Containers(SessionEngine):
 
     def observe(self, instance: str) -> Observation:
         found = self._inventory.by_role(instance, _LASTING)
-        return observing.observation(found.get("agent"), found.get("proxy"), time.time())
+        agent = found.get("agent")
+        seen = observing.observation(agent, found.get("proxy"), time.time())
+        if agent and agent.running and agent.restarts:
+            return replace(seen, exit_code=self._inventory.last_exit_code(agent))
+        return seen
 
     def logs(self, instance: str, after: float) -> list[LogLine]:
         found = self._inventory.by_role(instance, _LASTING)

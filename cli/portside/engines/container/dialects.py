@@ -30,8 +30,10 @@ class Dialect:
     keep_id: str
     # Whether a rootless engine's `--network host` is the host's network.
     rootless_sees_host: bool
-    # The commands that end and remove a container, with time to flush.
+    # The commands that end and remove a container, with time to flush. `--volumes` spares those with a name.
     ending: tuple[tuple[str, ...], ...]
+    # What makes `events` print the exit code of each container that ended, and then end itself.
+    exit_codes: tuple[str, ...]
     # By `sys.platform`, with "" for any other.
     installing: Mapping[str, str]
     starting: Mapping[str, str]
@@ -61,7 +63,8 @@ PODMAN = Dialect(
     keep_id="--userns=keep-id:uid={uid},gid={uid}",
     rootless_sees_host=True,
     # In one step, since a container that is only stopped would come back at the next boot.
-    ending=(("rm", "--force", f"--time={FLUSH_SECONDS}"),),
+    ending=(("rm", "--force", "--volumes", f"--time={FLUSH_SECONDS}"),),
+    exit_codes=("--stream=false", "--filter=event=died", "--format={{.ContainerExitCode}}"),
     installing={"linux": "Install it: sudo apt install podman catatonit uidmap", "": "Install it from podman.io."},
     starting={
         "linux": "See what `podman info` says. If it uses a socket, start that: systemctl --user start podman.socket",
@@ -84,7 +87,8 @@ DOCKER = Dialect(
     no_extra_mounts=(),
     keep_id="",
     rootless_sees_host=False,
-    ending=(("stop", "-t", str(FLUSH_SECONDS)), ("rm", "--force")),
+    ending=(("stop", "-t", str(FLUSH_SECONDS)), ("rm", "--force", "--volumes")),
+    exit_codes=("--filter=event=die", "--format={{.Actor.Attributes.exitCode}}"),
     installing={"linux": "Install it: sudo apt install docker.io", "": "Install Docker Desktop from docker.com."},
     starting={"linux": "Start its daemon: sudo systemctl start docker", "": "Start Docker Desktop."},
     permitting="Join its group, then log in again: sudo usermod -aG docker $USER",

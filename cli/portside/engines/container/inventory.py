@@ -24,6 +24,9 @@ class Container:
     error: str
     # When it was last made, started or ended.
     changed: float
+    # As the engine wrote them.
+    started: str = ""
+    finished: str = ""
 
     @classmethod
     def of(cls, document: Mapping[str, Any]) -> Self:
@@ -38,6 +41,8 @@ class Container:
             exit_code=state.get("ExitCode", 0),
             error=state.get("Error", ""),
             changed=max(moment(stamp or "") for stamp in stamps),
+            started=state.get("StartedAt", ""),
+            finished=state.get("FinishedAt", ""),
         )
 
     @property
@@ -56,6 +61,7 @@ def name_of(instance: str, part: str) -> str:
 class Inventory:
     def __init__(self, client: Client, owner: str) -> None:
         self._client, self._owner = client, owner
+        self._last_exit: tuple[object, int | None] = (None, None)
 
     def labels(self, instance: str, role: str) -> list[str]:
         return [f"--label={INSTANCE}={instance}", f"--label={ROLE}={role}", f"--label={OWNER}={self._owner}"]
@@ -71,6 +77,16 @@ class Inventory:
         if not set(roles) <= {each.role for each in found}:
             found = self.containers(instance)
         return {each.role: each for each in reversed(found) if each.role in roles}
+
+    def last_exit_code(self, container: Container) -> int | None:
+        """Of one that runs again, and so shows 0. The engine's events have it, for a while."""
+        asked = container.id, container.restarts
+        if self._last_exit[0] != asked:
+            span = [f"--since={int(moment(container.finished)) - 1}", f"--until={container.started}"]
+            options = [f"--filter=container={container.id}", *span, *self._client.dialect.exit_codes]
+            codes = [int(word) for word in self._client.attempt("events", *options).stdout.split() if word.isdecimal()]
+            self._last_exit = asked, codes[-1] if codes else None
+        return self._last_exit[1]
 
     def volumes(self, instance: str = "") -> dict[str, Mapping[str, str]]:
         """Their labels, by name."""

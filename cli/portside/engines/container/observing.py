@@ -7,7 +7,7 @@ from portside.engines.container.inventory import Container
 SETTLING_SECONDS = 30
 
 
-def is_alive(container: Container, now: float) -> bool:
+def _is_alive(container: Container, now: float) -> bool:
     """It runs, or its engine is about to run it again."""
     return container.status in ("running", "restarting") or (
         container.status in ("stopped", "exited") and not container.error and now - container.changed < SETTLING_SECONDS
@@ -20,8 +20,8 @@ def observation(agent: Container | None, proxy: Container | None, now: float) ->
         return Observation("absent", proxy_up)
     restarts = agent.restarts
     if agent.running:
-        return Observation("running", proxy_up, restarts, agent.exit_code or None)
-    if is_alive(agent, now):
+        return Observation("running", proxy_up, restarts)
+    if _is_alive(agent, now):
         return Observation("restarting", proxy_up, restarts, agent.exit_code)
     if agent.error:
         return Observation("stuck", proxy_up, restarts, reason=f"its container cannot start: {agent.error[:400]}")

@@ -18,6 +18,7 @@ FURNISHED = {"settings": SETTINGS, "view": VIEW, "egress": layout.EGRESS}
 PRIVATE = {"private": layout.PRIVATE}
 
 _MOST_PROCESSES = 4096
+_FRESH_TMP = "--tmpfs=/tmp:rw,exec,nosuid,nodev,mode=1777,size=4g"
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class Walls:
 
     def agent(self, shares: Mapping[str, SharedFolder]) -> list[str]:
         arguments = [*self._lasting(), "--network=none", "--hostname=sandbox"]
-        arguments += self._volumes(HOME_VOLUME) + self._volumes(FURNISHED, "readonly")
+        arguments += self._volumes(HOME_VOLUME) + self._volumes(FURNISHED, "ro=true")
         for inside, share in sorted(shares.items()):
-            options = [] if share.writable else ["readonly"]
+            options = [] if share.writable else ["ro=true"]
             arguments.append(_mount("type=bind", f"source={share.outside}", f"target={inside}", *options))
         # The other way past SELinux would be to relabel the user's own files.
         arguments.append("--security-opt=label=disable" if shares else self._selinux_level())
@@ -50,14 +51,14 @@ class Walls:
     def passing(self, command: Sequence[str], *, home: bool) -> list[str]:
         # With no log, since the agent's files pass through its output.
         arguments = [*self._confined(), "--rm", "--interactive", "--log-driver=none", "--network=none"]
-        arguments += ["--hostname=sandbox", self._selinux_level(), _scratch(SETTINGS)]
-        arguments += self._volumes(HOME_VOLUME) if home else [_scratch(HOME)]
+        arguments += ["--hostname=sandbox", self._selinux_level(), _throwaway(SETTINGS)]
+        arguments += self._volumes(HOME_VOLUME) if home else [_throwaway(HOME)]
         return arguments + self._running(command)
 
     def _confined(self) -> list[str]:
         arguments = ["--pull=never", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--init"]
         arguments += [f"--user={self.nature.user}", f"--pids-limit={_MOST_PROCESSES}", "--ulimit=core=0:0"]
-        arguments += ["--no-healthcheck", "--workdir=/", _scratch("/tmp")]
+        arguments += ["--no-healthcheck", "--workdir=/", _FRESH_TMP]
         arguments += [*self.dialect.no_proxy_variables, *self.dialect.no_extra_mounts]
         return arguments + ([self.dialect.keep_id.format(uid=layout.UID)] if self.nature.ids == "kept" else [])
 
@@ -81,8 +82,9 @@ class Walls:
         return [f"--entrypoint={command[0]}", self.image, *command[1:]]
 
 
-def _scratch(folder: str) -> str:
-    return f"--tmpfs={folder}:rw,exec,nosuid,nodev,mode=1777,size=4g"
+def _throwaway(folder: str) -> str:
+    """A volume with no name, which goes with its container. A tmpfs here would be root's, whatever mode is asked."""
+    return _mount("type=volume", f"target={folder}")
 
 
 def _mount(*fields: str) -> str:
