@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
-from portside import channels, engines
+from portside import channels
 from portside.doctor.checks import belongings, channel, conflicts, host, model, notices, sandbox, store
+from portside.doctor.checks.engine import Engines
 from portside.doctor.checks.patient import Patient
 from portside.doctor.crew import Crew
-from portside.doctor.findings import Finding, guarded, has_error
+from portside.doctor.findings import Finding, guarded
 from portside.flows.context import Context
 from portside.plan.sandbox import Sandbox, normalise_name
 from portside.store import Checkup
 from portside.supervisor.site import Site
 
 # With one of these, that the agent is down is no further finding.
-_FATAL = ("sandbox.unknown-agent", "agent.not-installed", "proxy.key-missing", "model.missing")
+_FATAL = ("sandbox.unknown-agent", "agent.not-installed", "agent.image-missing", "proxy.key-missing", "model.missing")
 
 
 def examine(context: Context, name: str | None, *, offline: bool) -> list[Finding]:
@@ -36,16 +36,18 @@ def examine(context: Context, name: str | None, *, offline: bool) -> list[Findin
         for channel_id in channels.manifests():
             channels.behaviour(channel_id)
     with Crew() as crew:
-        engine_ids = sorted({each.engine for each in chosen}) or [engines.DEFAULT]
-        trials = {each: crew.begin(partial(_try_engine, each, checkup.home)) for each in engine_ids}
+        asked = Engines(checkup, chosen, name, crew)
         patients = [Patient(context, checkup, each, crew, offline=offline) for each in chosen]
         visits = [_Visit(patient, crew) for patient in patients]
         stored = guarded("the store", partial(store.check_store, checkup, fault, len(everyone)))
         legacy = guarded("older installs", partial(host.check_legacy, context, store_is_sound=fault is None))
         between = guarded("conflicts", partial(_conflicts, everyone, name))
-        found = guarded("the host", partial(host.check_host, context, {each.agent for each in chosen}))
-        tried = {each: guarded(each, partial(host.check_engine, each, trial)) for each, trial in trials.items()}
-        found += [*(finding for group in tried.values() for finding in group), *stored, *legacy, *between]
+        # An engine that runs images has memory of its own.
+        here = {each.sandbox.agent for each in patients if each.resident is None}
+        found = guarded("the host", partial(host.check_host, context, here))
+        found += guarded("the engines", asked.check)
+        strays = guarded("the engines' instances", asked.check_instances)
+        found += [*(each for each in strays if not each.sandboxes), *stored, *legacy, *between]
         if fault and not chosen:
             found.append(Finding("sandbox.unchecked", "unchecked", "Without the store, no sandbox can be checked."))
         involved = defaultdict(list)
@@ -54,14 +56,11 @@ def examine(context: Context, name: str | None, *, offline: bool) -> list[Findin
                 involved[each].append(finding)
         for visit in visits:
             entry = visit.patient.sandbox
-            own = visit.findings(involved.get(entry.name, []), no_engine=has_error(tried[entry.engine]))
+            own = visit.findings(involved.get(entry.name, []), no_engine=asked.fails(entry))
+            own += [each for each in strays if entry.name in each.sandboxes]
             # A sandbox's repairs go through the store.
             found += [replace(finding, fix=None) for finding in own] if fault else own
     return found
-
-
-def _try_engine(engine_id: str, home: Path) -> None:
-    engines.get(engine_id, home).check_host()
 
 
 def _conflicts(everyone: list[Sandbox], name: str | None) -> Iterator[Finding]:
@@ -84,6 +83,7 @@ class _Visit:
         needs += guarded("its model", partial(model.check_model, patient, self._listing), name)
         cannot_run = no_engine or any(finding.id in _FATAL for finding in needs)
         found = guarded("its state", partial(sandbox.check_state, patient, cannot_run=cannot_run), name)
+        found += guarded("its engine", partial(sandbox.check_resident, patient), name)
         found += guarded("its notices", partial(notices.check_notices, patient), name)
         found += guarded("its overrides", partial(sandbox.check_overrides, patient), name)
         found += guarded("its overrides", partial(belongings.check_exposed, patient), name)

@@ -1,9 +1,8 @@
-"""This machine, its engines, and older installs on it."""
+"""This machine, and older installs on it."""
 
 from collections.abc import Collection, Iterator
 
 from portside import agents
-from portside.doctor.crew import NoTimeLeft, Pending, TimedOut
 from portside.doctor.findings import Finding, error_of, some_of
 from portside.errors import Failure
 from portside.flows import host
@@ -22,17 +21,6 @@ def check_host(context: Context, agent_ids: Collection[str]) -> Iterator[Finding
     except Failure as failure:
         found.append(error_of("host.disk", failure))
     yield from found or [Finding("host.ok", "ok", "There is enough memory and disk.")]
-
-
-def check_engine(engine_id: str, trial: Pending[None]) -> Iterator[Finding]:
-    try:
-        trial.get()
-    except Failure as failure:
-        yield error_of("engine.unusable", failure)
-    except (TimedOut, NoTimeLeft):
-        yield Finding("engine.unchecked", "unchecked", f"{engine_id} gave no answer in time.", "Try again.")
-    else:
-        yield Finding("engine.ok", "ok", f"{engine_id} can make a sandbox.")
 
 
 def check_legacy(context: Context, *, store_is_sound: bool) -> Iterator[Finding]:

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from portside import agents
 from portside.doctor.crew import CALL_SECONDS, Crew, NoTimeLeft, Pending, TimedOut
 from portside.doctor.findings import Finding
+from portside.engines.base import Observation, ResidentEngine
 from portside.errors import Failure, TlsFailure, Unreachable
-from portside.flows import host
+from portside.flows import bake, host, placing, runtime
 from portside.flows.context import Context
 from portside.net import Http
 from portside.plan.sandbox import Sandbox
@@ -30,10 +31,45 @@ class Patient:
         self.built = sandbox.record.phase == "built"
         self._report: Pending[control.Report | None] | None = None
         self._health: Pending[Health | None] | None = None
+        self.resident: ResidentEngine | None = None
+        # The engine's own check says why it cannot be opened.
+        with suppress(Failure):
+            self.resident = placing.resident(self.site, sandbox)
+        self._observation: Pending[Observation] | None = None
+        self._image: Pending[str] | None = None
+        self._supervised: Pending[control.Report | None] | None = None
+        if self.resident and self.built:
+            self._supervised = crew.begin(partial(control.status, self.site.folder(sandbox)))
+            self._observation = crew.begin(partial(self.resident.observe, sandbox.instance))
+            self._image = crew.begin(partial(self._find_image, self.resident))
         if self.built:
             self._report = crew.begin(lambda: observe.state_of(self.site, sandbox)[1])
         if self.built and self.record.running and agents.find(sandbox.agent):
             self._health = crew.begin(lambda: observe.health_of(self.site, sandbox))
+
+    def _find_image(self, engine: ResidentEngine) -> str:
+        sandbox = self.sandbox
+        agent, version = agents.get(sandbox.agent), runtime.version_of(sandbox)
+        return engine.find_image(bake.recipe_for(self.site, agent, version, runtime.planned_channels(sandbox)))
+
+    def ask_image(self) -> str | None:
+        """The one that a start would use. Empty if that has to be built, and None if the engine gave no answer."""
+        with suppress(*CALL_FAILURES):
+            return self._image.get() if self._image else None
+        return None
+
+    @cached_property
+    def observation(self) -> Observation | None:
+        """The word of an engine that runs it. None if there is none, or it gave no answer."""
+        with suppress(*CALL_FAILURES):
+            return self._observation.get() if self._observation else None
+        return None
+
+    def is_supervised(self) -> bool:
+        """One that hangs is there too, and the sandbox's own check says so."""
+        with suppress(*CALL_FAILURES):
+            return bool(self._supervised and self._supervised.get())
+        return True
 
     def ask_supervisor(self) -> control.Report | None:
         return self._report.get() if self._report else None

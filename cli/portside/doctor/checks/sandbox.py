@@ -5,6 +5,7 @@ from pathlib import Path
 
 from portside import agents
 from portside.agents.cache import Cache
+from portside.doctor.checks import resident
 from portside.doctor.checks.patient import Patient
 from portside.doctor.crew import NoTimeLeft, TimedOut
 from portside.doctor.findings import Finding, Fix
@@ -29,6 +30,9 @@ def check_agent(patient: Patient) -> Iterator[Finding]:
 
     version = runtime.version_of(sandbox)
     label = f"{agent.name} {version}"
+    if patient.resident or patient.record.placement.image:
+        yield resident.check_image(patient, label)
+        return
     cache = Path(patient.report.cache) if patient.report and patient.report.cache else patient.site.cache
     needed = [channel.id for channel in wiring.supported(sandbox)]
     if agent.installed(Cache(cache), version, needed):
@@ -76,10 +80,16 @@ def check_proxy(patient: Patient) -> Iterator[Finding]:
     if patient.lost_ca:
         remedy = f"Put it back, or set SSL_CERT_FILE and run `portside start {name}`."
         found.append(Finding("proxy.ca-missing", "error", f"No certificate can be read from {kept.ca_file}", remedy))
+    if not found and (down := resident.proxy_down(patient, _revival(patient))):
+        found.append(down)
     way = "It goes out through the company proxy that it remembers." if kept.proxy else "It goes out directly."
     if patient.takes_shell:
         way = "It remembers no company proxy, so it takes this shell's."
     yield from found or [Finding("proxy.ok", "ok", way)]
+
+
+def check_resident(patient: Patient) -> Iterator[Finding]:
+    return resident.check_running(patient, _revival(patient))
 
 
 def check_state(patient: Patient, *, cannot_run: bool) -> Iterator[Finding]:
@@ -109,12 +119,16 @@ def check_state(patient: Patient, *, cannot_run: bool) -> Iterator[Finding]:
 
 def _running(patient: Patient, report: control.Report | None) -> Finding:
     name, logs = patient.name, f"`portside logs {patient.name}` may say why."
+    if report and report.agent == "unknown":
+        message = f"{patient.sandbox.engine} cannot be asked, so it is not known whether it runs."
+        return Finding("sandbox.unknown", "unchecked", message)
     if report is None and not patient.record.running:
         remedy = f"`portside start {name}` starts it."
         return Finding("sandbox.stopped", "unchecked", "It is stopped, so nobody is answered.", remedy)
     if report is None:
         remedy = f"`portside start {name}` starts it, and `portside autostart {name} on` does so after a reboot."
-        message = "It was not stopped, but its supervisor is gone."
+        gone = f"{patient.sandbox.engine} does not run it" if patient.resident else "its supervisor is gone"
+        message = f"It was not stopped, but {gone}."
         return Finding("sandbox.supervisor-gone", "error", message, remedy, fix=_revival(patient))
     reason = f"{report.reason[:1].upper()}{report.reason[1:].rstrip('.')}."
     if report.agent == "failed":

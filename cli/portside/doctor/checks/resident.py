@@ -1,0 +1,62 @@
+"""What can only be wrong with a sandbox that its engine runs from an image."""
+
+from collections.abc import Iterator
+
+from portside.doctor.checks.patient import Patient
+from portside.doctor.findings import Finding, Fix
+from portside.flows import lifecycle
+from portside.flows.context import Context
+
+
+def check_image(patient: Patient, label: str) -> Finding:
+    image, seen = patient.record.placement.image, patient.observation
+    if not patient.built:
+        return Finding("agent.unchecked", "unchecked", f"The first start builds an image of {label}, if need be.")
+    # Its image may be an earlier release's, which serves until the next start.
+    if seen and seen.agent == "running":
+        return Finding("agent.ok", "ok", f"{label} runs from the image {image}")
+    if (found := patient.ask_image()) is None:
+        return Finding("agent.unchecked", "unchecked", f"It is not known whether the image of {label} is there.")
+    if found:
+        return Finding("agent.ok", "ok", f"{label} is in the image {found}")
+    if not patient.record.running:
+        return Finding("agent.unchecked", "unchecked", f"The next start builds a new image of {label}.")
+
+    def build(context: Context) -> str:
+        return f"{lifecycle.start(context, patient.name).name} is running from a new image."
+
+    return Finding(
+        "agent.image-missing",
+        "error",
+        f"{patient.sandbox.engine} has no image of {label} for this release of Portside.",
+        f"`portside start {patient.name}` builds it.",
+        fix=None if patient.offline else Fix(build, starts_agent=True),
+    )
+
+
+def check_running(patient: Patient, revival: Fix | None) -> Iterator[Finding]:
+    name, seen, sandbox = patient.name, patient.observation, patient.sandbox
+    if gap := patient.record.placement.accepted_gap:
+        yield Finding(
+            "sandbox.network-unenforced",
+            "warning",
+            f"Its agent can reach hosts that you have not allowed, as you accepted: {gap.rstrip('.')}.",
+            f"Have the engine enforce the rules, then run `portside rebuild {name}`, which tries them again.",
+        )
+    if seen and seen.agent == "running" and patient.record.running and not (sandbox.job or patient.is_supervised()):
+        yield Finding(
+            "sandbox.unsupervised",
+            "warning",
+            f"{sandbox.engine} runs it, but it has no supervisor on this host. "
+            "So webhooks, invites, alerts and updates to /runs do not work.",
+            f"`portside start {name}` starts one, and `portside autostart {name} on` does so after a reboot.",
+            fix=revival,
+        )
+
+
+def proxy_down(patient: Patient, revival: Fix | None) -> Finding | None:
+    seen = patient.observation
+    if seen is None or seen.proxy_up or seen.agent in ("absent", "starting") or not patient.record.running:
+        return None
+    remedy = f"`portside logs {patient.name}` may say why. `portside start {patient.name}` starts it again."
+    return Finding("proxy.down", "error", "Its proxy is not running, so nothing gets out.", remedy, fix=revival)
