@@ -65,10 +65,9 @@ class Holdings:
     def run(self, role: str, wanted: Object) -> None:
         """Apply a StatefulSet, and return once no pod of an earlier revision is left."""
         self._claim_name("Pod", self.blueprint.pod_name(role))
-        self.apply(wanted)
-        stamp = stamp_of(wanted["spec"]["template"])
+        owner = self.apply(wanted)
         for _ in polls(_GOING_SECONDS):
-            if not (pod := self.pod(role)) or (stamp_of(pod) == stamp and not pod["metadata"].get("deletionTimestamp")):
+            if not (pod := self.pod(role)) or _is_current(pod, owner):
                 return
             # Some releases of Kubernetes never replace a pod that is not ready.
             self._delete(pod)
@@ -118,3 +117,10 @@ class Holdings:
                 return False
             raise
         return True
+
+
+def _is_current(pod: Object, owner: Object) -> bool:
+    metadata = pod["metadata"]
+    # One of a StatefulSet that was deleted is about to follow it.
+    doomed = any(each["uid"] != owner["metadata"]["uid"] for each in metadata.get("ownerReferences", []))
+    return stamp_of(pod) == stamp_of(owner["spec"]["template"]) and not doomed and not metadata.get("deletionTimestamp")

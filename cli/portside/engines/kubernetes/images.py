@@ -1,15 +1,16 @@
 """Builds an image on this machine, and puts it where the cluster pulls from."""
 
+import contextlib
 import os
 import platform
 import shutil
 from collections.abc import Mapping
 
 from portside.engines.base import Recipe, Workshop
-from portside.engines.image import Builder
+from portside.engines.image import DEFAULT_BASE, Builder
 from portside.engines.image.client import Client
-from portside.engines.kubernetes.settings import ARCHITECTURE, BASE_IMAGE, REGISTRY
-from portside.errors import Failure
+from portside.engines.kubernetes.settings import ARCHITECTURE, BASE_IMAGE, BUILDER, REGISTRY
+from portside.errors import EngineUnreachable, Failure
 
 _PROGRAMS = ("podman", "docker")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -31,16 +32,24 @@ def build(settings: Mapping[str, str], recipe: Recipe, workshop: Workshop) -> st
 def _builder(settings: Mapping[str, str]) -> Builder:
     own = _ARCHITECTURES.get(platform.machine(), platform.machine())
     wanted = settings.get(ARCHITECTURE) or own
-    return Builder([_program()], os.environ, settings.get(BASE_IMAGE, ""), "" if wanted == own else f"linux/{wanted}")
+    base = settings.get(BASE_IMAGE) or DEFAULT_BASE
+    program = settings.get(BUILDER) or _program(base)
+    return Builder([program], os.environ, base, "" if wanted == own else f"linux/{wanted}")
 
 
-def _program() -> str:
-    """With one installed, the builder says what is wrong with it."""
+def _program(base: str) -> str:
+    """The one that has the base image, or else the first that works."""
     installed = list(filter(shutil.which, _PROGRAMS))
     if not installed:
         raise Failure(
             "The image for the cluster is built on this machine, which has neither podman nor docker.",
             "Install one of them, and sign in to your registry with it.",
         )
-    working = (name for name in installed if Client((name,), os.environ).run(["info"], 20).exit_code == 0)
-    return installed[0] if len(installed) == 1 else next(working, installed[0])
+    working = []
+    for name in installed:
+        with contextlib.suppress(EngineUnreachable):
+            if Client((name,), os.environ).has_image(base):
+                return name
+            working.append(name)
+    # With none working, the builder says what is wrong.
+    return (working or installed)[0]

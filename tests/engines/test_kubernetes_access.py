@@ -1,0 +1,129 @@
+"""How the engine finds its cluster, against a server that answers only who may do what."""
+
+import json
+import socket
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx2
+import pytest
+
+from portside import engines
+from portside.engines.kubernetes import kubeconfig
+from portside.errors import BadInput, EngineUnreachable, Failure
+from portside.plan.sandbox import Placement
+
+PLUGIN = """#!/bin/sh
+case $KUBERNETES_EXEC_INFO in *k8s.io/v1\\"*) echo "{\\"status\\": {\\"token\\": \\"$(cat $TOKEN_FILE)\\"}}";; esac
+"""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        asked = body.get("spec", {}).get("resourceAttributes", {})
+        answer = json.dumps({"status": {"allowed": asked.get("subresource") not in self.server.denied}}).encode()
+        self.send_response(201 if self.headers["Authorization"] == f"Bearer {self.server.token}" else 401)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.token, server.denied = "first-token", ()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def configure(folder, port, user=None, current="one"):
+    """In two files, as KUBECONFIG allows."""
+    contexts = [{"name": name, "context": {"cluster": "c", "user": "u", "namespace": name}} for name in ("one", "two")]
+    (folder / "a").write_text(json.dumps({"current-context": current, "contexts": contexts}))
+    cluster = {"server": f"http://127.0.0.1:{port}", "insecure-skip-tls-verify": True}
+    users = [{"name": "u", "user": user or {"token": "first-token"}}]
+    (folder / "b").write_text(json.dumps({"clusters": [{"name": "c", "cluster": cluster}], "users": users}))
+    return {"KUBECONFIG": f"{folder}/a:{folder}/b", "PORTSIDE_REGISTRY": "r.example", "PORTSIDE_KUBE_ARCH": "amd64"}
+
+
+def placed(folder, given, had=None):
+    return engines.get("kubernetes", folder, Placement(had or {})).place(given)
+
+
+def engine(folder, given):
+    return engines.get("kubernetes", folder, Placement(placed(folder, given)))
+
+
+def test_a_sandbox_stays_where_it_was_placed(tmp_path):
+    first = placed(tmp_path, configure(tmp_path, 1))
+    assert (first["PORTSIDE_KUBE_CONTEXT"], first["PORTSIDE_KUBE_NAMESPACE"]) == ("one", "one")
+    later = configure(tmp_path, 1, current="two") | {"PORTSIDE_KUBE_NAMESPACE": "other"}
+    assert placed(tmp_path, later, first) == placed(tmp_path, {}, first) == first
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("PORTSIDE_REGISTRY", ""),
+        ("PORTSIDE_REGISTRY", "me:password@r.example"),
+        ("PORTSIDE_KUBE_NAMESPACE", "../other"),
+        ("PORTSIDE_VOLUME_SIZE", "10"),
+        ("PORTSIDE_STORAGE_CLASS", "Fast one"),
+        ("PORTSIDE_BUILDER", "make"),
+    ],
+)
+def test_a_bad_variable_is_named(tmp_path, name, value):
+    with pytest.raises(BadInput) as refusal:
+        placed(tmp_path, configure(tmp_path, 1) | {name: value})
+    assert name in refusal.value.message + refusal.value.remedy
+
+
+def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path):
+    given = configure(tmp_path, 1)
+    with pytest.raises(Failure, match="no context 'three'. Its contexts: one, two"):
+        placed(tmp_path, given | {"PORTSIDE_KUBE_CONTEXT": "three"})
+    (tmp_path / "b").write_text("users: [token: canary-value")
+    with pytest.raises(Failure, match="cannot be read") as refusal:
+        placed(tmp_path, given)
+    assert "canary" not in str(refusal.value)
+
+
+def test_missing_rights_are_named(tmp_path, server):
+    server.denied = ("exec",)
+    with pytest.raises(Failure, match=r"lacks these rights:\n  pods/exec: get, create$"):
+        engine(tmp_path, configure(tmp_path, server.server_port)).check_host()
+
+
+def test_a_credential_plugin_is_asked_again_when_its_token_expires(tmp_path, server):
+    (tmp_path / "plugin").write_text(PLUGIN)
+    (tmp_path / "plugin").chmod(0o700)
+    (file := tmp_path / "token").write_text(server.token)
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin"}
+    plugin["env"] = [{"name": "TOKEN_FILE", "value": str(file)}]
+    cluster = engine(tmp_path, configure(tmp_path, server.server_port, {"exec": plugin}))
+    cluster.check_host()
+
+    server.token = "second-token"
+    with pytest.raises(EngineUnreachable, match="does not accept your credentials"):
+        cluster.check_host()
+    file.write_text(server.token)
+    cluster.check_host()
+
+
+def test_a_silent_server_is_unreachable_and_not_an_absent_sandbox(tmp_path, monkeypatch):
+    monkeypatch.setattr(kubeconfig, "TIMEOUT", httpx2.Timeout(0.1))
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(EngineUnreachable, match="does not answer"):
+        engine(tmp_path, configure(tmp_path, silent.getsockname()[1])).observe("portside-0123456789ab")
+
+
+def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightkube", None)
+    with pytest.raises(Failure) as refusal:
+        engines.get("kubernetes", tmp_path)
+    assert "[kubernetes]" in refusal.value.remedy
