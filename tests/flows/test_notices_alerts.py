@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from portside.store import Store
-from portside.supervisor import alerts, control, serve
+from portside.supervisor import alerts, control, keeper, serve
 from portside.supervisor.site import Site
 from tests.harness.notices import finished, notices, onboard_both, results, runs, senders
 from tests.harness.user import CACHE, PLUGINS
@@ -22,7 +22,7 @@ BREAK = "rm -r .tiny/state; touch .tiny/state"
 @pytest.fixture
 def supervised(user, monkeypatch):
     """Runs a supervisor in this process, where its waits can be shortened."""
-    monkeypatch.setattr(serve, "BACK_OFF", (0,))
+    monkeypatch.setattr(keeper, "BACK_OFF", (0,))
     monkeypatch.setattr(alerts, "_LOOK_SECONDS", 0)
     monkeypatch.setenv("PORTSIDE_CACHE", str(CACHE))
     monkeypatch.syspath_prepend(PLUGINS)

@@ -6,7 +6,7 @@ import threading
 import time
 
 from portside.store import Store
-from portside.supervisor import control, handle, serve
+from portside.supervisor import control, handle, keeper, serve
 from portside.supervisor.log import Log
 from portside.supervisor.site import Site
 from tests.harness.user import CACHE, PLUGINS
@@ -52,7 +52,7 @@ def test_it_gives_up_and_start_tries_again(world, user, monkeypatch):
     world.onboard()
     user.inside("ada", "rm -r .tiny/state; touch .tiny/state")
     user.run("stop", "ada")
-    monkeypatch.setattr(serve, "BACK_OFF", (0, 0))
+    monkeypatch.setattr(keeper, "BACK_OFF", (0, 0))
     monkeypatch.setenv("PORTSIDE_CACHE", str(CACHE))
     monkeypatch.syspath_prepend(PLUGINS)
     site = Site.here()

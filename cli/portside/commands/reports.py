@@ -104,10 +104,10 @@ def logs(name: str, follow: bool, lines: int) -> None:
     """Print the log of a sandbox's agent, supervisor and proxy."""
     if follow and noted("json"):
         raise click.UsageError("--follow and --json exclude each other.")
-    from portside.supervisor.log import Log
+    from portside.supervisor.engine_log import log_of
 
     here = site()
-    log = Log(here.folder(here.store.get(name)))
+    log = log_of(here, here.store.get(name))
     if noted("json"):
         emit({"lines": log.tail(lines)})
         return

@@ -30,6 +30,9 @@ def serve(sandbox_id: str, standby: bool) -> int:
         def end(number: int, _: object) -> None:
             received.append(number)
             supervisor.ending = True
+            # A logout or a shutdown leaves a container running. Ctrl-C at `portside serve` does not.
+            if number == signal.SIGINT:
+                supervisor.stop()
 
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, end)

@@ -24,7 +24,7 @@ _SIGHTINGS = "sightings.json"
 class Report:
     # The last revision that is in force.
     revision: int = 0
-    agent: Literal["starting", "running", "held", "restarting", "failed"] = "starting"
+    agent: Literal["starting", "running", "held", "restarting", "failed", "unknown"] = "starting"
     # In a row, since the agent was last started on purpose.
     crashes: int = 0
     reason: str = ""

@@ -4,15 +4,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 from portside import __version__
-from portside.errors import AgentFailure, Failure
+from portside.engines.base import ResidentEngine
+from portside.errors import AgentFailure, EngineUnreachable, Failure
 from portside.files import private_folder
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import control, service
+from portside.supervisor.engine_log import EngineLog
+from portside.supervisor.observe import outlives_supervisor
 from portside.supervisor.site import Site
 
 _PATIENCE = 120
+# A cluster may have to pull an image first.
+_RELOAD_PATIENCE = 900
 
 
 def command(sandbox: Sandbox) -> list[str]:
@@ -20,16 +26,24 @@ def command(sandbox: Sandbox) -> list[str]:
 
 
 def reload(site: Site, sandbox: Sandbox, *, retry: bool = False) -> control.Report | None:
-    """Return once this revision is in force. None when no supervisor runs."""
+    """Return once this revision is in force. None when nothing runs."""
     folder = site.folder(sandbox)
     report = control.status(folder)
-    if report is None:
+    if report is None and not outlives_supervisor(sandbox):
         return None
-    if (report.protocol, report.release) != (control.PROTOCOL, __version__):
+    if report is None:
+        _spawn(site, sandbox)
+    elif (report.protocol, report.release) != (control.PROTOCOL, __version__):
         # It is from before an upgrade, and may not understand the store any more.
         control.ask(folder, {"op": "exit"}, _PATIENCE)
         _spawn(site, sandbox)
-    return control.ask(folder, {"op": "reload", "revision": sandbox.revision, "retry": retry}, _PATIENCE)
+    report = control.ask(folder, {"op": "reload", "revision": sandbox.revision, "retry": retry}, _RELOAD_PATIENCE)
+    if report and report.agent == "unknown":
+        raise EngineUnreachable(
+            f"The change is saved, but not yet in force. {report.reason}",
+            "Its supervisor applies it as soon as the engine answers.",
+        )
+    return report
 
 
 def start(site: Site, sandbox: Sandbox) -> None:
@@ -51,7 +65,13 @@ def stop(site: Site, sandbox: Sandbox) -> None:
     with site.store.serve_lock(sandbox.id, _PATIENCE) as ended:
         if not ended:
             raise Failure(f"The supervisor of {sandbox.name} has not ended.", "See `portside logs`, then try again.")
-        site.engine(sandbox).stop(sandbox.instance)
+        engine = site.engine(sandbox)
+        if not isinstance(engine, ResidentEngine):
+            engine.stop(sandbox.instance)
+        elif sandbox.record.placement.image:
+            with suppress(OSError):
+                EngineLog(folder, engine, sandbox.instance).collect()
+            engine.shut_down(sandbox.instance)
 
 
 def _spawn(site: Site, sandbox: Sandbox) -> None:

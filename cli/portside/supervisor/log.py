@@ -16,15 +16,19 @@ _LARGEST = 4 << 20
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
+def line_of(source: str, text: str, at: float) -> str:
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(at))} {source}: {redact(_COLOURS.sub('', text))}"
+
+
 class Log:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "sandbox.log"
         self._older = folder / "sandbox.log.1"
         self._writing = threading.Lock()
 
-    def write(self, source: str, text: str) -> str:
+    def write(self, source: str, text: str, at: float | None = None) -> str:
         """A full disk costs the line, never the bot."""
-        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {source}: {redact(_COLOURS.sub('', text))}"
+        line = line_of(source, text, at or time.time())
         with self._writing, contextlib.suppress(OSError):
             with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
                 file.write(f"{line}\n".encode(errors="replace"))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside import agents
-from portside.errors import Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
+from portside.errors import EngineUnreachable, Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
 from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.sandbox import Sandbox
 from portside.spec import ChannelHealth
@@ -17,27 +17,40 @@ _BLIP_SECONDS = 120
 
 
 def report_of(site: Site, sandbox: Sandbox) -> control.Report | None:
-    """None when nothing runs."""
-    return control.status(site.folder(sandbox))
+    """None when nothing runs. A sandbox that needs no supervisor, and has none, is asked after at its engine."""
+    report = control.status(site.folder(sandbox))
+    if report or not outlives_supervisor(sandbox):
+        return report
+    from portside.supervisor.unattended import report_from_engine
+
+    return report_from_engine(site, sandbox)
+
+
+def outlives_supervisor(sandbox: Sandbox) -> bool:
+    """Whether its engine is meant to be running it."""
+    return sandbox.record.running and bool(sandbox.record.placement.image)
 
 
 def state_of(site: Site, sandbox: Sandbox) -> tuple[str, control.Report | None]:
     if sandbox.record.phase != "built":
         return sandbox.record.phase, None
     try:
-        report = control.status(site.folder(sandbox))
+        report = report_of(site, sandbox)
     except Failure:
         # It is there, and hung. That is not the same as stopped.
         report = control.Report(agent="failed", reason="its supervisor does not answer")
     if report is None:
         return "stopped", None
-    return "failed" if report.agent == "failed" else "running", report
+    return report.agent if report.agent in ("failed", "unknown") else "running", report
 
 
 def health_of(site: Site, sandbox: Sandbox, patience: int = 0) -> Mapping[str, ChannelHealth] | None:
     """The agent's own word on its channels. None while it does not answer."""
     agent = agents.get(sandbox.agent)
-    outcome = site.engine(sandbox).capture(sandbox.instance, agent.health_command(patience), patience + 10)
+    try:
+        outcome = site.engine(sandbox).capture(sandbox.instance, agent.health_command(patience), patience + 10)
+    except EngineUnreachable:
+        return None
     return agent.health(outcome) if outcome else None
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -11,13 +12,11 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from portside.egress.policy import Policy, Sighting
-from portside.egress.proxy import Proxy
-from portside.errors import Failure
+from portside.engines.base import ChildEngine, ResidentEngine
+from portside.errors import EngineUnreachable, Failure
 from portside.files import write_private
 from portside.plan.sandbox import Sandbox
-from portside.spec import Launch
-from portside.supervisor import control
+from portside.supervisor import control, keeper
 from portside.supervisor.alerts import Alerts, Condition
 from portside.supervisor.assemble import assemble, openings
 from portside.supervisor.inbound import Inbound
@@ -26,9 +25,7 @@ from portside.supervisor.log import Log
 from portside.supervisor.site import Site
 from portside.supervisor.view import RunView
 
-# Seconds before each restart in a row. Then it gives up, since providers punish a bot that reconnects without end.
-BACK_OFF = (1, 2, 4, 8, 16)
-_STEADY_SECONDS = 300
+_UNREACHABLE_SECONDS = 5
 _PASS_SECONDS = 0.2
 _CHORE_SECONDS = 15
 
@@ -37,23 +34,44 @@ class Supervisor:
     def __init__(self, site: Site, sandbox: Sandbox, echo: Callable[[str], None]) -> None:
         self._site, self._sandbox, self._echo = site, sandbox, echo
         self._folder = site.folder(sandbox)
-        self._engine = site.engine(sandbox)
         self._log = Log(self._folder)
         self._report = control.Report(cache=str(site.cache))
-        self._proxy: Proxy | None = None
-        self._inbound = Inbound(partial(self._engine.dial, sandbox.instance), partial(self._say, "portside"))
-        self._launch: Launch | None = None
+        self._inbound = Inbound(self._dial, partial(self._say, "portside"))
         self._wake = threading.Event()
         self._progress = threading.Condition()
         self._fingerprint: object = None
         self._saved: list[dict[str, Any]] = control.sightings(self._folder, None)
-        self._started_at = self._restart_at = self._chores_at = 0.0
+        self._chores_at = self._again_at = 0.0
+        self._up_since = time.monotonic()
         self._recovery: subprocess.Popen[bytes] | None = None
-        self._view = RunView(site, self._engine)
-        self._alerts = Alerts(site, self._sightings)
+        self._keeper = self._new_keeper(sandbox)
+        self._view = RunView(site)
+        self._alerts = Alerts(site, lambda: self._keeper.sightings())
         self._admissions = Admissions(site, partial(self._say, "portside"))
         self._retry = False
+        self._stopped = False
         self.ending = False
+
+    def _new_keeper(self, sandbox: Sandbox) -> keeper.Keeper:
+        # Each is imported only where it is needed, since a supervisor's memory is paid for each sandbox.
+        engine, common = self._site.engine(sandbox), (self._site, sandbox, self._update, self._say, self._saved)
+        if isinstance(engine, ResidentEngine):
+            from portside.supervisor.residents import Residents
+
+            return Residents(engine, *common)
+        from portside.supervisor.children import Children
+
+        assert isinstance(engine, ChildEngine)
+        return Children(engine, *common)
+
+    def stop(self) -> None:
+        """End, and take along an agent that would outlive its supervisor."""
+        self._stopped = self.ending = True
+
+    def _dial(self, port: int, timeout: float) -> socket.socket | None:
+        with contextlib.suppress(Failure):
+            return self._site.engine(self._sandbox).dial(self._sandbox.instance, port, timeout)
+        return None
 
     def run(self) -> None:
         self._say("portside", "supervisor started")
@@ -66,11 +84,8 @@ class Supervisor:
                     self._wake.clear()
             finally:
                 self._inbound.follow([])
-                # The agent goes before the proxy, since it may need that to flush.
-                self._engine.stop(self._sandbox.instance)
+                self._close(for_good=self._stopped)
                 self._save_sightings()
-                if self._proxy:
-                    self._proxy.close()
                 self._say("portside", "supervisor stopped")
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -81,11 +96,14 @@ class Supervisor:
             threading.Event().wait()
         if request.get("op") == "reload" and request.get("protocol") == control.PROTOCOL:
             with self._progress:
-                self._retry = self._retry or (request.get("retry") is True and self._report.agent == "failed")
+                again = request.get("retry") is True and self._report.agent == "failed"
+                self._retry = self._retry or again or self._report.agent == "unknown"
                 self._fingerprint = None
                 self._wake.set()
                 self._progress.wait_for(lambda: self._report.revision >= request["revision"] and not self._retry)
-        return asdict(replace(self._report, sightings=[*self._sightings(), *map(asdict, self._inbound.troubles())]))
+        self._keeper.hasten()
+        sightings = [*self._keeper.sightings(), *map(asdict, self._inbound.troubles())]
+        return asdict(replace(self._report, sightings=sightings))
 
     def _follow_store(self) -> None:
         fingerprint = self._site.store.fingerprint()
@@ -99,9 +117,9 @@ class Supervisor:
             self._say("portside", f"going on as it is: {failure.message}")
             return
         if sandbox is None or not sandbox.record.running:
+            # The command that stopped it sees to whatever outlives this process.
             self.ending = True
         elif sandbox.revision != self._report.revision or self._retry:
-            self._sandbox = sandbox
             try:
                 self._apply(sandbox)
             except (Failure, OSError) as error:
@@ -110,44 +128,39 @@ class Supervisor:
             self._update(revision=sandbox.revision)
 
     def _apply(self, sandbox: Sandbox) -> None:
+        if _place_of(sandbox) != _place_of(self._sandbox):
+            self._close(for_good=True)
+            self._keeper = self._new_keeper(sandbox)
+            self._view = RunView(self._site)
+        self._sandbox = sandbox
         launch, policy = assemble(self._site, sandbox)
-        self._enforce(policy)
+        self._keeper.enforce(sandbox, policy)
         self._inbound.follow(openings(sandbox, launch))
         if sandbox.held:
-            self._engine.stop(sandbox.instance)
-            self._launch = None
+            self._keeper.hold()
             self._update(agent="held", crashes=0, reason="")
-        elif launch != self._launch or self._retry:
-            self._launch = launch
-            self._update(crashes=0, reason="")
-            self._start()
+        else:
+            self._view.refresh(sandbox)
+            self._keeper.run(launch, retry=self._retry)
 
-    def _enforce(self, policy: Policy) -> None:
-        if self._proxy:
-            self._proxy.update(policy)
-            return
-        listener = self._engine.egress_listener(self._sandbox.instance)
-        earlier = [Sighting(**sighting) for sighting in self._saved]
-        self._proxy = Proxy(listener, policy, lambda line: self._say("proxy", line), earlier)
-        self._proxy.start()
-
-    def _start(self) -> None:
-        assert self._launch
-        self._view.refresh(self._sandbox)
-        self._engine.ensure(self._sandbox.instance, self._launch, lambda line: self._say("agent", line))
-        self._started_at = time.monotonic()
-        self._update(agent="running")
+    def _close(self, *, for_good: bool) -> None:
+        try:
+            self._keeper.close(for_good=for_good)
+        except (Failure, OSError) as error:
+            self._say("portside", f"could not end the agent: {keeper.reason_of(error)}")
 
     def _fail(self, error: Failure | OSError) -> None:
-        """A revision that cannot be applied may be one that stops a channel, so nothing of the old one stays."""
-        reason = f"{error.message} {error.remedy}" if isinstance(error, Failure) else str(error)
+        reason = keeper.reason_of(error)
+        if isinstance(error, EngineUnreachable):
+            if self._report.agent != "unknown":
+                self._say("portside", f"cannot reach the engine: {reason}")
+            self._again_at = time.monotonic() + _UNREACHABLE_SECONDS
+            self._update(agent="unknown", reason=reason)
+            return
+        # A revision that cannot be applied may be one that stops a channel, so nothing of the old one stays.
         self._say("portside", f"cannot run the agent: {reason}")
         self._inbound.follow([])
-        if self._proxy:
-            self._proxy.close()
-        self._proxy = self._launch = None
-        with contextlib.suppress(Failure, OSError):
-            self._engine.stop(self._sandbox.instance)
+        self._close(for_good=True)
         self._update(agent="failed", crashes=0, reason=reason)
 
     def _watch(self) -> None:
@@ -155,23 +168,16 @@ class Supervisor:
             return
         now = time.monotonic()
         self._inbound.retry()
+        if self._report.agent == "unknown" and now >= self._again_at:
+            self._retry, self._fingerprint = True, None
         try:
-            if self._proxy and not self._proxy.alive():
-                self._proxy.close()
-                self._proxy = None
-                self._enforce(assemble(self._site, self._sandbox)[1])
-            if self._report.agent == "restarting" and now >= self._restart_at:
-                self._start()
-            elif (
-                self._report.agent == "running" and (code := self._engine.exit_code(self._sandbox.instance)) is not None
-            ):
-                self._crashed(code, now)
+            self._keeper.watch()
         except (Failure, OSError) as error:
             self._fail(error)
-        self._view.refresh(self._sandbox)
+        if self._report.agent != "unknown":
+            self._view.refresh(self._sandbox)
         self._alerts.watch(self._sandbox, self._condition(now))
-        if self._proxy:
-            self._admissions.follow(self._sandbox, self._proxy.take_catches)
+        self._admissions.follow(self._sandbox, self._keeper.take_catches)
         if now >= self._chores_at:
             self._chores_at = now + _CHORE_SECONDS
             self._fingerprint = None
@@ -180,23 +186,13 @@ class Supervisor:
 
     def _condition(self, now: float) -> Condition:
         report = self._report
+        if report.agent != "running":
+            self._up_since = now
         return Condition(
             failed=report.agent == "failed",
-            crashes=report.reason if report.crashes > len(BACK_OFF) else "",
-            up_seconds=now - self._started_at if report.agent == "running" else 0,
+            crashes=report.reason if report.crashes > len(keeper.BACK_OFF) else "",
+            up_seconds=now - self._up_since,
         )
-
-    def _crashed(self, code: int, now: float) -> None:
-        self._engine.stop(self._sandbox.instance)
-        crashes = 1 if now - self._started_at > _STEADY_SECONDS else self._report.crashes + 1
-        reason = f"the agent exited with code {code}"
-        if crashes > len(BACK_OFF):
-            self._say("portside", f"{reason}; giving up after {crashes} exits in a row")
-            self._update(agent="failed", crashes=crashes, reason=f"{reason}, {crashes} times in a row")
-        else:
-            self._say("portside", f"{reason}; restarting it in {BACK_OFF[crashes - 1]} s")
-            self._restart_at = now + BACK_OFF[crashes - 1]
-            self._update(agent="restarting", crashes=crashes, reason=reason)
 
     def _rescue(self) -> None:
         """A command that was killed halfway must not leave the bot down until somebody notices."""
@@ -215,12 +211,8 @@ class Supervisor:
                     stderr=subprocess.DEVNULL,
                 )
 
-    def _sightings(self) -> list[dict[str, Any]]:
-        proxy = self._proxy
-        return [asdict(sighting) for sighting in proxy.sightings()] if proxy else self._saved
-
     def _save_sightings(self) -> None:
-        if (current := self._sightings()) != self._saved:
+        if (current := self._keeper.sightings()) != self._saved:
             self._saved = current
             with contextlib.suppress(OSError):
                 write_private(control.sightings_file(self._folder), json.dumps(current).encode())
@@ -232,3 +224,7 @@ class Supervisor:
 
     def _say(self, source: str, text: str) -> None:
         self._echo(self._log.write(source, text))
+
+
+def _place_of(sandbox: Sandbox) -> tuple[object, ...]:
+    return sandbox.engine, sandbox.record.placement.settings

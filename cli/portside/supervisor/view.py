@@ -10,7 +10,6 @@ from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from portside import channels
-from portside.engines.base import Engine
 from portside.errors import Failure
 from portside.plan import chat
 from portside.plan.runs import Run
@@ -25,8 +24,8 @@ _SETTLE_SECONDS = 1
 
 
 class RunView:
-    def __init__(self, site: Site, engine: Engine) -> None:
-        self._site, self._engine = site, engine
+    def __init__(self, site: Site) -> None:
+        self._site = site
         self._seen: object = None
         self._running: list[str] = []
         self._again_at: float | None = None
@@ -59,7 +58,7 @@ class RunView:
         )
         text = json.dumps(chat.view(facts), ensure_ascii=False)
         if text != self._published:
-            self._engine.publish(sandbox.instance, RUNS_FILE, text)
+            self._site.engine(sandbox).publish(sandbox.instance, RUNS_FILE, text)
             self._published = text
 
     def _runs(self, sandbox: Sandbox) -> list[Run] | None:

@@ -1,0 +1,76 @@
+"""What a supervisor needs of whoever keeps its agent and proxy going."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from portside.egress.policy import Catch, Policy
+from portside.errors import Failure
+from portside.plan.sandbox import Sandbox
+from portside.spec import Launch
+from portside.supervisor.site import Site
+
+# Seconds before each restart in a row. Then it gives up, since providers punish a bot that reconnects without end.
+BACK_OFF = (1, 2, 4, 8, 16)
+STEADY_SECONDS = 300
+
+
+class Keeper(ABC):
+    """`update` takes fields of the supervisor's report, and `say` a source and a line for the log."""
+
+    def __init__(
+        self,
+        site: Site,
+        sandbox: Sandbox,
+        update: Callable[..., None],
+        say: Callable[[str, str], None],
+        earlier: list[dict[str, Any]],
+    ) -> None:
+        self._site, self._sandbox, self._update, self._say = site, sandbox, update, say
+        self._sightings = earlier
+        self._launch: Launch | None = None
+        self._crashes = 0
+        self._started_at = 0.0
+
+    @abstractmethod
+    def enforce(self, sandbox: Sandbox, policy: Policy) -> None:
+        """The first step of each revision."""
+
+    @abstractmethod
+    def run(self, launch: Launch, *, retry: bool) -> None: ...
+
+    @abstractmethod
+    def hold(self) -> None:
+        """Return once the agent is down. The proxy stays."""
+
+    @abstractmethod
+    def watch(self) -> None:
+        """Called at every pass."""
+
+    def hasten(self) -> None:  # noqa: B027
+        """From another thread, for somebody who is asking: return once the report is fresh."""
+
+    @abstractmethod
+    def close(self, *, for_good: bool) -> None:
+        """End agent and proxy. Unless it is `for_good`, those that need no supervisor go on."""
+
+    @abstractmethod
+    def sightings(self) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def take_catches(self) -> list[Catch]: ...
+
+    def _gives_up(self, code: int | None) -> bool:
+        """Report the crash that has just been counted."""
+        reason = "the agent exited" + ("" if code is None else f" with code {code}")
+        if self._crashes <= len(BACK_OFF):
+            self._say("portside", f"{reason}; restarting it")
+            self._update(agent="restarting", crashes=self._crashes, reason=reason)
+            return False
+        self._say("portside", f"{reason}; giving up after {self._crashes} exits in a row")
+        self._update(agent="failed", crashes=self._crashes, reason=f"{reason}, {self._crashes} times in a row")
+        return True
+
+
+def reason_of(error: Failure | OSError) -> str:
+    return f"{error.message} {error.remedy}" if isinstance(error, Failure) else str(error)
