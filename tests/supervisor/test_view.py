@@ -15,7 +15,7 @@ from portside.plan.runs import Summary
 from portside.spec import RUNS_VIEW, VIEW
 from portside.store import Store
 from portside.supervisor import view
-from portside.supervisor.site import Site
+from tests.harness.user import CACHE
 from tests.standins.service import wait_for
 
 HOLD_A_RUN = """
@@ -63,7 +63,7 @@ class Watched:
         self.store = Store(state)
         self.sandbox = self.store.get("ada")
         self.published, self.now, self.full = [], 0, False
-        self._view = view.RunView(Site(self.store), self)
+        self._view = view.RunView(SimpleNamespace(store=self.store, cache=CACHE, engine=lambda _: self))
 
     def publish(self, instance, name, text):
         if self.full:

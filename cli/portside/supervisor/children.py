@@ -58,7 +58,7 @@ class Children(keeper.Keeper):
             self._running = False
             self._engine.stop(self._instance)
             self._crashes = 1 if now - self._started_at > keeper.STEADY_SECONDS else self._crashes + 1
-            if not self._gives_up(code):
+            if not self._gives_up(code, pausing=True):
                 self._restart_at = now + keeper.BACK_OFF[self._crashes - 1]
 
     def close(self, *, for_good: bool) -> None:

@@ -60,11 +60,11 @@ class Keeper(ABC):
     @abstractmethod
     def take_catches(self) -> list[Catch]: ...
 
-    def _gives_up(self, code: int | None) -> bool:
-        """Report the crash that has just been counted."""
+    def _gives_up(self, code: int | None, *, pausing: bool = False) -> bool:
+        """Report the crash that has just been counted. `pausing` is whether BACK_OFF decides the next start."""
         reason = "the agent exited" + ("" if code is None else f" with code {code}")
         if self._crashes <= len(BACK_OFF):
-            self._say("portside", f"{reason}; restarting it")
+            self._say("portside", f"{reason}; restarting it" + f" in {BACK_OFF[self._crashes - 1]} s" * pausing)
             self._update(agent="restarting", crashes=self._crashes, reason=reason)
             return False
         self._say("portside", f"{reason}; giving up after {self._crashes} exits in a row")
