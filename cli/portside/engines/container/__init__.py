@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import secrets
 import shlex
 import socket
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from portside.engines.container.images import Images
 
 _LASTING: tuple[Literal["agent", "proxy"], ...] = ("agent", "proxy")
+_VOLUME_RETRIES = 5
 
 
 class Containers(SessionEngine):
@@ -80,7 +82,7 @@ class Containers(SessionEngine):
         # Only here, since a supervisor builds nothing.
         from portside.engines.container.images import Images
 
-        return Images(self._client, self._base, self._nature.user)
+        return Images(self._client, self._base, self._nature)
 
     def enforce(self, instance: str, policy: bytes) -> None:
         arguments = self._walls(instance).proxy()
@@ -225,7 +227,15 @@ class Containers(SessionEngine):
 
     def _remove_volumes(self, names: Sequence[str]) -> None:
         # Never with --force, by which Podman also removes whatever container uses one.
-        if names:
+        if not names:
+            return
+        for _ in range(_VOLUME_RETRIES):
+            done = self._client.attempt("volume", "rm", *names, seconds=MAKING_SECONDS)
+            # A passing container may still be removing itself.
+            if not re.search("in use|being used", done.stderr):
+                break
+            time.sleep(1)
+        if done.returncode:
             self._client.remove("volume", "rm", *names)
 
 

@@ -92,7 +92,7 @@ class Client:
         if not names:
             return []
         done = self.attempt(kind, "inspect", *names)
-        if done.returncode and not is_gone(done.stderr):
+        if done.returncode and not _is_gone(done.stderr):
             raise self.confusion(done.stderr)
         try:
             return list(json.loads(done.stdout or "[]") or [])
@@ -101,7 +101,8 @@ class Client:
 
     def remove(self, *arguments: str) -> None:
         done = self.attempt(*arguments, seconds=ANSWER_SECONDS * 4)
-        if done.returncode and not is_gone(done.stderr) and "already in progress" not in done.stderr:
+        complaints = [line for line in done.stderr.splitlines() if line.lower().startswith("error")] or [done.stderr]
+        if done.returncode and not all(_is_gone(line) or "already in progress" in line for line in complaints):
             raise self.explain(done.stderr)
 
     def explain(self, words: str) -> Failure:
@@ -130,7 +131,7 @@ class Client:
         return next(known, f"Mend that, see that `{self.dialect.program} info` works, then try again.")
 
 
-def is_gone(words: str) -> bool:
+def _is_gone(words: str) -> bool:
     return bool(_GONE.search(words))
 
 

@@ -88,7 +88,7 @@ DOCKER = Dialect(
     keep_id="",
     rootless_sees_host=False,
     ending=(("stop", "-t", str(FLUSH_SECONDS)), ("rm", "--force", "--volumes")),
-    exit_codes=("--filter=event=die", "--format={{.Actor.Attributes.exitCode}}"),
+    exit_codes=("--until={now}", "--filter=event=die", "--format={{.Actor.Attributes.exitCode}}"),
     installing={"linux": "Install it: sudo apt install docker.io", "": "Install Docker Desktop from docker.com."},
     starting={"linux": "Start its daemon: sudo systemctl start docker", "": "Start Docker Desktop."},
     permitting="Join its group, then log in again: sudo usermod -aG docker $USER",

@@ -6,12 +6,15 @@ import time
 from portside.engines import layout
 from portside.engines.base import Recipe, Workshop
 from portside.engines.container.client import MAKING_SECONDS, Client
+from portside.engines.container.settings import Nature
 from portside.engines.image import Builder, workbench
+
+_OFFLINE = (f"--label={workbench.LABEL}=user", "--pull=never", "--network=none")
 
 
 class Images:
-    def __init__(self, client: Client, base: str, user: str) -> None:
-        self._client, self._user = client, user
+    def __init__(self, client: Client, base: str, nature: Nature) -> None:
+        self._client, self._nature, self._user = client, nature, nature.user
         self._builder = Builder([client.program()], client.environment, base)
 
     def find(self, recipe: Recipe) -> str:
@@ -23,7 +26,27 @@ class Images:
         name = _name_for(common, self._user)
         if name != common and not self._builder.exists(name):
             _refit(self._client, common, self._user)
+        if self._nature.ids == "kept":
+            # Podman may copy the whole image for the first container of a mapping. A start should not wait for that.
+            workshop.report("mapping the image to your user")
+            mapping = self._client.dialect.keep_id.format(uid=layout.UID)
+            arguments = [
+                "run",
+                "--rm",
+                f"--name={_bench_name()}",
+                *_OFFLINE,
+                mapping,
+                "--entrypoint=",
+                name,
+                "/bin/true",
+            ]
+            self._client.run(*arguments, seconds=workbench.PATIENCE)
         return name
+
+
+def _bench_name() -> str:
+    """Named as the builder's containers are, so that it sweeps up one that a kill left."""
+    return f"portside-build-{int(time.time())}-{secrets.token_hex(4)}"
 
 
 def _name_for(image: str, user: str) -> str:
@@ -37,9 +60,9 @@ def _refit(client: Client, image: str, user: str) -> None:
         f' && sed -i -E "s/^([^:]*:[^:]*):{layout.GID}:/\\1:{user.partition(":")[2]}:/" /etc/group'
         f" && chown -R {user} {' '.join(layout.OWNED_FOLDERS)}"
     )
-    container = f"portside-build-{int(time.time())}-{secrets.token_hex(4)}"
-    arguments = ["run", f"--name={container}", f"--label={workbench.LABEL}=user", "--pull=never", "--network=none"]
-    arguments += ["--user=0:0", *client.dialect.no_proxy_variables, "--entrypoint=", image, "/bin/sh", "-c", script]
+    container = _bench_name()
+    arguments = ["run", f"--name={container}", *_OFFLINE, "--user=0:0", *client.dialect.no_proxy_variables]
+    arguments += ["--entrypoint=", image, "/bin/sh", "-c", script]
     try:
         client.run(*arguments, seconds=MAKING_SECONDS)
         changes = [f"--change=USER {user}", '--change=CMD ["/bin/bash"]']

@@ -82,8 +82,9 @@ class Inventory:
         """Of one that runs again, and so shows 0. The engine's events have it, for a while."""
         asked = container.id, container.restarts
         if self._last_exit[0] != asked:
-            span = [f"--since={int(moment(container.finished)) - 1}", f"--until={container.started}"]
-            options = [f"--filter=container={container.id}", *span, *self._client.dialect.exit_codes]
+            options = [f"--filter=container={container.id}", f"--since={int(moment(container.finished)) - 1}"]
+            # By the engine's own clock, since Docker waits for a time that is still to come.
+            options += [each.replace("{now}", container.started) for each in self._client.dialect.exit_codes]
             codes = [int(word) for word in self._client.attempt("events", *options).stdout.split() if word.isdecimal()]
             self._last_exit = asked, codes[-1] if codes else None
         return self._last_exit[1]
