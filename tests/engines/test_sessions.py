@@ -16,7 +16,7 @@ from portside.egress import document
 from portside.egress.line import Line
 from portside.egress.policy import Policy
 from portside.engines import layout, sessions, streams
-from portside.engines.base import Streams
+from portside.engines.base import Observation, Streams
 from portside.engines.guest import frames
 from portside.engines.guest.landing import Landing
 from portside.engines.guest.packing import pack
@@ -145,6 +145,14 @@ def test_state_moves_from_a_running_sandbox_to_a_stopped_one_in_constant_memory(
     assert (stopped.volume("home") / "state/big").read_bytes() == (engine.volume("home") / "state/big").read_bytes()
 
 
+def test_a_crashing_agents_home_is_reached_by_a_passing_container(stopped):
+    stopped.observe = lambda _: Observation("running", restarts=3)
+    stopped.open_running = lambda *_: pytest.fail("it went through the agent's container")
+    (stopped.volume("home") / "note").write_text("")
+    stopped.import_state(ADA, ["note"], None)
+    assert not list(stopped.volume("home").iterdir())
+
+
 def test_what_changed_is_judged_by_the_containers_clock(stopped, monkeypatch):
     note = stopped.volume("home") / "note"
     note.write_text("new")
@@ -195,6 +203,10 @@ def test_a_rehearsal_has_the_launchs_files_and_not_the_home(stopped):
     script = f"ls -A; cat .keys/key {SETTINGS}/deep/fixed.json; echo $WORD >&2; exit 3"
     assert stopped.rehearse(ADA, LAUNCH, ["sh", "-c", script], 20) == Outcome(3, ".keys\nheldfixed", "grüß\n")
     assert stopped.rehearse(ADA, LAUNCH, ["sleep", "60"], 0.1).exit_code == 124
+    clashing = replace(LAUNCH, settings={"a": "", "a/b": ""})
+    assert stopped.rehearse(ADA, clashing, ["true"], 20) == Outcome(
+        126, "", f"cannot write {SETTINGS}/a/b: File exists\n"
+    )
 
 
 def test_a_stream_that_ends_or_stays_silent_is_told_apart(stopped, monkeypatch):

@@ -212,7 +212,10 @@ class SessionEngine(ResidentEngine):
             yield session
 
     def _at_home(self, instance: str) -> AbstractContextManager[Session]:
-        return self._session(instance, "agent") or self._passing(instance, home=True)
+        """An agent that keeps crashing would take the copy down with it, just when a rebuild needs one."""
+        seen = self.observe(instance)
+        steady = seen.agent == "running" and not seen.restarts
+        return (self._session(instance, "agent") if steady else None) or self._passing(instance, home=True)
 
 
 def _pause_until(deadline: float, complaint: str) -> None:

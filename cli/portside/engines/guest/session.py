@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from .commands import run_requested
-from .frames import DIAL, GREETING, SILENCE_SECONDS, STAGE, Wire, carry
+from .frames import DIAL, ERRORS, EXIT, GREETING, SILENCE_SECONDS, STAGE, Wire, carry
 from .furnish import put
 
 
@@ -39,6 +39,15 @@ def dial(wire: Wire, address: int | str) -> None:
         carry(wire, server)
 
 
+def stage(path: str, text: str) -> str:
+    """What went wrong, if anything."""
+    try:
+        put(Path(path), text)
+    except OSError as error:
+        return f"cannot write {path}: {error.strerror}\n"
+    return ""
+
+
 def run(wire: Wire, payload: bytes) -> None:
     request = json.loads(payload)
     try:
@@ -60,11 +69,14 @@ def main() -> None:
         wire.send(GREETING, json.dumps({"time": time.time()}).encode())
         wire.keep_alive()
         kind, payload = wire.receive()
+        problem = ""
         while kind == STAGE:
-            path, text = json.loads(payload)
-            put(Path(path), text)
+            problem = problem or stage(*json.loads(payload))
             kind, payload = wire.receive()
-        if kind == DIAL:
+        if problem:
+            wire.send(ERRORS, problem.encode())
+            wire.send(EXIT, b"126")
+        elif kind == DIAL:
             dial(wire, json.loads(payload))
         else:
             run(wire, payload)
