@@ -153,3 +153,11 @@ def test_folders_are_moved_to_their_mounts_in_two_stages(tmp_path):
     assert (root / "chat/extension/index").read_text() == "index"
     assert {(root / name).stat().st_mode & 0o777 for name in stored(root)} == {0o644}
     assert (root / "core/extensions/chat").stat().st_mode & 0o777 == 0o755
+
+
+def test_every_lock_decides_a_stage():
+    for agent in map(agents.get, ("openclaw", "hermes")):
+        whole = Recipe(agent.id, "1", tuple(agent.channels_with_plugins("1", agent.channels)))
+        folder = Path(agents.__file__).with_name(agent.id)
+        locks = {str(path.relative_to(folder)) for path in folder.glob("lock/**/*") if path.is_file()}
+        assert locks - {*stages._installer(whole, "agent"), *stages._installer(whole, "plugins")} == set()
