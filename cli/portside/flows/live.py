@@ -37,7 +37,7 @@ def go_live(
     connected = [key for key, claimed in (health or {}).items() if claimed.connected and before.plan.channel(key)]
     placing.refuse_loopback(context, target)
     # An image must hold every channel of a sandbox that is meant to run, since its engine may start it at any time.
-    if before.record.running if before.record.placement.image else is_up(change):
+    if observe.outlives_supervisor(before) or is_up(change):
         target = runtime.install_for_change(context, before, target)
     since = time.time()
     if not change.commit(target, exclusive):
@@ -52,7 +52,7 @@ def go_live(
         if watched:
             _require_steady(change, [key for key in connected if key in live])
     except EngineUnreachable as failure:
-        failure.remedy += " The change is saved."
+        failure.remedy += " The change stays."
         raise
     except Failure as failure:
         change.commit(replace(before, revision=change.sandbox.revision))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside import agents, channels
-from portside.errors import EngineUnreachable
 from portside.flows.readiness import is_unpaired, not_paired, trouble_of
 from portside.plan.hosts import NO_RULE, covers
 from portside.plan.sandbox import Sandbox
@@ -47,11 +46,7 @@ def _channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
 
 def status(site: Site, sandbox: Sandbox) -> Document:
     state, report = observe.state_of(site, sandbox)
-    try:
-        health = observe.health_of(site, sandbox) if report and report.agent == "running" else None
-    except EngineUnreachable as failure:
-        # Its supervisor has not noticed yet.
-        state, report, health = "unknown", control.Report(agent="unknown", reason=failure.message), None
+    health = observe.health_of(site, sandbox) if report and report.agent == "running" else None
     rows = channel_rows(sandbox)
     for row in rows:
         claimed = health.get(row["id"]) if health else None

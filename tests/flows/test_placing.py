@@ -1,0 +1,248 @@
+"""Choosing an engine, and what is asked before one is trusted. tests/contract runs the engines themselves."""
+
+import json
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+
+from portside import engines
+from portside.engines.base import Found, ResidentEngine
+from portside.errors import BadInput, EngineUnreachable, Failure
+from portside.flows import lifecycle, moving, placing, runtime
+from portside.flows.change import Change
+from portside.flows.context import Context
+from portside.flows.job import recover
+from portside.plan.sandbox import Berth, Job, ModelChoice, Move, Placement, Record, Sandbox, Session, Share, Snapshot
+from portside.plan.types import Plan, PlannedChannel
+from portside.store import Store
+from portside.supervisor.site import Site
+
+
+class Scripted(ResidentEngine):
+    """It answers a flow's questions as it is told to, and runs nothing."""
+
+    gap = ""
+    away = False
+
+    def __init__(self):
+        self.built, self.homes = [], {}
+
+    def check_host(self):
+        if self.away:
+            raise EngineUnreachable("It does not answer.", "Start it.")
+
+    def place(self, given):
+        return {"host": given.get("WHERE", "here")}
+
+    def why_not_loopback(self):
+        return "it runs elsewhere"
+
+    why_no_shares = why_not_loopback
+
+    def isolation_gap(self):
+        return self.gap
+
+    def find_image(self, recipe):
+        return ""
+
+    def build_image(self, recipe, workshop):
+        self.built.append(recipe)
+        return f"image-{len(self.built)}"
+
+    def survey(self):
+        return [Found(instance, "storage", instance, f"remove {instance}") for instance in self.homes]
+
+    def import_state(self, instance, replaced, source):
+        self.homes[instance] = source.read()
+        self.check_host()
+
+    def destroy(self, instance):
+        self.homes.pop(instance, None)
+
+
+Scripted.__abstractmethods__ = frozenset()
+
+
+class Listener:
+    can_show_code = False
+
+    def __init__(self, answer=None):
+        self.interactive, self.answer, self.heard, self.defaults = answer is not None, answer, [], []
+
+    def say(self, text, remedy=""):
+        self.heard.append(text)
+
+    done = warn = say
+
+    def working(self, label):
+        return nullcontext(lambda _: None)
+
+    def confirm(self, question, default):
+        self.defaults.append(default)
+        return self.answer
+
+
+@pytest.fixture
+def docker(monkeypatch):
+    engine, real = Scripted(), engines.get
+    monkeypatch.setattr(engines, "get", lambda key, *rest: engine if key == "docker" else real(key, *rest))
+    return engine
+
+
+@pytest.fixture
+def context(tmp_path):
+    return Context(Site(Store(tmp_path / "state")), Listener(), {})
+
+
+def ada(engine="docker", **record):
+    record = {"phase": "unbuilt", "placement": Placement({"host": "here"} if engine == "docker" else {})} | record
+    return Sandbox("0123456789ab", "ada", "openclaw", engine, Session(Plan("ada", "openclaw")), record=Record(**record))
+
+
+def test_with_no_engine_every_reason_is_given(world):
+    said = world.onboard(code=1, PATH="/nowhere").err
+    assert all(said.count(f"\n  {engine}: ") == 2 for engine in engines.LOCAL), said
+
+
+def test_saved_answers_need_no_engine_and_the_first_build_chooses(world, user):
+    world.onboard("ada", "--no-verify", "--no-start", "--engine", "kubernetes", PATH="/nowhere")
+    assert user.json("status", "ada")["engine"] == "kubernetes"
+    assert "is not built" in user.run("manifests", "ada", code=2).err
+    user.run("destroy", "ada", "--yes", PATH="/nowhere")
+
+    world.save_only(PATH="/nowhere")
+    assert "No engine works" in user.run("start", "ada", code=1, PATH="/nowhere").err
+    assert "Using the bubblewrap engine" in user.run("start", "ada").err
+    assert "has no manifests" in user.run("manifests", "ada", code=2).err
+    assert "no engine of that name" in user.run("rebuild", "ada", "--engine", "lxc", "--background", code=2).err
+
+
+def test_a_flag_on_resume_replaces_the_engine(world, user):
+    world.onboard("ada", "--no-start", "--engine", "kubernetes", code=1, PORTSIDE_MODEL_KEY="sk-" + "wrong" * 8)
+    user.run("onboard", "ada", "--resume", "--engine", "podman", **world.answers())
+    assert user.json("status", "ada")["engine"] == "podman"
+
+
+def test_an_engine_that_is_away_keeps_its_sandbox_until_it_is_abandoned(world, user):
+    world.save_only()
+    store = Store(user.state)
+    away = {"DOCKER_HOST": f"unix://{user.folder}/gone.sock", "where": "native", "ids": "plain", "rootless": "no"}
+    berth = Berth("docker", Placement(away | {"user": "1000:1000", "home": "0" * 12}, "portside:1"))
+    built = {"phase": "built", "running": True, "footing": "settled", "agent_version": "1"}
+    saved = store.save(store.get("ada").at(berth).with_record(**built), [])
+    user.environment["PATH"] = "/nowhere"
+
+    assert user.json("status", "ada")["state"] == "unknown"
+    assert "--abandon" in user.run("destroy", "ada", "--yes", code=1).err
+    assert store.get("ada") == saved
+    assert saved.instance in user.run("destroy", "ada", "--yes", "--abandon").err
+    assert store.find("ada") is None
+
+
+def test_the_first_that_works_is_taken_and_placed(context, docker, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert placing.chosen(replace(context, given={"WHERE": "there"}), None) == Berth(
+        "docker", Placement({"host": "there"})
+    )
+    assert "docker" in context.prompter.heard[0]
+
+
+def test_a_gap_takes_a_word_of_its_own(context, docker):
+    docker.gap = "a pod reached our listener"
+    with pytest.raises(BadInput, match="not enforced"):
+        placing.with_gap_accepted(replace(context, assume_yes=True), ada())
+    with pytest.raises(Failure, match="is not put on"):
+        placing.with_gap_accepted(replace(context, assume_yes=True, prompter=(asked := Listener(False))), ada())
+    assert asked.defaults == [False]
+
+    accepted = placing.with_gap_accepted(replace(context, accept_gap=True), ada())
+    assert accepted.record.placement.accepted_gap == docker.gap
+    assert placing.with_gap_accepted(replace(context, prompter=Listener(True)), ada()) == accepted
+    assert placing.with_gap_accepted(context, accepted) == accepted
+    resumed = replace(ada(), session=Session(ada().plan, switches=(placing.ACCEPT_GAP,)))
+    assert placing.with_gap_accepted(context, resumed).record == accepted.record
+
+    docker.gap = "another way out"
+    with pytest.raises(BadInput):
+        placing.with_gap_accepted(context, accepted)
+    docker.gap = ""
+    assert placing.with_gap_accepted(context, accepted) == ada()
+
+
+def test_loopback_is_refused_only_where_it_is_out_of_reach(context, docker):
+    local = ModelChoice("compatible", "m", "http://localhost:8000/v1")
+    placing.refuse_loopback(context, ada("bubblewrap", model=local))
+    placing.refuse_loopback(context, ada(model=replace(local, url="http://models.example:8000/v1")))
+    with pytest.raises(BadInput, match=r"model's server .* it runs elsewhere"):
+        placing.refuse_loopback(context, ada(model=local))
+    proxy = context.site.store.secrets.put(ada().id, "http://127.0.0.1:3128")
+    with pytest.raises(BadInput, match="Your proxy"):
+        placing.refuse_loopback(context, ada(surroundings=replace(Record().surroundings, proxy=proxy)))
+
+
+def test_only_a_new_channel_gets_a_running_sandbox_another_image(context, docker):
+    before = ada(running=True).with_placement(image="old")
+    stopped = PlannedChannel("slack", "token-paste", disabled=True)
+    added = before.with_plan(replace(before.plan, channels=(stopped,)))
+    assert runtime.install_for_change(context, added, before) == before
+    assert runtime.install_for_change(context, before, added).record.placement.image == "image-1"
+    assert [recipe.channels for recipe in docker.built] == [("slack",)]
+
+
+@pytest.fixture
+def imported(context):
+    change = Change(context, ada("bubblewrap"))
+    change.commit(change.sandbox.with_record(shares=(Share("/srv/notes", "notes"),)))
+    home = context.site.store.home / "instances" / change.sandbox.instance / "home"
+    (home / ".cache").mkdir(parents=True)
+    (home / ".cache" / "big").write_text("disposable")
+    (home / "notes").write_text("remember the milk")
+    return change, home
+
+
+def test_an_unbuilt_home_moves_whole_or_not_at_all(context, docker, imported):
+    change, home = imported
+    target = moving.destination(context, change.sandbox, "docker")
+    assert "/srv/notes" in context.prompter.heard[0]
+
+    docker.away = True
+    with pytest.raises(EngineUnreachable):
+        moving.move_unbuilt(change, target)
+    assert (change.sandbox.engine, change.sandbox.job, docker.homes, home.is_dir()) == ("bubblewrap", None, {}, True)
+
+    docker.away = False
+    moving.move_unbuilt(change, moving.destination(context, change.sandbox, "docker"))
+    moved = context.site.store.get("ada")
+    assert (moved.engine, moved.job, moved.record.shares, home.exists()) == ("docker", None, (), False)
+    assert b"remember the milk" in docker.homes[moved.instance]
+    assert b"disposable" not in docker.homes[moved.instance]
+    assert docker.built[-1].agent == ""
+
+
+def test_an_engine_that_has_the_sandbox_already_is_no_destination(context, docker, imported):
+    change, _ = imported
+    docker.homes[change.sandbox.instance] = b""
+    with pytest.raises(Failure, match="already holds"):
+        moving.destination(context, change.sandbox, "docker")
+
+
+@pytest.mark.parametrize("ending", [recover, lifecycle.erase], ids=["recovered", "destroyed"])
+def test_a_move_that_was_cut_off_leaves_nothing_behind(context, docker, imported, ending):
+    change, home = imported
+    before = change.sandbox
+    move = Move(before.berth, ada().berth)
+    change.commit(
+        replace(before, job=Job("rebuild", "stopping", Snapshot(1, "", ""), before.plan, before.record, move))
+    )
+    docker.homes[before.instance] = b"half"
+    ending(Change(context, context.site.store.get("ada")))
+    assert (docker.homes, home.exists()) == ({}, ending is recover)
+
+
+def test_a_released_job_and_record_load():
+    sandbox = ada("bubblewrap")
+    job = Job("rebuild", "trying", Snapshot(1, "1", "today"), sandbox.plan, sandbox.record)
+    released = json.loads(json.dumps(job.to_json()))
+    del released["move"], released["previous_record"]["footing"], released["previous_record"]["placement"]
+    assert Job.from_json(released) == job
