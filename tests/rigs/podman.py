@@ -51,6 +51,13 @@ def reboot(rig):
         _kill(int((runtime / "libpod/tmp/pause.pid").read_text()))
     for name in ("libpod", "runc", "containers"):
         shutil.rmtree(runtime / name, ignore_errors=True)
+    for locks in Path("/dev/shm").glob("libpod_*"):
+        locks.unlink()
+    # Only root's containers have networks and leased addresses out here.
+    for network in Path("/run/netns").glob("netns-*"):
+        rig.run("umount", "--lazy", network)
+        network.unlink()
+    shutil.rmtree("/var/lib/cni/networks", ignore_errors=True)
     _podman(rig, "start", "--all", "--filter", "restart-policy=always")
 
 
