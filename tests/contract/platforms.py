@@ -180,6 +180,9 @@ class Containers(Platform):
         (proxy,) = self._containers(instance, "proxy", running=True)
         os.kill(int(self._run("inspect", "--format={{.State.Pid}}", proxy)), signal.SIGKILL)
 
+    def take_away(self, instance, role):
+        self._delete(self._containers(instance, role), [])
+
     def _labels(self, like, changes):
         labels = {key: self._agent(like)["Config"]["Labels"][key] for key in (INSTANCE, ROLE, HOME)} | changes
         return [f"--label={key}={value}" for key, value in labels.items()]
@@ -252,6 +255,9 @@ class Cluster(Platform):
 
     def kill_proxy(self, instance):
         self._run("delete", "pods", "-l", f"{INSTANCE}={instance},{ROLE}=proxy", "--grace-period=1")
+
+    def take_away(self, instance, role):
+        self._run("delete", "statefulsets,pods", "-l", f"{INSTANCE}={instance},{ROLE}={role}", "--grace-period=1")
 
     def accepted_kinds(self, manifests):
         flags = ["--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict", "-o", "json"]

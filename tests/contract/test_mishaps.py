@@ -3,8 +3,8 @@
 import subprocess
 
 from tests.contract.stage import replies, told
-from tests.harness.findings import diagnose, faults
-from tests.harness.state import killed_after
+from tests.harness.findings import diagnose, faults, save
+from tests.harness.state import entry, killed_after
 from tests.harness.talk import recalls
 from tests.standins.service import wait_for
 
@@ -37,6 +37,24 @@ def test_a_killed_proxy_comes_back_with_the_rules_of_today(world, user, platform
     user.run("doctor", "--fix")
     assert replies(bot)
     assert (len(platform.agents(instance)), len(user.supervisors())) == (1, 1)
+
+
+def test_doctor_names_a_part_that_was_taken_away(world, user, platform, instance, bot):
+    sandbox = entry(user)
+    world.kill_supervisor()
+    if platform.resident:
+        platform.take_away(instance, "proxy")
+        assert "proxy.down" in news(user, platform, "--offline", code=1)
+        platform.take_away(instance, "agent")
+        assert list(news(user, platform, "--offline", code=1)) == ["sandbox.supervisor-gone"]
+
+    save(user, sandbox.with_record(agent_version="0.1-never-built"))
+    missing = "agent.image-missing" if platform.resident else "agent.not-installed"
+    assert list(news(user, platform, "--offline", code=1)) == [missing]
+
+    save(user, entry(user).with_record(agent_version=sandbox.record.agent_version))
+    user.run("doctor", "--fix")
+    assert replies(bot)
 
 
 def test_without_its_supervisor_the_bot_goes_on_where_the_engine_runs_it(world, user, platform, instance, bot):
