@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from portside.errors import BadInput
-from portside.spec import Launch, Outcome
+from portside.spec import Launch, Outcome, SharedFolder
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Engine(ABC):
     def why_no_shares(self) -> str:
         """Why its sandboxes cannot see this host's folders, such as "it runs in a cluster". Empty if they can."""
         return ""
+
+    def why_not_shared(self, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
+        """The same for one folder, beside those others."""
+        return self.why_no_shares()
 
     @abstractmethod
     def publish(self, instance: str, name: str, text: str) -> None:

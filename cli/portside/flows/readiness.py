@@ -12,7 +12,7 @@ from portside.plan.sandbox import Sandbox
 from portside.spec import ChannelHealth
 from portside.supervisor import observe
 from portside.supervisor.control import Report
-from portside.supervisor.log import Log
+from portside.supervisor.engine_log import log_of
 
 _BOOT_SECONDS = 300
 _CONNECT_SECONDS = 90
@@ -143,7 +143,7 @@ def _look(context: Context, sandbox: Sandbox) -> tuple[Mapping[str, ChannelHealt
 
 
 def _agent_failure(context: Context, sandbox: Sandbox, reason: str) -> AgentFailure:
-    said = [line.partition(" agent: ")[2] for line in Log(context.site.folder(sandbox)).tail(30)]
+    said = [line.partition(" agent: ")[2] for line in log_of(context.site, sandbox).tail(30)]
     last_words = list(dict.fromkeys(line[:160] for line in reversed(said) if line))[:12][::-1]
     return AgentFailure(
         "\n  ".join([f"{agents.get(sandbox.agent).name} did not start: {reason.rstrip('.')}.", *last_words]),

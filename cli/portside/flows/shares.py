@@ -12,7 +12,7 @@ from portside.flows.job import changing
 from portside.flows.live import go_live
 from portside.flows.readiness import await_channels
 from portside.plan.sandbox import Sandbox, Share
-from portside.supervisor.shares import inside, obstacle
+from portside.supervisor.shares import engine_obstacle, inside, obstacle
 
 
 def describe(share: Share) -> str:
@@ -88,6 +88,8 @@ def _remedy(context: Context, sandbox: Sandbox, share: Share) -> str:
         return f"Share the folder that holds it, or copy it in: portside cp FILE {sandbox.name}:"
     if not os.access(share.path, os.R_OK):
         return "Check the path and its permissions."
+    if obstacle(context.site, sandbox, share) == engine_obstacle(context.site, sandbox, share):
+        return "Mend that, or copy the files in with `portside cp`."
     if share.writable and not obstacle(context.site, sandbox, replace(share, writable=False)):
         return "The agent could run code outside its sandbox that way. Leave out --write, or share another folder."
     return "The agent could reach your tokens that way. Share a folder that holds only what it needs."

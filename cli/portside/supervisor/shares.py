@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from portside import places
+from portside.errors import Failure
 from portside.plan.sandbox import Sandbox, Share
 from portside.spec import SHARES, SharedFolder
 from portside.supervisor.site import Site
@@ -31,8 +32,18 @@ def mounted(site: Site, sandbox: Sandbox) -> dict[str, SharedFolder]:
 
 def obstacle(site: Site, sandbox: Sandbox, share: Share) -> str:
     """Why it cannot be mounted now, or nothing."""
-    if reason := site.engine(sandbox).why_no_shares():
-        return reason
+    return _path_obstacle(site, share) or engine_obstacle(site, sandbox, share)
+
+
+def engine_obstacle(site: Site, sandbox: Sandbox, share: Share) -> str:
+    others = [SharedFolder(Path(each.path), each.writable) for each in sandbox.record.shares]
+    # Only an engine on which the sandbox is not yet placed has to be asked, and it is asked again then.
+    with suppress(Failure):
+        return site.engine(sandbox).why_not_shared(SharedFolder(Path(share.path), share.writable), others)
+    return ""
+
+
+def _path_obstacle(site: Site, share: Share) -> str:
     if share.name in ("", ".", "..") or "/" in share.name:
         return "it has no name to go by in the sandbox"
     folder = Path(share.path)
