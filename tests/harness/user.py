@@ -21,7 +21,8 @@ CACHE = Path(os.environ.get("PORTSIDE_TEST_CACHE") or ROOT / ".cache" / "agents"
 # A rig names its engine, and the variables by which that is reached.
 ENGINE = os.environ.get("PORTSIDE_TEST_ENGINE") or "bubblewrap"
 PASSED = os.environ.get("PORTSIDE_TEST_PASS", "").replace(",", " ").split()
-SOCKETS = {"podman": "CONTAINER_HOST", "docker": "DOCKER_HOST"}
+# The rigs that bring an engine of each kind. The cluster's builds with Docker.
+SOCKETS = {"CONTAINER_HOST": ("podman",), "DOCKER_HOST": ("docker", "kubernetes")}
 REPORTS = {
     ("list",): "list",
     ("status",): "status",
@@ -44,7 +45,7 @@ REPORTS = {
 
 def no_other_engines(folder):
     """No test may find an engine that this machine has for its own use."""
-    return {name: f"unix://{folder}/no-engine.sock" for engine, name in SOCKETS.items() if engine != ENGINE}
+    return {name: f"unix://{folder}/no-engine.sock" for name, rigs in SOCKETS.items() if ENGINE not in rigs}
 
 
 @cache
