@@ -93,9 +93,6 @@ class Containers(SessionEngine):
         self.push_policy(instance, policy)
 
     def ensure(self, instance: str, launch: Launch) -> None:
-        for share in launch.shares.values():
-            if reason := self.why_not_shared(share, launch.shares.values()):
-                raise Failure(f"{share.outside} cannot be shared: {reason}.", "Mend that, or stop sharing it.")
         arguments = self._walls(instance).agent(launch.shares)
         made_from = _digest([*arguments, fingerprint(launch)])
         adopted = self._adopt(instance, "agent", made_from)

@@ -1,0 +1,26 @@
+"""A private folder of the user's, whatever their uid."""
+
+import os
+
+from portside.engines.layout import UID
+from tests.contract.stage import replies
+
+
+def test_the_agent_writes_to_a_share_or_the_engine_says_why_not(user, platform, bot):
+    (folder := user.folder / "drafts, 2").mkdir(0o700, exist_ok=True)
+    if platform.is_cluster:
+        assert "cluster" in user.run("share", "ada", folder, "--write", code=2).err
+        return
+    if platform.resident and os.getuid() == 0:
+        # The agent never runs as root, so root's own folders are closed to it.
+        assert f"chown -R {UID}" in user.run("share", "ada", folder, "--write", code=2).err
+        assert user.json("status", "ada")["shares"] == []
+        os.chown(folder, UID, UID)
+
+    user.run("share", "ada", folder, "--write")
+    user.inside("ada", "echo mine > '/shared/drafts, 2/draft'")
+    user.run("share", "ada", folder, "--remove")
+
+    assert (folder / "draft").read_text() == "mine\n"
+    assert (folder / "draft").stat().st_uid == folder.stat().st_uid
+    assert replies(bot)
