@@ -32,7 +32,7 @@ def backup(name: str, file: str, with_secrets: bool) -> None:
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--name", metavar="NAME", help="Restore it under another name.")
-@options.engine_option("The engine to put it on.  [default: the first local one that works]")
+@options.engine_option("The engine to put it on.  [default: its own, else the first local one that works]")
 @options.asking
 def restore(file: str, name: str | None, engine: str | None) -> None:
     """Bring a sandbox back from a backup, unbuilt.

@@ -1,16 +1,18 @@
 """Fits a restored sandbox to this machine, and says what is left for its user."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
-from portside import agents, channels, models
+from portside import agents, channels, engines, models
 from portside.agents.cache import Cache
+from portside.errors import Failure
 from portside.flows import model, placing
 from portside.flows.backup.manifest import Manifest, credential_hashes
 from portside.flows.context import Context
 from portside.plan.change import stop_channel
 from portside.plan.conflicts import claims_of
-from portside.plan.sandbox import Sandbox, Surroundings
+from portside.plan.sandbox import Berth, Sandbox, Surroundings
 from portside.plan.tokens import visible
 from portside.plan.types import hash_of
 from portside.supervisor import surroundings
@@ -18,7 +20,7 @@ from portside.supervisor import surroundings
 
 def on_this_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
     site, agent, version = context.site, agents.get(sandbox.agent), sandbox.record.first_version
-    berth = placing.chosen(context, engine_id)
+    berth = placing.chosen(context, engine_id) if engine_id else _as_before(context, sandbox.engine)
     if engine_id is None and berth.engine != sandbox.engine:
         context.prompter.warn(
             f"It ran on the engine {sandbox.engine}, and here it gets {berth.engine}.",
@@ -35,6 +37,14 @@ def on_this_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> S
     # A zone that is this host's too goes on following the host.
     following = sandbox.with_record(surroundings=Surroundings())
     return following if surroundings.timezone_of(following) == sandbox.record.surroundings.timezone else sandbox
+
+
+def _as_before(context: Context, engine_id: str) -> Berth:
+    """The engine that it ran on, if that works here. A cluster is only ever used by name."""
+    if engine_id in engines.LOCAL:
+        with suppress(Failure):
+            return placing.chosen(context, engine_id)
+    return placing.chosen(context, None)
 
 
 def _variables(sandbox: Sandbox) -> list[tuple[str, str]]:
