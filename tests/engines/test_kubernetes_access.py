@@ -86,7 +86,7 @@ def test_a_bad_variable_is_named(tmp_path, name, value):
 
 def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path):
     given = configure(tmp_path, 1)
-    with pytest.raises(Failure, match="no context 'three'. Its contexts: one, two"):
+    with pytest.raises(Failure, match=r"no context 'three'\. Its contexts: one, two"):
         placed(tmp_path, given | {"PORTSIDE_KUBE_CONTEXT": "three"})
     (tmp_path / "b").write_text("users: [token: canary-value")
     with pytest.raises(Failure, match="cannot be read") as refusal:

@@ -28,9 +28,10 @@ _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 @dataclass(frozen=True)
 class Access:
     config: SingleConfig
-    # Two of a cluster's keys that lightkube leaves out.
+    # What lightkube leaves out.
     proxy_url: str
     server_name: str
+    impersonation: tuple[tuple[str, str], ...]
 
 
 def read(paths: str, context: str) -> Access:
@@ -72,14 +73,18 @@ def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
 def _select(named: dict[str, dict[str, Any]], name: str) -> Access:
     context = named["contexts"][name]
     cluster, user = named["clusters"][context["cluster"]], context.get("user")
+    details = named["users"][user] if user else {}
     document = {
         "contexts": [{"name": name, "context": context}],
         "clusters": [{"name": context["cluster"], "cluster": cluster}],
-        "users": [{"name": user, "user": named["users"][user]}] if user else [],
+        "users": [{"name": user, "user": details}] if user else [],
     }
     config = KubeConfig.from_dict(document).get(name)
     assert config
-    return Access(config, cluster.get("proxy-url", ""), cluster.get("tls-server-name", ""))
+    roles = [("User", details.get("as")), ("Uid", details.get("as-uid"))]
+    roles += [("Group", group) for group in details.get("as-groups") or []]
+    impersonation = tuple((f"Impersonate-{what}", str(value)) for what, value in roles if value)
+    return Access(config, cluster.get("proxy-url", ""), cluster.get("tls-server-name", ""), impersonation)
 
 
 def client(access: Access) -> httpx.Client:
@@ -91,6 +96,7 @@ def client(access: Access) -> httpx.Client:
             base_url=config.cluster.server,
             verify=verify_cluster(config.cluster, user, config.abs_file, trust_env=False),
             auth=_Plugin(user.exec) if user.exec and not (user.token or user.token_file) else user_auth(user),
+            headers=access.impersonation,
             proxy=access.proxy_url or None,
             timeout=TIMEOUT,
             # Each open exec holds a connection.
