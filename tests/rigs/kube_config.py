@@ -93,6 +93,8 @@ def _kubelet(folder):
         "cgroupDriver": "cgroupfs",
         "cgroupsPerQOS": False,
         "enforceNodeAllocatable": [],
+        # With no cgroup for a pod, the kubelet panics when it takes a container's requests to have changed.
+        "featureGates": {"InPlacePodVerticalScaling": False},
         "failSwapOn": False,
         "makeIPTablesUtilChains": False,
         "oomScoreAdj": 0,
