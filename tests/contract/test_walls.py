@@ -73,7 +73,8 @@ def test_an_engine_that_leaves_a_way_out_is_used_only_with_consent(world, user, 
     result = user.run(*arguments, code=None, **world.answers(other))
 
     if platform.fenced:
-        assert (result.code, user.json("status", "bob")["engine"]) == (0, ENGINE)
+        assert result.code == 0, result.text
+        assert user.json("status", "bob")["engine"] == ENGINE
     else:
         assert result.code != 0
         assert "--accept-unenforced-network" in result.err
