@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from portside.engines.container.dialects import Dialect
+from portside.engines.layout import FLUSH_SECONDS
 from portside.errors import EngineUnreachable, Failure
 
-ANSWER_SECONDS = 20.0
 # Rootless Podman copies an image for the first container that it makes of it.
 MAKING_SECONDS = 600.0
 
@@ -50,8 +50,9 @@ class Client:
             raise EngineUnreachable(f"{self.dialect.title} is not installed.", _here(self.dialect.installing))
         return found
 
-    def attempt(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> subprocess.CompletedProcess[str]:
+    def attempt(self, *arguments: str, seconds: float = 0) -> subprocess.CompletedProcess[str]:
         """Raises only if the engine did not answer."""
+        seconds = seconds or self.dialect.answer_seconds
         try:
             done = subprocess.run(
                 [self.program(), *arguments],
@@ -74,7 +75,7 @@ class Client:
             raise failure
         return done
 
-    def run(self, *arguments: str, seconds: float = ANSWER_SECONDS) -> str:
+    def run(self, *arguments: str, seconds: float = 0) -> str:
         done = self.attempt(*arguments, seconds=seconds)
         if done.returncode:
             raise self.explain(done.stderr)
@@ -100,7 +101,7 @@ class Client:
             raise self.confusion(done.stdout) from None
 
     def remove(self, *arguments: str) -> None:
-        done = self.attempt(*arguments, seconds=ANSWER_SECONDS * 4)
+        done = self.attempt(*arguments, seconds=self.dialect.answer_seconds + 2 * FLUSH_SECONDS)
         complaints = [line for line in done.stderr.splitlines() if line.lower().startswith("error")] or [done.stderr]
         if done.returncode and not all(_is_gone(line) or "already in progress" in line for line in complaints):
             raise self.explain(done.stderr)

@@ -16,6 +16,8 @@ class Dialect:
     program: str
     title: str
     oldest: tuple[int, int]
+    # How long a question may take before the engine counts as unreachable.
+    answer_seconds: float
     # Those that choose which engine the program talks to. The first holds its address.
     variables: tuple[str, ...]
     # A container's name for the host, where the engine runs in a virtual machine, and what makes it resolve.
@@ -45,6 +47,8 @@ PODMAN = Dialect(
     title="Podman",
     # The first whose keep-id takes a uid.
     oldest=(4, 3),
+    # While it loads or copies any image, it holds a lock that every other command waits for.
+    answer_seconds=120,
     variables=(
         "CONTAINER_HOST",
         "CONTAINER_CONNECTION",
@@ -78,6 +82,7 @@ DOCKER = Dialect(
     title="Docker",
     # The first that knows host-gateway.
     oldest=(20, 10),
+    answer_seconds=20,
     variables=("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY"),
     host_name="host.docker.internal",
     naming_host=("--add-host=host.docker.internal:host-gateway",),
