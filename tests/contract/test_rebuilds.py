@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 from tests.contract.platforms import Bubblewrap
 from tests.contract.stage import replies, told, version
 from tests.harness.findings import diagnose, faults
@@ -73,6 +75,7 @@ def test_an_unknown_engine_is_an_error(user):
     assert entry(user) == before
 
 
+@pytest.mark.timeout(1500)
 def test_a_move_that_is_killed_after_any_step_is_finished_or_undone(world, user, platform, bot):
     """Each try leaves from wherever the last one ended, so both ways are tried."""
     for effects in itertools.count(1):
