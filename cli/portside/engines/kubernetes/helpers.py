@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from portside.engines import layout
 from portside.engines.kubernetes import health
 from portside.engines.kubernetes.holdings import Holdings, polls
-from portside.engines.kubernetes.objects import ROLE, Object
+from portside.engines.kubernetes.objects import OWNER, ROLE, Object
 from portside.errors import Failure
 
 # It ends by itself once nothing else has run in it for two minutes, so a killed command does not pin the volume.
@@ -56,10 +56,11 @@ def passing(holdings: Holdings, *, home: bool) -> Iterator[str]:
 
 
 def sweep(holdings: Holdings) -> None:
-    """Remove what killed commands left."""
-    for pod in holdings.api.find("Pod", holdings.blueprint.mark | {ROLE: "helper"}):
+    """Remove what this Portside's killed commands left, probes included."""
+    for pod in holdings.api.find("Pod", {OWNER: holdings.blueprint.owner, ROLE: "helper"}):
         if pod["status"].get("phase") in ("Succeeded", "Failed"):
-            if fence := holdings.named("NetworkPolicy", pod["metadata"]["name"]):
+            marks = {key: value for key, value in pod["metadata"]["labels"].items() if key.startswith("portside.")}
+            for fence in holdings.api.find("NetworkPolicy", marks, f"metadata.name={pod['metadata']['name']}"):
                 holdings.api.delete(fence)
             holdings.api.delete(pod)
 
