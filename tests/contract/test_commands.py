@@ -162,9 +162,10 @@ def test_a_backup_restores_on_the_same_engine_and_destroy_leaves_nothing(world, 
     assert (platform.things(instance), user.supervisors(), bot.polling) == ([], [], False)
     assert [path for path in user.state.rglob("*") if instance.removeprefix("portside-") in str(path)] == []
 
-    user.run("restore", file, **world.answers())
+    # A cluster is used only by name.
+    user.run("restore", file, *["--engine", ENGINE] * platform.is_cluster, **world.answers())
     file.unlink()
-    user.run("start", "ada", **world.answers(), NOTES_KEY="a-key-that-no-backup-holds")
+    user.run("start", "ada", *platform.flags, **world.answers(), NOTES_KEY="a-key-that-no-backup-holds")
     assert user.json("status", "ada")["engine"] == ENGINE
     assert recalls(bot, word)
     assert user.inside("ada", "cat diary") == "mine\n"

@@ -22,6 +22,7 @@ from portside.engines.container.client import MAKING_SECONDS, Client
 from portside.engines.container.dialects import Dialect
 from portside.engines.container.inventory import INSTANCE, MADE_FROM, ROLE, Container, Inventory, name_of
 from portside.engines.container.settings import BASE_VARIABLE, OWNER, Nature
+from portside.engines.owner import owner_of
 from portside.engines.sessions import Role, SessionEngine, fingerprint
 from portside.engines.streams import Cut
 from portside.errors import Failure
@@ -42,7 +43,7 @@ class Containers(SessionEngine):
         source = placement.settings or os.environ
         self._base = source.get(BASE_VARIABLE, "")
         self._client = Client(dialect, settings.variables_in(source, dialect))
-        self._owner = placement.settings.get(OWNER) or settings.owner_of(home)
+        self._owner = placement.settings.get(OWNER) or owner_of(home)
         self._inventory = Inventory(self._client, self._owner)
 
     @cached_property

@@ -1,11 +1,8 @@
 """What a sandbox remembers of its engine, so that every shell and the supervisor treat it alike."""
 
-import hashlib
 import os
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self, cast
 
 from portside.engines import layout
@@ -55,13 +52,3 @@ class Nature:
 
 def variables_in(source: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
     return {name: source[name] for name in dialect.variables if source.get(name)}
-
-
-def owner_of(home: Path) -> str:
-    """Names this state folder on this machine, so that two Portsides can use one engine."""
-    try:
-        machine = Path("/etc/machine-id").read_bytes().strip()
-    except OSError:
-        machine = b""
-    named = (machine or socket.gethostname().encode()) + b"\0" + os.fsencode(os.path.realpath(home))
-    return hashlib.sha256(named).hexdigest()[:12]

@@ -17,6 +17,7 @@ from portside.engines.kubernetes.api import Api, Refused
 from portside.engines.kubernetes.holdings import Holdings, polls
 from portside.engines.kubernetes.objects import INSTANCE, OWNER, PASS_KEY, ROLE, Blueprint, Object
 from portside.engines.kubernetes.stream import Stream
+from portside.engines.owner import owner_of
 from portside.engines.sessions import Role, SessionEngine, fingerprint
 from portside.errors import Failure
 from portside.plan.sandbox import Placement
@@ -47,8 +48,6 @@ class Kubernetes(SessionEngine):
     def _owner(self) -> str:
         if owner := self._settings.get(settings.OWNER):
             return owner
-        from portside.engines.container.settings import owner_of
-
         return owner_of(self._home)
 
     def _blueprint(self, instance: str) -> Blueprint:
