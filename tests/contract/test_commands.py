@@ -71,6 +71,8 @@ def test_cp_carries_a_folder_in_and_out(user, tmp_path):
 def test_a_share_is_seen_read_only_or_the_engine_says_why_not(user, platform, bot):
     (folder := user.folder / "notes").mkdir(exist_ok=True)
     (folder / "note").write_text("hello")
+    # So that only the mount stands in the way, whoever the agent runs as.
+    (folder / "note").chmod(0o666)
     if platform.is_cluster:
         assert "cluster" in user.run("share", "ada", folder, code=2).err
         assert user.json("status", "ada")["shares"] == []

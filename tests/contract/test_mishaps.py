@@ -109,6 +109,8 @@ def test_an_engine_that_cannot_be_asked_never_reads_as_absent(world, user, platf
         findings = diagnose(user, "--offline", code=1)
         if platform.resident:
             user.run("destroy", "ada", "--yes", code=1)
+            user.run("stop", "ada", code=1)
+            assert user.states()["ada"] == "unknown"
 
     # Bubblewrap is a program and not a service, so its sandboxes' supervisors still know.
     expected = ("unknown", "engine.unreachable") if platform.resident else ("running", "engine.unusable")
@@ -116,6 +118,14 @@ def test_an_engine_that_cannot_be_asked_never_reads_as_absent(world, user, platf
     user.run("start", "ada")
     assert replies(bot)
     assert len(platform.agents(instance)) == len(before) == 1
+
+
+def test_a_stop_that_is_killed_after_its_commit_takes_effect(user, platform, instance, bot):
+    assert killed_after(user, 1, "stop", "ada") is None
+    wait_for(lambda: not (user.supervisors() or platform.agents(instance)), 120)
+    assert user.states()["ada"] == "stopped"
+    user.run("start", "ada")
+    assert replies(bot)
 
 
 def test_a_killed_onboarding_adopts_its_instance(world, user, platform):

@@ -72,6 +72,11 @@ def answer(folder: Path, handle: Callable[[dict[str, Any]], dict[str, Any]]) -> 
     return listener
 
 
+def resident_mark(folder: Path) -> Path:
+    """It exists from before an engine is given a sandbox to keep running, until that is known to be shut down."""
+    return folder / "resident"
+
+
 def sightings_file(folder: Path) -> Path:
     return folder / _SIGHTINGS
 

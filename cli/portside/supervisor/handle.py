@@ -72,6 +72,7 @@ def stop(site: Site, sandbox: Sandbox) -> None:
             with suppress(OSError):
                 EngineLog(folder, engine, sandbox.instance).collect()
             engine.shut_down(sandbox.instance)
+            control.resident_mark(folder).unlink(missing_ok=True)
 
 
 def _spawn(site: Site, sandbox: Sandbox) -> None:

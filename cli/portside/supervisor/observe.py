@@ -19,8 +19,11 @@ _BLIP_SECONDS = 120
 def report_of(site: Site, sandbox: Sandbox) -> control.Report | None:
     """None when nothing runs. A sandbox that needs no supervisor, and has none, is asked after at its engine."""
     report = control.status(site.folder(sandbox))
-    if report or not outlives_supervisor(sandbox):
+    if report or not sandbox.record.placement.image:
         return report
+    # A stop may have been saved and never have reached the engine.
+    if not (sandbox.record.running or control.resident_mark(site.folder(sandbox)).exists()):
+        return None
     from portside.supervisor.unattended import report_from_engine
 
     return report_from_engine(site, sandbox)

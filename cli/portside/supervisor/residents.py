@@ -13,7 +13,7 @@ from portside.engines.base import Observation, ResidentEngine
 from portside.errors import Failure
 from portside.plan.sandbox import Sandbox
 from portside.spec import Launch
-from portside.supervisor import keeper
+from portside.supervisor import control, keeper
 from portside.supervisor.engine_log import EngineLog
 
 _FRESH_SECONDS = 1
@@ -26,6 +26,7 @@ class Residents(keeper.Keeper):
     def __init__(self, engine: ResidentEngine, *common: Any) -> None:
         super().__init__(*common)
         self._engine, self._instance = engine, self._sandbox.instance
+        self._mark = control.resident_mark(self._site.folder(self._sandbox))
         self._policy: Policy | None = None
         self._line: Line | None = None
         self._restarts = 0
@@ -45,6 +46,7 @@ class Residents(keeper.Keeper):
             self._push(policy)
 
     def _push(self, policy: Policy) -> None:
+        self._mark.touch(0o600)
         self._engine.enforce(self._instance, document.dump(policy, self._sandbox.revision))
         self._policy = policy
         self._read_proxy()
@@ -129,6 +131,7 @@ class Residents(keeper.Keeper):
         if for_good:
             self._collect()
             self._engine.shut_down(self._instance)
+            self._mark.unlink(missing_ok=True)
 
     def sightings(self) -> list[dict[str, Any]]:
         return self._sightings

@@ -22,6 +22,7 @@ from portside.supervisor.assemble import assemble, openings
 from portside.supervisor.inbound import Inbound
 from portside.supervisor.invites import Admissions
 from portside.supervisor.log import Log
+from portside.supervisor.observe import outlives_supervisor
 from portside.supervisor.site import Site
 from portside.supervisor.view import RunView
 
@@ -84,7 +85,7 @@ class Supervisor:
                     self._wake.clear()
             finally:
                 self._inbound.follow([])
-                self._close(for_good=self._stopped)
+                self._close(for_good=self._stopped or self._is_unwanted())
                 self._save_sightings()
                 self._say("portside", "supervisor stopped")
 
@@ -117,7 +118,6 @@ class Supervisor:
             self._say("portside", f"going on as it is: {failure.message}")
             return
         if sandbox is None or not sandbox.record.running:
-            # The command that stopped it sees to whatever outlives this process.
             self.ending = True
         elif sandbox.revision != self._report.revision or self._retry:
             try:
@@ -143,25 +143,34 @@ class Supervisor:
             self._view.refresh(sandbox)
             self._keeper.run(launch, retry=self._retry)
 
-    def _close(self, *, for_good: bool) -> None:
+    def _is_unwanted(self) -> bool:
+        """The command that stopped it may have been killed since."""
+        with contextlib.suppress(Failure, OSError):
+            sandbox = self._site.store.by_id(self._sandbox.id)
+            return sandbox is None or not sandbox.record.running
+        return False
+
+    def _close(self, *, for_good: bool) -> bool:
         try:
             self._keeper.close(for_good=for_good)
         except (Failure, OSError) as error:
             self._say("portside", f"could not end the agent: {keeper.reason_of(error)}")
+            return False
+        return True
 
     def _fail(self, error: Failure | OSError) -> None:
         reason = keeper.reason_of(error)
-        if isinstance(error, EngineUnreachable):
-            if self._report.agent != "unknown":
-                self._say("portside", f"cannot reach the engine: {reason}")
-            self._again_at = time.monotonic() + _UNREACHABLE_SECONDS
-            self._update(agent="unknown", reason=reason)
-            return
-        # A revision that cannot be applied may be one that stops a channel, so nothing of the old one stays.
-        self._say("portside", f"cannot run the agent: {reason}")
-        self._inbound.follow([])
-        self._close(for_good=True)
-        self._update(agent="failed", crashes=0, reason=reason)
+        if not isinstance(error, EngineUnreachable):
+            # A revision that cannot be applied may be one that stops a channel, so nothing of the old one stays.
+            self._say("portside", f"cannot run the agent: {reason}")
+            self._inbound.follow([])
+            if self._close(for_good=True) or not outlives_supervisor(self._sandbox):
+                self._update(agent="failed", crashes=0, reason=reason)
+                return
+        elif self._report.agent != "unknown":
+            self._say("portside", f"cannot reach the engine: {reason}")
+        self._again_at = time.monotonic() + _UNREACHABLE_SECONDS
+        self._update(agent="unknown", reason=reason)
 
     def _watch(self) -> None:
         if self.ending:
