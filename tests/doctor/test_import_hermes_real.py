@@ -44,7 +44,7 @@ class BareHermes:
         (self.home / ".env").write_text(
             f"LLM_KEY={world.model.key}\nTELEGRAM_BOT_TOKEN={world.bot.token}\nTELEGRAM_HOME_CHANNEL={OWNER}\n"
         )
-        core, extra = runtime.mounts(CACHE, runtime.PINNED, ["telegram"]).values()
+        core, extra, _tools = runtime.mounts(CACHE, runtime.PINNED, ["telegram"]).values()
         packages = next(core.glob("venv/lib/*/site-packages"))
         bundle = world.user.folder / "bundle.pem"
         bundle.write_text(Path(ssl.get_default_verify_paths().cafile).read_text() + world.internet.ca_file.read_text())
