@@ -49,7 +49,9 @@ def capture(wire: Wire, command: Sequence[str], timeout: float, **more: object) 
     deadline = time.monotonic() + timeout
     with contextlib.suppress(EOFError, OSError, ValueError, KeyError):
         wire.send(REQUEST, request(command, **more))
-        wire.send(INPUT, b"")
+        # A quick command may have answered and gone already.
+        with contextlib.suppress(ConnectionError):
+            wire.send(INPUT, b"")
         while sum(map(len, printed.values())) < _LARGEST_OUTPUT:
             kind, payload = wire.receive(deadline)
             if kind == EXIT:
