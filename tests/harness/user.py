@@ -140,7 +140,10 @@ class User:
         return {row["name"]: row["state"] for row in self.json("list")["sandboxes"]}
 
     def files(self):
-        """The content of every file of Portside's, to compare before and after."""
+        """To compare before and after. A supervisor rewrites the runs view in its own time, so that is left out."""
+        return {path: content for path, content in self._contents().items() if path.parent.name != "view"}
+
+    def _contents(self):
         found = {}
         for path in self.state.rglob("*"):
             with suppress(FileNotFoundError):
@@ -152,7 +155,9 @@ class User:
 
     def leaks(self):
         """Files outside the secret store, and command lines, that hold a secret."""
-        places = {path: content for path, content in self.files().items() if self.state / "secrets" not in path.parents}
+        places = {
+            path: content for path, content in self._contents().items() if self.state / "secrets" not in path.parents
+        }
         for path in Path("/proc").glob("[0-9]*/cmdline"):
             with suppress(OSError):
                 places[path] = path.read_bytes()
