@@ -55,10 +55,11 @@ class EngineLog(Log):
         earlier: list[str] = []
         while self.path.parent.exists():
             lines = self._uncollected()
+            complaints = [line[_STAMP:] for line in lines if " portside: " in line]
             # An engine that stays out of reach is worth saying once.
-            if [line[_STAMP:] for line in lines if " portside: " in line] != earlier or not earlier:
+            if complaints != earlier or not earlier:
                 yield from lines
-            earlier = [line[_STAMP:] for line in lines if " portside: " in line]
+            earlier = complaints
             time.sleep(_FOLLOW_SECONDS)
 
 

@@ -62,7 +62,7 @@ class Keeper(ABC):
 
     def _gives_up(self, code: int | None, *, pausing: bool = False) -> bool:
         """Report the crash that has just been counted. `pausing` is whether BACK_OFF decides the next start."""
-        reason = "the agent exited" + ("" if code is None else f" with code {code}")
+        reason = exit_reason(code)
         if self._crashes <= len(BACK_OFF):
             self._say("portside", f"{reason}; restarting it" + f" in {BACK_OFF[self._crashes - 1]} s" * pausing)
             self._update(agent="restarting", crashes=self._crashes, reason=reason)
@@ -70,6 +70,10 @@ class Keeper(ABC):
         self._say("portside", f"{reason}; giving up after {self._crashes} exits in a row")
         self._update(agent="failed", crashes=self._crashes, reason=f"{reason}, {self._crashes} times in a row")
         return True
+
+
+def exit_reason(code: int | None) -> str:
+    return "the agent exited" + ("" if code is None else f" with code {code}")
 
 
 def reason_of(error: Failure | OSError) -> str:

@@ -8,7 +8,7 @@ from portside.engines.base import ResidentEngine
 from portside.errors import Failure
 from portside.plan.sandbox import Sandbox
 from portside.supervisor.control import Report
-from portside.supervisor.keeper import reason_of
+from portside.supervisor.keeper import exit_reason, reason_of
 from portside.supervisor.site import Site
 
 
@@ -29,6 +29,6 @@ def report_from_engine(site: Site, sandbox: Sandbox) -> Report | None:
     if seen.agent == "stuck":
         return Report(agent="failed", reason=seen.reason, sightings=sightings)
     if seen.agent == "restarting":
-        reason = "the agent exited" + ("" if seen.exit_code is None else f" with code {seen.exit_code}")
+        reason = exit_reason(seen.exit_code)
         return Report(agent="restarting", crashes=seen.restarts, reason=reason, sightings=sightings)
     return Report(agent="running", sightings=sightings)
