@@ -4,8 +4,20 @@ from hypothesis import settings
 from tests.harness.user import ENGINE, no_other_engines
 from tests.harness.world import World
 
+LONG_SECONDS = 3600
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="Run only the tests marked `long`, at their full size.")
+
+
+@pytest.fixture
+def long(request):
+    """Whether a test marked `long` runs at its full size. An ordinary run has a short form of it."""
+    return request.config.getoption("--long")
 
 
 @pytest.fixture(autouse=True)
@@ -31,9 +43,17 @@ def user(world):
 def pytest_collection_modifyitems(config, items):
     """One real agent at a time, and those first, since they take longest."""
     if ENGINE == "bubblewrap":
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("image")])
-        items[:] = [item for item in items if not item.get_closest_marker("image")]
+        _keep(config, items, lambda item: not item.get_closest_marker("image"))
+    if config.getoption("--long"):
+        _keep(config, items, lambda item: item.get_closest_marker("long"))
     for item in items:
+        if config.getoption("--long"):
+            item.add_marker(pytest.mark.timeout(LONG_SECONDS))
         if item.get_closest_marker("agent"):
             item.add_marker(pytest.mark.xdist_group("agent"))
     items.sort(key=lambda item: not item.get_closest_marker("agent"))
+
+
+def _keep(config, items, wanted):
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)

@@ -11,6 +11,11 @@ class Failure(Exception):
         self.message = message
         self.remedy = remedy
 
+    @property
+    def text(self) -> str:
+        """For a place that holds one string."""
+        return f"{self.message} {self.remedy}"
+
 
 class BadInput(Failure):
     exit_code = 2

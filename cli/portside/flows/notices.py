@@ -67,7 +67,7 @@ def _deliver_by(site: Site, run: Run, sandbox_id: str, channel_id: str, way_out:
     try:
         result, detail = _attempts(site, run, sandbox_id, channel_id, way_out)
     except Failure as failure:
-        result, detail = "failed", f"{failure.message} {failure.remedy}"
+        result, detail = "failed", failure.text
     except Exception as error:
         # Its text may hold a secret.
         result, detail = "failed", f"Sending crashed ({type(error).__name__})."

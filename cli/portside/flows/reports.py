@@ -54,11 +54,11 @@ def status(site: Site, sandbox: Sandbox) -> Document:
         trouble = trouble_of(sandbox, row["id"], contact, claimed)
         asked = row["state"] == "active" and (health is not None or trouble is not None)
         row["connected"] = bool(claimed and claimed.connected and not trouble) if asked else None
-        problem = f"{trouble.message} {trouble.remedy}" if trouble else claimed.error[:300] if claimed else ""
+        problem = trouble.text if trouble else claimed.error[:300] if claimed else ""
         row["problem"] = problem if row["connected"] is False else ""
         if row["state"] == "active" and is_unpaired(sandbox, row["id"]):
             reason = trouble or not_paired(sandbox.name, channels.manifest(row["id"]))
-            row["connected"], row["problem"] = False, f"{reason.message} {reason.remedy}"
+            row["connected"], row["problem"] = False, reason.text
     record, agent = sandbox.record, agents.find(sandbox.agent)
     model = record.model
     return _summary(sandbox, state) | {

@@ -77,4 +77,4 @@ def exit_reason(code: int | None) -> str:
 
 
 def reason_of(error: Failure | OSError) -> str:
-    return f"{error.message} {error.remedy}" if isinstance(error, Failure) else str(error)
+    return error.text if isinstance(error, Failure) else str(error)

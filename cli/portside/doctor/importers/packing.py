@@ -118,7 +118,7 @@ class Packer:
                     self._write(target, file)
             self._blanked += [str(source)] if blanked else []
         except Failure as failure:
-            self._failures.append(Remark("failed", f"{failure.message} {failure.remedy}"))
+            self._failures.append(Remark("failed", failure.text))
 
     def blanked(self, cell: bytes) -> bytes:
         """A database cell without its secrets. Long messages are stored compressed."""

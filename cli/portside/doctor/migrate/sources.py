@@ -35,7 +35,7 @@ class Source:
 
 def reason(error: Failure | OSError) -> str:
     if isinstance(error, Failure):
-        return f"{error.message} {error.remedy}"
+        return error.text
     where = f": {error.filename}" if error.filename else ""
     return f"{error.strerror or error}{where}. Check the disk's free space and the permissions there."
 

@@ -73,7 +73,7 @@ class Hermes(Importer):
             except OSError as error:
                 yield Unusable(name, Remark("failed", f"Cannot read {error.filename}: {error.strerror}."))
             except Failure as failure:
-                yield Unusable(name, Remark("failed", f"{failure.message} {failure.remedy}"))
+                yield Unusable(name, Remark("failed", failure.text))
 
 
 def _candidate(install: Install, name: str) -> Candidate:

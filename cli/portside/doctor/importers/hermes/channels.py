@@ -35,7 +35,7 @@ def read_channels(install: Install) -> list[Found]:
             try:
                 found.append(_known(platform, reader))
             except BadInput as error:
-                install.remark(Remark("failed", f"{error.message} {error.remedy}", channel_id))
+                install.remark(Remark("failed", error.text, channel_id))
     return [*found, *_unknown(install)]
 
 

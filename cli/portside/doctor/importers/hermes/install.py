@@ -100,7 +100,7 @@ class Install:
         try:
             return table(read_json(path)) if path.exists() else {}
         except BadInput as error:
-            self.remark(Remark("failed", f"{error.message} {error.remedy}"))
+            self.remark(Remark("failed", error.text))
             return {}
 
     def host_path(self, value: str) -> Path:

@@ -57,7 +57,7 @@ class Root:
             if not isinstance(document, dict) or (holding and not isinstance(document.get(holding), dict | None)):
                 raise BadInput(f"{path} is not in NemoClaw's format.", "Mend it, or restore it from a backup.")
         except Failure as failure:
-            self._faults.append(Unusable(None, Remark("failed", f"{failure.message} {failure.remedy}")))
+            self._faults.append(Unusable(None, Remark("failed", failure.text)))
             return None
         return document
 

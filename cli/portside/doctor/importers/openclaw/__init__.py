@@ -41,7 +41,7 @@ class OpenClaw(Importer):
         except RecursionError:
             yield Unusable(name, Remark("failed", f"With its includes, {source} is nested too deeply. Flatten it."))
         except Failure as failure:
-            yield Unusable(name, Remark("failed", f"{failure.message} {failure.remedy}"))
+            yield Unusable(name, Remark("failed", failure.text))
 
 
 def _candidate(name: str, config: Config) -> Candidate:

@@ -59,7 +59,7 @@ def read_channels(config: Config, stored: Stored, hidden: set[str]) -> Channels:
             }
             channel, secrets = planned_channel(ours[key], values, disabled=off or account.block.get("enabled") is False)
         except BadInput as failure:
-            config.say(Remark("failed", f"{failure.message} {failure.remedy}", ours[key]))
+            config.say(Remark("failed", failure.text, ours[key]))
             continue
         found.planned.append(channel)
         found.secrets += secrets

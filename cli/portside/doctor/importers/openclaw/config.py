@@ -139,7 +139,7 @@ class Config:
         try:
             lines = list(parse_stream(io.StringIO(read_text(path))))
         except Failure as failure:
-            self.say(Remark("failed", f"{failure.message} {failure.remedy}"))
+            self.say(Remark("failed", failure.text))
             return {}
         for line in lines:
             if line.error:

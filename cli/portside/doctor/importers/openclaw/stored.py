@@ -61,7 +61,7 @@ class Stored:
         try:
             return read_json(path) if path.is_file() else None
         except Failure as failure:
-            self._config.say(Remark("failed", f"{failure.message} {failure.remedy}"))
+            self._config.say(Remark("failed", failure.text))
             return None
 
     def secret(self, value: Any) -> str:
@@ -125,7 +125,7 @@ class Stored:
                     opened = True
                     yield database
         except Failure as failure:
-            self._config.say(Remark("failed", f"{failure.message} {failure.remedy}"))
+            self._config.say(Remark("failed", failure.text))
         if not opened:
             yield None
 
