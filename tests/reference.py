@@ -13,8 +13,12 @@ def contexts(command=cli, parent=None):
         command, parent, command.name if parent else "portside", terminal_width=100, **command.context_settings
     )
     yield context
-    for name in sorted(getattr(command, "commands", ())):
-        yield from contexts(command.commands[name], context)
+    if isinstance(command, click.Group):
+        below = {name: command.get_command(context, name) for name in command.list_commands(context)}
+    else:
+        below, context = getattr(command, "commands", {}), click.Context(click.Command(None), parent, command.name)
+    for each in below.values():
+        yield from contexts(each, context)
 
 
 def page():

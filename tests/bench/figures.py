@@ -26,7 +26,7 @@ class Figure:
         spread = f"{median(self.samples):.3g} {self.unit} ({min(self.samples):.3g} to {max(self.samples):.3g})"
         ratio = f"{self.value:.2f}x" if self.baseline else ""
         target = f"target {self.target:g}{'x' if self.baseline else ' ' + self.unit}" if self.target else ""
-        return f"{self.label:<25}{spread:<28}{ratio:<7}{target}{' MISS' if self.missed else ''}".rstrip()
+        return f"{self.label:<34}{spread:<30}{ratio:<7}{target}{' MISS' if self.missed else ''}".rstrip()
 
 
 def seconds(action, *arguments):

@@ -1,9 +1,12 @@
+import pkgutil
+import re
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
-from portside import __version__
+from portside import __version__, commands
 
 LIBRARIES = """
 import sys
@@ -23,6 +26,22 @@ def test_help_and_reports_import_no_library_but_click(world, user, command):
         [sys.executable, "-c", LIBRARIES, *command.split()], env=user.environment, capture_output=True
     )
     assert done.stderr.split() == [b"click"]
+
+
+@pytest.mark.parametrize("typed", ["onb", "status a", "channels stop ada t", "onboard --engine d", "doctor m"])
+def test_completion_loads_neither_plans_nor_flows(world, user, typed):
+    world.save_only()
+    line = {"COMP_WORDS": f"portside {typed}", "COMP_CWORD": len(typed.split())}
+    done = user.run(_PORTSIDE_COMPLETE="bash_complete", PYTHONPROFILEIMPORTTIME=1, **line)
+    assert done.out.startswith(f"plain,{typed.split()[-1]}")
+    assert "portside.errors" in done.err
+    assert not re.findall(r"portside\.(?:plan|flows)|dataclasses", done.err)
+
+
+def test_every_command_of_every_module_is_offered():
+    modules = [import_module(f"portside.commands.{each.name}") for each in pkgutil.iter_modules(commands.__path__)]
+    defined = sorted(command.name for module in modules for command in getattr(module, "COMMANDS", ()))
+    assert commands.cli.list_commands(None) == defined
 
 
 def test_stopping_a_channel_loads_no_network_library(world, user):

@@ -13,7 +13,7 @@ from portside.places import shipped
 from portside.plan.conflicts import Claim
 from portside.plan.sandbox import Sandbox, Session
 from portside.plan.types import Plan
-from portside.store import Store, database
+from portside.store import Store, database, names_starting
 from tests.harness.namespaces import with_mounts
 
 NEWER = "INSERT INTO _sqlite_migrations (migration_set, name) VALUES ('portside', '9999_later');"
@@ -71,7 +71,7 @@ def test_a_name_and_an_instance_belong_to_one_sandbox(store, path):
                 path,
                 f"INSERT INTO sandboxes SELECT 'new', {name}, agent, engine, {instance}, 1, '', 0, 0 FROM sandboxes",
             )
-    assert store.names("") == ["ada"]
+    assert store.names() == {"id-ada": "ada"}
 
 
 def test_a_stale_revision_is_refused(store):
@@ -94,7 +94,7 @@ def test_nothing_but_a_listing_scans(store, path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", traced)
         store.save(store.get("ada"), claims, exclusive=["telegram"])
-        store.by_id("id-ada"), store.names("a"), store.clashes("other", claims)
+        store.by_id("id-ada"), names_starting(store.home, "a"), store.clashes("other", claims)
     keyed = {each for each in statements if each.split()[0].upper() in ("SELECT", "UPDATE", "DELETE")}
     steps = [row[3] for each in keyed if "sqlite_" not in each for row in query(path, f"EXPLAIN QUERY PLAN {each}")]
     assert len(steps) >= 8

@@ -1,31 +1,49 @@
 """Parse, call, print. Each command imports its machinery when it runs, so that help costs click alone."""
 
+import gc
 import sys
+from importlib import import_module
 
 import click
 
 from portside import __version__
-from portside.commands import (
-    agents,
-    backups,
-    channels,
-    config,
-    dashboard,
-    doctor,
-    files,
-    lifecycle,
-    notify,
-    onboard,
-    reports,
-    runs,
-    secrets,
-    settings,
-)
 from portside.commands.output import fail
 from portside.errors import Failure
 
+# The commands that each module lists in its COMMANDS.
+_MODULES = {
+    "agents": "agents",
+    "backups": "backup restore",
+    "channels": "channels",
+    "completion": "completion",
+    "config": "config",
+    "dashboard": "dashboard",
+    "doctor": "doctor",
+    "files": "cp share",
+    "lifecycle": "autostart destroy exec manifests serve start stop",
+    "notify": "notify",
+    "onboard": "onboard rebuild rollback",
+    "reports": "list logs plan status",
+    "runs": "runs",
+    "secrets": "secrets",
+    "settings": "model network",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _OnDemand(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a name that is mistyped, click suggests one from among those that are loaded.
+        for module in [_HOMES[cmd_name]] if cmd_name in _HOMES else _MODULES:
+            for command in import_module(f"{__name__}.{module}").COMMANDS:
+                self.add_command(command)
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_OnDemand, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="portside", message="%(prog)s %(version)s")
 def cli() -> None:
     """Run a chat agent in a sandbox, and talk to it from your messaging apps.
@@ -34,42 +52,12 @@ def cli() -> None:
     """
 
 
-for module in (
-    agents,
-    backups,
-    channels,
-    config,
-    dashboard,
-    doctor,
-    files,
-    lifecycle,
-    notify,
-    onboard,
-    reports,
-    runs,
-    secrets,
-    settings,
-):
-    for command in module.COMMANDS:
-        cli.add_command(command)
-
-
-@cli.command()
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
-    """Print the script that completes commands and names in SHELL.
-
-    For bash, add this to ~/.bashrc: eval "$(portside completion bash)"
-    """
-    from click.shell_completion import get_completion_class
-
-    script = get_completion_class(shell)
-    assert script
-    click.echo(script(cli, {}, "portside", "_PORTSIDE_COMPLETE").source())
-
-
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    # Most of a short command is imports, which make no garbage. Looking for it costs a tenth of the time.
+    gc.set_threshold(20_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:

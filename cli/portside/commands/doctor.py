@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from portside.commands import options, runs
+from portside.commands import completion, options, runs
 from portside.commands.migrate import migrate
 from portside.commands.options import noted
 from portside.commands.output import emit
@@ -22,7 +22,9 @@ class _WithSubcommands(click.Command):
         if word not in self.commands:
             return super().make_context(info_name, args, parent, **extra)
         args.remove(word)
-        return self.commands[word].make_context(word, args, click.Context(self, parent, info_name), **extra)
+        # A bare parent keeps [NAME] out of the subcommand's usage line.
+        above = click.Context(click.Command(self.name), parent, info_name)
+        return self.commands[word].make_context(word, args, above, **extra)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -31,7 +33,7 @@ class _WithSubcommands(click.Command):
 
 def _targets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     words = [word for word in _WithSubcommands.commands if word.startswith(typed)]
-    return list(dict.fromkeys([*options._names(context, parameter, typed), *words]))
+    return list(dict.fromkeys([*completion.sandboxes(context, parameter, typed), *words]))
 
 
 @click.command(cls=_WithSubcommands)

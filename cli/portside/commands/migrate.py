@@ -1,6 +1,5 @@
 """Bringing old installs across."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +11,7 @@ from portside.errors import BadInput, Failure
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from pathlib import Path
 
     from portside.doctor.migrate.report import Caution, Item, Report
     from portside.flows.context import Context
@@ -40,13 +40,15 @@ def migrate(origin: str | None, dry_run: bool, undo: bool, again: bool, engine: 
         raise BadInput("--from is empty.", "Give it the old install's folder, or leave it out.")
     if undo:
         return _undo(flow_context(), dry_run)
+    from pathlib import Path
+
     path = Path(origin) if origin else None
     # A shell leaves the tilde of --from=~/old as it is.
     path = path.expanduser() if path and path.parts[:1] == ("~",) else path
     return _import(flow_context(), path, dry_run, again, engine)
 
 
-def _import(context: "Context", origin: Path | None, dry_run: bool, again: bool, engine: str | None) -> int:
+def _import(context: "Context", origin: "Path | None", dry_run: bool, again: bool, engine: str | None) -> int:
     from portside.doctor.migrate import sources
     from portside.doctor.migrate.commit import commit, import_lock
     from portside.doctor.migrate.outcome import end_run
@@ -132,7 +134,7 @@ def _show(context: "Context", items: "Sequence[Item]", warnings: "Sequence[Cauti
         context.prompter.warn(f"{subject}: {warning.message}" if subject else warning.message)
 
 
-def _conclude(context: "Context", shown: "Report", report: "Report", backup: Path | None, dry_run: bool) -> None:
+def _conclude(context: "Context", shown: "Report", report: "Report", backup: "Path | None", dry_run: bool) -> None:
     from portside.doctor.migrate.outcome import counts
 
     if noted("json"):

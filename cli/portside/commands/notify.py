@@ -2,7 +2,7 @@
 
 import click
 
-from portside.commands import options
+from portside.commands import completion, options
 from portside.commands.options import conclude, flow_context, noted, site
 from portside.commands.output import echo, emit, table, wrapped
 
@@ -14,7 +14,7 @@ def notify() -> None:
 
 @notify.command("set")
 @options.name_argument
-@click.argument("channel_ids", metavar="CHANNEL...", nargs=-1, required=True, shell_complete=options.complete_channel)
+@click.argument("channel_ids", metavar="CHANNEL...", nargs=-1, required=True, shell_complete=completion.channels)
 @options.json_option
 def set_channels(name: str, channel_ids: tuple[str, ...]) -> None:
     """Choose the channels that tell the owner.

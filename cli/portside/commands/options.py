@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from portside.commands import completion
 from portside.commands.output import echo, emit, wrapped
 
 if TYPE_CHECKING:
@@ -22,21 +23,6 @@ def site() -> "Site":
     return Site.here()
 
 
-def _names(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside.errors import Failure
-
-    try:
-        return site().store.names(typed)
-    except (Failure, OSError):
-        return []
-
-
-def complete_channel(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside import channels
-
-    return [key for key in channels.manifests() if key.startswith(typed)]
-
-
 def _noted(context: click.Context, parameter: click.Parameter, value: object) -> None:
     context.meta[f"portside.{parameter.name}"] = value
 
@@ -50,9 +36,9 @@ def noted(name: str) -> Any:
     return click.get_current_context().meta.get(f"portside.{name}")
 
 
-name_argument = click.argument("name", shell_complete=_names)
-optional_name = click.argument("name", required=False, shell_complete=_names)
-channel_argument = click.argument("channel", shell_complete=complete_channel)
+name_argument = click.argument("name", shell_complete=completion.sandboxes)
+optional_name = click.argument("name", required=False, shell_complete=completion.sandboxes)
+channel_argument = click.argument("channel", shell_complete=completion.channels)
 json_option = _shared("--json", is_flag=True, help="Print one JSON document, on failure too.")
 yes_option = _shared("--yes", "-y", is_flag=True, help="Agree to whatever would be asked.")
 verify_option = _shared(
@@ -71,18 +57,12 @@ non_interactive_option = _shared("--non-interactive", is_flag=True, help="Ask no
 
 def channels_option(purpose: str) -> Callable[[Command], Command]:
     return click.option(
-        "--channel", "channel_ids", metavar="ID", multiple=True, shell_complete=complete_channel, help=purpose
+        "--channel", "channel_ids", metavar="ID", multiple=True, shell_complete=completion.channels, help=purpose
     )
 
 
 def engine_option(purpose: str) -> Callable[[Command], Command]:
-    return click.option("--engine", metavar="ID", shell_complete=_complete_engine, help=purpose)
-
-
-def _complete_engine(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside import engines
-
-    return [key for key in engines.IDS if key.startswith(typed)]
+    return click.option("--engine", metavar="ID", shell_complete=completion.engines, help=purpose)
 
 
 def asking(command: Command) -> Command:

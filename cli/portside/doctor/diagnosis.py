@@ -1,9 +1,7 @@
 """A whole `doctor` command. In the background, it is a run, with a verdict for each sandbox."""
 
-from collections import defaultdict
-
 from portside.doctor.examine import examine
-from portside.doctor.findings import Finding, has_error, tally
+from portside.doctor.findings import Finding, by_sandbox, has_error, tally
 from portside.doctor.repair import repair
 from portside.flows.context import Context
 from portside.flows.recording import recording
@@ -35,11 +33,8 @@ def _line(finding: Finding) -> str:
 
 def _verdicts(context: Context, findings: list[Finding]) -> dict[str, tuple[Status, Summary]]:
     """Each sandbox's chat hears of that sandbox and of the host, and of no other."""
-    own = defaultdict(list)
-    for finding in findings:
-        for name in finding.sandboxes or ("",):
-            own[name].append(finding)
-    names = context.site.store.imports.names()
+    own = by_sandbox(findings)
+    names = context.site.store.names()
     return {key: _verdict([*own[name], *own[""]], name) for key, name in names.items() if own[name]}
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from portside.errors import BadInput
-from portside.plan.sandbox import Placement
 
 if TYPE_CHECKING:
     from portside.engines.base import Engine
+    from portside.plan.sandbox import Placement
 
 _FOLDERS = {"bubblewrap": "bubblewrap", "podman": "container", "docker": "container", "kubernetes": "kubernetes"}
 IDS = tuple(_FOLDERS)
@@ -17,8 +17,10 @@ LOCAL = IDS[:3]
 DEFAULT = IDS[0]
 
 
-def get(engine_id: str, home: Path, placement: Placement | None = None) -> "Engine":
+def get(engine_id: str, home: Path, placement: "Placement | None" = None) -> "Engine":
     """`home` is Portside's state folder, where an engine may keep what it has to keep on this host."""
+    from portside.plan.sandbox import Placement
+
     if engine_id not in IDS:
         raise BadInput("Portside has no engine of that name.", f"Use one of: {', '.join(IDS)}.")
     module = import_module(f"{__name__}.{_FOLDERS[engine_id]}")

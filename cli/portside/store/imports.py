@@ -42,10 +42,6 @@ class Imports:
         found = self._read("SELECT sandbox_id, run, name, digest, overrides, landed FROM imports ORDER BY name")
         return {row[0]: Receipt(*row) for row in found}
 
-    def names(self) -> dict[str, str]:
-        """Of every sandbox, imported or not, by id."""
-        return dict(self._read("SELECT id, name FROM sandboxes"))
-
     def _read(self, query: str) -> list[Any]:
         if not self._database.exists():
             return []

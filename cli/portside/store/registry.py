@@ -59,12 +59,12 @@ class Store:
     def listing(self) -> Iterator[Sandbox]:
         return self._select("ORDER BY name")
 
-    def names(self, prefix: str) -> list[str]:
+    def names(self) -> dict[str, str]:
+        """By id."""
         if not self._database.exists():
-            return []
+            return {}
         with self._database.reading() as connection:
-            query = "SELECT name FROM sandboxes WHERE name >= :prefix AND name < :prefix || '~' ORDER BY name LIMIT 200"
-            return [name for (name,) in connection.execute(query, {"prefix": prefix})]
+            return dict(connection.execute("SELECT id, name FROM sandboxes"))
 
     def _select(self, clause: str, *parameters: str) -> Iterator[Sandbox]:
         if not self._database.exists():

@@ -41,7 +41,7 @@ class Survey:
 def survey(site: Site, sources: Sequence[Source], variables: Mapping[str, str], *, again: bool = False) -> Survey:
     """`again` brings back the sandboxes that were destroyed since their import."""
     result = Survey(receipts=site.store.imports.receipts())
-    present = site.store.imports.names()
+    present = site.store.names()
     fresh: dict[str, Candidate] = {}
     for source in sources:
         before, advice = len(fresh), Report()

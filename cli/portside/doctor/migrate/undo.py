@@ -71,7 +71,7 @@ def undo(context: Context, departures: list[Departure]) -> tuple[Report, Path | 
                 note_engine(site, departure.sandbox)
         site.store.imports.take_back([key for each in departures if (key := each.receipt.sandbox_id) not in kept])
         sweep(site)
-    for sandbox_id, name in site.store.imports.names().items():
+    for sandbox_id, name in site.store.names().items():
         kept.setdefault(sandbox_id, Item(name, None, "failed", "It was changed meanwhile. Run this again."))
     return Report([kept.get(each.receipt.sandbox_id, each.item) for each in departures]), backup
 

@@ -1,0 +1,44 @@
+"""Shell completion. It runs at each press of Tab, so it loads as little as it can."""
+
+import click
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands and names in SHELL.
+
+    For bash, add this to ~/.bashrc: eval "$(portside completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "portside", "_PORTSIDE_COMPLETE").source())
+
+
+def sandboxes(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside import places
+    from portside.errors import Failure
+    from portside.store import names_starting
+
+    try:
+        return names_starting(places.state_home(), typed)
+    except (Failure, OSError):
+        return []
+
+
+def channels(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside.channels import ids
+
+    return [key for key in ids() if key.startswith(typed)]
+
+
+def engines(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside.engines import IDS
+
+    return [key for key in IDS if key.startswith(typed)]
+
+
+COMMANDS = (completion,)
