@@ -4,6 +4,7 @@ import tarfile
 from io import BytesIO
 
 import pytest
+import zstandard
 
 from portside.doctor.importers.packing import Packer
 
@@ -36,6 +37,15 @@ def test_and_in_its_other_spellings(tmp_path):
     (tmp_path / "windows").write_text(SECRET, encoding="utf-16")
     (tmp_path / "log.gz").write_bytes(gzip.compress(SECRET.encode() * 9))
     assert pack(tmp_path)[0] == {"a/b/json": b"*" * 20 + b" " + b"*" * 23}
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress], ids=["gzip", "zstd"])
+def test_and_in_a_compressed_file_that_is_damaged_further_on(tmp_path, compress):
+    whole = compress(f"{' '.join(map(str, range(500)))} {SECRET} {' '.join(map(str, range(50_000)))}".encode())
+    assert SECRET.encode() not in whole
+    (tmp_path / "cut").write_bytes(whole[:-20])
+    (tmp_path / "padded").write_bytes(whole + b"rubbish after its end")
+    assert pack(tmp_path)[0] == {}
 
 
 def test_only_ordinary_files_and_links_among_them_are_copied(tmp_path):

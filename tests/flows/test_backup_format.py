@@ -117,7 +117,7 @@ REFUSED = {
     "deeper": ({"text": b"[" * 100_000}, "64 levels"),
     "large": ({"text": b" " * (65 << 20)}, "64 MiB"),
     "large-secret": ({"secrets": ["x" * 17_000]}, "16 KiB"),
-    "surrogate": ({"overrides": "\ud800"}, "not JSON"),
+    "surrogate": ({"text": b'"\xed\xa0\x80"'}, "not JSON"),
     "id": ({"id": "../../x"}, "$.id"),
     "engine": ({"engine": "../x"}, "$.engine"),
     "version": ({"agentVersion": "1/../../x"}, "$.agentVersion"),

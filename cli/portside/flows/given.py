@@ -1,19 +1,15 @@
 """Input that comes from variables and from --env-file."""
 
 import base64
-import binascii
 import contextlib
-import io
-import json
 import os
-import re
 from pathlib import Path
 
 from portside import channels, models, schema
 from portside.errors import BadInput
 from portside.files import read_text
 from portside.flows.context import Context
-from portside.plan import keys
+from portside.plan import documents, keys
 from portside.plan.manifest import Input, Manifest
 from portside.plan.resolve import STAGING_VARIABLE
 from portside.plan.tokens import Kind, clean_token, visible
@@ -25,24 +21,22 @@ _OTHER_SERVICES = (
     Kind("GitHub token", signature=r"(?:gh[pousr]_|github_pat_)"),
     Kind("Slack token", signature=r"(?:xox[abeprs][-.]|xapp-)"),
 )
-_UNSEEN = str.maketrans("\u00a0\u2007\u202f", "   ", "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\x1a")
 
 
 def read_env_file(path: Path) -> dict[str, str]:
     """`$NAME` is not expanded, since a secret may hold a dollar sign."""
-    from dotenv.parser import parse_stream
-
-    text = read_text(path).translate(_UNSEEN)
+    try:
+        lines = list(documents.parse_env(read_text(path)))
+    except documents.Unreadable as error:
+        raise error.of(path) from None
     values = {}
-    for line in parse_stream(io.StringIO(text)):
-        blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
-        if line.error or (line.key and (line.value is None or not re.fullmatch(r"[A-Za-z_][\w.-]*", line.key))):
+    for line in lines:
+        if not line.name or line.value is None:
             raise BadInput(
-                f"Line {line.original.line + blank} of {path} is not NAME=value.",
+                f"Line {line.number} of {path} is not NAME=value.",
                 "Put each variable on one line, and close its quotes.",
             )
-        if line.key:
-            values[line.key] = line.value or ""
+        values[line.name] = line.value
     return values
 
 
@@ -72,7 +66,7 @@ def clean_input(manifest: Manifest, item: Input, raw: str) -> str:
 
 def _key_file(raw: str) -> str:
     """Its JSON, or its path. What names no file is not repeated, since it may be the key in some other form."""
-    text = visible(raw).translate(_UNSEEN)
+    text = documents.without_unseen(visible(raw))
     if not text.startswith("{"):
         # A terminal escapes the spaces in the path of a file that is dropped on it.
         paths = map(os.path.expanduser, (visible(raw), text.replace("\\ ", " ")))
@@ -116,11 +110,12 @@ def staged_plan(context: Context) -> Plan | None:
     encoded = "".join(context.value(STAGING_VARIABLE).split())
     if not encoded:
         return None
+    origin, remedy = f"The plan in {STAGING_VARIABLE}", "Unset it, or set it to what `portside plan NAME --b64` prints."
     try:
-        document = json.loads(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
-    except (binascii.Error, ValueError, RecursionError):
-        raise BadInput(
-            f"{STAGING_VARIABLE} is malformed: it is not JSON in base64.",
-            "Unset it, or set it to what `portside plan NAME --b64` prints.",
-        ) from None
-    return schema.checked_plan(document, f"The plan in {STAGING_VARIABLE}")
+        text = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True).decode("utf-8-sig")
+        document = documents.parse_json(text)
+    except documents.OverLimit as error:
+        raise BadInput(error.of(origin).message, remedy) from None
+    except ValueError:
+        raise BadInput(f"{STAGING_VARIABLE} is malformed: it is not JSON in base64.", remedy) from None
+    return schema.checked_plan(document, origin)

@@ -8,7 +8,7 @@ SCHEMA_VERSION = 1
 
 
 def hash_of(secret: str) -> str:
-    return hashlib.sha256(secret.strip().encode()).hexdigest()
+    return hashlib.sha256(secret.strip().encode(errors="surrogatepass")).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,15 @@ _JOURNALS = ("-wal", "-journal")
 _TRIES = 3
 
 
+class _NoColumn(Exception):
+    pass
+
+
+class _Row(dict[str, Any]):
+    def __missing__(self, column: str) -> Any:
+        raise _NoColumn(column)
+
+
 class ForeignDatabase:
     """A private copy, with its journal played in."""
 
@@ -40,6 +49,11 @@ class ForeignDatabase:
                     connection.create_function("octet_length", 1, _octet_length, deterministic=True)
                     connection.execute("PRAGMA synchronous = OFF")
                     yield cls(path, connection)
+            except _NoColumn as column:
+                raise Failure(
+                    f"The database {source} has no column {column}, so a version that Portside does not know wrote it.",
+                    "Let the old agent bring it up to date, or upgrade Portside, then import again.",
+                ) from None
             except sqlite3.Error as error:
                 # Its message may quote the file.
                 reason = getattr(error, "sqlite_errorname", "damaged")
@@ -55,7 +69,7 @@ class ForeignDatabase:
 
     def rows(self, query: str, *parameters: Any) -> list[dict[str, Any]]:
         cursor = self._connection.execute(query, parameters)
-        return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
+        return [_Row(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
 
     def execute(self, statement: str, *parameters: Any) -> int:
         """The number of rows changed."""

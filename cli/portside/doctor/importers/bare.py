@@ -1,6 +1,5 @@
 """What the importers of agents that ran with no sandbox share."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from portside import channels, models
-from portside.doctor.importers.packing import SHORTEST_SECRET
+from portside.doctor.importers.needles import SHORTEST_SECRET
 from portside.errors import BadInput
 from portside.plan.compile import compile_channel
+from portside.plan.documents import Unreadable, parse_json
 from portside.plan.sandbox import ModelChoice
 from portside.plan.tokens import LARGEST_SECRET
 from portside.plan.types import Binding, PlannedChannel, Setting, hash_of
@@ -96,8 +96,8 @@ def secrets_in(document: Any, secret: bool = False) -> Iterator[str]:
         yield from (each for each in (*own, *named) if len(each) >= SHORTEST_SECRET)
         # A key file's private key is a secret however the file is laid out.
         if secret and document.lstrip().startswith("{"):
-            with suppress(ValueError, RecursionError):
-                yield from secrets_in(json.loads(document))
+            with suppress(Unreadable):
+                yield from secrets_in(parse_json(document))
 
 
 def _check_size(what: str, secret: str) -> None:

@@ -1,35 +1,25 @@
 """Packs files of an old install for the agent's new home, without the secrets that they hold."""
 
 import codecs
-import gzip
 import io
-import json
 import os
 import re
 import stat
 import tarfile
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Self
-from urllib.parse import quote
-
-import zstandard
 
 from portside.doctor.importers.base import Remark
+from portside.doctor.importers.needles import UNPACKING_LIMIT, ZSTD, Needles, Unsearchable, chunks_of, unpacked
 from portside.errors import Failure
 from portside.store import ForeignDatabase
 
-# Anything shorter is a stand-in such as `ollama`, and blanking it would spoil ordinary text.
-SHORTEST_SECRET = 8
-_CHUNK = 1 << 20
 _DATABASE_PARTS = re.compile(r"-(wal|shm|journal)$")
 _NAMED = 5
-_ZSTD, _GZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b\x08"
 
 
 class Packer:
@@ -37,7 +27,8 @@ class Packer:
 
     def __init__(self, sink: IO[bytes], secrets: Iterable[str]) -> None:
         self._sink = sink
-        self._needles = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)
+        self._needles = Needles(secrets)
+        self._unsearched_cell = False
         self._folders: set[PurePosixPath] = set()
         self._blanked: list[str] = []
         self._left: dict[str, list[str]] = {}
@@ -70,7 +61,7 @@ class Packer:
             for path in children:
                 if skip(path) or _belongs_to_database(path):
                     continue
-                if self._holds(os.fsencode(path.name)):
+                if self._needles.held_by(os.fsencode(path.name)):
                     self._leave(path, "for holding a secret")
                 elif path.is_symlink():
                     self._add_link(path, inside / path.name, source)
@@ -87,11 +78,17 @@ class Packer:
                 return
             if ForeignDatabase.recognises(source):
                 self.add_database(source, target)
-            elif not (self._found_in(file) or self._found_compressed(file)):
+                return
+            try:
+                holds_secret = self._needles.found_in(chunks_of(file)) or self._needles.found_in(unpacked(file))
+            except Unsearchable:
+                self._leave(source, f"for unpacking past {UNPACKING_LIMIT}")
+                return
+            if not holds_secret:
                 self._write(target, file, source.stat())
             elif _is_text(file):
                 with tempfile.TemporaryFile() as copy:
-                    copy.writelines(self._blanked_chunks(file))
+                    copy.writelines(self._needles.blanked(chunks_of(file)))
                     self._write(target, copy, source.stat())
                 self._blanked.append(str(source))
             else:
@@ -99,21 +96,24 @@ class Packer:
 
     def add_text(self, target: str, text: str) -> None:
         content = text.encode(errors="replace")
-        if self._holds(content):
+        if self._needles.held_by(content):
             self._blanked.append(target)
-        self._write(target, io.BytesIO(self._blank(content)))
+        self._write(target, io.BytesIO(self._needles.blank(content)))
 
     def add_database(self, source: Path, target: str, clean: Callable[[ForeignDatabase], None] | None = None) -> None:
         if not self._is_ordinary(source):
             return
+        self._unsearched_cell = False
         try:
             with ForeignDatabase.copy_of(source) as database:
                 if clean:
                     clean(database)
-                if blanked := database.rewrite([*self._needles, _ZSTD], self.blanked):
+                if blanked := database.rewrite([*self._needles.forms, ZSTD], self.blanked):
                     database.rebuild_indexes()
+                if self._unsearched_cell:
+                    raise Failure(f"{source} holds a value that unpacks past {UNPACKING_LIMIT}.", "It was left out.")
                 with database.compacted().open("rb") as file:
-                    if self._found_in(file):
+                    if self._needles.found_in(chunks_of(file)):
                         raise Failure(f"{source} holds a secret that cannot be blanked out.", "It was left out.")
                     self._write(target, file)
             self._blanked += [str(source)] if blanked else []
@@ -121,12 +121,12 @@ class Packer:
             self._failures.append(Remark("failed", failure.text))
 
     def blanked(self, cell: bytes) -> bytes:
-        """A database cell without its secrets. Long messages are stored compressed."""
-        if cell.startswith(_ZSTD):
-            with suppress(zstandard.ZstdError):
-                content = b"".join(iter(partial(_unzstd(io.BytesIO(cell)).read, _CHUNK), b""))
-                return zstandard.compress(self._blank(content)) if self._holds(content) else cell
-        return self._blank(cell)
+        """A database cell without its secrets. SQLite would swallow an exception, so `add_database` gets a note."""
+        try:
+            return self._needles.blank_cell(cell)
+        except Unsearchable:
+            self._unsearched_cell = True
+            return cell
 
     def _is_ordinary(self, source: Path) -> bool:
         if source.is_symlink():
@@ -149,7 +149,7 @@ class Packer:
     def _add_link(self, path: Path, target: PurePosixPath, root: Path) -> None:
         end = Path(os.path.realpath(path))
         relative = os.path.relpath(end, path.parent.resolve())
-        if not end.is_relative_to(root.resolve()) or self._holds(os.fsencode(relative)):
+        if not end.is_relative_to(root.resolve()) or self._needles.held_by(os.fsencode(relative)):
             self._leave(path, "as links to elsewhere")
             return
         entry = _entry(str(target), 0o777, tarfile.SYMTYPE)
@@ -170,68 +170,18 @@ class Packer:
         file.seek(0)
         self._archive.addfile(entry, file)
 
-    def _holds(self, content: bytes) -> bool:
-        return any(needle in content for needle in self._needles)
-
-    def _blank(self, content: bytes) -> bytes:
-        """To the same length, so that offsets into it stay true."""
-        for needle in self._needles:
-            content = content.replace(needle, b"*" * len(needle))
-        return content
-
-    def _found_in(self, file: IO[bytes] | gzip.GzipFile) -> bool:
-        tail = b""
-        while self._needles and (chunk := file.read(_CHUNK)):
-            if self._holds(tail + chunk):
-                return True
-            tail = (tail + chunk)[-len(self._needles[0]) :]
-        return False
-
-    def _found_compressed(self, file: IO[bytes]) -> bool:
-        file.seek(0)
-        start = file.read(len(_ZSTD))
-        file.seek(0)
-        with suppress(OSError, EOFError, zlib.error, zstandard.ZstdError):
-            if start.startswith((_ZSTD, _GZIP)):
-                return self._found_in(_unzstd(file) if start == _ZSTD else gzip.GzipFile(fileobj=file, mode="rb"))
-        return False
-
-    def _blanked_chunks(self, file: IO[bytes]) -> Iterator[bytes]:
-        file.seek(0)
-        tail, overlap = b"", len(self._needles[0])
-        while chunk := file.read(_CHUNK):
-            content = self._blank(tail + chunk)
-            yield content[:-overlap]
-            tail = content[-overlap:]
-        yield tail
-
     def _leave(self, path: Path, why: str) -> None:
         self._left.setdefault(why, []).append(str(path))
 
     def _few(self, paths: list[str]) -> str:
         more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
-        return self._blank(os.fsencode(", ".join(paths[:_NAMED]))).decode(errors="replace") + more
-
-
-def _forms(secret: str) -> set[bytes]:
-    """As it is, inside JSON (once and twice), in a URL, and as Windows saves it."""
-    secret = secret.strip().encode(errors="replace").decode()
-    if len(secret) < SHORTEST_SECRET:
-        return set()
-    escaped = json.dumps(secret)[1:-1]
-    texts = (secret, escaped, json.dumps(escaped)[1:-1], quote(secret, safe=""))
-    return {text.encode() for text in texts} | {secret.encode("utf-16-le")[:-1]}
-
-
-def _unzstd(file: IO[bytes]) -> IO[bytes]:
-    return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
+        return self._needles.blank(os.fsencode(", ".join(paths[:_NAMED]))).decode(errors="replace") + more
 
 
 def _is_text(file: IO[bytes]) -> bool:
-    file.seek(0)
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        return all("\0" not in decoder.decode(chunk) for chunk in iter(lambda: file.read(_CHUNK), b""))
+        return all("\0" not in decoder.decode(chunk) for chunk in chunks_of(file))
     except UnicodeDecodeError:
         return False
 

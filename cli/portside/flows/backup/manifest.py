@@ -1,6 +1,5 @@
 """What an archive says of its sandbox. Whatever belongs to the machine, or to this moment, is not in it."""
 
-import json
 import time
 from dataclasses import asdict, replace
 from typing import Any
@@ -11,7 +10,7 @@ from portside.flows import runtime
 from portside.flows.backup.envelope import damaged
 from portside.flows.context import Context
 from portside.flows.onboarding import IMPORTED
-from portside.plan import tool_keys
+from portside.plan import documents, tool_keys
 from portside.plan.sandbox import Bot, ModelChoice, Record, Sandbox, Session, Surroundings, ToolKey
 from portside.plan.tokens import LARGEST_SECRET
 from portside.plan.types import hash_of
@@ -21,7 +20,6 @@ from portside.supervisor import surroundings
 
 NAME = "manifest.json"
 HOME = "home"
-_DEEPEST = 64
 
 Manifest = dict[str, Any]
 
@@ -74,21 +72,10 @@ def _notices(context: Context, sandbox: Sandbox) -> list[str] | None:
 
 
 def read(text: bytes) -> Manifest:
-    too_deep = damaged(f"its manifest is nested past the limit of {_DEEPEST} levels")
     try:
-        document = json.loads(text)
-        level = [document]
-        for _ in range(_DEEPEST):
-            nested = (
-                each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
-            )
-            level = [inner for each in nested for inner in each]
-        if level:
-            raise too_deep
-        # A lone surrogate could not be stored.
-        json.dumps(document, ensure_ascii=False).encode()
-    except RecursionError:
-        raise too_deep from None
+        document = documents.parse_json(text.decode(), documents.MOST_SETTINGS)
+    except documents.OverLimit as error:
+        raise damaged(f"its manifest {error.reason}") from None
     except ValueError:
         raise damaged("its manifest is not JSON") from None
     if fault := schema.fault("backup-manifest", document):

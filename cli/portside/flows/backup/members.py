@@ -19,6 +19,10 @@ class _Bounded(tarfile.TarInfo):
             raise tarfile.ReadError("oversized header")
         return super()._proc_member(archive)  # type: ignore[misc]
 
+    def _proc_gnusparse_10(self, *_: object) -> None:
+        # It would read a map of any length, before anything could refuse the file.
+        raise tarfile.ReadError("sparse file")
+
 
 def reading(stream: IO[bytes], *, seekable: bool) -> tarfile.TarFile:
     if seekable:

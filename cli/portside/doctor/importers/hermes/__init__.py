@@ -121,7 +121,8 @@ def _report_unused(install: Install, bound: tuple[str, ...]) -> None:
     }
     stored = [f"{provider} in auth.json" for provider in sorted(signed_in)]
     skip("Keys left out, which `portside secrets add` can bind", [*keys, *stored])
-    skip("Variables left out", [name for name in unbound if name not in keys and name not in install.used])
+    told = {*keys, *install.used}
+    skip("Variables left out", [name for name in unbound if name not in told])
     if any(table(manager).get("enabled") for manager in table(install.config.get("secrets")).values()):
         install.warn("Its password manager is not run. Export the secrets that it holds, or give them when asked.")
 

@@ -1,6 +1,5 @@
 """One Hermes home as Hermes itself would load it: its config, its variables, and every secret among them."""
 
-import io
 import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
@@ -9,14 +8,13 @@ from typing import Any
 
 from portside.doctor.importers.bare import names_secret
 from portside.doctor.importers.base import Remark
-from portside.doctor.importers.packing import SHORTEST_SECRET
-from portside.doctor.importers.reading import broken, read_json, read_yaml
+from portside.doctor.importers.needles import SHORTEST_SECRET
+from portside.doctor.importers.reading import Expansion, check_count, read_env, read_json, read_yaml
 from portside.errors import BadInput
-from portside.files import read_text
+from portside.plan.documents import broken
 from portside.plan.tokens import LARGEST_SECRET
 
-REFERENCE = re.compile(r"\$\{([^}]+)\}")
-_MOST_VALUES = 200_000
+REFERENCE = re.compile(r"\$\{([^}]{1,256})\}")
 _ALSO_SECRET = re.compile(r"((key|token)_\d+|password_hash|webhook_url|account_json|client_state)$", re.IGNORECASE)
 # Settings whose names end like a secret's.
 _PLAIN_NAME = re.compile(r"(?:record|session|public|project)_key", re.IGNORECASE)
@@ -24,7 +22,6 @@ _PLAIN_NAME = re.compile(r"(?:record|session|public|project)_key", re.IGNORECASE
 _LIKE_A_KEY = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9_+=-][A-Za-z0-9_+=/.:-]{23,}")
 _OPEN_NAME = re.compile(r"_(?:IDS?|USERS|CHANNELS?|CHATS|ROOMS?|MODEL|IMAGE|NAME|HOST|SUBSCRIPTION)$|_HOME_")
 _URL_SECRET = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|[?&][\w-]*(?:key|token|secret|sig)=([^&\s]+)", re.IGNORECASE)
-_UNSEEN = str.maketrans("\u00a0\u2007\u202f", "   ", "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\x1a")
 _SECRET_FILES = (
     "auth.json",
     ".anthropic_oauth.json",
@@ -60,12 +57,12 @@ class Install:
         self.path = path
         self.is_profile = is_profile
         self.user_home = Path(shell.get("HOME") or Path.home())
-        self.remarks: list[Remark] = []
+        self.remarks: dict[Remark, None] = {}
         self.secrets: set[str] = set()
         # The variables that were looked at, so that the others can be reported.
         self.used: set[str] = set()
         self.shell = shell
-        self._values_left = _MOST_VALUES
+        self._expansion = Expansion(path / "config.yaml")
         self.dotenv = _read_dotenv(path / ".env", shell)
         self.config = self._read_config()
         self.legacy = self.document(path / "gateway.json")
@@ -80,8 +77,7 @@ class Install:
                     self.note_secrets(self.document(file))
 
     def remark(self, remark: Remark) -> None:
-        if remark not in self.remarks:
-            self.remarks.append(remark)
+        self.remarks[remark] = None
 
     def warn(self, message: str, channel: str | None = None) -> None:
         self.remark(Remark("warning", message, channel))
@@ -140,6 +136,7 @@ class Install:
         for value in map(text, values):
             if len(value) >= SHORTEST_SECRET and not re.fullmatch(r"~?/[^+=]*\.\w+|lm-studio|no-key-required", value):
                 self.secrets.add(value)
+                check_count(self.secrets, self.path)
 
     def _read_config(self) -> dict[Any, Any]:
         file = self.path / "config.yaml"
@@ -149,40 +146,31 @@ class Install:
         return table(self._expanded(document))
 
     def _expanded(self, value: Any) -> Any:
-        self._values_left -= 1
-        if self._values_left < 0:
-            raise BadInput(
-                f"{self.path / 'config.yaml'} is over the limit of {_MOST_VALUES:,} values, with aliases written out.",
-                "Check that it is the right file.",
-            )
         if isinstance(value, dict):
             return {key: self._expanded(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self._expanded(item) for item in value]
         if isinstance(value, str):
-            return REFERENCE.sub(lambda found: self.variable(found[1]) or found[0], value)
+            return REFERENCE.sub(lambda found: self._expansion.of(self.variable(found[1])) or found[0], value)
         return value if isinstance(value, int | float | None) else str(value)
 
 
 def _read_dotenv(path: Path, shell: Mapping[str, str]) -> dict[str, str]:
     """With `${NAME}` expanded, as Hermes does."""
-    from dotenv.parser import parse_stream
     from dotenv.variables import parse_variables
 
-    if not path.exists():
-        return {}
-    if not path.is_file():
-        raise BadInput(f"{path} is not an ordinary file.", "Check that it is the right path.")
     values: dict[str, str] = {}
-    for line in parse_stream(io.StringIO(read_text(path).translate(_UNSEEN))):
-        if line.error or (line.key and line.value is not None and not re.fullmatch(r"[A-Za-z_][\w.-]*", line.key)):
+    known, expansion = ChainMap(values, dict(shell)), Expansion(path)
+    for line in read_env(path) if path.exists() else ():
+        if line.value is None:
+            continue
+        if not line.name:
             # Hermes passes over such a line. It may hold an allowlist, or a secret that would then be copied.
-            original = line.original.string
-            number = line.original.line + original[: -len(original.lstrip())].count("\n")
-            raise broken(path, number, len(original.strip().partition("\n")[0]) + 1)
-        if line.key and line.value is not None:
-            known = ChainMap(values, dict(shell))
-            values[line.key] = "".join(atom.resolve(known) for atom in parse_variables(line.value))
-            if len(values[line.key]) > LARGEST_SECRET:
-                raise BadInput(f"{line.key} in {path} is over the limit of 16 KiB.", "Shorten it, or take it out.")
+            raise broken(line.number, line.width + 1).of(path)
+        value = line.value
+        if len(value) <= LARGEST_SECRET and "}" in value:
+            value = "".join(expansion.of(atom.resolve(known)) for atom in parse_variables(value))
+        if len(value) > LARGEST_SECRET:
+            raise BadInput(f"{line.name[:80]} in {path} is over the limit of 16 KiB.", "Shorten it, or take it out.")
+        values[line.name] = value
     return values

@@ -41,7 +41,7 @@ def both(admitted: list[str], gate: list[str]) -> list[str]:
     """Those who pass two checks."""
     if ANYONE in gate:
         return admitted
-    return gate if ANYONE in admitted else [entry for entry in admitted if entry in gate]
+    return gate if ANYONE in admitted else list(filter(set(gate).__contains__, admitted))
 
 
 def sections(install: Install) -> list[dict[Any, Any]]:

@@ -38,7 +38,7 @@ def _allowlist(platform: Platform, admitted: list[str]) -> str:
     home, pattern = platform.variable("home_channel"), _pattern(platform)
     # Portside would split `1 2` into two people, whom Hermes never admitted.
     kept = [entry for entry in admitted if split_ids(entry) == [entry] and not platform.install.holds_secret(entry)]
-    odd = [entry for entry in admitted if entry != ANYONE and not (entry in kept and re.fullmatch(pattern, entry))]
+    odd = set(admitted) - {ANYONE, *(entry for entry in kept if re.fullmatch(pattern, entry))}
     if odd:
         platform.warn(f"Its allowlist has entries that are not ids ({len(odd)}). They admit nobody here.")
     return ",".join(sorted(kept, key=lambda entry: (entry in odd, entry == ANYONE, entry != home)))

@@ -9,10 +9,13 @@ from portside import channels
 from portside.doctor.importers.base import Remark
 from portside.doctor.importers.nemoclaw.values import identifier, identifiers, mapping, sequence, text
 from portside.flows.given import known_kinds
+from portside.plan.documents import OverLimit
 from portside.plan.tokens import looks_secret
 from portside.plan.types import Binding, PlannedChannel, Setting
 from portside.plan.values import split_ids
 
+# As in schemas/plan.json.
+_MOST_CHANNELS = 256
 _CHANNEL_ID = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,127}")
 _HASH = re.compile(r"[0-9a-f]{64}")
@@ -62,6 +65,11 @@ class Messaging:
         self.remarks: list[Remark] = []
         self._drafts: dict[str, _Draft] = {}
         self._row = row
+        if (
+            max(len(sequence(mapping(plan).get("channels"))), len(identifiers(row.get("messagingChannels"))))
+            > _MOST_CHANNELS
+        ):
+            raise OverLimit(f"{_MOST_CHANNELS} channels")
         self._config = _flat_config(mapping(row.get("messagingChannelConfig")))
         self._read_flat(self._read_plan(plan))
         for draft in self._drafts.values():

@@ -9,15 +9,17 @@ from portside.doctor.importers.base import Candidate, Remark, Unusable
 from portside.doctor.importers.nemoclaw.messaging import Messaging
 from portside.doctor.importers.nemoclaw.model import model_of
 from portside.doctor.importers.nemoclaw.values import identifier, mapping, text
-from portside.doctor.importers.reading import read_json
-from portside.doctor.importers.tool_keys import adopt, in_variables
+from portside.doctor.importers.reading import check_count, read_json
+from portside.doctor.importers.tool_keys import Found, adopt, in_variables
 from portside.errors import BadInput, Failure
+from portside.plan.documents import OverLimit
 from portside.plan.types import hash_of
 from portside.redact import remember
 
 REGISTRY = "sandboxes.json"
 SESSION = "onboard-session.json"
 CREDENTIALS = "credentials.json"
+_MOST_ROWS = 100_000
 
 
 class Root:
@@ -25,6 +27,8 @@ class Root:
         self._registry, self._folder = registry, registry.parent
         self._faults: list[Unusable] = []
         self._credentials: dict[str, str] = {}
+        self._hashes: dict[str, str] = {}
+        self._tool_keys: list[Found] = []
         self._adopted: set[str] = set()
 
     def read(self) -> Iterator[Candidate | Unusable]:
@@ -34,6 +38,8 @@ class Root:
             if secret := text(raw).replace("\r", "").strip():
                 # It also holds an allowlist, which is no secret.
                 self._credentials[key] = secret if key.endswith("_IDS") else remember(secret)
+        self._hashes = {name: hash_of(secret) for name, secret in self._credentials.items()}
+        self._tool_keys = in_variables(self._credentials)
         yield from self._faults
         # Without the registry, there is no telling whether the session has a row.
         if registry is None:
@@ -56,6 +62,10 @@ class Root:
             document = read_json(path) if os.path.lexists(path) else {}
             if not isinstance(document, dict) or (holding and not isinstance(document.get(holding), dict | None)):
                 raise BadInput(f"{path} is not in NemoClaw's format.", "Mend it, or restore it from a backup.")
+            if holding and len(mapping(document.get(holding))) > _MOST_ROWS:
+                raise OverLimit(f"{_MOST_ROWS:,} sandboxes").of(path)
+            if path.name == CREDENTIALS:
+                check_count(document, path)
         except Failure as failure:
             self._faults.append(Unusable(None, Remark("failed", failure.text)))
             return None
@@ -85,21 +95,20 @@ class Root:
 
     def _candidate(
         self, key: str, row: Mapping[str, Any], plan: Any, session: Mapping[str, Any], *, unfinished: bool = False
-    ) -> Candidate:
-        messaging = Messaging(row, plan, session)
+    ) -> Candidate | Unusable:
+        try:
+            messaging = Messaging(row, plan, session)
+        except OverLimit as error:
+            return Unusable(key[:80], Remark("failed", error.of(f"Its row in {self._registry}").text))
         model, remarks = model_of(row, session, self._credentials)
         if text(row.get("name")) not in ("", key):
             remarks.append(Remark("warning", "Its row's name differs from its key, and the key is taken."))
-        wanted = {name for name, secret in self._credentials.items() if model and hash_of(secret) == model.key}
-        for channel in messaging.channels:
-            for binding in channel.bindings:
-                if (
-                    binding.variable in self._credentials
-                    and hash_of(self._credentials[binding.variable]) == binding.hash
-                ):
-                    wanted.add(binding.variable)
+        wanted = {name for name, digest in self._hashes.items() if model and digest == model.key}
+        for binding in (each for channel in messaging.channels for each in channel.bindings):
+            if binding.hash and self._hashes.get(binding.variable) == binding.hash:
+                wanted.add(binding.variable)
         agent = identifier(row.get("agent")) or "openclaw"
-        tools = adopt(in_variables(self._credentials), model)
+        tools = adopt(self._tool_keys, model)
         self._adopted |= {*wanted, *tools.places}
         return Candidate(
             key=key,

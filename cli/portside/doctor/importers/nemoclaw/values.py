@@ -19,8 +19,7 @@ def text(value: Any) -> str:
         value = int(value)
     if isinstance(value, int):
         return str(int(value))
-    # JSON can spell half a character, which cannot be stored or hashed.
-    return value.encode(errors="replace").decode() if isinstance(value, str) and value.strip() else ""
+    return value if isinstance(value, str) and value.strip() else ""
 
 
 def identifier(value: Any) -> str:

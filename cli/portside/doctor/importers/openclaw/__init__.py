@@ -6,8 +6,9 @@ from pathlib import Path
 
 from portside.doctor.importers.base import Candidate, Importer, Remark, Unusable
 from portside.doctor.importers.openclaw.config import STATE_FOLDER, Config, section
-from portside.doctor.importers.reading import read_json5
+from portside.doctor.importers.reading import check_count, read_json5
 from portside.errors import Failure
+from portside.plan.documents import DEEPEST
 
 _FOLDERS = (".openclaw", ".clawdbot", ".moltbot", ".moldbot")
 _CONFIGS = tuple(f"{folder[1:]}.json" for folder in _FOLDERS)
@@ -39,13 +40,15 @@ class OpenClaw(Importer):
         try:
             yield _candidate(name, Config(source, state, state.parent if usual else _home(variables), variables))
         except RecursionError:
-            yield Unusable(name, Remark("failed", f"With its includes, {source} is nested too deeply. Flatten it."))
+            too_deep = f"With its includes, {source} is over the limit of {DEEPEST} levels of nesting. Flatten it."
+            yield Unusable(name, Remark("failed", too_deep))
         except Failure as failure:
             yield Unusable(name, Remark("failed", failure.text))
 
 
 def _candidate(name: str, config: Config) -> Candidate:
     # Plain `doctor` only looks for installs, and should not pay for these.
+    from portside.doctor.importers.needles import SHORTEST_SECRET
     from portside.doctor.importers.openclaw.channels import read_channels
     from portside.doctor.importers.openclaw.home import Home
     from portside.doctor.importers.openclaw.layout import Layout
@@ -53,12 +56,12 @@ def _candidate(name: str, config: Config) -> Candidate:
     from portside.doctor.importers.openclaw.overrides import Overrides
     from portside.doctor.importers.openclaw.stored import Stored
     from portside.doctor.importers.openclaw.tool_keys import find_tool_keys
-    from portside.doctor.importers.packing import SHORTEST_SECRET
     from portside.doctor.importers.tool_keys import adopt
 
     layout = Layout(config)
     stored = Stored(config, layout)
     hidden = {each for each in stored.every_secret() if len(each) >= SHORTEST_SECRET}
+    check_count(hidden, config.state)
     channels, model = read_channels(config, stored, hidden), read_model(config, stored)
     bound = (*channels.secrets, *filter(None, [model.key]))
     hidden |= {each for each in bound if len(each) >= SHORTEST_SECRET}

@@ -1,6 +1,7 @@
 """Who was admitted, in direct messages and in groups. A plan has one list for both, and differences are reported."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,7 +53,7 @@ class Account:
 
     def senders(self, entries: Any) -> list[str]:
         found = []
-        for entry in filter(None, map(as_text, listed(entries))):
+        for entry in dict.fromkeys(filter(None, map(as_text, listed(entries)))):
             if entry.startswith("accessGroup:"):
                 group = section(self.config.document, "accessGroups", entry.partition(":")[2])
                 if group.get("type") != "message.senders":
@@ -89,7 +90,8 @@ class Account:
             allowed = list(dict.fromkeys(allowed + self.senders(self.stored.approved(self.key, self.name))))
         named = map(as_text, listed(section(self.config.document, "commands").get("ownerAllowFrom")))
         ours = [each for each in named if each.startswith(f"{self.key}:") or ":" not in each or each[0] == "@"]
-        owners = [each for each in self.senders(ours) if each != ANYONE and (each in allowed or ANYONE in allowed)]
+        known = set(allowed)
+        owners = [each for each in self.senders(ours) if each != ANYONE and (each in known or ANYONE in known)]
         if owners[1:]:
             self.warn(f"A channel has one owner, now {owners[0]}. No longer an owner: {', '.join(owners[1:])}.")
         return list(dict.fromkeys([*owners[:1], *allowed]))
@@ -112,7 +114,8 @@ class Account:
             return []
         return self.senders(self.block.get("groupAllowFrom")) or self.configured
 
-    def compare(self, where: str, before: list[str], now: list[str]) -> None:
+    def compare(self, where: str, before: Iterable[str], now: Iterable[str]) -> None:
+        before, now = dict.fromkeys(before), dict.fromkeys(now)
         if ANYONE in before and ANYONE not in now:
             self.warn(f"In {where}, everybody was answered. Now only the allowlist is.")
         elif ANYONE not in now and (lost := [each for each in before if each not in now]):

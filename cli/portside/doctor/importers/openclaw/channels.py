@@ -150,7 +150,7 @@ def _places(account: Account, key: str, noun: str, pattern: str, allowed: list[s
     anywhere = ANYONE in rules or (account.group_policy == "open" and not rules)
     ids = [] if anywhere else [name for name in rules if re.fullmatch(pattern, name)]
     for name, rule in (rules or ({ANYONE: {}} if anywhere else {})).items():
-        if not anywhere and name not in ids:
+        if not anywhere and not re.fullmatch(pattern, name):
             account.warn(f"The {noun} {name} is named, where Portside needs its id, and is left out.")
             continue
         if rule.get("roles"):

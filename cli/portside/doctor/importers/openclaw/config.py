@@ -1,6 +1,5 @@
 """OpenClaw's config as OpenClaw would see it: with its includes, its variables and its references to secrets."""
 
-import io
 import json
 import os
 import re
@@ -10,9 +9,10 @@ from typing import Any
 
 from portside.doctor.importers.bare import as_text
 from portside.doctor.importers.base import Remark
-from portside.doctor.importers.reading import DEEPEST, read_json, read_json5
+from portside.doctor.importers.reading import Expansion, read_env, read_json, read_json5
 from portside.errors import BadInput, Failure
 from portside.files import read_text
+from portside.plan import documents
 
 STATE_FOLDER = re.compile(r"\.(?:openclaw(?:-[\w-]+)?|clawdbot|moltbot|moldbot)")
 VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
@@ -43,11 +43,18 @@ class Unresolved(Exception):
 class Config:
     def __init__(self, file: Path, state: Path, home: Path, shell: Mapping[str, str]) -> None:
         self.file, self.state, self.home = file, state, home
-        self.remarks: list[Remark] = []
+        self.remarks: dict[Remark, None] = {}
         # Those that hold config or secrets, and so are never copied.
         self.private_files = {file.resolve()}
-        self._includes = 0
+        self._includes, self._values = 0, 0
+        self._expansion = Expansion(file)
+        self._secret_files: dict[Path, str] = {}
+        self._secret_documents: dict[str, Any] = {}
         self.written = self._included(read_json5(file), file, (file.resolve(),))
+        try:
+            documents.checked(self.written, documents.MOST_SETTINGS)
+        except documents.Unreadable as error:
+            raise error.of(f"With its includes, {file}") from None
         if not isinstance(self.written, dict):
             raise BadInput(f"{file} is not an object in {{ }}.", "Check that it is OpenClaw's config.")
         block = section(self.written, "env")
@@ -57,11 +64,10 @@ class Config:
         ]
         self.own_variables = {name: value for each in self.variable_sets for name, value in each.items() if value}
         self._shell = shell
-        self.document: dict[str, Any] = self._substituted(self.written, DEEPEST)
+        self.document: dict[str, Any] = self._substituted(self.written)
 
     def say(self, remark: Remark) -> None:
-        if remark not in self.remarks:
-            self.remarks.append(remark)
+        self.remarks[remark] = None
 
     def variable(self, name: str) -> str:
         own, exported = self.own_variables.get(name, ""), self._shell.get(name, "")
@@ -94,7 +100,9 @@ class Config:
             raise Unresolved(f"{path} is not a file")
         self.private_files.add(path.resolve())
         try:
-            return read_text(path).strip()
+            if path not in self._secret_files:
+                self._secret_files[path] = self._expansion.of(read_text(path).strip())
+            return self._secret_files[path]
         except Failure as failure:
             raise Unresolved(failure.message.rstrip(".")) from None
 
@@ -121,7 +129,9 @@ class Config:
         if provider.get("mode") == "singleValue":
             return text
         try:
-            found = read_json(self.path(file))
+            if file not in self._secret_documents:
+                self._secret_documents[file] = read_json(self.path(file), documents.MOST_SETTINGS)
+            found = self._secret_documents[file]
             for step in name.split("/")[1:]:
                 found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
         except Failure as failure:
@@ -131,34 +141,33 @@ class Config:
         return as_json_text(found)
 
     def _dotenv(self, path: Path) -> dict[str, str]:
-        from dotenv.parser import parse_stream
-
         if not path.is_file():
             return {}
         self.private_files.add(path.resolve())
         try:
-            lines = list(parse_stream(io.StringIO(read_text(path))))
+            lines = read_env(path)
         except Failure as failure:
             self.say(Remark("failed", failure.text))
             return {}
-        for line in lines:
-            if line.error:
-                self.say(Remark("skipped", f"Line {line.original.line} of {path} sets no variable."))
-        return {line.key: line.value for line in lines if line.key and line.value}
+        if numbers := [str(line.number) for line in lines if not line.name and line.value is not None]:
+            self.say(Remark("skipped", f"These lines of {path} set no variable: {', '.join(numbers)}."))
+        return {line.name: line.value for line in lines if line.name and line.value}
 
-    def _substituted(self, value: Any, levels: int) -> Any:
-        """A variable that is not set stays as it is written, and so does an escaped one."""
-        if levels < 0:
-            raise BadInput(f"With its includes, {self.file} is over the limit of {DEEPEST} levels.", "Flatten it.")
+    def _substituted(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._substituted(item, levels - 1) for key, item in value.items()}
+            return {key: self._substituted(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._substituted(item, levels - 1) for item in value]
-        if not isinstance(value, str):
-            return value
-        return VARIABLE.sub(lambda found: found[0] if found[1] else self.variable(found[2]) or found[0], value)
+            return [self._substituted(item) for item in value]
+        return VARIABLE.sub(self._expanded, value) if isinstance(value, str) else value
+
+    def _expanded(self, found: re.Match[str]) -> str:
+        """A variable that is not set stays as it is written, and so does an escaped one."""
+        return found[0] if found[1] else self._expansion.of(self.variable(found[2])) or found[0]
 
     def _included(self, value: Any, file: Path, chain: tuple[Path, ...]) -> Any:
+        self._values += 1
+        if self._values > documents.MOST_SETTINGS:
+            raise documents.OverLimit(f"{documents.MOST_SETTINGS:,} values").of(f"With its includes, {self.file}")
         if isinstance(value, list):
             return [self._included(item, file, chain) for item in value]
         if not isinstance(value, dict):
@@ -186,6 +195,7 @@ class Config:
         if len(chain) > _DEEPEST_INCLUDE or self._includes > _MOST_INCLUDES:
             raise refusal(f"is over the limit of {_DEEPEST_INCLUDE} levels or {_MOST_INCLUDES} files")
         self.private_files.add(path)
+        self._expansion.spend(path.stat().st_size)
         return self._included(read_json5(path), path, (*chain, path))
 
 

@@ -1,6 +1,5 @@
 """What OpenClaw keeps beside its config, in its databases or, in older installs, in files."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from portside.doctor.importers.openclaw.config import Config, Unresolved, is_ref
 from portside.doctor.importers.openclaw.layout import Layout
 from portside.doctor.importers.reading import read_json
 from portside.errors import Failure
+from portside.plan.documents import parse_json
 from portside.store import ForeignDatabase
 
 SHARED_DATABASE = "state/openclaw.sqlite"
@@ -25,8 +25,8 @@ _AGENT_LOGIN_FILES = ("auth.json", "models.json", "*/auth.json")
 
 def parsed(text: Any) -> dict[str, Any]:
     try:
-        return section(json.loads(text))
-    except (ValueError, TypeError, RecursionError):
+        return section(parse_json(text.decode() if isinstance(text, bytes) else as_text(text)))
+    except ValueError:
         return {}
 
 
@@ -38,7 +38,7 @@ def rows_of(database: ForeignDatabase, table: str, rest: str = "") -> list[dict[
 class Stored:
     def __init__(self, config: Config, layout: Layout) -> None:
         self._config = config
-        self._approved: list[dict[str, Any]] = []
+        self._approved: dict[tuple[Any, Any], list[Any]] = {}
         self._secret_store: dict[str, str] = {}
         self._logins: list[Any] = []
         # The default agent's come first.
@@ -72,7 +72,7 @@ class Stored:
         names = [f"{channel}-{account}", *([channel] if account == "default" else [])]
         files = [self.file(self._config.state / "credentials" / f"{name}-allowFrom.json") for name in names]
         return [
-            *(row["entry"] for row in self._approved if (row["channel_key"], row["account_id"]) == (channel, account)),
+            *self._approved.get((channel, account), ()),
             *(entry for file in files for entry in listed(section(file).get("allowFrom"))),
         ]
 
@@ -96,7 +96,8 @@ class Stored:
         self.profiles |= {name: each for name, each in section(store, "profiles").items() if name not in self.profiles}
 
     def _read_shared(self, database: ForeignDatabase, layout: Layout) -> None:
-        self._approved = rows_of(database, "channel_pairing_allow_entries", "ORDER BY sort_order")
+        for row in rows_of(database, "channel_pairing_allow_entries", "ORDER BY sort_order"):
+            self._approved.setdefault((row["channel_key"], row["account_id"]), []).append(row["entry"])
         for row in rows_of(database, "secret_store_entries", "ORDER BY deleted_at_ms IS NULL"):
             self._secret_store[row["name"]] = as_text(row["value"])
             self._logins += [{"secret": row["value"]}] if row["kind"] == "secret" else []
