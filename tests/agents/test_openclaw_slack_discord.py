@@ -7,6 +7,7 @@ import pytest
 from portside import channels
 from portside.agents.openclaw import config
 from portside.agents.openclaw.channels import mappings
+from portside.agents.openclaw.mends import slack
 from portside.spec import ModelSetup, Setup
 
 each_channel = pytest.mark.parametrize(
@@ -66,5 +67,5 @@ def test_only_a_zero_drops_discords_need_for_a_mention(value, required):
 def test_slacks_plugin_gets_openclaws_undici(tmp_path):
     own = tmp_path / "node_modules" / "undici"
     own.mkdir(parents=True)
-    mappings()["slack"].adapt(tmp_path)
+    slack.mend(tmp_path)
     assert str(own.readlink()) == "/opt/openclaw/node_modules/undici"

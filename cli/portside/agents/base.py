@@ -1,17 +1,21 @@
-"""What Portside needs to know of an agent."""
+"""What Portside needs to know of an agent.
+
+`status` imports an agent to read its health, so an agent imports its installer and its config only when it uses them.
+"""
 
 import re
-import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from portside.agents.cache import Cache
 from portside.agents.web_ui import WebUi
 from portside.errors import BadInput
 from portside.spec import ChannelHealth, Launch, ModelSetup, Outcome, Setup
+
+if TYPE_CHECKING:
+    from portside.agents.cache import Cache
 
 
 class Agent(ABC):
@@ -32,13 +36,13 @@ class Agent(ABC):
     validate_command: tuple[str, ...]
 
     @abstractmethod
-    def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool: ...
+    def installed(self, cache: "Cache", version: str, channels: Collection[str]) -> bool: ...
 
     @abstractmethod
-    def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
+    def install(self, cache: "Cache", version: str, channels: Collection[str]) -> None:
         """Fill the cache with what is missing of this version and of these channels' plugins."""
 
-    def can_run(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+    def can_run(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
         """Whether all that `installed` misses is what it can do without."""
         return self.installed(cache, version, channels)
 
@@ -51,6 +55,10 @@ class Agent(ABC):
 
     def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
         """Leaves out those that a cache with the bare agent would already serve, so that they need no new image."""
+        import tempfile
+
+        from portside.agents.cache import Cache
+
         with tempfile.TemporaryDirectory() as scratch:
             cache = Cache(Path(scratch))
             for folder in self.mounts(cache.root, version, ()).values():
@@ -68,7 +76,7 @@ class Agent(ABC):
             raise BadInput("That is not a version.", "Give an exact one. `portside agents list` shows the pinned ones.")
         return raw.strip()
 
-    def adopt(self, cache: Cache, path: Path) -> str:
+    def adopt(self, cache: "Cache", path: Path) -> str:
         """Take a build that the user names into the cache. Return the version that stands for it from then on."""
         raise BadInput(
             f"{self.name} cannot be installed from a path.", f"Give a version, such as {self.pinned_version}."

@@ -148,9 +148,9 @@ def _read(agent: Agent, text: str, kept: _Kept, base: str) -> None:
     try:
         if text:
             agent.read_overrides(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         kept.save(f"{text}\n", base)
-        raise BadInput(f"Your edit cannot be read: {runtime.why_unreadable(error)}", "") from None
+        raise BadInput(f"Your edit cannot be read: {error}.", "") from None
 
 
 def _advise(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None:

@@ -88,14 +88,10 @@ def overrides_text(site: Site, sandbox: Sandbox) -> str:
     try:
         if text:
             agents.get(sandbox.agent).read_overrides(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         remedy = f"Correct it with `portside config edit {sandbox.name}`, then try again."
-        raise BadInput(f"{path} cannot be read: {why_unreadable(error)}", remedy) from None
+        raise BadInput(f"{path} cannot be read: {error}.", remedy) from None
     return text
-
-
-def why_unreadable(error: ValueError | RecursionError) -> str:
-    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error).replace("<string>:", "line ")
 
 
 def equipped(change: Change, sandbox: Sandbox, overrides: str | None = None) -> Sandbox:

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
-from portside.agents.cache import Cache
-from portside.agents.hermes import config, runtime, source, web_ui
+from portside.agents.hermes import runtime, web_ui
 from portside.agents.hermes.channels import mappings
 from portside.spec import RUNS_VIEW, SETTINGS, ChannelHealth, Launch, Outcome, Setup
+
+if TYPE_CHECKING:
+    from portside.agents.cache import Cache
 
 _GUEST = Path(__file__).with_name("guest")
 _EDITIONS = "editions.json"
@@ -53,14 +55,16 @@ class Hermes(Agent):
     def __init__(self) -> None:
         self.channels = mappings().keys()
 
-    def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+    def installed(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
         return runtime.installed(cache.root, version, [runtime.TOOLS, *_extras(channels)])
 
-    def can_run(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+    def can_run(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
         return runtime.installed(cache.root, version, _extras(channels))
 
-    def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
-        runtime.install(cache, version, _extras(channels))
+    def install(self, cache: "Cache", version: str, channels: Collection[str]) -> None:
+        from portside.agents.hermes import installer
+
+        installer.install(cache, version, _extras(channels))
 
     def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
         return runtime.mounts(root, version, _extras(channels))
@@ -69,24 +73,19 @@ class Hermes(Agent):
         return [channel_id for channel_id in channels if mappings()[channel_id].extra]
 
     def adopted(self, root: Path, version: str) -> tuple[Path, ...]:
+        from portside.agents.hermes import source
+
         return source.folders(root, version)
 
-    def adopt(self, cache: Cache, path: Path) -> str:
+    def adopt(self, cache: "Cache", path: Path) -> str:
+        from portside.agents.hermes import source
+
         return source.adopt(cache, path)
 
     def read_overrides(self, text: str) -> Mapping[str, Any]:
-        import yaml
+        from portside.plan.documents import parse_yaml
 
-        try:
-            # Aliases can make a short file endless.
-            if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-                raise ValueError("it uses an alias (*name); write the value out")
-            overrides = yaml.safe_load(text)
-        except yaml.MarkedYAMLError as error:
-            # The error's own text quotes the line, which may hold a key.
-            raise ValueError(f"line {error.problem_mark.line + 1 if error.problem_mark else 1} is not YAML") from None
-        except yaml.YAMLError:
-            raise ValueError("it holds a character that YAML forbids") from None
+        overrides = parse_yaml(text, aliases=False)
         if overrides is None:
             return {}
         if not isinstance(overrides, dict) or not all(isinstance(key, str) for key in overrides):
@@ -94,10 +93,14 @@ class Hermes(Agent):
         return overrides
 
     def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+        from portside.agents.hermes import config
+
         return config.ignored(overrides)
 
     def render(self, setup: Setup) -> Launch:
         import yaml
+
+        from portside.agents.hermes import config
 
         active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
         variables = config.variables(setup)

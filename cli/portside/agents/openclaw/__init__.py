@@ -3,13 +3,15 @@
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
-from portside.agents.cache import Cache
-from portside.agents.openclaw import config, own_plugins, plugins, runtime, tools, web_ui
+from portside.agents.openclaw import runtime, web_ui
 from portside.agents.openclaw.channels import mappings
 from portside.spec import HOME, SETTINGS, ChannelHealth, Launch, Outcome, Setup
+
+if TYPE_CHECKING:
+    from portside.agents.cache import Cache
 
 _CONFIG = "openclaw.json"
 
@@ -36,36 +38,48 @@ class OpenClaw(Agent):
     def __init__(self) -> None:
         self.channels = mappings().keys()
 
-    def installed(self, cache: Cache, version: str, channels: Collection[str]) -> bool:
+    def installed(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
+        from portside.agents.openclaw import plugins
+
         core = all(folder.is_dir() for folder in runtime.mounts(cache.root, version).values())
         return core and all(plugins.installed(cache.root, version, each) for each in channels if plugins.needed(each))
 
-    def install(self, cache: Cache, version: str, channels: Collection[str]) -> None:
-        runtime.install(cache, version)
+    def install(self, cache: "Cache", version: str, channels: Collection[str]) -> None:
+        from portside.agents.openclaw import installer, plugins
+
+        installer.install(cache, version)
         for channel_id in filter(plugins.needed, channels):
             plugins.install(cache, version, channel_id)
 
     def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
+        from portside.agents.openclaw import plugins
+
         mounts = runtime.mounts(root, version)
         for channel_id in sorted(filter(plugins.needed, channels)):
             mounts |= plugins.mounts(root, version, channel_id)
         return mounts
 
     def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
+        from portside.agents.openclaw import plugins
+
         return list(filter(plugins.needed, channels))
 
     def read_overrides(self, text: str) -> Mapping[str, Any]:
-        import json5
+        from portside.plan.documents import parse_json5
 
-        overrides = json5.loads(text)
+        overrides = parse_json5(text)
         if not isinstance(overrides, dict):
             raise ValueError("it is not an object in { }")
         return overrides
 
     def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+        from portside.agents.openclaw import config
+
         return config.ignored(overrides)
 
     def render(self, setup: Setup) -> Launch:
+        from portside.agents.openclaw import config, own_plugins, plugins, tools
+
         # A stopped channel's plugin stays mounted, so that stopping and starting it restart nothing.
         cached = [
             each for each in {*setup.channels, *setup.idle} if plugins.installed(setup.cache, setup.version, each)
@@ -132,6 +146,8 @@ class OpenClaw(Agent):
             return (outcome.errors or outcome.output).strip().splitlines()[-3:] or [f"exit code {outcome.exit_code}"]
 
     def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
+        from portside.agents.openclaw import plugins
+
         # Outside the gateway, nothing else sends a library's plain `fetch` through the proxy.
         script = f"{SETTINGS}/pair-{channel_id}.mjs"
         return (runtime.NODE, "--use-env-proxy", script, plugins.extension(channel_id), step)

@@ -46,6 +46,7 @@ def _defaults(setup: Setup) -> dict[str, Any]:
         "discovery": {"mdns": {"mode": "off"}},
         # Set here, it reaches the programs that OpenClaw starts and leaves the gateway's own Node alone.
         "env": {"vars": tools.NODE_PROXY},
+        "gateway": web_ui.GATEWAY_DEFAULTS,
         **tools.server_defaults(setup),
         "models": {"catalogRefresh": {"enabled": False}, "providers": _provider(setup.model, with_models=True)},
         "plugins": {"entries": tools.undownloaded(setup)},

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from portside.agents.openclaw import runtime
 from portside.agents.web_ui import SwitchedOff, WebUi
 
+# Unless it is told where its own pages are, OpenClaw copies them into each home.
+GATEWAY_DEFAULTS: dict[str, Any] = {"controlUi": {"root": f"{runtime.CORE}/dist/control-ui"}}
 # A browser arrives as a new device on the loopback. With the token, it must not also wait for an approval.
 GATEWAY_SETTINGS: dict[str, Any] = {"nodes": {"pairing": {"autoApproveLocal": True}}}
 

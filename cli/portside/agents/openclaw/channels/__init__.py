@@ -24,10 +24,6 @@ class ChannelMapping(BaseMapping, ABC):
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
         """The block under `channels.<key>`."""
 
-    def adapt(self, folder: Path) -> None:
-        """Mend a plugin as it is installed. The folder holds `extension/` and its `node_modules/`."""
-        return
-
     def direct_messages(self, values: Mapping[str, str]) -> dict[str, Any]:
         allowed = self.allowed(values)
         policy = "open" if ANYONE in allowed else "allowlist" if allowed else "disabled"

@@ -1,11 +1,7 @@
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping, _mending
-
-_INVITER = "params.room.getMember(params.selfUserId)?.events.member?.getSender()"
-_ADMITTED = 'accountConfig.dm?.allowFrom?.some((id) => id === "*" || id === _inviteEvent?.sender)'
+from portside.agents.openclaw.channels import ChannelMapping
 
 
 class Matrix(ChannelMapping):
@@ -31,18 +27,6 @@ class Matrix(ChannelMapping):
             "groupAllowFrom": allowed,
             "groups": {"*": {"requireMention": True}},
         }
-
-    def adapt(self, folder: Path) -> None:
-        """It can accept invites by room, and not by who sent them. For a waiting invite it names itself as sender."""
-        scripts = _mending.scripts(folder)
-        _mending.rewrite(
-            scripts, r"const onInvite = \(roomId, _inviteEvent\) => \{", rf"\g<0> if (!{_ADMITTED}) return;"
-        )
-        _mending.rewrite(
-            scripts,
-            r'if \(membership === "invite"\) \{(?=\s*params\.emitter\.emit\("room\.invite")',
-            rf"\g<0> raw.sender = {_INVITER} ?? raw.sender;",
-        )
 
 
 MAPPING = Matrix()

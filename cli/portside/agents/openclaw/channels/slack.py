@@ -1,9 +1,6 @@
-import shutil
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from portside.agents.openclaw import runtime
 from portside.agents.openclaw.channels import ChannelMapping
 from portside.plan.values import split_ids
 
@@ -29,13 +26,6 @@ class Slack(ChannelMapping):
             # Otherwise anybody who invites the bot to a channel gets a turn of the model.
             "joinIntro": False,
         }
-
-    def adapt(self, folder: Path) -> None:
-        """Behind a proxy, Socket Mode is handed a dispatcher from OpenClaw's undici, which its own cannot use."""
-        undici = folder / "node_modules" / "undici"
-        if undici.is_dir():
-            shutil.rmtree(undici)
-        undici.symlink_to(f"{runtime.FOLDER}/node_modules/undici")
 
 
 MAPPING = Slack()

@@ -1,8 +1,7 @@
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping, _mending
+from portside.agents.openclaw.channels import ChannelMapping
 from portside.spec import Webhook
 
 _WEBHOOK = Webhook(3978, "/api/messages")
@@ -30,14 +29,6 @@ class Teams(ChannelMapping):
 
     def allowed(self, values: Mapping[str, str]) -> list[str]:
         return [entry.lower() for entry in super().allowed(values)]
-
-    def adapt(self, folder: Path) -> None:
-        """The library that fetches Microsoft's signing keys ignores proxy variables, so every request is refused."""
-        _mending.rewrite(
-            [folder / "node_modules/jwks-rsa/src/wrappers/request.js"],
-            r"const requestOptions = \{",
-            r"\g<0> agent: new https.Agent({ proxyEnv: process.env }),",
-        )
 
 
 MAPPING = Teams()

@@ -1,4 +1,4 @@
-"""Edits to a plugin's scripts, for a mapping's `adapt`."""
+"""Edits to a plugin's scripts."""
 
 import re
 from collections.abc import Iterable
