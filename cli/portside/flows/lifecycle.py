@@ -11,6 +11,7 @@ from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.job import changing, recover
 from portside.flows.readiness import await_channels
+from portside.flows.readiness import require_connected as require_connected
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import control, handle, observe, service, wiring
 from portside.supervisor.site import Site
@@ -101,14 +102,6 @@ def bring_up(change: Change, target: Sandbox) -> list[Failure]:
             handle.stop(site, change.sandbox)
         raise
     return list(pairing.complete(change, live, silent).values())
-
-
-def require_connected(context: Context, silent: list[Failure]) -> None:
-    """The other channels go on answering, but this is no success."""
-    for failure in silent[:-1]:
-        context.prompter.warn(failure.message, failure.remedy)
-    if silent:
-        raise silent[-1]
 
 
 def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandbox:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from portside.errors import EngineUnreachable, Failure
 from portside.flows import pairing, placing, runtime
 from portside.flows.change import Change
-from portside.flows.readiness import await_channels
+from portside.flows.readiness import await_channels, require_connected
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import observe, wiring
 
@@ -59,10 +59,7 @@ def go_live(
         change.reload()
         failure.remedy += " The change was taken back."
         raise
-    # Imported late, since starting a sandbox uses flows that use this one.
-    from portside.flows import lifecycle
-
-    lifecycle.require_connected(context, list(pairing.complete(change, awaited, silent).values()))
+    require_connected(context, list(pairing.complete(change, awaited, silent).values()))
     return True
 
 

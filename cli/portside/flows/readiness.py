@@ -62,22 +62,6 @@ def trouble_of(
     return observe.trouble(contact, sandbox.name, channel_id) if vital else None
 
 
-def let_boot(context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float) -> None:
-    """Asking a booting agent how it is slows its boot by a fifth, so watch only the proxy until it calls out."""
-    callers = [channel_id for channel_id in channel_ids if channels.manifest(channel_id).calls_at_start]
-    started = time.monotonic()
-    with context.prompter.working(f"Starting {agents.get(sandbox.agent).name}"):
-        while callers and (waited := time.monotonic() - started) < _UNDISTURBED_SECONDS:
-            report = observe.report_of(context.site, sandbox)
-            if report is None or report.agent != "running":
-                return
-            if any(observe.last_contact(report.sightings, channel_id, since) for channel_id in callers):
-                # From its first call to its first poll takes a like share of the boot on any machine.
-                time.sleep(waited / 6)
-                return
-            time.sleep(0.2)
-
-
 def await_channels(
     context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float
 ) -> dict[str, Failure]:
@@ -89,6 +73,8 @@ def await_channels(
     troubled: dict[str, float] = {}
     silent: dict[str, Failure] = {}
     with context.prompter.working(f"Waiting for {agent.name}") as detail:
+        detail("starting")
+        _let_boot(context, sandbox, waiting, since)
         while time.monotonic() < deadline:
             health, report = _look(context, sandbox)
             if report is None or report.agent == "failed" or report.crashes > 1:
@@ -126,6 +112,33 @@ def await_channels(
     return silent
 
 
+def require_connected(context: Context, silent: list[Failure]) -> None:
+    """The other channels go on answering, but this is no success."""
+    for failure in silent[:-1]:
+        context.prompter.warn(failure.message, failure.remedy)
+    if silent:
+        raise silent[-1]
+
+
+def _let_boot(context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float) -> None:
+    """Asking a booting agent how it is slows its boot, so watch only the proxy until it calls out."""
+    callers = [channel_id for channel_id in channel_ids if channels.manifest(channel_id).calls_at_start]
+    started = time.monotonic()
+    while callers and (waited := time.monotonic() - started) < _UNDISTURBED_SECONDS:
+        try:
+            report = observe.report_of(context.site, sandbox)
+        except EngineUnreachable:
+            return
+        if report is None or report.agent != "running":
+            return
+        if any(observe.last_contact(report.sightings, channel_id, since) for channel_id in callers):
+            # From its first call to its first poll takes a like share of the boot on any machine.
+            time.sleep(waited / 6)
+            return
+        # Often at first, for an agent that only reloads.
+        time.sleep(min(0.25, 0.02 + waited / 10))
+
+
 def _look(context: Context, sandbox: Sandbox) -> tuple[Mapping[str, ChannelHealth] | None, Report | None]:
     deadline = time.monotonic() + _ABSENCE_SECONDS
     while True:
@@ -149,3 +162,7 @@ def _agent_failure(context: Context, sandbox: Sandbox, reason: str) -> AgentFail
         "\n  ".join([f"{agents.get(sandbox.agent).name} did not start: {reason.rstrip('.')}.", *last_words]),
         f"`portside logs {sandbox.name}` has the rest.",
     )
+
+
+def let_boot(*_: object) -> None:
+    """Now part of `await_channels`."""
