@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 from portside.plan.sandbox import Job, Snapshot
@@ -33,7 +35,9 @@ def test_permissions_and_orphans(world, user):
     assert (user.state.stat().st_mode & 0o777, (user.state / "portside.db").stat().st_mode & 0o777) == (0o700, 0o600)
     assert {"never-committed", "once-used"} & stored_secrets(user) == {"once-used"}
     assert [path.read_text() for path in (user.state / "backups").rglob("notes")] == ["memories"]
-    assert len(list((user.state / "backups").glob("before-fix-*.db"))) == 1
+    (backup,) = (user.state / "backups").glob("before-fix-*.db")
+    with closing(sqlite3.connect(f"{backup.as_uri()}?immutable=1", uri=True)) as connection:
+        assert connection.execute("SELECT name FROM sandboxes").fetchall() == [("ada",)]
     assert user.leaks() == []
 
 
@@ -70,6 +74,16 @@ def test_a_lost_agent_comes_back_but_deletes_no_webhook_unasked(world, user):
         terminal.answer("Delete the webhook?", "y")
         terminal.shows("No fault found")
     assert world.bot.ask(OWNER, "back") == "tiny 1.0: back"
+
+
+def test_a_repair_that_failed_is_not_advised_again(world, user):
+    world.save_only()
+    built = entry(user).with_record(phase="built", agent_version="1.0-missing")
+    save(user, built.with_record(authority=Store(user.state).secrets.put(built.id, "a key")))
+    assert "--fix" in only(user, "agent.not-installed", "--offline")["remedy"]
+    remedy = only(user, "agent.not-installed", "--fix")["remedy"]
+    assert "--fix" not in remedy
+    assert "Installing Tiny 1.0-missing failed. Check the version." in remedy
 
 
 def test_a_job_that_was_cut_off(world, user):

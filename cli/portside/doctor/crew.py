@@ -53,6 +53,7 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """It takes no more work. What has been begun goes on."""
         for _thread in range(self._threads):
             self._waiting.put(None)
 

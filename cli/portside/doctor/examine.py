@@ -1,6 +1,5 @@
 """Runs every check. Whatever waits is begun first, and the verdicts are drawn while the answers come in."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from portside.doctor.checks import belongings, channel, conflicts, host, model, 
 from portside.doctor.checks.engine import Engines
 from portside.doctor.checks.patient import Patient
 from portside.doctor.crew import Crew
-from portside.doctor.findings import Finding, guarded
+from portside.doctor.findings import Finding, by_sandbox, guarded
 from portside.flows.context import Context
 from portside.plan.sandbox import Sandbox, normalise_name
 from portside.store import Checkup
@@ -30,15 +29,15 @@ def examine(context: Context, name: str | None, *, offline: bool) -> list[Findin
     chosen = [each for each in everyone if name in (None, each.name)]
     if name and not chosen and not fault:
         chosen = [checkup.get(name)]
-    if chosen and not offline:
-        # Here, since threads that import one package at once can see it half made.
-        import_module("aiohttp")
-        for channel_id in channels.manifests():
-            channels.behaviour(channel_id)
     with Crew() as crew:
         asked = Engines(checkup, chosen, name, crew)
         patients = [Patient(context, checkup, each, crew, offline=offline) for each in chosen]
-        visits = [_Visit(patient, crew) for patient in patients]
+        # Engines and agents are at work meanwhile.
+        if chosen and not offline:
+            _load_clients(chosen)
+        # A crew of their own, so that the loading takes nothing from their time.
+        with Crew() as callers:
+            visits = [_Visit(patient, callers) for patient in patients]
         stored = guarded("the store", partial(store.check_store, checkup, fault, len(everyone)))
         legacy = guarded("older installs", partial(host.check_legacy, context, store_is_sound=fault is None))
         between = guarded("conflicts", partial(_conflicts, everyone, name))
@@ -50,17 +49,21 @@ def examine(context: Context, name: str | None, *, offline: bool) -> list[Findin
         found += [*(each for each in strays if not each.sandboxes), *stored, *legacy, *between]
         if fault and not chosen:
             found.append(Finding("sandbox.unchecked", "unchecked", "Without the store, no sandbox can be checked."))
-        involved = defaultdict(list)
-        for finding in between:
-            for each in finding.sandboxes if finding.severity == "error" else ():
-                involved[each].append(finding)
-        for visit in visits:
-            entry = visit.patient.sandbox
-            own = visit.findings(involved.get(entry.name, []), no_engine=asked.fails(entry))
-            own += [each for each in strays if entry.name in each.sandboxes]
-            # A sandbox's repairs go through the store.
-            found += [replace(finding, fix=None) for finding in own] if fault else own
+        clashes, duplicates = by_sandbox(each for each in between if each.severity == "error"), by_sandbox(strays)
+        with checkup.kept_open():
+            for visit in visits:
+                entry = visit.patient.sandbox
+                own = visit.findings(clashes[entry.name], no_engine=asked.fails(entry)) + duplicates[entry.name]
+                # A sandbox's repairs go through the store.
+                found += [replace(finding, fix=None) for finding in own] if fault else own
     return found
+
+
+def _load_clients(sandboxes: list[Sandbox]) -> None:
+    """Before any call, since threads that import one package at once can see it half made."""
+    import_module("aiohttp")
+    for channel_id in {each.id for entry in sandboxes for each in entry.plan.active} & channels.manifests().keys():
+        channels.behaviour(channel_id)
 
 
 def _conflicts(everyone: list[Sandbox], name: str | None) -> Iterator[Finding]:

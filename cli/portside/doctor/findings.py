@@ -1,6 +1,6 @@
 """What a check reports. docs/doctor.md has an entry for each id."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -35,6 +35,10 @@ class Finding:
     # Starting the agent would do harm while this stands.
     blocking: bool = False
 
+    @property
+    def is_fault(self) -> bool:
+        return self.severity in ("warning", "error")
+
     def to_json(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -52,6 +56,15 @@ def error_of(finding_id: str, failure: Failure) -> Finding:
 
 def has_error(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
+
+
+def by_sandbox(findings: Iterable[Finding]) -> defaultdict[str, list[Finding]]:
+    """A conflict is under each of its sandboxes, and what is the host's alone under the empty name."""
+    found = defaultdict(list)
+    for finding in findings:
+        for name in finding.sandboxes or ("",):
+            found[name].append(finding)
+    return found
 
 
 def guarded(

@@ -1,33 +1,52 @@
 """`--fix`: back up, repair, check again. One repair may uncover the next, and none is tried twice."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from portside.doctor.findings import Finding, Fix
 from portside.errors import Failure
 from portside.flows.context import Context
 from portside.store import Checkup
 
+_Key = tuple[str, tuple[str, ...], str | None]
+
 
 def repair(context: Context, findings: list[Finding], examine: Callable[[], list[Finding]]) -> list[Finding]:
-    tried: set[tuple[str, tuple[str, ...], str | None]] = set()
+    tried: set[_Key] = set()
+    applied: dict[_Key, Failure | None] = {}
     backed_up = False
     while True:
         blocked = {name for finding in findings if finding.blocking for name in finding.sandboxes}
         changed = False
         for finding in findings:
-            fix, key = finding.fix, (finding.id, finding.sandboxes, finding.channel)
+            fix, key = finding.fix, _key(finding)
             if fix is None or key in tried or (fix.starts_agent and blocked.intersection(finding.sandboxes)):
                 continue
             tried.add(key)
             if _agreed(context, finding, fix):
                 backed_up = backed_up or _back_up(context)
-                _apply(context, fix)
+                applied[key] = _apply(context, fix)
+                if failure := applied[key]:
+                    context.prompter.warn(failure.message, failure.remedy)
                 changed = True
         if not changed:
             if not tried:
                 context.prompter.say("There is nothing that --fix can repair.")
-            return findings
+            return [_outlasting(each, applied[_key(each)]) if _key(each) in applied else each for each in findings]
         findings = examine()
+
+
+def _key(finding: Finding) -> _Key:
+    return finding.id, finding.sandboxes, finding.channel
+
+
+def _outlasting(finding: Finding, failure: Failure | None) -> Finding:
+    """What its repair did not mend gets other advice than that repair."""
+    if failure:
+        return replace(finding, remedy=f"The repair failed. {failure.text}")
+    if "--fix" in finding.remedy:
+        return replace(finding, remedy="The repair did not help. Put it right by hand, or report it as a bug.")
+    return finding
 
 
 def _agreed(context: Context, finding: Finding, fix: Fix) -> bool:
@@ -48,12 +67,13 @@ def _back_up(context: Context) -> bool:
     return copy is not None
 
 
-def _apply(context: Context, fix: Fix) -> None:
+def _apply(context: Context, fix: Fix) -> Failure | None:
     """A repair that fails does not stop the others."""
     try:
         context.prompter.done(fix.run(context))
     except Failure as failure:
-        context.prompter.warn(failure.message, failure.remedy)
+        return failure
     except OSError as error:
         where = f": {error.filename}" if error.filename else ""
-        context.prompter.warn(f"{error.strerror}{where}", "Check the disk's free space and the permissions there.")
+        return Failure(f"{error.strerror}{where}.", "Check the disk's free space and the permissions there.")
+    return None

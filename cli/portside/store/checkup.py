@@ -5,9 +5,10 @@ import os
 import sqlite3
 import stat
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -35,6 +36,30 @@ class StoreFault(Failure):
 
 class _Untouched(Database):
     """Tells its faults apart, and migrates an older database in memory alone."""
+
+    def __init__(self, home: Path) -> None:
+        super().__init__(home)
+        # By thread, since a connection serves only the one that made it.
+        self._kept: dict[int, sqlite3.Connection] = {}
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            # Each read then meets the fault for itself.
+            with suppress(Failure, OSError):
+                if self.exists():
+                    self._kept[threading.get_ident()] = stack.enter_context(self.reading())
+                    stack.callback(self._kept.clear)
+            yield
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        if kept := self._kept.get(threading.get_ident()):
+            with self._explained():
+                yield kept
+        else:
+            with super().reading() as connection:
+                yield connection
 
     def exists(self) -> bool:
         try:
@@ -82,6 +107,10 @@ class Checkup(Store):
         self.notices = Notices(self._database)
         self.runs = Runs(self._database)
 
+    def kept_open(self) -> AbstractContextManager[None]:
+        """For a read of each sandbox. Otherwise each would open the database, and copy the whole of an older one."""
+        return self._database.kept_open()
+
     def survey(self) -> tuple[list[Sandbox], StoreFault | None]:
         """Every entry that can be read, and what is wrong with the database."""
         sandboxes: list[Sandbox] = []
@@ -107,7 +136,7 @@ class Checkup(Store):
     def has_secret(self, sandbox_id: str, digest: str | None) -> bool:
         """It is not remembered for redaction, which would make each of thousands of lines slower."""
         try:
-            path = self.home / "secrets" / sandbox_id / (digest or "")
+            path = self.home.joinpath("secrets", sandbox_id, digest or "")
             return bool(digest) and hash_of(path.read_bytes().decode(errors="replace")) == digest
         except FileNotFoundError:
             return False

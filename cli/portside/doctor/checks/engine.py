@@ -40,6 +40,7 @@ class Engines:
         unused = [each for each in local if name is None and each.engine not in {place.engine for place in self._used}]
         opened = {place: self._open(place) for place in {*self._used, *self._offered, *unused}}
         self._trials = {place: crew.begin(partial(_try, opened[place])) for place in {*self._used, *self._offered}}
+        self._verdicts: dict[Place, Finding] = {}
         self._surveys = {
             place: crew.begin(engine.survey)
             for place in (*self._used, *unused)
@@ -54,6 +55,11 @@ class Engines:
             return failure
 
     def _verdict(self, place: Place) -> Finding:
+        if place not in self._verdicts:
+            self._verdicts[place] = self._await_trial(place)
+        return self._verdicts[place]
+
+    def _await_trial(self, place: Place) -> Finding:
         try:
             self._trials[place].get()
         except EngineUnreachable as failure:
