@@ -1,14 +1,33 @@
 """Private files that are whole or absent, and text files however they were saved."""
 
 import codecs
+import errno
 import os
 import shutil
 import stat
+from contextlib import suppress
 from pathlib import Path
 
-from portside.errors import BadInput
+from portside.errors import BadInput, Failure
 
 LARGEST_FILE = 64 << 20
+MAKE_ROOM = "Free some space on that disk (`df -h` and `df -i` show it), then try again."
+
+
+class DiskFull(Failure):
+    """It passes by itself once there is room."""
+
+
+def disk_failure(error: OSError) -> Failure:
+    """The system's error, with the remedy for its kind."""
+    message = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFull(message, MAKE_ROOM)
+    if error.errno == errno.EROFS:
+        return Failure(message, "Mount that disk for writing, then try again.")
+    if isinstance(error, PermissionError):
+        return Failure(message, "Check the owner and the permissions there, then try again.")
+    return Failure(message, "Check that path, its permissions and its disk, then try again.")
 
 
 def private_folder(path: Path) -> Path:
@@ -26,8 +45,13 @@ def write_private(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        # A failed write names no file, and a failed open names the partial one.
+        error.filename = str(path)
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
     sync_folder(path.parent)
 
 

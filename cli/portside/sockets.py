@@ -1,14 +1,19 @@
 """Unix sockets at paths of any length."""
 
+import errno
 import os
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from portside.files import remove_tree
+
 # The kernel's limit is 108 bytes on Linux and 104 on macOS.
 _LONGEST = 100
+_NOBODY_THERE = (errno.ENOENT, errno.ECONNREFUSED, errno.ENOTSOCK, errno.ENOTDIR, errno.ELOOP)
 
 
 @contextmanager
@@ -27,13 +32,20 @@ def _address(path: Path) -> Iterator[str]:
             yield f"{short}/at/{path.name}"
 
 
-def listen(path: Path) -> socket.socket:
+def listen(path: Path, backlog: int = 128) -> socket.socket:
     """Replace whatever a dead listener left at the path. The caller holds the lock that proves it dead."""
+    if path.is_dir() and not path.is_symlink():
+        remove_tree(path)
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
-    with _address(path) as address:
-        listener.bind(address)
-    listener.listen(128)
+    try:
+        with _address(path) as address:
+            listener.bind(address)
+    except OSError as error:
+        listener.close()
+        error.filename = str(path)
+        raise
+    listener.listen(backlog)
     return listener
 
 
@@ -44,7 +56,16 @@ def connect(path: Path, timeout: float | None) -> socket.socket | None:
     try:
         with _address(path) as address:
             connection.connect(address)
-    except (FileNotFoundError, ConnectionRefusedError):
+    except OSError as error:
         connection.close()
-        return None
+        if error.errno in _NOBODY_THERE:
+            return None
+        raise
     return connection
+
+
+def listener_of(connection: socket.socket) -> int | None:
+    """The id of the process at the other end, where the system tells."""
+    if not hasattr(socket, "SO_PEERCRED"):
+        return None
+    return int.from_bytes(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4), sys.byteorder) or None

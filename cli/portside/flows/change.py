@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from portside import channels
 from portside.errors import Failure
+from portside.files import DiskFull
 from portside.flows.context import Context
 from portside.plan.conflicts import claims_of, refuse_shared_port
 from portside.plan.sandbox import Sandbox, normalise_name
+from portside.store import reserve
 from portside.supervisor import handle
-from portside.supervisor.control import Report
+from portside.supervisor.control import NotInForce, Report
 
 _PATIENCE = 900
 
@@ -27,7 +29,15 @@ class Change:
             return False
         refuse_shared_port(sandbox, channels.manifests(), exclusive)
         claims = claims_of(sandbox, channels.manifests())
-        self.sandbox = self.context.site.store.save(sandbox, claims, exclusive=exclusive)
+        store = self.context.site.store
+        try:
+            self.sandbox = store.save(sandbox, claims, exclusive=exclusive)
+        except DiskFull:
+            if sandbox.record.running or not self.sandbox.record.running:
+                raise
+            # It may be this very agent that fills the disk.
+            reserve.release(store.home)
+            self.sandbox = store.save(sandbox, claims, exclusive=exclusive)
         return True
 
     def keep(self, secret: str) -> str:
@@ -47,7 +57,10 @@ class Change:
 
     def reload(self) -> Report | None:
         """Return once the last commit is in force. None when the sandbox is not running."""
-        report = handle.reload(self.context.site, self.sandbox) if self.sandbox.record.running else None
+        try:
+            report = handle.reload(self.context.site, self.sandbox) if self.sandbox.record.running else None
+        except NotInForce as failure:
+            raise NotInForce(f"The change is saved, but not yet in force. {failure.message}", failure.remedy) from None
         if leftovers := self.sandbox.record.leftovers:
             if self.sandbox.settled:
                 self.context.site.engine(self.sandbox).import_state(self.sandbox.instance, leftovers, None)

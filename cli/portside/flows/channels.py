@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from portside import agents, channels
 from portside.channels.base import Proof
 from portside.errors import BadInput, Failure, MissingInput, Rejected
-from portside.flows import credentials, enrol, host, lifecycle, notices_choice, pairing, rescan
+from portside.flows import credentials, enrol, host, notices_choice, pairing, rescan
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import clean_input, given_inputs
 from portside.flows.job import changing
 from portside.flows.live import go_live, is_up
-from portside.flows.readiness import await_channels, is_unpaired
+from portside.flows.readiness import await_channels, is_unpaired, require_connected
 from portside.plan.change import bind_secrets, remove_channel, require_channel, set_values, start_channel, stop_channel
 from portside.plan.invites import without_invites
 from portside.plan.manifest import Manifest
@@ -33,7 +33,7 @@ def add(context: Context, name: str, channel_id: str) -> bool:
                 raise MissingInput(needed)
             if present and present.configured and is_unpaired(change.sandbox, manifest.id):
                 silent = await_channels(context, change.sandbox, (), 0)
-                lifecycle.require_connected(context, list(pairing.complete(change, [manifest.id], silent).values()))
+                require_connected(context, list(pairing.complete(change, [manifest.id], silent).values()))
                 return not is_unpaired(change.sandbox, manifest.id)
         if present and present.configured:
             credentials.report_unused_exports(context, change.sandbox)

@@ -4,24 +4,36 @@ import itertools
 import os
 import runpy
 import sqlite3
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from portside import __version__
 from portside.errors import Failure
-from portside.files import private_folder, sync_folder
+from portside.files import MAKE_ROOM, DiskFull, private_folder, sync_folder
 from portside.places import shipped
+from portside.store import reserve
 from portside.store.locks import locked
 
 if TYPE_CHECKING:
     import sqlite_utils
 
-_BUSY_SECONDS = 60
+_BUSY_SECONDS = 30
+# SQLite's own wait cannot be interrupted, so it is done in short turns.
+_TURN_SECONDS = 1
+# What SQLite says when it cannot make or grow a file, for whatever reason.
+_CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 _CHEAP_TO_COPY = 1 << 20
 _COPY_INTERVAL = 3600
+
+
+class _Unlocked(sqlite3.Connection):
+    """Reads with no lock, where the files that hold locks cannot be made. It counts only if nobody wrote meanwhile."""
+
+    fingerprint: object
 
 
 class Database:
@@ -29,20 +41,24 @@ class Database:
         self.home = home
         self.path = home / "portside.db"
         self.last_good = home / "backups" / "last-good.db"
+        self._log = Path(f"{self.path}-wal")
+        self._locked_out_until = 0.0
 
     def exists(self) -> bool:
         for path in (self.home, self.path):
             try:
-                owner = path.stat().st_uid
+                status = path.stat()
             except FileNotFoundError:
                 return False
             except NotADirectoryError:
                 raise Failure(f"{self.home} is not a folder.", "Set PORTSIDE_HOME to a folder.") from None
-            if owner != os.geteuid():
+            if status.st_uid != os.geteuid():
                 raise Failure(
-                    f"{path} belongs to another user (uid {owner}), so it was left untouched.",
+                    f"{path} belongs to another user (uid {status.st_uid}), so it was left untouched.",
                     "Run Portside as that user, or set PORTSIDE_HOME to a folder of your own.",
                 )
+        if not stat.S_ISREG(status.st_mode):
+            raise self.damaged("it is not a file")
         return True
 
     @contextmanager
@@ -50,7 +66,11 @@ class Database:
         """Reads use plain sqlite3, since importing sqlite-utils would double the time that a report takes."""
         with self._explained(), closing(self._open(write=False)) as connection:
             connection.execute("PRAGMA query_only = ON")
-            yield connection
+            try:
+                yield connection
+            finally:
+                if isinstance(connection, _Unlocked) and connection.fingerprint != self.fingerprint():
+                    raise Failure(f"{self.path} changed while it was being read.", "Run the command again.")
 
     @contextmanager
     def writing(self) -> Iterator["sqlite_utils.Database"]:
@@ -59,8 +79,11 @@ class Database:
             with closing(self._open(write=True)) as connection:
                 connection.execute("PRAGMA foreign_keys = ON")
                 connection.execute("PRAGMA secure_delete = ON")
-                with _transaction(connection) as db:
+                with _transaction(connection, lambda statement: self._patiently(connection, statement)) as db:
                     yield db
+                # SQLite passes over a damaged log in silence, so what is acknowledged should not stay in it alone.
+                with suppress(sqlite3.OperationalError):
+                    _fold_log(connection, 0.1)
 
     def create(self) -> None:
         """The file appears whole, so an empty or cut-off one can only be damage."""
@@ -77,8 +100,18 @@ class Database:
             with closing(sqlite3.connect(partial, isolation_level=None)) as connection:
                 _migrate(connection)
                 connection.execute("PRAGMA journal_mode = WAL")
+            self._set_remains_aside()
             partial.replace(self.path)
             sync_folder(self.home)
+        reserve.keep(self.home)
+
+    def _set_remains_aside(self) -> None:
+        """Of a database that has gone: its log would be played into the new one, and its last copy replaced."""
+        kept = self._new_name("fresh-start")
+        for remnant, target in ((self.last_good, kept), (self._log, kept.with_suffix(".old-wal"))):
+            if remnant.exists():
+                remnant.rename(private_folder(target.parent) / target.name)
+        Path(f"{self.path}-shm").unlink(missing_ok=True)
 
     def _open(self, *, write: bool) -> sqlite3.Connection:
         if self.path.stat().st_size == 0:
@@ -88,9 +121,12 @@ class Database:
             pending = self._pending_migrations(connection)
             if write or pending:
                 connection.close()
-                connection = self._connect("mode=rw")
+                if not self._is_writable():
+                    raise self._unwritable("it is read-only")
+                connection = self._attach("mode=rw")
             if pending:
-                self._copy(connection, self.last_good.with_name(f"before-{min(pending)}.db"), once=True)
+                self._copy_once(connection, self.last_good.with_name(f"before-{min(pending)}.db"))
+                connection.execute(f"PRAGMA busy_timeout = {int(_BUSY_SECONDS * 1000)}")
                 _migrate(connection)
         except BaseException:
             connection.close()
@@ -98,21 +134,66 @@ class Database:
         return connection
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        return sqlite3.connect(f"{self.path.as_uri()}?{mode}", uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+        """To read. Even that has SQLite make a log and an index, for which a full disk has no room."""
+        try:
+            return self._attach(mode)
+        except sqlite3.OperationalError as error:
+            if not _cause(error).startswith(_CANNOT_WRITE):
+                raise
+        return self._attach("mode=ro&readonly_shm=1" if self._has_log() else "mode=ro&immutable=1")
+
+    def _attach(self, mode: str) -> sqlite3.Connection:
+        address, before = f"{self.path.as_uri()}?{mode}", self.fingerprint()
+        kind = _Unlocked if "immutable" in mode else sqlite3.Connection
+        connection = sqlite3.connect(address, uri=True, timeout=_TURN_SECONDS, isolation_level=None, factory=kind)
+        if isinstance(connection, _Unlocked):
+            connection.fingerprint = before
+        # One row of bad UTF-8 would otherwise fail every query that meets it.
+        connection.text_factory = lambda stored: stored.decode(errors="replace")
+        try:
+            self._patiently(connection, "PRAGMA schema_version")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _patiently(self, connection: sqlite3.Connection, statement: str) -> None:
+        """A command that has sat out one lock does not wait as long again at each of its steps."""
+        now = time.monotonic()
+        deadline = now if now < self._locked_out_until else now + _BUSY_SECONDS
+        while True:
+            try:
+                connection.execute(statement).fetchall()
+            except sqlite3.OperationalError as error:
+                if not _cause(error).startswith("SQLITE_BUSY"):
+                    raise
+                if time.monotonic() >= deadline:
+                    self._locked_out_until = time.monotonic() + _BUSY_SECONDS
+                    raise
+                time.sleep(0.01)
+            else:
+                return
+
+    def _has_log(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self._log.stat().st_size > 0
+        return False
+
+    def _is_writable(self) -> bool:
+        return all(os.access(path, os.W_OK) for path in (self.home, self.path) if path.exists())
 
     def _gentlest_mode(self) -> str:
-        with suppress(FileNotFoundError):
-            if Path(f"{self.path}-wal").stat().st_size:
-                # A connection that may write would, as it closed, fold a killed writer's log into the file.
-                return "mode=ro"
-        # A read-only connection would leave an empty log behind. On a read-only disk, nobody can be writing.
-        return "mode=rw" if os.access(self.home, os.W_OK) else "immutable=1"
+        if self._has_log():
+            # A connection that may write would, as it closed, fold a killed writer's log into the file.
+            return "mode=ro"
+        # One that may not would leave an empty log behind, with the file's own mode, which then stops every writer.
+        return "mode=rw" if self._is_writable() else "mode=ro&immutable=1"
 
     def _pending_migrations(self, connection: sqlite3.Connection) -> set[str]:
         applied = {name for (name,) in connection.execute("SELECT name FROM _sqlite_migrations")}
         known = {path.stem for path in _migration_files()}
         if applied - known:
-            (release,) = connection.execute("SELECT release FROM migrated_by ORDER BY rowid DESC").fetchone()
+            (release,) = connection.execute("SELECT release FROM migrated_by ORDER BY rowid DESC").fetchone() or "?"
             raise Failure(
                 f"{self.path} was written by a newer Portside ({release}), so it was left untouched.",
                 "Upgrade Portside.",
@@ -122,48 +203,59 @@ class Database:
     def empty_log(self) -> None:
         """While another connection is open, the log keeps the pages of rows that were deleted."""
         with self._explained(), closing(self._open(write=True)) as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            _fold_log(connection, 5)
 
     def fingerprint(self) -> list[tuple[int, int]]:
         marks = []
-        for path in (self.path, Path(f"{self.path}-wal")):
+        for path in (self.path, self._log):
             with suppress(OSError):
                 status = path.stat()
                 # A mere reader makes an empty log.
                 marks += [(status.st_size, status.st_mtime_ns)] if status.st_size else []
         return marks
 
-    def keep_good_copy(self, *, now: bool = False) -> None:
-        """A small store is copied after every change, and a large one hourly, so that changes stay quick."""
-        if not self.exists():
-            return
-        recent = self.last_good.exists() and time.time() - self.last_good.stat().st_mtime < _COPY_INTERVAL
-        if now or not recent or self.path.stat().st_size < _CHEAP_TO_COPY:
-            with self.reading() as connection:
-                if connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
-                    self._copy(connection, self.last_good)
+    def keep_good_copy(self, *, now: bool = False, outdated: bool = False) -> None:
+        """A small store is copied at once. A large one is copied apart, hourly or when its copy is `outdated`.
+
+        It follows a commit, so its failure must not pass for that one's. The next change tries again.
+        """
+        from portside.store import copies
+
+        with suppress(Failure, OSError):
+            if not self.exists():
+                return
+            reserve.keep(self.home)
+            if now or self.path.stat().st_size < _CHEAP_TO_COPY:
+                with locked(self.home / "locks" / "backup", _BUSY_SECONDS) as held, self.reading() as connection:
+                    if held:
+                        copies.write(connection, self.last_good, lambda copy: copies.improves_on(self.last_good, copy))
+                return
+            begun = private_folder(self.home / "locks") / "copier"
+            if outdated or not any(map(_is_recent, (self.last_good, begun))):
+                begun.touch(0o600)
+                copies.write_apart(self.home)
 
     def keep_for_good(self, occasion: str) -> Path:
         """A copy that no later one replaces."""
-        stem = f"before-{occasion}-{time.strftime('%Y%m%d-%H%M%S')}"
-        names = (self.last_good.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in itertools.count(1))
-        target = next(path for path in names if not path.exists())
-        with self.reading() as connection:
-            self._copy(connection, target)
+        from portside.store import copies
+
+        with locked(self.home / "locks" / "backup", -1), self.reading() as connection:
+            target = self._new_name(occasion)
+            copies.write(connection, target)
         return target
 
-    def _copy(self, connection: sqlite3.Connection, target: Path, *, once: bool = False) -> None:
-        partial = private_folder(target.parent) / "partial"
+    def _new_name(self, occasion: str) -> Path:
+        stem = f"before-{occasion}-{time.strftime('%Y%m%d-%H%M%S')}"
+        names = (self.last_good.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in itertools.count(1))
+        return next(path for path in names if not path.exists())
+
+    def _copy_once(self, connection: sqlite3.Connection, target: Path) -> None:
+        from portside.store import copies
+
         with locked(self.home / "locks" / "backup", -1):
             # Another command may have migrated meanwhile, and its copy is then the only one from before.
-            if once and target.exists() and not self._pending_migrations(connection):
-                return
-            partial.unlink(missing_ok=True)
-            partial.touch(0o600)
-            with closing(sqlite3.connect(partial)) as copy:
-                copy.execute("PRAGMA journal_mode = OFF")
-                connection.backup(copy)
-            partial.replace(target)
+            if not target.exists() or self._pending_migrations(connection):
+                copies.write(connection, target)
 
     def damaged(self, reason: str) -> Failure:
         remedy = "Restore it from a backup, or move it away to start afresh."
@@ -178,25 +270,46 @@ class Database:
             yield
         except sqlite3.IntegrityError as error:
             raise Failure(f"The store refused the change ({error}).", "Run the command again.") from None
-        except sqlite3.DatabaseError as error:
-            cause = getattr(error, "sqlite_errorname", "")
-            if cause.startswith("SQLITE_BUSY"):
-                raise Failure(f"Another program holds {self.path} locked.", "Close it, then try again.") from None
-            if cause.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")):
-                raise Failure(
-                    f"Cannot use {self.path}: {error}. Nothing was changed.",
-                    "Check that its disk has room and that you may write there.",
-                ) from None
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            if _cause(error).startswith("SQLITE_BUSY"):
+                remedy = f"Close it, then try again. `fuser -v {self.path}` names it."
+                raise Failure(f"Another program holds {self.path} locked.", remedy) from None
+            if _cause(error).startswith(_CANNOT_WRITE):
+                raise self._unwritable(str(error), full=_cause(error) == "SQLITE_FULL") from None
             raise self.damaged(str(error)) from None
+
+    def _unwritable(self, words: str, *, full: bool = False) -> Failure:
+        """SQLite has the same few words for all of these, so the disk is asked."""
+        if os.statvfs(self.home).f_flag & os.ST_RDONLY:
+            return Failure(f"Read-only file system: {self.path}", "Mount that disk for writing, then try again.")
+        if not (self._is_writable() and all(os.access(path, os.R_OK | os.W_OK) for path in self.home.glob("*.db*"))):
+            return Failure(f"Permission denied: {self.path}", f"Allow yourself again: chmod -R u+rwX {self.home}")
+        if full or reserve.is_short(self.home):
+            return DiskFull(f"No space left on device: {self.path}", MAKE_ROOM)
+        return Failure(f"Cannot use {self.path}: {words}.", "Check that its disk is sound, and your quota there.")
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "sqlite_errorname", "")
+
+
+def _is_recent(path: Path) -> bool:
+    return path.exists() and abs(time.time() - path.stat().st_mtime) < _COPY_INTERVAL
+
+
+def _fold_log(connection: sqlite3.Connection, patience: float) -> None:
+    """Move the log's commits into the file, unless a reader stays in the way."""
+    connection.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 @contextmanager
-def _transaction(connection: sqlite3.Connection) -> Iterator["sqlite_utils.Database"]:
+def _transaction(connection: sqlite3.Connection, begin: Callable[[str], object]) -> Iterator["sqlite_utils.Database"]:
     import sqlite_utils
 
     db = sqlite_utils.Database(connection, execute_plugins=False)
     # A deferred transaction that meets another writer fails at once, whatever the timeout.
-    db.execute("BEGIN IMMEDIATE")
+    begin("BEGIN IMMEDIATE")
     try:
         yield db
         db.commit()
@@ -214,6 +327,6 @@ def _migrate(connection: sqlite3.Connection) -> None:
     migrations = Migrations("portside")
     for path in _migration_files():
         migrations(name=path.stem)(runpy.run_path(str(path))["migrate"])
-    with _transaction(connection) as db:
+    with _transaction(connection, connection.execute) as db:
         migrations.apply(db)
         db.table("migrated_by").insert({"release": __version__}, replace=True)

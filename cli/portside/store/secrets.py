@@ -4,6 +4,7 @@ Write it, commit the entry that refers to it, then sweep. A kill between any two
 """
 
 from collections.abc import Set
+from contextlib import suppress
 from pathlib import Path
 
 from portside.files import private_folder, remove_tree, write_private
@@ -14,6 +15,11 @@ from portside.redact import remember
 class Secrets:
     def __init__(self, home: Path) -> None:
         self._root = home / "secrets"
+        self._retained: dict[str, str] | None = None
+
+    def retain(self) -> None:
+        """For a supervisor: a secret that it has read outlasts its file, so that a lost file silences no bot."""
+        self._retained = {}
 
     def put(self, sandbox_id: str, secret: str) -> str:
         digest = hash_of(remember(secret))
@@ -25,11 +31,14 @@ class Secrets:
         """A file that no longer matches its hash counts as missing, so the user is asked for it again."""
         if not digest:
             return None
-        try:
+        secret = None
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             secret = (self._root / sandbox_id / digest).read_bytes().decode(errors="replace")
-        except FileNotFoundError:
-            return None
-        return remember(secret) if hash_of(secret) == digest else None
+        if secret is None or hash_of(secret) != digest:
+            return self._retained.get(digest) if self._retained else None
+        if self._retained is not None:
+            self._retained[digest] = secret
+        return remember(secret)
 
     def sweep(self, sandbox_id: str, needed: Set[str]) -> None:
         folder = self._root / sandbox_id

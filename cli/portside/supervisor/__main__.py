@@ -6,6 +6,7 @@ import signal
 import sys
 
 from portside.errors import Failure
+from portside.files import disk_failure
 from portside.supervisor.serve import Supervisor
 from portside.supervisor.site import Site
 
@@ -17,6 +18,7 @@ def echo(line: str) -> None:
 
 def serve(sandbox_id: str, standby: bool) -> int:
     site = Site.here()
+    site.store.secrets.retain()
     received = [0]
     sandbox = site.store.by_id(sandbox_id)
     if sandbox is None:
@@ -45,6 +47,8 @@ if __name__ == "__main__":
     try:
         sys.exit(serve(sys.argv[1], "--standby" in sys.argv))
     except Failure as failure:
-        sys.exit(f"{failure.message}\n{failure.remedy}")
+        sys.exit(failure.text)
+    except OSError as error:
+        sys.exit(disk_failure(error).text)
     except KeyboardInterrupt:
         sys.exit(130)

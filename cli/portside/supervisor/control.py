@@ -5,8 +5,11 @@ Portside gets upgraded while a supervisor runs, so `status` and `exit` keep thei
 
 import contextlib
 import json
+import os
+import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -18,6 +21,12 @@ from portside.errors import Failure
 PROTOCOL = 1
 _SOCKET = "control.sock"
 _SIGHTINGS = "sightings.json"
+_STATUS_SECONDS = 5
+_LOOK_SECONDS = 0.25
+
+
+class NotInForce(Failure):
+    """The supervisor has not applied the latest revision. It will by itself, once it can."""
 
 
 @dataclass(frozen=True)
@@ -32,44 +41,115 @@ class Report:
     protocol: int = PROTOCOL
     release: str = __version__
     cache: str = ""
+    # Why the latest revision is not in force, while the agent goes on with the one before.
+    stalled: str = ""
 
 
-def ask(folder: Path, request: dict[str, Any], patience: float) -> Report | None:
-    """None when no supervisor is there, or it has ended meanwhile."""
+def ask(folder: Path, request: dict[str, Any], patience: float, *, insist: bool = False) -> Report | None:
+    """None when no supervisor is there, or it has ended meanwhile.
+
+    To `insist` is to wake one that is suspended, and to kill one that outlasts the patience.
+    """
     try:
-        connection = sockets.connect(folder / _SOCKET, patience)
+        connection = sockets.connect(folder / _SOCKET, _LOOK_SECONDS)
         if connection is None:
             return None
-        with connection, connection.makefile("rb") as replies:
+        with connection:
             connection.sendall(json.dumps({"protocol": PROTOCOL, **request}).encode() + b"\n")
-            line = replies.readline()
-    except ConnectionError:
+            line = _reply(connection, time.monotonic() + patience, insist)
+    except (ConnectionError, ProcessLookupError):
         return None
     except (TimeoutError, BlockingIOError):
-        raise Failure("The sandbox's supervisor does not answer.", "See `portside logs`, then try again.") from None
+        raise NotInForce("The sandbox's supervisor takes no calls.", "End its process, then try again.") from None
     if not line.endswith(b"\n"):
         return None
     known = {each.name for each in fields(Report)}
-    return Report(**{key: value for key, value in json.loads(line).items() if key in known})
+    try:
+        return Report(**{key: value for key, value in json.loads(line).items() if key in known})
+    except (ValueError, AttributeError):
+        path = folder / _SOCKET
+        raise NotInForce(f"Another program answers at {path}.", "Delete that file, then try again.") from None
+
+
+def _reply(connection: socket.socket, deadline: float, insist: bool) -> bytes:
+    """While the connection stands, its other end lives, so that process's id cannot be a stale one."""
+    line, process = b"", sockets.listener_of(connection)
+    while not line.endswith(b"\n"):
+        try:
+            if not (more := connection.recv(1 << 16)):
+                break
+            line += more
+        except TimeoutError:
+            late, suspended = time.monotonic() > deadline, _is_suspended(process)
+            if process and insist and (late or suspended):
+                os.kill(process, signal.SIGKILL if late else signal.SIGCONT)
+                deadline, insist = (time.monotonic() + _STATUS_SECONDS, False) if late else (deadline, True)
+            elif suspended:
+                remedy = f"Let it go on with `kill -CONT {process}`."
+                raise NotInForce(f"The sandbox's supervisor (process {process}) is suspended.", remedy) from None
+            elif late:
+                remedy = "`portside stop NAME` ends it, and `portside start NAME` makes a new one."
+                raise NotInForce("The sandbox's supervisor does not answer.", remedy) from None
+    return line
+
+
+def _is_suspended(process: int | None) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
+    return False
 
 
 def status(folder: Path) -> Report | None:
-    return ask(folder, {"op": "status"}, 5)
+    return ask(folder, {"op": "status"}, _STATUS_SECONDS)
 
 
-def answer(folder: Path, handle: Callable[[dict[str, Any]], dict[str, Any]]) -> socket.socket:
-    def attend(connection: socket.socket) -> None:
-        with connection, connection.makefile("rb") as requests, contextlib.suppress(OSError, ValueError):
-            connection.sendall(json.dumps(handle(json.loads(requests.readline(4096)))).encode() + b"\n")
+def end(folder: Path, patience: float) -> None:
+    ask(folder, {"op": "exit"}, patience, insist=True)
 
-    def accept() -> None:
+
+class Answerer:
+    """The supervisor's end."""
+
+    def __init__(self, folder: Path, handle: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        self._path, self._handle = folder / _SOCKET, handle
+        self._listen()
+
+    def _listen(self) -> None:
+        # Calls to a suspended supervisor pile up, and only one that gets through tells which process it is.
+        self._listener = sockets.listen(self._path, socket.SOMAXCONN)
+        self._inode = self._path.lstat().st_ino
+        threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
+
+    def keep(self) -> None:
+        """Listen anew if the file was deleted or replaced, since commands would take that for a stopped sandbox."""
         with contextlib.suppress(OSError):
-            while True:
-                threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
+            if not (os.path.lexists(self._path) and self._path.lstat().st_ino == self._inode):
+                earlier = self._listener
+                self._listen()
+                _hang_up(earlier)
 
-    listener = sockets.listen(folder / _SOCKET)
-    threading.Thread(target=accept, daemon=True).start()
-    return listener
+    def close(self) -> None:
+        _hang_up(self._listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        while listener.fileno() >= 0:
+            try:
+                threading.Thread(target=self._attend, args=[listener.accept()[0]], daemon=True).start()
+            except (OSError, RuntimeError):
+                # Out of descriptors or of threads, which passes.
+                time.sleep(_LOOK_SECONDS)
+
+    def _attend(self, connection: socket.socket) -> None:
+        connection.settimeout(_STATUS_SECONDS)
+        with connection, connection.makefile("rb") as requests, contextlib.suppress(OSError, ValueError):
+            if isinstance(request := json.loads(requests.readline(4096)), dict):
+                connection.sendall(json.dumps(self._handle(request)).encode() + b"\n")
+
+
+def _hang_up(listener: socket.socket) -> None:
+    # Closing alone would leave its thread waiting.
+    with listener, contextlib.suppress(OSError):
+        listener.shutdown(socket.SHUT_RDWR)
 
 
 def resident_mark(folder: Path) -> Path:
@@ -85,6 +165,13 @@ def sightings(folder: Path, report: Report | None) -> list[dict[str, Any]]:
     """What the proxy has seen, oldest first: from the live one, or else as it last left them."""
     found = report.sightings if report else []
     if report is None:
-        with contextlib.suppress(OSError, ValueError):
-            found = json.loads(sightings_file(folder).read_bytes())
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            found = _sound(json.loads(sightings_file(folder).read_bytes()))
     return sorted(found, key=lambda sighting: sighting["last_seen"])
+
+
+def _sound(stored: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    from portside.egress.policy import Sighting
+    from portside.store.shapes import well_shaped
+
+    return [each for each in stored if well_shaped(Sighting(**each))]

@@ -35,7 +35,7 @@ def reload(site: Site, sandbox: Sandbox, *, retry: bool = False) -> control.Repo
         _spawn(site, sandbox)
     elif (report.protocol, report.release) != (control.PROTOCOL, __version__):
         # It is from before an upgrade, and may not understand the store any more.
-        control.ask(folder, {"op": "exit"}, _PATIENCE)
+        control.end(folder, _PATIENCE)
         _spawn(site, sandbox)
     report = control.ask(folder, {"op": "reload", "revision": sandbox.revision, "retry": retry}, _RELOAD_PATIENCE)
     if report and report.agent == "unknown":
@@ -43,6 +43,8 @@ def reload(site: Site, sandbox: Sandbox, *, retry: bool = False) -> control.Repo
             f"The change is saved, but not yet in force. {report.reason}",
             "Its supervisor applies it as soon as the engine answers.",
         )
+    if report and report.stalled:
+        raise control.NotInForce(report.stalled, "Once that is put right, its supervisor applies it by itself.")
     return report
 
 
@@ -50,7 +52,7 @@ def start(site: Site, sandbox: Sandbox) -> None:
     folder = site.folder(sandbox)
     report = control.status(folder)
     if report and report.cache != str(site.cache):
-        control.ask(folder, {"op": "exit"}, _PATIENCE)
+        control.end(folder, _PATIENCE)
     if reload(site, sandbox, retry=True) is None:
         _spawn(site, sandbox)
         reload(site, sandbox)
@@ -61,10 +63,13 @@ def stop(site: Site, sandbox: Sandbox) -> None:
     folder = site.folder(sandbox)
     if not folder.is_dir():
         return
-    control.ask(folder, {"op": "exit"}, _PATIENCE)
+    control.end(folder, _PATIENCE)
     with site.store.serve_lock(sandbox.id, _PATIENCE) as ended:
         if not ended:
-            raise Failure(f"The supervisor of {sandbox.name} has not ended.", "See `portside logs`, then try again.")
+            raise Failure(
+                f"The supervisor of {sandbox.name} has not ended.",
+                f"See `portside logs {sandbox.name}`, then try again.",
+            )
         engine = site.engine(sandbox)
         if not isinstance(engine, ResidentEngine):
             engine.stop(sandbox.instance)

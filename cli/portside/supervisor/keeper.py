@@ -6,6 +6,7 @@ from typing import Any
 
 from portside.egress.policy import Catch, Policy
 from portside.errors import Failure
+from portside.files import disk_failure
 from portside.plan.sandbox import Sandbox
 from portside.spec import Launch
 from portside.supervisor.site import Site
@@ -77,4 +78,6 @@ def exit_reason(code: int | None) -> str:
 
 
 def reason_of(error: Failure | OSError) -> str:
-    return error.text if isinstance(error, Failure) else str(error)
+    if isinstance(error, Failure):
+        return error.text
+    return f"{disk_failure(error).message}."

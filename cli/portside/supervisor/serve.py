@@ -14,8 +14,11 @@ from typing import Any
 
 from portside.engines.base import ChildEngine, ResidentEngine
 from portside.errors import EngineUnreachable, Failure
-from portside.files import write_private
+from portside.files import MAKE_ROOM, write_private
 from portside.plan.sandbox import Sandbox
+from portside.spec import Launch
+from portside.store import reserve
+from portside.store.database import Database
 from portside.supervisor import control, keeper
 from portside.supervisor.alerts import Alerts, Condition
 from portside.supervisor.assemble import assemble, openings
@@ -26,7 +29,7 @@ from portside.supervisor.observe import outlives_supervisor
 from portside.supervisor.site import Site
 from portside.supervisor.view import RunView
 
-_UNREACHABLE_SECONDS = 5
+_AGAIN_SECONDS = 5
 _PASS_SECONDS = 0.2
 _CHORE_SECONDS = 15
 
@@ -49,7 +52,9 @@ class Supervisor:
         self._view = RunView(site)
         self._alerts = Alerts(site, lambda: self._keeper.sightings())
         self._admissions = Admissions(site, partial(self._say, "portside"))
-        self._retry = False
+        self._launch: Launch | None = None
+        self._stall_said = ""
+        self._retry = self._starved = False
         self._stopped = False
         self.ending = False
 
@@ -76,9 +81,10 @@ class Supervisor:
 
     def run(self) -> None:
         self._say("portside", "supervisor started")
-        with control.answer(self._folder, self._answer):
+        with contextlib.closing(control.Answerer(self._folder, self._answer)) as answerer:
             try:
                 while not self.ending:
+                    answerer.keep()
                     self._follow_store()
                     self._watch()
                     self._wake.wait(_PASS_SECONDS)
@@ -100,8 +106,11 @@ class Supervisor:
                 again = request.get("retry") is True and self._report.agent == "failed"
                 self._retry = self._retry or again or self._report.agent == "unknown"
                 self._fingerprint = None
+                self._update(stalled="")
                 self._wake.set()
-                self._progress.wait_for(lambda: self._report.revision >= request["revision"] and not self._retry)
+                self._progress.wait_for(
+                    lambda: self._report.stalled or (self._report.revision >= request["revision"] and not self._retry)
+                )
         self._keeper.hasten()
         sightings = [*self._keeper.sightings(), *map(asdict, self._inbound.troubles())]
         return asdict(replace(self._report, sightings=sightings))
@@ -112,20 +121,40 @@ class Supervisor:
             return
         self._fingerprint = fingerprint
         try:
-            sandbox = self._site.store.by_id(self._sandbox.id)
-        except Failure as failure:
-            # A damaged or newer store is no reason to silence a working bot.
-            self._say("portside", f"going on as it is: {failure.message}")
+            sandbox = self._wanted()
+        except (Failure, OSError) as error:
+            # A damaged, missing or newer store is no reason to silence a working bot.
+            self._stall(error.message if isinstance(error, Failure) else keeper.reason_of(error))
             return
-        if sandbox is None or not sandbox.record.running:
+        if sandbox is None:
             self.ending = True
-        elif sandbox.revision != self._report.revision or self._retry:
+            return
+        if sandbox.revision != self._report.revision or self._retry:
             try:
                 self._apply(sandbox)
+            except control.NotInForce as failure:
+                self._stall(failure.message)
+                return
             except (Failure, OSError) as error:
                 self._fail(error)
             self._retry = False
-            self._update(revision=sandbox.revision)
+        self._stall_said = ""
+        self._update(revision=sandbox.revision, stalled="")
+
+    def _wanted(self) -> Sandbox | None:
+        """None once it is stopped or destroyed. Somebody who puts back a copy first moves the database away."""
+        database = Database(self._site.store.home)
+        there = database.exists()
+        sandbox = self._site.store.by_id(self._sandbox.id)
+        if sandbox is None and self._folder.is_dir() and not (there and database.exists()):
+            raise Failure(f"{database.path} is missing.", "`portside doctor` offers the last good one.")
+        return sandbox if sandbox and sandbox.record.running else None
+
+    def _stall(self, reason: str) -> None:
+        if reason != self._stall_said:
+            self._say("portside", f"going on as it is: {reason}")
+        self._stall_said, self._again_at = reason, time.monotonic() + _AGAIN_SECONDS
+        self._update(stalled=reason)
 
     def _apply(self, sandbox: Sandbox) -> None:
         if _place_of(sandbox) != _place_of(self._sandbox):
@@ -141,13 +170,21 @@ class Supervisor:
             self._update(agent="held", crashes=0, reason="")
         else:
             self._view.refresh(sandbox)
+            if launch != self._launch and self._report.agent == "running" and self._lacks_room():
+                # Its new files would not fit, and the attempt would cost the agent that is running.
+                raise control.NotInForce(f"No space left on device: {self._site.store.home}.", MAKE_ROOM)
             self._keeper.run(launch, retry=self._retry)
+            self._launch = launch
+
+    def _lacks_room(self) -> bool:
+        with contextlib.suppress(OSError):
+            return not outlives_supervisor(self._sandbox) and reserve.is_short(self._site.store.home)
+        return False
 
     def _is_unwanted(self) -> bool:
         """The command that stopped it may have been killed since."""
         with contextlib.suppress(Failure, OSError):
-            sandbox = self._site.store.by_id(self._sandbox.id)
-            return sandbox is None or not sandbox.record.running
+            return self._wanted() is None
         return False
 
     def _close(self, *, for_good: bool) -> bool:
@@ -169,7 +206,7 @@ class Supervisor:
                 return
         elif self._report.agent != "unknown":
             self._say("portside", f"cannot reach the engine: {reason}")
-        self._again_at = time.monotonic() + _UNREACHABLE_SECONDS
+        self._again_at = time.monotonic() + _AGAIN_SECONDS
         self._update(agent="unknown", reason=reason)
 
     def _watch(self) -> None:
@@ -179,6 +216,9 @@ class Supervisor:
         self._inbound.retry()
         if self._report.agent == "unknown" and now >= self._again_at:
             self._retry, self._fingerprint = True, None
+        if self._stall_said and now >= self._again_at:
+            self._fingerprint = None
+        self._revive()
         try:
             self._keeper.watch()
         except (Failure, OSError) as error:
@@ -192,6 +232,13 @@ class Supervisor:
             self._fingerprint = None
             self._save_sightings()
             self._rescue()
+
+    def _revive(self) -> None:
+        """An agent that failed on a full disk gets another try once there is room."""
+        was_starved, self._starved = self._starved, self._report.agent == "failed" and self._lacks_room()
+        if was_starved and not self._starved and self._report.agent == "failed":
+            self._say("portside", "the disk has room again; starting the agent")
+            self._retry, self._fingerprint = True, None
 
     def _condition(self, now: float) -> Condition:
         report = self._report
@@ -222,9 +269,9 @@ class Supervisor:
 
     def _save_sightings(self) -> None:
         if (current := self._keeper.sightings()) != self._saved:
-            self._saved = current
             with contextlib.suppress(OSError):
                 write_private(control.sightings_file(self._folder), json.dumps(current).encode())
+                self._saved = current
 
     def _update(self, **changes: Any) -> None:
         with self._progress:

@@ -37,9 +37,15 @@ def post(url, document, **headers):
         return json.load(reply)
 
 
+def overwrite(path, text):
+    """With text that is no shorter. The file keeps its blocks, so this works on a full disk."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
+        file.write(text)
+
+
 def answer(text):
     earlier = HISTORY.read_text()
-    HISTORY.write_text(f"{earlier}{text}\n")
+    overwrite(HISTORY, f"{earlier}{text}\n")
     verb, _, rest = text.partition(": ")
     if verb == "recall":
         said = any(rest in line for line in earlier.splitlines() if not line.startswith("recall"))
@@ -60,7 +66,7 @@ def poll(token):
     cursor.parent.mkdir(exist_ok=True)
     offset = int(cursor.read_text() or 0) if cursor.exists() else 0
     for update in call("getUpdates", offset=offset, timeout=25 if token in connected else 0):
-        cursor.write_text(str(update["update_id"] + 1))
+        overwrite(cursor, f"{update['update_id'] + 1:<10}")
         message = update["message"]
         if str(message["from"]["id"]) in config()["channels"]["telegram"]["allowedIds"].split(","):
             call("sendMessage", chat_id=message["chat"]["id"], text=answer(message["text"]))

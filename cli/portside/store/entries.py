@@ -1,0 +1,39 @@
+"""A sandbox, from its rows."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from portside.errors import Failure
+from portside.plan.sandbox import Job, Record, Sandbox, Session
+from portside.plan.types import Plan
+from portside.store.shapes import well_shaped
+
+SELECT = """
+    SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps, switches
+    FROM sandboxes LEFT JOIN sessions ON sandbox_id = id
+"""
+
+
+def read(row: Sequence[Any]) -> Sandbox | None:
+    """None for a row that is damaged."""
+    sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps, switches = row
+    try:
+        sandbox = Sandbox(
+            id=sandbox_id,
+            name=name,
+            agent=agent,
+            engine=engine,
+            session=Session(
+                Plan.from_json(json.loads(session_plan or plan)),
+                tuple(json.loads(steps or "[]")),
+                tuple(json.loads(switches or "[]")),
+            ),
+            registry_plan=Plan.from_json(json.loads(plan)) if plan else None,
+            record=Record.from_json(json.loads(record)),
+            job=Job.from_json(json.loads(job)) if job else None,
+            revision=revision,
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Failure):
+        return None
+    return sandbox if well_shaped(sandbox) else None

@@ -1,0 +1,35 @@
+"""Holds what was read from a row to its annotations, since valid JSON can still be of the wrong shape."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, Union, cast, get_args, get_origin
+
+
+def well_shaped(value: object) -> bool:
+    """Whether each field of a dataclass, all the way down, is of its declared type."""
+    return _test_for(cast(Any, type(value)))(value)
+
+
+@cache
+def _test_for(kind: Any) -> Callable[[Any], bool]:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if isinstance(kind, type) and is_dataclass(kind):
+        parts = [(field.name, _test_for(cast(Any, field.type))) for field in fields(kind)]
+        return lambda value: isinstance(value, kind) and all(test(getattr(value, name)) for name, test in parts)
+    if origin is Literal:
+        return lambda value: value in arguments
+    if origin in (UnionType, Union):
+        tests = list(map(_test_for, arguments))
+        return lambda value: any(test(value) for test in tests)
+    if origin is tuple:
+        item = _test_for(arguments[0])
+        return lambda value: isinstance(value, tuple) and all(map(item, value))
+    if origin in (Mapping, dict):
+        item = _test_for(arguments[1])
+        return lambda value: isinstance(value, dict) and all(map(item, value.values()))
+    if kind is Any:
+        return lambda _: True
+    plain = (int, float) if kind is float else origin or kind
+    return lambda value: isinstance(value, plain)
