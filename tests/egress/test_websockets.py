@@ -8,13 +8,7 @@ from aiohttp import WSMsgType, web
 from portside.egress.authority import certificate_of
 from portside.egress.limits import Limits
 from tests.egress.rig import AUTHORITY, HOST, PLACEHOLDER, SECRET, eventually, fetch, trusting
-
-HANDSHAKE = {
-    "Connection": "Upgrade",
-    "Upgrade": "websocket",
-    "Sec-WebSocket-Version": "13",
-    "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
-}
+from tests.egress.wire import HANDSHAKE
 
 
 def login(token, op=2):

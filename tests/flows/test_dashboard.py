@@ -1,5 +1,6 @@
 """`dashboard`, in front of the tiny agent's web UI. The tests share one sandbox, in this order."""
 
+import contextlib
 import hashlib
 import http.client
 import json
@@ -104,6 +105,19 @@ def test_what_crosses(served):
     assert not {"Set-Cookie", "Access-Control-Allow-Origin"} & set(reply.headers)
     with pytest.raises((http.client.IncompleteRead, ConnectionError)):
         served.request("/cut", Cookie=cookie)
+
+
+def test_strangers_connections_are_bounded_and_give_way(served):
+    with contextlib.ExitStack() as stack:
+        silent = [stack.enter_context(socket.create_connection(("127.0.0.1", served.port), 20)) for _ in range(130)]
+
+        def admitted():
+            with contextlib.suppress(ConnectionError):
+                return served.request(served.entry).status == 200
+            return False
+
+        wait_for(admitted)
+        assert silent[0].recv(1) == b""
 
 
 def test_what_the_plan_decides_can_only_be_read(served):

@@ -8,6 +8,7 @@ import ssl
 
 from aiohttp import web
 
+from portside.egress.allowance import Allowance
 from portside.egress.authority import server_context
 from portside.egress.forward import forward
 from portside.egress.gate import Denial, Gate
@@ -35,6 +36,8 @@ class Door:
         self._loop = asyncio.get_running_loop()
         self._visits: set[asyncio.Task[None]] = set()
         self._decrypting = asyncio.Semaphore(limits.decrypted)
+        excess = f"Cut a connection: the sandbox had over {limits.held >> 20} MiB of unfinished requests and messages."
+        self._allowance = Allowance(limits.held, lambda: gate.journal.say(excess))
 
     async def attend(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -80,7 +83,7 @@ class Door:
             self._let_in(connection)
 
     def _let_in(self, connection: socket.socket) -> None:
-        if len(self._visits) < self._limits.connections:
+        if len(self._visits) < self._limits.connections or self._gate.end_quietest(self._limits.idle_time):
             visit = asyncio.create_task(self._visit(connection))
             self._visits.add(visit)
             visit.add_done_callback(self._visits.discard)
@@ -108,7 +111,7 @@ class Door:
             await self._serve(connection, None)
         elif self._gate.decrypts(endpoint):
             self._gate.admit(endpoint)
-            if self._decrypting.locked():
+            if self._decrypting.locked() and not self._gate.end_quietest(self._limits.idle_time, decrypted=True):
                 raise self._full(f"{self._limits.decrypted} connections to hosts with credentials")
             async with self._decrypting:
                 await self._decrypt(connection, endpoint)
@@ -138,7 +141,7 @@ class Door:
             return await forward(request, route, self._gate, self._upstream, self._limits)
 
         tls = server_context(self._gate.policy.authority, inside.endpoint.host) if inside and inside.tls else None
-        await serve_http(connection, tls, handle, self._limits)
+        await serve_http(connection, tls, handle, self._limits, self._allowance)
 
     async def _read_connect(self, connection: socket.socket) -> Endpoint | None:
         """Take a CONNECT's head from the socket and not a byte more. Leave any other request there, whole."""

@@ -15,6 +15,7 @@ from portside.egress.policy import SlotKind
 from portside.egress.reply import pass_back, scrubbed_headers
 from portside.egress.route import Route
 from portside.egress.scrub import Scrubber
+from portside.egress.server import Request
 from portside.egress.upstream import FAILURES, Upstream, blocked_by_proxy
 
 _FORM = "application/x-www-form-urlencoded"
@@ -25,9 +26,7 @@ class _NotUpgraded(Exception):
     """Stops aiohttp from following a handshake's redirect, or dropping the body of its refusal."""
 
 
-async def forward(
-    request: web.BaseRequest, route: Route, gate: Gate, upstream: Upstream, limits: Limits
-) -> web.StreamResponse:
+async def forward(request: Request, route: Route, gate: Gate, upstream: Upstream, limits: Limits) -> web.StreamResponse:
     transport = request.transport
     if transport is None:
         raise ConnectionResetError
@@ -38,7 +37,7 @@ async def forward(
 
 
 class _Exchange:
-    def __init__(self, request: web.BaseRequest, route: Route, call: Call, gate: Gate, limits: Limits) -> None:
+    def __init__(self, request: Request, route: Route, call: Call, gate: Gate, limits: Limits) -> None:
         self._request = request
         self._call = call
         self._gate = gate
@@ -111,6 +110,7 @@ class _Exchange:
         if not self._request.body_exists:
             return None
         if not (any(map(self._call.swap.has, _IN_FORMS)) and _is_form(self._headers)):
+            self._request.meter.exempt(self._request.content)
             return self._stream()
         form = bytearray()
         async for chunk in self._request.content.iter_any():
@@ -124,6 +124,7 @@ class _Exchange:
     async def _stream(self) -> AsyncIterator[bytes]:
         async for chunk in self._request.content.iter_any():
             self._body_begun = True
+            self._call.moved()
             yield chunk
 
     async def _join(
@@ -140,7 +141,7 @@ class _Exchange:
         )
         agent.headers.extend(scrubbed_headers(reply, Scrubber(self._call.credentials)))
         await agent.prepare(self._request)
-        await websocket.join(agent, provider, self._call, self._gate)
+        await websocket.join(agent, provider, self._call, self._gate, self._request.meter.allowance)
         return agent
 
     def _drop_upstream(self) -> None:

@@ -1,9 +1,10 @@
 """The policy in force: which calls it admits, and which live ones end when it changes."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from portside import net
@@ -41,6 +42,10 @@ class Call:
     swap: Swap
     tunnelled: bool
     hang_up: Callable[[], None]
+    moved_at: float = field(default_factory=time.monotonic)
+
+    def moved(self) -> None:
+        self.moved_at = time.monotonic()
 
     @property
     def credentials(self) -> list[Credential]:
@@ -133,6 +138,19 @@ class Gate:
         for call in self._live:
             call.swap.follow(policy)
         await self._end([call for call in self._live if not self._stands(call)])
+
+    def end_quietest(self, seconds: float, *, decrypted: bool = False) -> bool:
+        """Make room, if a call has been silent for so long. Leaked connections must not cut the agent off for good."""
+        calls = (call for call in self._live if not decrypted or self.decrypts(call.endpoint))
+        call = min(calls, key=lambda call: call.moved_at, default=None)
+        if call is None or time.monotonic() - call.moved_at < seconds:
+            return False
+        self.journal.say(f"Closed a silent connection to {call.endpoint}, to make room for a new one.")
+        # It takes a moment to end, and must not make room twice.
+        call.moved()
+        call.hang_up()
+        self._live[call].cancel()
+        return True
 
     async def end_all(self) -> None:
         await self._end(list(self._live))

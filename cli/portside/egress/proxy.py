@@ -7,6 +7,7 @@ import contextlib
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable
 
 from portside.egress.door import Door
@@ -22,6 +23,7 @@ _LIBRARY_LOGGERS = (
     *(f"aiohttp.{part}" for part in ("access", "client", "internal", "server", "web", "websocket")),
 )
 _SECONDS_TO_CLOSE = 5.0
+_HUNG_SECONDS = 20.0
 
 # asyncio fills a buffer of this size for each TLS connection. Its own 256 KiB would be most of our memory.
 asyncio.sslproto.SSLProtocol.max_size = 32 << 10
@@ -56,6 +58,7 @@ class Proxy:
         self._ready = threading.Event()
         self._stop: Callable[[], object] = lambda: None
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._pinged_at: float | None = None
 
     def start(self) -> None:
         with self._lock:
@@ -80,11 +83,17 @@ class Proxy:
         return self._journal.take_catches()
 
     def alive(self) -> bool:
-        return self._thread.is_alive()
+        """False too once the loop has left a ping unanswered for long. Each call sends one, unless one is out."""
+        loop, pinged_at = self._loop, self._pinged_at
+        if loop and pinged_at is None:
+            self._pinged_at = time.monotonic()
+            with contextlib.suppress(RuntimeError):  # The loop has ended.
+                loop.call_soon_threadsafe(setattr, self, "_pinged_at", None)
+        return self._thread.is_alive() and (pinged_at is None or time.monotonic() - pinged_at < _HUNG_SECONDS)
 
     def close(self) -> None:
         with self._lock:
-            if self._loop and self.alive():
+            if self._loop and self._thread.is_alive():
                 with contextlib.suppress(RuntimeError):  # The loop ended by itself just now.
                     self._loop.call_soon_threadsafe(self._stop)
                 self._thread.join(_SECONDS_TO_CLOSE)

@@ -8,7 +8,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from portside.egress.gate import Call, Denial, Gate
-from portside.egress.headers import passed_on
+from portside.egress.headers import listed, passed_on
 from portside.egress.scrub import Scrubber
 from portside.egress.upstream import FAILURES
 from portside.egress.watch import ReplyTap
@@ -38,7 +38,9 @@ async def pass_back(
     first = b""
     if call.credentials and request.method != "HEAD" and reply.status not in (204, 304):
         encoding = ",".join(response.headers.popall("Content-Encoding", ())).lower() or "identity"
-        if encoding not in ("identity", *_UNPACKED):
+        # aiohttp takes `gzip, chunked` apart, and leaves it packed.
+        transfer = {name.lower() for name in listed(reply.headers, "transfer-encoding")}
+        if encoding not in ("identity", *_UNPACKED) or transfer - {"chunked", "identity"}:
             raise Denial(502, f"{call.endpoint.host} replied in an encoding that cannot be checked for secrets.")
         if encoding != "identity":
             response.content_length = None
@@ -55,6 +57,7 @@ async def pass_back(
     may_refuse = reply.status == 200 and any(credential.refusals for credential in call.credentials)
 
     async def send(data: bytes, *, last: bool = False) -> None:
+        call.moved()
         if may_refuse and data and len(opening) < _LARGEST_EXPLANATION:
             opening.extend(data[:_LARGEST_EXPLANATION])
             if error := _reason_in(opening, scrubber):

@@ -4,10 +4,11 @@ import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 from portside.egress.policy import Credential
-from portside.egress.swap import in_path
+from portside.egress.swap import in_field, in_path
 
 # A local model's key is often a word such as `ollama`, and replacing that would garble the model's answers.
 _SHORTEST = 8
@@ -17,21 +18,33 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
     in_path,
     quote,
     quote_plus,
-    lambda text: quote(text, safe=""),
-    lambda text: re.sub("%..", lambda escape: escape[0].lower(), quote(text, safe="")),
+    in_field,
+    lambda text: re.sub("%..", lambda escape: escape[0].lower(), in_field(text)),
     lambda text: json.dumps(text)[1:-1],
     lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
 )
 
 
-def _spellings(credential: Credential) -> Iterator[tuple[bytes, bytes]]:
+@lru_cache(maxsize=32)
+def _table(
+    secrets: tuple[tuple[str, str, bool], ...], keep_length: bool
+) -> tuple[dict[bytes, bytes], re.Pattern[bytes]]:
+    """What takes the place of each spelling, and a pattern for them all. Every reply and frame needs one."""
+    substitutes: dict[bytes, bytes] = {}
+    for each in secrets:
+        for secret, placeholder in _spellings(*each):
+            substitutes.setdefault(secret, _fitted(placeholder, secret) if keep_length else placeholder)
+    return substitutes, re.compile(b"|".join(map(re.escape, sorted(substitutes, key=len, reverse=True))))
+
+
+def _spellings(secret: str, placeholder: str, in_header: bool) -> Iterator[tuple[bytes, bytes]]:
     """Each way to write the secret, with what takes its place."""
-    pairs = [(credential.secret, credential.placeholder)]
-    if any(slot.kind in ("header", "basic") for slot in credential.slots):
-        secret = credential.secret.encode()
+    # As it went out in a URL too, which a redirect to a sign-in page quotes once more.
+    pairs = [(sent(secret), sent(placeholder)) for sent in (str, in_path, in_field)]
+    if in_header:
         # Of the same length, so that the base64 round it still decodes.
-        placeholder = _fitted(credential.placeholder.encode(), secret)
-        pairs += [(_in_base64(secret, offset), _in_base64(placeholder, offset)) for offset in range(3)]
+        fitted = _fitted(placeholder.encode(), secret.encode())
+        pairs += [(_in_base64(secret.encode(), offset), _in_base64(fitted, offset)) for offset in range(3)]
     for real, held in pairs:
         for spell in _SPELLINGS:
             yield spell(real).encode(), spell(held).encode()
@@ -50,11 +63,12 @@ class Scrubber:
     """With `keep_length`, the placeholder is cut or padded to fit, for a body whose length has been announced."""
 
     def __init__(self, credentials: Iterable[Credential], *, keep_length: bool = False) -> None:
-        self._substitutes: dict[bytes, bytes] = {}
-        for credential in credentials:
-            for secret, placeholder in _spellings(credential) if len(credential.secret) >= _SHORTEST else ():
-                self._substitutes.setdefault(secret, _fitted(placeholder, secret) if keep_length else placeholder)
-        self._pattern = re.compile(b"|".join(map(re.escape, sorted(self._substitutes, key=len, reverse=True))))
+        secrets = tuple(
+            (each.secret, each.placeholder, any(slot.kind in ("header", "basic") for slot in each.slots))
+            for each in credentials
+            if len(each.secret) >= _SHORTEST
+        )
+        self._substitutes, self._pattern = _table(secrets, keep_length)
         self._held = b""
 
     def whole(self, data: bytes) -> bytes:
@@ -67,11 +81,12 @@ class Scrubber:
         """Scrub the next part of a stream. Only a tail that could begin a secret is held back."""
         data = self._held + chunk
         hold = self._unfinished(data, 0)
-        for found in self._pattern.finditer(data) if self._occurs_in(data) else ():
+        occurs = self._occurs_in(data)
+        for found in self._pattern.finditer(data) if occurs else ():
             if found.start() < hold < found.end():
                 hold = self._unfinished(data, found.end())
         self._held = data[hold:]
-        return self.whole(data[:hold])
+        return self.whole(data[:hold]) if occurs else data[:hold]
 
     def finish(self) -> bytes:
         held, self._held = self._held, b""

@@ -35,6 +35,10 @@ def in_path(secret: str) -> str:
     return quote(secret, safe=":@")
 
 
+def in_field(secret: str) -> str:
+    return quote(secret, safe="")
+
+
 class Swap:
     """The swaps open to one call, and a record of those that were made."""
 
@@ -115,7 +119,7 @@ class Swap:
         for credential, slot in self._slots(kind):
             pattern = rf"(?:\A|&){_however_encoded(slot.name)}=({_however_encoded(credential.placeholder)})(?=&|\Z)"
             if found := re.search(pattern, fields):
-                fields = fields[: found.start(1)] + quote(credential.secret, safe="") + fields[found.end(1) :]
+                fields = fields[: found.start(1)] + in_field(credential.secret) + fields[found.end(1) :]
                 self._record(credential, slot)
         return fields
 

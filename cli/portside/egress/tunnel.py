@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 
-from portside.egress.gate import Gate
+from portside.egress.gate import Call, Gate
 from portside.egress.hosts import Endpoint
 from portside.egress.upstream import FAILURES, Streams, Upstream
 
@@ -27,12 +27,12 @@ async def tunnel(agent: socket.socket, endpoint: Endpoint, gate: Gate, upstream:
             raise gate.failed(call, error) from None
         try:
             await asyncio.get_running_loop().sock_sendall(agent, ESTABLISHED)
-            await _carry(agent, provider)
+            await _carry(agent, provider, call)
         finally:
             provider[1].transport.abort()
 
 
-async def _carry(agent: socket.socket, provider: Streams) -> None:
+async def _carry(agent: socket.socket, provider: Streams, call: Call) -> None:
     loop = asyncio.get_running_loop()
     reader, writer = provider
     moving = asyncio.Event()
@@ -40,6 +40,7 @@ async def _carry(agent: socket.socket, provider: Streams) -> None:
     async def outward() -> None:
         try:
             while chunk := await loop.sock_recv(agent, _CHUNK):
+                call.moved()
                 writer.write(chunk)
                 await writer.drain()
                 # Neither call waits while data flows, and other connections need their turn.
@@ -52,6 +53,7 @@ async def _carry(agent: socket.socket, provider: Streams) -> None:
     async def inward() -> None:
         with contextlib.suppress(OSError):
             while chunk := await reader.read(_CHUNK):
+                call.moved()
                 moving.set()
                 await loop.sock_sendall(agent, chunk)
 

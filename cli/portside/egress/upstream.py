@@ -9,6 +9,8 @@ from typing import Any, cast
 import aiohappyeyeballs
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.client_reqrep import ConnectionKey
 from yarl import URL
 
 from portside.egress.gate import Call
@@ -35,7 +37,8 @@ class Upstream:
         self._limits = limits
         # Two pools, so that a connection to a private address never serves a rule that does not allow one.
         self._pools = {
-            private: _Pool(_Resolver(lookup, private), self._to_dial if private else str) for private in (False, True)
+            private: _Pool(_Resolver(lookup, private), self._to_dial if private else str, limits.kept)
+            for private in (False, True)
         }
 
     def _to_dial(self, host: str) -> str:
@@ -126,9 +129,14 @@ async def _read_status(reader: asyncio.StreamReader) -> int:
 
 
 class _Pool(aiohttp.TCPConnector):
-    def __init__(self, resolver: AbstractResolver, to_dial: Callable[[str], str]) -> None:
+    def __init__(self, resolver: AbstractResolver, to_dial: Callable[[str], str], most_kept: int) -> None:
         super().__init__(resolver=resolver, use_dns_cache=False, limit=0, socket_factory=_new_socket)
-        self._to_dial = to_dial
+        self._to_dial, self._most_kept = to_dial, most_kept
+
+    def _release(self, key: ConnectionKey, protocol: ResponseHandler, *, should_close: bool = False) -> None:
+        """aiohttp keeps any number, so calls to many hosts would use up this process's descriptors."""
+        full = sum(map(len, self._conns.values())) >= self._most_kept
+        super()._release(key, protocol, should_close=should_close or full)
 
     async def _resolve_host(self, host: str, port: int, traces: Any = None) -> list[ResolveResult]:
         """A resolver is never asked about an address such as 127.0.0.1."""

@@ -4,25 +4,41 @@ import asyncio
 from collections.abc import Callable
 
 import aiohttp
-from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp import WSCloseCode, WSMsgType
 
+from portside.egress.allowance import Allowance, Meter, Socket
 from portside.egress.gate import Call, Gate
 from portside.egress.scrub import Scrubber
 from portside.egress.watch import SocketTap
 
-Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
-
 CLOSE_SECONDS = 2.0
+_CARRIED = (WSMsgType.TEXT, WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG)
+_BROKEN_OFF = aiohttp.WSMessage(WSMsgType.CLOSED, None, None)
 
 
-async def join(agent: web.WebSocketResponse, provider: aiohttp.ClientWebSocketResponse, call: Call, gate: Gate) -> None:
+async def join(agent: Socket, provider: Socket, call: Call, gate: Gate, allowance: Allowance) -> None:
     def scrub(text: str) -> str:
         # Made anew each time, since a later frame may bring another credential into the call.
         return Scrubber(call.credentials).text(text) if call.credentials else text
 
     tap = SocketTap(gate, call)
-    outward = asyncio.create_task(_carry(agent, provider, call.swap.frame))
-    inward = asyncio.create_task(_carry(provider, agent, lambda text: tap.text(scrub(text)), tap.follows))
+
+    def to_provider(message: aiohttp.WSMessage) -> str | bytes:
+        call.moved()
+        return call.swap.frame(message.data) if message.type is WSMsgType.TEXT else bytes(message.data)
+
+    def to_agent(message: aiohttp.WSMessage) -> str | bytes | None:
+        call.moved()
+        if message.type is WSMsgType.TEXT:
+            return tap.text(scrub(message.data))
+        if message.type is WSMsgType.BINARY and not tap.follows(message.data):
+            # The frame is kept from the agent, so the provider sends it again when the agent resumes.
+            return None
+        # A binary format may state its lengths, and a ping has little room.
+        return Scrubber(call.credentials, keep_length=True).whole(bytes(message.data))
+
+    outward = asyncio.create_task(_carry(agent, provider, allowance.meter(agent), to_provider))
+    inward = asyncio.create_task(_carry(provider, agent, allowance.meter(provider), to_agent))
     try:
         ended, _ = await asyncio.wait([outward, inward], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -46,22 +62,19 @@ async def join(agent: web.WebSocketResponse, provider: aiohttp.ClientWebSocketRe
 
 
 async def _carry(
-    source: Socket, sink: Socket, edit: Callable[[str], str], follows: Callable[[bytes], bool] = lambda _: True
+    source: Socket, sink: Socket, meter: Meter, edit: Callable[[aiohttp.WSMessage], str | bytes | None]
 ) -> aiohttp.WSMessage:
-    """Return the message that ended the source."""
-    while True:
-        message = await source.receive()
-        if message.type is WSMsgType.BINARY and not follows(message.data):
-            # The frame is kept from the agent, so the provider sends it again when the agent resumes.
-            return aiohttp.WSMessage(WSMsgType.CLOSED, None, None)
+    """Return the message that ended the source. An `edit` that gives None breaks the connection off."""
+    while (message := await source.receive()).type in _CARRIED:
+        if (data := edit(message)) is None:
+            return _BROKEN_OFF
         try:
-            if message.type is WSMsgType.TEXT:
-                await sink.send_str(edit(message.data))
-            elif message.type in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
-                await sink.send_frame(message.data, message.type)
-            else:
-                return message
+            await sink.send_frame(data.encode() if isinstance(data, str) else data, message.type)
         except ConnectionError:
             # The sink is gone. The other direction may still hold its last messages and its close code.
             await asyncio.sleep(CLOSE_SECONDS)
-            return aiohttp.WSMessage(WSMsgType.CLOSED, None, None)
+            return _BROKEN_OFF
+        meter.passed_on(message.data)
+        # Or a socket that falls silent would hold its last message uncounted.
+        del message, data
+    return message

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import errno
 import hmac
-import logging
 import signal
 import socket
 import time
@@ -15,6 +14,7 @@ from aiohttp import web
 from portside import agents
 from portside.agents.base import Agent
 from portside.agents.web_ui import SwitchedOff, WebUi
+from portside.egress.allowance import Allowance
 from portside.errors import Failure
 from portside.flows.context import Context
 from portside.flows.dashboard_guard import Guard
@@ -24,13 +24,16 @@ from portside.flows.readiness import unknown
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import observe
 from portside.supervisor.assemble import local_token
+from portside.supervisor.callers import Callers
+from portside.supervisor.inbound import why_shut
 
 _USUAL_PORTS = range(8750, 8800)
 _BOOT_SECONDS = 120
 # For a server that has ended because another dashboard's has just taken the port.
 _GRACE_SECONDS = 1
-# aiohttp would log a malformed request, with its token.
-_UNHEARD = logging.Logger(__name__, logging.CRITICAL)
+_MOST_CONNECTIONS = 128
+# Bytes of heads and WebSocket messages, in all connections.
+_MOST_HELD = 96 << 20
 
 
 def serve(context: Context, name: str, port: int | None, announce: Callable[[str, int], None]) -> None:
@@ -48,7 +51,7 @@ def serve(context: Context, name: str, port: int | None, announce: Callable[[str
         chosen = listeners[0].getsockname()[1]
 
         async def run() -> None:
-            async with contextlib.aclosing(Relay(sandbox.name, web_ui, source.dial)) as relay:
+            async with contextlib.aclosing(Relay(sandbox.name, web_ui, source.dial, Allowance(_MOST_HELD))) as relay:
                 await _answer_on(listeners, guard, relay, lambda: announce(guard.link(chosen), chosen))
 
         asyncio.run(run())
@@ -81,13 +84,12 @@ def _guard(context: Context, sandbox: Sandbox, agent: Agent, web_ui: WebUi) -> G
 
 
 def _listen(port: int | None) -> list[socket.socket]:
-    reasons = {errno.EADDRINUSE: "is held by another program", errno.EACCES: "is open to root alone"}
     for candidate in [port] if port else _USUAL_PORTS:
         try:
             return _loopbacks(candidate)
         except OSError as error:
-            reason = reasons.get(error.errno or 0, f"cannot be opened ({error.strerror})")
-    raise Failure(f"Port {candidate} {reason}.", "Choose another with --port.")
+            reason = why_shut(candidate, error)
+    raise Failure(reason, "Choose another with --port.")
 
 
 def _loopbacks(port: int) -> list[socket.socket]:
@@ -122,19 +124,20 @@ def _await_web_ui(context: Context, sandbox: Sandbox, agent: Agent, source: Sour
 
 async def _answer_on(listeners: list[socket.socket], guard: Guard, relay: Relay, ready: Callable[[], None]) -> None:
     async def answer(request: web.BaseRequest) -> web.StreamResponse:
-        own = guard.intercept(request)
-        return await relay.answer(request) if own is None else own
+        if (own := guard.intercept(request)) is not None:
+            return own
+        with callers.serving(request):
+            return await relay.answer(request)
 
     ending = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, ending.set)
-    server = web.Server(answer, access_log=None, logger=_UNHEARD, handler_cancellation=True, auto_decompress=False)
-    runner = web.ServerRunner(server, shutdown_timeout=0.1)
-    await runner.setup()
+    callers = Callers(answer, _MOST_CONNECTIONS, relay.allowance, auto_decompress=False)
+    attending = [asyncio.create_task(callers.attend(listener)) for listener in listeners]
     try:
-        for listener in listeners:
-            await web.SockSite(runner, listener).start()
         ready()
         await ending.wait()
     finally:
-        await runner.cleanup()
+        for task in attending:
+            task.cancel()
+        await asyncio.wait(attending)

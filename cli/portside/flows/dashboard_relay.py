@@ -12,6 +12,7 @@ from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from portside.agents.web_ui import WebUi
+from portside.egress.allowance import Allowance, Meter, Socket
 from portside.flows.dashboard_guard import notice
 
 # No cookie, since other programs' are among them. No word of a proxy, or the agent takes the browser for remote.
@@ -35,8 +36,6 @@ _LARGEST_MESSAGE = 64 << 20
 _RETRY_SECONDS = 3
 _GOING_AWAY = 1001
 
-Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
-
 
 class _Connector(aiohttp.BaseConnector):
     def __init__(self, dial: Callable[[], socket.socket | None]) -> None:
@@ -52,7 +51,10 @@ class _Connector(aiohttp.BaseConnector):
 
 
 class Relay:
-    def __init__(self, name: str, web_ui: WebUi, dial: Callable[[], socket.socket | None]) -> None:
+    def __init__(
+        self, name: str, web_ui: WebUi, dial: Callable[[], socket.socket | None], allowance: Allowance
+    ) -> None:
+        self.allowance = allowance
         self._name, self._read_only = name, web_ui.read_only
         self._origin = f"http://127.0.0.1:{web_ui.port}"
         self._client = aiohttp.ClientSession(
@@ -122,14 +124,18 @@ class Relay:
             chosen = [agent.protocol] if agent.protocol else []
             browser = web.WebSocketResponse(protocols=chosen, max_msg_size=_LARGEST_MESSAGE, compress=False)
             await browser.prepare(request)
-            await asyncio.gather(_pump(browser, agent), _pump(agent, browser))
+            meter = self.allowance.meter
+            await asyncio.gather(_pump(browser, agent, meter(browser)), _pump(agent, browser, meter(agent)))
             return browser
 
 
-async def _pump(source: Socket, target: Socket) -> None:
+async def _pump(source: Socket, target: Socket, meter: Meter) -> None:
     with contextlib.suppress(aiohttp.ClientError, OSError):
         while (message := await source.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
             await (target.send_str(message.data) if isinstance(message.data, str) else target.send_bytes(message.data))
+            meter.passed_on(message.data)
+            # Or a socket that falls silent would hold its last message uncounted.
+            del message
         # A UI goes by the code and the reason to decide whether to connect again.
         if message.type is aiohttp.WSMsgType.CLOSE and message.data:
             await target.close(code=message.data, message=(message.extra or "").encode())

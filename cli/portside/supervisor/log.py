@@ -13,11 +13,17 @@ from typing import BinaryIO
 from portside.redact import redact
 
 _LARGEST = 4 << 20
+_LONGEST_LINE = 16 << 10
+# Bytes that one source may write at once, and then in each second.
+_BURST = 1 << 20
+_PACE = 128 << 10
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def line_of(source: str, text: str, at: float) -> str:
-    return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(at))} {source}: {redact(_COLOURS.sub('', text))}"
+    # Cut last, so that no half of a secret is left.
+    clean = redact(_COLOURS.sub("", text))[:_LONGEST_LINE]
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(at))} {source}: {clean}"
 
 
 class Log:
@@ -25,9 +31,11 @@ class Log:
         self.path = folder / "sandbox.log"
         self._older = folder / "sandbox.log.1"
         self._writing = threading.Lock()
+        # For each source, when all that it has written would have been written at the pace.
+        self._due: dict[str, float] = {}
 
     def write(self, source: str, text: str, at: float | None = None) -> str:
-        """A full disk costs the line, never the bot."""
+        """A full disk costs the line, never the bot. Without `at` the line is live, and a flood is held back."""
         line = line_of(source, text, at or time.time())
         with self._writing, contextlib.suppress(OSError):
             with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
@@ -35,7 +43,16 @@ class Log:
                 size = file.tell()
             if size > _LARGEST:
                 self.path.replace(self._older)
+        if at is None:
+            self._keep_pace(source, len(line))
         return line
+
+    def _keep_pace(self, source: str, size: int) -> None:
+        """An agent that prints without end then waits on its pipe, and takes neither the disk nor the proxy's time."""
+        now = time.monotonic()
+        due = self._due[source] = max(self._due.get(source, now), now) + size / _PACE
+        if (ahead := due - now - _BURST / _PACE) > 0:
+            time.sleep(ahead)
 
     def tail(self, count: int) -> list[str]:
         lines: deque[str] = deque(maxlen=count)
