@@ -72,12 +72,14 @@ def await_channels(
     waiting = {channel_id: "" for channel_id in channel_ids if not is_unpaired(sandbox, channel_id)}
     troubled: dict[str, float] = {}
     silent: dict[str, Failure] = {}
+    earlier: Report | None = None
     with context.prompter.working(f"Waiting for {agent.name}") as detail:
         detail("starting")
         _let_boot(context, sandbox, waiting, since)
         while time.monotonic() < deadline:
             health, report = _look(context, sandbox)
-            if report is None or report.agent == "failed" or report.crashes > 1:
+            earlier = earlier or report
+            if report is None or _keeps_exiting(report, earlier or report):
                 raise _agent_failure(context, sandbox, report.reason if report else "its supervisor ended")
             if health is not None and not up:
                 deadline, up = time.monotonic() + _CONNECT_SECONDS, True
@@ -137,6 +139,12 @@ def _let_boot(context: Context, sandbox: Sandbox, channel_ids: Collection[str], 
             return
         # Often at first, for an agent that only reloads.
         time.sleep(min(0.25, 0.02 + waited / 10))
+
+
+def _keeps_exiting(report: Report, earlier: Report) -> bool:
+    """The count stays for as long as the agent runs, so exits that it has got over are not held against it."""
+    got_over = report.agent == "running" and report.crashes == earlier.crashes
+    return report.agent == "failed" or (report.crashes > 1 and not got_over)
 
 
 def _look(context: Context, sandbox: Sandbox) -> tuple[Mapping[str, ChannelHealth] | None, Report | None]:

@@ -119,6 +119,8 @@ class Hermes(Agent):
                 **variables,
                 "PATH": f"{runtime.FOLDER}/bin",
                 "HERMES_DISABLE_LAZY_INSTALLS": "1",
+                # Otherwise /restart leaves a helper behind, to start a gateway of its own.
+                "HERMES_GATEWAY_EXTERNAL_SUPERVISOR": "1",
                 # From the sixth start in two minutes it would sleep for up to five. The supervisor backs off itself.
                 "HERMES_GATEWAY_MAX_STARTS": "0",
                 "HERMES_HOME": config.STATE,
