@@ -72,4 +72,6 @@ def _show_one(finding: Finding, where: str = "") -> None:
         text = text[3:]
     echo(text)
     for line in rest:
-        echo(wrapped(_INDENT + line, _INDENT))
+        echo(wrapped(_INDENT + line, _INDENT + line.removesuffix(line.lstrip())))
+    for command in finding.commands:
+        echo(f"{_INDENT}  {command}")

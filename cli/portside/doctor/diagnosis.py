@@ -28,7 +28,7 @@ def diagnose(context: Context, name: str | None, *, offline: bool, fix: bool) ->
 
 def _line(finding: Finding) -> str:
     subject = ", ".join(filter(None, [*finding.sandboxes, finding.channel]))
-    return f"{finding.id}{f' ({subject})' if subject else ''}: {finding.message} {finding.remedy}".strip()
+    return f"{finding.id}{f' ({subject})' if subject else ''}: {finding.message} {finding.advice}".strip()
 
 
 def _verdicts(context: Context, findings: list[Finding]) -> dict[str, tuple[Status, Summary]]:
@@ -42,6 +42,6 @@ def _verdict(findings: list[Finding], subject: str) -> tuple[Status, Summary]:
     failed = has_error(findings)
     faults = [finding for finding in findings if finding.severity == ("error" if failed else "warning")]
     causes = [finding.message for finding in faults[:_MOST_CAUSES]]
-    remedies = dict.fromkeys(finding.remedy for finding in faults[:_MOST_CAUSES] if finding.remedy)
+    remedies = dict.fromkeys(finding.advice for finding in faults[:_MOST_CAUSES] if finding.remedy)
     summary = Summary(f"Checked {subject}. {tally(findings)}.", "\n".join(causes), "\n".join(remedies))
     return "failed" if failed else "succeeded", summary

@@ -34,10 +34,16 @@ class Finding:
     fix: Fix | None = None
     # Starting the agent would do harm while this stands.
     blocking: bool = False
+    # Another program's, which complete the remedy. A screen gives each a line, unbroken, so that it can be pasted.
+    commands: tuple[str, ...] = ()
 
     @property
     def is_fault(self) -> bool:
         return self.severity in ("warning", "error")
+
+    @property
+    def advice(self) -> str:
+        return f"{self.remedy} {'; '.join(self.commands)}".strip()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -46,7 +52,7 @@ class Finding:
             "sandboxes": list(self.sandboxes),
             "channel": self.channel,
             "message": redact(self.message),
-            "remedy": redact(self.remedy),
+            "remedy": redact(self.advice),
         }
 
 

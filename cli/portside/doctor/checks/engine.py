@@ -152,7 +152,7 @@ def _orphan(lead: str, things: Sequence[Found]) -> Finding:
     things = sorted(things, key=lambda thing: (thing.role not in ("agent", "proxy"), thing.name))
     loss = ", with the agent's files" if any(thing.role == "storage" for thing in things) else ""
     message = f"{lead} {some_of([thing.name for thing in things])}."
-    return Finding("engine.orphan", "warning", message, f"To delete that for good{loss}: {_removal(things)}")
+    return Finding("engine.orphan", "warning", message, f"To delete that for good{loss}:", commands=_removal(things))
 
 
 def _duplicates(owner: Sandbox, things: Sequence[Found]) -> Iterator[Finding]:
@@ -163,10 +163,11 @@ def _duplicates(owner: Sandbox, things: Sequence[Found]) -> Iterator[Finding]:
                 "engine.duplicate",
                 "error",
                 f"It has more than one {role}: {some_of([thing.name for thing in same])}.",
-                f"Remove them, which keeps its home, then run `portside start {owner.name}`: {_removal(same)}",
+                f"Remove them, which keeps its home, then run `portside start {owner.name}`:",
                 (owner.name,),
+                commands=_removal(same),
             )
 
 
-def _removal(things: Sequence[Found]) -> str:
-    return "; ".join(thing.removal for thing in things)
+def _removal(things: Sequence[Found]) -> tuple[str, ...]:
+    return tuple(thing.removal for thing in things)

@@ -15,7 +15,9 @@ def check_image(patient: Patient, label: str) -> Finding:
     # Its image may be an earlier release's, which serves until the next start.
     if seen and seen.agent == "running":
         return Finding("agent.ok", "ok", f"{label} runs from the image {image}")
-    if (found := patient.ask_image()) is None:
+    found = patient.ask_image()
+    # A cluster that gives no answer may be running it from an image that this host never had.
+    if found is None or not (found or seen):
         return Finding("agent.unchecked", "unchecked", f"It is not known whether the image of {label} is there.")
     if found:
         return Finding("agent.ok", "ok", f"{label} is in the image {found}")

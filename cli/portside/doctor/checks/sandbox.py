@@ -38,14 +38,13 @@ def check_agent(patient: Patient) -> Iterator[Finding]:
     if agent.installed(Cache(cache), version, needed):
         yield Finding("agent.ok", "ok", f"{label} is installed.")
     elif patient.built:
-        finding = "agent.incomplete" if agent.can_run(Cache(cache), version, needed) else "agent.not-installed"
-        yield Finding(
-            finding,
-            "warning" if finding == "agent.incomplete" else "error",
-            f"{label}, or a plugin or library of it, is missing from {cache}.",
-            f"`portside doctor {sandbox.name} --fix` installs it.",
-            fix=None if patient.offline else Fix(install),
-        )
+        remedy = f"`portside doctor {sandbox.name} --fix` installs what is missing."
+        fix = None if patient.offline else Fix(install)
+        if agent.can_run(Cache(cache), version, needed):
+            yield Finding("agent.incomplete", "warning", f"{label} lacks the libraries of some tools.", remedy, fix=fix)
+        else:
+            message = f"{label}, or a plugin of it, is missing from {cache}."
+            yield Finding("agent.not-installed", "error", message, remedy, fix=fix)
     else:
         yield Finding("agent.unchecked", "unchecked", f"{label} will be installed at the first start.")
 
@@ -121,7 +120,7 @@ def _running(patient: Patient, report: control.Report | None) -> Finding:
     name, logs = patient.name, f"`portside logs {patient.name}` may say why."
     if report and report.agent == "unknown":
         message = f"{patient.sandbox.engine} cannot be asked, so it is not known whether it runs."
-        return Finding("sandbox.unknown", "unchecked", message)
+        return Finding("sandbox.unknown", "unchecked", message, "See what is said of its engine.")
     if report is None and not patient.record.running:
         remedy = f"`portside start {name}` starts it."
         return Finding("sandbox.stopped", "unchecked", "It is stopped, so nobody is answered.", remedy)
