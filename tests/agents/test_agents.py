@@ -1,5 +1,6 @@
 """Finding an agent, and the names of what it installs."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,17 @@ print(*sys.modules)
     own = {f"portside.agents.{agent_id}.{name}" for name in ("config", "installer", "plugins", "source")}
     assert f"portside.agents.{agent_id}" in loaded
     assert not loaded & {*own, "portside.agents.cache", "importlib.metadata", "subprocess", "tempfile", "yaml"}
+
+
+def test_an_agent_that_is_installed_after_a_miss_is_found(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    assert agents.find("late") is None
+    (tmp_path / "late-1.dist-info").mkdir()
+    (tmp_path / "late-1.dist-info/METADATA").write_text("Name: late\nVersion: 1\n")
+    (tmp_path / "late-1.dist-info/entry_points.txt").write_text("[portside.agents]\nlate = portside.agents.openclaw\n")
+    # The file system's clock may not have ticked.
+    os.utime(tmp_path, (1, 1))
+    assert agents.find("late") is AGENT
 
 
 def folders():

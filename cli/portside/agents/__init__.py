@@ -1,6 +1,8 @@
 """An agent is a folder here with an `AGENT` object, or the same in a package with a `portside.agents` entry point."""
 
+import contextlib
 import functools
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,11 +15,22 @@ if TYPE_CHECKING:
 DEFAULT = "openclaw"
 
 
+@functools.cache
 def _built_in() -> list[str]:
     return sorted((p.parent.name for p in Path(__file__).parent.glob("*/__init__.py")), key=lambda n: (n != DEFAULT, n))
 
 
 def _added() -> dict[str, str]:
+    """Read again once a package is installed or removed, and not for each of a thousand sandboxes."""
+    changed = []
+    for place in sys.path:
+        with contextlib.suppress(OSError):
+            changed.append((place, Path(place).stat().st_mtime_ns))
+    return _declared(tuple(changed))
+
+
+@functools.lru_cache(maxsize=1)
+def _declared(_changed: object) -> dict[str, str]:
     from importlib.metadata import entry_points
 
     return {entry.name: entry.module for entry in entry_points(group="portside.agents")}
@@ -46,7 +59,6 @@ def ids() -> list[str]:
     return [*_built_in(), *_added()]
 
 
-@functools.cache
 def find(agent_id: str) -> "Agent | None":
     module = f"{__name__}.{agent_id}" if agent_id in _built_in() else _added().get(agent_id)
     return import_module(module).AGENT if module else None

@@ -170,7 +170,3 @@ def _agent_failure(context: Context, sandbox: Sandbox, reason: str) -> AgentFail
         "\n  ".join([f"{agents.get(sandbox.agent).name} did not start: {reason.rstrip('.')}.", *last_words]),
         f"`portside logs {sandbox.name}` has the rest.",
     )
-
-
-def let_boot(*_: object) -> None:
-    """Now part of `await_channels`."""
