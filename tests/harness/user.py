@@ -13,6 +13,8 @@ from pathlib import Path
 import jsonschema
 import referencing
 
+from portside.commands import BUG
+
 ROOT = Path(__file__).resolve().parents[2]
 PORTSIDE = str(Path(sys.executable).with_name("portside"))
 PLUGINS = Path(__file__).with_name("plugins")
@@ -38,6 +40,7 @@ REPORTS = {
     ("channels", "invite"): "invite",
     ("backup",): "backup",
     ("cp",): "copy",
+    ("manifests",): "manifests",
     ("doctor",): "doctor",
     ("doctor", "migrate"): "migrate",
 }
@@ -58,7 +61,7 @@ def validator(name):
 
 
 def schema_of(arguments, document):
-    if "error" in document:
+    if "error" in document and "sandboxes" not in document:
         return "error"
     if "--background" in arguments:
         return "run"
@@ -117,7 +120,7 @@ class User:
         finally:
             process.kill()
         result = Result(process.returncode, out, err)
-        assert "Traceback" not in result.text, result.text
+        assert "Traceback" not in result.text and BUG not in result.text, result.text
         assert not [secret for secret in self.secrets() if secret in result.text], (
             f"a secret was printed: {result.text}"
         )

@@ -7,9 +7,11 @@ from importlib import import_module
 import click
 
 from portside import __version__
+from portside.commands import streams
 from portside.commands.output import fail
 from portside.errors import Failure
 
+BUG = "Portside has a bug"
 # The commands that each module lists in its COMMANDS.
 _MODULES = {
     "agents": "agents",
@@ -53,6 +55,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    streams.secure()
     # Most of a short command is imports, which make no garbage. Looking for it costs a tenth of the time.
     gc.set_threshold(20_000)
     code = run(sys.argv[1:])
@@ -78,10 +81,40 @@ def run(arguments: list[str]) -> int:
     except Failure as failure:
         fail(failure.message, failure.remedy, as_json)
         return failure.exit_code
-    except OSError as error:
-        where = f": {error.filename}" if error.filename else ""
-        fail(f"{error.strerror or error}{where}", "Check the disk's free space and the permissions there.", as_json)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        unforeseen = _explained(error)
+        fail(unforeseen.message, unforeseen.remedy, as_json)
         return 1
+
+
+def _explained(error: Exception) -> Failure:
+    import traceback
+
+    from portside.files import disk_failure
+
+    if isinstance(error, FileNotFoundError) and not error.filename and not _has_working_folder():
+        return Failure("The current folder no longer exists.", "Change to another, then try again.")
+    if isinstance(error, OSError):
+        return disk_failure(error)
+    if isinstance(error, MemoryError):
+        return Failure("Portside ran out of memory.", "Free some, then try again.")
+    # Not the error's own words, which may quote a secret.
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return Failure(
+        f"{BUG}: {type(error).__name__} in {place.name}, line {place.lineno} of {place.filename}.",
+        "Please report it. `portside doctor` shows how things stand.",
+    )
+
+
+def _has_working_folder() -> bool:
+    from pathlib import Path
+
+    try:
+        return bool(Path.cwd())
+    except FileNotFoundError:
+        return False
 
 
 def _without_secrets(message: str, arguments: list[str]) -> str:

@@ -1,9 +1,12 @@
 """Results go to stdout, and talk to stderr. Under --json, stdout holds one document and nothing else."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
+
+from portside.errors import Failure
 
 
 def echo(text: str, *, err: bool = False, colour: str | None = None) -> None:
@@ -36,11 +39,17 @@ def wrapped(text: str, indent: str = "", *, err: bool = False) -> str:
     return "\n".join(lines).replace("\0", " ")
 
 
-def fail(message: str, remedy: str, as_json: bool) -> None:
+def error_document(message: str, remedy: str) -> dict[str, Any]:
     from portside.redact import redact
 
+    return {"error": {"message": redact(message), "remedy": redact(remedy) or "Run the command again."}}
+
+
+def fail(message: str, remedy: str, as_json: bool) -> None:
     if as_json:
-        emit({"error": {"message": redact(message), "remedy": redact(remedy) or "Run the command again."}})
+        # If stdout is dead too, the words below still say what went wrong first.
+        with suppress(Failure, OSError):
+            emit(error_document(message, remedy))
     echo(wrapped(f"Error: {message}" if remedy else message, err=True), err=True, colour="red")
     if remedy:
         echo(wrapped(remedy, err=True), err=True)

@@ -6,25 +6,30 @@ import click
 
 from portside.commands import options
 from portside.commands.options import noted, site
-from portside.commands.output import echo, emit, table, wrapped
+from portside.commands.output import echo, emit, error_document, fail, table, wrapped
 from portside.commands.settings import MODES
+from portside.errors import Failure
 
 
 @click.command("list")
 @options.json_option
-def list_sandboxes() -> None:
+def list_sandboxes() -> int:
     """List the sandboxes."""
     from portside.flows import reports
 
     here = site()
-    rows = [reports.summary(here, sandbox) for sandbox in here.store.listing()]
+    damage: list[Failure] = []
+    rows = [reports.summary(here, sandbox) for sandbox in here.store.listing(damage.append)]
     if noted("json"):
-        emit({"sandboxes": rows})
+        emit({"sandboxes": rows} | (error_document(damage[0].message, damage[0].remedy) if damage else {}))
     elif rows:
         keys = ("name", "agent", "engine", "state")
         table([key.upper() for key in keys], ([row[key] for key in keys] for row in rows))
-    else:
+    elif not damage:
         echo("There is no sandbox yet. `portside onboard` makes one.")
+    if damage:
+        fail(damage[0].message, damage[0].remedy, as_json=False)
+    return int(bool(damage))
 
 
 @click.command()

@@ -17,7 +17,7 @@ from portside.plan.sandbox import Sandbox
 def detach(context: Context, kind: Kind, sandbox: Sandbox | None, arguments: Mapping[str, Any]) -> str:
     """Return the run's id. With no sandbox, it concerns them all."""
     store = context.site.store
-    concerned = [sandbox] if sandbox else list(store.listing())
+    concerned = [sandbox] if sandbox else list(store.readable())
     suggestion = notices.suggestion(context, concerned[0]) if len(concerned) == 1 else ""
     lease = store.runs.begin(concerned, kind, opening(kind, sandbox.name if sandbox else None), background=True)
     order = {

@@ -54,7 +54,7 @@ def onboard(context: Context, options: Options) -> Sandbox:
 
 
 def _unfinished(context: Context) -> list[str]:
-    return [sandbox.name for sandbox in context.site.store.listing() if sandbox.record.phase == "unfinished"]
+    return [sandbox.name for sandbox in context.site.store.readable() if sandbox.record.phase == "unfinished"]
 
 
 def _offer_unfinished(context: Context, options: Options) -> str | None:

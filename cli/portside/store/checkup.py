@@ -114,16 +114,12 @@ class Checkup(Store):
     def survey(self) -> tuple[list[Sandbox], StoreFault | None]:
         """Every entry that can be read, and what is wrong with the database."""
         sandboxes: list[Sandbox] = []
+        unreadable: list[Failure] = []
         fault = None
         try:
-            entries = self.listing()
-            while True:
-                try:
-                    sandboxes.append(next(entries))
-                except StoreFault as unreadable:
-                    fault = unreadable
-                except StopIteration:
-                    break
+            sandboxes.extend(self.listing(unreadable.append))
+            if unreadable:
+                raise unreadable[-1]
             if self._database.exists():
                 self._database.verify()
             elif self._database.last_good.exists() and self._folders():

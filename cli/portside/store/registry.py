@@ -1,20 +1,18 @@
 """Sandboxes, one at a time and by exact key."""
 
-import json
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from portside import schema
 from portside.errors import BadInput, Failure
 from portside.files import remove_tree
 from portside.plan.conflicts import Claim, Clash, clashes
-from portside.plan.sandbox import Job, Record, Sandbox, Session, normalise_name
-from portside.plan.types import Plan, hash_of
-from portside.store import rows
+from portside.plan.sandbox import Sandbox, normalise_name
+from portside.plan.types import hash_of
+from portside.store import entries, rows
 from portside.store.database import Database
 from portside.store.imports import Imports
 from portside.store.locks import locked
@@ -23,10 +21,6 @@ from portside.store.restores import Restores
 from portside.store.runs import Runs
 from portside.store.secrets import Secrets
 
-_ENTRY = """
-    SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps, switches
-    FROM sandboxes LEFT JOIN sessions ON sandbox_id = id
-"""
 # Enough to name the culprits, and no slower with thousands of them.
 _MOST_CLAIMANTS = 5
 
@@ -56,8 +50,13 @@ class Store:
     def by_id(self, sandbox_id: str) -> Sandbox | None:
         return next(self._select("WHERE id = ?", sandbox_id), None)
 
-    def listing(self) -> Iterator[Sandbox]:
-        return self._select("ORDER BY name")
+    def listing(self, on_damage: Callable[[Failure], object] | None = None) -> Iterator[Sandbox]:
+        """A damaged entry ends it, unless `on_damage` is there to hear of that one."""
+        return self._select("ORDER BY name", on_damage=on_damage)
+
+    def readable(self) -> Iterator[Sandbox]:
+        """For work that has no business with a damaged entry."""
+        return self.listing(lambda _: None)
 
     def names(self) -> dict[str, str]:
         """By id."""
@@ -66,33 +65,21 @@ class Store:
         with self._database.reading() as connection:
             return dict(connection.execute("SELECT id, name FROM sandboxes"))
 
-    def _select(self, clause: str, *parameters: str) -> Iterator[Sandbox]:
+    def _select(
+        self, clause: str, *parameters: str, on_damage: Callable[[Failure], object] | None = None
+    ) -> Iterator[Sandbox]:
         if not self._database.exists():
-            return iter(())
+            return
         with self._database.reading() as connection:
-            found = connection.execute(f"{_ENTRY} {clause}", parameters).fetchall()
-        return map(self._entry, found)
-
-    def _entry(self, row: Sequence[Any]) -> Sandbox:
-        sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps, switches = row
-        try:
-            return Sandbox(
-                id=sandbox_id,
-                name=name,
-                agent=agent,
-                engine=engine,
-                session=Session(
-                    Plan.from_json(json.loads(session_plan or plan)),
-                    tuple(json.loads(steps or "[]")),
-                    tuple(json.loads(switches or "[]")),
-                ),
-                registry_plan=Plan.from_json(json.loads(plan)) if plan else None,
-                record=Record.from_json(json.loads(record)),
-                job=Job.from_json(json.loads(job)) if job else None,
-                revision=revision,
-            )
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise self._database.damaged(f"the entry of {name} cannot be read") from None
+            found = connection.execute(f"{entries.SELECT} {clause}", parameters).fetchall()
+        for row in found:
+            if sandbox := entries.read(row):
+                yield sandbox
+                continue
+            damage = self._database.damaged(f"the entry of {row[1]} cannot be read")
+            if on_damage is None:
+                raise damage
+            on_damage(damage)
 
     def save(
         self,
@@ -145,7 +132,7 @@ class Store:
                 self.runs.prune(db.conn, sandbox.id, 0)
                 db.table("sandboxes").delete_where("id = ?", [sandbox.id])
             self._database.empty_log()
-            self._database.keep_good_copy(now=True)
+            self._database.keep_good_copy(outdated=True)
 
     def tidy(self, sandbox: Sandbox) -> None:
         """After a change, and under its lock: drop the secrets that nothing refers to, and copy the database."""

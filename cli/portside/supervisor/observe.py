@@ -92,6 +92,11 @@ def trouble(contact: dict[str, Any] | None, sandbox_name: str, channel_id: str) 
             f"{contact['host']} rejects the token.",
             f"Give a new one with `portside channels rotate {sandbox_name} {channel_id}`.",
         )
+    if contact["status"] == 409 and "webhook" in contact["detail"].lower():
+        return ProviderFailure(
+            "The bot has a webhook, so its messages go elsewhere.",
+            f"`portside doctor {sandbox_name} --fix` offers to delete it.",
+        )
     if contact["status"] == 409:
         return ProviderFailure("Another program is reading this bot's messages.", "Stop it, or use another bot.")
     return None
