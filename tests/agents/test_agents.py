@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from portside import agents
 from portside.agents.cache import Cache
 from portside.agents.openclaw import AGENT, plugins, runtime
 from tests.harness.user import CACHE
