@@ -1,4 +1,4 @@
-"""A skill, a plugin and an MCP server for Hermes, added as docs/agents.md says, and the sites that its tools ask."""
+"""A skill, a plugin and an MCP server for Hermes, added as docs/skills.md says, and the sites that its tools ask."""
 
 from aiohttp import web
 
