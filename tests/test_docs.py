@@ -17,6 +17,8 @@ def test_the_command_reference_is_current():
 def test_every_command_and_option_explains_itself():
     for context in reference.contexts():
         assert context.command.help, context.command_path
+        context.terminal_width = 78
+        assert not context.get_help().partition("Commands:")[2].count("..."), "a summary is cut off at 80 columns"
         assert all(option.help for option in context.command.params if option.param_type_name == "option")
 
 

@@ -37,6 +37,7 @@ def test_only_the_first_new_person_to_send_it_directly_is_admitted_even_after_a_
     user.run("stop", "ada")
     user.run("start", "ada")
     assert "An invite to telegram is open until" in user.run("channels", "list", "ada").out
+    assert user.json("channels", "list", "ada")["invites"] == [{"channel": "telegram", "expires": invite["expires"]}]
     process = user.inside("ada", "cat /tmp/pid /proc/$(cat /tmp/pid)/stat | cut -d ' ' -f 1,22")
 
     # The agent is not shown the code, so it cannot pass it on.

@@ -47,7 +47,7 @@ def list_agents() -> None:
 def install(
     command: click.Context, agent: str, channel_ids: tuple[str, ...], agent_version: str | None, engine: str | None
 ) -> None:
-    """Fill the cache or build an image, so that later commands need no registry."""
+    """Download an agent now, so that later commands need no registry."""
     from portside.flows import reports, runtime
 
     image = runtime.install_ahead(flow_context(), agent, agent_version, channel_ids, engine)

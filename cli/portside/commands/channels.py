@@ -34,15 +34,15 @@ def list_channels(name: str) -> None:
     from portside.plan.invites import open_invites
 
     sandbox = site().store.get(name)
-    rows = reports.channel_rows(sandbox)
+    rows, invites = reports.channel_rows(sandbox), open_invites(sandbox, time.time())
     if noted("json"):
-        emit({"channels": rows})
+        emit({"channels": rows, "invites": [{"channel": each.channel, "expires": each.expires} for each in invites]})
     elif rows:
         keys = ("id", "state", "bot", "credentials")
         table(("CHANNEL", "STATE", "BOT", "TOKEN"), ([row[key] or "-" for key in keys] for row in rows))
         if settings := [f"{key}={value}" for row in rows for key, value in row["settings"].items()]:
             echo("\n".join(["", *settings]))
-        if invites := open_invites(sandbox, time.time()):
+        if invites:
             echo("\n".join(["", *(f"An invite to {i.channel} is open until {_local(i.expires)}." for i in invites)]))
     else:
         echo(f"{sandbox.name} has no channel. `portside channels add {sandbox.name} telegram` adds one.")
@@ -100,7 +100,7 @@ def stop(name: str, channel: str) -> None:
 @options.qr_file_option
 @options.asking
 def rotate(name: str, channel: str) -> None:
-    """Replace a channel's token or pairing, once the new one is proved."""
+    """Replace a token or pairing, once the new one is proved."""
     from portside.channels import manifest
     from portside.flows import channels
 

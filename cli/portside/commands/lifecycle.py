@@ -1,7 +1,6 @@
 """Running, entering and ending a sandbox."""
 
 import os
-import sys
 
 import click
 
@@ -84,7 +83,7 @@ def autostart(name: str, switch: str) -> None:
 
 @click.command()
 @options.name_argument
-@click.option("--abandon", is_flag=True, help="Forget it even if its engine cannot be reached, and keeps its part.")
+@click.option("--abandon", is_flag=True, help="If its engine cannot be reached, forget it and leave what is there.")
 @options.yes_option
 @options.json_option
 def destroy(name: str, abandon: bool) -> None:
@@ -110,8 +109,7 @@ def run_inside(name: str, command: tuple[str, ...]) -> int:
 
     here = site()
     sandbox = here.store.get(name)
-    stdin = 0 if sys.stdin else os.open(os.devnull, os.O_RDONLY)
-    streams = Streams(stdin, 1, 2, os.isatty(stdin) and os.isatty(1))
+    streams = Streams(0, 1, 2, os.isatty(0) and os.isatty(1))
     code = here.engine(sandbox).exec(sandbox.instance, command, streams) if sandbox.settled else None
     if code is None:
         raise Failure(f"{sandbox.name} is not running.", f"Start it with `portside start {sandbox.name}`.")
@@ -122,7 +120,7 @@ def run_inside(name: str, command: tuple[str, ...]) -> int:
 @options.name_argument
 @options.json_option
 def manifests(name: str) -> None:
-    """Print a sandbox's Kubernetes manifests as YAML, with no secret values."""
+    """Print a sandbox's Kubernetes manifests, with no secret."""
     import yaml
 
     from portside.flows.manifests import manifests

@@ -97,7 +97,7 @@ def flow_context() -> "Context":
         given |= {
             key: value for key, value in read_env_file(Path(noted("env_file"))).items() if value or key not in given
         }
-    terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
+    terminal = sys.stdin.isatty() and sys.stdout.isatty()
     interactive = terminal and not (noted("non_interactive") or noted("json"))
     prompter = Terminal(interactive, Path(noted("qr_file")) if noted("qr_file") else None)
     yes, accept_gap = bool(noted("yes")), bool(noted("accept_unenforced_network"))

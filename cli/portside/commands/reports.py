@@ -1,5 +1,6 @@
 """Commands that only report."""
 
+import sys
 from typing import Any
 
 import click
@@ -101,9 +102,7 @@ def plan(name: str, b64: bool) -> None:
 @click.command()
 @options.name_argument
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new lines.")
-@click.option(
-    "--lines", "-n", type=click.IntRange(0, 10**9), default=1000, metavar="N", help="How many.  [default: 1000]"
-)
+@click.option("--lines", "-n", type=click.IntRange(0), default=1000, show_default=True, metavar="N", help="How many.")
 @options.json_option
 def logs(name: str, follow: bool, lines: int) -> None:
     """Print the log of a sandbox's agent, supervisor and proxy."""
@@ -112,7 +111,7 @@ def logs(name: str, follow: bool, lines: int) -> None:
     from portside.supervisor.engine_log import log_of
 
     here = site()
-    log = log_of(here, here.store.get(name))
+    log, lines = log_of(here, here.store.get(name)), min(lines, sys.maxsize)
     if noted("json"):
         emit({"lines": log.tail(lines)})
         return

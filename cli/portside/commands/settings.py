@@ -40,7 +40,7 @@ def network() -> None:
 @click.argument("mode", type=click.Choice(("open", "strict")))
 @options.json_option
 def set_mode(name: str, mode: str) -> None:
-    """Let the agent reach any public host (open), or only those allowed (strict).
+    """Allow any public host (open), or only those listed (strict).
 
     An open agent can send out whatever it can read. Private addresses and denied hosts stay closed. The change takes
     effect at once, with no restart.

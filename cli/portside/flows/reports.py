@@ -98,6 +98,8 @@ def _detail(sandbox: Sandbox, state: str, report: control.Report | None, *, answ
         gone = f"{sandbox.engine} no longer runs it" if sandbox.record.placement.image else "its supervisor is gone"
         lost = f"It was not stopped, but {gone}. " if sandbox.record.running else ""
         return f"{lost}`portside start {name}` {'builds and ' if state == 'unbuilt' else ''}starts it."
+    if report.stalled:
+        return report.stalled if state == "failed" else f"The latest change is not yet in force. {report.stalled}"
     if report.agent in ("failed", "restarting"):
         step = f"`portside start {name}` tries again" if state == "failed" else "It is being restarted"
         return f"{report.reason[:1].upper()}{report.reason[1:].rstrip('.')}. {step}. See `portside logs {name}`."

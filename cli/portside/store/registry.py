@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from portside import schema
 from portside.errors import BadInput, Failure
@@ -69,9 +70,12 @@ class Store:
         self, clause: str, *parameters: str, on_damage: Callable[[Failure], object] | None = None
     ) -> Iterator[Sandbox]:
         if not self._database.exists():
-            return
+            return iter(())
         with self._database.reading() as connection:
             found = connection.execute(f"{entries.SELECT} {clause}", parameters).fetchall()
+        return self._read(found, on_damage)
+
+    def _read(self, found: list[Any], on_damage: Callable[[Failure], object] | None) -> Iterator[Sandbox]:
         for row in found:
             if sandbox := entries.read(row):
                 yield sandbox

@@ -39,9 +39,9 @@ def state_of(site: Site, sandbox: Sandbox) -> tuple[str, control.Report | None]:
         return sandbox.record.phase, None
     try:
         report = report_of(site, sandbox)
-    except Failure:
+    except Failure as failure:
         # It is there, and hung. That is not the same as stopped.
-        report = control.Report(agent="failed", reason="its supervisor does not answer")
+        report = control.Report(agent="failed", reason="its supervisor does not answer", stalled=failure.text)
     if report is None:
         return "stopped", None
     return report.agent if report.agent in ("failed", "unknown") else "running", report
