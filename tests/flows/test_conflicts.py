@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from portside import channels
+from portside.commands import run
 from portside.plan.conflicts import claims_of
 from portside.plan.types import Binding
 from portside.store import Store
 from tests.harness.state import entry, staged, stored_secrets
+from tests.harness.user import PLUGINS
 from tests.harness.world import OWNER
 
 
@@ -30,6 +32,30 @@ def test_of_six_that_claim_one_bot_exactly_one_does(world, user):
     assert sorted(result.code for result in results) == [0, 1, 1, 1, 1, 1]
     assert all(winner in result.err for result in results)
     assert len(list((user.state / "secrets").iterdir())) == 1
+
+
+def test_a_bot_that_is_taken_after_the_early_look_is_refused_by_the_commit(world, user, monkeypatch, capsys):
+    """Racers seldom meet in that moment, so here the early look is made to see nobody."""
+    monkeypatch.syspath_prepend(PLUGINS)
+    monkeypatch.setattr(Store, "clashes", lambda *_: [])
+    for name, value in world.answers().items():
+        monkeypatch.setenv(name, value)
+
+    def onboarding(name):
+        return world.onboarding(name, "--no-verify", "--no-start")
+
+    def refused(*arguments):
+        before = entry(user, "bob")
+        assert run(list(arguments)) == 1
+        assert "active in the sandbox ada" in capsys.readouterr().err
+        assert entry(user, "bob") == before
+
+    for command in (onboarding("bob"), ["channels", "stop", "bob", "telegram"], onboarding("ada")):
+        assert run(command) == 0
+    refused(*onboarding("cyd"))
+    refused("channels", "start", "bob", "telegram")
+    assert run(["channels", "remove", "bob", "telegram"]) == 0
+    refused("channels", "add", "bob", "telegram")
 
 
 def test_two_spellings_of_a_name_make_one_sandbox(world, user):
