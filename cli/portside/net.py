@@ -76,7 +76,8 @@ def _exempts(entry: str, host: str, port: int) -> bool:
 
 def _json_object(text: str | bytes) -> dict[str, Any]:
     try:
-        document = json.loads(text)
+        # JSON can spell half a character, which no URL, database or terminal takes.
+        document = json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError):
         return {}
     return document if isinstance(document, dict) else {}
@@ -92,13 +93,19 @@ class Reply:
         """The body as an object, or an empty one for HTML and anything else."""
         return _json_object(self.body)
 
+    @property
+    def is_json(self) -> bool:
+        """Whether the body is an object, be it an empty one."""
+        return bool(self.json()) or b"".join(self.body.split()) == b"{}"
+
     def rate_limit(self, service: str, seconds: object = None) -> RateLimited:
         """`seconds` is the wait that the body names. Failing that, it is the header's."""
-        waits = (_seconds(each) for each in (seconds, self.headers.get("Retry-After")))
+        header = self.headers.get("Retry-After", "")
+        waits = (_seconds(seconds), _seconds(header), _seconds_until(header))
+        wait = next((each for each in waits if each is not None), _USUAL_PAUSE)
+        span = "a minute" if wait <= 60 else f"{math.ceil(wait / 60)} minutes" if wait <= 7200 else "some hours"
         return RateLimited(
-            f"{service} is limiting requests (HTTP {self.status}).",
-            "Wait a minute, then try again.",
-            next((wait for wait in waits if wait is not None), _USUAL_PAUSE),
+            f"{service} is limiting requests (HTTP {self.status}).", f"Wait {span}, then try again.", wait
         )
 
     def unexpected(self, service: str) -> ProviderFailure:
@@ -121,6 +128,15 @@ def _seconds(given: object) -> float | None:
     except ValueError:
         return None
     return seconds if 0 <= seconds < math.inf else None
+
+
+def _seconds_until(date: str) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    try:
+        return _seconds(parsedate_to_datetime(date).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -204,12 +220,19 @@ class Http:
 
     @contextlib.contextmanager
     def socket(self, url: str) -> Iterator[Socket]:
-        opened = contextlib.AsyncExitStack()
+        import aiohttp
+
+        async def refuse(*_: object) -> None:
+            raise Unreachable(f"{urlsplit(url).hostname} redirected the connection elsewhere.", _CHECK_NETWORK)
+
+        # `ws_connect` has no switch for redirects.
+        trace, opened = aiohttp.TraceConfig(), contextlib.AsyncExitStack()
+        trace.on_request_redirect.append(refuse)
 
         async def connect() -> "aiohttp.ClientWebSocketResponse":
             with _explained(url):
                 async with asyncio.timeout(self.timeout):
-                    session = await opened.enter_async_context(self._session(url))
+                    session = await opened.enter_async_context(self._session(url, trace))
                     return await opened.enter_async_context(session.ws_connect(url, heartbeat=2 * self.timeout))
 
         with asyncio.Runner(loop_factory=_Loop) as runner:
@@ -218,7 +241,7 @@ class Http:
             finally:
                 runner.run(opened.aclose())
 
-    def _session(self, url: str, *traces: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
+    def _session(self, url: str, trace: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
         import aiohttp
 
         parts = urlsplit(url)
@@ -228,7 +251,7 @@ class Http:
             proxy=self.uplink.proxy_for(parts.hostname or "", port),
             headers={"User-Agent": f"portside/{__version__}"},
             timeout=aiohttp.ClientTimeout(total=None),
-            trace_configs=list(traces),
+            trace_configs=[trace],
         )
 
 
@@ -239,7 +262,8 @@ def _explained(url: str) -> Iterator[None]:
 
     try:
         yield
-    except (aiohttp.ClientError, OSError) as error:
+    # The last is for a name with an empty or overlong label.
+    except (aiohttp.ClientError, OSError, UnicodeError) as error:
         raise explain(urlsplit(url).hostname or "", error) from None
 
 
@@ -262,7 +286,7 @@ def explain(host: str, error: BaseException) -> ProviderFailure:
         return Unreachable(f"Could not reach {host}: the proxy refused the connection.", "Check HTTPS_PROXY.")
     if isinstance(error, TimeoutError):
         reason = "the call timed out"
-    elif isinstance(error, aiohttp.ClientConnectorDNSError):
+    elif isinstance(error, aiohttp.ClientConnectorDNSError | aiohttp.InvalidURL | UnicodeError):
         reason = "its name was not found"
     elif isinstance(getattr(error, "os_error", error), ConnectionRefusedError):
         reason = "the connection was refused"

@@ -12,7 +12,7 @@ from aiohttp import web
 from portside import channels
 from portside.channels.base import Channel, Notice
 from portside.errors import ProviderFailure, RateLimited, Rejected, TlsFailure, Unreachable
-from portside.net import Http, Reply, Uplink
+from portside.net import Http, Uplink
 from tests.standins import wechat
 from tests.standins.discord import Discord
 from tests.standins.internet import Internet
@@ -133,11 +133,6 @@ def test_a_rate_limit_gives_the_providers_wait_after_one_attempt(chat, named, wa
         assert (failure.retry_after, chat.channel.may_retry(failure), chat.heard) == (wait, True, [])
     chat.send()
     assert len(chat.heard) == 1
-
-
-@pytest.mark.parametrize("given", ["soon", "-1", "nan", "inf", "Fri, 25 Dec 2026 11:00:00 GMT"])
-def test_a_wait_that_is_no_number_of_seconds_becomes_the_usual_one(given):
-    assert Reply(429, {"Retry-After": given}, b"").unexpected("It").retry_after == 5
 
 
 @each

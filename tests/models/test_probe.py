@@ -2,9 +2,11 @@ import pytest
 from aiohttp import web
 
 from portside import models
-from portside.errors import BadInput, Rejected, TlsFailure, Unreachable
+from portside.errors import BadInput, ProviderFailure, Rejected, TlsFailure, Unreachable
+from portside.flows.given import clean_model_key
 from portside.models.probe import Probe
 from portside.net import Http, Uplink
+from portside.plan.tool_keys import token_shaped
 from tests.standins.model import MODELS, Model, new_key
 from tests.standins.service import Page
 
@@ -47,6 +49,67 @@ def test_a_local_server_needs_no_key_tls_or_proxy(world, provider, path):
     server = Model(key=None, hosts=())
     assert prove(world, provider, "", world.internet.serve_plain(server) + path) == list(MODELS)
     assert server.keys_seen == world.internet.asked == []
+
+
+def test_a_restricted_key_needs_only_the_right_to_call_a_model(world):
+    world.model.missing_scopes = {"api.model.read"}
+    assert prove(world, "openai", world.model.key) == []
+    world.model.missing_scopes.add("api.responses.write")
+    with pytest.raises(Rejected, match="not permitted to call models"):
+        prove(world, "openai", world.model.key)
+
+
+@pytest.mark.parametrize(
+    ("provider", "trait", "value", "kind", "words"),
+    [
+        ("openrouter", "manages_keys", True, Rejected, "manages other keys"),
+        ("anthropic", "spans_workspaces", True, Rejected, "names no workspace"),
+        ("nvidia", "unserved", MODELS, BadInput, "does not serve gpt-5-mini to this account"),
+    ],
+)
+def test_a_real_key_that_the_agent_could_not_use_is_explained(world, provider, trait, value, kind, words):
+    setattr(world.model, trait, value)
+    with pytest.raises(kind, match=words):
+        prove(world, provider, world.model.key)
+
+
+def test_ollamas_cloud_lists_its_models_to_anyone_so_a_chat_proves_the_key(world):
+    assert prove(world, "ollama", world.model.key, "https://ollama.com") == list(MODELS)
+    for key, words in ((new_key(), "rejected"), ("", "wants a key")):
+        with pytest.raises(Rejected, match=words):
+            prove(world, "ollama", key, "https://ollama.com")
+
+
+@pytest.mark.parametrize(
+    ("provider", "status", "words"),
+    [
+        ("openai", 403, "Country, region, or territory not supported"),
+        ("openai", 401, "Your IP is not authorized to make this request."),
+        ("anthropic", 403, "Request not allowed"),
+        ("gemini", 400, "User location is not supported for the API use."),
+        ("gemini", 403, "Generative Language API has not been used in project 1 before or it is disabled."),
+        ("openrouter", 402, "Insufficient credits"),
+    ],
+)
+def test_a_refusal_that_is_not_about_the_key_is_told_in_the_providers_words(world, provider, status, words):
+    class Refusing(Page):
+        async def handle(self, request):
+            return web.json_response({"error": {"message": self.text}}, status=status)
+
+    # The key lies across the place where the words are cut.
+    world.internet.mount(Refusing("*", f"{words:.<220}{world.model.key}"))
+    with pytest.raises(ProviderFailure, match=words) as failure:
+        prove(world, provider, world.model.key)
+    assert failure.type is ProviderFailure
+    assert world.model.key[:12] not in failure.value.text
+
+
+def test_geminis_newer_keys_are_known_by_their_shape():
+    key = new_key("AQ.Ab8")
+    assert clean_model_key(models.provider("gemini"), key, own_address=True) == key
+    assert token_shaped({"args": [key]}) == ["args[0]"]
+    with pytest.raises(BadInput, match="another service's: Gemini"):
+        clean_model_key(models.provider("openai"), key, own_address=True)
 
 
 def test_an_address_that_lacks_its_v1_is_named(world):

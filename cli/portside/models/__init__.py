@@ -1,6 +1,7 @@
 """The model providers, as data."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from portside.errors import BadInput
 
@@ -10,7 +11,7 @@ COMPATIBLE = "compatible"
 
 @dataclass(frozen=True)
 class Api:
-    """A wire format: where its key goes, and where its models are listed."""
+    """A wire format: where its key goes, where its models are listed, and how one is asked a question."""
 
     header: str
     scheme: str
@@ -18,15 +19,23 @@ class Api:
     list_key: str
     id_key: str
     headers: dict[str, str] = field(default_factory=dict)
+    # The cheapest question, for where the list does not prove a key, and a key of its answer.
+    chat_path: str = "/chat/completions"
+    question: Mapping[str, object] = field(
+        default_factory=lambda: {"messages": [{"role": "user", "content": "ping"}], "max_tokens": 1}
+    )
+    answer_key: str = "choices"
 
 
 _OPENAI = Api("Authorization", "Bearer ", "/models", "data", "id")
 APIS = {
     "openai-chat": _OPENAI,
-    "openai-responses": _OPENAI,
+    "openai-responses": replace(
+        _OPENAI, chat_path="/responses", question={"input": "ping", "max_output_tokens": 16}, answer_key="output"
+    ),
     "anthropic": Api("x-api-key", "", "/v1/models?limit=1000", "data", "id", {"anthropic-version": "2023-06-01"}),
     "gemini": Api("x-goog-api-key", "", "/models?pageSize=1000", "models", "name"),
-    "ollama": Api("Authorization", "Bearer ", "/api/tags", "models", "name"),
+    "ollama": Api("Authorization", "Bearer ", "/api/tags", "models", "name", chat_path="/v1/chat/completions"),
 }
 
 
@@ -46,6 +55,8 @@ class Provider:
     # What proves a key where the list of models is public: a path to get, or else a one-token chat.
     public_list: bool = False
     key_path: str = ""
+    # The one host at which the list is public, for a provider that people also run themselves.
+    public_host: str = ""
 
     @property
     def needs_key(self) -> bool:
@@ -105,10 +116,10 @@ PROVIDERS = {
             "https://generativelanguage.googleapis.com/v1beta",
             "GEMINI_API_KEY",
             "https://aistudio.google.com/apikey",
-            r"AIza[A-Za-z0-9_-]{30}",
+            r"(?:AIza|AQ\.)[A-Za-z0-9_-]{30}",
             ("gemini-flash-latest", "gemini-2.5-flash"),
         ),
-        Provider("ollama", "Ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY"),
+        Provider("ollama", "Ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY", public_host="ollama.com"),
         Provider(COMPATIBLE, "OpenAI-compatible server", "openai-chat", "", "COMPATIBLE_API_KEY", public_list=True),
     )
 }

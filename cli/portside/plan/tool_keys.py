@@ -93,7 +93,8 @@ _NO_KEY_HEADER = re.compile(
 )
 _TOKEN = re.compile(
     r"(?<![A-Za-z0-9_-])(?:(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[abeprs]-|xapp-|tvly-|pplx-|xai-|nvapi-"
-    r"|gsk_|hf_|ntn_|lin_api_|syt_|AIza|BSA)(?=[\w-]*[0-9A-Z])[\w-]{20,}|fc-[0-9a-f]{32}|AKIA[0-9A-Z]{16}"
+    r"|gsk_|hf_|ntn_|lin_api_|syt_|m[acp]t_|AIza|AQ\.|BSA)(?=[\w-]*[0-9A-Z])[\w-]{20,}"
+    r"|fc-[0-9a-f]{32}|AKIA[0-9A-Z]{16}"
     r"|[0-9]{6,}:[\w-]{30,}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})|-----BEGIN [A-Z ]*PRIVATE KEY-----"
 )
 _SECRET_NAME = re.compile(r"(token|secret|passw(or)?d|authorization|api[_-]?key|[_-](key|pat))$", re.IGNORECASE)

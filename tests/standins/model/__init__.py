@@ -22,6 +22,7 @@ PROVIDERS = {
     "integrate.api.nvidia.com": (openai.handle_nvidia, openai.error),
     "openrouter.ai": (openai.handle_openrouter, openai.error),
     "generativelanguage.googleapis.com": (gemini.handle, gemini.error),
+    "ollama.com": (ollama.handle_cloud, ollama.error),
 }
 RANDOM = object()
 
@@ -39,6 +40,10 @@ class Model(Service):
         self.models = models
         self.hosts = hosts
         self.page_size = 2  # small, so that a client which ignores paging misses models
+        self.missing_scopes = set()  # of a restricted OpenAI key
+        self.manages_keys = False  # an OpenRouter management key
+        self.spans_workspaces = False  # an Anthropic key that is tied to an identity
+        self.unserved = set()  # models that NVIDIA lists, and keeps from this account
         self.calls = 0
         self.tools = []
         self.keys_seen = []

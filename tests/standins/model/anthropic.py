@@ -20,6 +20,8 @@ async def handle(model, request):
         raise error(401, "invalid x-api-key" if key else missing)
     if "anthropic-version" not in request.headers:
         raise error(400, "anthropic-version: header is required")
+    if model.spans_workspaces and "anthropic-workspace-id" not in request.headers:
+        raise error(400, "anthropic-workspace-id is required when authenticating with an identity-linked API key")
     if (request.method, request.path) == ("GET", "/v1/models"):
         return _models(model, request.query)
     if (request.method, request.path) == ("POST", "/v1/messages"):

@@ -1,11 +1,12 @@
-"""Ollama's native API, which takes no key."""
+"""Ollama's native API, which takes no key except in its cloud."""
 
 import json
 
 from aiohttp import web
 
-from tests.standins.model.openai import chat_reply
+from tests.standins.model.openai import chat_reply, route
 from tests.standins.model.wire import Refusal, document, stream
+from tests.standins.service import bearer
 
 DETAILS = {"format": "gguf", "family": "llama", "parameter_size": "8B", "quantization_level": "Q4_K_M"}
 WHEN = "2025-06-01T00:00:00Z"
@@ -13,6 +14,12 @@ WHEN = "2025-06-01T00:00:00Z"
 
 def error(status, message):
     return Refusal(status, {"error": message})
+
+
+async def handle_cloud(model, request):
+    if request.method == "POST" and not model.accepts(bearer(request)):
+        raise error(401, "unauthorized")
+    return await (handle(model, request) if request.path.startswith("/api/") else route(model, request, "/v1"))
 
 
 async def handle(model, request):

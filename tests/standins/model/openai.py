@@ -10,6 +10,7 @@ from tests.standins.model.wire import Refusal, data, document, named, stream, te
 from tests.standins.service import bearer
 
 ROLES = {"developer": "system"}
+SCOPES = {"/v1/models": "api.model.read", "/v1/responses": "api.responses.write"}
 
 
 def error(status, message, code=None):
@@ -25,6 +26,9 @@ async def handle(model, request):
             raise error(401, "You didn't provide an API key.")
         masked = key[:8] + "*" * max(len(key) - 12, 4) + key[-4:]
         raise error(401, f"Incorrect API key provided: {masked}.", "invalid_api_key")
+    if (scope := SCOPES.get(request.path)) in model.missing_scopes:
+        message = f"You have insufficient permissions for this operation. Missing scopes: {scope}."
+        raise error(403 if request.method == "GET" else 401, message)
     return await route(model, request, "/v1")
 
 
@@ -34,6 +38,8 @@ async def handle_nvidia(model, request):
         if not key:
             raise Refusal(401, {"status": 401, "title": "Unauthorized", "detail": "Authorization header is missing"})
         raise Refusal(403, {"status": 403, "title": "Forbidden", "detail": "Authorization failed"})
+    if request.method == "POST" and (await document(request))["model"] in model.unserved:
+        raise Refusal(404, {"status": 404, "title": "Not Found", "detail": "Function 'f': Not found for account 'a'"})
     return await route(model, request, "/v1")
 
 
@@ -44,7 +50,10 @@ async def handle_openrouter(model, request):
             401, {"error": {"message": "User not found." if key else "No auth credentials found", "code": 401}}
         )
     if request.path == "/api/v1/key":
-        return web.json_response({"data": {"label": "stand-in", "usage": 0, "limit": None, "is_free_tier": False}})
+        about = {"label": "stand-in", "usage": 0, "limit": None, "is_management_key": model.manages_keys}
+        return web.json_response({"data": about})
+    if model.manages_keys and request.method == "POST":
+        raise Refusal(401, {"error": {"message": "User not found.", "code": 401}})
     return await route(model, request, "/api/v1")
 
 
