@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -57,3 +59,10 @@ def test_no_two_channels_share_a_variable_or_a_place_in_the_menu():
     variables = [item.variable for manifest in channels.manifests().values() for item in manifest.inputs]
     assert len(variables) == len(set(variables))
     assert len({manifest.order for manifest in channels.manifests().values()}) == len(channels.manifests())
+
+
+def test_the_manifests_load_no_channels_code_and_no_network_code():
+    script = "import sys, portside.channels as c; c.manifests(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "portside.channels" in loaded
+    assert not [name for name in loaded if re.match(r"portside\.(channels\.|net)|aiohttp|asyncio|ssl", name)]

@@ -7,17 +7,19 @@ from contextlib import contextmanager
 import pytest
 from aiohttp import web
 
+from portside import channels
 from portside.channels.base import Notice
 from portside.channels.matrix import CHANNEL, owner
-from portside.errors import Failure, RateLimited, Rejected, TlsFailure, Unreachable
+from portside.errors import BadInput, Failure, RateLimited, Rejected, TlsFailure, Unreachable
+from portside.flows.given import clean_input
 from portside.net import Http, Uplink
 from tests.harness.synapse import Synapse
 from tests.harness.terminal import BACKSPACE, Terminal
-from tests.standins.service import Service, wait_for
+from tests.standins.service import Service, random_text, wait_for
 
 
 class Site(Service):
-    """Serves these documents, by host and path, and knows nothing else."""
+    """Serves these documents or redirects, by host and path, and knows nothing else."""
 
     hosts = ("example.org", "*.example.org")
 
@@ -27,6 +29,8 @@ class Site(Service):
 
     async def handle(self, request):
         document = self.documents.get(request.url.host + request.path)
+        if isinstance(document, str):
+            return web.Response(status=301, headers={"Location": document})
         return web.json_response(document) if document else web.Response(status=404)
 
 
@@ -125,6 +129,33 @@ def test_a_domain_may_name_its_homeserver_but_not_one_without_tls(world, http):
     with pytest.raises(Rejected, match="no Matrix homeserver"):
         CHANNEL.completed(http, given)
     assert not any("Authorization" in request.headers for request in site.requests)
+
+
+def test_the_well_known_document_is_followed_through_redirects_but_not_for_ever_or_out_of_tls(world, http):
+    documents = {
+        "www.example.org/.well-known/matrix/client": "/matrix.json",
+        "www.example.org/matrix.json": {"m.homeserver": {"base_url": "https://chat.example.org"}},
+        "chat.example.org/_matrix/client/versions": {"versions": ["v1.11"]},
+    }
+    world.internet.mount(Site(documents))
+    start, given = "example.org/.well-known/matrix/client", {"homeserver": "https://example.org"}
+    documents[start] = f"https://www.{start}"
+    assert CHANNEL.completed(http, given) == {"homeserver": "https://chat.example.org"}
+    for location in (f"https://{start}", f"http://www.{start}", "//[", "ftp://example.org"):
+        documents[start] = location
+        with pytest.raises(Rejected, match="no Matrix homeserver"):
+            CHANNEL.completed(http, given)
+
+
+def test_a_token_that_will_expire_is_refused_and_a_lasting_one_is_not():
+    manifest = channels.manifest("matrix")
+    (item,), body = manifest.secrets, f"{random_text(30)}_{random_text(6)}"
+    for prefix, words in (("mat", "expires"), ("mcr", "refresh token")):
+        with pytest.raises(BadInput, match=words) as refusal:
+            clean_input(manifest, item, f"{prefix}_{body}")
+        assert "/login" in refusal.value.remedy
+    for prefix in ("mct", "mpt"):
+        assert clean_input(manifest, item, f"{prefix}_{body}") == f"{prefix}_{body}"
 
 
 def test_the_owner_is_whoever_sends_the_nonce_and_strangers_rooms_are_left(synapse, http, bot):

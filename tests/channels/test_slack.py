@@ -149,6 +149,12 @@ def test_waiting_for_the_owner_ends(app, http, monkeypatch):
         find_owner(http, app, Phone(lambda _: None))
 
 
+def test_an_app_with_socket_mode_off_does_not_wait(app, http):
+    app.socket_mode = False
+    with pytest.raises(ProviderFailure, match="Socket Mode off"):
+        find_owner(http, app, Phone(lambda _: None))
+
+
 def test_an_app_that_cannot_hear_does_not_wait(app, http):
     app.scopes.remove("im:history")
     with pytest.raises(ProviderFailure, match="im:history"):

@@ -10,7 +10,7 @@ import pytest
 from portside import channels
 from portside.agents.hermes.channels import mappings as hermes
 from portside.agents.openclaw.channels import mappings as openclaw
-from portside.errors import Rejected, TlsFailure, Unreachable
+from portside.errors import ProviderFailure, Rejected, TlsFailure, Unreachable
 from portside.net import Http, Uplink
 from portside.supervisor import inbound
 from tests.harness.terminal import Terminal
@@ -61,6 +61,10 @@ def test_a_proof_names_the_app_or_what_is_wrong(world, teams):
         with pytest.raises(Rejected, match=words) as refusal:
             prove(world, teams, **{input_id: value})
         assert refusal.value.input_id == input_id
+    teams.has_principal = False
+    with pytest.raises(ProviderFailure, match="no service principal") as failure:
+        prove(world, teams)
+    assert failure.type is ProviderFailure
     for fault, kind in [("html", Unreachable), ("503", Unreachable), ("untrusted", TlsFailure)]:
         world.internet.fault("login.microsoftonline.com", fault)
         with pytest.raises(kind):

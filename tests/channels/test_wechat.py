@@ -6,6 +6,7 @@ import pytest
 
 from portside import channels
 from portside.agents.openclaw.channels.wechat import MAPPING
+from portside.channels import patience
 from portside.channels.wechat import CHANNEL, login
 from portside.errors import BadInput, Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
 from portside.net import Http, Uplink
@@ -34,7 +35,8 @@ class Screen:
 
 @pytest.fixture
 def wechat(world, monkeypatch):
-    monkeypatch.setattr(login, "_PAUSE", 0)
+    for module, pause in ((login, "_PAUSE"), (patience, "_PAUSE"), (patience, "_SHORTEST_POLL")):
+        monkeypatch.setattr(module, pause, 0.05)
     service = world.internet.mount(WeChat())
     world.canaries.append(service.bot.token)
     return service
@@ -149,7 +151,7 @@ def test_an_account_that_is_already_bound_keeps_its_token(wechat, http):
     ("fault", "kind"), [(None, Rejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)]
 )
 def test_only_wechat_itself_can_reject_a_token(world, wechat, http, fault, kind):
-    given = values(botToken=wechat.bot.token, accountId=wechat.bot.account)
+    given = values(botToken=wechat.bot.token, accountId=wechat.bot.account, userId=OWNER)
     assert CHANNEL.prove(http, given).problems == ()
     assert wechat.bot.calls == ["getconfig"]
     wechat.bot.revoke()

@@ -78,7 +78,7 @@ class Slack(Service):
         app.sockets.append(socket)
         try:
             hello = {"type": "hello", "num_connections": len(app.sockets), "connection_info": {"app_id": app.id}}
-            await socket.send_json(hello)
+            await socket.send_json(hello if app.socket_mode else {"type": "disconnect", "reason": "link_disabled"})
             async for message in socket:
                 if message.type is WSMsgType.TEXT:
                     app.unacknowledged.discard(message.json().get("envelope_id"))

@@ -30,6 +30,7 @@ class App(SocketBot):
         self.user_token = f"xoxp-{random_text(12, string.digits)}-{random_text(32)}"
         self.dead_tokens = set()
         self.messages_tab = True
+        self.socket_mode = True
         self.tickets = set()
         self.unacknowledged = set()
         self.rooms = set()  # the channels that it is in

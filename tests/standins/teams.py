@@ -31,6 +31,7 @@ class Teams(Poster):
     def __init__(self):
         super().__init__()
         self.app_id, self.tenant, self.secret, self.expired = str(uuid4()), str(uuid4()), new_secret(), new_secret()
+        self.has_principal = True
 
     @property
     def secrets(self):
@@ -97,6 +98,8 @@ class Teams(Poster):
             return _refusal(400, "unauthorized_client", 700016)
         if form.get("client_secret") != self.secret:
             return _refusal(401, "invalid_client", 7000222 if form.get("client_secret") == self.expired else 7000215)
+        if not self.has_principal:
+            return _refusal(401, "invalid_client", 7000229)
         token = self.signing_key.sign(aud=ISSUER, appid=self.app_id, tid=self.tenant, uti=random_text(22))
         self.tokens.add(token)
         return web.json_response({"token_type": "Bearer", "expires_in": 3599, "access_token": token})

@@ -213,7 +213,8 @@ class WeChat(Service):
         if call == "sendmessage":
             return _send(bot, arguments.get("msg", {}))
         if call == "getconfig":
-            return {"ret": 0, "typing_ticket": random_text(24)}
+            nobody = {"ret": -2, "errmsg": "ilink_user_id required"}
+            return {"ret": 0, "typing_ticket": random_text(24)} if arguments.get("ilink_user_id") else nobody
         return {"ret": 0} if call in ("sendtyping", "msg/notifystart", "msg/notifystop") else 404
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from portside import __version__, channels
+from portside.channels import shapes
 from portside.channels.base import Approach, Channel, Invitation, Notice, Problem, Proof, Values
 from portside.channels.escaping import escaped_within
 from portside.errors import ProviderFailure, Rejected, Unreachable
@@ -20,6 +21,7 @@ _BLOCKED_BY_CLOUDFLARE = 40333
 _PORTAL = "https://discord.com/developers/applications"
 _SUPPRESS_EMBEDS = 1 << 2
 _DIRECT_CHANNEL = 1
+_ID = r"[0-9]{1,20}"
 # A link is matched so as to be left alone, since a backslash in one would show.
 _MARKUP = re.compile(r"https?://[A-Za-z0-9][\w./?=&%#:-]*|([\\*_~|`\[<@])|^ *([>#-]|[0-9]+\.(?= ))", re.MULTILINE)
 _NO_SUCH_OWNER = ("Discord knows no such person.", "Put your user id first in DISCORD_USER_ID.")
@@ -40,10 +42,12 @@ class Discord(Channel):
 
     def prove(self, http: Http, values: Values) -> Proof:
         application = _call(http, values, "GET", "applications/@me")
-        bot = application.get("bot") or _call(http, values, "GET", "users/@me")
-        label = f"@{bot.get('username', '')}"
+        bot = shapes.mapping(application, "bot")
+        if not shapes.matching(_ID, bot, "id"):
+            bot = _call(http, values, "GET", "users/@me")
+        label = f"@{shapes.name(bot, 'username')}"
         problems = []
-        if not application.get("flags", 0) & (_CONTENT_GRANTED | _CONTENT_ON):
+        if not shapes.number(application, "flags") & (_CONTENT_GRANTED | _CONTENT_ON):
             problems.append(
                 Problem(
                     "channel.intent-off",
@@ -53,24 +57,21 @@ class Discord(Channel):
                 )
             )
         # A team's application names a made-up user as its owner.
-        team, person = application.get("team"), application.get("owner") or {}
-        facts = {
-            "application": str(application["id"]),
-            "owner": str(team.get("owner_user_id", "") if team else person.get("id", "")),
-        }
+        owner = ("team", "owner_user_id") if application.get("team") else ("owner", "id")
+        facts = {"application": str(application["id"]), "owner": shapes.person("discord", application, *owner)}
         # The bot's id as its tokens begin with it, so that an unchecked token can be compared with a checked one.
         identity = base64.b64encode(str(bot["id"]).encode()).decode().rstrip("=")
         return Proof(identity, label, tuple(problems), facts)
 
     def repair(self, http: Http, values: Values, problem: Problem) -> None:
         # A switch that is left out would be turned off.
-        others = _call(http, values, "GET", "applications/@me").get("flags", 0) & (_MEMBERS_ON | _PRESENCE_ON)
+        others = shapes.number(_call(http, values, "GET", "applications/@me"), "flags") & (_MEMBERS_ON | _PRESENCE_ON)
         changed = _call(http, values, "PATCH", "applications/@me", json={"flags": others | _CONTENT_ON})
-        if not changed.get("flags", 0) & _CONTENT_ON:
+        if not shapes.number(changed, "flags") & _CONTENT_ON:
             raise ProviderFailure("Discord left the intent off.", f"Switch it on at {_PORTAL}/{changed['id']}/bot")
 
     def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
-        if not proof.facts["owner"].isdigit():
+        if not proof.facts["owner"]:
             raise ProviderFailure("Discord did not say who owns the application.", "Set DISCORD_USER_ID.")
         return proof.facts["owner"]
 
@@ -89,13 +90,12 @@ class Discord(Channel):
         return Invitation(f"Join a Discord server that {bot.label or 'the bot'} is in, and send it this DM: {code}")
 
     def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
-        if delivery.get("t") != "MESSAGE_CREATE":
-            return
-        message = delivery["d"]
+        message = shapes.mapping(delivery, "d") if shapes.text(delivery, "t") == "MESSAGE_CREATE" else {}
+        sender = shapes.person("discord", message, "author", "id")
         is_direct = "guild_id" not in message and message.get("channel_type", _DIRECT_CHANNEL) == _DIRECT_CHANNEL
         # A forward has no content of its own.
-        if is_direct and not (message["author"].get("bot") or message.get("webhook_id")):
-            yield Approach(str(message["author"]["id"]), message.get("content", ""))
+        if sender and is_direct and not (message["author"].get("bot") or message.get("webhook_id")):
+            yield Approach(sender, shapes.text(message, "content"))
 
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
         reason = "Discord lets you write to the bot once you share a server with it."
@@ -128,10 +128,10 @@ def _call(http: Http, values: Values, method: str, path: str, **options: Any) ->
     }
     reply = http.request(method, f"https://discord.com/api/v10/{path}", headers=headers, **options)
     answer = reply.json()
-    if reply.status == 200 and "id" in answer:
+    if reply.status == 200 and shapes.matching(_ID, answer, "id"):
         return answer
     code = answer.get("code")
-    if reply.status == 401 and "message" in answer:
+    if reply.status == 401 and isinstance(code, int):
         raise Rejected("Discord rejected the bot token.", f"Open the Bot page at {_PORTAL} and choose Reset Token.")
     if code == _BLOCKED_BY_CLOUDFLARE or (reply.status in (403, 429) and not answer and "CF-Ray" in reply.headers):
         raise Unreachable(

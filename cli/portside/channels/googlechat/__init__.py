@@ -3,6 +3,7 @@
 import time
 
 from portside import channels
+from portside.channels import shapes
 from portside.channels.base import Channel, Problem, Proof, Values
 from portside.errors import BadInput, ProviderFailure, Rejected
 from portside.net import Http
@@ -10,6 +11,7 @@ from portside.plan import keys
 
 _CONSOLE = "https://console.cloud.google.com/apis/api/chat.googleapis.com/hangouts-chat"
 _NEW_KEY = "Make a new JSON key under the service account's Keys."
+_BAD_KEY = ("invalid_grant", "invalid_client", "unauthorized_client", "disabled_client", "deleted_client")
 
 
 class GoogleChat(Channel):
@@ -27,11 +29,11 @@ class GoogleChat(Channel):
         account = keys.account_of(values["serviceAccount"])
         reply = http.request("GET", "https://chat.googleapis.com/v1/spaces?pageSize=1", headers=headers)
         problems = []
-        if reply.status in (403, 404) and isinstance(reply.json().get("error"), dict):
+        if reply.status in (403, 404) and shapes.number(reply.json(), "error", "code") == reply.status:
             fault = "has no Chat app configured" if reply.status == 404 else "may not use the Google Chat API"
             remedy = f"Enable the API in that project, and save the app's configuration: {_CONSOLE}"
             problems.append(Problem("channel.missing-scope", f"The project of {account} {fault}.", remedy))
-        elif reply.status != 200:
+        elif reply.status != 200 or not reply.is_json:
             raise reply.unexpected("Google Chat")
         if values["audience"].isdigit() != (values["audienceType"] == "project-number"):
             problems.append(
@@ -63,9 +65,9 @@ def _access_token(http: Http, key_file: str) -> str:
         raise Rejected(refusal.message, refusal.remedy, item.id) from None
     reply = http.request("POST", item.token_url, data={"grant_type": keys.GRANT, "assertion": signed})
     answer = reply.json()
-    if reply.status == 200 and answer.get("access_token"):
-        return str(answer["access_token"])
-    if reply.status not in (400, 401, 403) or not isinstance(answer.get("error"), str):
+    if reply.status == 200 and (token := shapes.matching(r"[!-~]{1,4096}", answer, "access_token")):
+        return token
+    if reply.status not in (400, 401, 403) or answer.get("error") not in _BAD_KEY:
         raise reply.unexpected("Google")
     description = str(answer.get("error_description")).lower()
     if "timeframe" in description:

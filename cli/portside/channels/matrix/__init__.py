@@ -1,11 +1,11 @@
 """Matrix, on any homeserver. Neither Portside nor the agents that it runs read encrypted rooms."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from portside.channels import shapes
 from portside.channels.base import Approach, Channel, Invitation, Notice, Problem, Proof, Values
-from portside.channels.matrix.client import Client, Refused, discover
+from portside.channels.matrix.client import Client, discover
 from portside.channels.matrix.direct import direct_room
 from portside.channels.matrix.owner import OwnerSearch
 from portside.errors import ProviderFailure
@@ -24,9 +24,9 @@ class Matrix(Channel):
     def prove(self, http: Http, values: Values) -> Proof:
         client = Client.of(http, values)
         bot = _bot_id(client)
-        rooms = client.call("GET", "joined_rooms").get("joined_rooms", [])
+        rooms = client.joined_rooms()
         problems = []
-        if 0 < len(rooms) <= _ROOMS_LOOKED_AT and all(_is_encrypted(client, room) for room in rooms):
+        if 0 < len(rooms) <= _ROOMS_LOOKED_AT and all(client.state(room, "m.room.encryption") for room in rooms):
             problems.append(
                 Problem(
                     "channel.encrypted-room",
@@ -44,7 +44,8 @@ class Matrix(Channel):
         room = direct_room(client, _bot_id(client), notice.owner)
         # The default push rules keep an `m.notice` from the phone. Without `m.mentions`, @room would be one.
         content = {"msgtype": "m.text", "body": notice.text, "m.mentions": {}}
-        client.call("PUT", "rooms", room, "send", "m.room.message", f"portside-{notice.digest}", json=content)
+        transaction = f"portside-{notice.digest}"
+        client.call("PUT", "rooms", room, "send", "m.room.message", transaction, gives="event_id", json=content)
 
     def invitation(self, code: str, bot: Proof) -> Invitation:
         return Invitation(
@@ -54,19 +55,15 @@ class Matrix(Channel):
 
     def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
         """The bot joins no stranger's room. All that it sees of one is the invite, with the room's name."""
-        for room, news in delivery.get("rooms", {}).get("invite", {}).items():
-            events = news.get("invite_state", {}).get("events", [])
-            names = [each for each in events if each.get("type") == "m.room.name"]
-            invites = [
-                each
-                for each in events
-                if each.get("type") == "m.room.member" and each.get("content", {}).get("membership") == "invite"
-            ]
+        for room, news in shapes.mapping(delivery, "rooms", "invite").items():
+            events = shapes.items(news, "invite_state", "events")
+            names = [each for each in events if shapes.text(each, "type") == "m.room.name"]
+            members = [each for each in events if shapes.text(each, "type") == "m.room.member"]
+            invites = [each for each in members if shapes.text(each, "content", "membership") == "invite"]
             # The homeserver puts the invite itself last, after what the inviter's server says of the room.
-            for invite in invites[-1:]:
-                sender = invite.get("sender")
-                words = [each.get("content", {}).get("name") for each in names if each.get("sender") == sender]
-                yield Approach(str(sender), " ".join(map(str, words)), room)
+            if invites and (sender := shapes.person("matrix", invites[-1], "sender")):
+                words = [shapes.text(each, "content", "name") for each in names if each.get("sender") == sender]
+                yield Approach(sender, " ".join(words), room)
 
     def receive(self, http: Http, values: Values, approach: Approach) -> None:
         """Their room may be encrypted, or hold others. `send` opens one that is neither."""
@@ -78,17 +75,9 @@ class Matrix(Channel):
 
 
 def _bot_id(client: Client) -> str:
-    bot = str(client.call("GET", "account", "whoami").get("user_id"))
-    if not re.fullmatch(r"@[!-~]{3,254}", bot):
+    if not (bot := shapes.matching(r"@[!-~]{3,254}", client.call("GET", "account", "whoami"), "user_id")):
         raise ProviderFailure("The Matrix homeserver did not say whose token this is.", "Check MATRIX_HOMESERVER.")
     return bot
-
-
-def _is_encrypted(client: Client, room: str) -> bool:
-    try:
-        return bool(client.call("GET", "rooms", room, "state", "m.room.encryption"))
-    except Refused:
-        return False
 
 
 CHANNEL = Matrix()

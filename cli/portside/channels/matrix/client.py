@@ -3,15 +3,17 @@
 import time
 from dataclasses import dataclass, field
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
+from portside.channels import shapes
 from portside.channels.base import Values
 from portside.errors import BadInput, ProviderFailure, Rejected
-from portside.net import Http
+from portside.net import Http, Reply
 from portside.plan.values import clean_url
 
 _TRIES = 3
 _LONGEST_BACKOFF = 15
+_MOST_REDIRECTS = 5
 
 
 class Refused(ProviderFailure):
@@ -30,32 +32,47 @@ class Client:
     def of(cls, http: Http, values: Values, tries: int = _TRIES) -> Self:
         return cls(http, values["homeserver"], values["accessToken"], tries)
 
-    def call(self, method: str, *path: str, wait: float = 0, **options: Any) -> dict[str, Any]:
-        """`wait` is how long the server may hold the call."""
+    def call(self, method: str, *path: str, wait: float = 0, gives: str = "", **options: Any) -> dict[str, Any]:
+        """`wait` is how long the server may hold the call. `gives` is a key that its answer must have."""
         url = f"{self.homeserver}/_matrix/client/v3/{'/'.join(quote(part, safe='') for part in path)}"
         headers, server = {"Authorization": f"Bearer {self.token}"}, urlsplit(url).netloc
         for tries_left in reversed(range(self.tries)):
             reply = self.http.request(method, url, headers=headers, timeout=self.http.timeout + wait, **options)
-            answer = reply.json()
-            backoff = answer.get("retry_after_ms")
-            if not (tries_left and isinstance(backoff, int) and 0 <= backoff <= _LONGEST_BACKOFF * 1000):
+            if reply.status != 429:
                 break
-            time.sleep(backoff / 1000)
-        if reply.status == 200 and (answer or reply.body.strip() == b"{}"):
-            return answer
-        if "errcode" in answer and reply.status == 401:
+            # The body's wait is deprecated, but finer than the header's.
+            milliseconds = min(shapes.number(reply.json(), "retry_after_ms"), 1 << 53)
+            limit = reply.rate_limit("Matrix", milliseconds / 1000 if milliseconds > 0 else None)
+            if not tries_left or limit.retry_after > _LONGEST_BACKOFF:
+                raise limit
+            time.sleep(limit.retry_after)
+        if reply.status == 200 and (gives in reply.json() if gives else reply.is_json):
+            return reply.json()
+        code = shapes.matching(r"[A-Za-z0-9_.]{1,60}", reply.json(), "errcode")
+        if not (code and 400 <= reply.status < 500):
+            raise reply.unexpected("Matrix")
+        # A locked account gets a 401 too, and keeps its token.
+        if code == "M_UNKNOWN_TOKEN":
             raise Rejected(
                 f"{server} rejected the Matrix access token.",
                 "Log the bot in again for a new one. Logging out ends a token, and each is for one homeserver.",
                 "accessToken",
             )
-        if reply.status == 429 and isinstance(backoff, int) and backoff.bit_length() < 64:
-            raise reply.rate_limit("Matrix", backoff / 1000)
-        if "errcode" in answer and reply.status < 500 and reply.status != 429:
-            raise Refused(
-                f"{server} refused a call: {str(answer['errcode'])[:40]!a}.", "Check the bot's account there."
-            )
-        raise reply.unexpected("Matrix")
+        raise Refused(f"{server} refused a call ({code}).", "Check the bot's account there.")
+
+    def joined_rooms(self) -> list[str]:
+        rooms = self.call("GET", "joined_rooms").get("joined_rooms")
+        # Taking it for none would have every notice open a room.
+        if not isinstance(rooms, list):
+            raise ProviderFailure("The Matrix homeserver did not list the bot's rooms.", "Check MATRIX_HOMESERVER.")
+        return [room for room in rooms if isinstance(room, str)]
+
+    def state(self, room: str, kind: str) -> dict[str, Any]:
+        """Empty where the room has none of that kind."""
+        try:
+            return self.call("GET", "rooms", room, "state", kind)
+        except Refused:
+            return {}
 
 
 def discover(http: Http, address: str) -> str:
@@ -63,17 +80,13 @@ def discover(http: Http, address: str) -> str:
     reply = http.request("GET", f"{address}/_matrix/client/versions")
     if "versions" in reply.json():
         return address
-    parts = urlsplit(address)
-    named = http.request("GET", f"{parts.scheme}://{parts.netloc}/.well-known/matrix/client").json().get("m.homeserver")
-    try:
-        found = clean_url("It", str(named.get("base_url")) if isinstance(named, dict) else "")
-    except BadInput:
-        found = ""
-    # Only the user may choose to send the token without TLS.
-    if found.startswith(("https:", f"{parts.scheme}:")):
+    named = _well_known(http, address)
+    if found := _usable(shapes.text(named.json(), "m.homeserver", "base_url"), address):
         reply = http.request("GET", f"{found}/_matrix/client/versions")
         if "versions" in reply.json():
             return found
+    elif named.status == 429 or named.status >= 500:
+        reply = named
     if reply.status == 404 or 300 <= reply.status < 400:
         raise Rejected(
             f"There is no Matrix homeserver at {address}.",
@@ -81,3 +94,23 @@ def discover(http: Http, address: str) -> str:
             "homeserver",
         )
     raise reply.unexpected("Matrix")
+
+
+def _well_known(http: Http, address: str) -> Reply:
+    """Many domains redirect it, to their www name or to the homeserver."""
+    url = urljoin(address, "/.well-known/matrix/client")
+    for _ in range(_MOST_REDIRECTS):
+        reply = http.request("GET", url)
+        location = reply.headers.get("Location", "") if 300 <= reply.status < 400 else ""
+        if not (location and (url := _usable(location, url))):
+            break
+    return reply
+
+
+def _usable(link: str, source: str) -> str:
+    """The address that `source` names, or empty. Only the user may choose to do without TLS."""
+    try:
+        found = clean_url("It", urljoin(source, link) if link.startswith("/") else link)
+    except (BadInput, ValueError):
+        return ""
+    return found if urlsplit(found).scheme in ("https", urlsplit(source).scheme) else ""

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from portside.channels import shapes
 from portside.channels.matrix.client import Client, Refused
 from portside.errors import ProviderFailure
 
@@ -12,8 +13,7 @@ _ROOMS_LOOKED_AT = 50
 def direct_room(client: Client, bot: str, owner: str) -> str:
     """Found, or else made. `m.direct` is only a hint: others may have been let in since."""
     marked = _marked(_direct_chats(client, bot), owner)
-    rooms: list[str] = client.call("GET", "joined_rooms").get("joined_rooms", [])
-    joined = sorted(rooms, key=lambda room: (room not in marked, room))
+    joined = sorted(client.joined_rooms(), key=lambda room: (room not in marked, room))
     by_membership: dict[str, str] = {}
     for room in joined[:_ROOMS_LOOKED_AT]:
         membership = _membership_if_private(client, room, bot, owner)
@@ -33,8 +33,8 @@ def direct_room(client: Client, bot: str, owner: str) -> str:
 
 def open_room(client: Client, person: str) -> str:
     wanted = {"preset": "trusted_private_chat", "is_direct": True, "invite": [person]}
-    room = client.call("POST", "createRoom", json=wanted).get("room_id")
-    if not isinstance(room, str):
+    room = shapes.text(client.call("POST", "createRoom", json=wanted), "room_id")
+    if not room:
         raise ProviderFailure("The Matrix homeserver made no room.", "Invite the bot to a room with encryption off.")
     return room
 
@@ -54,24 +54,17 @@ def _direct_chats(client: Client, bot: str) -> dict[str, Any]:
 
 
 def _marked(chats: dict[str, Any], owner: str) -> list[str]:
-    rooms = chats.get(owner)
-    return [room for room in rooms if isinstance(room, str)] if isinstance(rooms, list) else []
+    return [room for room in shapes.items(chats, owner) if isinstance(room, str)]
 
 
 def _membership_if_private(client: Client, room: str, bot: str, owner: str) -> str:
     """The owner's, in a plain room that no third person has been let into or can enter. Otherwise empty."""
-
-    def state(kind: str) -> dict[str, Any]:
-        try:
-            return client.call("GET", "rooms", room, "state", kind)
-        except Refused:
-            return {}
-
     # First, since a public room's list of members can be huge.
-    if state("m.room.join_rules").get("join_rule") != "invite":
+    if client.state(room, "m.room.join_rules").get("join_rule") != "invite":
         return ""
-    events = client.call("GET", "rooms", room, "members").get("chunk", [])
-    members = {event.get("state_key"): event.get("content", {}).get("membership") for event in events}
-    if members.keys() != {bot, owner} or state("m.room.encryption"):
+    events = shapes.items(client.call("GET", "rooms", room, "members", gives="chunk"), "chunk")
+    members = {shapes.text(event, "state_key"): shapes.text(event, "content", "membership") for event in events}
+    if members.keys() != {bot, owner} or client.state(room, "m.room.encryption"):
         return ""
-    return "" if state("m.room.history_visibility").get("history_visibility") == "world_readable" else members[owner]
+    is_public = client.state(room, "m.room.history_visibility").get("history_visibility") == "world_readable"
+    return "" if is_public else members[owner]

@@ -4,19 +4,20 @@ import json
 import re
 import time
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
-from portside import channels
+from portside.channels import shapes
 from portside.channels.base import OWNER_PATIENCE, new_nonce
-from portside.channels.matrix.client import Client
+from portside.channels.matrix.client import Client, Refused
 from portside.channels.matrix.direct import mark_direct, open_room
+from portside.channels.patience import Patience
 from portside.errors import Failure, ProviderFailure
 from portside.prompter import Prompter
 
-Event = dict[str, Any]
-
 _POLL_SECONDS = 20
+_JOIN_TRIES = 3
 _FILTER = json.dumps({"presence": {"types": []}, "room": {"timeline": {"limit": 50}, "ephemeral": {"types": []}}})
 
 
@@ -28,6 +29,9 @@ class OwnerSearch:
         self._entered: set[str] = set()
         self._dropped: set[str] = set()
         self._redirected: set[str] = set()
+        # A sync tells of an invite only once, so those that are yet to be joined are kept, with the tries left.
+        self._invites: dict[str, int] = {}
+        self._since = ""
         self._hinted = False
 
     def run(self) -> str:
@@ -41,49 +45,60 @@ class OwnerSearch:
                 self._leave(other, "This bot answers only its owner.")
 
     def _await_nonce(self) -> tuple[str, str]:
-        deadline = time.monotonic() + OWNER_PATIENCE
-        batch = self._sync()
+        batches = Patience(self._prompter, time.monotonic() + OWNER_PATIENCE).answers(self._sync)
         # What was said before the nonce existed is of no interest, but waiting invites are.
-        batch.get("rooms", {}).pop("join", None)
+        waiting = {"invite": shapes.mapping(self._sync(), "invite")}
         caption = f"Scan this, start a chat, and send {self._nonce} to become the owner."
         with self._prompter.showing_code(caption) as show:
             show(f"https://matrix.to/#/{quote(self._bot, safe='@:')}")
-            while time.monotonic() < deadline:
-                rooms = batch.get("rooms", {})
-                for room, news in rooms.get("join", {}).items():
-                    if owner := self._read(room, news.get("timeline", {}).get("events", [])):
+            for rooms in chain([waiting], batches):
+                for room, news in shapes.mapping(rooms, "join").items():
+                    if owner := self._read(room, shapes.items(news, "timeline", "events")):
                         return room, owner
-                for room, news in rooms.get("invite", {}).items():
-                    self._accept(room, news.get("invite_state", {}).get("events", []))
-                batch = self._sync(since=batch.get("next_batch", ""), timeout=str(_POLL_SECONDS * 1000))
+                for room, news in shapes.mapping(rooms, "invite").items():
+                    self._consider(room, shapes.items(news, "invite_state", "events"))
+                for room in list(self._invites):
+                    self._join(room)
         raise Failure("Nobody sent the code in 10 minutes.", "Try again, or set MATRIX_ALLOWED_USERS.")
 
-    def _sync(self, **query: str) -> dict[str, Any]:
-        query |= {"filter": _FILTER, "set_presence": "offline"}
-        return self._client.call("GET", "sync", wait=_POLL_SECONDS, params=query)
+    def _sync(self) -> dict[str, Any]:
+        """The rooms with news since the last call."""
+        query = {"filter": _FILTER, "set_presence": "offline"}
+        if self._since:
+            query |= {"since": self._since, "timeout": "1000" if self._invites else str(_POLL_SECONDS * 1000)}
+        batch = self._client.call("GET", "sync", wait=_POLL_SECONDS, gives="next_batch", params=query)
+        self._since = shapes.text(batch, "next_batch") or self._since
+        return shapes.mapping(batch, "rooms")
 
-    def _accept(self, room: str, state: list[Event]) -> None:
-        inviter = next((_person(event) for event in state if event.get("state_key") == self._bot), "")
-        if any(event.get("type") == "m.room.encryption" for event in state):
+    def _consider(self, room: str, state: list[object]) -> None:
+        if any(shapes.text(event, "type") == "m.room.encryption" for event in state):
             self._leave(room, "This bot cannot read encrypted rooms.")
-            self._redirect(inviter)
-            return
-        # The invite may have been withdrawn, or be from a server that is gone.
-        with suppress(ProviderFailure):
+            self._redirect(next((_sender(each) for each in state if shapes.text(each, "state_key") == self._bot), ""))
+        else:
+            self._invites[room] = _JOIN_TRIES
+
+    def _join(self, room: str) -> None:
+        """The invite may have been withdrawn, or be from a server that is gone."""
+        tries_left = self._invites.pop(room) - 1
+        try:
             self._client.call("POST", "join", room, json={})
+        except ProviderFailure as failure:
+            if tries_left and not isinstance(failure, Refused):
+                self._invites[room] = tries_left
+        else:
             self._entered.add(room)
             self._dropped.discard(room)
 
-    def _read(self, room: str, events: list[Event]) -> str:
+    def _read(self, room: str, events: list[object]) -> str:
         for event in events:
-            sender = _person(event)
+            sender, kind = _sender(event), shapes.text(event, "type")
             if sender in ("", self._bot) or room in self._dropped:
                 continue
-            if event.get("type") == "m.room.encrypted":
+            if kind == "m.room.encrypted":
                 self._dropped.add(room)
                 self._redirect(sender)
-            elif event.get("type") == "m.room.message":
-                if self._nonce in re.findall(r"[0-9a-z]+", str(event.get("content", {}).get("body")).lower()):
+            elif kind == "m.room.message":
+                if self._nonce in re.findall(r"[0-9a-z]+", shapes.text(event, "content", "body").lower()):
                     return sender
                 if not self._hinted:
                     self._prompter.say(f"A message without the code was ignored. Send {self._nonce}")
@@ -105,7 +120,7 @@ class OwnerSearch:
 
     def _mark_direct(self, room: str, owner: str) -> None:
         with suppress(ProviderFailure):
-            if len(self._client.call("GET", "rooms", room, "joined_members").get("joined", ())) == 2:
+            if len(shapes.mapping(self._client.call("GET", "rooms", room, "joined_members"), "joined")) == 2:
                 mark_direct(self._client, self._bot, owner, room)
 
     def _leave(self, room: str, reason: str) -> None:
@@ -114,7 +129,5 @@ class OwnerSearch:
             self._client.call("POST", "rooms", room, "leave", json={"reason": reason})
 
 
-def _person(event: Event) -> str:
-    """Old ids may hold commas and other signs, which must not reach an allowlist or a terminal."""
-    allowlist, sender = channels.manifest("matrix").allowlist, str(event.get("sender"))
-    return sender if allowlist and re.fullmatch(allowlist.pattern, sender) else ""
+def _sender(event: object) -> str:
+    return shapes.person("matrix", event, "sender")

@@ -2,6 +2,7 @@
 
 from urllib.parse import quote
 
+from portside.channels import shapes
 from portside.channels.base import Channel, Proof, Values
 from portside.errors import ProviderFailure, Rejected
 from portside.net import Http
@@ -19,6 +20,7 @@ _REFUSALS = {
     7000215: ("Microsoft rejected the client secret.", _NEW_SECRET, "clientSecret"),
     7000222: ("The client secret has expired.", _NEW_SECRET, "clientSecret"),
 }
+_NO_SERVICE_PRINCIPAL = 7000229
 
 
 class Teams(Channel):
@@ -41,14 +43,18 @@ class Teams(Channel):
         tenant = quote(values["tenantId"], safe="")
         reply = http.request("POST", f"https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token", data=form)
         answer = reply.json()
-        if reply.status == 200 and answer.get("access_token"):
+        if reply.status == 200 and shapes.text(answer, "access_token"):
             return Proof(values["appId"].lower(), f"app {values['appId'].lower()}")
-        codes = answer.get("error_codes")
-        code = codes[0] if isinstance(codes, list) and codes else None
+        code = next(iter(shapes.items(answer, "error_codes")), None)
         if reply.status not in (400, 401, 403) or not isinstance(code, int):
             raise reply.unexpected("Microsoft")
         if code in _REFUSALS:
             raise Rejected(*_REFUSALS[code])
+        if code == _NO_SERVICE_PRINCIPAL:
+            raise ProviderFailure(
+                "The app has no service principal in that tenant.",
+                f"Make one with `az ad sp create --id {values['appId']}`, or from the app's Overview in Entra.",
+            )
         raise ProviderFailure(
             f"Microsoft gave the app no token (AADSTS{code}).",
             f"https://login.microsoftonline.com/error?code={code} says why.",

@@ -1,10 +1,13 @@
 """Telegram's Bot API."""
 
+import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
+from portside.channels import shapes
 from portside.channels.base import (
     OWNER_PATIENCE,
     Approach,
@@ -16,9 +19,11 @@ from portside.channels.base import (
     Values,
     new_nonce,
 )
+from portside.channels.patience import Patience
 from portside.errors import Failure, ProviderFailure, Rejected
 from portside.net import Http
 from portside.prompter import Prompter
+from portside.redact import quoted
 
 _POLL_SECONDS = 20
 _SECOND_HAND = {"forward_origin", "forward_date", "via_bot", "sender_chat"}
@@ -27,11 +32,14 @@ _SECOND_HAND = {"forward_origin", "forward_date", "via_bot", "sender_chat"}
 class Telegram(Channel):
     def prove(self, http: Http, values: Values) -> Proof:
         bot = _call(http, values, "getMe")
-        label = f"@{bot.get('username', '')}"
-        problems = []
-        if webhook := _call(http, values, "getWebhookInfo").get("url"):
+        identity, username = shapes.matching(r"[0-9]{1,20}", bot, "id"), shapes.matching(r"\w{1,64}", bot, "username")
+        if not (identity and username):
+            raise ProviderFailure("Telegram did not say whose token this is.", "Try again later.")
+        label, problems = f"@{username}", []
+        if webhook := shapes.text(_call(http, values, "getWebhookInfo"), "url"):
             # The rest of a webhook's URL is often a secret of its own.
-            host = urlsplit(webhook).hostname
+            found = re.match(r"(?:\w+://)?(?:[^/?#]*@)?([\w.-]{1,253})", webhook)
+            host = found[1] if found else "another address"
             problems.append(
                 Problem(
                     "channel.webhook-set",
@@ -51,7 +59,7 @@ class Telegram(Channel):
                     "Send /setprivacy to @BotFather and choose Disable, then add the bot to each group again.",
                 )
             )
-        return Proof(str(bot.get("id", "")), label, tuple(problems))
+        return Proof(identity, label, tuple(problems))
 
     def repair(self, http: Http, values: Values, problem: Problem) -> None:
         _call(http, values, "deleteWebhook", returns=bool)
@@ -67,36 +75,42 @@ class Telegram(Channel):
         return Invitation(f"Open this link, then tap Start: {link}", link)
 
     def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
-        for update in delivery.get("result", ()):
-            message = update.get("message", {})
-            person = message.get("from", {})
-            is_direct = message.get("chat", {}).get("type") == "private" and person.get("is_bot") is False
-            if is_direct and not _SECOND_HAND & message.keys():
-                yield Approach(str(person["id"]), message.get("text", ""))
+        for update in shapes.items(delivery, "result"):
+            if approach := _approach_in(update):
+                yield approach
 
     def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
         nonce = new_nonce()
-        deadline = time.monotonic() + OWNER_PATIENCE
         offset, shown_at, hinted = 0, int(time.time()), False
+
+        def poll() -> Any:
+            # An earlier program's filter would stick, and might leave messages out. Empty is the default one.
+            return _call(http, values, "getUpdates", list, offset=offset, timeout=_POLL_SECONDS, allowed_updates=[])
+
         with prompter.showing_code("Scan this with your phone, then tap Start. That makes you the owner.") as show:
             show(f"https://t.me/{proof.label[1:]}?start={nonce}")
-            while time.monotonic() < deadline:
-                # An earlier program's filter would stick, and might leave messages out. Empty is the default one.
-                updates = _call(
-                    http, values, "getUpdates", returns=list, offset=offset, timeout=_POLL_SECONDS, allowed_updates=[]
-                )
+            for updates in Patience(prompter, time.monotonic() + OWNER_PATIENCE).answers(poll):
                 for update in updates:
-                    offset = update["update_id"] + 1
-                    message = update.get("message", {})
-                    if message.get("text") == f"/start {nonce}" and message["chat"]["type"] == "private":
-                        # Consume it, or the agent would be handed the nonce as its first message.
-                        _call(http, values, "getUpdates", returns=list, offset=offset, timeout=0, limit=1)
-                        return str(message["from"]["id"])
+                    offset = shapes.number(update, "update_id") + 1
+                    if (approach := _approach_in(update)) and approach.text == f"/start {nonce}":
+                        # Consume it, or the agent is handed the nonce as its first message. That costs no second scan.
+                        with suppress(ProviderFailure):
+                            _call(http, values, "getUpdates", list, offset=offset, timeout=0, limit=1)
+                        return approach.sender
                     # Only once, so that the code stays on the screen.
-                    if not hinted and message.get("date", 0) >= shown_at:
+                    if not hinted and shapes.number(update, "message", "date") >= shown_at:
                         prompter.say("A message without this code was ignored. Scan it, or open the link.")
                         hinted = True
         raise Failure("Nobody scanned the code in 10 minutes.", "Try again, or set TELEGRAM_ALLOWED_IDS.")
+
+
+def _approach_in(update: object) -> Approach | None:
+    message = shapes.mapping(update, "message")
+    sender = shapes.person("telegram", message, "from", "id")
+    is_direct = shapes.text(message, "chat", "type") == "private" and not shapes.mapping(message, "from").get("is_bot")
+    if sender and is_direct and not _SECOND_HAND & message.keys():
+        return Approach(sender, shapes.text(message, "text"))
+    return None
 
 
 def _call(http: Http, values: Values, method: str, returns: type = dict, **parameters: Any) -> Any:
@@ -105,15 +119,18 @@ def _call(http: Http, values: Values, method: str, returns: type = dict, **param
     answer = reply.json()
     if answer.get("ok") is True and isinstance(answer.get("result"), returns):
         return answer["result"]
-    if answer.get("ok") is False and reply.status in (401, 404, 421):
+    if reply.status == 429:
+        raise reply.rate_limit("Telegram", shapes.mapping(answer, "parameters").get("retry_after"))
+    if answer.get("error_code") != reply.status or not 400 <= reply.status < 500:
+        raise reply.unexpected("Telegram")
+    if reply.status in (401, 404, 421):
         raise Rejected("Telegram rejected the bot token.", "Send /token to @BotFather, and copy it again.")
-    if answer.get("ok") is False and reply.status == 409:
+    if reply.status == 409:
         raise ProviderFailure("Another program is reading this Telegram bot's messages.", "Stop it, then try again.")
-    if reply.status == 429 and isinstance(details := answer.get("parameters"), dict):
-        raise reply.rate_limit("Telegram", details.get("retry_after"))
-    if answer.get("ok") is False and reply.status in (400, 403) and "chat_id" in parameters:
-        raise _undelivered(reply.status, str(answer.get("description")))
-    raise reply.unexpected("Telegram")
+    description = shapes.text(answer, "description")
+    if "chat_id" in parameters:
+        raise _undelivered(reply.status, description)
+    raise ProviderFailure(f"Telegram refused {method}: {quoted(description)}", "Check the bot with @BotFather.")
 
 
 def _undelivered(status: int, description: str) -> ProviderFailure:
@@ -124,7 +141,9 @@ def _undelivered(status: int, description: str) -> ProviderFailure:
             "A Telegram bot cannot write to someone who has not written to it.",
             "Open its chat, and tap Start. The owner is the first id in TELEGRAM_ALLOWED_IDS.",
         )
-    return ProviderFailure("Telegram refused the message.", "If it happens again, upgrade Portside.")
+    return ProviderFailure(
+        f"Telegram refused the message: {quoted(description)}", "If it happens again, upgrade Portside."
+    )
 
 
 CHANNEL = Telegram()

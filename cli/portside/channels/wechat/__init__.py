@@ -29,7 +29,7 @@ class WeChat(Channel):
         url = f"{ilink.checked_origin(values['baseUrl'])}/ilink/bot/getconfig"
         answer = ilink.post(http, url, {"ilink_user_id": values["userId"]}, values["botToken"])
         problems = []
-        if code := answer.get("ret") or answer.get("errcode"):
+        if code := ilink.error_in(answer):
             problems.append(
                 Problem(
                     "channel.unreachable",

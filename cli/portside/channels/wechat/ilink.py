@@ -6,6 +6,7 @@ import secrets
 from typing import Any
 
 from portside import channels
+from portside.channels import shapes
 from portside.errors import ProviderFailure, Rejected
 from portside.net import Http
 
@@ -32,8 +33,11 @@ def get(http: Http, url: str, timeout: float, **query: str) -> dict[str, Any]:
     reply = http.request("GET", url, params=query, headers=_CLIENT, timeout=timeout)
     if reply.status == 200 and (answer := reply.json()):
         return answer
-    if reply.status < 500 and reply.status != 429:
-        raise ProviderFailure(f"WeChat ended the pairing (HTTP {reply.status}).", "Try again.")
+    if 400 <= reply.status < 500 and reply.status not in (408, 429):
+        raise ProviderFailure(
+            f"WeChat, or something on the way to it, ended the pairing (HTTP {reply.status}).",
+            "Try again. If it happens again, check the network.",
+        )
     raise reply.unexpected("WeChat")
 
 
@@ -45,9 +49,16 @@ def post(http: Http, url: str, body: dict[str, Any], token: str = "") -> dict[st
         body = body | {"base_info": {"channel_version": _VERSION}}
     reply = http.request("POST", url, json=body, headers=headers)
     answer = reply.json()
-    if token and STALE_TOKEN in (answer.get("ret"), answer.get("errcode")):
-        raise Rejected("WeChat rejected the bot token.", "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code.")
     # Success may be an empty object.
-    if reply.status != 200 or not (answer or reply.body.strip() == b"{}"):
+    if not (reply.is_json and all(type(answer.get(name) or 0) is int for name in ("ret", "errcode"))):
+        raise reply.unexpected("WeChat")
+    if token and reply.status < 500 and STALE_TOKEN in (answer.get("ret"), answer.get("errcode")):
+        raise Rejected("WeChat rejected the bot token.", "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code.")
+    if reply.status != 200:
         raise reply.unexpected("WeChat")
     return answer
+
+
+def error_in(answer: dict[str, Any]) -> int:
+    """Zero for none."""
+    return shapes.number(answer, "ret") or shapes.number(answer, "errcode")

@@ -6,8 +6,9 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
+from portside.channels.patience import Patience
 from portside.channels.wechat import ilink
-from portside.errors import BadInput, Failure, ProviderFailure, Unreachable
+from portside.errors import BadInput, Failure, ProviderFailure
 from portside.net import Http
 from portside.prompter import Prompter
 
@@ -20,10 +21,10 @@ _PAUSE = 1.0
 
 def log_in(http: Http, prompter: Prompter) -> dict[str, Any]:
     """The last reply, whose status is `confirmed` or `binded_redirect`."""
-    deadline = time.monotonic() + _PATIENCE
+    patience = Patience(prompter, time.monotonic() + _PATIENCE)
     with prompter.showing_code("Scan this in WeChat, then confirm there. That makes you the owner.") as show:
         for _ in range(_CODES):
-            answer = _outcome(http, prompter, _new_code(http, show), deadline)
+            answer = _outcome(http, prompter, _new_code(http, show), patience)
             if answer["status"] == "verify_code_blocked":
                 prompter.warn("The number was wrong too often, so WeChat withdrew that code.")
             elif answer["status"] != "expired":
@@ -41,21 +42,20 @@ def _new_code(http: Http, show: Callable[[str], None]) -> str:
     return handle
 
 
-def _outcome(http: Http, prompter: Prompter, handle: str, deadline: float) -> dict[str, Any]:
+def _outcome(http: Http, prompter: Prompter, handle: str, patience: Patience) -> dict[str, Any]:
     origin, query, last = ilink.LOGIN_URL, {"qrcode": handle}, "wait"
-    outage: Unreachable | None = None
-    while time.monotonic() < deadline:
-        try:
-            answer, outage = ilink.get(http, f"{origin}/ilink/bot/get_qrcode_status", _POLL_SECONDS, **query), None
-        except Unreachable as failure:
-            answer, outage = {"status": "wait"}, failure
+
+    def poll() -> dict[str, Any]:
+        return ilink.get(http, f"{origin}/ilink/bot/get_qrcode_status", _POLL_SECONDS, **query)
+
+    for answer in patience.answers(poll):
         status = answer.get("status")
         if status in ("confirmed", "binded_redirect", "expired", "verify_code_blocked"):
             return answer
         if status == "need_verifycode":
             asked = time.monotonic()
             query["verify_code"] = _ask_number(prompter, again="verify_code" in query)
-            deadline += time.monotonic() - asked
+            patience.deadline += time.monotonic() - asked
         elif status == "scaned":
             query.pop("verify_code", None)
             if last != status:
@@ -70,7 +70,7 @@ def _outcome(http: Http, prompter: Prompter, handle: str, deadline: float) -> di
         if status in ("wait", last) and status != "need_verifycode":
             time.sleep(_PAUSE)
         last = last if status == "wait" else status
-    raise outage or Failure("Nobody confirmed the WeChat code in 8 minutes.", "Try again with the phone at hand.")
+    raise Failure("Nobody confirmed the WeChat code in 8 minutes.", "Try again with the phone at hand.")
 
 
 def _ask_number(prompter: Prompter, *, again: bool) -> str:

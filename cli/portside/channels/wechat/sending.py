@@ -20,15 +20,15 @@ _WRITE_FIRST = "Write to the bot in WeChat. It can write to you only for a while
 def send(http: Http, values: Values, notice: Notice) -> None:
     context = _context_token(notice, values["accountId"])
     answer = _post(http, values, notice, context)
-    if context and _code(answer) and not _says_too_often(answer):
+    if context and ilink.error_in(answer) and not _says_too_often(answer):
         # A stale token is refused, where none at all may pass.
         answer = _post(http, values, notice, "")
-    if not (code := _code(answer)):
+    if not (code := ilink.error_in(answer)):
         return
     # With no reason given, this code stands for either trouble.
     if _says_too_often(answer) or (code == _DECLINED and not answer.get("errmsg")):
         raise RateLimited("WeChat is limiting the bot's messages.", _WRITE_FIRST, _PAUSE)
-    raise ProviderFailure(f"WeChat refused the message (error {str(code)[:12]!a}).", _WRITE_FIRST)
+    raise ProviderFailure(f"WeChat refused the message (error {str(code)[:12]}).", _WRITE_FIRST)
 
 
 def _post(http: Http, values: Values, notice: Notice, context: str) -> dict[str, Any]:
@@ -50,12 +50,8 @@ def _post(http: Http, values: Values, notice: Notice, context: str) -> dict[str,
         return {"ret": ilink.STALE_TOKEN}
 
 
-def _code(answer: dict[str, Any]) -> object:
-    return answer.get("ret") or answer.get("errcode")
-
-
 def _says_too_often(answer: dict[str, Any]) -> bool:
-    return _code(answer) == _DECLINED and bool(re.search(r"limit|freq", str(answer.get("errmsg")), re.IGNORECASE))
+    return ilink.error_in(answer) == _DECLINED and bool(re.search(r"(?i)limit|freq", str(answer.get("errmsg"))))
 
 
 def _context_token(notice: Notice, account: str) -> str:

@@ -1,6 +1,6 @@
 """WhatsApp, as a linked device. There is no token: the agent's own library pairs, and holds the keys."""
 
-from portside.channels.base import Channel, Pairing, Proof, Values
+from portside.channels.base import Channel, Pairing, Problem, Proof, Values
 from portside.net import Http
 
 
@@ -19,6 +19,11 @@ class WhatsApp(Channel):
         reply = http.request("GET", "https://web.whatsapp.com/")
         if reply.status >= 500:
             raise reply.unexpected("WhatsApp")
+        if reply.status in (403, 407, 451):
+            # WhatsApp's own page may turn away what is not a browser, so this is no verdict.
+            message = f"web.whatsapp.com answered HTTP {reply.status}, so this network may be blocking WhatsApp."
+            remedy = "If no code appears, or the agent does not connect, ask for that host to be allowed."
+            return Proof("", "", (Problem("channel.unreachable", message, remedy),))
         return Proof("", "")
 
     def admits_unlisted_owner(self, values: Values) -> bool:
