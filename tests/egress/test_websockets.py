@@ -113,3 +113,10 @@ def test_a_refused_handshake_is_passed_on_and_not_followed(rig, status):
     assert (response.status, response.body) == (status, f"not {PLACEHOLDER}".encode())
     assert len(rig.requests) == 1
     assert rig.seen() == [("reply", HOST, "chat", status, 1)]
+
+
+@pytest.mark.parametrize("key", ["", "short", "\x9a" * 24], ids=["empty", "short", "not ASCII"])
+def test_a_handshake_with_a_bad_key_is_refused(rig, key):
+    rig.start()
+    assert fetch(rig.https(), "/", headers=HANDSHAKE | {"Sec-WebSocket-Key": key}).status == 400
+    assert rig.requests == []

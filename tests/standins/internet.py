@@ -16,6 +16,7 @@ from urllib.parse import quote, urlsplit
 import trustme
 from aiohttp import web
 
+from portside.egress.transports import cut
 from tests.standins.service import Page, on_loop
 
 __all__ = ["FAULTS", "Internet", "Page"]
@@ -93,7 +94,7 @@ class Internet:
             self._faults[host] = mode
             for transport, reached in list(self._connections.items()):
                 if reached == host:
-                    transport.abort()
+                    cut(transport)
 
         on_loop(apply)
 
@@ -108,7 +109,7 @@ class Internet:
         for handshake in self._handshakes:
             handshake.cancel()
         for transport in list(self._connections):
-            transport.abort()
+            cut(transport)
         await asyncio.sleep(0.01)  # lets the cancelled handlers finish
 
     def _service(self, host):
@@ -161,7 +162,7 @@ class Internet:
             transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             # A fresh transport on the same socket, since start_tls may deliver data before its protocol is ready.
             connection = transport.get_extra_info("socket").dup()
-            transport.abort()
+            cut(transport)
             handshake = asyncio.create_task(self._tunnel(connection, service, host, port, fault))
             self._handshakes.add(handshake)
             handshake.add_done_callback(self._handshakes.discard)
@@ -184,7 +185,7 @@ class Internet:
 
     def _let_out(self, transport, head):
         connection = transport.get_extra_info("socket").dup()
-        transport.abort()
+        cut(transport)
         relay = asyncio.create_task(_relay(connection, head))
         self._handshakes.add(relay)
         relay.add_done_callback(self._handshakes.discard)

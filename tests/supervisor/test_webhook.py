@@ -108,3 +108,7 @@ def test_an_unfinished_request_is_not_awaited_for_ever(port, monkeypatch):
 )
 def test_a_packed_body_is_judged_unpacked(port, body, status):
     assert port.post(body, {"Content-Encoding": "gzip"}).getresponse().status == status
+
+
+def test_a_header_that_cannot_be_passed_on_is_not_blamed_on_the_agent(port):
+    assert port.post(headers={"Content-Type": b"a/b\xf5"}).getresponse().status == 400

@@ -10,6 +10,8 @@ from typing import cast
 import aiohttp
 from aiohttp import web
 
+from portside.egress.transports import cut
+
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 _LONGEST_FRAME_HEAD = 14
@@ -46,7 +48,7 @@ class Allowance:
         while self._total > self._most:
             greediest = max(self._held, key=self._held.__getitem__)
             self.give_back(greediest)
-            greediest.transport.abort()
+            cut(greediest.transport)
             self._on_cut()
 
     def give_back(self, meter: "Meter", size: int | None = None) -> None:

@@ -16,6 +16,7 @@ from portside.egress.reply import pass_back, scrubbed_headers
 from portside.egress.route import Route
 from portside.egress.scrub import Scrubber
 from portside.egress.server import Request
+from portside.egress.transports import cut
 from portside.egress.upstream import FAILURES, Upstream, blocked_by_proxy
 
 _FORM = "application/x-www-form-urlencoded"
@@ -30,7 +31,7 @@ async def forward(request: Request, route: Route, gate: Gate, upstream: Upstream
     transport = request.transport
     if transport is None:
         raise ConnectionResetError
-    with gate.call(route.origin.endpoint, transport.abort, tls=route.origin.tls) as call:
+    with gate.call(route.origin.endpoint, lambda: cut(transport), tls=route.origin.tls) as call:
         if request.headers.get("Expect", "").lower() == "100-continue":
             transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         return await _Exchange(request, route, call, gate, limits).run(upstream)
@@ -150,12 +151,14 @@ class _Exchange:
             return
         connection = self._reply.connection
         if connection and connection.transport:
-            connection.transport.abort()
+            cut(connection.transport)
         self._reply.close()
 
 
 def _can_upgrade(request: web.BaseRequest) -> bool:
-    return not request.body_exists and web.WebSocketResponse().can_prepare(request).ok
+    # aiohttp raises on a key that is not ASCII.
+    plain_key = request.headers.get("Sec-WebSocket-Key", "").isascii()
+    return plain_key and not request.body_exists and web.WebSocketResponse().can_prepare(request).ok
 
 
 def _is_form(headers: CIMultiDict[str]) -> bool:

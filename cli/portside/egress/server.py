@@ -11,6 +11,7 @@ from aiohttp import web
 from portside.egress.allowance import Allowance, Meter
 from portside.egress.gate import Denial
 from portside.egress.limits import Limits
+from portside.egress.transports import cut
 
 _READ_BUFFER = 64 << 10
 
@@ -38,13 +39,13 @@ async def serve_http(
         lambda: server.meter, connection.dup(), ssl=tls, ssl_handshake_timeout=limits.head_time if tls else None
     )
     connection.close()
-    deadline = loop.call_later(limits.head_time, lambda: None if server.asked else transport.abort())
+    deadline = loop.call_later(limits.head_time, lambda: None if server.asked else cut(transport))
     try:
         await server.ended.wait()
     finally:
         deadline.cancel()
         if not server.ended.is_set():
-            transport.abort()
+            cut(transport)
 
 
 class _OneConnection(web.Server):

@@ -6,6 +6,7 @@ import socket
 
 from portside.egress.gate import Call, Gate
 from portside.egress.hosts import Endpoint
+from portside.egress.transports import cut
 from portside.egress.upstream import FAILURES, Streams, Upstream
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
@@ -29,7 +30,7 @@ async def tunnel(agent: socket.socket, endpoint: Endpoint, gate: Gate, upstream:
             await asyncio.get_running_loop().sock_sendall(agent, ESTABLISHED)
             await _carry(agent, provider, call)
         finally:
-            provider[1].transport.abort()
+            cut(provider[1].transport)
 
 
 async def _carry(agent: socket.socket, provider: Streams, call: Call) -> None:
@@ -48,7 +49,7 @@ async def _carry(agent: socket.socket, provider: Streams, call: Call) -> None:
             if writer.can_write_eof():
                 writer.write_eof()
         except OSError:
-            writer.transport.abort()
+            cut(writer.transport)
 
     async def inward() -> None:
         with contextlib.suppress(OSError):

@@ -17,6 +17,7 @@ from portside.egress.gate import Call
 from portside.egress.hosts import Endpoint, address_in
 from portside.egress.limits import Limits
 from portside.egress.lookup import Lookup, PrivateAddress
+from portside.egress.transports import cut
 from portside.net import Uplink, is_loopback
 
 # All that reaching or reading an upstream can raise.
@@ -112,7 +113,7 @@ class Upstream:
             if (status := await _read_status(reader)) // 100 != 2:
                 raise blocked_by_proxy(status)
         except BaseException:
-            writer.transport.abort()
+            cut(writer.transport)
             raise
         return reader, writer
 

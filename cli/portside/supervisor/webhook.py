@@ -69,6 +69,8 @@ class Listener:
         except web.RequestPayloadError:
             return web.Response(status=400, text="The body cannot be read.\n")
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
+        if not all(value.isascii() for value in headers.values()):
+            return web.Response(status=400, text="A header is not ASCII.\n")
         with self._callers.serving(request):
             answer = await self._deliver(headers, body)
         if answer is None:

@@ -1,0 +1,63 @@
+"""A request's target, header, form and frame, each on a line: the secret goes to no other host, and nothing raises."""
+
+import base64
+import contextlib
+import json
+from urllib.parse import parse_qsl, urlsplit
+
+from portside.egress.gate import Denial
+from portside.egress.hosts import Endpoint, is_local_name, is_public, parse_endpoint
+from portside.egress.policy import Credential, Policy, Slot
+from portside.egress.route import Origin, find_route
+from portside.egress.swap import Swap
+
+HOME = Endpoint("a.test", 443)
+SECRET = "q7ZsecretW9x"
+SLOTS = (
+    Slot(HOME.host, "path", "/bot"),
+    Slot(HOME.host, "header", "authorization"),
+    Slot(HOME.host, "basic", "authorization"),
+    Slot(HOME.host, "query", "key"),
+    Slot(HOME.host, "form", "token"),
+    Slot(HOME.host, "assertion", "assertion", at="/token"),
+    Slot(HOME.host, "frame", "d.token", when={"op": (2,)}),
+)
+POLICY = Policy("", credentials=(Credential("chat", "1:PH", SECRET, SLOTS),))
+JWT = b"e30." + base64.urlsafe_b64encode(b'{"iss":"1:PH"}') + b".x"
+SEEDS = [
+    b'/bot1%3APH/x?a=b&key=1:PH\na.test\nBearer 1:PH\ntoken=1:PH&text=1:PH\n{"op":2,"d":{"token":"1:PH"}}',
+    b"https://a.test:443/token\n[::ffff:10.0.0.1]:80\nBasic " + base64.b64encode(b"u:1:PH") + b"\nassertion=" + JWT,
+    b"http://127.0.0.1:3128/via/model/bot1:PH#x\n0x7f.1",
+    b"ws://b.test/bot1:PH\na.test.\n\n\n[[[1e999]]]",
+]
+
+
+def feed(data):
+    # A fuzzer learns the constants that are compared, and may send the secret itself.
+    if b"secret" in data.lower():
+        return
+    target, host, header, form, frame = [*data.decode(errors="surrogateescape").split("\n", 4), *[""] * 4][:5]
+    if endpoint := parse_endpoint(host, 443):
+        assert parse_endpoint(str(endpoint)) == endpoint
+        assert not (is_public(endpoint.host) and is_local_name(endpoint.host))
+    for inside in (None, Origin(HOME, tls=True)):
+        with contextlib.suppress(Denial):
+            route = find_route(target, host, inside, {"model": "https://a.test/"})
+            assert inside in (None, route.origin)
+            _swap(route, *(part.encode(errors="replace").decode() for part in (header, form, frame)))
+
+
+def _swap(route, header, form, frame):
+    swap = Swap(POLICY, route.origin.endpoint, tls=route.origin.tls)
+    url = urlsplit(f"{route.origin}{swap.target(route.target)}")
+    assert (url.hostname, url.port) == (route.origin.endpoint.host, route.origin.endpoint.port)
+    header, form, frame = swap.header("Authorization", header), swap.form(form.encode()).decode(), swap.frame(frame)
+    if route.origin != Origin(HOME, tls=True):
+        assert not swap.made
+    assert SECRET not in f"{url.path}/".removeprefix(f"/bot{SECRET}/")
+    for fields, name in [(url.query, "key"), (form, "token")]:
+        assert [pair for pair in parse_qsl(fields) if SECRET in "=".join(pair)] in ([], [(name, SECRET)])
+    assert SECRET not in header.removesuffix(SECRET)
+    if SECRET in frame:
+        message = json.loads(frame)
+        assert (message["op"], message["d"]["token"], frame.count(SECRET)) == (2, SECRET, 1)
