@@ -76,7 +76,7 @@ class Database:
     def writing(self) -> Iterator["sqlite_utils.Database"]:
         with self._explained():
             self.create()
-            with closing(self._open(write=True)) as connection:
+            with closing(self._open(write=True)) as connection, self._writers_turn():
                 connection.execute("PRAGMA foreign_keys = ON")
                 connection.execute("PRAGMA secure_delete = ON")
                 with _transaction(connection, lambda statement: self._patiently(connection, statement)) as db:
@@ -84,6 +84,14 @@ class Database:
                 # SQLite passes over a damaged log in silence, so what is acknowledged should not stay in it alone.
                 with suppress(sqlite3.OperationalError):
                     _fold_log(connection, 0.1)
+
+    @contextmanager
+    def _writers_turn(self) -> Iterator[None]:
+        """Before SQLite 3.51.3, a checkpoint that meets another connection's commit can lose pages."""
+        with locked(self.home / "locks" / "database", self._patience()) as held:
+            if not held:
+                raise self._locked_out()
+            yield
 
     def create(self) -> None:
         """The file appears whole, so an empty or cut-off one can only be damage."""
@@ -158,21 +166,25 @@ class Database:
         return connection
 
     def _patiently(self, connection: sqlite3.Connection, statement: str) -> None:
-        """A command that has sat out one lock does not wait as long again at each of its steps."""
-        now = time.monotonic()
-        deadline = now if now < self._locked_out_until else now + _BUSY_SECONDS
+        deadline = time.monotonic() + self._patience()
         while True:
             try:
                 connection.execute(statement).fetchall()
             except sqlite3.OperationalError as error:
-                if not _cause(error).startswith("SQLITE_BUSY"):
-                    raise
-                if time.monotonic() >= deadline:
-                    self._locked_out_until = time.monotonic() + _BUSY_SECONDS
+                if not _cause(error).startswith("SQLITE_BUSY") or time.monotonic() >= deadline:
                     raise
                 time.sleep(0.01)
             else:
                 return
+
+    def _patience(self) -> float:
+        """A command that has sat out one lock does not wait as long again at each of its steps."""
+        return _TURN_SECONDS if time.monotonic() < self._locked_out_until else _BUSY_SECONDS
+
+    def _locked_out(self) -> Failure:
+        self._locked_out_until = time.monotonic() + _BUSY_SECONDS
+        remedy = f"Let it finish, or end it, then try again. `fuser -v {self.path}` names it."
+        return Failure(f"Another program holds {self.path} locked.", remedy)
 
     def _has_log(self) -> bool:
         with suppress(FileNotFoundError):
@@ -202,7 +214,7 @@ class Database:
 
     def empty_log(self) -> None:
         """While another connection is open, the log keeps the pages of rows that were deleted."""
-        with self._explained(), closing(self._open(write=True)) as connection:
+        with self._explained(), closing(self._open(write=True)) as connection, self._writers_turn():
             _fold_log(connection, 5)
 
     def fingerprint(self) -> list[tuple[int, int]]:
@@ -272,8 +284,7 @@ class Database:
             raise Failure(f"The store refused the change ({error}).", "Run the command again.") from None
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if _cause(error).startswith("SQLITE_BUSY"):
-                remedy = f"Close it, then try again. `fuser -v {self.path}` names it."
-                raise Failure(f"Another program holds {self.path} locked.", remedy) from None
+                raise self._locked_out() from None
             if _cause(error).startswith(_CANNOT_WRITE):
                 raise self._unwritable(str(error), full=_cause(error) == "SQLITE_FULL") from None
             raise self.damaged(str(error)) from None

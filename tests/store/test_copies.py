@@ -1,0 +1,97 @@
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from portside.errors import Failure
+from portside.plan.sandbox import Sandbox, Session
+from portside.plan.types import Plan
+from portside.store import Store, copies, database
+from tests.standins.service import wait_for
+
+
+def draft(name):
+    return Sandbox(f"id-{name}", name, "tiny", "bubblewrap", Session(Plan(name, "tiny")))
+
+
+def names_in(path):
+    with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as connection:
+        return [name for (name,) in connection.execute("SELECT name FROM sandboxes ORDER BY name")]
+
+
+@pytest.fixture
+def store(user):
+    store = Store(user.state)
+    store.tidy(store.save(draft("ada"), []))
+    return store
+
+
+@pytest.fixture
+def last_good(store):
+    return store.home / "backups" / "last-good.db"
+
+
+def test_a_large_store_is_copied_apart_hourly_and_after_a_destroy(store, last_good, monkeypatch):
+    monkeypatch.setattr(database, "_CHEAP_TO_COPY", 0)
+    monkeypatch.setattr(copies, "write", lambda *_: pytest.fail("the command itself made the copy"))
+    begun, write_apart = [], copies.write_apart
+    monkeypatch.setattr(copies, "write_apart", lambda home: begun.append(write_apart(home)))
+    bob = store.save(draft("bob"), [])
+    store.tidy(bob)
+    assert not begun
+    os.utime(last_good, (0, 0))
+    store.tidy(bob)
+    store.tidy(bob)
+    assert len(begun) == 1
+    wait_for(lambda: names_in(last_good) == ["ada", "bob"], 60)
+    store.delete(bob)
+    wait_for(lambda: names_in(last_good) == ["ada"], 60)
+
+
+def test_a_fresh_start_keeps_the_last_copy_and_plays_no_old_log(store, last_good):
+    path, log = store.home / "portside.db", store.home / "portside.db-wal"
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("UPDATE sandboxes SET name = 'ghost'")
+        stale = log.read_bytes()
+    path.unlink()
+    log.write_bytes(stale)
+    store.tidy(store.save(draft("bob"), []))
+    assert list(store.names().values()) == ["bob"]
+    assert names_in(next(last_good.parent.glob("before-fresh-start-*.db"))) == ["ada"]
+
+
+def test_an_acknowledged_change_does_not_hang_on_the_log(store):
+    path = store.home / "portside.db"
+    # SQLite folds its log in only as the last connection closes.
+    with closing(sqlite3.connect(path)) as supervisor:
+        supervisor.execute("SELECT count(*) FROM sandboxes").fetchall()
+        store.save(draft("bob"), [])
+        assert (store.home / "portside.db-wal").stat().st_size == 0
+    (store.home / "portside.db-wal").write_bytes(b"garbage" * 9999)
+    store.save(draft("cy"), [])
+    assert sorted(store.names().values()) == ["ada", "bob", "cy"]
+
+
+def test_a_copy_that_fails_fails_no_change_and_leaves_nothing(store, last_good, monkeypatch):
+    def no_room(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(copies, "improves_on", no_room)
+    store.notices.choose("id-ada", ["telegram"], 1.0)
+    assert store.notices.choice("id-ada") == ("telegram",)
+    assert list(last_good.parent.iterdir()) == [last_good]
+
+
+def test_a_checkpoint_and_a_commit_take_turns(store, monkeypatch):
+    monkeypatch.setattr(database, "_BUSY_SECONDS", 0)
+    fold_log = database._fold_log
+
+    def with_a_rival(*arguments):
+        monkeypatch.setattr(database, "_fold_log", fold_log)
+        with pytest.raises(Failure, match=r"holds .* locked"):
+            Store(store.home).save(draft("cy"), [])
+
+    monkeypatch.setattr(database, "_fold_log", with_a_rival)
+    store.save(draft("bob"), [])
+    assert database._fold_log is fold_log
