@@ -1,16 +1,12 @@
 """One real sandbox and its neighbour, in a state folder with spaces that is too long for a socket's address."""
 
-import io
 import os
 import socket
 import subprocess
-import tarfile
 
 import pexpect
 import pytest
 
-from portside import engines
-from portside.store import Store
 from tests.harness.world import OWNER, World
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
@@ -110,31 +106,3 @@ def test_exec_in_a_terminal_follows_resizes_and_ctrl_c(user):
     shell.sendline("exit $?")
     shell.expect(pexpect.EOF)
     assert shell.wait() == 130
-
-
-def test_links_in_its_home_lead_nowhere_outside(world, user, tmp_path):
-    (tmp_path / "kept").write_text("the user's own")
-    world.onboard("eve", bot=world.new_bot())
-    user.inside("eve", f"ln -s {tmp_path} folder; ln -s {tmp_path}/kept file; ln -s {tmp_path} last; echo mine > own")
-    user.run("stop", "eve")
-    assert "eve is not running" in user.run("exec", "eve", "--", "true", code=1).err
-    engine, instance = engines.get("bubblewrap", user.state), Store(user.state).get("eve").instance
-
-    with (tmp_path / "out.tar").open("wb") as sink:
-        engine.export_state(instance, ["folder", "folder/*", "file", "own"], sink)
-    with tarfile.open(tmp_path / "out.tar") as archive:
-        assert {entry.name: entry.issym() for entry in archive} == {"folder": True, "file": True, "own": False}
-
-    with tarfile.open(tmp_path / "in.tar", "w") as archive:
-        for name in ("file", "folder/kept"):
-            entry = tarfile.TarInfo(name)
-            entry.size = 3
-            archive.addfile(entry, io.BytesIO(b"new"))
-    with (tmp_path / "in.tar").open("rb") as source:
-        engine.import_state(instance, ["folder/*"], source)
-    user.run("start", "eve")
-    assert user.inside("eve", "cat file folder/kept") == "newnew"
-
-    mode = tmp_path.stat().st_mode
-    user.run("destroy", "eve", "--yes")
-    assert ((tmp_path / "kept").read_text(), tmp_path.stat().st_mode) == ("the user's own", mode)

@@ -37,9 +37,7 @@ def recipe(agent_id, *channels, version="1"):
 @pytest.fixture
 def tiny(monkeypatch):
     monkeypatch.syspath_prepend(PLUGINS)
-    agents.find.cache_clear()
     yield recipe("tiny", "telegram", "slack")
-    agents.find.cache_clear()
 
 
 @pytest.mark.parametrize(

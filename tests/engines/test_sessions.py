@@ -177,7 +177,7 @@ def test_a_cut_export_is_a_failure(stopped):
 
 
 def test_a_bad_archive_is_a_failure(stopped):
-    with pytest.raises(Failure, match=r"Could not copy the agent's files: .*ReadError"):
+    with pytest.raises(Failure, match=r"Could not copy the agent's files: invalid header"):
         stopped.import_state(ADA, [], io.BytesIO(b"junk" * 500_000))
 
 

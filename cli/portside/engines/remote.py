@@ -13,16 +13,28 @@ from collections.abc import Iterator, Sequence
 
 from portside.engines.base import Streams
 from portside.engines.guest.frames import CHUNK, DIAL, ERRORS, EXIT, INPUT, OUTPUT, REQUEST, RESIZE, Wire
+from portside.engines.guest.parcel import printable
 from portside.errors import Failure
 from portside.spec import Outcome
 
 # The sandbox stopped under the command.
 CUT_OFF = 137
 _LARGEST_OUTPUT = 4 << 20
+_STATE_REMEDIES = {
+    "Permission denied": "Open it with `portside exec NAME -- chmod -R u+rX PATH`",
+    "nested over the limit": "Delete it with `portside exec NAME -- rm -r PATH`",
+}
 
 
 def request(command: Sequence[str], terminal: object = None, **more: object) -> bytes:
     return json.dumps({"command": command, "terminal": terminal, **more}).encode()
+
+
+def exit_code(payload: bytes) -> int:
+    """A shell would take 256 for success."""
+    if not 0 <= (code := int(payload)) < 256:
+        raise ValueError
+    return code
 
 
 def attach(wire: Wire, command: Sequence[str], streams: Streams, **more: object) -> int:
@@ -36,7 +48,7 @@ def attach(wire: Wire, command: Sequence[str], streams: Streams, **more: object)
             while True:
                 kind, payload = wire.receive()
                 if kind == EXIT:
-                    return int(payload)
+                    return exit_code(payload)
                 if not _write(streams.stderr if kind == ERRORS else streams.stdout, payload):
                     return 128 + signal.SIGPIPE
         except (EOFError, ConnectionError, ValueError):
@@ -55,7 +67,7 @@ def capture(wire: Wire, command: Sequence[str], timeout: float, **more: object) 
         while sum(map(len, printed.values())) < _LARGEST_OUTPUT:
             kind, payload = wire.receive(deadline)
             if kind == EXIT:
-                code = int(payload)
+                code = exit_code(payload)
                 break
             printed[kind] += payload
     return Outcome(code, printed[OUTPUT].decode(errors="replace"), printed[ERRORS].decode(errors="replace"))
@@ -66,12 +78,12 @@ def unanswered(timeout: float) -> Outcome:
 
 
 def state_failure(words: str) -> Failure:
-    check = "Correct its mode with `portside exec`" if "PermissionError" in words else "Check that the disk has room"
-    return Failure(f"Could not copy the agent's files: {words}", f"{check}, then try again.")
+    check = next((remedy for sign, remedy in _STATE_REMEDIES.items() if sign in words), "Check that the disk has room")
+    return Failure(f"Could not copy the agent's files: {words.rstrip('.')}.", f"{check}, then try again.")
 
 
 def last_line(errors: bytes) -> str:
-    return "".join(errors.decode(errors="replace").strip().splitlines()[-1:])
+    return printable("".join(errors.decode(errors="replace").strip().splitlines()[-1:]))
 
 
 def dial(connection: socket.socket, port: int) -> socket.socket | None:

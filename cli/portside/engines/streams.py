@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import socket
 import threading
 import time
@@ -54,9 +55,10 @@ class Session:
         """False if the program never started. TimeoutError if there is no telling."""
         try:
             kind, payload = Wire(self._stream).receive(time.monotonic() + seconds)
-            self.clock_lead = float(json.loads(payload)["time"]) - time.time()
-        except (EOFError, ValueError, KeyError, TypeError):
+            lead = float(json.loads(payload)["time"]) - time.time()
+        except (EOFError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
             return False
+        self.clock_lead = lead if math.isfinite(lead) else 0
         self.wire.keep_alive()
         return kind == GREETING
 
@@ -122,7 +124,7 @@ class Run(io.RawIOBase):
         try:
             kind, payload = self._wire.receive(self._deadline)
             if kind == EXIT:
-                self.exit_code = int(payload)
+                self.exit_code = remote.exit_code(payload)
         except (EOFError, OSError, ValueError):
             raise self._feed_error or Cut() from None
         if self._feed_error:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from portside.engines.guest.landing import Landed, Landing
 from portside.engines.guest.packing import pack
-from portside.engines.guest.parcel import DEEPEST, Identity, Problem, identity, read_line
+from portside.engines.guest.parcel import DEEPEST, Identity, Problem, identity, printable, read_line
 from portside.errors import BadInput, Failure
 from portside.flows import moving
 from portside.flows.context import Context
@@ -32,11 +32,6 @@ class Copied:
     @property
     def place(self) -> str:
         return printable(f"{self.sandbox.name}:{self.landed.path}" if self.direction == "in" else self.landed.path)
-
-
-def printable(text: str) -> str:
-    """The agent names its files, and must not get to steer the terminal."""
-    return "".join(each if each.isprintable() else "?" for each in text)
 
 
 def amount(size: float) -> str:
@@ -85,9 +80,18 @@ def _copy_in(
 ) -> Landed:
     parcel = pack(outer, barred, progress)
     answer = context.site.engine(sandbox).copy_in(sandbox.instance, inner, _name_of(outer), parcel)
+    return read_receipt(answer)
+
+
+def read_receipt(answer: bytes) -> Landed:
+    """It is written beside the agent, which may have had a hand in it."""
     said = read_line(io.BytesIO(answer))
-    del said["kind"]
-    return Landed(**said)
+    try:
+        files, size, omitted, unread = (int(float(said[key])) for key in ("files", "size", "omitted", "unread"))
+        omissions = [(str(path) or ".", str(reason)) for path, reason in said["omissions"]]
+        return Landed(str(said["path"]) or ".", files, size, omitted, unread, omissions)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise Problem("broken") from None
 
 
 def _copy_out(

@@ -20,10 +20,11 @@ from portside import sockets
 from portside.engines import layout, remote
 from portside.engines.base import ChildEngine, Streams
 from portside.engines.bubblewrap import host, shares, walls
+from portside.engines.guest.folders import remove_path
 from portside.engines.guest.frames import Wire
 from portside.engines.guest.furnish import mirror
 from portside.errors import Failure
-from portside.files import private_folder, remove_tree, write_private
+from portside.files import private_folder, write_private
 from portside.plan.sandbox import Placement
 from portside.spec import HOME, PROXY_PORT, VIEW, Launch, Outcome
 
@@ -156,7 +157,7 @@ class Bubblewrap(ChildEngine):
 
     def rehearse(self, instance: str, launch: Launch, command: Sequence[str], timeout: float) -> Outcome:
         folder = self._folder(instance) / "rehearsal"
-        remove_tree(folder)
+        remove_path(folder)
         _furnish(folder, launch)
         for name, text in launch.home_files.items():
             write_private(private_folder((folder / "home" / name).parent) / Path(name).name, text.encode())
@@ -169,7 +170,7 @@ class Bubblewrap(ChildEngine):
         except subprocess.TimeoutExpired:
             return remote.unanswered(timeout)
         finally:
-            remove_tree(folder)
+            remove_path(folder)
         return Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
 
     def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
@@ -241,7 +242,7 @@ class Bubblewrap(ChildEngine):
 
     def destroy(self, instance: str) -> None:
         self.stop(instance)
-        remove_tree(self._folder(instance))
+        remove_path(self._folder(instance))
 
 
 def _try_lock(descriptor: int) -> bool:

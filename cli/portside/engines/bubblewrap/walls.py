@@ -33,7 +33,7 @@ OWN_SETTINGS = {
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
 _LARGEST_TMP = 4 << 30
-GUEST_VARIABLES = {"HOME": HOME, "LANG": "C.UTF-8", "LDLIBRARY_PATH": f"{PYTHON_FOLDER}/{sys.platlibdir}"}
+GUEST_VARIABLES = {"HOME": HOME, "LANG": "C.UTF-8", "LD_LIBRARY_PATH": f"{PYTHON_FOLDER}/{sys.platlibdir}"}
 
 
 def walls(hidden: Iterable[Path], home: Path | None) -> list[str]:

@@ -15,9 +15,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .commands import shell_code
+from .folders import closing, go_home, make_way, remove, remove_path
 from .furnish import put
 from .init import join, serve
-from .state import remove
 
 _ORDER_SECONDS = 120
 # After a reboot, an engine starts its containers in any order.
@@ -63,11 +63,9 @@ def write_home(files: Mapping[str, str]) -> None:
     """Whatever the agent left in their place gives way."""
     for name, text in files.items():
         path = Path(name)
-        for parent in reversed(path.parents):
-            if os.path.lexists(parent) and not parent.is_dir():
-                parent.unlink()
-        if path.is_symlink() or not path.is_file():
-            remove(path)
+        with closing(make_way(path.parent)) as parent:
+            if path.is_symlink() or not (path.is_file() and os.access(path, os.R_OK)):
+                remove(parent, path.name)
         put(path, text)
 
 
@@ -95,8 +93,8 @@ def main(order_file: str, proxy_socket: str, address_variable: str, pass_variabl
         # A pod keeps its /tmp when a container restarts, and with it the last agent's locks.
         for leftover in Path(order["scratch"]).iterdir():
             with contextlib.suppress(OSError):
-                remove(leftover)
-        os.chdir(order["environment"]["HOME"])
+                remove_path(leftover)
+        go_home(order["environment"]["HOME"])
         write_home(order["homeFiles"])
         serve(socket.create_server(("127.0.0.1", order["proxyPort"])), relay)
         if not within(_PROXY_SECONDS, lambda: reach_proxy(*way).close()):

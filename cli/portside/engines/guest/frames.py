@@ -72,14 +72,14 @@ class Wire:
             self._sending.release()
 
     def _exactly(self, length: int, deadline: float | None) -> bytes:
-        data = b""
+        data = bytearray()
         while len(data) < length:
             self._wait(deadline)
             more = self._connection.recv(length - len(data))
             if not more:
                 raise EOFError
             data += more
-        return data
+        return bytes(data)
 
     def _wait(self, deadline: float | None) -> None:
         if deadline is not None and (left := deadline - time.monotonic()) <= (self._silence or left):

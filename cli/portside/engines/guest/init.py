@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 
 from .commands import run_requested, shell_code
+from .folders import go_home
 from .frames import CHUNK, DIAL, Wire
 
 
@@ -68,7 +69,7 @@ def answer_door(connection: socket.socket, environment: dict[str, str]) -> None:
 def main() -> None:
     order = json.loads(sys.stdin.buffer.readline())
     environment = order["environment"]
-    os.chdir(environment["HOME"])
+    go_home(environment["HOME"])
     door = socket.socket(fileno=order["door"])
     serve(socket.create_server(("127.0.0.1", order["proxyPort"])), lambda client: relay(client, order["proxySocket"]))
     serve(door, lambda connection: answer_door(connection, environment))

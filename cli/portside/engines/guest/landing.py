@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import IO
 
-from .parcel import CHUNK, DEEPEST, Identity, Line, Problem, from_wire, identity, read_line
+from .folders import FOLDER, closing, open_folder
+from .parcel import CHUNK, DEEPEST, Identity, Line, Problem, blaming, from_wire, identity, read_line
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _MOST_LISTED = 20
 
 
@@ -36,6 +36,7 @@ class Landing:
     confined: bool = False
     barred: Collection[Identity] = ()
     progress: Callable[[int, int], None] = lambda *_: None
+    enter: Callable[[str], int] = open_folder
     _total: int = 0
     _landed: Landed = field(default_factory=Landed)
 
@@ -46,9 +47,9 @@ class Landing:
             top = read_line(self.stream)
             folder, name = _place(target, name, top["kind"] == "folder")
             self._landed.path = os.path.normpath(os.path.join(folder, name))
-            with _blaming(folder, "missing"):
-                parent = os.open(folder, _FOLDER)
-            with _closing(parent):
+            with blaming(folder, "missing"):
+                parent = self.enter(folder)
+            with closing(parent):
                 self._entry(top, parent, name, self._landed.path, 0)
             self._expect("end")
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
@@ -61,7 +62,7 @@ class Landing:
         return found
 
     def _entry(self, entry: Line, parent: int, name: str, path: str, depth: int) -> None:
-        with _blaming(path, "system"):
+        with blaming(path, "system"):
             if entry["kind"] == "folder":
                 self._folder(entry, parent, name, path, depth)
             elif entry["kind"] == "file":
@@ -87,7 +88,7 @@ class Landing:
             raise Problem("clash", path, f"a folder cannot replace the {there} there")
         if not there:
             os.mkdir(name, 0o700, dir_fd=parent)
-        with _closing(os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)) as folder:
+        with closing(os.open(name, FOLDER, dir_fd=parent)) as folder:
             if identity(os.fstat(folder)) in self.barred:
                 raise Problem("barred", path)
             while (child := read_line(self.stream))["kind"] != "close":
@@ -188,19 +189,3 @@ def _replacing(parent: int, name: str) -> Iterator[str]:
     finally:
         with suppress(OSError):
             os.unlink(partial, dir_fd=parent)
-
-
-@contextmanager
-def _closing(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _blaming(path: str, cause: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Problem(cause, path, error.strerror or "") from None

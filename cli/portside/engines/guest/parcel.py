@@ -11,6 +11,8 @@ entry also has a name and no path, so there is no way to spell a place outside t
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 CHUNK = 1 << 20
@@ -31,6 +33,14 @@ class Problem(Exception):
 
     def to_line(self) -> bytes:
         return line("problem", cause=self.cause, path=self.path, detail=self.detail)
+
+
+@contextmanager
+def blaming(path: str, cause: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Problem(cause, path, error.strerror or "") from None
 
 
 def line(kind: str, **fields: Any) -> bytes:
@@ -54,6 +64,11 @@ def to_wire(name: str) -> str:
 
 def from_wire(text: str) -> str:
     return os.fsdecode(text.encode("latin-1"))
+
+
+def printable(text: str) -> str:
+    """The agent names its files, and must not get to steer the terminal."""
+    return "".join(each if each.isprintable() else "?" for each in text)
 
 
 def identity(status: os.stat_result) -> Identity:

@@ -1,20 +1,32 @@
-"""Packs, deletes and unpacks parts of the agent's home. It runs inside, so a link there leads nowhere else.
+"""Packs, deletes and unpacks parts of the agent's home. It runs inside.
 
 export SINCE PATTERN... ['' !PATTERN...]    write a tar stream, without what the patterns after '' match
 import PATTERN...                           delete what matches, then unpack the tar stream on stdin, if there is one
 """
 
-import glob
+# It works by descriptor, so pathlib does not fit.
+# ruff: noqa: PTH123, PTH208
+
+import errno
 import os
 import shutil
+import stat
 import sys
 import tarfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
+
+from .folders import CHANGED, READING, closing, enter, go_home, make_way, remove, unlocked
+from .parcel import CHUNK, DEEPEST, printable
 
 # Marks an empty entry that stands for a file which an earlier export holds.
 UNCHANGED = "PORTSIDE.unchanged"
+_LONGEST_PATH = 4000
+_TOO_DEEP = f"its folders are nested over the limit of {DEEPEST} levels, or of {_LONGEST_PATH} bytes for a path"
+_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 
 
 def excluding(patterns: Sequence[str]) -> list[str]:
@@ -31,17 +43,30 @@ def fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and fits(parts[1:], pattern[1:])
 
 
-def walk(path: Path, excluded: Sequence[Sequence[str]] = ()) -> Iterator[Path]:
-    if any(fits(path.parts, pattern) for pattern in excluded):
-        return
-    yield path
-    if path.is_dir() and not path.is_symlink():
-        try:
-            children = sorted(path.iterdir())
-        except FileNotFoundError:
-            return
-        for child in children:
-            yield from walk(child, excluded)
+class Trouble(Exception):
+    def __init__(self, path: Path, reason: str | None) -> None:
+        shown = printable(str(path))
+        super().__init__(f"~/{shown[:100]}{'...' * (len(shown) > 100)}: {reason}")
+
+
+@contextmanager
+def at(path: Path, passing: Sequence[int] = ()) -> Iterator[None]:
+    """Name the path in any error but these."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in passing:
+            raise Trouble(path, error.strerror) from None
+
+
+def matching(pattern: Sequence[str], within: Path, *, changing: bool) -> Iterator[tuple[int, Path]]:
+    """Each match, with its open folder. What lies behind a link out of the home is no part of the home."""
+    with at(within, CHANGED), closing(enter(within, changing=changing)) as folder:
+        for name in sorted(name for name in os.listdir(folder) if fnmatchcase(name, pattern[0])):
+            if pattern[1:]:
+                yield from matching(pattern[1:], within / name, changing=changing)
+            else:
+                yield folder, within / name
 
 
 class Exactly:
@@ -54,72 +79,121 @@ class Exactly:
         return os.read(self._descriptor, size).ljust(size, b"\0")
 
 
-def matching(patterns: list[str]) -> list[Path]:
-    return [Path(match) for pattern in patterns for match in sorted(glob.glob(pattern, include_hidden=True))]  # noqa: PTH207
+class Export:
+    def __init__(self, archive: tarfile.TarFile, since: float, excluded: Sequence[Sequence[str]]) -> None:
+        self._archive, self._since, self._excluded = archive, since, excluded
+
+    def add(self, parent: int, path: Path) -> None:
+        """What a running agent changes under its hands is left to the export after its stop."""
+        if any(fits(path.parts, pattern) for pattern in self._excluded):
+            return
+        if len(path.parts) > DEEPEST or len(os.fsencode(path)) > _LONGEST_PATH:
+            raise Trouble(path, _TOO_DEEP)
+        # EINVAL is for a link that is one no longer.
+        with at(path, (*CHANGED, errno.EINVAL)):
+            status = os.lstat(path.name, dir_fd=parent)
+            if stat.S_ISLNK(status.st_mode):
+                self._write(path, status, leads_to=os.readlink(path.name, dir_fd=parent))
+            elif stat.S_ISREG(status.st_mode) and status.st_ctime < self._since:
+                self._write(path, status)
+            elif stat.S_IFMT(status.st_mode) in _TYPES:
+                with closing(os.open(path.name, READING, dir_fd=parent)) as descriptor:
+                    self._add_opened(descriptor, path)
+
+    def _add_opened(self, descriptor: int, path: Path) -> None:
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode):
+            self._write(path, status, content=Exactly(descriptor))
+        elif stat.S_ISDIR(status.st_mode):
+            self._write(path, status)
+            for name in sorted(os.listdir(descriptor)):
+                self.add(descriptor, path / name)
+
+    def _write(self, path: Path, status: os.stat_result, leads_to: str = "", content: Exactly | None = None) -> None:
+        """Hard links become separate files, so that each entry stands alone."""
+        entry = tarfile.TarInfo(str(path))
+        entry.type, entry.linkname = _TYPES[stat.S_IFMT(status.st_mode)], leads_to
+        entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), status.st_mtime
+        if content:
+            entry.size = status.st_size
+        elif entry.isfile():
+            entry.pax_headers = {UNCHANGED: "1"}
+        self._archive.addfile(entry, content)
+        self._archive.members.clear()  # type: ignore[attr-defined]
 
 
 def export(since: float, patterns: list[str]) -> None:
     divide = patterns.index("") if "" in patterns else len(patterns)
     patterns, excluded = patterns[:divide], [Path(each.removeprefix("!")).parts for each in patterns[divide + 1 :]]
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
-        archive.copybufsize = 1 << 20  # type: ignore[attr-defined]
-        for path in (path for top in matching(patterns) for path in walk(top, excluded)):
-            try:
-                add(archive, path, since)
-            except FileNotFoundError:
-                continue
-
-
-def add(archive: tarfile.TarFile, path: Path, since: float) -> None:
-    # Forget hard links, so that each entry stands alone.
-    archive.inodes.clear()  # type: ignore[attr-defined]
-    entry = archive.gettarinfo(path)
-    if entry is None or not (entry.isfile() or entry.isdir() or entry.issym()):
-        return
-    if not entry.isfile():
-        archive.addfile(entry)
-    elif path.lstat().st_ctime < since:
-        entry.size, entry.pax_headers = 0, {UNCHANGED: "1"}
-        archive.addfile(entry)
-    else:
-        with path.open("rb") as file:
-            archive.addfile(entry, Exactly(file.fileno()))
-
-
-def remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    # Tools leave read-only folders, as Go's module cache does.
-    for inner in walk(path):
-        if inner.is_dir() and not inner.is_symlink():
-            inner.chmod(0o700)
-    shutil.rmtree(path)
+        archive.copybufsize = CHUNK  # type: ignore[attr-defined]
+        exported = Export(archive, since, excluded)
+        for pattern in patterns:
+            for parent, path in matching(Path(pattern).parts, Path(), changing=False):
+                exported.add(parent, path)
+    sys.stdout.buffer.flush()
 
 
 def replace(patterns: list[str]) -> None:
-    for path in matching(patterns):
-        remove(path)
+    for pattern in patterns:
+        for parent, path in matching(Path(pattern).parts, Path(), changing=True):
+            with at(path):
+                remove(parent, path.name)
     if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         return
-    with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
-        archive.extraction_filter = lambda member, _: member
-        for member in archive:
-            target = Path(member.name)
-            for parent in reversed(target.parents):
-                if parent.is_symlink() and not parent.exists():
-                    parent.unlink()
-            if not (member.isdir() and target.is_dir() and not target.is_symlink()):
-                remove(target)
-            archive.extract(member, set_attrs=not member.isdir())
-            if member.isdir():
-                target.chmod(member.mode | 0o700)
+    with tarfile.open(fileobj=sys.stdin.buffer, mode="r|", bufsize=1 << 16) as archive:
+        for folder, members in groupby(iter(archive.next, None), lambda member: _path_of(member).parent):
+            with at(folder), closing(make_way(folder)) as parent:
+                for member in members:
+                    with at(Path(member.name)):
+                        _unpack(archive, member, parent)
+                    archive.members.clear()  # type: ignore[attr-defined]
+
+
+def _path_of(member: tarfile.TarInfo) -> Path:
+    path = Path(member.name)
+    if path.is_absolute() or ".." in path.parts or not path.name:
+        raise Trouble(path, "it would land outside the home")
+    return path
+
+
+def _unpack(archive: tarfile.TarFile, member: tarfile.TarInfo, parent: int) -> None:
+    name, times = Path(member.name).name, (member.mtime, member.mtime)
+    if member.isdir():
+        try:
+            folder = unlocked(parent, name)
+        except (FileNotFoundError, NotADirectoryError):
+            remove(parent, name)
+            os.mkdir(name, dir_fd=parent)
+            folder = unlocked(parent, name)
+        with closing(folder), suppress(PermissionError):
+            os.fchmod(folder, member.mode | 0o700)
+    elif member.issym():
+        remove(parent, name)
+        os.symlink(member.linkname, name, dir_fd=parent)
+    elif member.isfile() and (content := archive.extractfile(member)):
+        remove(parent, name)
+        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb") as file:
+            shutil.copyfileobj(content, file, CHUNK)
+            file.flush()
+            os.fchmod(file.fileno(), member.mode)
+            with suppress(OverflowError, ValueError):
+                os.utime(file.fileno(), times)
+
+
+def main(verb: str, *arguments: str) -> None:
+    go_home(os.environ["HOME"])
+    os.umask(0o077)
+    if verb == "export":
+        export(float(arguments[0]), list(arguments[1:]))
+    else:
+        replace(list(arguments))
 
 
 if __name__ == "__main__":
-    os.chdir(os.environ["HOME"])
-    os.umask(0o077)
-    if sys.argv[1] == "export":
-        export(float(sys.argv[2]), sys.argv[3:])
-    else:
-        replace(sys.argv[2:])
+    try:
+        main(*sys.argv[1:])
+    except (Trouble, OSError, tarfile.TarError) as error:
+        print(getattr(error, "strerror", None) or error, file=sys.stderr, flush=True)
+        # Python's own exit would try a full disk again, and have the last word.
+        os._exit(1)

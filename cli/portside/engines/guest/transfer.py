@@ -1,4 +1,4 @@
-"""The inner end of `cp`. It runs inside, so a link in the agent's home leads nowhere else.
+"""The inner end of `cp`. It runs inside, and follows no link out of the agent's home.
 
 send PATH           write a parcel
 receive PATH NAME   land the parcel on stdin, then write one line that says how it went
@@ -9,6 +9,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from .folders import enter, go_home
 from .landing import Landing
 from .packing import pack
 from .parcel import Problem, line
@@ -26,13 +27,13 @@ def main(verb: str, path: str, name: str = "") -> None:
     output = sys.stdout.buffer
     try:
         if verb == "send":
-            output.writelines(pack(at_home(path)))
+            output.writelines(pack(at_home(path), enter=enter))
         else:
-            output.write(line("landed", **asdict(Landing(sys.stdin.buffer).land(at_home(path), name))))
+            output.write(line("landed", **asdict(Landing(sys.stdin.buffer, enter=enter).land(at_home(path), name))))
     except Problem as problem:
         output.write(problem.to_line())
 
 
 if __name__ == "__main__":
-    os.chdir(Path.home())
+    go_home(str(Path.home()))
     main(*sys.argv[1:])
