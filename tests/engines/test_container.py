@@ -13,13 +13,14 @@ import pytest
 from portside import engines
 from portside.engines import layout
 from portside.engines.base import LogLine, Observation
-from portside.engines.container import observing, output, shares
+from portside.engines.container import observing, shares
 from portside.engines.container.attached import Attached
 from portside.engines.container.client import Client
 from portside.engines.container.dialects import BY_ID, DOCKER, PODMAN
 from portside.engines.container.inventory import Container
 from portside.engines.container.settings import Nature
 from portside.engines.container.walls import Walls
+from portside.engines.stamped import log_lines
 from portside.errors import BadInput, EngineUnreachable, Failure
 from portside.plan.sandbox import Placement
 from portside.spec import SharedFolder
@@ -298,7 +299,7 @@ def test_a_container_that_nothing_will_start_is_stuck(status, age, error, expect
 def test_log_lines_are_read_in_either_engines_time():
     printed = "1970-01-01T00:00:01.5Z old\n1970-01-01T01:00:02.250000001+01:00 a\rb\n1970-01-01T00:00:03Z \nWARN: own\n"
 
-    assert list(output.lines("agent", printed, 1.5)) == [LogLine(2.25, "agent", "a\rb"), LogLine(3, "agent", "")]
+    assert list(log_lines("agent", printed, 1.5)) == [LogLine(2.25, "agent", "a\rb"), LogLine(3, "agent", "")]
 
 
 def test_a_stream_carries_bytes_both_ways_and_keeps_the_engines_words_apart(program):

@@ -1,16 +1,17 @@
-"""How the engine finds its cluster, against a server that answers only who may do what."""
+"""How the engine finds its cluster, against a server that answers who may do what, and lists things."""
 
 import json
 import socket
 import sys
 import threading
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 import pytest
 
 from portside import engines
-from portside.engines.kubernetes import kubeconfig
+from portside.engines.kubernetes import helpers, kubeconfig
 from portside.errors import BadInput, EngineUnreachable, Failure
 from portside.plan.sandbox import Placement
 
@@ -29,6 +30,21 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(answer)
 
+    def do_GET(self):
+        kind = self.path.partition("?")[0].rpartition("/")[2]
+        status, headers = self.server.troubles.pop(0) if self.server.troubles else (200, {})
+        answer = json.dumps({"items": self.server.things.get(kind, []), "message": "leader changed"}).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(answer), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def do_DELETE(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.deleted.append("/".join(self.path.split("/")[-2:]))
+        self.do_GET()
+
     def log_message(self, *_):
         pass
 
@@ -37,6 +53,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.token, server.denied = "first-token", ()
+        server.troubles, server.things, server.deleted = [], {}, []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -120,6 +137,35 @@ def test_a_silent_server_is_unreachable_and_not_an_absent_sandbox(tmp_path, monk
     monkeypatch.setattr(kubeconfig, "TIMEOUT", httpx2.Timeout(0.1))
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(EngineUnreachable, match="does not answer"):
         engine(tmp_path, configure(tmp_path, silent.getsockname()[1])).observe("portside-0123456789ab")
+
+
+def test_a_busy_server_is_asked_again_when_it_says(tmp_path, server):
+    server.troubles += [(429, {"Retry-After": 0}), (500, {"Retry-After": 0})]
+    assert engine(tmp_path, configure(tmp_path, server.server_port)).survey() == []
+
+
+@pytest.mark.parametrize("trouble", [(500, {}), (408, {}), (520, {}), (429, {"Retry-After": 3600})], ids=str)
+def test_a_faltering_server_is_unreachable_so_that_no_supervisor_ends_its_agent(tmp_path, server, trouble):
+    server.troubles.append(trouble)
+    with pytest.raises(EngineUnreachable, match="leader changed"):
+        engine(tmp_path, configure(tmp_path, server.server_port)).observe("portside-ada")
+
+
+def test_what_a_killed_probe_left_is_swept_and_what_a_live_one_uses_is_not(tmp_path, server):
+    def thing(name, made, phase=""):
+        return {"metadata": {"name": name, "uid": name, "creationTimestamp": made}, "status": {"phase": phase}}
+
+    old, new = "2020-01-01T00:00:00Z", datetime.now(UTC).isoformat()
+    pods = [("ended", new, "Succeeded"), ("stuck", old, "Pending"), ("due", new, "Pending"), ("busy", old, "Running")]
+    fences = [*pods, ("alone", old), ("early", new)]
+    server.things |= {"pods": [thing(*each) for each in pods], "networkpolicies": [thing(*each) for each in fences]}
+    holdings = engine(tmp_path, configure(tmp_path, server.server_port))._holdings("portside-probe-1")
+
+    with helpers.launched(holdings, []):
+        assert set(server.deleted) == {
+            *(f"pods/{name}" for name in ("ended", "stuck")),
+            *(f"networkpolicies/{name}" for name in ("ended", "stuck", "alone")),
+        }
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from portside.engines.base import Found, LogLine, Observation, Recipe, Workshop
-from portside.engines.container import dialects, host, observing, output, settings, shares, walls
+from portside.engines.container import dialects, host, observing, settings, shares, walls
 from portside.engines.container.attached import Attached
 from portside.engines.container.client import MAKING_SECONDS, Client
 from portside.engines.container.dialects import Dialect
@@ -24,6 +24,7 @@ from portside.engines.container.inventory import INSTANCE, MADE_FROM, ROLE, Cont
 from portside.engines.container.settings import BASE_VARIABLE, OWNER, Nature
 from portside.engines.owner import owner_of
 from portside.engines.sessions import Role, SessionEngine, fingerprint
+from portside.engines.stamped import log_lines
 from portside.engines.streams import Cut
 from portside.errors import Failure
 from portside.plan.sandbox import Placement
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 _LASTING: tuple[Literal["agent", "proxy"], ...] = ("agent", "proxy")
 _VOLUME_RETRIES = 5
+_MOST_LINES = 2000
 
 
 class Containers(SessionEngine):
@@ -140,13 +142,13 @@ class Containers(SessionEngine):
     def logs(self, instance: str, after: float) -> list[LogLine]:
         found = self._inventory.by_role(instance, _LASTING)
         # A second early, since the engines round that time in their own ways.
-        bounds = [f"--tail={output.MOST_LINES}", *([f"--since={int(after) - 1}"] if after > 1 else [])]
+        bounds = [f"--tail={_MOST_LINES}", *([f"--since={int(after) - 1}"] if after > 1 else [])]
         lines: list[LogLine] = []
         for role in _LASTING:
             if role in found:
                 done = self._client.attempt("logs", "--timestamps", *bounds, found[role].id)
-                lines += output.lines(role, f"{done.stdout}\n{done.stderr}", after)
-        return sorted(lines, key=lambda line: line.at)[-output.MOST_LINES :]
+                lines += log_lines(role, f"{done.stdout}\n{done.stderr}", after)
+        return sorted(lines, key=lambda line: line.at)[-_MOST_LINES:]
 
     def open_running(self, instance: str, role: Role, command: Sequence[str]) -> socket.socket | None:
         holder = "agent" if role == "agent" else "proxy"

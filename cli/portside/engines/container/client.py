@@ -32,7 +32,8 @@ _REMEDIES = {
         "Then run `podman system migrate`."
     ),
     "cgroups in hybrid mode": 'Install runc, and set runtime = "runc" under [engine] in containers.conf.',
-    "no such image|image not known": "Run `portside rebuild NAME` to make the image again.",
+    "client version .* is too (old|new)": "Upgrade whichever is older, the `docker` command or its daemon.",
+    "no such image|image not known": "`portside start NAME` makes the image again.",
     "mounts denied|bind source path|statfs": "Have the engine's virtual machine share that folder, or stop sharing it.",
 }
 

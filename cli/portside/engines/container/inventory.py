@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from portside.engines.container.client import Client
-from portside.engines.container.output import moment
+from portside.engines.stamped import moment
 from portside.errors import Failure
 
 INSTANCE, ROLE, OWNER = "portside.instance", "portside.role", "portside.home"

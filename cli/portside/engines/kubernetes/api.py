@@ -27,6 +27,7 @@ KINDS = {
     "NetworkPolicy": ("networking.k8s.io", "networkpolicies"),
     "Event": ("", "events"),
 }
+_RETRY_SECONDS = 10
 
 
 class Refused(Failure):
@@ -42,6 +43,15 @@ class Refused(Failure):
         )
         self.status = status
         self.words = words
+
+
+class Faltered(Refused, EngineUnreachable):
+    """A 500, as while etcd elects a leader. It says nothing of the request, so it is no reason to end a sandbox."""
+
+    def __init__(self, status: int, words: str) -> None:
+        super().__init__(status, words)
+        self.message = f"The cluster could not serve a request:\n  {words}"
+        self.remedy = "Try again. If it lasts, tell its administrator."
 
 
 class Api:
@@ -67,16 +77,11 @@ class Api:
 
     def send(self, method: str, path: str, **details: Any) -> httpx.Response:
         """The body is read, unless the connection was upgraded."""
-        try:
-            request = self._client.build_request(method, path, extensions=self._extensions, **details)
-            response = self._client.send(request, stream=True)
-            if response.status_code != 101:
-                with contextlib.closing(response):
-                    response.read()
-        except (httpx.HTTPError, ConfigError) as error:
-            raise self._unreachable(str(error) or type(error).__name__) from None
-        with contextlib.suppress(KeyError, ValueError):
-            self._clock_lead = parsedate_to_datetime(response.headers["Date"]).timestamp() - time.time()
+        response = self._exchange(method, path, details)
+        deadline = time.monotonic() + _RETRY_SECONDS
+        while (pause := _retry_after(response)) is not None and time.monotonic() + pause < deadline:
+            time.sleep(pause)
+            response = self._exchange(method, path, details)
         if response.status_code < 300:
             return response
         words = _words(response)
@@ -85,9 +90,22 @@ class Api:
                 f"The cluster of context {self.context!r} does not accept your credentials.",
                 "Sign in to it again, and check that `kubectl get pods` works.",
             )
-        if response.status_code in (429, 502, 503, 504):
+        if response.status_code in (408, 429) or response.status_code > 500:
             raise self._unreachable(words)
-        raise Refused(response.status_code, words)
+        raise (Faltered if response.status_code == 500 else Refused)(response.status_code, words)
+
+    def _exchange(self, method: str, path: str, details: Mapping[str, Any]) -> httpx.Response:
+        try:
+            request = self._client.build_request(method, path, extensions=self._extensions, **details)
+            response = self._client.send(request, stream=True)
+            if response.status_code != 101:
+                with contextlib.closing(response):
+                    response.read()
+        except (httpx.HTTPError, ConfigError) as error:
+            raise self._unreachable(str(error) or type(error).__name__) from None
+        with contextlib.suppress(KeyError, ValueError, OverflowError):
+            self._clock_lead = parsedate_to_datetime(response.headers["Date"]).timestamp() - time.time()
+        return response
 
     def _unreachable(self, words: str) -> EngineUnreachable:
         return EngineUnreachable(
@@ -141,6 +159,13 @@ class Api:
         review = {"spec": {"resourceAttributes": asked}}
         answer = self.document("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", json=review)
         return bool(answer["status"]["allowed"])
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """Priority and Fairness turns requests away in ordinary use, and says when to come back."""
+    seconds = response.headers.get("Retry-After", "")
+    busy = response.status_code == 429 or response.status_code >= 500
+    return max(float(seconds), 0.1) if busy and seconds.isdecimal() else None
 
 
 def _words(response: httpx.Response) -> str:

@@ -49,7 +49,7 @@ def of_set(holdings: Holdings, role: str, container: str) -> Observation:
         return Observation("absent")
     refusals = [event for event in _events(holdings.api, owner) if event.get("reason") == "FailedCreate"]
     # Between two pods there is none, and an old refusal says nothing about the next.
-    if refusals and holdings.api.now() - _time(last := refusals[-1]) < _SLOW_PATIENCE:
+    if refusals and holdings.api.now() - time_of(last := refusals[-1]) < _SLOW_PATIENCE:
         return _held_up("the cluster refuses its pod", last.get("message", ""), stuck=last.get("count", 1) > 3)
     return Observation("starting")
 
@@ -80,7 +80,7 @@ def of_pod(holdings: Holdings, pod: Object, container: str) -> Observation:
 
 def _pending(holdings: Holdings, pod: Object, scheduled: Object) -> Observation:
     api = holdings.api
-    age = api.now() - _time(pod)
+    age = api.now() - time_of(pod)
     if age < _PATIENCE / 2:
         return Observation("starting")
     events = _events(api, pod)
@@ -129,8 +129,10 @@ def _plain(words: str) -> str:
 
 
 def _events(api: Api, about: Object) -> list[Object]:
-    return sorted(api.find("Event", {}, f"involvedObject.uid={about['metadata']['uid']}"), key=_time)
+    return sorted(api.find("Event", {}, f"involvedObject.uid={about['metadata']['uid']}"), key=time_of)
 
 
-def _time(found: Object) -> float:
-    return datetime.fromisoformat(found.get("lastTimestamp") or found["metadata"]["creationTimestamp"]).timestamp()
+def time_of(found: Object) -> float:
+    # The scheduler writes the newer kind of event, whose repeats are a series.
+    last = found.get("lastTimestamp") or (found.get("series") or {}).get("lastObservedTime")
+    return datetime.fromisoformat(last or found["metadata"]["creationTimestamp"]).timestamp()

@@ -10,6 +10,8 @@ from portside.engines.kubernetes.holdings import Holdings, polls
 from portside.engines.kubernetes.objects import OWNER, ROLE, Object
 from portside.errors import Failure
 
+# A probe waits for three pods in turn.
+_ABANDONED_SECONDS = 4 * health.START_SECONDS
 # It ends by itself once nothing else has run in it for two minutes, so a killed command does not pin the volume.
 _IDLE = """\
 import os, signal, time
@@ -33,6 +35,7 @@ def idle(preamble: str = "") -> tuple[str, ...]:
 @contextlib.contextmanager
 def launched(holdings: Holdings, pairs: Sequence[tuple[Object, Object]]) -> Iterator[list[Object]]:
     """Each pair is a NetworkPolicy and its pod. Gives the pods once all run."""
+    sweep(holdings)
     made: list[Object] = []
     try:
         for wanted in [fence for fence, _ in pairs] + [pod for _, pod in pairs]:
@@ -46,7 +49,6 @@ def launched(holdings: Holdings, pairs: Sequence[tuple[Object, Object]]) -> Iter
 
 @contextlib.contextmanager
 def passing(holdings: Holdings, *, home: bool) -> Iterator[str]:
-    sweep(holdings)
     blueprint, part = holdings.blueprint, f"helper-{secrets.token_hex(3)}"
     # The volume is on one node at a time, and a crashing agent still holds it.
     agent = holdings.pod("agent") if home else None
@@ -57,12 +59,18 @@ def passing(holdings: Holdings, *, home: bool) -> Iterator[str]:
 
 def sweep(holdings: Holdings) -> None:
     """Remove what this Portside's killed commands left, probes included."""
-    for pod in holdings.api.find("Pod", {OWNER: holdings.blueprint.owner, ROLE: "helper"}):
-        if pod["status"].get("phase") in ("Succeeded", "Failed"):
-            marks = {key: value for key, value in pod["metadata"]["labels"].items() if key.startswith("portside.")}
-            for fence in holdings.api.find("NetworkPolicy", marks, f"metadata.name={pod['metadata']['name']}"):
-                holdings.api.delete(fence)
-            holdings.api.delete(pod)
+    api, marks = holdings.api, {OWNER: holdings.blueprint.owner, ROLE: "helper"}
+    # By then, no live command is still waiting for a pod to start.
+    long_ago = api.now() - _ABANDONED_SECONDS
+    fences = {fence["metadata"]["name"]: fence for fence in api.find("NetworkPolicy", marks)}
+    for pod in api.find("Pod", marks):
+        fence, phase = fences.pop(pod["metadata"]["name"], None), pod["status"].get("phase")
+        if phase in ("Succeeded", "Failed") or (phase == "Pending" and health.time_of(pod) < long_ago):
+            for each in filter(None, (pod, fence)):
+                api.delete(each, grace=0)
+    for fence in fences.values():
+        if health.time_of(fence) < long_ago:
+            api.delete(fence)
 
 
 def _await(holdings: Holdings, name: str) -> Object:

@@ -1,6 +1,5 @@
 """What the pods have printed."""
 
-import contextlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
@@ -9,16 +8,16 @@ from portside.engines.base import LogLine
 from portside.engines.kubernetes.api import Refused
 from portside.engines.kubernetes.health import status_of
 from portside.engines.kubernetes.holdings import Holdings
+from portside.engines.stamped import log_lines
 
 _MOST_LINES = 1000
 _MOST_BYTES = 8 << 20
-_LONGEST_LINE = 8192
 
 
 def read(holdings: Holdings, after: float) -> list[LogLine]:
     # While a container waits to restart, its current log and its previous one are the same.
     lines = dict.fromkeys([*_of_pod(holdings, "agent", after), *_of_pod(holdings, "proxy", after)])
-    return sorted((line for line in lines if line.at > after), key=lambda line: line.at)
+    return sorted(lines, key=lambda line: line.at)
 
 
 def _of_pod(holdings: Holdings, role: Literal["agent", "proxy"], after: float) -> Iterator[LogLine]:
@@ -39,7 +38,4 @@ def _of_pod(holdings: Holdings, role: Literal["agent", "proxy"], after: float) -
             if refusal.status == 403:
                 raise
             continue
-        for line in printed.decode(errors="replace").split("\n"):
-            stamp, _, text = line.partition(" ")
-            with contextlib.suppress(ValueError):
-                yield LogLine(datetime.fromisoformat(stamp).timestamp(), role, text[:_LONGEST_LINE].rstrip())
+        yield from log_lines(role, printed.decode(errors="replace"), after)

@@ -26,6 +26,43 @@ _SILENT_SECONDS = 45
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
+class Channels:
+    """The protocol, with no I/O: what is still to go to the cluster, and to the command's reader."""
+
+    def __init__(self) -> None:
+        self._frames = Connection(CLIENT)
+        self._channel: int | None = None
+        self.outward, self.inward = bytearray(), bytearray()
+        self.ended = False
+
+    def send(self, data: bytes) -> None:
+        """No data is the end of input."""
+        self.outward += self._frames.send(BytesMessage(bytes([_INPUT]) + data if data else bytes([_CLOSE, _INPUT])))
+
+    def ping(self) -> None:
+        self.outward += self._frames.send(Ping())
+
+    def take(self, data: bytes) -> None:
+        self._frames.receive_data(data or None)
+        for event in self._frames.events():
+            if isinstance(event, CloseConnection):
+                self.ended = True
+                self.outward.clear()
+            elif isinstance(event, Ping) and not self.outward:
+                self.outward += self._frames.send(event.response())
+            elif isinstance(event, BytesMessage):
+                self._sort(bytes(event.data))
+                if event.message_finished:
+                    self._channel = None
+
+    def _sort(self, part: bytes) -> None:
+        """A message's first byte names its channel, and a message may come in parts."""
+        if self._channel is None and part:
+            self._channel, part = part[0], part[1:]
+        if self._channel == _OUTPUT:
+            self.inward += part
+
+
 class Stream:
     """`socket` is the command's input and output. Closing it ends the stream."""
 
@@ -49,10 +86,7 @@ class Stream:
                 "Use Kubernetes 1.30 or later, with no gateway in front of it that drops WebSockets.",
             )
         self.socket, self._near = socket.socketpair()
-        self._frames = Connection(CLIENT)
-        self._channel: int | None = None
-        self._outward, self._inward = bytearray(), bytearray()
-        self._ended = False
+        self._channels = Channels()
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
@@ -60,74 +94,51 @@ class Stream:
         with self._near, contextlib.closing(self._response), contextlib.suppress(OSError, ProtocolError):
             # What came with the handshake. The error is httpcore's, which httpx does not wrap here.
             with contextlib.suppress(Exception):
-                self._take(network.read(2 * _CHUNK, timeout=0.001))
+                self._channels.take(network.read(2 * _CHUNK, timeout=0.001))
             self._pump(network.get_extra_info("socket"))
 
     def _pump(self, far: socket.socket) -> None:
         """One thread for both ways, since a TLS socket may not be shared. Neither way waits for the other."""
-        near = self._near
+        near, channels = self._near, self._channels
         far.setblocking(False)
         near.setblocking(False)
         feeding = True
         heard = pinged = time.monotonic()
-        while self._inward or not self._ended:
-            listening = not self._ended and not self._inward
-            reading = feeding and not self._ended and not self._outward
+        while channels.inward or not channels.ended:
+            listening = not channels.ended and not channels.inward
+            reading = feeding and not channels.ended and not channels.outward
             if not (listening and isinstance(far, ssl.SSLSocket) and far.pending()):
-                _wait({far: (listening, bool(self._outward)), near: (reading, bool(self._inward))})
+                _wait({far: (listening, bool(channels.outward)), near: (reading, bool(channels.inward))})
             now = time.monotonic()
             if reading and (data := _receive(near)) is not None:
-                self._send(bytes([_INPUT]) + data if data else bytes([_CLOSE, _INPUT]))
+                channels.send(data)
                 feeding = bool(data)
             if not listening:
                 heard = now
             elif (data := _receive(far)) is not None:
                 heard = now
-                self._take(data)
+                channels.take(data)
             elif now - heard > _SILENT_SECONDS:
                 return
-            if not self._ended and not self._outward and now - pinged > _PING_SECONDS:
+            if not channels.ended and not channels.outward and now - pinged > _PING_SECONDS:
                 pinged = now
-                self._outward += self._frames.send(Ping())
-            if self._outward and self._flush(far):
+                channels.ping()
+            if channels.outward and self._flush(far):
                 heard = heard if now == pinged else now
             # Even with nothing to send, this fails once the other end has been closed.
-            if self._inward or not (feeding or self._outward):
+            if channels.inward or not (feeding or channels.outward):
                 with contextlib.suppress(BlockingIOError):
-                    del self._inward[: near.send(self._inward)]
+                    del channels.inward[: near.send(channels.inward)]
 
     def _flush(self, far: socket.socket) -> bool:
         try:
-            del self._outward[: far.send(self._outward)]
+            del self._channels.outward[: far.send(self._channels.outward)]
         except _NOT_YET:
             return False
         except OSError:
             # A command may end without reading its input, and its answer is still to be read.
-            self._outward.clear()
+            self._channels.outward.clear()
         return True
-
-    def _send(self, message: bytes) -> None:
-        self._outward += self._frames.send(BytesMessage(message))
-
-    def _take(self, data: bytes) -> None:
-        self._frames.receive_data(data or None)
-        for event in self._frames.events():
-            if isinstance(event, CloseConnection):
-                self._ended = True
-                self._outward.clear()
-            elif isinstance(event, Ping) and not self._outward:
-                self._outward += self._frames.send(event.response())
-            elif isinstance(event, BytesMessage):
-                self._sort(bytes(event.data))
-                if event.message_finished:
-                    self._channel = None
-
-    def _sort(self, part: bytes) -> None:
-        """A message's first byte names its channel, and a message may come in parts."""
-        if self._channel is None and part:
-            self._channel, part = part[0], part[1:]
-        if self._channel == _OUTPUT:
-            self._inward += part
 
 
 def _wait(wanted: dict[socket.socket, tuple[bool, bool]]) -> None:

@@ -1,4 +1,4 @@
-"""Reads what `logs --timestamps` prints."""
+"""Reads logs with a time before each line, as Podman, Docker and Kubernetes all give them."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from typing import Literal
 
 from portside.engines.base import LogLine
 
-MOST_LINES = 2000
 _LONGEST_LINE = 8192
 _STAMPED = re.compile(r"(\d{4}-\d\d-\d\dT\S+) ?(.*)", re.S)
 
@@ -20,7 +19,7 @@ def moment(stamp: str) -> float:
         return 0.0
 
 
-def lines(source: Literal["agent", "proxy"], printed: str, after: float) -> Iterator[LogLine]:
+def log_lines(source: Literal["agent", "proxy"], printed: str, after: float) -> Iterator[LogLine]:
     for line in printed.split("\n"):
         found = _STAMPED.fullmatch(line)
         if found and (at := moment(found[1])) > after:
