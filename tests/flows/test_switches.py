@@ -20,6 +20,7 @@ def test_enrolment_names_privacy_mode_and_a_missing_scope(world):
 
 def test_a_webhook_that_was_set_meanwhile_is_asked_about(world, user):
     world.onboard()
+    user.run("rebuild", "ada")
     user.run("stop", "ada")
     world.bot.webhook = HOOK
     started = boots(user)
@@ -28,7 +29,7 @@ def test_a_webhook_that_was_set_meanwhile_is_asked_about(world, user):
         assert "hooks.example" in user.run(*command, code=2).err
         assert world.bot.webhook == HOOK
 
-    for command in ("start", "rebuild"):
+    for command in ("start", "rebuild", "rollback"):
         refused(command, "ada")
     user.run("channels", "stop", "ada", "telegram")
     refused("channels", "start", "ada", "telegram")

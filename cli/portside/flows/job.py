@@ -10,7 +10,7 @@ from portside.errors import AgentFailure, EngineUnreachable, Failure
 from portside.flows import credentials, host, moving, pairing, snapshots
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
-from portside.flows.readiness import await_channels, let_boot
+from portside.flows.readiness import await_channels
 from portside.flows.snapshots import DamagedSnapshot, SnapshotFiles
 from portside.plan.sandbox import Job, Move, Sandbox, Snapshot
 from portside.supervisor import handle, observe, wiring
@@ -40,8 +40,9 @@ def replace_agent(change: Change, target: Sandbox, required: Collection[str], ba
     required = [channel_id for channel_id in required if _counts(change, channel_id)]
     try:
         with context.prompter.working("Copying the agent's databases"):
-            # Once for what changes before the stop, and twice more for an undo.
-            host.require_room(site.store.home, 3 * (files.begin() >> 20), "PORTSIDE_HOME")
+            wanted = SnapshotFiles(site, before, back_to).size() if back_to else 0
+            # Once for what changes before the stop, and once for what a new version makes of its databases.
+            host.require_room(site.store.home, (2 * files.begin() + wanted) >> 20, "PORTSIDE_HOME")
         with context.prompter.working("Stopping the agent"):
             _enter(change, before, job)
             files.finish()
@@ -55,7 +56,6 @@ def replace_agent(change: Change, target: Sandbox, required: Collection[str], ba
         change.commit(replace(trying, revision=change.sandbox.revision), exclusive=() if back_to else _active(target))
         _bring_up(change)
         live = wiring.live_channels(site, change.sandbox)
-        let_boot(context, change.sandbox, live, since)
         silent = await_channels(context, change.sandbox, live, since)
         for channel_id, failure in silent.items():
             if channel_id in required:

@@ -1,8 +1,5 @@
 """A sandbox's home on its engines: making room for one, and taking it from one engine to another."""
 
-import os
-import threading
-from contextlib import suppress
 from dataclasses import replace
 
 from portside import agents, engines
@@ -13,6 +10,7 @@ from portside.flows import placing, snapshots
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.installing import Installation
+from portside.flows.piping import piped
 from portside.plan.sandbox import Berth, Job, Move, Sandbox, instance_of
 from portside.supervisor.site import Site
 
@@ -89,31 +87,11 @@ def carry_home(context: Context, origin: Sandbox, target: Sandbox) -> None:
     """The agent is down. Its home goes through a pipe, so this host needs no room for it."""
     site, agent = context.site, agents.find(origin.agent)
     patterns = ["*", *excluding(agent.disposable_paths if agent else ())]
-    # When one end fails so does the other, and the first knows why.
-    errors: list[Exception] = []
-    output, into = os.pipe()
-
-    def export() -> None:
-        with suppress(BrokenPipeError), os.fdopen(into, "wb") as pipe:
-            try:
-                site.engine(origin).export_state(origin.instance, patterns, pipe)
-            except Exception as error:
-                errors.append(error)
-
-    exporter = threading.Thread(target=export, daemon=True)
     with context.prompter.working(f"Copying its home to {target.engine}"):
-        with os.fdopen(output, "rb") as pipe:
-            exporter.start()
-            try:
-                site.engine(target).import_state(target.instance, ["*"], pipe)
-                # An archive's padding may be left unread.
-                while pipe.read(1 << 16):
-                    pass
-            except (Failure, OSError) as error:
-                errors.append(error)
-        exporter.join()
-    if errors:
-        raise errors[0]
+        piped(
+            lambda pipe: site.engine(origin).export_state(origin.instance, patterns, pipe),
+            lambda pipe: site.engine(target).import_state(target.instance, ["*"], pipe),
+        )
 
 
 def vacate(context: Context, sandbox: Sandbox, berth: Berth) -> None:

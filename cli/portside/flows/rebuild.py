@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from portside import agents
 from portside.errors import BadInput
-from portside.flows import background, host, lifecycle, moving, placing, restore, runtime
+from portside.flows import background, credentials, host, lifecycle, moving, placing, restore, runtime
 from portside.flows.context import Context
 from portside.flows.given import staged_plan
 from portside.flows.job import changing, replace_agent
+from portside.flows.readiness import require_connected
 from portside.flows.recording import recording
 from portside.plan.change import differences
 from portside.plan.resolve import Resolution
@@ -89,7 +90,7 @@ def rebuild(context: Context, name: str, version: str | None, engine: str | None
             target = replace(target.at(change.sandbox.berth), revision=change.sandbox.revision)
         target = lifecycle.checked(change, target.with_record(agent_version=version), strict=True)
         if before.record.phase != "built":
-            lifecycle.require_connected(context, lifecycle.bring_up(change, target))
+            require_connected(context, lifecycle.bring_up(change, target))
         else:
             target = placing.with_gap_accepted(context, runtime.install(context, target))
             runtime.validate(context, target)
@@ -132,7 +133,8 @@ def rollback(context: Context, name: str) -> str:
         engine = context.site.engine(before)
         engine.check_host()
         host.require_resources(context, agent, engine, snapshot.agent_version)
-        target = runtime.install(context, target)
+        # The agent would delete a webhook as it boots, so that is asked about first.
+        target = runtime.install(context, credentials.prove_channels(change, target, strict=False))
         runtime.validate(context, target)
         replace_agent(change, target, required=_connected(context, before), back_to=snapshot)
         return run.succeed(f"{before.name} is back on version {snapshot.agent_version}.")

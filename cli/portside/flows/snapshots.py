@@ -2,8 +2,9 @@
 
 import os
 import tarfile
-import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -11,12 +12,16 @@ from portside import agents
 from portside.engines.guest.state import UNCHANGED
 from portside.errors import Failure
 from portside.files import private_folder, remove_tree, sync_folder
+from portside.flows import host
+from portside.flows.piping import piped
 from portside.plan.sandbox import Sandbox, Snapshot
 from portside.supervisor.site import Site
 
 KEPT = 3
 # File times are coarser than the clock.
 _CLOCK_MARGIN = 2
+_PIECE = 1 << 20
+_SPARE_MB = 16
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
 
@@ -31,59 +36,86 @@ class SnapshotFiles:
         self._folder = _root(site, sandbox) / str(snapshot.number)
         self._early, self._final = self._folder / "early.tar", self._folder / "final.tar"
         self._begun = 0.0
+        self._held: set[tuple[str, float]] = set()
 
     def begin(self) -> int:
         """Return its size so far."""
         remove_tree(self._folder)
         self._begun = time.time() - _CLOCK_MARGIN
         self._export(self._early, 0)
+        with tarfile.open(self._early, "r:") as early:
+            self._held = {(entry.name, entry.mtime) for entry in early}
         return self._early.stat().st_size
 
     def finish(self) -> None:
         """Call it once the agent has stopped."""
         self._export(self._final, self._begun)
-        with tarfile.open(self._early) as early, tarfile.open(self._final) as final:
-            held = {(entry.name, entry.mtime) for entry in early}
-            whole = all((entry.name, entry.mtime) in held for entry in final if UNCHANGED in entry.pax_headers)
+        with tarfile.open(self._final, "r:") as final:
+            whole = all((entry.name, entry.mtime) in self._held for entry in final if UNCHANGED in entry.pax_headers)
         # A folder that was moved brings files that look old and were never copied.
         if not whole:
             self._export(self._final, 0)
         sync_folder(self._folder)
 
+    def size(self) -> int:
+        """What a restore would write."""
+        with self._members() as members:
+            return sum(entry.size for _, entry in members)
+
     def restore(self) -> None:
-        """The two parts are joined first, so a damaged snapshot is found before anything is deleted."""
-        with tempfile.TemporaryFile(dir=private_folder(self._folder.parent)) as stream:
+        """It needs no room of its own, since a full disk may be the very reason for it."""
+        with self._members() as members:
+
+            def join(pipe: IO[bytes]) -> None:
+                with tarfile.open(fileobj=pipe, mode="w|") as joined:
+                    for source, entry in members:
+                        joined.addfile(entry, source.extractfile(entry) if entry.isfile() else None)
+
+            piped(join, lambda pipe: self._engine.import_state(self._instance, self._paths, pipe))
+
+    @contextmanager
+    def _members(self) -> Iterator[list[tuple[tarfile.TarFile, tarfile.TarInfo]]]:
+        """Each with the part that holds it. All are read first, so damage is found before anything is deleted."""
+        with ExitStack() as parts:
             try:
-                self._join(stream)
+                early, final = (parts.enter_context(tarfile.open(each, "r:")) for each in (self._early, self._final))
+                earlier = {entry.name: entry for entry in early}
+                members = [
+                    (early, earlier[entry.name]) if UNCHANGED in entry.pax_headers else (final, entry)
+                    for entry in final
+                ]
+                # tarfile takes a cut between two members, or a spoilt header, for the end.
+                with self._final.open("rb") as file:
+                    file.seek(final.offset)
+                    if file.read(len(_END)) != _END:
+                        raise tarfile.ReadError
             except (tarfile.TarError, KeyError, FileNotFoundError):
                 raise DamagedSnapshot(
                     f"The snapshot in {self._folder} is damaged.",
                     "It cannot be restored. `portside restore` brings back a backup, if you have one.",
                 ) from None
-            stream.seek(0)
-            self._engine.import_state(self._instance, self._paths, stream)
-
-    def _join(self, stream: IO[bytes]) -> None:
-        with (
-            tarfile.open(self._early) as early,
-            tarfile.open(self._final) as final,
-            tarfile.open(fileobj=stream, mode="w") as joined,
-        ):
-            earlier = {entry.name: entry for entry in early}
-            for listed in final:
-                source, entry = (early, earlier[listed.name]) if UNCHANGED in listed.pax_headers else (final, listed)
-                joined.addfile(entry, source.extractfile(entry) if entry.isfile() else None)
-            # tarfile takes a cut between two members, or a spoilt header, for the end.
-            with self._final.open("rb") as file:
-                file.seek(final.offset)
-                if file.read(len(_END)) != _END:
-                    raise tarfile.ReadError
+            yield members
 
     def _export(self, target: Path, since: float) -> None:
         private_folder(self._folder)
         with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as sink:
-            self._engine.export_state(self._instance, self._paths, sink, since)
+
+            def save(pipe: IO[bytes]) -> None:
+                while piece := pipe.read(_PIECE):
+                    # The agent may be writing to the same disk, and a sparse file of its own may be of any size.
+                    if len(piece) == _PIECE and host.free_mb(self._folder) < _SPARE_MB:
+                        raise self._no_room()
+                    sink.write(piece)
+
+            piped(lambda pipe: self._engine.export_state(self._instance, self._paths, pipe, since), save)
+            sink.flush()
             os.fsync(sink.fileno())
+
+    def _no_room(self) -> Failure:
+        return Failure(
+            f"{self._folder.parent} has no room for a snapshot of the agent's databases.",
+            f"Free some space on that disk, then try again. The snapshot holds ~/{', ~/'.join(self._paths)}.",
+        )
 
 
 def next_snapshot(sandbox: Sandbox) -> Snapshot:
