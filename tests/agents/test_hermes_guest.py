@@ -63,3 +63,18 @@ print(*sorted(platform.value for platform, block in load_gateway_config().platfo
 
 def test_the_server_that_google_chat_needs_is_no_objection(run):
     run("run_path('guest/validate.py')", API_SERVER_ENABLED="true", API_SERVER_KEY="k" * 32)
+
+
+def test_the_quick_search_for_tools_finds_those_that_hermes_would(run):
+    script = """
+from pathlib import Path
+from tools import registry
+def found():
+    files = sorted(Path(registry.__file__).parent.glob("*.py"))
+    return [path.name for path in files if registry._module_registers_tools(path)]
+theirs = found()
+run_path('guest/tool_mends.py')['MENDS']['tools.registry'](registry)
+assert found() == theirs
+print(*theirs)
+"""
+    assert "terminal_tool.py" in run(script).split()

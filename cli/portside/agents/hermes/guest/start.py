@@ -1,6 +1,7 @@
 """Starts the gateway. Its arguments are `hermes gateway run`, by which Hermes knows its own process."""
 
 import contextlib
+import gc
 import os
 import runpy
 import sys
@@ -8,6 +9,9 @@ import threading
 from pathlib import Path
 
 HERE = Path(__file__).parent
+
+# Its imports make a great many objects that last, and at the usual pace the collector goes over them again and again.
+gc.set_threshold(20_000)
 
 home = runpy.run_path(str(HERE / "home.py"))
 admission = runpy.run_path(str(HERE / "admission.py"))

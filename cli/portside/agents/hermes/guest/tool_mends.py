@@ -67,12 +67,19 @@ def _pass_to_servers(mcp_tool: Any) -> None:
     mcp_tool._SAFE_ENV_KEYS |= _PASSED
 
 
+def _find_tools_by_their_text(registry: Any) -> None:
+    """Hermes parses each tool's whole source to find this line, which holds up its first reply by half a second."""
+    parse = registry._module_registers_tools
+    registry._module_registers_tools = lambda path: b"\nregistry.register(" in path.read_bytes() or parse(path)
+
+
 def _save_whole(config: Any) -> None:
     """`hermes mcp add` would take Portside's settings out of config.yaml, where parts of Hermes look for them."""
     config._strip_dotted_keys = lambda settings, _: (settings, set())
 
 
 MENDS = {
+    "tools.registry": _find_tools_by_their_text,
     "tools.url_safety": _leave_names_to_the_proxy,
     "agent.web_search_registry": _add_fetch,
     "tools.web_tools": _offer_search_with_a_key,
