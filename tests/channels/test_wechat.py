@@ -75,7 +75,8 @@ def holds(user, token):
 def test_a_login_is_followed_through_refresh_outage_redirect_and_number(wechat, http):
     wechat.bot = wechat.new_bot(host=OTHER_HOST)
     wechat.script(
-        "wait", "scaned_but_redirect", "expired", 502, "scaned_but_redirect", "need_verifycode", "scaned", "confirmed"
+        *("wait", "scaned_but_redirect", "expired", 502, "scaned_but_redirect"),
+        *("scaned", "need_verifycode", "scaned", "confirmed"),
     )
     screen = Screen("many", "1111", " \uff14\uff18 21")
     assert pair(http, screen, allowedIds=FRIEND) == {
@@ -86,7 +87,7 @@ def test_a_login_is_followed_through_refresh_outage_redirect_and_number(wechat, 
         "allowedIds": f"{OWNER},{FRIEND}",
     }
     assert screen.shown == [code.link for code in wechat.codes]
-    assert [line.split()[0] for line in screen.said] == ["Type", "That", "Scanned."]
+    assert [line.split()[0] for line in screen.said] == ["Scanned.", "Type", "That"]
     assert "verify_code" not in wechat.requests[-1].path
 
 

@@ -46,12 +46,11 @@ class GoogleChat(Channel):
         return Proof(account, account, tuple(problems))
 
     def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
-        public = values["audience"] if values["audience"].startswith("https:") else "a public HTTPS URL"
+        public = values["audience"] if values["audience"].startswith("https:") else "the app's HTTP endpoint URL"
         unused = ["GOOGLE_CHAT_SUBSCRIPTION_NAME is not used: messages come by HTTP, and not by Pub/Sub."]
         return [
             *(unused if values["subscriptionName"] else []),
-            f"Point {public} at http://127.0.0.1:{values['webhookPort']}/googlechat, with a tunnel or a reverse "
-            "proxy. Then give it as the HTTP endpoint URL in the Chat app's configuration.",
+            f"Point {public} at http://127.0.0.1:{values['webhookPort']}/googlechat, with a tunnel or a reverse proxy.",
             "Portside cannot check that. Until it is done, the bot hears nothing.",
         ]
 

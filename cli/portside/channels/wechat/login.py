@@ -43,7 +43,7 @@ def _new_code(http: Http, show: Callable[[str], None]) -> str:
 
 
 def _outcome(http: Http, prompter: Prompter, handle: str, patience: Patience) -> dict[str, Any]:
-    origin, query, last = ilink.LOGIN_URL, {"qrcode": handle}, "wait"
+    origin, query, last, told = ilink.LOGIN_URL, {"qrcode": handle}, "wait", False
 
     def poll() -> dict[str, Any]:
         return ilink.get(http, f"{origin}/ilink/bot/get_qrcode_status", _POLL_SECONDS, **query)
@@ -58,8 +58,9 @@ def _outcome(http: Http, prompter: Prompter, handle: str, patience: Patience) ->
             patience.deadline += time.monotonic() - asked
         elif status == "scaned":
             query.pop("verify_code", None)
-            if last != status:
+            if not told:
                 prompter.say("Scanned. Now confirm on the phone.")
+                told = True
         elif status == "scaned_but_redirect":
             origin = ilink.checked_origin(f"https://{host}") if (host := answer.get("redirect_host")) else origin
         elif status != "wait":
