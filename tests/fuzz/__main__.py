@@ -27,6 +27,7 @@ def run(name, seconds):
         f"-timeout={SECONDS_AN_INPUT}",
         f"-rss_limit_mb={MEGABYTES}",
         f"-artifact_prefix={crashes}/",
+        "-max_len=16384",
         "-print_final_stats=1",
     ]
     with tempfile.TemporaryDirectory() as scratch, log.open("wb") as output:

@@ -106,6 +106,6 @@ class Capture:
 
     def _no_room(self) -> Failure:
         return Failure(
-            f"{self.context.site.store.home} has no room for a passing copy of the agent's files.",
+            f"{self.context.site.store.home} has no room for a temporary copy of the agent's files.",
             "Free as much there as the agent's home takes, then try again.",
         )

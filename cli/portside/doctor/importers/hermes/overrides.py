@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from copy import deepcopy
 from typing import Any
 
 from portside.agents.hermes import config
@@ -62,11 +63,11 @@ class Overrides:
     def _with_variables(self) -> dict[str, Any]:
         given = {key: value for key, value in self._install.config.items() if isinstance(key, str)}
         given["model"] = dict(table(given.get("model")))
-        if not text(length := given["model"].get("context_length")).isdecimal() or int(length) < _SMALLEST_CONTEXT:
-            if given["model"].pop("context_length", None):
-                self._leave("model.context_length", _NO_PLACE)
-        else:
+        length = text(given["model"].get("context_length"))
+        if re.fullmatch(r"[0-9]{1,12}", length) and int(length) >= _SMALLEST_CONTEXT:
             given["model"]["context_length"] = int(length)
+        elif given["model"].pop("context_length", None):
+            self._leave("model.context_length", _NO_PLACE)
         for key in self._platforms:
             for name in _ALSO_KEYS.get(key, "").split():
                 if (variable := f"{key}_{name}".upper()) in self._install.dotenv:
@@ -75,7 +76,8 @@ class Overrides:
 
     def _top_block(self, given: dict[str, Any], key: str) -> dict[Any, Any]:
         """A block at the top hides parts of the one under `platforms`, so a new one starts as its copy."""
-        return table(given.get(key)) or table(table(given.get("platforms")).get(key))
+        # A list that both shared would be written as an alias, which overrides may not hold.
+        return table(given.get(key)) or deepcopy(table(table(given.get("platforms")).get(key)))
 
     def _leave(self, path: str, reason: str) -> None:
         self._left_out.setdefault(reason, []).append(path)

@@ -54,9 +54,9 @@ class State:
 
         home = self._install.path
         with Packer(sink, self._install.secrets) as packer:
-            packer.add_database((home / _CHATS).resolve(), f"{_INSIDE}/{_CHATS}", _forget_chosen_models)
+            packer.add_database(_real(home / _CHATS), f"{_INSIDE}/{_CHATS}", _forget_chosen_models)
             for name in (*_FILES, *sorted(path.name for path in home.glob("*.db") if path.name != _CHATS)):
-                packer.add_file((home / name).resolve(), f"{_INSIDE}/{name}")
+                packer.add_file(_real(home / name), f"{_INSIDE}/{name}")
             for name in _FOLDERS:
                 if self._is_its_own(home / name):
                     packer.add_tree(home / name, f"{_INSIDE}/{name}", self._is_passing)
@@ -93,7 +93,7 @@ class State:
 
     def _is_its_own(self, folder: Path) -> bool:
         """A folder may be a link, and a workspace may be anywhere. Neither may take in more than the agent's things."""
-        place, user_home = folder.resolve(), self._install.user_home.resolve()
+        place, user_home = _real(folder), _real(self._install.user_home)
         if any(each.is_relative_to(place) for each in (user_home, self._install.path, state_home())):
             return False
         if place.is_relative_to(self._install.path):
@@ -162,6 +162,11 @@ def _forget_chosen_models(database: ForeignDatabase) -> None:
             "update gateway_routing set entry_json = json_remove(entry_json, '$.model_override')"
             " where json_valid(entry_json)"
         )
+
+
+def _real(path: Path) -> Path:
+    """`resolve` raises for a link that leads to itself."""
+    return Path(os.path.realpath(path))
 
 
 def _has_content(path: Path) -> bool:
