@@ -1,0 +1,58 @@
+"""scripts/setup and scripts/run, on a machine that lacks things. Its package tools only record their calls."""
+
+import shutil
+
+import pytest
+
+from tests.harness.terminal import Terminal
+from tests.harness.user import ROOT, User
+
+BASICS = ("cat", "cksum", "cut", "dirname", "env", "readlink", "touch")
+
+
+def program(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def newcomer(tmp_path):
+    """Not root, on Debian with no bubblewrap and no sudo."""
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    program(tmp_path / "bin/id", "echo 1000")
+    program(tmp_path / "bin/apt-get", "exit 100")
+    for name in BASICS:
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    program(tmp_path / ".cache/uv/bin/uv", 'exit "${UV_CODE:-0}"')
+    program(tmp_path / ".venv/bin/python", "")
+    program(tmp_path / ".venv/bin/portside", 'echo "ran $*"; exit 3')
+    user = User(tmp_path, program=[str(tmp_path / "scripts/run")])
+    user.environment["PATH"] = str(tmp_path / "bin")
+    return user
+
+
+@pytest.mark.parametrize("sudo", ["absent", "refuses"])
+def test_without_sudo_it_names_the_packages_once_and_goes_on(newcomer, sudo):
+    if sudo == "refuses":
+        program(newcomer.folder / "bin/sudo", "exit 1")
+    first, second = (newcomer.run("list", code=3) for _ in range(2))
+    assert "have root run: apt-get install bubblewrap" in first.err
+    assert "not found" not in first.err
+    assert (first.out, second.text) == ("ran list\n", "ran list\n")
+
+
+def test_a_failed_install_gives_a_remedy_and_is_tried_again(newcomer):
+    assert "set HTTPS_PROXY" in newcomer.run("list", code=1, UV_CODE=2).err
+    assert "Setting up .venv" in newcomer.run("list", code=3).err
+
+
+def test_onboarding_ends_by_saying_how_to_type_portside(newcomer):
+    folder = newcomer.folder / ".venv/bin"
+    with Terminal(newcomer, "onboard", "ada", columns=200) as terminal:
+        said = terminal.finish(3)
+    assert "ran onboard ada `portside` is not on your PATH" in said
+    assert f'export PATH="$PATH:{folder}"' in said
+    with Terminal(newcomer, "onboard", PATH=f"{newcomer.environment['PATH']}:{folder}") as terminal:
+        assert terminal.finish(3) == "ran onboard"
