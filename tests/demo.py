@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pexpect
 
+from portside.commands.screen import is_dumb
 from portside.files import remove_tree
 from portside.places import cache_home
 from portside.redact import redact
@@ -44,7 +45,8 @@ def temporary_world():
             try:
                 yield world
             finally:
-                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                    signal.signal(number, signal.SIG_IGN)
                 for name in world.user.states():
                     world.user.run("destroy", name, "--yes", code=None)
     finally:
@@ -104,7 +106,7 @@ def chat(bot):
 
 
 def main():
-    interactive = sys.stdin.isatty() and sys.stdout.isatty()
+    interactive = sys.stdin.isatty() and sys.stdout.isatty() and not is_dumb()
     sys.stdout.reconfigure(line_buffering=True)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))

@@ -4,8 +4,11 @@ import hashlib
 
 import pytest
 
+from portside.commands.welcome import welcome
+from portside.supervisor.site import Site
 from tests.harness.state import entry, stored_secrets
 from tests.harness.world import OWNER
+from tests.standins.teams import Teams
 
 
 def test_answers_compile_to_a_plan_with_hashes_and_no_secret(world, user):
@@ -136,3 +139,9 @@ def test_a_failed_install_loses_no_answer(world, user, tmp_path):
     assert entry(user).registry_plan.active
     user.run("onboard", "ada", "--resume")
     assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+
+
+def test_the_last_words_name_no_id_that_a_chat_app_hides_and_recall_the_public_address(world, user):
+    world.onboard("ada", "--channel", "teams", "--no-start", **world.internet.mount(Teams()).answers)
+    said = welcome(Site.here().store.get("ada"))
+    assert "Say hello to your bot on Microsoft Teams.\nMicrosoft Teams reaches it only once your public" in said

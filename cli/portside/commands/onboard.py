@@ -47,11 +47,11 @@ def onboard(
     """
     if resume and fresh:
         raise click.UsageError("--resume and --fresh exclude each other.")
-    from portside import channels
+    from portside.commands.welcome import welcome
     from portside.flows.model import ModelFlags
     from portside.flows.onboard import onboard
     from portside.flows.onboarding import Options
-    from portside.flows.readiness import is_unpaired, unknown
+    from portside.flows.readiness import unknown
     from portside.supervisor.observe import state_of
 
     context = flow_context()
@@ -67,19 +67,7 @@ def onboard(
     if state != "running":
         conclude(name, f"{name} is saved, and not running. Start it with `portside start {name}`.")
         return
-    bots = [
-        f"{bot.label if (bot := sandbox.record.bots.get(channel.id)) and bot.label else 'your bot'} on {manifest.name}"
-        for channel in sandbox.plan.active
-        if (manifest := channels.manifests().get(channel.id)) and not is_unpaired(sandbox, channel.id)
-    ]
-    steps = {
-        f"portside status {name}": "how it is doing",
-        f"portside logs {name} -f": "what it is doing",
-        f"portside channels add {name} CHANNEL": "another chat app",
-    }
-    greeting = f"Say hello to {' or '.join(bots)}." if bots else "It has no active channel yet."
-    hints = [f"  {command.ljust(max(map(len, steps)))}  {purpose}" for command, purpose in steps.items()]
-    conclude(name, "\n".join([f"{name} is ready. {greeting}", *hints]))
+    conclude(name, welcome(sandbox))
 
 
 @click.command()

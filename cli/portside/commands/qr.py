@@ -13,6 +13,7 @@ import qrcode
 from qrcode.constants import ERROR_CORRECT_L
 from qrcode.image.pure import PyPNGImage
 
+from portside.commands.screen import is_dumb
 from portside.errors import BadInput
 from portside.files import write_private
 
@@ -53,7 +54,8 @@ def _save(text: str, file: Path) -> None:
 
 class CodeDisplay:
     def __init__(self, say: Callable[[str], None], caption: str, file: Path | None, *, drawn: bool) -> None:
-        self._say, self._caption, self._file, self._drawn = say, caption, file, drawn
+        self._say, self._caption, self._file = say, caption, file
+        self._can_draw = drawn and not is_dumb() and "utf" in (sys.stderr.encoding or "").lower()
         self._scratch: Path | None = None
         self._shown = False
 
@@ -65,8 +67,7 @@ class CodeDisplay:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def show(self, text: str) -> None:
-        size = shutil.get_terminal_size()
-        can_draw = self._drawn and "utf" in (sys.stderr.encoding or "").lower()
+        size, can_draw = shutil.get_terminal_size(), self._can_draw
         room = size.lines - _LINES_OF_TEXT - (len(text) + 2) // size.columns - (self._file is not None)
         lines = drawing(text, size.columns, room) if can_draw else None
         # With room for the code and its caption alone, the rest goes above them, where it may scroll away.
@@ -86,5 +87,6 @@ class CodeDisplay:
     def _offer(self, text: str) -> None:
         if self._file:
             _save(text, self._file)
-            self._say(f"{'It does not fit here, so the' if self._scratch else 'The'} code is in {self._file}")
+            reason = "It does not fit here" if self._can_draw else "This terminal cannot draw it"
+            self._say(f"{reason}, so the code is in {self._file}" if self._scratch else f"The code is in {self._file}")
         self._say(text)

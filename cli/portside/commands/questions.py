@@ -13,11 +13,11 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import Dimension, Window
 from questionary.prompts.common import InquirerControl
 
+from portside.commands.screen import PASTE_PAUSE_SECONDS
 from portside.redact import redact
 
 _SEARCHABLE_FROM = 6
 _MOST_ROWS = 10
-_PASTE_PAUSE_SECONDS = 0.15
 _STYLE = questionary.Style([("answer", "fg:ansicyan"), ("pointer", "fg:ansicyan bold"), ("selected", "noreverse")])
 
 
@@ -52,16 +52,18 @@ def secret(question: str) -> str:
         event.app.create_background_task(accept_unless_more_comes(event, event.current_buffer.text))
 
     async def accept_unless_more_comes(event: KeyPressEvent, so_far: str) -> None:
-        await asyncio.sleep(_PASTE_PAUSE_SECONDS)
+        await asyncio.sleep(PASTE_PAUSE_SECONDS)
         if event.current_buffer.text == so_far and not event.app.is_done:
             event.app.exit(result=so_far)
 
     # A long key would leave three lines of stars behind.
     answer = str(_ask(questionary.password(question, style=_STYLE, key_bindings=keys, erase_when_done=True)))
-    stars = "********" if answer.strip() else ""
-    line = [("fg:#5f819d", "?"), ("bold", f" {question} "), ("fg:ansicyan bold", stars)]
-    print_formatted_text(FormattedText(line))
+    _leave_behind(question, "********" if answer.strip() else "")
     return answer
+
+
+def _leave_behind(question: str, answer: str) -> None:
+    print_formatted_text(FormattedText([("fg:#5f819d", "?"), ("bold", f" {question} "), ("fg:ansicyan bold", answer)]))
 
 
 def choose(question: str, labels: Mapping[str, str], default: str | None) -> str:
@@ -73,6 +75,7 @@ def choose(question: str, labels: Mapping[str, str], default: str | None) -> str
         use_search_filter=searchable,
         use_jk_keys=False,
         instruction="(arrows, or type to search)" if searchable else "(arrows)",
+        erase_when_done=True,
         style=_STYLE,
     )
     for window in prompt.application.layout.walk():
@@ -81,7 +84,10 @@ def choose(question: str, labels: Mapping[str, str], default: str | None) -> str
             window.dont_extend_height = Always()
             if searchable:
                 _search_strictly(prompt, window.content, list(labels.values()))
-    return str(_ask(prompt))
+    chosen = str(_ask(prompt))
+    # What follows a label's colon helped to choose, and would now wrap in the middle of a word.
+    _leave_behind(question, redact(labels[chosen]).partition(": ")[0])
+    return chosen
 
 
 def _search_strictly(prompt: questionary.Question, control: InquirerControl, labels: list[str]) -> None:

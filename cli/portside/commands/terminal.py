@@ -1,21 +1,30 @@
 """The prompter for a terminal, or for a script that has none."""
 
-import os
 import sys
-import termios
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Protocol
 
 import click
 
+from portside.commands import screen
 from portside.commands.output import echo, wrapped
 from portside.redact import redact
 
 _HEARTBEAT_SECONDS = 20
-_LOCAL_MODES = 3
+
+
+class _Questions(Protocol):
+    def text(self, question: str, default: str) -> str: ...
+
+    def secret(self, question: str) -> str: ...
+
+    def choose(self, question: str, labels: Mapping[str, str], default: str | None) -> str: ...
+
+    def confirm(self, question: str, default: bool) -> bool: ...
 
 
 class Terminal:
@@ -29,13 +38,12 @@ class Terminal:
             echo(wrapped(f"  {text}" if self.interactive else text, "  ", err=True), err=True)
 
     def done(self, text: str) -> None:
-        click.secho("✓ ", fg="green", nl=False, err=True)
+        click.echo(click.style("✓ ", fg="green") if screen.allowed("green") else "✓ ", nl=False, err=True)
         echo(wrapped(text, "  ", err=True), err=True)
 
     def warn(self, text: str, remedy: str = "") -> None:
-        echo(
-            wrapped(f"! {text}" if self.interactive else f"Warning: {text}", "  ", err=True), err=True, colour="yellow"
-        )
+        line = f"! {text}" if self.interactive else f"Warning: {text}"
+        echo(wrapped(line, "  ", err=True), err=True, colour=screen.allowed("yellow"))
         self.say(remedy)
 
     @contextmanager
@@ -46,7 +54,8 @@ class Terminal:
             seconds = int(time.monotonic() - started)
             return redact(label + (f": {doing[0]}" if doing[0] else "") + (f" ({seconds} s)" if seconds > 1 else ""))
 
-        with self._keys_ignored(), _spinner(line) if sys.stderr.isatty() else _heartbeat(line):
+        progress = _spinner if sys.stderr.isatty() and not screen.is_dumb() else _heartbeat
+        with self._keys_ignored(), progress(line):
             yield lambda detail: doing.__setitem__(0, detail)
 
     @contextmanager
@@ -56,42 +65,31 @@ class Terminal:
         with self._keys_ignored(), CodeDisplay(self.say, caption, self._qr_file, drawn=self.interactive) as display:
             yield display.show
 
-    @contextmanager
-    def _keys_ignored(self) -> Iterator[None]:
+    def _keys_ignored(self) -> AbstractContextManager[None]:
         """While nothing is asked, a paste would show in the clear, and an Enter would answer the next question."""
-        before = None
-        with suppress(OSError, termios.error):
-            # A job in the background would be stopped for touching the terminal.
-            if self.interactive and os.tcgetpgrp(0) == os.getpgrp():
-                before, quiet = termios.tcgetattr(0), termios.tcgetattr(0)
-                quiet[_LOCAL_MODES] &= ~termios.ECHO
-                termios.tcsetattr(0, termios.TCSANOW, quiet)
-        try:
-            yield
-        finally:
-            if before:
-                with suppress(termios.error):
-                    termios.tcsetattr(0, termios.TCSAFLUSH, before)
+        return screen.unechoed() if self.interactive else nullcontext()
 
     def text(self, question: str, default: str = "") -> str:
-        from portside.commands import questions
-
-        return questions.text(question, default)
+        return _questions().text(question, default)
 
     def secret(self, question: str) -> str:
-        from portside.commands import questions
-
-        return questions.secret(question)
+        return _questions().secret(question)
 
     def choose(self, question: str, labels: Mapping[str, str], default: str | None = None) -> str:
-        from portside.commands import questions
-
-        return questions.choose(question, labels, default)
+        return _questions().choose(question, labels, default)
 
     def confirm(self, question: str, default: bool) -> bool:
-        from portside.commands import questions
+        return _questions().confirm(question, default)
 
-        return questions.confirm(question, default)
+
+def _questions() -> _Questions:
+    if screen.is_dumb():
+        from portside.commands import plain_questions
+
+        return plain_questions
+    from portside.commands import questions
+
+    return questions
 
 
 @contextmanager

@@ -34,8 +34,11 @@ def ask_input(context: Context, manifest: Manifest, item: Input, known_hash: str
         try:
             if value := clean_input(manifest, item, raw):
                 return value
+            prompter.warn("This needs an answer.", f"It looks like {item.shape}." if item.shape else "")
         except BadInput as refusal:
-            prompter.warn(refusal.message, refusal.remedy)
+            # Whoever is asked has not met the variable, and has only just read the help.
+            message = refusal.message.replace(f" of {item.variable}", "").replace(item.variable, "That")
+            prompter.warn(message, refusal.remedy.removesuffix(item.help).strip())
 
 
 def prove(context: Context, sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]) -> Proof | None:

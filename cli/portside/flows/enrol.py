@@ -108,6 +108,7 @@ def enrolled(change: Change, manifest: Manifest) -> Sandbox:
             answers[allowlist.id] = behaviour.find_owner(http, values, proof, prompter)
             prompter.done(f"Owner: {answers[allowlist.id]}. Nobody else is answered.")
         else:
+            prompter.say("Only the people whom you name now are answered. The first is the owner.")
             answers[allowlist.id] = credentials.ask_input(context, manifest, allowlist)
         change.commit(_drafted(change, manifest, answers, proof, configured=False))
     warn_if_open(context, manifest, answers)
@@ -181,9 +182,13 @@ def _proved(change: Change, manifest: Manifest, answers: dict[str, str]) -> Proo
 
 
 def _reconsidered_servers(context: Context, manifest: Manifest, answers: Mapping[str, str]) -> dict[str, str]:
-    """A wrong address looks like an outage or a bad token. Enter keeps it."""
-    own = [replace(i, default=answers[i.id]) for i in manifest.settings if i.server == "own" and i.id in answers]
-    return {item.id: credentials.ask_input(context, manifest, item) for item in own}
+    """A wrong address looks like an outage or a bad token."""
+    hint = "If the address was wrong, give the right one. Enter keeps it."
+    return {
+        item.id: credentials.ask_input(context, manifest, replace(item, default=answers[item.id], help=hint))
+        for item in manifest.settings
+        if item.server == "own" and item.id in answers
+    }
 
 
 def _save_draft(change: Change, manifest: Manifest, answers: Mapping[str, str]) -> None:

@@ -14,6 +14,7 @@ from portside.flows.given import staged_plan
 from portside.flows.installing import Installation
 from portside.flows.job import recover
 from portside.flows.model import ModelFlags
+from portside.flows.readiness import require_connected
 from portside.flows.settings import OPEN_WARNING
 from portside.plan.change import remove_channel
 from portside.plan.manifest import Manifest
@@ -185,6 +186,9 @@ class Onboarding:
     def _offered(self) -> dict[str, Manifest]:
         return {key: manifest for key, manifest in channels.manifests().items() if key in self._agent.channels}
 
+    def _flagged(self) -> dict[str, Manifest]:
+        return {each.id: each for each in (enrol.offered(self._agent, key) for key in self._options.channels)}
+
     def _lacks_channel(self, sandbox: Sandbox) -> bool:
         """A plan in the registry is the user's last word, even if they have emptied it."""
         return not sandbox.plan.channels and sandbox.registry_plan is None
@@ -193,7 +197,7 @@ class Onboarding:
         """Only a flag, or the variables of a first run, bring in a channel. A token left exported never does later."""
         wanted = [each.id for each in sandbox.plan.channels if not each.disabled and each.id in self._offered()]
         if self._options.channels:
-            wanted = [enrol.offered(self._agent, channel_id).id for channel_id in self._options.channels]
+            wanted = list(self._flagged())
         elif self._lacks_channel(sandbox) and not self._prompter.interactive:
             wanted = self._exported()
         enrolled = {channel.id for channel in sandbox.plan.channels if channel.configured}
@@ -231,7 +235,7 @@ class Onboarding:
             if isinstance(failure, Conflict) and unused and not self._prompter.interactive:
                 lifecycle.erase(change)
             else:
-                failure.remedy += f"\nYour answers are saved. To continue: {again}"
+                failure.remedy = f"{failure.remedy}\nYour answers are saved. To continue: {again}".lstrip()
             raise
         return change.sandbox
 
@@ -250,9 +254,11 @@ class Onboarding:
         change = self._change
         asks = self._prompter.interactive and not self._options.channels and change.sandbox.registry_plan is None
         while True:
-            for channel in change.sandbox.plan.channels:
-                if not channel.configured and not channel.disabled and channel.id in self._offered():
-                    self._enrol(channels.manifest(channel.id))
+            # In the order of the flags, which is the order in which the user has the tokens ready.
+            for manifest in (self._flagged() | self._offered()).values():
+                channel = change.sandbox.plan.channel(manifest.id)
+                if channel and not (channel.configured or channel.disabled):
+                    self._enrol(manifest)
             chosen = self._choose_channel() if asks else _DONE
             if chosen == _DONE:
                 break
@@ -289,7 +295,7 @@ class Onboarding:
     def _choose_network(self) -> None:
         change = self._change
         if "network" not in change.sandbox.session.steps and self._prompter.interactive:
-            self._prompter.say(f"{OPEN_WARNING} To change your mind later: portside network mode")
+            self._prompter.say(f"{OPEN_WARNING} To switch later: portside network mode {change.sandbox.name} MODE")
             labels = {
                 "strict": "No (strict): only the model, its chat apps and hosts that I allow",
                 "open": "Yes (open): any public site, but not my own network",
@@ -309,7 +315,7 @@ class Onboarding:
         placing.refuse_loopback(self._context, change.sandbox)
         self._installation.finish()
         target = runtime.equipped(change, credentials.supply_missing(change, change.sandbox))
-        lifecycle.require_connected(self._context, lifecycle.bring_up(change, target))
+        require_connected(self._context, lifecycle.bring_up(change, target))
         change.commit(change.sandbox.with_step("start"))
         self._prompter.done(f"{self._agent.name} is running in its sandbox.")
         restarts_itself = placing.resident(self._context.site, change.sandbox) is not None

@@ -4,11 +4,11 @@ import time
 from collections.abc import Mapping
 
 from portside.errors import MissingInput
-from portside.flows import credentials, enrol, host, lifecycle
+from portside.flows import credentials, enrol, host
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import given_inputs
-from portside.flows.readiness import await_channels
+from portside.flows.readiness import await_channels, require_connected
 from portside.plan.change import bind_secrets, set_values
 from portside.plan.manifest import Manifest
 from portside.supervisor import wiring
@@ -41,5 +41,5 @@ def rotate(change: Change, manifest: Manifest, stored: dict[str, str]) -> bool:
     change.commit(credentials.with_bot(change.sandbox, manifest, values, proof, same_secrets=True))
     if change.reload() and manifest.id in wiring.live_channels(context.site, change.sandbox):
         silent = await_channels(context, change.sandbox, [manifest.id], since)
-        lifecycle.require_connected(context, list(silent.values()))
+        require_connected(context, list(silent.values()))
     return True

@@ -1,0 +1,37 @@
+"""What the user's terminal can show, and what it keeps back."""
+
+import os
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+# Lines that come closer together than this are one paste.
+PASTE_PAUSE_SECONDS = 0.15
+_LOCAL_MODES = 3
+
+
+def is_dumb() -> bool:
+    """It shows escape sequences as text, as an editor's shell does."""
+    return os.environ.get("TERM") in ("dumb", "unknown")
+
+
+def allowed(colour: str | None) -> str | None:
+    return None if os.environ.get("NO_COLOR") or is_dumb() else colour
+
+
+@contextmanager
+def unechoed() -> Iterator[None]:
+    """What is typed does not show, and is dropped unless it is read."""
+    before = None
+    with suppress(OSError, termios.error):
+        # A job in the background would be stopped for touching the terminal.
+        if os.tcgetpgrp(0) == os.getpgrp():
+            before, quiet = termios.tcgetattr(0), termios.tcgetattr(0)
+            quiet[_LOCAL_MODES] &= ~termios.ECHO
+            termios.tcsetattr(0, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        if before:
+            with suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSAFLUSH, before)
