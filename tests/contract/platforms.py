@@ -183,6 +183,9 @@ class Containers(Platform):
     def take_away(self, instance, role):
         self._delete(self._containers(instance, role), [])
 
+    def remove_image(self, name):
+        self._run("rmi", name)
+
     def _labels(self, like, changes):
         labels = {key: self._agent(like)["Config"]["Labels"][key] for key in (INSTANCE, ROLE, HOME)} | changes
         return [f"--label={key}={value}" for key, value in labels.items()]

@@ -34,6 +34,16 @@ def test_status_logs_and_doctor_tell_how_it_is(user, platform, instance):
     assert {"engine.ok", "sandbox.ok", "agent.ok", "proxy.ok", "channel.ok"} <= {each["id"] for each in findings}
 
 
+def test_a_followed_log_shows_what_the_agent_prints_later(user):
+    with user.spawn("logs", "ada", "-f", "-n", "1") as following:
+        try:
+            following.stdout.readline()
+            user.inside("ada", "echo printed later > /proc/$(cat /tmp/pid)/fd/1")
+            assert any("agent: printed later" in line for line in following.stdout)
+        finally:
+            following.kill()
+
+
 def test_exec_passes_on_the_exit_code_and_any_bytes(user):
     result = user.run("exec", "ada", "--", "sh", "-c", "cat; echo oops >&2; exit 7", code=7, input="typed")
     assert (result.out, result.err) == ("typed", "oops\n")

@@ -1,4 +1,4 @@
-"""Rebuilds, and moves between engines. Bubblewrap has no other engine at hand, so there a move is a rebuild."""
+"""Rebuilds, and moves between engines. Bubblewrap has no other engine at hand, and tests/flows has its rebuilds."""
 
 import itertools
 
@@ -28,6 +28,7 @@ def assert_only_on(world, engine):
             assert platform.things(sandbox.instance) == []
 
 
+@pytest.mark.image
 def test_a_rebuild_keeps_the_conversation_and_a_rollback_goes_back(world, user, platform, bot):
     earlier = told(bot)
     user.run("rebuild", "ada", "--agent-version", "2.0")
@@ -42,6 +43,7 @@ def test_a_rebuild_keeps_the_conversation_and_a_rollback_goes_back(world, user, 
     assert bot.conflicts == 0
 
 
+@pytest.mark.image
 def test_a_rebuild_that_fails_is_undone(world, user, bot):
     word = told(bot)
 
@@ -51,15 +53,18 @@ def test_a_rebuild_that_fails_is_undone(world, user, bot):
     assert_only_on(world, ENGINE)
 
 
+@pytest.mark.image
 def test_a_move_carries_conversation_and_pairing_and_one_that_fails_is_undone(world, user, platform, bot):
     word = told(bot)
     user.inside("ada", f"echo keys > {PAIRING}; chmod 600 {PAIRING}")
 
-    for here, there in dict.fromkeys([(ENGINE, "bubblewrap"), ("bubblewrap", ENGINE)]):
+    for here, there in [(ENGINE, "bubblewrap"), ("bubblewrap", ENGINE)]:
         user.run(*moving(platform, there), "--agent-version", "2-broken", code=1)
         assert_only_on(world, here)
         assert recalls(bot, word)
 
+        assert f"engine: {here} -> {there}" in user.json(*moving(platform, there), "--dry-run")["changes"]
+        assert_only_on(world, here)
         user.run(*moving(platform, there))
         assert_only_on(world, there)
         assert (recalls(bot, word), replies(bot)) == (True, True)
@@ -69,12 +74,32 @@ def test_a_move_carries_conversation_and_pairing_and_one_that_fails_is_undone(wo
     assert bot.conflicts == 0
 
 
+def test_a_dry_run_of_a_move_says_so_and_moves_nothing(world, user):
+    before = entry(user)
+    changes = user.json("rebuild", "ada", "--dry-run", "--engine", "bubblewrap")["changes"]
+    assert changes == [f"engine: {ENGINE} -> bubblewrap"] * (ENGINE != "bubblewrap")
+    assert entry(user) == before
+    assert_only_on(world, ENGINE)
+
+
+@pytest.mark.image
+def test_a_stopped_sandbox_whose_image_was_pruned_starts_again(user, platform, bot):
+    word = told(bot)
+    user.run("stop", "ada")
+    if not platform.is_cluster:
+        platform.remove_image(entry(user).record.placement.image)
+        assert "portside start" in user.run("cp", "ada:.tiny", "copied", code=1).err
+    user.run("start", "ada")
+    assert recalls(bot, word)
+
+
 def test_an_unknown_engine_is_an_error(user):
     before = entry(user)
     assert "kubernetes" in user.run("rebuild", "ada", "--engine", "jail", code=2).err
     assert entry(user) == before
 
 
+@pytest.mark.image
 @pytest.mark.timeout(1500)
 def test_a_move_that_is_killed_after_any_step_is_finished_or_undone(world, user, platform, bot):
     """Each try leaves from wherever the last one ended, so both ways are tried."""

@@ -1,9 +1,12 @@
 """A private folder of the user's, whatever their uid."""
 
 import os
+import tempfile
 
+from portside import engines
 from portside.engines.layout import UID
 from tests.contract.stage import replies
+from tests.harness.state import entry
 
 
 def test_the_agent_writes_to_a_share_or_the_engine_says_why_not(user, platform, bot):
@@ -19,6 +22,17 @@ def test_the_agent_writes_to_a_share_or_the_engine_says_why_not(user, platform, 
 
     user.run("share", "ada", folder, "--write")
     user.inside("ada", "echo mine > '/shared/drafts, 2/draft'")
+    # Under some engines, files are copied from within the agent's own container, where this link leads somewhere.
+    user.inside("ada", "ln -s '/shared/drafts, 2' way")
+    for paths in (["ada:way/draft", "taken"], [folder / "draft", "ada:way/second"]):
+        assert "outside the agent's home" in user.run("cp", *paths, code=2).err
+    sandbox = entry(user)
+    engine = engines.get(sandbox.engine, user.state, sandbox.record.placement)
+    with tempfile.TemporaryFile() as packed:
+        engine.export_state(sandbox.instance, ["way/*"], packed)
+        packed.seek(0)
+        assert b"draft" not in packed.read()
+    engine.import_state(sandbox.instance, ["way/*", "way"], None)
     user.run("share", "ada", folder, "--remove")
 
     assert (folder / "draft").read_text() == "mine\n"
