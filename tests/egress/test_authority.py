@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -46,3 +47,9 @@ def test_curl_and_node_trust_the_leaf(rig, tmp_path):
         environment = {"PATH": os.environ["PATH"], "NODE_EXTRA_CA_CERTS": ca}
         assert subprocess.check_output(command, env=environment, timeout=30) == b"ok"
     assert [got["target"] for got in rig.requests] == [f"/bot{SECRET}/x"] * 2
+
+
+def test_a_supervisor_whose_proxy_runs_elsewhere_loads_neither_library():
+    code = "import sys, portside.supervisor.serve, portside.supervisor.residents; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"aiohttp", "cryptography"} & set(loaded)

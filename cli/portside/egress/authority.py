@@ -1,117 +1,17 @@
-"""A sandbox's own CA, and the certificates that it signs for hosts whose traffic is decrypted."""
+"""A sandbox's own CA, as one PEM text. Reading it loads no cryptography, which a container's supervisor can spare."""
 
-import os
-import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+import re
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
-
-from portside.egress.hosts import address_in
-
-_PEM = serialization.Encoding.PEM
-_LIFETIME = timedelta(days=20 * 365 + 5)
-_CLOCK_SKEW = timedelta(days=2)
-_LONGEST_COMMON_NAME = 64
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----\n[A-Za-z0-9+/=\n]+-----END CERTIFICATE-----\n")
 
 
 def new_authority(name: str) -> str:
-    """Make a CA, and return its certificate and private key as one PEM text."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = _name("Portside sandbox CA", name)
-    now = datetime.now(UTC)
-    certificate = (
-        _certificate(subject, key, signs_certificates=True)
-        .issuer_name(subject)
-        .not_valid_before(now - _CLOCK_SKEW)
-        .not_valid_after(now + _LIFETIME)
-        .sign(key, hashes.SHA256())
-    )
-    return (certificate.public_bytes(_PEM) + _private_pem(key)).decode()
+    from portside.egress import signing
+
+    return signing.new_authority(name)
 
 
 def certificate_of(authority: str) -> str:
-    return x509.load_pem_x509_certificate(authority.encode()).public_bytes(_PEM).decode()
-
-
-@lru_cache(maxsize=64)
-def server_context(authority: str, host: str) -> ssl.SSLContext:
-    """Speak as `host`. The certificate lasts as long as its CA, so it cannot expire under a running proxy."""
-    issuer = x509.load_pem_x509_certificate(authority.encode())
-    issuer_key = serialization.load_pem_private_key(authority.encode(), password=None)
-    if not isinstance(issuer_key, ec.EllipticCurvePrivateKey):
-        raise ValueError("The sandbox's CA does not have an EC key.")
-    key = ec.generate_private_key(ec.SECP256R1())
-    address = address_in(host)
-    names = x509.SubjectAlternativeName([x509.IPAddress(address) if address else x509.DNSName(host)])
-    certificate = (
-        _certificate(_name("Portside egress proxy", host), key, signs_certificates=False)
-        .issuer_name(issuer.subject)
-        .not_valid_before(issuer.not_valid_before_utc)
-        .not_valid_after(issuer.not_valid_after_utc)
-        .add_extension(names, critical=False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False)
-        .sign(issuer_key, hashes.SHA256())
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.set_alpn_protocols(["http/1.1"])
-    with _piped(certificate.public_bytes(_PEM)) as certificate_path, _piped(_private_pem(key)) as key_path:
-        context.load_cert_chain(certificate_path, key_path)
-    return context
-
-
-def _name(organisation: str, common_name: str) -> x509.Name:
-    shortened = common_name.encode()[:_LONGEST_COMMON_NAME].decode(errors="ignore") or organisation
-    return x509.Name(
-        [
-            x509.NameAttribute(NameOID.ORGANIZATION_NAME, organisation),
-            x509.NameAttribute(NameOID.COMMON_NAME, shortened),
-        ]
-    )
-
-
-def _certificate(
-    subject: x509.Name, key: ec.EllipticCurvePrivateKey, *, signs_certificates: bool
-) -> x509.CertificateBuilder:
-    usage = x509.KeyUsage(
-        digital_signature=True,
-        key_cert_sign=signs_certificates,
-        crl_sign=signs_certificates,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
-    return (
-        x509.CertificateBuilder()
-        .subject_name(subject)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .add_extension(x509.BasicConstraints(signs_certificates, 0 if signs_certificates else None), critical=True)
-        .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-    )
-
-
-def _private_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
-    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-
-
-@contextmanager
-def _piped(content: bytes) -> Iterator[str]:
-    """The ssl module loads keys only from a path, and a pipe's path keeps them off the disk."""
-    reading, writing = os.pipe()
-    try:
-        with os.fdopen(writing, "wb") as pipe:
-            pipe.write(content)
-        yield f"/dev/fd/{reading}"
-    finally:
-        os.close(reading)
+    if found := _CERTIFICATE.search(authority):
+        return found[0]
+    raise ValueError("The sandbox's CA has no certificate.")

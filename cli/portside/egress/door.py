@@ -9,13 +9,13 @@ import ssl
 from aiohttp import web
 
 from portside.egress.allowance import Allowance
-from portside.egress.authority import server_context
 from portside.egress.forward import forward
 from portside.egress.gate import Denial, Gate
 from portside.egress.hosts import Endpoint, parse_endpoint
 from portside.egress.limits import Limits
 from portside.egress.route import OWN_ENDPOINTS, Origin, find_route
 from portside.egress.server import Request, serve_http
+from portside.egress.signing import server_context
 from portside.egress.tunnel import ESTABLISHED, tunnel
 from portside.egress.upstream import Upstream
 
