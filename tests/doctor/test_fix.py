@@ -6,9 +6,12 @@ import signal
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+
+import pytest
 
 from portside.plan.sandbox import Job, Snapshot
-from portside.store import Store
+from portside.store import Checkup, Store
 from tests.harness.findings import diagnose, faults, only, save
 from tests.harness.state import entry, stored_secrets
 from tests.harness.terminal import Terminal
@@ -56,6 +59,24 @@ def test_the_last_good_database_is_restored_only_after_asking(world, user):
     path.unlink()
     only(user, "store.damaged", "--fix")
     assert faults(diagnose(user, "--fix", "--yes")) == []
+
+
+def test_a_restore_that_is_cut_off_leaves_the_file_whole_and_can_be_repeated(world, user, monkeypatch):
+    world.save_only()
+    path, move = user.state / "portside.db", Path.replace
+    path.write_bytes(damaged := path.read_bytes()[:5000])
+
+    def cut_off(source, target):
+        if target == path:
+            raise KeyboardInterrupt
+        return move(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", cut_off)
+        Checkup(user.state).restore()
+    assert path.read_bytes() == damaged
+    Checkup(user.state).restore()
+    assert entry(user).name == "ada"
 
 
 def test_a_lost_agent_comes_back_but_deletes_no_webhook_unasked(world, user):

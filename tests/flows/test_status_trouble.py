@@ -29,5 +29,7 @@ def test_a_channel_that_is_cut_off_is_not_connected_and_each_cause_has_its_words
         world.internet.fault("api.telegram.org", fault)
         after_a_poll(words)
     world.internet.fault("api.telegram.org", None)
+    world.bot.webhook = "https://hooks.example/x"
+    after_a_poll("has a webhook")
     world.bot.revoke()
     after_a_poll("rejects the token")
