@@ -25,7 +25,8 @@ class Figure:
     def __str__(self):
         spread = f"{median(self.samples):.3g} {self.unit} ({min(self.samples):.3g} to {max(self.samples):.3g})"
         ratio = f"{self.value:.2f}x" if self.baseline else ""
-        target = f"target {self.target:g}{'x' if self.baseline else ' ' + self.unit}" if self.target else ""
+        unit = "x" if self.baseline else f" {self.unit}"
+        target = "" if self.target is None else f"target {self.target:g}{unit}"
         return f"{self.label:<34}{spread:<30}{ratio:<7}{target}{' MISS' if self.missed else ''}".rstrip()
 
 

@@ -46,7 +46,7 @@ def test_a_dumb_terminal_gets_numbered_lists_and_no_escape_sequence(world, user)
         world.bot.say(OWNER, "/start " + decode_file(picture).partition("?start=")[2])
         converse(second, ("? Another channel? [1]", ENTER), ("? May it browse the web? [1]", "2" + ENTER))
         assert "ada is saved" in second.finish()
-    assert "\x1b" not in second.written.replace("\x1b[0m", "")
+    assert "\x1b" not in second.written
     assert user.json("network", "list", "ada")["mode"] == "open"
 
 

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.harness.systemd import Manager
 from tests.harness.world import OWNER, World
 from tests.standins.service import wait_for
@@ -12,6 +14,7 @@ def units(user):
     return sorted((user.folder / "home").rglob("portside-*.service"))
 
 
+@pytest.mark.root
 def test_systemd_keeps_a_sandbox_as_the_user_left_it(tmp_path):
     with World(tmp_path / "100% of %h $HOME") as world, Manager(world.user) as manager:
         user, bot = world.user, world.bot

@@ -73,7 +73,9 @@ def run(arguments: list[str]) -> int:
         return 2
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "portside"
-        fail(_without_secrets(error.format_message(), arguments), f"See `{path} --help`.", as_json)
+        # click lists the choices of a missing argument on lines of their own.
+        message = error.format_message().replace("\n\t", " ")
+        fail(_without_secrets(message, arguments), f"See `{path} --help`.", as_json)
         return 2
     except (click.Abort, KeyboardInterrupt):
         fail("Interrupted.", "", as_json)

@@ -41,4 +41,10 @@ def engines(_context: click.Context, _parameter: click.Parameter, typed: str) ->
     return [key for key in IDS if key.startswith(typed)]
 
 
+def providers(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside.models import PROVIDERS
+
+    return [key for key in PROVIDERS if key.startswith(typed)]
+
+
 COMMANDS = (completion,)

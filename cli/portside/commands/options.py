@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from portside.supervisor.site import Site
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+# For completion alone. Whoever opens the file says what is wrong with it.
+_FILE = click.Path(readable=False)
 
 
 def site() -> "Site":
@@ -47,8 +49,8 @@ verify_option = _shared(
 background_option = click.option(
     "--background", is_flag=True, help="Print a run's id and return at once. See `portside runs` and `notify`."
 )
-env_file_option = _shared("--env-file", metavar="FILE", help="Read variables, tokens too, from this file.")
-qr_file_option = _shared("--qr-file", metavar="PNG", help="Write each QR code to this file.")
+env_file_option = _shared("--env-file", metavar="FILE", type=_FILE, help="Read variables, tokens too, from this file.")
+qr_file_option = _shared("--qr-file", metavar="PNG", type=_FILE, help="Write each QR code to this file.")
 gap_option = _shared(
     "--accept-unenforced-network", is_flag=True, help="Run it even if the engine lets the agent get past its proxy."
 )
@@ -77,7 +79,10 @@ def model_options(command: Command) -> Command:
         click.option("--model-url", metavar="URL", help="The model server. Alone, it means an OpenAI-compatible one."),
         click.option("--model", metavar="ID", help="The model's id."),
         click.option(
-            "--provider", metavar="ID", help="openai, anthropic, nvidia, openrouter, gemini, ollama or compatible."
+            "--provider",
+            metavar="ID",
+            shell_complete=completion.providers,
+            help="openai, anthropic, nvidia, openrouter, gemini, ollama or compatible.",
         ),
     ):
         command = option(command)

@@ -12,7 +12,14 @@ from portside.errors import Failure
 def echo(text: str, *, err: bool = False, colour: str | None = None) -> None:
     from portside.redact import redact
 
-    click.secho(redact(text).encode(errors="replace").decode(), err=err, fg=colour)
+    line = redact(text).encode(errors="replace").decode()
+    click.echo(styled(line, fg=colour) if colour else line, err=err)
+
+
+def styled(text: str, **style: Any) -> str:
+    from portside.commands import screen
+
+    return text if screen.is_plain() else click.style(text, **style)
 
 
 def emit(document: Any) -> None:

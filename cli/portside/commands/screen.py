@@ -15,8 +15,8 @@ def is_dumb() -> bool:
     return os.environ.get("TERM") in ("dumb", "unknown")
 
 
-def allowed(colour: str | None) -> str | None:
-    return None if os.environ.get("NO_COLOR") or is_dumb() else colour
+def is_plain() -> bool:
+    return bool(os.environ.get("NO_COLOR")) or is_dumb()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Protocol
 import click
 
 from portside.commands import screen
-from portside.commands.output import echo, wrapped
+from portside.commands.output import echo, styled, wrapped
 from portside.redact import redact
 
 _HEARTBEAT_SECONDS = 20
@@ -38,12 +38,12 @@ class Terminal:
             echo(wrapped(f"  {text}" if self.interactive else text, "  ", err=True), err=True)
 
     def done(self, text: str) -> None:
-        click.echo(click.style("✓ ", fg="green") if screen.allowed("green") else "✓ ", nl=False, err=True)
+        click.echo(styled("✓ ", fg="green"), nl=False, err=True)
         echo(wrapped(text, "  ", err=True), err=True)
 
     def warn(self, text: str, remedy: str = "") -> None:
         line = f"! {text}" if self.interactive else f"Warning: {text}"
-        echo(wrapped(line, "  ", err=True), err=True, colour=screen.allowed("yellow"))
+        echo(wrapped(line, "  ", err=True), err=True, colour="yellow")
         self.say(remedy)
 
     @contextmanager
