@@ -4,7 +4,6 @@ import io
 import os
 import re
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -48,13 +47,20 @@ def copy(context: Context, source: str, target: str) -> Copied:
     outer = source if inward else target
     barred = _barred(context, outer)
     sandbox = moving.housed(context, sandbox, writing=inward)
+    engine = context.site.engine(sandbox)
     with context.prompter.working("Copying") as detail:
 
         def progress(done: int, total: int) -> None:
             detail(f"{amount(done)} of {amount(max(done, total))}")
 
         try:
-            landed = (_copy_in if inward else _copy_out)(context, sandbox, inner, outer, barred, progress)
+            if inward:
+                parcel = pack(outer, barred, progress)
+                landed = read_receipt(engine.copy_in(sandbox.instance, inner, _name_of(outer), parcel))
+            else:
+                with engine.copy_out(sandbox.instance, inner) as stream:
+                    landing = Landing(stream, confined=True, barred=barred, progress=progress)
+                    landed = landing.land(outer, _name_of(inner))
         except Problem as problem:
             raise _explained(problem, sandbox, inward) from None
     copied = Copied(sandbox, "in" if inward else "out", landed)
@@ -70,19 +76,6 @@ def copy(context: Context, source: str, target: str) -> Copied:
     return copied
 
 
-def _copy_in(
-    context: Context,
-    sandbox: Sandbox,
-    inner: str,
-    outer: str,
-    barred: set[Identity],
-    progress: Callable[[int, int], None],
-) -> Landed:
-    parcel = pack(outer, barred, progress)
-    answer = context.site.engine(sandbox).copy_in(sandbox.instance, inner, _name_of(outer), parcel)
-    return read_receipt(answer)
-
-
 def read_receipt(answer: bytes) -> Landed:
     """It is written beside the agent, which may have had a hand in it."""
     said = read_line(io.BytesIO(answer))
@@ -92,18 +85,6 @@ def read_receipt(answer: bytes) -> Landed:
         return Landed(str(said["path"]) or ".", files, size, omitted, unread, omissions)
     except (KeyError, TypeError, ValueError, OverflowError):
         raise Problem("broken") from None
-
-
-def _copy_out(
-    context: Context,
-    sandbox: Sandbox,
-    inner: str,
-    outer: str,
-    barred: set[Identity],
-    progress: Callable[[int, int], None],
-) -> Landed:
-    with context.site.engine(sandbox).copy_out(sandbox.instance, inner) as parcel:
-        return Landing(parcel, confined=True, barred=barred, progress=progress).land(outer, _name_of(inner))
 
 
 def _sides(context: Context, source: str, target: str) -> tuple[bool, str, str]:

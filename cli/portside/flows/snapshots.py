@@ -94,6 +94,11 @@ class SnapshotFiles:
                     f"The snapshot in {self._folder} is damaged.",
                     "It cannot be restored. `portside restore` brings back a backup, if you have one.",
                 ) from None
+            except OSError as error:
+                raise Failure(
+                    f"The snapshot in {self._folder} cannot be read: {error.strerror}.",
+                    "Mend that and try again. To go on with the agent's databases as they are now, delete that folder.",
+                ) from None
             yield members
 
     def _export(self, target: Path, since: float) -> None:
