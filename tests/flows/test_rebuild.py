@@ -13,6 +13,8 @@ from tests.harness.world import OWNER
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
 
+STEPS_TO_START = 7
+
 
 @pytest.fixture
 def bot(world):
@@ -94,9 +96,11 @@ def test_a_staged_removal_wipes_a_channels_files_only_if_the_rebuild_succeeds(us
     assert user.inside("ada", "ls ~/.tiny") == "state\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("version", ["2.0", "2-broken"])
-def test_a_kill_after_any_step_is_finished_or_undone_by_the_next_command(user, bot, version):
-    for effects in itertools.count(1):
+def test_a_kill_after_any_step_is_finished_or_undone_by_the_next_command(user, bot, long, version):
+    """Until the new agent has been started, a rebuild that will fail takes the steps of one that will not."""
+    for effects in itertools.count(1 if long or version == "2.0" else STEPS_TO_START):
         if killed_after(user, effects, "rebuild", "ada", "--agent-version", version):
             break
         user.run("start", "ada")
@@ -105,7 +109,7 @@ def test_a_kill_after_any_step_is_finished_or_undone_by_the_next_command(user, b
         assert entry(user).record.agent_version in ("1.0", "2.0")
         assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes", f"after effect {effects}"
         assert len(user.supervisors()) == 1
-    assert effects > 7
+    assert effects > STEPS_TO_START + (1 if version == "2.0" else 3)
     assert bot.ask(OWNER, "hi") == f"tiny {'2.0' if version == '2.0' else '1.0'}: hi"
     assert bot.conflicts == 0
 
@@ -169,11 +173,13 @@ def test_stop_works_when_a_killed_job_cannot_be_undone(user, bot, fault):
     final.unlink()
     final.write_bytes(whole[:1536]) if fault == "damaged" else final.mkdir()
 
-    said = user.run("stop", "ada").err
+    # The supervisor may be the first to recover, and then the log has the warning.
+    said = user.run("stop", "ada").err + user.run("logs", "ada").out
 
     assert ("damaged" if fault == "damaged" else "still open") in said
     assert user.supervisors() == []
     if fault == "blocked":
+        assert "delete that folder" in user.run("start", "ada", code=1).err
         final.rmdir()
         final.write_bytes(whole)
         user.run("start", "ada", "--unless-stopped")
