@@ -158,3 +158,11 @@ class BareHermes(_Bare):
         shutil.move(self._environment.pop("HERMES_MANAGED_DIR"), self._environment["HERMES_HOME"])
         Path(self._environment["HERMES_HOME"], "workspace").mkdir()
         return [str(script)]
+
+
+BARE = {each.agent_id: each for each in (BareOpenClaw, BareHermes)}
+
+
+def first_reply(bot):
+    bot.wait_polling(PATIENCE)
+    bot.ask(OWNER, "say: ready", expect="echo: ready", timeout=PATIENCE)

@@ -1,0 +1,42 @@
+"""From launching `onboard`, with a warm cache, to the first reply. Against the bare agent, from a fresh home."""
+
+import time
+from functools import partial
+
+from portside import agents
+from tests.bench.bare import BARE, first_reply
+from tests.bench.figures import Figure, interleaved
+
+NEEDS_AGENT = False
+
+
+def bare_seconds(world, agent_id):
+    bare = BARE[agent_id](world)
+    started = time.perf_counter()
+    with bare:
+        first_reply(bare.bot)
+        return time.perf_counter() - started
+
+
+def our_seconds(world, agent_id):
+    """Both are written to as soon as they poll, and the command must have ended too."""
+    bot, user = world.new_bot(), world.user
+    started = time.perf_counter()
+    onboarding = user.spawn(*world.onboarding("newcomer", agent=agent_id), **world.answers(bot))
+    try:
+        first_reply(bot)
+    finally:
+        user.finish(onboarding)
+    taken = time.perf_counter() - started
+    user.run("destroy", "newcomer", "--yes")
+    return taken
+
+
+def measure(world, rounds):
+    for agent_id in BARE:
+        name = agents.get(agent_id).name
+        samples = interleaved(
+            rounds, {"bare": partial(bare_seconds, world, agent_id), "ours": partial(our_seconds, world, agent_id)}
+        )
+        yield Figure(f"bare {name} to reply", samples["bare"], "s")
+        yield Figure(f"onboard {name}", samples["ours"], "s", 1.15, samples["bare"])
