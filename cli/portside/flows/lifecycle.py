@@ -10,8 +10,7 @@ from portside.flows import credentials, host, model, pairing, placing, runtime, 
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.job import changing, recover
-from portside.flows.readiness import await_channels
-from portside.flows.readiness import require_connected as require_connected
+from portside.flows.readiness import await_channels, require_connected
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import control, handle, observe, service, wiring
 from portside.supervisor.site import Site

@@ -18,7 +18,7 @@ _BOOT_SECONDS = 300
 _CONNECT_SECONDS = 90
 # An agent retries a failed call, so one failure decides nothing.
 _TROUBLE_SECONDS = 8
-_UNDISTURBED_SECONDS = 30
+_UNDISTURBED_SECONDS = 60
 # An engine that is away for less than this has only hiccuped.
 _ABSENCE_SECONDS = 15
 
