@@ -1,7 +1,4 @@
-"""What only a cluster does, at the engine's interface. The contract suite has the rest.
-
-scripts/test --engine kubernetes tests/engines/kubernetes_checks.py
-"""
+"""What only a cluster does, at the engine's interface. The contract suite has the rest."""
 
 import json
 import os

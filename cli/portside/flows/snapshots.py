@@ -117,9 +117,10 @@ class SnapshotFiles:
             os.fsync(sink.fileno())
 
     def _no_room(self) -> Failure:
+        held = ", ".join(f"~/{path}" for path in self._paths)
         return Failure(
-            f"{self._folder.parent} has no room for a snapshot of the agent's databases.",
-            f"Free some space on that disk, then try again. The snapshot holds ~/{', ~/'.join(self._paths)}.",
+            f"{self._folder.parent} has no room for a snapshot of the agent's databases ({held}).",
+            "Free some space on that disk, or look for a huge file among them, then try again.",
         )
 
 
