@@ -130,7 +130,8 @@ class Door:
 
     def _full(self, limit: str) -> Denial:
         line = f"the sandbox has {limit} open, which is the limit."
-        self._gate.journal.say(f"Refused a connection: {line}")
+        remedy = f"If that lasts, `portside rebuild {self._gate.policy.sandbox}` starts the agent anew."
+        self._gate.journal.say(f"Refused a connection: {line} {remedy}")
         return Denial(503, line)
 
     async def _serve(self, connection: socket.socket, inside: Origin | None) -> None:

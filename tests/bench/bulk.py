@@ -1,0 +1,53 @@
+"""A site for timing and for large transfers, at a host that the proxy tunnels and at the model's, which it decrypts."""
+
+import asyncio
+import json
+import os
+import time
+
+from aiohttp import web
+
+from tests.standins.service import Service, bearer
+
+TUNNELLED, DECRYPTED = "bulk.example.com", "api.openai.com"
+BLOCK = os.urandom(1_000_000)
+CHUNKS = 50
+# About the pace of a model's tokens.
+CHUNK_SECONDS = 0.01
+
+
+class Bulk(Service):
+    """It takes the model's place under /bulk/ alone, and keeps no record of bodies."""
+
+    hosts = (TUNNELLED, DECRYPTED)
+
+    def __init__(self, world):
+        super().__init__()
+        self._model = world.model
+        world.internet.mount(self)
+        config = json.loads(world.user.inside("ada", 'cat "$OPENCLAW_CONFIG_PATH"'))
+        self.placeholder = config["models"]["providers"]["portside"]["apiKey"]
+
+    async def serve(self, request):
+        if not request.path.startswith("/bulk/"):
+            return await self._model.serve(request)
+        # So no figure can come from a call that the proxy left alone.
+        if request.url.host == DECRYPTED and not self._model.accepts(bearer(request)):
+            return web.Response(status=401)
+        if request.method == "PUT":
+            return web.Response(text=str(sum([len(chunk) async for chunk in request.content.iter_any()])))
+        if request.path == "/bulk/small":
+            return web.json_response({"ok": True})
+        response = web.StreamResponse()
+        if request.path == "/bulk/events":
+            await response.prepare(request)
+            for _ in range(CHUNKS):
+                await asyncio.sleep(CHUNK_SECONDS)
+                await response.write(f"data: {time.monotonic()}\n".encode())
+        else:
+            blocks = int(request.query["megabytes"])
+            response.content_length = blocks * len(BLOCK)
+            await response.prepare(request)
+            for _ in range(blocks):
+                await response.write(BLOCK)
+        return response
