@@ -77,6 +77,7 @@ def test_no_text_becomes_markup_a_mention_or_a_directive(text):
         ("Via http://al:hunter2@proxy.example/?key=abc", "Via http://proxy.example/?key=(secret)"),
         (f"At https://a.example/bot1234567:{'A' * 35}/getMe", "At https://a.example/bot(secret)(path)"),
         (f"Not xoxb-{'1' * 20} or sk-{'a' * 20}.", "Not (secret) or (secret)."),
+        (f"Not AQ.{'Ab' * 20} or mct_{'a1' * 15}_abcdef", "Not (secret) or (secret)"),
         ("See https://a.example/_matrix/a_b?c=1&d=2", "See https://a.example/%5Fmatrix/a_b?c=1&d=2"),
         ("1 error and/or 2/3 warnings. Error rates are up.", "1 error and/or 2/3 warnings. Error rates are up."),
     ],

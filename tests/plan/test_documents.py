@@ -31,8 +31,9 @@ def test_a_document_reads_as_it_was_written(document):
 def test_64_levels_are_read_and_65_are_not(parse):
     text = "[" * 64 + "1" + "]" * 64
     assert parse(text) == json.loads(text)
-    with pytest.raises(OverLimit, match="64 levels"):
-        parse(f"[{text}]")
+    for deeper in (f"[{text}]", "[" * 100_000):
+        with pytest.raises(OverLimit, match="64 levels"):
+            parse(deeper)
 
 
 @PARSERS

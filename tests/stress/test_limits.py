@@ -1,6 +1,6 @@
 """Input past a limit is refused by the limit's name, and costly input under it is read, both under caps.
 
-An ordinary run takes the cases of QUICK, which reach each limit once. `--long` takes each by every way in.
+An ordinary run takes the cases of QUICK, and `--long` takes them all.
 """
 
 import base64
@@ -8,6 +8,8 @@ import gzip
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -192,14 +194,14 @@ ENV_FILES = {
 }
 QUICK = {
     *("nemoclaw-size", "nemoclaw-rows", "nemoclaw-channels", "nemoclaw-pipe", "openclaw-cut-off"),
-    *("openclaw-variables", "hermes-far-deeper", "hermes-merges", "hermes-digits", "hermes-secrets"),
+    *("openclaw-variables", "hermes-far-deeper", "hermes-merges", "hermes-digits"),
     *("hermes-packed-cell", "openclaw-depth", "values", "blanks", "staged-depth", "overrides-json-depth"),
 }
 
 
 def pytest_generate_tests(metafunc):
-    cases = metafunc.function.cases
-    metafunc.parametrize("case", [name for name in cases if metafunc.config.getoption("--long") or name in QUICK])
+    if cases := getattr(metafunc.function, "cases", None):
+        metafunc.parametrize("case", [name for name in cases if metafunc.config.getoption("--long") or name in QUICK])
 
 
 def over(cases):
@@ -253,6 +255,18 @@ def test_a_backup_past_a_limit_is_refused(user, case):
     write(user.folder / "ada.backup", archive(**options))
     assert limit in user.run("restore", "ada.backup", code=2).err
     assert not user.files()
+
+
+def test_a_secret_that_is_mostly_spaces_costs_no_more_than_another():
+    cleaning = """
+from contextlib import suppress
+from portside.errors import BadInput
+from portside.plan.tokens import Kind, clean_token
+for _ in range(50):
+    with suppress(BadInput):
+        clean_token("a" + " " * 16_000 + "b", Kind("key"))
+"""
+    subprocess.run(["prlimit", "--cpu=5", "--core=0", sys.executable, "-c", cleaning], check=True)
 
 
 @over(OVERRIDES)

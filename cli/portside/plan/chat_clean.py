@@ -15,7 +15,8 @@ _NEEDED = re.compile(r"(?<=[^\x00-\x7f])[\u200c\u200d\U000e0020-\U000e007f]")
 _UNUSUAL = re.compile(r"[^\n -~]")
 
 _TOKEN = re.compile(
-    r"(?<!\d)\d{6,}(?::|%3A)[\w-]{30,}|\b(?:xox[a-z]|xapp|sk)-[\w-]{12,}|\b(?:syt_|AIza|eyJ)[\w.-]{20,}"
+    r"(?<!\d)\d{6,}(?::|%3A)[\w-]{30,}|\b(?:xox[a-z]|xapp|sk)-[\w-]{12,}"
+    r"|\b(?:syt_|m[acp]t_(?=[A-Za-z0-9]{30}_)|AIza|AQ\.|eyJ)[\w.-]{20,}"
     r"|(?<![\w-])[\w-]{23,}\.[\w-]{6}\.[\w-]{27,}|(?<=Bearer )[\w.~+/=-]{12,}|-----BEGIN [\s\S]*",
     re.ASCII,
 )

@@ -130,6 +130,9 @@ def parse_yaml(text: str, *, aliases: bool = True) -> Any:
     except Unreadable:
         raise
     except yaml.MarkedYAMLError as error:
+        # libyaml reads ahead, and may meet a limit of its own before it gives a first event.
+        if re.search("exceeded max", error.problem or "", re.IGNORECASE):
+            raise _too_deep() from None
         mark = error.problem_mark
         # libyaml puts the end of the text on a line of its own.
         within = mark and mark.line <= text.count("\n")

@@ -11,7 +11,8 @@ LARGEST_SECRET = 16 * 1024
 
 _SHORTEST_TOKEN = 16
 _PASTE_MARKERS = re.compile(r"(?:\x1b|\^\[)?\[20[01]~")
-_LINE_WRAP = re.compile(r"[ \t]*[\r\n\u2028\u2029]\s*")
+# It starts only where the spaces do, or a long run of them would be tried from each one.
+_LINE_WRAP = re.compile(r"(?<![ \t])[ \t]*[\r\n\u2028\u2029]\s*")
 _NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u300c\u300d"
 _MASK = re.compile(r"\*{3}|[\u2022\u25cf\u2026]|\.{3}|REDACTED")

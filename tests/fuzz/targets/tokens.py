@@ -11,6 +11,7 @@ SEEDS = [
     "\u201csk-ant-api03-abcdefghij\n  klmnopqrstuvwxyz\u200b\u201d".encode(),
     b"xapp-1-A0-1-abcdef xapp-1-A0-1-abcdef",
     b"sk-***",
+    b"a" + b" " * 4000 + b"b",
 ]
 
 

@@ -16,7 +16,7 @@ from portside.flows.backup.envelope import Envelope, damaged
 from portside.flows.backup.manifest import Manifest
 from portside.flows.context import Context
 
-# What a file costs beyond its content: a header in the passing copy, and a block on disk.
+# What a file costs beyond its content: a header in the temporary copy, and a block on disk.
 _BYTES_PER_FILE = 4096
 
 
