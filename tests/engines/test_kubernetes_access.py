@@ -6,12 +6,13 @@ import sys
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import httpx2
 import pytest
 
 from portside import engines
-from portside.engines.kubernetes import helpers, kubeconfig
+from portside.engines.kubernetes import helpers, kubeconfig, logs
 from portside.errors import BadInput, EngineUnreachable, Failure
 from portside.plan.sandbox import Placement
 
@@ -166,6 +167,16 @@ def test_what_a_killed_probe_left_is_swept_and_what_a_live_one_uses_is_not(tmp_p
             *(f"pods/{name}" for name in ("ended", "stuck")),
             *(f"networkpolicies/{name}" for name in ("ended", "stuck", "alone")),
         }
+
+
+def test_last_words_are_read_before_the_pods_status_shows_the_crash():
+    def send(_method, _path, params):
+        printed = b"2026-01-01T00:00:01Z first\n" if params["previous"] else b"2026-01-01T00:00:02Z second\n"
+        return httpx2.Response(200, content=printed)
+
+    holdings = Mock(api=Mock(send=send))
+    holdings.pod.return_value = {"status": {"containerStatuses": [{"name": "agent", "state": {"running": {}}}]}}
+    assert [line.text for line in logs.read(holdings, 0)] == ["first", "second"]
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch):

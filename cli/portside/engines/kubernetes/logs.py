@@ -1,6 +1,5 @@
 """What the pods have printed."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -20,22 +19,27 @@ def read(holdings: Holdings, after: float) -> list[LogLine]:
     return sorted(lines, key=lambda line: line.at)
 
 
-def _of_pod(holdings: Holdings, role: Literal["agent", "proxy"], after: float) -> Iterator[LogLine]:
+def _of_pod(holdings: Holdings, role: Literal["agent", "proxy"], after: float) -> list[LogLine]:
     status = status_of(holdings.pod(role), role)
     if not status:
-        return
+        return []
     last = status.get("lastState", {}).get("terminated", {}).get("finishedAt")
     crashed_since = last and datetime.fromisoformat(last).timestamp() + 1 >= after
     since = datetime.fromtimestamp(max(after, 1), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     bounds = {"sinceTime": since, "tailLines": _MOST_LINES, "limitBytes": _MOST_BYTES}
     path = f"{holdings.api.path('Pod', holdings.blueprint.pod_name(role))}/log"
-    for previous in (True, False) if crashed_since else (False,):
+
+    def printed(*, previous: bool) -> list[LogLine]:
         asked = {"container": role, "timestamps": True, "previous": previous, **bounds}
         try:
-            printed = holdings.api.send("GET", path, params=asked).content
+            text = holdings.api.send("GET", path, params=asked).content.decode(errors="replace")
         except Refused as refusal:
             # Otherwise that container has not started, or is gone.
             if refusal.status == 403:
                 raise
-            continue
-        yield from log_lines(role, printed.decode(errors="replace"), after)
+            return []
+        return list(log_lines(role, text, after))
+
+    current = printed(previous=False)
+    # A pod's status lags behind its logs, so new lines may be those of a restart that it does not show yet.
+    return [*printed(previous=True), *current] if current or crashed_since else []
