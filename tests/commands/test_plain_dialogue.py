@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tests.harness.terminal import ENTER, Terminal, decode_file
+from tests.harness.terminal import ENTER, Terminal, decode_file, pasted
 from tests.harness.world import OWNER
 from tests.standins.teams import OWNER as TEAMS_OWNER
 from tests.standins.teams import Teams
@@ -48,6 +48,24 @@ def test_a_dumb_terminal_gets_numbered_lists_and_no_escape_sequence(world, user)
         assert "ada is saved" in second.finish()
     assert "\x1b" not in second.written
     assert user.json("network", "list", "ada")["mode"] == "open"
+
+
+def test_ctrl_d_ends_a_list_and_the_resume_asks_only_what_the_first_run_would_have(world, user):
+    arguments = "onboard", "ada", "--agent", "tiny", "--channel", "telegram", "--no-start"
+    with Terminal(user, *arguments, **world.answers() | {"PORTSIDE_MODEL_KEY": ""}) as terminal:
+        terminal.answer("Model provider")
+        terminal.asks("OpenAI key")
+        terminal.type(CTRL_D)
+        terminal.finish(130)
+    with Terminal(user, "onboard", "ada", "--resume") as terminal:
+        terminal.answer("OpenAI key", pasted(world.model.key))
+        terminal.asks("Model")
+        terminal.type(CTRL_D)
+        assert "To continue: portside onboard ada --resume" in terminal.finish(130)
+    with Terminal(user, "onboard", "ada", "--resume") as terminal:
+        terminal.answer("Model")
+        terminal.answer("May it browse the web?")
+        assert "Another channel" not in terminal.finish()
 
 
 def test_a_slip_is_named_in_the_questions_own_words_and_channels_come_as_flagged(world, user):

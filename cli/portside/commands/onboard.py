@@ -7,9 +7,20 @@ from portside.commands.options import conclude, flow_context, noted
 from portside.commands.output import echo, emit
 
 
+def _agents(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside import agents
+
+    return [key for key in agents.ids() if key.startswith(typed)]
+
+
 @click.command()
 @options.optional_name
-@click.option("--agent", metavar="ID", help="The agent to run; see `portside agents list`.  [default: openclaw]")
+@click.option(
+    "--agent",
+    metavar="ID",
+    shell_complete=_agents,
+    help="The agent to run; see `portside agents list`.  [default: openclaw]",
+)
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
 @options.engine_option("bubblewrap, podman, docker or kubernetes.  [default: the first local one that works]")
 @options.gap_option

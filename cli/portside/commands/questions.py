@@ -22,6 +22,11 @@ _STYLE = questionary.Style([("answer", "fg:ansicyan"), ("pointer", "fg:ansicyan 
 
 
 def _ask(question: questionary.Question) -> object:
+    """Ctrl-D on an empty line ends any question, as Ctrl-C does. By itself, a list would ignore it."""
+    keys, application = KeyBindings(), question.application
+    is_empty = Condition(lambda: not application.current_buffer.text)
+    keys.add("c-d", eager=True, filter=is_empty)(lambda event: event.app.exit(exception=KeyboardInterrupt))
+    application.key_bindings = merge_key_bindings([application.key_bindings or KeyBindings(), keys])
     try:
         return question.unsafe_ask()
     except EOFError:

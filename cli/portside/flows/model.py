@@ -145,9 +145,9 @@ def complete(
     if choice is None:
         choice = apply_flags(context, choose_provider(context), flags)
         assert choice
-        choice = choice if _own(choice) else ask_address(context, choice)
+        save(choice := choice if _own(choice) else ask_address(context, choice))
     elif not (choice.url or models.provider(choice.provider).url):
-        choice = ask_address(context, choice)
+        save(choice := ask_address(context, choice))
     stored = context.site.secret(change.sandbox, choice.key)
     key, lost = stored or exported_key(context, choice), "" if stored else choice.key
     wants_key = _own(choice) or bool(choice.key)

@@ -69,6 +69,7 @@ class Onboarding:
             "no-start": not options.start,
             "autostart": options.autostart is True,
             "no-autostart": options.autostart is False,
+            "channel": bool(options.channels),
             placing.ACCEPT_GAP: context.accept_gap,
         }
         kept = [s for s in sandbox.session.switches if options.autostart is None or not s.endswith("autostart")]
@@ -252,7 +253,7 @@ class Onboarding:
 
     def _enrol_channels(self) -> None:
         change = self._change
-        asks = self._prompter.interactive and not self._options.channels and change.sandbox.registry_plan is None
+        asks = self._prompter.interactive and "channel" not in self._switches and change.sandbox.registry_plan is None
         while True:
             # In the order of the flags, which is the order in which the user has the tokens ready.
             for manifest in (self._flagged() | self._offered()).values():
