@@ -1,4 +1,4 @@
-"""Private files that are whole or absent, and text files however they were saved."""
+"""Private files that are whole or absent, room for them on the disk, and text files however they were saved."""
 
 import codecs
 import errno
@@ -12,6 +12,12 @@ from portside.errors import BadInput, Failure
 
 LARGEST_FILE = 64 << 20
 MAKE_ROOM = "Free some space on that disk (`df -h` and `df -i` show it), then try again."
+# A commit needs two new files, SQLite's log and its index, of about 100 kB together.
+_RESERVED_FILES = 4
+_RESERVED_BYTES_EACH = 64 << 10
+_SHORT_BYTES = 1 << 20
+# Short of this, the user needs the room more than a reserve does.
+_PLENTY_BYTES = 8 << 20
 
 
 class DiskFull(Failure):
@@ -28,6 +34,26 @@ def disk_failure(error: OSError) -> Failure:
     if isinstance(error, PermissionError):
         return Failure(message, "Check the owner and the permissions there, then try again.")
     return Failure(message, "Check that path, its permissions and its disk, then try again.")
+
+
+def is_short_of_room(folder: Path, needed: int = _SHORT_BYTES) -> bool:
+    disk = os.statvfs(folder)
+    # A disk with no limit on files counts none.
+    return bool(disk.f_files and disk.f_favail < _RESERVED_FILES) or disk.f_bavail * disk.f_frsize < needed
+
+
+def keep_reserve(folder: Path) -> None:
+    """Hold a little disk back, so that an agent which has filled the rest can still be stopped."""
+    with suppress(OSError):
+        for path in (folder / "reserve" / str(number) for number in range(_RESERVED_FILES)):
+            if not (path.exists() or is_short_of_room(folder, _PLENTY_BYTES)):
+                write_private(private_folder(path.parent) / path.name, bytes(_RESERVED_BYTES_EACH))
+
+
+def release_reserve(folder: Path) -> None:
+    with suppress(OSError):
+        for path in (folder / "reserve").iterdir():
+            path.unlink()
 
 
 def private_folder(path: Path) -> Path:

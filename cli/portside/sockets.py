@@ -2,14 +2,13 @@
 
 import errno
 import os
+import shutil
 import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from portside.files import remove_tree
 
 # The kernel's limit is 108 bytes on Linux and 104 on macOS.
 _LONGEST = 100
@@ -35,7 +34,7 @@ def _address(path: Path) -> Iterator[str]:
 def listen(path: Path, backlog: int = 128) -> socket.socket:
     """Replace whatever a dead listener left at the path. The caller holds the lock that proves it dead."""
     if path.is_dir() and not path.is_symlink():
-        remove_tree(path)
+        shutil.rmtree(path)
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     try:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from portside import channels
 from portside.errors import Failure
-from portside.files import DiskFull
+from portside.files import DiskFull, release_reserve
 from portside.flows.context import Context
 from portside.plan.conflicts import claims_of, refuse_shared_port
 from portside.plan.sandbox import Sandbox, normalise_name
-from portside.store import reserve
 from portside.supervisor import handle
 from portside.supervisor.control import NotInForce, Report
 
@@ -36,7 +35,7 @@ class Change:
             if sandbox.record.running or not self.sandbox.record.running:
                 raise
             # It may be this very agent that fills the disk.
-            reserve.release(store.home)
+            release_reserve(store.home)
             self.sandbox = store.save(sandbox, claims, exclusive=exclusive)
         return True
 

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING
 
 from portside import __version__
 from portside.errors import Failure
-from portside.files import MAKE_ROOM, DiskFull, private_folder, sync_folder
+from portside.files import MAKE_ROOM, DiskFull, is_short_of_room, keep_reserve, private_folder, sync_folder
 from portside.places import shipped
-from portside.store import reserve
 from portside.store.locks import locked
 
 if TYPE_CHECKING:
@@ -111,7 +110,7 @@ class Database:
             self._set_remains_aside()
             partial.replace(self.path)
             sync_folder(self.home)
-        reserve.keep(self.home)
+        keep_reserve(self.home)
 
     def _set_remains_aside(self) -> None:
         """Of a database that has gone: its log would be played into the new one, and its last copy replaced."""
@@ -236,7 +235,7 @@ class Database:
         with suppress(Failure, OSError):
             if not self.exists():
                 return
-            reserve.keep(self.home)
+            keep_reserve(self.home)
             if now or self.path.stat().st_size < _CHEAP_TO_COPY:
                 with locked(self.home / "locks" / "backup", _BUSY_SECONDS) as held, self.reading() as connection:
                     if held:
@@ -295,7 +294,7 @@ class Database:
             return Failure(f"Read-only file system: {self.path}", "Mount that disk for writing, then try again.")
         if not (self._is_writable() and all(os.access(path, os.R_OK | os.W_OK) for path in self.home.glob("*.db*"))):
             return Failure(f"Permission denied: {self.path}", f"Allow yourself again: chmod -R u+rwX {self.home}")
-        if full or reserve.is_short(self.home):
+        if full or is_short_of_room(self.home):
             return DiskFull(f"No space left on device: {self.path}", MAKE_ROOM)
         return Failure(f"Cannot use {self.path}: {words}.", "Check that its disk is sound, and your quota there.")
 

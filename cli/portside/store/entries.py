@@ -6,8 +6,8 @@ from typing import Any
 
 from portside.errors import Failure
 from portside.plan.sandbox import Job, Record, Sandbox, Session
+from portside.plan.shapes import well_shaped
 from portside.plan.types import Plan
-from portside.store.shapes import well_shaped
 
 SELECT = """
     SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps, switches

@@ -172,6 +172,6 @@ def sightings(folder: Path, report: Report | None) -> list[dict[str, Any]]:
 
 def _sound(stored: list[dict[str, Any]]) -> list[dict[str, Any]]:
     from portside.egress.policy import Sighting
-    from portside.store.shapes import well_shaped
+    from portside.plan.shapes import well_shaped
 
     return [each for each in stored if well_shaped(Sighting(**each))]

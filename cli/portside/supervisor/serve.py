@@ -14,11 +14,9 @@ from typing import Any
 
 from portside.engines.base import ChildEngine, ResidentEngine
 from portside.errors import EngineUnreachable, Failure
-from portside.files import MAKE_ROOM, write_private
+from portside.files import MAKE_ROOM, is_short_of_room, write_private
 from portside.plan.sandbox import Sandbox
 from portside.spec import Launch
-from portside.store import reserve
-from portside.store.database import Database
 from portside.supervisor import control, keeper
 from portside.supervisor.alerts import Alerts, Condition
 from portside.supervisor.assemble import assemble, openings
@@ -143,11 +141,11 @@ class Supervisor:
 
     def _wanted(self) -> Sandbox | None:
         """None once it is stopped or destroyed. Somebody who puts back a copy first moves the database away."""
-        database = Database(self._site.store.home)
-        there = database.exists()
-        sandbox = self._site.store.by_id(self._sandbox.id)
-        if sandbox is None and self._folder.is_dir() and not (there and database.exists()):
-            raise Failure(f"{database.path} is missing.", "`portside doctor` offers the last good one.")
+        store = self._site.store
+        sandbox = store.by_id(self._sandbox.id)
+        # With no names at all there is no database, and with its own, one has been put back since the first look.
+        if sandbox is None and self._folder.is_dir() and (not (names := store.names()) or self._sandbox.id in names):
+            raise Failure(f"The database in {store.home} is missing.", "`portside doctor` offers the last good one.")
         return sandbox if sandbox and sandbox.record.running else None
 
     def _stall(self, reason: str) -> None:
@@ -178,7 +176,7 @@ class Supervisor:
 
     def _lacks_room(self) -> bool:
         with contextlib.suppress(OSError):
-            return not outlives_supervisor(self._sandbox) and reserve.is_short(self._site.store.home)
+            return not outlives_supervisor(self._sandbox) and is_short_of_room(self._site.store.home)
         return False
 
     def _is_unwanted(self) -> bool:
