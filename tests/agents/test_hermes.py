@@ -172,7 +172,7 @@ def test_a_killed_rebuild_and_a_rollback_lose_nothing(world, user):
     process.kill()
     user.finish(process, code=-9)
 
-    user.run("rebuild", "ada", "--yes")
+    user.run("start", "ada")
     assert recalls(world.bot, "marzipan")
     assert world.model.heard("Speak like a lighthouse.")
     use_tool(world.bot, "memory", action="add", target="user", content="Likes nougat.")

@@ -1,7 +1,9 @@
-"""Teams and Google Chat on each real agent, from one sandbox and one boot."""
+"""Teams, Google Chat and Matrix, with a real Synapse, on each real agent, from one sandbox and one boot."""
 
 import pytest
 
+from tests.agents.matrix_scenario import MatrixScene
+from tests.harness.synapse import Synapse
 from tests.harness.world import World
 from tests.standins import googlechat, teams
 from tests.standins.webhooks import Key, call
@@ -9,14 +11,22 @@ from tests.standins.webhooks import Key, call
 pytestmark = pytest.mark.agent
 
 
+@pytest.fixture(scope="module")
+def synapse(tmp_path_factory):
+    with Synapse(tmp_path_factory.mktemp("synapse")) as server:
+        yield server
+
+
 @pytest.fixture(scope="module", params=["openclaw", "hermes"])
-def world(request, tmp_path_factory):
+def world(request, tmp_path_factory, synapse):
     with World(tmp_path_factory.mktemp(request.param)) as world:
         world.teams = world.internet.mount(teams.Teams())
         world.google = world.internet.mount(googlechat.GoogleChat())
         world.canaries += [*world.teams.secrets, *world.google.secrets]
-        answers = world.internet.environment | world.teams.answers | world.google.answers
-        arguments = world.onboarding("ada", "--channel", "teams", "--channel", "googlechat", agent=request.param)
+        world.matrix = MatrixScene(world, synapse)
+        answers = world.internet.environment | world.teams.answers | world.google.answers | world.matrix.answers
+        flags = [f"--channel={channel}" for channel in ("teams", "googlechat", "matrix")]
+        arguments = world.onboarding("ada", *flags, agent=request.param)
         world.user.run(*arguments, PORTSIDE_MODEL_KEY=world.model.key, **answers)
         # From here on, only a token that the agent fetched through the proxy is good.
         world.teams.tokens.clear()
@@ -60,6 +70,14 @@ def test_runs_are_told_with_no_model_call(world):
     assert not world.model.heard("/runs")
 
 
+def test_matrix_answers_the_owner_alone(world):
+    world.matrix.assert_owner_alone_is_answered()
+
+
+def test_matrix_takes_a_new_token(world):
+    world.matrix.assert_a_new_token_takes_over()
+
+
 def test_the_agents_own_pages_are_out_of_reach(world):
     for path in ("/", "/healthz", "/health", "/v1/chat/completions", "/tools/invoke"):
         for method in ("GET", "POST"):
@@ -67,7 +85,7 @@ def test_the_agents_own_pages_are_out_of_reach(world):
 
 
 def test_no_secret_is_in_the_sandbox(world, user):
-    assert [row["connected"] for row in user.json("status", "ada")["channels"]] == [True, True]
+    assert [row["connected"] for row in user.json("status", "ada")["channels"]] == [True] * 3
     # The output of every command is searched for the secrets.
     assert "@portside.invalid" in user.inside("ada", "env; find /etc/portside -type f -exec cat {} +")
     assert user.leaks() == []

@@ -1,4 +1,8 @@
-"""Real OpenClaw keeps what it had through rebuilds that are killed, refused and rolled back, and through a backup."""
+"""Real OpenClaw keeps what it had through rebuilds that are killed, refused and rolled back, and through a backup.
+
+The long form adds what tests/flows/test_rebuild.py shows with the tiny agent: a kill before the stop, a revoked token
+and a version that will not run.
+"""
 
 import json
 from contextlib import closing
@@ -102,8 +106,27 @@ def assert_backup_comes_back_elsewhere(world, folder):
         assert "220 degrees" in use_tool(world.bot, "oven_heat")
 
 
+def assert_a_revoked_token_stops_nothing(world):
+    user, bot = world.user, world.bot
+    before = process_of_agent(user)
+    world.canaries.append(bot.reissue())
+    assert "Telegram" in user.run("rebuild", "ada", "--yes", code=1).err
+    user.run("channels", "rotate", "ada", "telegram", TELEGRAM_BOT_TOKEN=bot.token)
+    assert recalls(bot, "marzipan")
+    assert process_of_agent(user) == before
+
+
+def assert_a_broken_version_is_undone(world):
+    failed = world.user.run("rebuild", "ada", "--yes", "--agent-version", BROKEN, code=1)
+    assert "cannot run" in failed.err and "running as it was before" in failed.text
+    assert world.user.json("status", "ada")["agentVersion"] == runtime.PINNED
+    assert_whole(world.bot)
+    assert recalls(world.bot, "nougat")
+
+
+@pytest.mark.long
 @pytest.mark.timeout(900)
-def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory):
+def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory, long):
     bot = world.bot
     user.environment["PORTSIDE_CACHE"] = str(cache_with_a_broken_version(tmp_path / "links"))
     world.internet.mount(Page("recipes.example", "a recipe"))
@@ -122,11 +145,12 @@ def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory):
     assert process_of_agent(user) == first
     overrides.write_text(json.dumps({"channels": {"telegram": {"responsePrefix": "(ada)"}}}))
 
-    # The three tries take about 2.5 times as long as the first build. The checks that follow fill the rest.
-    due = (datetime.now(ZONE) + 3 * first_build + timedelta(seconds=15)).replace(microsecond=0)
+    # It must fall after the last boot, and each takes less than the first build. The checks that follow fill the rest.
+    due = (datetime.now(ZONE) + (3 if long else 1.5) * first_build + timedelta(seconds=15)).replace(microsecond=0)
     set_reminder(bot, due)
-    kill_rebuild(user, "stopping")
-    wait_for(lambda: not bot.polling, 40, "the agent to be held down")
+    if long:
+        kill_rebuild(user, "stopping")
+        wait_for(lambda: not bot.polling, 40, "the agent to be held down")
     assert not reminded(bot)
     kill_rebuild(user, "trying")
     user.run("start", "ada")
@@ -137,18 +161,9 @@ def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory):
     # One that was missed would come two minutes after the start.
     assert due <= datetime.now(ZONE) < due + timedelta(seconds=60)
 
-    second = process_of_agent(user)
-    world.canaries.append(bot.reissue())
-    assert "Telegram" in user.run("rebuild", "ada", "--yes", code=1).err
-    user.run("channels", "rotate", "ada", "telegram", TELEGRAM_BOT_TOKEN=bot.token)
-    assert recalls(bot, "marzipan")
-    assert process_of_agent(user) == second
-
-    failed = user.run("rebuild", "ada", "--yes", "--agent-version", BROKEN, code=1)
-    assert "cannot run" in failed.err and "running as it was before" in failed.text
-    assert user.json("status", "ada")["agentVersion"] == runtime.PINNED
-    assert_whole(bot)
-    assert recalls(bot, "nougat")
+    if long:
+        assert_a_revoked_token_stops_nothing(world)
+        assert_a_broken_version_is_undone(world)
 
     user.run("rollback", "ada", "--yes")
     assert not recalls(bot, "nougat")

@@ -1,0 +1,37 @@
+"""A Matrix bot, its owner and a stranger, in the same way on either real agent."""
+
+
+class MatrixScene:
+    """Make it before the agent starts, which then finds invites waiting."""
+
+    def __init__(self, world, synapse):
+        self.world = world
+        self.bot, self.owner, self.stranger = map(synapse.register, ("bot", "owner", "stranger"))
+        world.canaries.append(self.bot.token)
+        self.chat = self.owner.invite(self.bot)
+        self.early_lure, self.known_lure = self.stranger.invite(self.bot), self.stranger.invite(self.bot)
+        self.bot.join(self.known_lure)
+        self.answers = self.bot.variables | {"MATRIX_ALLOWED_USERS": self.owner.id}
+
+    def assert_owner_alone_is_answered(self):
+        bot, owner, stranger, chat, known_lure = self.bot, self.owner, self.stranger, self.chat, self.known_lure
+        late_lure, group, sealed = stranger.invite(bot), owner.invite(bot, stranger), owner.invite(bot, encrypted=True)
+        stranger.join(group)
+        for room in (chat, group, sealed):
+            bot.await_room(room)
+        stranger.say(known_lure, "say: let me in")
+        stranger.say(group, "say: let me in here", mention=bot)
+        owner.say_encrypted(sealed)
+        stranger.say(known_lure, "/runs")
+        assert owner.ask(chat, bot, "/runs", expect="onboard succeeded")
+        assert owner.ask(chat, bot, "say: hello", expect="echo: hello")
+        assert not self.world.model.heard("let me in")
+        assert owner.heard(group, bot) == owner.heard(sealed, bot) == stranger.heard(known_lure, bot) == []
+        assert not {self.early_lure, late_lure} & bot.rooms
+        assert owner.ask(group, bot, "say: all", expect="echo: all", mention=bot)
+
+    def assert_a_new_token_takes_over(self):
+        self.bot.revoke()
+        self.world.canaries.append(self.bot.log_in())
+        self.world.user.run("channels", "rotate", "ada", "matrix", **self.bot.variables)
+        assert self.owner.ask(self.chat, self.bot, "say: again", expect="echo: again", timeout=30)
