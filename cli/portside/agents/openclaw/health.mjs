@@ -1,9 +1,11 @@
 // Prints the gateway's own report on its channels. /readyz would not do: it says ready while a channel fails.
 // A caller who can wait gets no report until the config file, as it is now, is in force.
-import { readFileSync, statSync } from "node:fs";
+const { readFileSync, statSync } = process.getBuiltinModule("node:fs");
+const { connect } = process.getBuiltinModule("node:net");
 
 const PATIENCE_MS = Number(process.argv[2] ?? 0) * 1000;
 const CONFIG = process.env.OPENCLAW_CONFIG_PATH;
+const CLOSE = 8;
 const started = Date.now();
 setTimeout(() => process.exit(1), PATIENCE_MS + 8000);
 
@@ -18,12 +20,46 @@ function inForce({ parsed, appliedConfigHash, configRevisionHash }) {
   return appliedConfigHash === configRevisionHash && same(parsed, JSON.parse(readFileSync(CONFIG, "utf8")));
 }
 
+// As much of a WebSocket as this one loopback call needs. Loading Node's own takes longer than all the rest.
+function open(onMessage) {
+  const socket = connect(18789, "127.0.0.1").setNoDelay().on("error", () => {});
+  socket.write(
+    "GET / HTTP/1.1\r\nHost: 127.0.0.1:18789\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" +
+      `Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: ${Buffer.alloc(16).toString("base64")}\r\n\r\n`,
+  );
+  let [held, upgraded, parts] = [Buffer.alloc(0), false, []];
+  return socket.on("data", (chunk) => {
+    held = Buffer.concat([held, chunk]);
+    if (!upgraded) {
+      const end = held.indexOf("\r\n\r\n");
+      if (end < 0) return;
+      if (held.indexOf("HTTP/1.1 101") !== 0) return socket.destroy();
+      [held, upgraded] = [held.subarray(end + 4), true];
+    }
+    while (held.length >= 2 && !socket.destroyed) {
+      const start = { 126: 4, 127: 10 }[held[1]] ?? 2;
+      if (held.length < start) return;
+      const end = start + (start === 2 ? held[1] : start === 4 ? held.readUInt16BE(2) : held.readUIntBE(4, 6));
+      if (held.length < end) return;
+      const [last, opcode, payload] = [held[0] & 0x80, held[0] & 0x0f, held.subarray(start, end)];
+      held = held.subarray(end);
+      if (opcode === CLOSE) return socket.destroy();
+      if (opcode < CLOSE) parts.push(payload);
+      if (opcode < CLOSE && last) onMessage(JSON.parse(Buffer.concat(parts.splice(0))));
+    }
+  });
+}
+
+// A text frame of under 64 KiB, with a mask of zeros.
+function frame(document) {
+  const body = Buffer.from(JSON.stringify(document));
+  const length = body.length < 126 ? [0x80 | body.length] : [0xfe, body.length >> 8, body.length & 0xff];
+  return Buffer.concat([Buffer.from([0x81, ...length, 0, 0, 0, 0]), body]);
+}
+
 function ask() {
-  const socket = new WebSocket("ws://127.0.0.1:18789");
-  const request = (id, params) => socket.send(JSON.stringify({ type: "req", id, method: id, params }));
-  socket.onclose = () => (Date.now() - started < PATIENCE_MS ? setTimeout(ask, 250) : process.exit(1));
-  socket.onmessage = ({ data }) => {
-    const message = JSON.parse(data);
+  const request = (id, params) => socket.write(frame({ type: "req", id, method: id, params }));
+  const socket = open((message) => {
     if (message.event === "connect.challenge") {
       request("connect", {
         minProtocol: 3,
@@ -34,18 +70,19 @@ function ask() {
         auth: { token: process.env.OPENCLAW_GATEWAY_TOKEN },
       });
     } else if (message.type === "res" && !message.ok) {
-      socket.close();
+      socket.destroy();
     } else if (message.id === "connect") {
       // config.get takes half a second, which a boot is spared.
       const rewritten = statSync(CONFIG).mtimeMs > Date.now() - message.payload.snapshot.uptimeMs;
       request(PATIENCE_MS && rewritten ? "config.get" : "channels.status", {});
     } else if (message.id === "config.get") {
       if (inForce(message.payload)) request("channels.status", {});
-      else socket.close();
+      else socket.destroy();
     } else if (message.id === "channels.status") {
       process.stdout.write(JSON.stringify(message.payload), () => process.exit(0));
     }
-  };
+  });
+  socket.on("close", () => (Date.now() - started < PATIENCE_MS ? setTimeout(ask, 250) : process.exit(1)));
 }
 
 ask();
