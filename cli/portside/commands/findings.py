@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import click
 
-from portside.commands.output import echo, wrapped
+from portside.commands.output import echo, styled, wrapped
 from portside.doctor.findings import Finding, by_sandbox, counted, some_of, tally
 
 _MARKS = {"error": ("✗", "red"), "warning": ("!", "yellow"), "unchecked": ("?", None), "ok": ("✓", "green")}
@@ -15,17 +15,17 @@ _MOST_LISTED = 8
 
 def show(findings: list[Finding]) -> None:
     own = by_sandbox(each for each in findings if len(each.sandboxes) == 1)
-    click.secho("This host", bold=True)
+    click.echo(styled("This host", bold=True))
     _show_host([each for each in findings if len(each.sandboxes) != 1])
     if len(own) > _MOST_LISTED:
-        click.secho(counted(len(own), "sandbox"), bold=True)
+        click.echo(styled(counted(len(own), "sandbox"), bold=True))
         _show_folded([each for group in own.values() for each in group if _needs_attention(each)])
         echo("`portside doctor NAME` shows one in full, and --json lists every finding.")
     else:
         involved = by_sandbox(findings)
         for name, group in own.items():
             # With several sandboxes, what is well with each is only counted.
-            click.secho(f"{name}: {tally(involved[name])}" if len(own) > 1 else name, bold=True)
+            click.echo(styled(f"{name}: {tally(involved[name])}" if len(own) > 1 else name, bold=True))
             for finding in filter(_needs_attention, group) if len(own) > 1 else group:
                 _show_one(finding)
     echo(f"{tally(findings)}.")
@@ -68,7 +68,7 @@ def _show_one(finding: Finding, where: str = "") -> None:
     first, *rest = filter(None, [where, *finding.message.splitlines(), *finding.remedy.splitlines()])
     text = wrapped(head + first, _INDENT)
     if colour == "green":
-        click.secho(text[:3], fg=colour, nl=False)
+        click.echo(styled(text[:3], fg=colour), nl=False)
         text = text[3:]
     echo(text)
     for line in rest:
