@@ -94,7 +94,7 @@ def reply_to(bot, message):
 def chat(bot):
     print("\nWhat you type goes to the agent through the stand-in Telegram. Ctrl-D ends it.")
     print("The stand-in model only echoes, but `run: COMMAND` makes it use the agent's")
-    print("shell. Try `run: ls ~`, or `run: curl -sS https://example.com`.")
+    print("shell. Try `run: ls -A ~`, or `run: curl -sS https://example.com`.")
     with suppress(EOFError):
         while True:
             if message := input("\nyou> ").strip():
