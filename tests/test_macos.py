@@ -25,7 +25,8 @@ GUARDED = {
     "egress/upstream.py": {"socket.TCP_KEEPIDLE"},
     "engines/guest/landing.py": {"/proc", "os.O_TMPFILE"},
     "flows/host.py": {"/proc", "/sys"},
-    "sockets.py": {"/proc"},
+    "sockets.py": {"/proc", "socket.SO_PEERCRED"},
+    "supervisor/control.py": {"/proc"},
     "supervisor/shares.py": {"/proc"},
 }
 

@@ -137,6 +137,7 @@ def test_a_failed_install_loses_no_answer(world, user, tmp_path):
 
     assert "portside onboard ada --resume" in failed.err
     assert entry(user).registry_plan.active
+    assert user.supervisors() == []
     user.run("onboard", "ada", "--resume")
     assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
 

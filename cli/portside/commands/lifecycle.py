@@ -47,7 +47,7 @@ def serve(name: str, unless_stopped: bool) -> None:
 
     On Podman, Docker and Kubernetes this is only its supervisor, and the bot runs on when it ends.
     """
-    from portside.supervisor import handle
+    from portside.supervisor import spawning
 
     here = site()
     sandbox = here.store.get(name)
@@ -59,7 +59,7 @@ def serve(name: str, unless_stopped: bool) -> None:
         echo(f"{sandbox.name} is stopped, and stays so.")
         return
     # A fresh process holds none of this one's imports, and none of its variables.
-    command = handle.command(sandbox) + (["--standby"] if unless_stopped else [])
+    command = spawning.command(sandbox) + (["--standby"] if unless_stopped else [])
     os.execve(command[0], command, here.service_environment())
 
 

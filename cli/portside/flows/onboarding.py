@@ -20,7 +20,7 @@ from portside.plan.change import remove_channel
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Berth, Record, Sandbox, Session
 from portside.plan.types import Plan, hash_of
-from portside.supervisor import service
+from portside.supervisor import service, spawning
 
 _DONE = "\0done"
 # The step that an import begins with. Its channels were enrolled elsewhere, and may lack their tokens.
@@ -97,6 +97,8 @@ class Onboarding:
         record = Record(footing="chosen" if berth else "any")
         sandbox = Sandbox(secrets.token_hex(6), name, agent.id, engines.DEFAULT, session, record=record)
         sandbox = sandbox.at(berth) if berth else sandbox
+        if options.start and not placing.resident(context.site, sandbox):
+            spawning.warm_up(context.site, sandbox)
         onboarding = cls(context, options, sandbox)
         try:
             draft = onboarding._with_given(sandbox)

@@ -1,9 +1,10 @@
-"""The supervisor's own process, which loads nothing of the command line: `SANDBOX_ID [--standby]`."""
+"""The supervisor's own process, which loads nothing of the command line: `SANDBOX_ID [--standby | --cued]`."""
 
 import contextlib
 import os
 import signal
 import sys
+from importlib import import_module
 
 from portside.errors import Failure
 from portside.files import disk_failure
@@ -42,9 +43,18 @@ def serve(sandbox_id: str, standby: bool) -> int:
     return 130 if signal.SIGINT in received else 0
 
 
+def is_cued() -> bool:
+    """Load what takes longest, then wait for a byte. A command that ends without sending one has no need of us."""
+    for module in ("supervisor.children", "egress.signing"):
+        import_module(f"portside.{module}")
+    return bool(os.read(0, 1))
+
+
 if __name__ == "__main__":
     os.umask(0o077)
     try:
+        if "--cued" in sys.argv and not is_cued():
+            sys.exit(0)
         sys.exit(serve(sys.argv[1], "--standby" in sys.argv))
     except Failure as failure:
         sys.exit(failure.text)

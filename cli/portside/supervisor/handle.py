@@ -1,28 +1,20 @@
 """A command's hold on a sandbox's supervisor. The caller has the change lock."""
 
-import subprocess
-import sys
-import tempfile
-import time
 from contextlib import suppress
 
 from portside import __version__
 from portside.engines.base import ResidentEngine
-from portside.errors import AgentFailure, EngineUnreachable, Failure
-from portside.files import private_folder
+from portside.errors import EngineUnreachable, Failure
 from portside.plan.sandbox import Sandbox
-from portside.supervisor import control, service
+from portside.supervisor import control
 from portside.supervisor.engine_log import EngineLog
 from portside.supervisor.observe import outlives_supervisor
 from portside.supervisor.site import Site
+from portside.supervisor.spawning import spawn
 
 _PATIENCE = 120
 # A cluster may have to pull an image first.
 _RELOAD_PATIENCE = 900
-
-
-def command(sandbox: Sandbox) -> list[str]:
-    return [sys.executable, "-P", "-m", "portside.supervisor", sandbox.id]
 
 
 def reload(site: Site, sandbox: Sandbox, *, retry: bool = False) -> control.Report | None:
@@ -32,11 +24,11 @@ def reload(site: Site, sandbox: Sandbox, *, retry: bool = False) -> control.Repo
     if report is None and not outlives_supervisor(sandbox):
         return None
     if report is None:
-        _spawn(site, sandbox)
+        spawn(site, sandbox)
     elif (report.protocol, report.release) != (control.PROTOCOL, __version__):
         # It is from before an upgrade, and may not understand the store any more.
         control.end(folder, _PATIENCE)
-        _spawn(site, sandbox)
+        spawn(site, sandbox)
     report = control.ask(folder, {"op": "reload", "revision": sandbox.revision, "retry": retry}, _RELOAD_PATIENCE)
     if report and report.agent == "unknown":
         raise EngineUnreachable(
@@ -54,7 +46,7 @@ def start(site: Site, sandbox: Sandbox) -> None:
     if report and report.cache != str(site.cache):
         control.end(folder, _PATIENCE)
     if reload(site, sandbox, retry=True) is None:
-        _spawn(site, sandbox)
+        spawn(site, sandbox)
         reload(site, sandbox)
 
 
@@ -78,29 +70,3 @@ def stop(site: Site, sandbox: Sandbox) -> None:
                 EngineLog(folder, engine, sandbox.instance).collect()
             engine.shut_down(sandbox.instance)
             control.resident_mark(folder).unlink(missing_ok=True)
-
-
-def _spawn(site: Site, sandbox: Sandbox) -> None:
-    folder = private_folder(site.folder(sandbox))
-    managed = sandbox.record.autostart and service.systemctl("restart", service.unit_name(site, sandbox))
-    with tempfile.TemporaryFile() as errors:
-        if not managed:
-            process = subprocess.Popen(
-                command(sandbox),
-                cwd="/",
-                env=site.service_environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                start_new_session=True,
-            )
-        deadline = time.monotonic() + _PATIENCE
-        while control.status(folder) is None:
-            if time.monotonic() > deadline or (not managed and process.poll() is not None):
-                errors.seek(0)
-                words = "".join(errors.read().decode(errors="replace").strip().splitlines()[-1:])
-                raise AgentFailure(
-                    f"The supervisor of {sandbox.name} did not start. {words}".strip(),
-                    f"`portside serve {sandbox.name}` runs it in the foreground.",
-                )
-            time.sleep(0.02)
