@@ -7,7 +7,7 @@ import pytest
 from portside.errors import Failure
 from portside.plan.sandbox import Sandbox, Session
 from portside.plan.types import Plan
-from portside.store import Store, copies, database
+from portside.store import Store, backups, copies, database
 from tests.standins.service import wait_for
 
 
@@ -33,7 +33,7 @@ def last_good(store):
 
 
 def test_a_large_store_is_copied_apart_hourly_and_after_a_destroy(store, last_good, monkeypatch):
-    monkeypatch.setattr(database, "_CHEAP_TO_COPY", 0)
+    monkeypatch.setattr(backups, "_CHEAP_TO_COPY", 0)
     monkeypatch.setattr(copies, "write", lambda *_: pytest.fail("the command itself made the copy"))
     begun, write_apart = [], copies.write_apart
     monkeypatch.setattr(copies, "write_apart", lambda home: begun.append(write_apart(home)))

@@ -16,6 +16,7 @@ from portside.errors import Failure
 from portside.files import private_folder, remove_tree, write_private
 from portside.plan.sandbox import Sandbox
 from portside.plan.types import hash_of
+from portside.store import backups
 from portside.store.database import Database, _migrate
 from portside.store.imports import Imports
 from portside.store.locks import locked
@@ -216,7 +217,7 @@ class Checkup(Store):
         """None where there is no sound database to copy."""
         if self.survey()[1] or not self._database.exists():
             return None
-        return self._database.keep_for_good("fix")
+        return backups.keep_for_good(self._database, "fix")
 
     def last_good_time(self) -> float | None:
         """None unless there is such a copy, and it is sound."""

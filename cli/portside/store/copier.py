@@ -3,8 +3,9 @@
 import os
 
 from portside.places import state_home
+from portside.store import backups
 from portside.store.database import Database
 
 if __name__ == "__main__":
     os.nice(10)
-    Database(state_home()).keep_good_copy(now=True)
+    backups.keep_last_good(Database(state_home()), now=True)

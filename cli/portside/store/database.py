@@ -1,4 +1,4 @@
-"""Opens, migrates and backs up the database. One that cannot be trusted is named and left as it is."""
+"""Opens and migrates the database. One that cannot be trusted is named and left as it is."""
 
 import itertools
 import os
@@ -25,8 +25,6 @@ _BUSY_SECONDS = 30
 _TURN_SECONDS = 1
 # What SQLite says when it cannot make or grow a file, for whatever reason.
 _CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
-_CHEAP_TO_COPY = 1 << 20
-_COPY_INTERVAL = 3600
 
 
 class _Unlocked(sqlite3.Connection):
@@ -114,7 +112,7 @@ class Database:
 
     def _set_remains_aside(self) -> None:
         """Of a database that has gone: its log would be played into the new one, and its last copy replaced."""
-        kept = self._new_name("fresh-start")
+        kept = self.unused_backup_name("fresh-start")
         for remnant, target in ((self.last_good, kept), (self._log, kept.with_suffix(".old-wal"))):
             if remnant.exists():
                 remnant.rename(private_folder(target.parent) / target.name)
@@ -225,37 +223,7 @@ class Database:
                 marks += [(status.st_size, status.st_mtime_ns)] if status.st_size else []
         return marks
 
-    def keep_good_copy(self, *, now: bool = False, outdated: bool = False) -> None:
-        """A small store is copied at once. A large one is copied apart, hourly or when its copy is `outdated`.
-
-        It follows a commit, so its failure must not pass for that one's. The next change tries again.
-        """
-        from portside.store import copies
-
-        with suppress(Failure, OSError):
-            if not self.exists():
-                return
-            keep_reserve(self.home)
-            if now or self.path.stat().st_size < _CHEAP_TO_COPY:
-                with locked(self.home / "locks" / "backup", _BUSY_SECONDS) as held, self.reading() as connection:
-                    if held:
-                        copies.write(connection, self.last_good, lambda copy: copies.improves_on(self.last_good, copy))
-                return
-            begun = private_folder(self.home / "locks") / "copier"
-            if outdated or not any(map(_is_recent, (self.last_good, begun))):
-                begun.touch(0o600)
-                copies.write_apart(self.home)
-
-    def keep_for_good(self, occasion: str) -> Path:
-        """A copy that no later one replaces."""
-        from portside.store import copies
-
-        with locked(self.home / "locks" / "backup", -1), self.reading() as connection:
-            target = self._new_name(occasion)
-            copies.write(connection, target)
-        return target
-
-    def _new_name(self, occasion: str) -> Path:
+    def unused_backup_name(self, occasion: str) -> Path:
         stem = f"before-{occasion}-{time.strftime('%Y%m%d-%H%M%S')}"
         names = (self.last_good.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in itertools.count(1))
         return next(path for path in names if not path.exists())
@@ -301,10 +269,6 @@ class Database:
 
 def _cause(error: Exception) -> str:
     return getattr(error, "sqlite_errorname", "")
-
-
-def _is_recent(path: Path) -> bool:
-    return path.exists() and abs(time.time() - path.stat().st_mtime) < _COPY_INTERVAL
 
 
 def _fold_log(connection: sqlite3.Connection, patience: float) -> None:

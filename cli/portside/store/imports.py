@@ -11,7 +11,7 @@ from typing import Any
 
 from portside.plan.conflicts import Claim
 from portside.plan.sandbox import Sandbox
-from portside.store import rows
+from portside.store import backups, rows
 from portside.store.database import Database
 from portside.store.locks import locked
 
@@ -50,7 +50,7 @@ class Imports:
 
     def back_up(self, occasion: str) -> Path | None:
         """None where there is no store yet."""
-        return self._database.keep_for_good(occasion) if self._database.exists() else None
+        return backups.keep_for_good(self._database, occasion) if self._database.exists() else None
 
     def announce(self, receipts: Collection[Receipt]) -> None:
         with self._database.writing() as db:
@@ -88,4 +88,4 @@ class Imports:
         """The last step of an import, and of its undoing."""
         with self._database.writing() as db:
             db.conn.executemany("DELETE FROM imports WHERE sandbox_id = ?", ([each] for each in sandbox_ids))
-        self._database.keep_good_copy(now=True)
+        backups.keep_last_good(self._database, now=True)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from portside.errors import Failure
+from portside.store import backups
 from portside.store.database import Database
 
 _CHANNEL_ID = re.compile(r"[a-z][a-z0-9-]{0,62}")
@@ -54,7 +55,7 @@ class Notices:
     def choose(self, sandbox_id: str, channel_ids: Sequence[str], since: float) -> None:
         with self._database.writing() as db:
             write_choice(db.conn, sandbox_id, channel_ids, since)
-        self._database.keep_good_copy()
+        backups.keep_last_good(self._database)
 
     def told(self, sandbox_id: str) -> dict[str, str]:
         """The episode of each trouble, by its subject."""

@@ -13,7 +13,7 @@ from portside.files import remove_tree
 from portside.plan.conflicts import Claim, Clash, clashes
 from portside.plan.sandbox import Sandbox, normalise_name
 from portside.plan.types import hash_of
-from portside.store import entries, rows
+from portside.store import backups, entries, rows
 from portside.store.database import Database
 from portside.store.imports import Imports
 from portside.store.locks import locked
@@ -136,12 +136,12 @@ class Store:
                 self.runs.prune(db.conn, sandbox.id, 0)
                 db.table("sandboxes").delete_where("id = ?", [sandbox.id])
             self._database.empty_log()
-            self._database.keep_good_copy(outdated=True)
+            backups.keep_last_good(self._database, outdated=True)
 
     def tidy(self, sandbox: Sandbox) -> None:
         """After a change, and under its lock: drop the secrets that nothing refers to, and copy the database."""
         self.secrets.sweep(sandbox.id, sandbox.hashes())
-        self._database.keep_good_copy()
+        backups.keep_last_good(self._database)
 
     def fingerprint(self) -> object:
         """Differs after a commit, and costs no more than a look at two files."""
