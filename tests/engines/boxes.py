@@ -55,6 +55,8 @@ class Boxes(SessionEngine):
 
     def _box(self, *, home, writable=(), read_only=(), more=()):
         arguments = [*walls.walls([], self.volume("home") if home else None), *more]
+        # An image's Python finds its library with no variable's help.
+        arguments += ["--ro-bind", sys.base_prefix, sys.base_prefix]
         for option, folders in (("--bind", writable), ("--ro-bind", read_only)):
             arguments += [word for inside in folders for word in (option, str(self.volume(inside)), inside)]
         return [*arguments, "--ro-bind", guest.__path__[0], f"{layout.LIBRARY}/guest", "--remount-ro", "/"]
