@@ -3,7 +3,6 @@
 import codecs
 import errno
 import os
-import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -99,6 +98,9 @@ def remove_tree(path: Path) -> None:
         folder.chmod(stat.S_IRWXU)
         with os.scandir(folder) as entries:
             waiting += [Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False)]
+    # Imported late, since completion loads this module.
+    import shutil
+
     shutil.rmtree(path)
 
 

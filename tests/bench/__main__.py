@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from tests.bench import measures
+from tests.bench.bulk import Bulk
 from tests.harness.world import OWNER, World
 
 NAMES = [module.name for module in pkgutil.iter_modules(measures.__path__)]
@@ -27,6 +28,7 @@ def main(names, rounds):
     with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as world:
         modules = [import_module(f"{measures.__name__}.{name}") for name in names or NAMES]
         if any(getattr(module, "NEEDS_AGENT", True) for module in modules):
+            world.internet.mount(Bulk(world.model))
             world.onboard(agent="openclaw")
             world.bot.ask(OWNER, "say: ready", expect="echo: ready")
         for module in modules:

@@ -16,17 +16,22 @@ CHUNKS = 50
 CHUNK_SECONDS = 0.01
 
 
+def model_placeholder(user):
+    config = json.loads(user.inside("ada", 'cat "$OPENCLAW_CONFIG_PATH"'))
+    return config["models"]["providers"]["portside"]["apiKey"]
+
+
 class Bulk(Service):
-    """It takes the model's place under /bulk/ alone, and keeps no record of bodies."""
+    """It takes the model's place under /bulk/ alone, and keeps no record of bodies.
+
+    Mount it before the sandbox starts, since a connection that the proxy keeps open stays with its first service.
+    """
 
     hosts = (TUNNELLED, DECRYPTED)
 
-    def __init__(self, world):
+    def __init__(self, model):
         super().__init__()
-        self._model = world.model
-        world.internet.mount(self)
-        config = json.loads(world.user.inside("ada", 'cat "$OPENCLAW_CONFIG_PATH"'))
-        self.placeholder = config["models"]["providers"]["portside"]["apiKey"]
+        self._model = model
 
     async def serve(self, request):
         if not request.path.startswith("/bulk/"):

@@ -1,6 +1,6 @@
 """The resident memory of the supervisor, which holds the proxy: after a reply, and at its peak in large transfers."""
 
-from tests.bench.bulk import DECRYPTED, TUNNELLED, Bulk
+from tests.bench.bulk import DECRYPTED, TUNNELLED, model_placeholder
 from tests.bench.figures import Figure
 from tests.harness.footprint import forget_peak, megabytes
 from tests.harness.world import OWNER
@@ -25,7 +25,7 @@ def measure(world, rounds):
         assert int(world.user.inside("ada", script)) == MEGABYTES * 10**6
         return megabytes(supervisor, "VmHWM")
 
-    curl = f"curl -sSf -H 'Authorization: Bearer {Bulk(world).placeholder}'"
+    curl = f"curl -sSf -H 'Authorization: Bearer {model_placeholder(world.user)}'"
     world.user.run("network", "allow", "ada", TUNNELLED)
     for way, host in [("tunnelled", TUNNELLED), ("decrypted", DECRYPTED)]:
         scripts = {

@@ -11,7 +11,7 @@ import time
 from statistics import median
 
 from tests.bench.bare import BareOpenClaw, first_reply
-from tests.bench.bulk import DECRYPTED, Bulk
+from tests.bench.bulk import DECRYPTED, model_placeholder
 from tests.bench.figures import Figure, interleaved
 from tests.harness.world import OWNER
 
@@ -75,7 +75,7 @@ def replies(world, rounds):
 
 
 def added(world, rounds):
-    inside = f"KEY={shlex.quote(Bulk(world).placeholder)} /usr/bin/python3 -c {shlex.quote(CLIENT)}"
+    inside = f"KEY={shlex.quote(model_placeholder(world.user))} /usr/bin/python3 -c {shlex.quote(CLIENT)}"
     outside = world.internet.environment | {"KEY": world.model.key}
     samples = interleaved(
         rounds,
