@@ -39,7 +39,7 @@ def post(url, document, **headers):
 
 def overwrite(path, text):
     """With text that is no shorter. The file keeps its blocks, so this works on a full disk."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
         file.write(text)
 
 
