@@ -4,6 +4,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+from portside.commands import BUG
 from tests.bench.figures import Figure, interleaved
 
 # A child's peak starts at its parent's, so a small process stands between the bench and the command.
@@ -32,7 +33,8 @@ def usage_of(user, *words, code=0, **variables):
         check=True,
     )
     seconds, megabytes, exit_code = done.stdout.split()
-    assert int(exit_code) == code and "Traceback" not in done.stderr, f"{words} exited {exit_code}: {done.stderr}"
+    crashed = "Traceback" in done.stderr or BUG in done.stderr
+    assert int(exit_code) == code and not crashed, f"{words} exited {exit_code}: {done.stderr}"
     return Usage(float(seconds), float(megabytes))
 
 

@@ -5,6 +5,8 @@ import json
 import sys
 from pathlib import Path
 
+from portside.plan.sandbox import Sandbox, Session
+from portside.plan.types import Plan
 from portside.store import Store
 from tests.harness.user import User
 
@@ -34,3 +36,7 @@ def killed_after(user, effects, *arguments, **variables):
     doomed.environment = user.environment
     result = doomed.run(*arguments, code=None, **variables)
     return None if result.code == -9 else result
+
+
+def draft(name, sandbox_id=None):
+    return Sandbox(sandbox_id or f"id-{name}", name, "tiny", "bubblewrap", Session(Plan(name, "tiny")))

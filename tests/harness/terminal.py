@@ -8,6 +8,8 @@ import pyte
 import zxingcpp
 from PIL import Image, ImageDraw
 
+from portside.commands import BUG
+
 ENTER, DOWN, BACKSPACE, CTRL_C = "\r", "\x1b[B", "\x7f", "\x03"
 # Each question turns paste markers on as it opens.
 QUESTION_OPENS = "\x1b[?2004h"
@@ -151,7 +153,7 @@ class Terminal:
     def finish(self, code=0, timeout=120):
         self.wait(self._child.eof, "the command to end", timeout)
         self._child.close()
-        assert "Traceback" not in self.written and "has a bug" not in self.written, self.transcript
+        assert "Traceback" not in self.written and BUG not in self.written, self.transcript
         assert not any(secret in self.written for secret in self.user.secrets()), "a secret was shown"
         assert self._child.exitstatus == code, f"it exited {self._child.exitstatus}:\n{self.transcript}"
         return self.prose

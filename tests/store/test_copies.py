@@ -5,26 +5,14 @@ from contextlib import closing
 import pytest
 
 from portside.errors import Failure
-from portside.plan.sandbox import Sandbox, Session
-from portside.plan.types import Plan
 from portside.store import Store, backups, copies, database
+from tests.harness.state import draft
 from tests.standins.service import wait_for
-
-
-def draft(name):
-    return Sandbox(f"id-{name}", name, "tiny", "bubblewrap", Session(Plan(name, "tiny")))
 
 
 def names_in(path):
     with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as connection:
         return [name for (name,) in connection.execute("SELECT name FROM sandboxes ORDER BY name")]
-
-
-@pytest.fixture
-def store(user):
-    store = Store(user.state)
-    store.tidy(store.save(draft("ada"), []))
-    return store
 
 
 @pytest.fixture

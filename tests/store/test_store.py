@@ -11,24 +11,12 @@ import pytest
 from portside.errors import Failure
 from portside.places import shipped
 from portside.plan.conflicts import Claim
-from portside.plan.sandbox import Sandbox, Session
-from portside.plan.types import Plan
-from portside.store import Store, database, names_starting
+from portside.store import database, names_starting
 from tests.harness.namespaces import with_mounts
+from tests.harness.state import draft
 
 NEWER = "INSERT INTO _sqlite_migrations (migration_set, name) VALUES ('portside', '9999_later');"
 NEWER += "INSERT INTO migrated_by VALUES ('99.0');"
-
-
-def draft(name, sandbox_id=None):
-    return Sandbox(sandbox_id or f"id-{name}", name, "tiny", "bubblewrap", Session(Plan(name, "tiny")))
-
-
-@pytest.fixture
-def store(user):
-    store = Store(user.state)
-    store.tidy(store.save(draft("ada"), []))
-    return store
 
 
 @pytest.fixture

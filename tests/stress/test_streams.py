@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from portside.commands import BUG
 from tests.harness.user import PORTSIDE
 from tests.stress.sweep import CHANGES, LOOKS, OTHERS, REPORTS, assert_answers, assert_refused, furnish, some, sweeping
 
@@ -50,4 +51,4 @@ def test_from_a_real_shell(user, redirection):
     done = subprocess.run(["sh", "-c", script], env=user.environment, capture_output=True, text=True)
     assert done.returncode == ("full" in redirection)
     assert done.stderr.startswith("Error: Cannot write the output") == (redirection == ">/dev/full")
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr and BUG not in done.stderr
