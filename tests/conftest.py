@@ -45,10 +45,12 @@ def pytest_collection_modifyitems(config, items):
     if ENGINE == "bubblewrap":
         _keep(config, items, lambda item: not item.get_closest_marker("image"))
     if config.getoption("--long"):
-        _keep(config, items, lambda item: item.get_closest_marker("long"))
+        _keep(config, items, lambda item: item.get_closest_marker("long") or item.get_closest_marker("long_only"))
+    else:
+        _keep(config, items, lambda item: not item.get_closest_marker("long_only"))
     for item in items:
         if config.getoption("--long"):
-            item.add_marker(pytest.mark.timeout(LONG_SECONDS))
+            item.add_marker(pytest.mark.timeout(LONG_SECONDS), append=False)
         if item.get_closest_marker("agent"):
             item.add_marker(pytest.mark.xdist_group("agent"))
     items.sort(key=lambda item: not item.get_closest_marker("agent"))

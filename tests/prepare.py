@@ -1,10 +1,10 @@
-"""Installs the real agents and Synapse for the tests, while the registries can still be reached."""
+"""Installs the real agents, Synapse and Ollama for the tests, while the registries can still be reached."""
 
 import os
 import subprocess
 
 from portside import agents
-from tests.harness import synapse
+from tests.harness import ollama, synapse
 from tests.harness.user import CACHE, PORTSIDE
 
 for agent in map(agents.get, agents.ids()):
@@ -13,3 +13,4 @@ for agent in map(agents.get, agents.ids()):
     subprocess.run(command, env=os.environ | {"PORTSIDE_CACHE": str(CACHE)}, stdout=subprocess.DEVNULL, check=True)
 
 synapse.install()
+ollama.install()

@@ -18,11 +18,13 @@ PACKAGE = Path(portside.__file__).parent
 STUBS = Path(mypy.__file__).parent / "typeshed" / "stdlib"
 MODULES = ("errno", "fcntl", "mmap", "os", "resource", "select", "selectors", "signal", "socket", "termios", "time")
 # These run inside a sandbox or an image, or only on Linux.
-ELSEWHERE = re.compile(r"engines/bubblewrap/|engines/image/inside/|/guest/(?!landing|packing|parcel|state|frames)")
+ELSEWHERE = re.compile(
+    r"^bwrap/|engines/bubblewrap/|engines/image/inside/|/guest/(?!landing|packing|parcel|state|frames)"
+)
 # Each looks before it uses the thing, or only names it.
 GUARDED = {
     "doctor/importers/hermes/state.py": {"/proc", "/sys"},
-    "egress/upstream.py": {"socket.TCP_KEEPIDLE"},
+    "net/socks.py": {"socket.TCP_KEEPIDLE"},
     "engines/guest/landing.py": {"/proc", "os.O_TMPFILE"},
     "flows/host.py": {"/proc", "/sys"},
     "sockets.py": {"/proc", "socket.SO_PEERCRED"},

@@ -1,11 +1,17 @@
+import errno
+import ssl
 import time
 from email.utils import formatdate
 
 import pytest
+import trustme
 from aiohttp import web
 
+from portside.egress.upstream import blocked_by_proxy
 from portside.errors import TlsFailure, Unreachable
 from portside.net import Http, Reply, Uplink
+from portside.net.failures import explain
+from portside.net.uplink import system_certificates
 from tests.standins.internet import Internet, Page
 
 URL = "https://docs.example/token-in-the-path"
@@ -22,13 +28,17 @@ URL = "https://docs.example/token-in-the-path"
         ("cs.example", "docs.example", False),
         ("docs.example:443", "docs.example", True),
         ("docs.example:80", "docs.example", False),
-        ("10.0.0.0/8", "10.1.2.3", True),
+        ("11.0.0.0/8", "11.1.2.3", True),
         ("10.0.0.0/8", "11.1.2.3", False),
-        ("[fd00::1]:443", "fd00::1", True),
+        ("[2600::1]:443", "2600::1", True),
+        *[("", host, True) for host in ("192.168.1.20", "100.64.0.7", "fd00::1", "nas", "nas.local", "nas.lan")],
+        ("", "llm.corp", False),
+        ("!10.0.0.0/8", "10.1.2.3", False),
+        ("*, !nas", "nas", False),
     ],
 )
 def test_no_proxy(no_proxy, host, direct):
-    assert Uplink("http://proxy", no_proxy).proxy_for(host, 443) == (None if direct else "http://proxy")
+    assert Uplink("http://proxy", no_proxy).route(host, 443).proxy == ("" if direct else "http://proxy")
 
 
 @pytest.mark.parametrize(
@@ -73,3 +83,38 @@ def test_a_socket_follows_no_redirect(tmp_path):
         with pytest.raises(Unreachable, match="redirected"), http.socket("wss://docs.example/"):
             pass
         assert internet.asked == ["docs.example:443"]
+
+
+@pytest.mark.parametrize(
+    ("proxy", "host", "error", "remedy"),
+    [
+        ("", "127.0.0.1", ConnectionRefusedError(errno.ECONNREFUSED, ""), "running on port 8123"),
+        ("", "192.168.1.20", TimeoutError(), "listens for other machines on port 8123"),
+        ("http://proxy", "192.168.1.20", TimeoutError(), "add '!192.168.1.20' to NO_PROXY"),
+        ("http://proxy", "llm.corp", TimeoutError(), "add llm.corp to NO_PROXY"),
+        ("http://proxy", "llm.corp", blocked_by_proxy(403), "add llm.corp to NO_PROXY"),
+        ("http://proxy", "llm.corp", blocked_by_proxy(503), "add llm.corp to NO_PROXY"),
+        ("http://proxy", "llm.corp", blocked_by_proxy(407), "user and password"),
+        ("http://proxy", "exempt.example", TimeoutError(), "take it out of NO_PROXY"),
+        ("", "127.0.0.1", ssl.SSLError(), "begin its URL with http://"),
+    ],
+)
+def test_a_failure_names_host_and_port_and_a_remedy_that_fits(proxy, host, error, remedy):
+    failure = explain(Uplink(proxy, "exempt.example").route(host, 8123), error)
+    assert f"{host}:8123" in failure.message
+    assert remedy in failure.remedy and "set HTTPS_PROXY" not in failure.remedy
+
+
+def test_roots_come_from_the_bundle_or_else_the_folder(tmp_path, monkeypatch):
+    first, second = (trustme.CA().cert_pem.bytes().decode() for _ in range(2))
+    bundle, folder, company = tmp_path / "cert.pem", tmp_path / "certs", tmp_path / "company.pem"
+    paths = ssl.DefaultVerifyPaths(str(company), str(folder), "SSL_CERT_FILE", str(bundle), "SSL_CERT_DIR", str(folder))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    company.write_text(second)
+    folder.mkdir()
+    assert system_certificates() == ""
+    for name in ("root.pem", "0a1b2c3d.0"):
+        (folder / name).write_text(first)
+    assert system_certificates() == first
+    bundle.write_text(second + first)
+    assert system_certificates() == second + first

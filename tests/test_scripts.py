@@ -2,8 +2,10 @@
 
 import shutil
 
+import pexpect
 import pytest
 
+from tests.harness.namespaces import with_mounts
 from tests.harness.terminal import Terminal
 from tests.harness.user import ROOT, User
 
@@ -21,6 +23,8 @@ def newcomer(tmp_path):
     """Not root, on Debian with no bubblewrap and no sudo."""
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    (tmp_path / "cli/portside").mkdir(parents=True)
+    shutil.copy(ROOT / "cli/portside/constraints.txt", tmp_path / "cli/portside")
     program(tmp_path / "bin/id", "echo 1000")
     program(tmp_path / "bin/apt-get", "exit 100")
     for name in BASICS:
@@ -56,3 +60,27 @@ def test_onboarding_ends_by_saying_how_to_type_portside(newcomer):
     assert f'export PATH="$PATH:{folder}"' in said
     with Terminal(newcomer, "onboard", PATH=f"{newcomer.environment['PATH']}:{folder}") as terminal:
         assert terminal.finish(3) == "ran onboard"
+
+
+def test_the_tested_versions_are_installed_and_again_when_they_change(newcomer):
+    program(newcomer.folder / ".cache/uv/bin/uv", 'echo "uv $*" >&2')
+    assert "--constraint cli/portside/constraints.txt" in newcomer.run("list", code=3).err
+    (newcomer.folder / "cli/portside/constraints.txt").write_text("click==8.2.0\n")
+    assert "uv pip install" in newcomer.run("list", code=3).err
+
+
+@pytest.mark.parametrize("answer", ["y", ""])
+def test_ubuntus_profile_for_bubblewrap_is_loaded_only_after_a_yes(newcomer, answer):
+    program(newcomer.folder / "bin/bwrap", "exit 1")
+    program(newcomer.folder / "bin/sudo", 'echo "as root: $*"')
+    (newcomer.folder / "switch").write_text("1\n")
+    switch = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+    _, *ubuntu = with_mounts("--tmpfs", "/proc/sys/kernel", "--ro-bind", newcomer.folder / "switch", switch)
+    session = pexpect.spawn(
+        shutil.which("bwrap"), [*ubuntu, *newcomer.program, "list"], env=newcomer.environment, encoding="utf-8"
+    )
+    session.expect_exact("[y/N]")
+    session.sendline(answer)
+    said = session.read()
+    assert ("as root: apparmor_parser -r" in said, "as root" in said) == (answer == "y",) * 2
+    assert "ran list" in said

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from portside.plan.model import ModelFacts
+
 # Inside every sandbox. Agents record absolute paths, so these never change.
 HOME = "/home/agent"
 SETTINGS = "/etc/portside"
@@ -28,6 +30,15 @@ class ModelSetup:
     url: str
     model: str
     placeholder: str
+    # Whether `url` is the provider's own address, where the agent's built-in support for that provider applies.
+    hosted: bool = False
+    # The user's --context-window, or 0. It wins over `facts` and over the agent's own catalogue.
+    context_window: int = 0
+    facts: ModelFacts = field(default_factory=ModelFacts)
+    # The server's real URL. `url` can be the proxy's alias for it, which is the same for every server.
+    upstream: str = ""
+    # It changes with the key, which the placeholder does not, so that an agent can forget the old key's refusals.
+    key_edition: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,8 @@ class Setup:
     idle: tuple[str, ...] = ()
     # The placeholder of each tool key, by variable. They are in the agent's environment too.
     tool_keys: Mapping[str, str] = field(default_factory=dict)
+    # Whether the agent may reach any public host. Only then is it offered its provider's hosted web tools.
+    open_network: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,8 @@ class Launch:
     webhooks: Mapping[str, Webhook] = field(default_factory=dict)
     # The user's own folders, by the path inside.
     shares: Mapping[str, SharedFolder] = field(default_factory=dict)
+    # What the agent needs, for an engine that reserves memory.
+    memory_mb: int = 0
 
     def needs_restart(self, running: "Launch") -> bool:
         def fixed(launch: Launch) -> tuple[object, ...]:
@@ -105,3 +120,5 @@ class ChannelHealth:
     error: str = ""
     # Its pairing keys are missing, or the provider has revoked them.
     unpaired: bool = False
+    # The agent has a turn under way, on this channel or another.
+    busy: bool = False

@@ -1,7 +1,11 @@
 """A skill, a plugin and an MCP server for Hermes, added as docs/skills.md says, and the sites that its tools ask."""
 
+import shutil
+
 from aiohttp import web
 
+from portside.agents.hermes import runtime
+from tests.harness.user import CACHE
 from tests.standins.service import Service, bearer
 
 FILES = {
@@ -32,6 +36,21 @@ def install(user):
     writes = [f"mkdir -p $(dirname {name}); cat > {name} <<'END'\n{text}END\n" for name, text in FILES.items()]
     commands = f"hermes plugins enable kettle < /dev/null; echo y | hermes mcp add pantry {_SERVER}"
     assert "Saved 'pantry'" in user.inside("ada", f"set -e; cd ~/.hermes; {''.join(writes)}{commands}")
+
+
+def cache_with_renamed_approvals(cache, version):
+    """Return a cache with one more Hermes: the pinned one, with another name for the method that checks pairings."""
+    cache.mkdir()
+    for folder in CACHE.glob(f"hermes-{runtime.PINNED}-*"):
+        (cache / folder.name).symlink_to(folder)
+        (cache / folder.name.replace(runtime.PINNED, version)).symlink_to(folder)
+    core = runtime.folder_of(cache, version)
+    core.unlink()
+    shutil.copytree(runtime.folder_of(CACHE, runtime.PINNED), core, symlinks=True)
+    for path in core.glob("venv/lib/*/site-packages/gateway/*.py"):
+        if "is_approved(" in (text := path.read_text()):
+            path.write_text(text.replace("is_approved(", "has_approval("))
+    return cache
 
 
 class Site(Service):

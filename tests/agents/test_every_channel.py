@@ -79,6 +79,7 @@ def history(world):
 
 def test_a_background_run_is_announced_and_looked_up_with_no_model_call(world, user, history):
     bot, (oldest, _, damaged) = world.bot, history
+    bot.privacy_mode = False
 
     def ask(text, person=OWNER, **where):
         return bot.ask(person, text, timeout=20, **where)
@@ -116,6 +117,7 @@ def test_a_huge_run_is_told_plainly_and_to_no_stranger(world, history, channel):
     with no_model_call(world.model):
         chat.bot.say(chat.stranger, f"{prefix}/runs")
         if channel == "telegram":
+            chat.bot.privacy_mode = False
             chat.bot.say(chat.stranger, "/runs", group=-200)
         assert_huge_run_is_one_plain_message(channel, chat.bot, chat.owner, huge, prefix)
         if channel == "slack":
@@ -138,7 +140,7 @@ def test_every_channel_answers(world, user):
     assert_owner_alone_is_answered(world, world.chats)
 
 
-@pytest.mark.parametrize("channel", ["slack", "discord"])
+@pytest.mark.parametrize("channel", ["telegram", "slack", "discord"])
 def test_files_go_both_ways(world, user, channel):
     chat, content = world.chats[channel], random_text(16)
     read_replies()
@@ -170,6 +172,31 @@ def test_a_revoked_token_silences_one_channel_until_it_is_replaced(world, user):
 
     user.run("channels", "rotate", "ada", "discord", DISCORD_BOT_TOKEN=bot.token)
     assert_owner_alone_is_answered(world, ["discord"])
+
+
+def refusals(user):
+    """Read the log's file, since the harness would take Hermes's own tracebacks in `logs` for Portside's."""
+    (log,) = user.state.glob("sandboxes/*/sandbox.log")
+    return [line for line in log.read_text(errors="replace").splitlines() if "Refused a call" in line]
+
+
+def test_the_proxy_refused_no_ordinary_call(world, user):
+    assert world.bot.commands and refusals(user) == []
+
+
+@pytest.mark.long_only
+def test_a_start_that_asks_nobody_leaves_a_webhook_and_names_it(world, user):
+    user.run("stop", "ada")
+    world.bot.webhook = "https://hooks.example/shop"
+    user.run("start", "ada", "--no-verify", code=None)
+
+    def problem():
+        return next(row["problem"] for row in user.json("status", "ada")["channels"] if row["id"] == "telegram")
+
+    wait_for(lambda: "has a webhook" in problem(), 60, problem)
+    assert world.bot.webhook and "deleteWebhook would cut off" in refusals(user)[-1]
+    user.run("doctor", "ada", "--fix", "--yes", code=None, **world.internet.environment)
+    assert world.bot.ask(OWNER, "say: back", expect="echo: back", timeout=90)
 
 
 def test_no_secret_got_out(world, user):

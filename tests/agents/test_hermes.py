@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from portside.store import Store
-from tests.agents import hermes_additions
+from tests.agents import hermes_additions, hermes_switch
+from tests.agents.backup_scenario import assert_no_turn_was_taken_up, back_up_during_a_turn
 from tests.agents.invite_scenario import assert_a_guest_joins_by_invite
 from tests.harness.talk import answers, assert_model_takes_over, read_replies, recalls
 from tests.harness.user import User
@@ -27,9 +28,16 @@ GITHUB_TOKEN = "ghp_" + "Xk4m9Qw2" * 4 + "Lp7z"
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     with World(tmp_path_factory.mktemp("hermes")) as world:
-        result = world.onboard(agent="hermes", TZ=ZONE)
+        world.bot.privacy_mode = False
+        result = world.onboard(agent="hermes", TZ="JST-9")
         assert f"Say hello to @{world.bot.username}" in result.out
         yield world
+
+
+@pytest.fixture(scope="module")
+def models(world):
+    """The models that the sandbox has had. The last is in use."""
+    return [world.model]
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +115,24 @@ def test_memory_and_reminders(world, user):
     assert "+09:00" in made
 
 
+def test_it_saves_settings_and_names_portsides_commands(world, user):
+    bot = world.bot
+    assert "Set agent.max_turns = 17" in user.inside("ada", "hermes config set agent.max_turns 17")
+    assert bot.ask(OWNER, "/reasoning high --global", expect="saved to config")
+    assert "Saved" not in bot.ask(OWNER, "/model gpt-5-mini --global", expect="portside model set ada")
+    assert bot.ask(OWNER, "/update", expect="portside rebuild ada")
+    assert "portside rebuild ada" in user.inside("ada", "hermes update 2>&1; true")
+    assert world.model.heard("portside config edit ada")
+
+
+def test_a_turn_ends_before_a_stop(world, user):
+    world.bot.say(OWNER, "run: touch ~/begun; sleep 4; echo rested")
+    user.inside("ada", "timeout 30 sh -c 'until test -e ~/begun; do sleep 0.1; done'")
+    user.run("stop", "ada")
+    assert "rested" in world.bot.sent[-1].text and world.bot.sent[-1].text.startswith("ran:")
+    user.run("start", "ada")
+
+
 def test_a_reissued_token_takes_over(world, user, no_restart):
     world.canaries.append(world.bot.reissue())
     wait_for(lambda: user.json("status", "ada")["channels"][0]["connected"] is False, 20, "the channel to be down")
@@ -164,6 +190,12 @@ def test_bad_overrides_are_refused_before_a_stop(user, no_restart):
     overrides.write_text("agent:\n  system_prompt: Speak like a lighthouse.\n")
 
 
+def test_a_version_that_a_patch_does_not_fit_is_refused_before_a_stop(user, no_restart, tmp_path):
+    cache = hermes_additions.cache_with_renamed_approvals(tmp_path / "links", "0.99.0")
+    refusal = user.run("rebuild", "ada", "--yes", "--agent-version", "0.99.0", PORTSIDE_CACHE=str(cache), code=1)
+    assert '"no pairing approvals" does not apply' in refusal.err
+
+
 def test_a_killed_rebuild_and_a_rollback_lose_nothing(world, user):
     hermes_additions.install(user)
     store = Store(user.state)
@@ -175,6 +207,8 @@ def test_a_killed_rebuild_and_a_rollback_lose_nothing(world, user):
     user.run("start", "ada")
     assert recalls(world.bot, "marzipan")
     assert world.model.heard("Speak like a lighthouse.")
+    saved = user.inside("ada", "hermes config get agent.max_turns; hermes config get agent.reasoning_effort")
+    assert saved.split() == ["17", "high"]
     use_tool(world.bot, "memory", action="add", target="user", content="Likes nougat.")
 
     user.run("rollback", "ada", "--yes")
@@ -189,22 +223,26 @@ def test_a_skill_a_plugin_and_an_mcp_server_outlive_the_rebuild(world):
     assert "jars: http://127.0.0.1:3128" in use_tool(world.bot, "mcp__pantry__look", names=["HTTPS_PROXY"])
 
 
+def test_no_credit_or_a_hung_turn_locks_no_model_out(world):
+    hermes_switch.assert_no_lockout(world)
+
+
 @pytest.mark.parametrize(
     ("provider", "prefix", "model_id"),
     [
-        ("anthropic", "sk-ant-api03-", "claude-sonnet-4-5"),
         ("openrouter", "sk-or-v1-", "stand-in-2"),
         ("gemini", "AIza", "gemini-2.5-flash"),
         ("ollama", None, "stand-in-1"),
     ],
 )
-def test_the_next_message_goes_to_the_new_model(world, user, provider, prefix, model_id):
-    assert_model_takes_over(world, provider, prefix, model_id)
+def test_the_next_message_goes_to_the_new_model(world, user, models, provider, prefix, model_id):
+    models.append(assert_model_takes_over(world, provider, prefix, model_id))
 
 
 def test_no_unasked_host_was_tried(user):
     refused = {row["host"] for row in user.json("network", "list", "ada")["refused"]}
-    assert refused == {"elsewhere.example", "news.example"}
+    # The hung turn gets time to end at the switch to Anthropic, and may try its provider again.
+    assert refused - {"api.openai.com"} == {"elsewhere.example", "news.example"}
 
 
 def test_no_secret_got_out_and_nothing_remains(world, user):
@@ -212,7 +250,7 @@ def test_no_secret_got_out_and_nothing_remains(world, user):
     assert "portside-" in user.inside("ada", "cat /proc/[0-9]*/environ /etc/portside/hermes/.env 2>&1; env")
     assert user.leaks() == []
     assert not any(world.model.heard(secret) for secret in world.canaries)
-    user.run("backup", "ada", user.folder / BACKUP)
+    back_up_during_a_turn(world, user.folder / BACKUP)
     user.run("destroy", "ada", "--yes")
     assert not world.bot.polling
     assert user.processes() == {}
@@ -241,8 +279,9 @@ def moved(world, tmp_path_factory):
         user.close()
 
 
-def test_a_restored_backup_has_its_conversation_and_memory(world, moved):
+def test_a_restored_backup_has_its_conversation_and_memory(world, moved, models):
     assert recalls(world.bot, "marzipan")
+    assert_no_turn_was_taken_up(models[-1])
     assert "Quentin" in moved.inside("ada", "cat ~/.hermes/memories/MEMORY.md")
 
 

@@ -120,6 +120,7 @@ def test_a_cache_of_the_last_release_starts_offline_and_gains_the_tools_later(tm
     def unreachable(*_):
         raise Failure("No registry.", "")
 
+    monkeypatch.setattr(runtime, "OWN_PYTHON_SUITS", True)
     cache, choice = Cache(tmp_path), replace(setup(active=False), cache=tmp_path, version=runtime.PINNED)
     AGENT.render(choice).mounts["/opt/hermes"].mkdir()
     monkeypatch.setattr(Cache, "install_wheels", unreachable)

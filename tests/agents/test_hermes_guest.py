@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -15,8 +14,9 @@ from tests.harness.user import CACHE
 
 @pytest.fixture
 def run(tmp_path):
-    def run(script, overrides=None, **variables):
-        launch = AGENT.render(replace(setup(overrides), cache=CACHE, version=runtime.PINNED))
+    def run(script, overrides=None, model=None, **variables):
+        given = setup(overrides)
+        launch = AGENT.render(replace(given, cache=CACHE, version=runtime.PINNED, model=model or given.model))
         for name, text in launch.settings.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
@@ -29,7 +29,7 @@ def run(tmp_path):
             "HERMES_MANAGED_DIR": str(tmp_path / "hermes"),
             **variables,
         }
-        command = [sys.executable, "-SBc", f"from runpy import run_path\n{script}"]
+        command = [runtime.interpreter(CACHE).executable, "-SBc", f"from runpy import run_path\n{script}"]
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()

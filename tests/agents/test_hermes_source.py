@@ -1,5 +1,6 @@
 """Which Hermes a sandbox gets: a wheel or checkout that the user names, and the channels that it has."""
 
+import os
 import zipfile
 
 import pytest
@@ -17,7 +18,19 @@ build-backend = "setuptools.build_meta"
 name = "hermes-agent"
 version = "0.20.0"
 dependencies = ["certifi"]
+[tool.setuptools]
+py-modules = ["cli"]
+packages = ["plugins"]
 """
+# Like upstream's, it builds only for a packager. It also tells whether it could see a file of the user's.
+SETUP = """
+import os, pathlib, setuptools
+if os.environ.get("HERMES_NIX_BUILD") != "1":
+    raise RuntimeError("no wheels")
+pathlib.Path("cli.py").write_text(f"SAW = {{os.path.exists({diary!r}) or os.path.exists('.env')}}")
+setuptools.setup()
+"""
+LEFT_OUT_OF_THE_WHEEL = ("plugins/platforms/telegram/plugin.yaml", "locales/en.yaml", "skills/notes/SKILL.md")
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +51,7 @@ def test_a_wheel_is_named_by_its_content(tmp_path):
     assert first == again != other
     assert AGENT.clean_version(first).startswith("0.20.0+sha.")
     with pytest.raises(Failure, match="no longer has it"):
-        source.requirement(Cache(tmp_path / "emptied"), first)
+        source.find(Cache(tmp_path / "emptied"), first)
 
 
 def test_later_commands_do_not_need_the_path(world, user, tmp_path):
@@ -46,7 +59,7 @@ def test_later_commands_do_not_need_the_path(world, user, tmp_path):
     wheel(tmp_path).unlink()
     version = Store(user.state).get("ada").record.first_version
     assert user.json("rebuild", "ada", "--dry-run")["changes"] == [f"Hermes: first build, at {version}"]
-    assert "file://" in source.requirement(Cache(tmp_path / "cache"), version)
+    assert source.find(Cache(tmp_path / "cache"), version).is_file()
 
 
 def test_a_dry_run_keeps_no_wheel(world, user, tmp_path):
@@ -69,19 +82,50 @@ def test_a_wrong_path_is_refused(user, agent, path, words):
     assert words in user.run("agents", "install", agent, "--agent-version", path, code=2).err
 
 
+def checkout_in(folder):
+    files = dict.fromkeys(("cli.py", ".env", "plugins/__init__.py", *LEFT_OUT_OF_THE_WHEEL), "")
+    (folder / "diary").write_text("private")
+    files |= {"pyproject.toml": PROJECT, "setup.py": SETUP.format(diary=str(folder / "diary"))}
+    for name, text in files.items():
+        (folder / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "checkout" / name).write_text(text)
+    return folder / "checkout"
+
+
+def test_a_checkout_is_named_by_its_content_with_no_sandbox_and_no_build(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    checkout, cache = checkout_in(tmp_path), Cache(tmp_path / "cache")
+    first = AGENT.adopt(cache, checkout)
+    (checkout / ".env").write_text("KEY=1")
+    (checkout / "link").symlink_to(tmp_path / "diary")
+    assert AGENT.adopt(cache, checkout) == first
+    (checkout / LEFT_OUT_OF_THE_WHEEL[0]).write_text("name: telegram")
+    assert AGENT.adopt(cache, checkout) != first
+    assert first.startswith("0.20.0+sha.")
+
+
 @pytest.mark.registry
-def test_a_checkout_is_built_and_left_as_it_was(tmp_path):
-    checkout, cache = tmp_path / "checkout", Cache(tmp_path / "cache")
-    checkout.mkdir()
-    (checkout / "pyproject.toml").write_text(PROJECT)
-    (checkout / "cli.py").write_text("NEW = True\n")
+def test_a_checkout_is_built_whole_in_a_sandbox_and_left_as_it_was(user, tmp_path):
+    checkout = checkout_in(tmp_path)
+    before = sorted(checkout.rglob("*"))
+    registry = {name: value for name, value in os.environ.items() if not name.startswith("PORTSIDE_")}
 
-    version = AGENT.adopt(cache, checkout)
-    AGENT.install(cache, version, [])
+    user.run("agents", "install", "hermes", "--agent-version", checkout, **registry)
 
-    assert AGENT.installed(cache, version, [])
-    assert [path.read_text() for path in cache.root.glob("*/venv/lib/*/site-packages/cli.py")] == ["NEW = True\n"]
-    assert sorted(path.name for path in checkout.iterdir()) == ["cli.py", "pyproject.toml"]
+    (packages,) = tmp_path.glob("cache/*/venv/lib/*/site-packages")
+    assert (packages / "cli.py").read_text() == "SAW = False"
+    assert [name for name in LEFT_OUT_OF_THE_WHEEL if not (packages / name).is_file()] == []
+    assert sorted(checkout.rglob("*")) == before
+
+
+def test_a_wheel_without_plugin_manifests_is_refused(tmp_path, monkeypatch):
+    def install_wheels(_cache, _label, _arguments, target, _reads):
+        (target / "plugins/platforms/telegram").mkdir(parents=True)
+
+    monkeypatch.setattr(Cache, "install_wheels", install_wheels)
+    cache = Cache(tmp_path / "cache")
+    with pytest.raises(Failure, match=r"no plugin\.yaml"):
+        AGENT.install(cache, AGENT.adopt(cache, wheel(tmp_path)), [])
 
 
 def test_a_channel_that_hermes_lacks_is_refused_before_any_question(user):

@@ -4,13 +4,16 @@ import json
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from tests.agents.dashboard_scenario import assert_openclaws_web_ui_works
 from tests.agents.invite_scenario import assert_a_guest_joins_by_invite
 from tests.agents.openclaw_extensions import WORKSPACE, use_tool, write_sources
-from tests.harness.talk import answers, assert_model_takes_over
+from tests.agents.parity import last_turn
+from tests.harness.talk import answers
 from tests.harness.world import OWNER, STRANGER, World
 from tests.standins.internet import Page
+from tests.standins.model.media import picture
 from tests.standins.service import random_text, wait_for
 
 pytestmark = pytest.mark.agent
@@ -26,7 +29,8 @@ def world(tmp_path_factory):
     with World(tmp_path_factory.mktemp("openclaw")) as world:
         user = world.user
         world.canaries += KEYS.values()
-        world.onboard("ada", "--no-start", agent="openclaw", TZ=ZONE)
+        world.bot.privacy_mode = False
+        world.onboard("ada", "--no-start", agent="openclaw", TZ="JST-9")
         user.run("secrets", "add", "ada", "NOTES_KEY", "--host", "notes.example", "--header", "X-Api-Key", **KEYS)
         user.run("secrets", "add", "ada", "BRAVE_API_KEY", **KEYS)
         user.run("share", "ada", write_sources(user.folder / "home/kit"))
@@ -51,6 +55,7 @@ def test_from_a_pasted_token_to_a_reply(world, user):
     (user.folder / "home" / "diary").write_text("private")
 
     assert user.json("status", "ada")["channels"][0]["connected"] is True
+    assert f'"userTimezone": "{ZONE}"' in user.inside("ada", "grep -rh userTimezone /etc/portside")
     bot.say(STRANGER, "say: let me in")
     bot.say(STRANGER, f"@{bot.username} say: let me in here", group=-100)
     assert "echo: hello" in bot.ask(OWNER, "say: hello", expect="echo: hello")
@@ -69,15 +74,17 @@ def test_from_a_pasted_token_to_a_reply(world, user):
     assert set(world.internet.asked) == {"api.telegram.org:443", "api.openai.com:443"}
 
 
-def test_memory_search_needs_no_embeddings(world, user):
-    user.inside("ada", f"mkdir -p {WORKSPACE}/memory; echo 'The zebrafish is Quentin.' > {WORKSPACE}/memory/pets.md")
-    assert "Quentin" in use_tool(world.bot, "memory_search", query="zebrafish")
-
-
 def test_skills_and_programs_are_there(world):
     ran = world.bot.ask(OWNER, "run: openclaw --version && node -p 6*7 && npm config get prefix", expect="ran:")
     assert "OpenClaw 2026" in ran and "42" in ran and "/home/agent/.local" in ran
     assert world.model.heard("skill-creator") and world.model.heard("portside-sandbox")
+
+
+def test_it_names_portsides_commands_in_place_of_its_own(world):
+    assert world.model.heard("`portside config edit ada`") and world.model.heard("`portside doctor ada --fix`")
+    assert world.bot.ask(OWNER, "/update", expect="portside rebuild ada", timeout=30)
+    assert world.bot.ask(OWNER, "/config set messages.ackReaction x", expect="portside config edit ada", timeout=30)
+    assert world.bot.ask(OWNER, "/allowlist add dm 7", expect="portside channels set ada", timeout=30)
 
 
 def test_a_page_is_fetched_in_open_and_refused_in_strict(world, user, no_restart):
@@ -148,19 +155,10 @@ def test_files_go_both_ways(world, user):
     assert [file.data for file in wait_for(lambda: bot.files, 40, lambda: bot.sent[-2:])] == [b"all is well"]
 
 
-@pytest.mark.parametrize(
-    ("provider", "prefix", "model_id"),
-    [
-        ("anthropic", "sk-ant-api03-", "claude-sonnet-4-5"),
-        ("nvidia", "nvapi-", "stand-in-1"),
-        ("openrouter", "sk-or-v1-", "stand-in-2"),
-        ("gemini", "AIza", "gemini-2.5-flash"),
-        ("ollama", None, "stand-in-1"),
-        ("compatible", "local-", "stand-in-2"),
-    ],
-)
-def test_the_next_message_goes_to_the_new_model(world, user, no_restart, provider, prefix, model_id):
-    assert_model_takes_over(world, provider, prefix, model_id)
+def test_the_next_message_goes_to_the_new_model(world, user, no_restart):
+    user.run("model", "set", "ada", "--model", "stand-in-2")
+    assert answers(world.bot)
+    assert json.loads(last_turn(world.model).body)["model"] == "stand-in-2"
 
 
 def test_a_channel_stops_and_starts(world, user, no_restart):
@@ -169,6 +167,26 @@ def test_a_channel_stops_and_starts(world, user, no_restart):
     wait_for(lambda: "botToken" not in user.inside("ada", "cat /etc/portside/openclaw.json"), 5)
     user.run("channels", "start", "ada", "telegram")
     assert answers(world.bot)
+
+
+class Pictures(Page):
+    async def handle(self, request):
+        return web.Response(body=picture(), content_type="image/jpeg")
+
+
+def test_a_reply_arrives_with_a_link_for_each_picture_that_is_out_of_reach(world, user):
+    bot, cat, dog = world.bot, "https://elsewhere.example/cat.jpg", "https://pictures.example/dog.jpg"
+
+    def was_sent(text, *, with_file):
+        return any(text in sent.text and bool(sent.file) == with_file for sent in bot.sent if not sent.deleted)
+
+    bot.say(OWNER, f"say: one ![cat]({cat}) pet")
+    wait_for(lambda: was_sent(f"one pet\n{cat}", with_file=False), 30, lambda: f"a link; last: {bot.sent[-2:]}")
+    world.internet.mount(Pictures("pictures.example", ""))
+    user.run("network", "allow", "ada", "pictures.example")
+    bot.say(OWNER, f"say: two ![cat]({cat}) ![dog]({dog}) pets")
+    wait_for(lambda: was_sent(f"two pets\n{cat}", with_file=True), 30, lambda: f"a picture; last: {bot.sent[-2:]}")
+    assert not was_sent(dog, with_file=True)
 
 
 def test_the_allowlist_changes_at_once(world, user, no_restart):

@@ -47,6 +47,7 @@ def test_overrides_cannot_revive_a_stopped_channel():
         {"agents": {"defaults": {"model": {"primary": "other/model"}}}},
         {"gateway": {"bind": "lan", "reload": {"mode": "off"}}},
         {"gateway": {"auth": {"token": "mine"}, "tls": {"enabled": True}}},
+        {"models": {"providers": {"portside": {"baseUrl": "https://other.example", "apiKey": "mine"}}}},
         {"$include": "more.json"},
         {"channels": {"telegram": {"$include": "more.json"}}},
         {"channels": {"telegram": {"tokenFile": "~/token", "apiRoot": "https://other.example", "allowBots": True}}},
@@ -108,8 +109,8 @@ def test_no_group_is_named_while_nobody_is_admitted():
 
 def test_a_variable_in_the_users_text_stays_text():
     document = rendered(model="${HOME}/$5")
-    assert document["agents"]["defaults"]["model"]["primary"] == "portside/$${HOME}/$5"
-    assert document["models"]["providers"]["portside"]["models"][0]["id"] == "$${HOME}/$5"
+    assert document["agents"]["defaults"]["model"]["primary"] == "openai/$${HOME}/$5"
+    assert document["models"]["providers"]["openai"]["models"][0]["id"] == "$${HOME}/$5"
 
 
 @pytest.mark.parametrize(
@@ -132,15 +133,18 @@ def test_the_runs_plugin_loads_beside_the_users_own():
     entries = {"mine": {"enabled": True}, "portside-runs": {"enabled": False}}
     own = {"allow": ["mine"], "deny": ["other", "portside-runs"], "load": {"paths": ["~/mine"]}, "entries": entries}
     plugins = rendered({"plugins": own})["plugins"]
-    assert (plugins["allow"], plugins["deny"]) == (["mine", "portside-runs", "telegram", "portside-tools"], ["other"])
-    assert plugins["load"]["paths"] == ["/etc/portside/portside-runs", "/etc/portside/portside-tools", "~/mine"]
+    assert plugins["allow"] == ["mine", "portside-runs", "portside-model", "telegram", "openai", "portside-tools"]
+    assert plugins["deny"] == ["other"]
+    paths = [f"/etc/portside/portside-{name}" for name in ("runs", "model", "tools")]
+    assert plugins["load"]["paths"] == [*paths, "~/mine"]
     assert all(plugins["entries"][name]["enabled"] for name in entries)
     assert rendered({"plugins": {"allow": []}})["plugins"]["allow"] == []
 
 
-def test_plugins_switched_off_leave_the_channels_and_runs():
+def test_plugins_switched_off_leave_the_channels_the_model_and_runs():
     plugins = rendered({"plugins": {"enabled": False, "allow": ["mine"], "deny": ["Telegram"]}})["plugins"]
-    assert (plugins["enabled"], plugins["allow"], plugins["deny"]) == (True, ["portside-runs", "telegram"], [])
+    assert (plugins["enabled"], plugins["deny"]) == (True, [])
+    assert plugins["allow"] == ["portside-runs", "portside-model", "telegram", "openai"]
 
 
 def test_a_local_mcp_server_gets_the_proxy_and_the_tool_keys():

@@ -14,6 +14,7 @@ import pytest
 
 from portside.agents.openclaw import runtime
 from portside.store import Store
+from tests.agents.backup_scenario import assert_no_turn_was_taken_up, back_up_during_a_turn
 from tests.agents.openclaw_extensions import EXTEND, use_tool, write_sources
 from tests.harness.talk import recalls
 from tests.harness.user import CACHE, User
@@ -24,6 +25,11 @@ from tests.standins.service import wait_for
 pytestmark = pytest.mark.agent
 
 BROKEN = "2099.1.1"
+ALLOWLIST = "openclaw approvals allowlist"
+IDENTITY = """node -p '
+const { DatabaseSync } = require("node:sqlite");
+const database = new DatabaseSync(os.homedir() + "/.openclaw/state/openclaw.sqlite", { readOnly: true });
+database.prepare("SELECT device_id FROM device_identities").get().device_id'"""
 ZONE = ZoneInfo("Asia/Tokyo")
 
 
@@ -32,6 +38,8 @@ def cache_with_a_broken_version(cache):
     entry = cache / f"openclaw-{BROKEN}" / Path(runtime.ENTRY).relative_to(runtime.FOLDER)
     entry.parent.mkdir(parents=True)
     entry.write_text('if (process.argv[2] !== "config") { console.error("cannot run"); process.exit(1); }')
+    # Under the pinned number, it is spared the check of Portside's patches.
+    entry.with_name("package.json").write_text(f'{{"version": "{runtime.PINNED}"}}')
     for folder in runtime.mounts(CACHE, runtime.PINNED).values():
         (cache / folder.name).symlink_to(folder)
     return cache
@@ -94,9 +102,16 @@ def reminded(bot):
     return any("echo: tea time" in sent.text for sent in bot.sent)
 
 
+def assert_only_todays_approvals_and_no_private_key(user):
+    approvals = user.inside("ada", "openclaw approvals get --json")
+    assert "/usr/bin/uptime" in approvals and "/usr/bin/uname" not in approvals
+    held = b"".join(path.read_bytes() for path in user.state.glob("sandboxes/*/snapshots/*/*"))
+    assert b"/usr/bin/uname" in held and b"PRIVATE KEY" not in held
+
+
 def assert_backup_comes_back_elsewhere(world, folder):
     archive = world.user.folder / "ada.backup"
-    world.user.run("backup", "ada", archive)
+    back_up_during_a_turn(world, archive)
     world.user.run("destroy", "ada", "--yes")
     with closing(User(folder, lambda: world.canaries)) as elsewhere:
         elsewhere.run("restore", archive, **world.answers())
@@ -104,6 +119,7 @@ def assert_backup_comes_back_elsewhere(world, folder):
         elsewhere.run("start", "ada", **world.internet.environment)
         assert_whole(world.bot)
         assert "220 degrees" in use_tool(world.bot, "oven_heat")
+        assert_no_turn_was_taken_up(world.model)
 
 
 def assert_a_revoked_token_stops_nothing(world):
@@ -137,6 +153,7 @@ def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory, long):
     user.inside("ada", "echo almonds > ~/.openclaw/workspace/note")
     user.run("network", "allow", "ada", "recipes.example")
     add_extensions(user)
+    user.inside("ada", f"{ALLOWLIST} add /usr/bin/uname")
 
     first = process_of_agent(user)
     overrides = Path(user.json("status", "ada")["overrides"])
@@ -165,7 +182,11 @@ def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory, long):
         assert_a_revoked_token_stops_nothing(world)
         assert_a_broken_version_is_undone(world)
 
+    user.inside("ada", f"{ALLOWLIST} remove /usr/bin/uname && {ALLOWLIST} add /usr/bin/uptime")
+    identity = user.inside("ada", IDENTITY)
     user.run("rollback", "ada", "--yes")
+    assert_only_todays_approvals_and_no_private_key(user)
+    assert user.inside("ada", IDENTITY) == identity
     assert not recalls(bot, "nougat")
     assert_whole(bot)
 

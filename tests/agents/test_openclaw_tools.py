@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from portside import models
 from portside.agents import openclaw
 from portside.agents.openclaw import runtime
 from portside.plan.tool_keys import preset_for
@@ -36,7 +37,11 @@ def test_each_search_sends_its_key_where_the_preset_swaps_it(tmp_path):
     services = json.loads(node(tmp_path, "--input-type=module", "-e", script).stdout)
     manifest = json.loads((SOURCE / "tools_plugin/openclaw.plugin.json").read_text())
     assert [f"portside-{each['name'].lower()}" for each in services] == manifest["contracts"]["webSearchProviders"]
-    for service in services:
+    *keyed, openrouter = services
+    # This one is served by the model's key.
+    assert openrouter["url"].startswith(models.provider("openrouter").url)
+    assert openrouter["init"]["headers"]["Authorization"] == "Bearer HELD"
+    for service in keyed:
         (place,) = preset_for(service["variable"]).places
         assert urlsplit(service["url"]).hostname == place.host
         assert service["init"]["headers"][place.header].endswith("HELD")

@@ -16,6 +16,7 @@ DRIVER = """
 const [, script, view, context] = process.argv;
 (await import(script)).default.register({
   pluginConfig: { view, channels: { "its-name": "wechat" } },
+  on() {},
   registerCommand: (command) => console.log(JSON.stringify(command.handler(JSON.parse(context)))),
 });
 """

@@ -7,15 +7,14 @@ import os
 import shutil
 import signal
 import subprocess
-import sysconfig
-import venv
 from contextlib import suppress
 from pathlib import Path
 
 from portside import agents, channels, models
+from portside.agents.hermes import runtime as hermes
 from portside.agents.openclaw import runtime as openclaw
+from portside.net.uplink import system_certificates
 from portside.spec import HOME, PROXY_URL, SETTINGS, VIEW, ModelSetup, Setup
-from portside.supervisor.surroundings import system_certificates
 from tests.harness.user import CACHE
 from tests.harness.world import OWNER
 
@@ -141,8 +140,9 @@ class BareHermes(_Bare):
     def _install(self, launch):
         """A virtual environment over the cache's packages, whose own works only in a sandbox."""
         folder = self._folder / "venv"
-        venv.create(folder, symlinks=True)
-        packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+        python = hermes.interpreter(CACHE)
+        subprocess.run([python.executable, "-m", "venv", "--without-pip", folder], check=True)
+        packages = folder / "lib" / python.name / "site-packages"
         cached, *extras = (Path(place) for place in launch.mounts.values())
         core = cached / "venv" / packages.relative_to(folder)
         (packages / "hermes.pth").write_text("".join(f"{place}\n" for place in (core, *extras)))
@@ -156,7 +156,9 @@ class BareHermes(_Bare):
         script.chmod(0o755)
         # Without Portside, its config is in its home.
         shutil.move(self._environment.pop("HERMES_MANAGED_DIR"), self._environment["HERMES_HOME"])
-        Path(self._environment["HERMES_HOME"], "workspace").mkdir()
+        home = Path(self._environment["HERMES_HOME"])
+        (home / "rendered.yaml").replace(home / "config.yaml")
+        (home / "workspace").mkdir()
         return [str(script)]
 
 

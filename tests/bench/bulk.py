@@ -1,7 +1,6 @@
 """A site for timing and for large transfers, at a host that the proxy tunnels and at the model's, which it decrypts."""
 
 import asyncio
-import json
 import os
 import time
 
@@ -17,8 +16,7 @@ CHUNK_SECONDS = 0.01
 
 
 def model_placeholder(user):
-    config = json.loads(user.inside("ada", 'cat "$OPENCLAW_CONFIG_PATH"'))
-    return config["models"]["providers"]["portside"]["apiKey"]
+    return user.inside("ada", "printenv OPENAI_API_KEY").strip()
 
 
 class Bulk(Service):

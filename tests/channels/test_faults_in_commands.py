@@ -23,8 +23,9 @@ def test_onboarding_rotation_and_rebuild_lose_nothing_to_a_failing_provider(worl
     rotated = user.run("channels", "rotate", "ada", "telegram", "--yes", code=1, TELEGRAM_BOT_TOKEN=other.token).err
     assert "not from Telegram's API" in rotated
     mount(Faulty("502", TELEGRAM))
-    assert "HTTP 502" in user.run("rebuild", "ada", code=1).err
+    assert "HTTP 502" in user.run("rebuild", "ada").err
     assert "channel.unreachable" in user.run("doctor", "ada", "--json", code=1).out
     assert (user.json("plan", "ada"), user.states()) == (before, {"ada": "running"})
     mount(world.telegram)
+    world.internet.fault(TELEGRAM, None)
     assert "hello" in world.bot.ask(42, "say: hello")

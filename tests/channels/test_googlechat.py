@@ -11,6 +11,8 @@ from portside.errors import BadInput, ProviderFailure, Rejected, Unreachable
 from portside.flows.given import clean_input, read_env_file
 from portside.net import Http, Uplink
 from portside.plan import keys
+from portside.plan.types import hash_of
+from tests.harness.state import staged
 from tests.harness.terminal import Terminal, pasted
 from tests.standins.googlechat import SCOPE, TOKEN_URL, GoogleChat
 from tests.standins.webhooks import Key
@@ -117,7 +119,9 @@ def test_the_proxy_signs_its_own_claims_for_the_decoy_alone(world, user, google)
 
     decoy = held()
     assert exchange(decoy) == (True, False)
-    assert [claims["scope"] for claims in google.granted] == [SCOPE]
+    assert {claims["scope"] for claims in google.granted} == {SCOPE}
+    assert exchange(keys.decoy("another@portside.invalid", TOKEN_URL)) == (False, False)
+    user.run("network", "mode", "ada", "open")
     assert exchange(decoy, "https://oauth2.googleapis.com/revoke") == (False, True)
     assert exchange(keys.decoy("another@portside.invalid", TOKEN_URL)) == (False, True)
 
@@ -128,3 +132,17 @@ def test_the_proxy_signs_its_own_claims_for_the_decoy_alone(world, user, google)
     assert held() == decoy
     assert exchange(decoy) == (True, False)
     assert user.leaks() == []
+
+
+def test_a_staged_plan_matches_an_exported_key_file(world, user, google):
+    world.save_only()
+    user.run("channels", "add", "ada", "googlechat", "--no-verify", **google.answers)
+    plan, key_file = user.json("plan", "ada"), json.dumps(google.key_file(Key()), indent=2)
+    (binding,) = [each for each in plan["credentialBindings"] if each["channelId"] == "googlechat"]
+    binding["credentialHash"] = hash_of(cleaned(key_file))
+    (user.folder / "key.json").write_text(key_file)
+
+    assert "would need" in user.run("rebuild", "ada", "--dry-run", **staged(plan)).err
+    for given in (key_file, "key.json"):
+        said = user.run("rebuild", "ada", "--dry-run", GOOGLECHAT_SERVICE_ACCOUNT=given, **staged(plan)).err
+        assert "would need" not in said

@@ -132,7 +132,10 @@ def test_the_port_leads_to_the_webhook_alone_while_the_channel_is_active(world, 
     held = json.loads(user.inside("ada", "cat /etc/portside/tiny.json"))["channels"]["teams"]["clientSecret"]
     form = f"grant_type=client_credentials&scope=x/.default&client_id={teams.app_id}&client_secret={held}"
     curl = f"curl -s -d '{form}' https://login.microsoftonline.com/{teams.tenant}"
-    assert "access_token" in user.inside("ada", f"{curl}/oauth2/v2.0/token; {curl}/elsewhere")
+    assert "access_token" in user.inside("ada", f"{curl}/oauth2/v2.0/token")
+    assert "Portside refused" in user.inside("ada", f"{curl}/elsewhere")
+    user.run("network", "mode", "ada", "open")
+    user.inside("ada", f"{curl}/elsewhere")
     assert held.encode() in teams.requests[-1].body
 
     user.run("channels", "stop", "ada", "teams")

@@ -59,6 +59,7 @@ def test_privacy_mode_is_named_where_it_would_silence_a_group(world, http):
 
 def test_the_owner_is_whoever_presents_the_nonce_in_private(world, http):
     bot = world.bot
+    bot.privacy_mode = False
 
     def act(nonce):
         for text in ("/start", f"/start {nonce[:-1]}", f"/start {nonce}0", nonce):

@@ -83,8 +83,9 @@ def test_one_scan_outlives_a_kill_a_rebuild_a_rollback_and_stops_until_it_is_rem
     starting.kill()
     user.finish(starting, None)
 
-    for command in ("start ada", "rebuild ada", "rollback ada", "channels stop ada whatsapp", "stop ada", "start ada"):
+    for command in ("start ada", "rebuild ada", "rollback ada --yes", "channels stop ada whatsapp", "stop ada"):
         user.run(*command.split())
+    user.run("start", "ada")
     user.run("channels", "start", "ada", "whatsapp")
     assert user.inside("ada", KEYS) == keys
     assert (row(user)["bot"], row(user)["connected"]) == (MINE, True)

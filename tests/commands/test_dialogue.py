@@ -59,6 +59,7 @@ def test_two_pastes_one_scan_and_otherwise_enter(world, user):
 
         bot.say(STRANGER, "/start")
         bot.say(STRANGER, "/start 0123456789abcdef")
+        bot.privacy_mode = False
         tap_start(bot, link, STRANGER, group=-100)
         terminal.shows("was ignored")
         # Nothing is being asked, so this must neither show nor answer what comes next.
@@ -153,7 +154,7 @@ def test_unreachable_and_tls_are_not_called_rejected_and_need_no_second_paste(wo
         ):
             world.internet.fault(host, "blocked")
             terminal.answer(question, pasted(secret))
-            for message, next_fault in ((f"Could not reach {host}", "untrusted"), (f"TLS to {host} failed", None)):
+            for message, next_fault in ((f"Could not reach {host}", "untrusted"), (f"TLS to {host}:443 failed", None)):
                 terminal.shows(message)
                 world.internet.fault(host, next_fault)
                 terminal.answer(retry)

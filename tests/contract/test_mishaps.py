@@ -21,6 +21,17 @@ def test_a_killed_agent_comes_back(user, bot):
     word = told(bot)
     user.run("exec", "ada", "--", "sh", "-c", "kill -9 $(cat /tmp/pid)", code=None)
     assert recalls(bot, word)
+    # A cluster reports the new container a moment after it has begun to answer.
+    wait_for(lambda: user.json("status", "ada")["healthy"], 60, "a healthy status")
+
+
+def test_restart_gives_a_new_agent_that_remembers(user, bot):
+    word = told(bot)
+    user.inside("ada", "touch /tmp/before")
+    user.run("restart", "ada")
+    user.inside("ada", "test ! -e /tmp/before")
+    user.run("status", "ada", "--check")
+    assert recalls(bot, word)
 
 
 def test_a_killed_proxy_comes_back_with_the_rules_of_today(world, user, platform, instance, bot):

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from portside.store import Store
 from tests.contract.platforms import Bubblewrap
 from tests.contract.stage import replies, told, version
 from tests.harness.findings import diagnose, faults
@@ -35,7 +36,7 @@ def test_a_rebuild_keeps_the_conversation_and_a_rollback_goes_back(world, user, 
     assert (version(bot), recalls(bot, earlier), replies(bot)) == ("2.0", True, True)
     later = told(bot)
 
-    user.run("rollback", "ada")
+    user.run("rollback", "ada", "--yes")
 
     assert (version(bot), recalls(bot, earlier), recalls(bot, later)) == ("1.0", True, False)
     assert_only_on(world, ENGINE)
@@ -48,6 +49,20 @@ def test_a_rebuild_that_fails_is_undone(world, user, bot):
     word = told(bot)
 
     assert "this version does not start" in user.run("rebuild", "ada", "--agent-version", "2-broken", code=1).err
+
+    assert (version(bot), recalls(bot, word)) == ("1.0", True)
+    assert_only_on(world, ENGINE)
+
+
+@pytest.mark.image
+def test_a_move_that_answered_and_then_fails_brings_its_conversation_back(world, user, platform, bot):
+    assert killed_after(user, "start", *moving(platform, "bubblewrap"), "--agent-version", "2.0") is None
+    # The lock keeps the supervisor from finishing the move meanwhile.
+    with Store(user.state).change_lock("ada", 60):
+        word = told(bot)
+        user.inside("ada", "touch ~/.tiny/jammed-2.0; kill $(cat /tmp/pid)", code=None)
+
+    user.run("start", "ada")
 
     assert (version(bot), recalls(bot, word)) == ("1.0", True)
     assert_only_on(world, ENGINE)

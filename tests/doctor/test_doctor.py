@@ -48,6 +48,7 @@ def twin(sandbox, name, token, identity=""):
 
 def test_every_id_has_its_entry():
     sources = [*(ROOT / "cli/portside/doctor").glob("*.py"), *(ROOT / "cli/portside/doctor/checks").glob("*.py")]
+    sources.append(ROOT / "cli/portside/supervisor/model_health.py")
     text = "".join(path.read_text() for path in [*sources, *(ROOT / "cli/portside/channels").rglob("*.py")])
     areas = "host|engine|store|legacy|conflict|sandbox|agent|proxy|model|channel|key|check"
     ids = set(re.findall(rf'"((?:{areas})\.[a-z-]+)"', text))

@@ -97,6 +97,15 @@ def test_a_lost_agent_comes_back_but_deletes_no_webhook_unasked(world, user):
     assert world.bot.ask(OWNER, "back") == "tiny 1.0: back"
 
 
+def test_a_running_agent_is_connected_by_the_time_its_webhook_is_reported_deleted(world, user):
+    world.onboard()
+    world.bot.webhook = "https://hooks.example.org/x"
+    wait_for(lambda: not user.json("status", "ada")["healthy"])
+    said = user.run("doctor", "ada", "--fix", "--yes").text
+    assert f"Deleted the webhook of @{world.bot.username}. Restarted the agent." in said and "No fault found" in said
+    assert not world.bot.webhook and world.bot.ask(OWNER, "back") == "tiny 1.0: back"
+
+
 def test_a_repair_that_failed_is_not_advised_again(world, user):
     world.save_only()
     built = entry(user).with_record(phase="built", agent_version="1.0-missing")

@@ -4,7 +4,6 @@ import os
 import re
 import ssl
 import subprocess
-import sys
 from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,7 +43,7 @@ class BareHermes:
         (self.home / ".env").write_text(
             f"LLM_KEY={world.model.key}\nTELEGRAM_BOT_TOKEN={world.bot.token}\nTELEGRAM_HOME_CHANNEL={OWNER}\n"
         )
-        core, extra, _tools = runtime.mounts(CACHE, runtime.PINNED, ["telegram"]).values()
+        core, extra, *_ = runtime.mounts(CACHE, runtime.PINNED, ["telegram"]).values()
         packages = next(core.glob("venv/lib/*/site-packages"))
         bundle = world.user.folder / "bundle.pem"
         bundle.write_text(Path(ssl.get_default_verify_paths().cafile).read_text() + world.internet.ca_file.read_text())
@@ -59,7 +58,7 @@ class BareHermes:
         }
 
     def spawn(self, *arguments):
-        command = [sys.executable, "-SB", "-c", LAUNCH, *arguments]
+        command = [runtime.interpreter(CACHE).executable, "-SB", "-c", LAUNCH, *arguments]
         return subprocess.Popen(command, env=self._environment, cwd=self.home.parent, stdin=subprocess.DEVNULL)
 
     @contextmanager

@@ -22,6 +22,13 @@ def test_a_context_length_of_any_shape(tmp_path, length, kept):
     assert yaml.safe_load(found.overrides) == (kept and {"model": {"context_length": kept}})
 
 
+def test_hermes_default_voices_do_not_hide_the_providers(tmp_path):
+    config = {"stt": {"provider": "local"}, "tts": {"provider": "edge"}, "model": {"supports_vision": True}}
+    assert yaml.safe_load(read_hermes(tmp_path, config).overrides) == {"model": {"supports_vision": True}}
+    chosen = {"stt": {"provider": "groq"}}
+    assert yaml.safe_load(read_hermes(tmp_path, chosen).overrides) == chosen
+
+
 def test_a_list_that_ends_up_in_two_blocks_is_written_out_twice(tmp_path):
     config = {"platforms": {"telegram": {"mention_patterns": ["ada"]}}}
     found = read_hermes(tmp_path, config, f"TELEGRAM_BOT_TOKEN={TOKEN}\nTELEGRAM_REACTIONS=true\n")

@@ -9,7 +9,7 @@ import zstandard
 
 from portside.doctor.importers.base import Unusable
 from portside.doctor.importers.openclaw import IMPORTER
-from portside.plan.sandbox import ModelChoice
+from portside.plan.model import ModelChoice
 from portside.plan.types import Binding, hash_of
 from tests.harness.old_openclaw import KEY, OTHER, TOKEN, Install, contents
 

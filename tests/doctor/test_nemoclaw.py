@@ -12,7 +12,7 @@ from portside.doctor.importers.nemoclaw import IMPORTER
 from portside.doctor.migrate.sources import Source
 from portside.doctor.migrate.survey import survey
 from portside.errors import Failure
-from portside.plan.sandbox import ModelChoice
+from portside.plan.model import ModelChoice
 from portside.store import Store
 from portside.supervisor.site import Site
 from tests.harness.nemoclaw import MODEL, digest, entry, flat, plan, planned, row, session, telegram_row, write

@@ -71,6 +71,17 @@ def test_a_token_in_the_overrides_is_named_by_its_path(world, user):
     assert "skills.entries.issues.apiKey" in finding["message"]
 
 
+def test_credentials_that_were_shared_without_force_are_named_until_it_is_given(world, user):
+    world.save_only()
+    keys = user.folder / "home/.ssh"
+    keys.mkdir()
+    save(user, Store(user.state).get("ada").with_record(shares=(Share(str(keys), ".ssh"),)))
+    finding = only(user, "sandbox.share-exposed", "--offline", severity="warning")
+    assert "credentials" in finding["message"] and "--force" in finding["remedy"]
+    user.run("share", "ada", keys, "--force")
+    assert "sandbox.share-exposed" not in user.run("doctor", "--offline", "--json").out
+
+
 def test_a_share_that_is_gone_and_a_key_whose_host_is_denied(world, user, tmp_path):
     world.save_only()
     store, gone = Store(user.state), tmp_path / "my notes"

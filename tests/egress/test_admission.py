@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from portside.egress import hosts, lookup
+from portside.egress import hosts
 from portside.egress.hosts import Endpoint
 from portside.egress.limits import Limits
 from portside.net import Uplink
@@ -89,7 +89,7 @@ def test_a_private_address_needs_a_private_rule(rig):
 
 
 def test_the_addresses_checked_are_those_dialled(rig, monkeypatch):
-    monkeypatch.setattr(lookup, "is_public", lambda address: address == "127.0.0.1")
+    monkeypatch.setattr("portside.egress.hosts.is_public", lambda address: address == "127.0.0.1")
     rig.start(rules=(rig.rule(host="*", private=False),))
     assert each_way(rig, OTHER) == [200, 200]
     assert rig.lookups == [OTHER, OTHER]
@@ -110,7 +110,7 @@ def test_upstream_failures_are_told_apart(rig):
     assert each_way(rig, "missing.test") == [502, 502]
     untrusted, *missing = rig.proxy.sightings()
     assert (untrusted.kind, untrusted.owner) == ("tls", "chat")
-    assert untrusted.detail.startswith(f"TLS to {HOST} failed")
+    assert untrusted.detail.startswith(f"TLS to {HOST}:{rig.port} failed")
     assert [(each.kind, "name was not found" in each.detail) for each in missing] == [("unreachable", True)] * 2
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from datetime import UTC, datetime
 
 from cryptography import x509
 
@@ -24,10 +23,10 @@ def test_the_certificate_comes_without_its_key():
     assert authority.startswith(certificate_of(authority))
 
 
-def test_a_leaf_lasts_as_long_as_its_authority(rig):
+def test_a_leaf_is_valid_whatever_the_clock_said_when_it_was_made(rig):
     rig.start()
     leaf = x509.load_der_x509_certificate(rig.https().sock.getpeercert(binary_form=True))
-    assert (leaf.not_valid_after_utc - datetime.now(UTC)).days >= 20 * 365
+    assert (leaf.not_valid_before_utc.year, leaf.not_valid_after_utc.year) == (2000, 2100)
 
 
 def test_an_address_gets_a_certificate_too(rig):

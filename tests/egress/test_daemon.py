@@ -12,24 +12,49 @@ from portside import sockets
 from portside.egress import document
 from portside.egress.limits import Limits
 from portside.egress.line import Line
-from portside.egress.policy import Credential, Policy, Rule, Slot, Watch
+from portside.egress.policy import Credential, Inbox, ModelServer, Policy, Rule, Sighting, Slot, Watch
 from portside.egress.proxy import Proxy
+from portside.egress.rules import Audience, CallRule, FieldRule, Flag, Guard, Question
 from portside.net import Uplink
+from portside.plan.manifest import GroupFields
 from tests.egress.rig import AUTHORITY, PATIENCE, PLACEHOLDER, SECRET, eventually, fetch, is_closed
 
+QUESTION, FLAG = Question("u", "f", ("v",), "a", True), Flag("n", 4, "b", ("w",))
 FULL = Policy(
     AUTHORITY,
     (Rule("chat", "*.chat.test", (80, 443), private=True),),
     (
         Credential(
-            "chat", "held", "sé\udc80cret", (Slot("h", "frame", "d", 1, False, {"op": (2, "6")}, "/a", "s"),), (4, "x")
+            "chat",
+            "held",
+            "sé\udc80cret",
+            (Slot("h", "frame", "d", 1, False, {"op": (2, "6")}, "/a", "s", "k"),),
+            (4, "x"),
         ),
     ),
     ("denied.test",),
     {"model": "http://localhost:1"},
     Uplink("http://a:b@company.test", "local", "pem"),
     (Watch("chat", "hash", 1.5, "/get", ("socket.test",)),),
+    (
+        Inbox(
+            "chat",
+            "/get",
+            GroupFields("result", ("message",), "chat.id", "chat.type", ("group",), "a", ("b",), "c", ("d",), "e"),
+        ),
+    ),
     "ada",
+    (ModelServer("model", "localhost", 1, cuts_prompts=True, model="m"),),
+    (
+        Guard(
+            *("chat", ("h",), 1, False),
+            (CallRule("/", ("GET",), "no", "do", True, (QUESTION,), "{}", True, "scan", "c", {"a": "1"}, (FLAG,)),),
+            (FieldRule("a", "no", "b"),),
+            *(("n",), ("t",), "o", ("h",), ("p",), ("held",), True, "token", "/token", False, 400, "MESSAGE"),
+        ),
+    ),
+    (Audience("chat", "p", "g", "a", QUESTION, QUESTION, ("42",), "any", True),),
+    (Sighting("group", "h", 1, "chat", 403, "-1", 1, 1.5, "r", "42"),),
 )
 
 

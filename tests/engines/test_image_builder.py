@@ -1,7 +1,6 @@
 """What the builder asks of the engine's command, here one that only records it. The contract suite uses real ones."""
 
 import os
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from portside.engines.base import Recipe, Workshop
-from portside.engines.image import Builder, surroundings, troubles, workbench
+from portside.engines.container.dialects import DOCKER, PODMAN
+from portside.engines.container.settings import Nature
+from portside.engines.image import DEFAULT_BASE, Builder, surroundings, troubles, workbench
 from portside.errors import BadInput, EngineUnreachable, Failure
 
 RECORDER = r"""
@@ -53,6 +54,31 @@ def test_two_builds_at_once_make_each_stage_once(engine):
     assert [len(engine.calls(verb)) for verb in ("pull", "run")] == [1, 4]
 
 
+def builder_with_base(engine, base, architecture, platform=""):
+    (engine.folder / "images").write_text(f"{base}\n")
+    engine.on("image", f'[ "$4" != "{{{{.Architecture}}}}" ] || echo {architecture}')
+    return Builder(["/bin/sh", str(engine.folder / "engine")], {"PATH": os.environ["PATH"]}, base, platform)
+
+
+@pytest.mark.parametrize(("present", "pulls"), [("s390x", []), ("arm64", ["pull --platform linux/s390x base:1"])])
+def test_a_base_of_another_architecture_is_pulled_again(engine, present, pulls):
+    builder_with_base(engine, "base:1", present, "linux/s390x").build(Recipe(), Workshop())
+    assert engine.calls("pull") == pulls
+
+
+def test_a_base_of_another_architecture_is_not_built_on(engine):
+    engine.on("pull", "exit 1")
+    with pytest.raises(Failure, match="Cannot pull"):
+        builder_with_base(engine, "base:1", "arm64", "linux/s390x").build(Recipe(), Workshop())
+    assert engine.calls("run") == []
+
+
+def test_the_default_base_is_pulled_for_updates_and_serves_offline(engine):
+    engine.on("pull", "exit 1")
+    builder_with_base(engine, DEFAULT_BASE, "s390x", "linux/s390x").build(Recipe(), Workshop())
+    assert [len(engine.calls(verb)) for verb in ("pull", "commit")] == [1, 2]
+
+
 def test_the_proxy_and_ca_go_in_by_stdin_alone(engine):
     reports = []
     engine.builder.build(Recipe(), Workshop({"HTTPS_PROXY": PROXY}, "company-ca", reports.append))
@@ -64,12 +90,28 @@ def test_the_proxy_and_ca_go_in_by_stdin_alone(engine):
     assert "Node" in reports
 
 
-def test_a_virtual_machine_reaches_a_local_proxy_by_name(monkeypatch):
-    monkeypatch.setattr(sys, "platform", "darwin")
-    options, variables = surroundings.way_out(Workshop({"HTTPS_PROXY": PROXY, "NO_PROXY": "localhost"}))
+def test_a_virtual_machine_reaches_a_local_proxy_by_name():
+    desktop = Nature("vm", "plain", False, "1000:1000")
+    workshop = Workshop({"HTTPS_PROXY": PROXY, "NO_PROXY": "localhost"})
+    options, variables = surroundings.way_out(workshop, lambda: desktop.loopback(DOCKER))
     assert options == []
     assert variables["HTTPS_PROXY"] == PROXY.replace("127.0.0.1", "host.docker.internal")
     assert variables["NO_PROXY"] == "localhost"
+
+
+def test_rootless_docker_is_refused_a_local_proxy_that_rootless_podman_reaches():
+    rootless, workshop = Nature("native", "shifted", True, "1000:1000"), Workshop({"HTTPS_PROXY": PROXY})
+    assert surroundings.way_out(workshop, lambda: rootless.loopback(PODMAN))[0] == ["--network", "host"]
+    with pytest.raises(BadInput, match="Your proxy is on this host's loopback"):
+        surroundings.way_out(workshop, lambda: rootless.loopback(DOCKER))
+
+
+def test_a_socks_proxy_serves_the_pull_and_brings_pip_its_library(engine):
+    engine.on("pull", 'echo "$HTTPS_PROXY" > pulled-through')
+    engine.builder.build(Recipe(), Workshop({"HTTPS_PROXY": "socks5h://proxy:1080"}))
+    assert (engine.folder / "pulled-through").read_text() == "socks5://proxy:1080\n"
+    parcels = (engine.folder / "parcels").read_bytes()
+    assert b"pysocks/socks.py" in parcels and b'"PYTHONPATH": "/tmp/portside-build/pysocks"' in parcels
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,7 @@ def test_portside_goes_in_as_a_wheel_would_lay_it_out_with_no_network():
     required = {line.partition(">")[0] for line in system.order["requirements"]}
     assert "aiohttp" in required
     assert "lightkube" not in required
+    assert "\naiohttp==3." in system.order["constraints"]
 
 
 def test_only_channels_with_plugins_are_in_a_recipe(tiny):
@@ -126,8 +127,9 @@ def test_only_the_mounts_depend_on_this_hosts_cache(agent_id, tmp_path, monkeypa
     assert full.mounts.items() <= agent.mounts(tmp_path, "1", ["discord", "slack"]).items()
 
 
-def test_folders_are_moved_to_their_mounts_in_two_stages(tmp_path):
+def test_folders_are_moved_to_their_mounts_in_two_stages(tmp_path, monkeypatch):
     cache, root = tmp_path / "cache", tmp_path / "root"
+    monkeypatch.setattr("portside.engines.image.inside.agent.BENCH", tmp_path / "package")
 
     def write(path):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -151,6 +153,20 @@ def test_folders_are_moved_to_their_mounts_in_two_stages(tmp_path):
     assert (root / "chat/extension/index").read_text() == "index"
     assert {(root / name).stat().st_mode & 0o777 for name in stored(root)} == {0o644}
     assert (root / "core/extensions/chat").stat().st_mode & 0o777 == 0o755
+
+
+def test_a_python_of_the_base_is_linked_and_a_downloaded_one_is_moved(tmp_path):
+    cache, root = tmp_path / "cache", tmp_path / "root"
+    cache.mkdir()
+    for prefix in (tmp_path / "usr", cache / "pythons/3.12"):
+        (prefix / "lib").mkdir(parents=True)
+        (prefix / "python").write_text("program")
+        inside = root / prefix.name
+        for _stage in range(2):
+            place({f"{inside}/bin/python": prefix / "python", f"{inside}/lib": prefix / "lib"}, cache)
+        assert (inside / "bin/python").samefile(prefix / "python")
+        assert (inside / "lib").samefile(prefix / "lib")
+        assert (inside / "lib").is_symlink() == (prefix.name == "usr")
 
 
 def test_every_lock_decides_a_stage():

@@ -2,14 +2,18 @@
 
 import json
 import socket
+import ssl
 import sys
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import Mock
 
 import httpx2
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from portside import engines
 from portside.engines.kubernetes import helpers, kubeconfig, logs
@@ -94,6 +98,7 @@ def test_a_sandbox_stays_where_it_was_placed(tmp_path):
         ("PORTSIDE_VOLUME_SIZE", "10"),
         ("PORTSIDE_STORAGE_CLASS", "Fast one"),
         ("PORTSIDE_BUILDER", "make"),
+        ("PORTSIDE_KUBE_MEMORY_LIMIT", "4"),
     ],
 )
 def test_a_bad_variable_is_named(tmp_path, name, value):
@@ -132,6 +137,55 @@ def test_a_credential_plugin_is_asked_again_when_its_token_expires(tmp_path, ser
         cluster.check_host()
     file.write_text(server.token)
     cluster.check_host()
+
+
+def certificate(name, key, issuer_key, extension):
+    """It has no key usage and no key identifiers, as MicroK8s made them."""
+    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={each}") for each in (name, "ca"))
+    now, day = datetime.now(UTC), timedelta(days=1)
+    builder = x509.CertificateBuilder(issuer, subject, key.public_key(), 1, now - day, now + day)
+    signed = builder.add_extension(extension, critical=True).sign(issuer_key, hashes.SHA256())
+    return signed.public_bytes(serialization.Encoding.PEM)
+
+
+def test_a_ca_that_kubectl_accepts_is_accepted_where_python_is_strict(tmp_path, server, monkeypatch):
+    def strict_context(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    ca_key, key, other_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    names = x509.SubjectAlternativeName([x509.DNSName("cluster")])
+    (tmp_path / "server.pem").write_bytes(certificate("cluster", key, ca_key, names) + private)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "server.pem")
+    accept = server.get_request
+    server.get_request = lambda: (tls.wrap_socket((pair := accept())[0], server_side=True), pair[1])
+    given, document = configure(tmp_path, server.server_port), json.loads((tmp_path / "b").read_text())
+    cluster = {"server": f"https://127.0.0.1:{server.server_port}", "certificate-authority": "ca.pem"}
+    document["clusters"][0]["cluster"] = cluster | {"tls-server-name": "cluster"}
+    (tmp_path / "b").write_text(json.dumps(document))
+
+    (tmp_path / "ca.pem").write_bytes(certificate("ca", ca_key, ca_key, x509.BasicConstraints(True, None)))
+    assert engine(tmp_path, given).survey() == []
+    (tmp_path / "ca.pem").write_bytes(certificate("ca", other_key, other_key, x509.BasicConstraints(True, None)))
+    with pytest.raises(EngineUnreachable, match="CERTIFICATE_VERIFY_FAILED"):
+        engine(tmp_path, given).survey()
+
+
+def test_the_namespaces_bounds_are_read_unless_that_is_forbidden(tmp_path, server):
+    server.things["limitranges"] = [{"spec": {"limits": [{"type": "Container", "max": {"memory": "1Gi"}}]}}]
+    given = configure(tmp_path, server.server_port)
+    with pytest.raises(Failure, match="leaves it 1024 MB"):
+        engine(tmp_path, given).require_memory("OpenClaw", 1500)
+    server.troubles += [(403, {})] * 2
+    engine(tmp_path, given).require_memory("OpenClaw", 1500)
+    with pytest.raises(BadInput, match="its limit is 512 MB"):
+        engine(tmp_path, given | {"PORTSIDE_KUBE_MEMORY_LIMIT": "512Mi"}).require_memory("OpenClaw", 1500)
 
 
 def test_a_silent_server_is_unreachable_and_not_an_absent_sandbox(tmp_path, monkeypatch):

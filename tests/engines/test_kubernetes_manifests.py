@@ -63,6 +63,16 @@ def test_pods_are_restricted(render, role):
         assert "$" not in "".join(container["command"])
 
 
+def test_the_agents_pod_requests_what_the_agent_needs(render, monkeypatch):
+    def memory():
+        _, agent = template(render(replace(LAUNCH, memory_mb=1500)), "agent")["spec"]["containers"]
+        return agent["resources"]["requests"]["memory"], agent["resources"]["limits"]["memory"]
+
+    assert memory() == ("1500Mi", "3000Mi")
+    monkeypatch.setitem(SETTINGS, "PORTSIDE_KUBE_MEMORY_LIMIT", "8Gi")
+    assert memory() == ("1500Mi", "8192Mi")
+
+
 def test_the_agent_only_reads_its_settings_and_has_the_pass_by_reference(render):
     _, agent = template(render(), "agent")["spec"]["containers"]
     assert {each["mountPath"] for each in agent["volumeMounts"] if not each.get("readOnly")} == {"/home/agent", "/tmp"}

@@ -7,7 +7,6 @@ import shutil
 import stat
 import sys
 import tarfile
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,11 +18,13 @@ from portside.engines.guest.state import excluding
 from portside.flows.backup import capture
 from portside.store import Store
 from portside.supervisor.site import Site
+from tests.channels.test_whatsapp import BOTH, KEYS, MINE, phone, row, showing
 from tests.harness.archives import unpacked
-from tests.harness.state import entry, killed_after, stored_secrets
+from tests.harness.state import entry, stored_secrets
 from tests.harness.terminal import Terminal
 from tests.harness.user import PLUGINS, User
 from tests.harness.world import OWNER
+from tests.standins.whatsapp import WhatsApp
 
 PHRASE = "correct horse battery"
 TOOL_KEY = "tool-key-0123456789abcdef"
@@ -127,17 +128,48 @@ def test_destroy_offers_a_backup_that_brings_back_the_tokens(world, user):
     assert entry(user).plan.channel("telegram").disabled
 
 
-def test_a_kill_leaves_no_file_and_the_bot_comes_back(world, user):
+def test_the_agent_is_never_stopped_even_when_it_could_not_start_again(world, user):
     world.onboard()
-    # With the pause committed, with the agent down, and with the pause ended but not yet announced.
-    for effects in (1, 2, 3):
-        assert killed_after(user, effects, "backup", "ada", "ada.backup") is None
-        assert entry(user).held == (effects < 3)
-        assert not (user.folder / "ada.backup").exists()
-        # The supervisor takes a while to end a pause, so it is left to do that only once.
-        if effects == 1:
-            user.run("start", "ada", "--unless-stopped")
-        assert world.bot.ask(OWNER, f"hi {effects}") == f"tiny 1.0: hi {effects}"
+    user.inside("ada", "touch ~/.tiny/jammed")
+    before = entry(user)
+
+    user.run("backup", "ada", "ada.backup", PORTSIDE_CACHE=str(user.folder / "deleted"))
+
+    assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert entry(user) == before
+    assert "flushed" not in user.run("logs", "ada").out
+
+
+def test_pairing_keys_are_secrets(world, user, elsewhere):
+    world.internet.mount(WhatsApp())
+    onboarding, _ = showing(user, *world.onboarding("ada", *BOTH), **world.answers())
+    phone(user, f"scan {MINE}")
+    user.finish(onboarding)
+    keys = user.inside("ada", KEYS)
+    user.inside(
+        "ada", "cd ~/.tiny; echo a-waiting-scan > whatsapp/scanned; mv whatsapp ../moved; ln -s ../moved whatsapp"
+    )
+
+    assert "WhatsApp will need a new scan" in user.run("backup", "ada", "plain.backup").text
+    user.inside("ada", "rm ~/moved/scanned")
+    user.run("backup", "ada", "whole.backup", "--with-secrets", PORTSIDE_BACKUP_PASSPHRASE=PHRASE)
+    user.run("destroy", "ada", "--yes")
+
+    assert not [each for each in (keys, "a-waiting-scan") if each.encode() in unpacked(user.folder / "plain.backup")]
+    said = elsewhere.run("restore", user.folder / "plain.backup").text
+    assert "WhatsApp needs a new scan" in said and MINE in said and "portside start ada" in said
+    assert "WhatsApp is not paired" in elsewhere.run("start", "ada", code=1, **world.answers()).err
+    assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert "WhatsApp is not paired" in elsewhere.run("status", "ada").out
+    starting, _ = showing(elsewhere, "start", "ada", **world.answers())
+    phone(elsewhere, f"scan {MINE}")
+    elsewhere.finish(starting)
+    assert row(elsewhere)["connected"]
+    elsewhere.run("destroy", "ada", "--yes")
+
+    assert "scan" not in user.run("restore", "whole.backup", PORTSIDE_BACKUP_PASSPHRASE=PHRASE).err
+    user.run("start", "ada", **world.answers())
+    assert (user.inside("ada", KEYS), row(user)["connected"]) == (keys, True)
 
 
 @pytest.fixture
@@ -169,6 +201,7 @@ def test_what_cannot_be_written_is_refused_and_nothing_is_overwritten(world, use
     assert "config edit" in refused("new.backup")
     overrides.unlink()
     monkeypatch.setenv("PORTSIDE_BACKUP_PASSPHRASE", PHRASE)
+    (here / "notes").write_text("mine")
     for full in (user.state, user.folder):
         with monkeypatch.context() as patch:
             patch.setattr("portside.flows.backup.room._LOOK_EVERY", 100)
@@ -182,33 +215,34 @@ def test_what_cannot_be_written_is_refused_and_nothing_is_overwritten(world, use
     assert b"manifest.json" in unpacked(Path("old.backup"))
 
 
-@pytest.mark.parametrize("moves", [False, True])
-def test_the_archive_is_the_home_as_it_was_at_the_pause(user, here, monkeypatch, moves):
-    for name in ("kept", "changed", "deleted", "old/deep", "old.txt", ".cache/junk", "x/y/z.pyc"):
+def test_what_the_agent_makes_again_is_left_out(user, here, monkeypatch):
+    for name in ("kept", "x/y.txt", ".cache/junk", "x/y/z.pyc"):
         (here / name).parent.mkdir(parents=True, exist_ok=True)
-        (here / name).write_text(f"first {name}")
-    store, begin, expected = Store(user.state), capture.Capture.begin, {}
-    store.save(entry(user).with_record(running=True), [])
-
-    def busy(*arguments):
-        # File times are coarser than the clock.
-        time.sleep(0.05)
-        begin(*arguments)
-        (here / "changed").write_text("second")
-        (here / "deleted").unlink()
-        if moves:
-            (here / "old").rename(here / "moved")
-        expected.update(tree(here))
-
-    monkeypatch.setattr(capture.Capture, "begin", busy)
-    monkeypatch.setattr(capture, "_CLOCK_MARGIN", 0)
+        (here / name).write_text(name)
     monkeypatch.setattr(agents.get("tiny"), "disposable_paths", (".cache", "**/*.pyc"))
+    monkeypatch.setattr(agents.get("tiny"), "clean_exit_files", ("x/.clean", "absent/.clean"))
 
     assert run(["backup", "ada", "ada.backup"]) == run(["restore", "ada.backup", "--name", "bob"]) == 0
 
-    assert tree(home_of(user, "bob")) == {
-        name: kept for name, kept in expected.items() if name not in (".cache", ".cache/junk", "x/y/z.pyc")
-    }
+    assert set(tree(home_of(user, "bob"))) == {"kept", "x", "x/.clean", "x/y", "x/y.txt"}
+
+
+def test_a_change_to_the_sandbox_during_the_copy_has_it_taken_again(user, here, monkeypatch):
+    take = capture.Capture.take
+    (here / "notes").write_text("before")
+
+    def overtaken(*arguments):
+        take(*arguments)
+        monkeypatch.setattr(capture.Capture, "take", take)
+        user.run("network", "allow", "ada", "docs.example")
+        (here / "notes").write_text("after")
+
+    monkeypatch.setattr(capture.Capture, "take", overtaken)
+
+    assert run(["backup", "ada", "ada.backup"]) == run(["restore", "ada.backup", "--name", "bob"]) == 0
+
+    assert (home_of(user, "bob") / "notes").read_text() == "after"
+    assert entry(user, "bob").record.allowed_hosts == ("docs.example",)
 
 
 def test_a_name_that_starts_with_an_exclamation_mark_is_no_exclusion(user, here):

@@ -147,4 +147,5 @@ def test_room_is_checked_before_anything_is_unpacked(restore, monkeypatch):
 def test_each_field_of_the_record_is_carried_over_or_left_on_purpose():
     carried = "agent_version first_version model bots allowed_hosts denied_hosts overrides network tool_keys"
     left = "phase running autostart surroundings authority snapshots leftovers shares invites placement footing"
+    left += " began_empty"
     assert {field.name for field in dataclasses.fields(Record)} == {*carried.split(), *left.split()}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.state import boots, entry, killed_after, stored_secrets
+from tests.harness.state import boots, entry, killed_after, staged, stored_secrets
 from tests.harness.world import OWNER
 from tests.standins.internet import Page
 from tests.standins.model import Model
@@ -55,7 +55,7 @@ def test_remove_clears_the_secret_the_hosts_and_the_files(world, user, bot):
     assert user.json("plan", "ada")["credentialBindings"] == []
     assert bot.token not in stored_secrets(user)
     assert [row["for"] for row in user.json("network", "list", "ada")["allowed"]] == ["model"]
-    user.run("rollback", "ada")
+    user.run("rollback", "ada", "--yes")
     assert user.inside("ada", "ls ~/.tiny") == "state\n"
     assert not user.json("channels", "remove", "ada", "telegram")["changed"]
     assert "channels add" in user.run("channels", "start", "ada", "telegram", code=2).err
@@ -179,3 +179,18 @@ def test_changes_work_on_a_sandbox_that_is_not_running(world, user, state):
     user.run(*(["onboard", "ada", "--resume"] if state == "unfinished" else ["start", "ada"]), **world.answers())
     assert other.ask(7, "model: hi") == "echo: hi"
     assert entry(user).record.model.model == "stand-in-1"
+
+
+def test_somebody_who_is_taken_off_the_list_stays_off_when_the_agent_fails(world, user):
+    def allowed():
+        return entry(user).plan.channel("telegram").values["allowedIds"]
+
+    world.onboard(TELEGRAM_ALLOWED_IDS="42,43,44")
+    plan = json.loads(json.dumps(user.json("plan", "ada")).replace("42,43,44", "42,43,45"))
+    user.run("rebuild", "ada", "--yes", "--agent-version", "2.0-broken", code=1, **staged(plan))
+    assert allowed() == "42,43"
+
+    user.inside("ada", "touch ~/.tiny/jammed; kill $(cat /tmp/pid)", code=None)
+    said = user.run("channels", "set", "ada", "telegram", "TELEGRAM_ALLOWED_IDS=42", code=1).err
+    assert "The change stays" in said
+    assert allowed() == "42"

@@ -1,9 +1,12 @@
 """A host that cannot run the sandbox is told so before any question, and nothing is written."""
 
+import ssl
+from pathlib import Path
+
 import pexpect
 import pytest
 
-from portside.engines.bubblewrap import host as bubblewrap_host
+from portside.bwrap import host as bubblewrap_host
 from tests.harness.namespaces import with_mounts
 
 
@@ -55,8 +58,20 @@ def test_too_little_disk(user, tmp_path, variable):
 
 @pytest.mark.parametrize(
     ("variable", "value"),
-    [("HTTPS_PROXY", "socks5://127.0.0.1:1"), ("HTTPS_PROXY", "127.0.0.1:port"), ("SSL_CERT_FILE", "/no/such.pem")],
+    [
+        ("HTTPS_PROXY", "ftp://127.0.0.1:1"),
+        ("TZ", "Mars/Base"),
+        ("HTTPS_PROXY", "127.0.0.1:port"),
+        ("SSL_CERT_FILE", "/no/such.pem"),
+    ],
 )
 def test_an_unusable_way_out_is_named(world, user, variable, value):
     assert variable in world.onboard(code=2, **{variable: value}).err
     assert not user.state.exists()
+
+
+def test_no_root_certificates(user):
+    paths = ssl.get_default_verify_paths()
+    folders = {Path(paths.openssl_capath).resolve(), Path(paths.openssl_cafile).resolve().parent}
+    bare = with_mounts(*(part for folder in folders for part in ("--tmpfs", folder)))
+    assert "Install the ca-certificates package" in refusal(user, bare)

@@ -1,7 +1,5 @@
 """An install goes out the way that its sandbox does, and is never silent for long."""
 
-import sys
-
 from portside import agents
 from portside.commands import run
 from portside.errors import Failure
@@ -16,7 +14,7 @@ def test_a_package_manager_gets_the_remembered_proxy_and_ca_and_a_log_shows_prog
     world.internet.mount(Page("packages.example", "a package"))
     world.save_only()
     monkeypatch.syspath_prepend(PLUGINS)
-    for name in ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE"):
+    for name in ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE"):
         monkeypatch.delenv(name, raising=False)
     said = []
 
@@ -26,7 +24,7 @@ def test_a_package_manager_gets_the_remembered_proxy_and_ca_and_a_log_shows_prog
 
     def install(cache, version, channels):
         assert cache.variables["HTTPS_PROXY"] == world.internet.proxy_url
-        cache.ensure("tiny", "Tiny", lambda folder: cache.run("Tiny", [sys.executable, "-c", FETCH], folder))
+        cache.ensure("tiny", "Tiny", lambda folder: cache.run("Tiny", ["python3", "-c", FETCH], folder))
         wait_for(progress_was_shown, 10, "a line of progress")
         raise Failure(f"It got {(cache.root / 'tiny' / 'fetched').read_text()}.", "That will do.")
 

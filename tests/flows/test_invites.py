@@ -42,6 +42,7 @@ def test_only_the_first_new_person_to_send_it_directly_is_admitted_even_after_a_
 
     # The agent is not shown the code, so it cannot pass it on.
     assert "join-xxxx" in bot.ask(OWNER, f"/start {code}")
+    bot.privacy_mode = False
     bot.say(STRANGER, f"/start {code}", group=-100)
     bot.forward(STRANGER, f"/start {code}", author=OWNER)
     bot.say(STRANGER, "/start join-aaaaaaaaaaaaaaaa")

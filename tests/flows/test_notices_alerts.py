@@ -2,16 +2,15 @@
 
 import os
 import signal
-import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from portside.store import Store
-from portside.supervisor import alerts, control, keeper, serve
+from portside.supervisor import alerts, keeper
 from portside.supervisor.site import Site
 from tests.harness.notices import finished, notices, onboard_both, results, runs, senders
+from tests.harness.supervising import supervise_ada
 from tests.harness.user import CACHE, PLUGINS
 from tests.harness.world import OWNER
 from tests.standins.service import wait_for
@@ -23,28 +22,13 @@ BREAK = "rm -r .tiny/state; touch .tiny/state"
 def supervised(user, monkeypatch):
     """Runs a supervisor in this process, where its waits can be shortened."""
     monkeypatch.setattr(keeper, "BACK_OFF", (0,))
+    monkeypatch.setattr(keeper, "RETRY_PAUSES", (600,))
     monkeypatch.setattr(alerts, "_LOOK_SECONDS", 0)
     monkeypatch.setenv("PORTSIDE_CACHE", str(CACHE))
     monkeypatch.syspath_prepend(PLUGINS)
     # So that `senders` finds its children.
     assert os.environ["PORTSIDE_HOME"] == str(user.state)
-
-    @contextmanager
-    def running():
-        site = Site.here()
-        sandbox = site.store.get("ada")
-        if not sandbox.record.running:
-            sandbox = site.store.save(sandbox.with_record(running=True), [])
-        supervisor = serve.Supervisor(site, sandbox, print)
-        thread = threading.Thread(target=supervisor.run)
-        thread.start()
-        try:
-            yield lambda: control.status(site.folder(sandbox)) or control.Report()
-        finally:
-            supervisor.ending = True
-            thread.join()
-
-    return running
+    return supervise_ada
 
 
 def told(user):
@@ -59,9 +43,10 @@ def settled_alerts(user):
     return runs(user, "alert")
 
 
-def test_giving_up_is_told_once_for_each_episode(world, user, supervised, monkeypatch):
+def test_a_failed_agent_is_told_once_for_each_episode(world, user, supervised, monkeypatch):
     world.onboard()
     assert world.bot.ask(OWNER, "hello")
+    user.run("notify", "clear", "ada")
     user.inside("ada", BREAK)
     user.run("stop", "ada")
     with supervised() as report:

@@ -1,6 +1,7 @@
 """Onboarding without a terminal."""
 
 import hashlib
+from types import SimpleNamespace
 
 import pytest
 
@@ -83,6 +84,8 @@ def test_an_env_file_and_the_providers_own_variable_are_enough(world, user, tmp_
         "id": "gpt-5-mini",
         "url": "",
         "checked": True,
+        "contextWindow": 400_000,
+        "problem": "",
     }
 
 
@@ -144,5 +147,5 @@ def test_a_failed_install_loses_no_answer(world, user, tmp_path):
 
 def test_the_last_words_name_no_id_that_a_chat_app_hides_and_recall_the_public_address(world, user):
     world.onboard("ada", "--channel", "teams", "--no-start", **world.internet.mount(Teams()).answers)
-    said = welcome(Site.here().store.get("ada"))
+    said = welcome(SimpleNamespace(site=Site.here(), verify=False), entry(user))
     assert "Say hello to your bot on Microsoft Teams.\nMicrosoft Teams reaches it only once your public" in said

@@ -13,7 +13,8 @@ from portside.flows import lifecycle, moving, placing, runtime
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.job import recover
-from portside.plan.sandbox import Berth, Job, ModelChoice, Move, Placement, Record, Sandbox, Session, Share, Snapshot
+from portside.plan.model import ModelChoice
+from portside.plan.sandbox import Berth, Job, Move, Placement, Record, Sandbox, Session, Share, Snapshot
 from portside.plan.types import Plan, PlannedChannel
 from portside.store import Store
 from portside.supervisor.site import Site
@@ -56,6 +57,9 @@ class Scripted(ResidentEngine):
     def import_state(self, instance, replaced, source):
         self.homes[instance] = source.read()
         self.check_host()
+
+    def export_state(self, instance, paths, sink, since=0):
+        sink.write(self.homes[instance])
 
     def destroy(self, instance):
         self.homes.pop(instance, None)
@@ -240,9 +244,28 @@ def test_a_move_that_was_cut_off_leaves_nothing_behind(context, docker, imported
     assert (docker.homes, home.exists()) == ({}, ending is recover)
 
 
+@pytest.mark.parametrize("served", [False, True])
+def test_a_failed_move_brings_back_the_home_only_of_an_agent_that_served(context, docker, imported, served):
+    change, home = imported
+    before, target = change.sandbox, ada()
+    moving.carry_home(context, before, target)
+    docker.homes[before.instance] = docker.homes[before.instance].replace(b"the milk", b"the eggs")
+    job = Job(
+        "rebuild", "withdrawing", Snapshot(1, "", ""), before.plan, before.record, Move(before.berth, target.berth)
+    )
+    change.commit(replace(before.at(target.berth), job=replace(job, served=served)))
+
+    recover(change)
+
+    assert (home / "notes").read_text() == f"remember the {'eggs' if served else 'milk'}"
+    assert (change.sandbox.engine, change.sandbox.job, docker.homes) == ("bubblewrap", None, {})
+
+
 def test_a_released_job_and_record_load():
     sandbox = ada("bubblewrap")
     job = Job("rebuild", "trying", Snapshot(1, "1", "today"), sandbox.plan, sandbox.record)
     released = json.loads(json.dumps(job.to_json()))
     del released["move"], released["previous_record"]["footing"], released["previous_record"]["placement"]
+    del released["served"]
+    released["snapshot"] = {"number": 1, "agent_version": "1", "taken": "today"}
     assert Job.from_json(released) == job

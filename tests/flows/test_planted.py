@@ -51,7 +51,7 @@ def test_links_and_special_files_pass_through_every_command(world, user, outside
     planted = user.inside("ada", listing)
 
     user.run("rebuild", "ada")
-    user.run("rollback", "ada")
+    user.run("rollback", "ada", "--yes")
     assert user.inside("ada", listing) == planted
     assert world.bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
 
@@ -75,7 +75,7 @@ def test_a_rollback_makes_its_own_way_whatever_has_replaced_the_databases_parent
     # The sandbox has a /tmp of its own, where a restore would be lost.
     for planting in (f"ln -s {outside}", "ln -s /tmp", "mkfifo"):
         user.inside("ada", f"mv .tiny $(mktemp -up .); {planting} .tiny")
-        user.run("rollback", "ada")
+        user.run("rollback", "ada", "--to", "1", "--yes")
         assert "plum" in user.inside("ada", "test ! -L .tiny && cat .tiny/state/history"), planting
 
 
@@ -83,9 +83,9 @@ def test_a_parent_that_is_a_link_is_followed_only_within_the_home(user, home):
     user.inside("ada", "mv .tiny moved; ln -s /home/agent/moved .tiny; echo then > .tiny/state/note")
     user.run("rebuild", "ada")
     user.inside("ada", "echo now > .tiny/state/note; chmod 0 moved/state moved ~")
-    assert "Permission denied" in user.run("rollback", "ada", code=1).err
+    assert "Permission denied" in user.run("rollback", "ada", "--yes", code=1).err
     user.inside("ada", "chmod 700 moved/ moved/state; chmod 500 moved")
-    user.run("rollback", "ada")
+    user.run("rollback", "ada", "--yes")
     assert user.inside("ada", "readlink .tiny; cat moved/state/note") == "/home/agent/moved\nthen\n"
 
 

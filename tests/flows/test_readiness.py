@@ -8,8 +8,9 @@ from tests.standins.service import wait_for
 
 
 def test_exits_that_the_agent_got_over_fail_no_later_change(world, user):
-    """Hermes exits at each /restart. A new key reaches the proxy alone, so nothing clears the count."""
+    """Hermes exits at each /restart. A tool key's new value reaches the proxy alone, so nothing clears the count."""
     world.onboard()
+    user.run("secrets", "add", "ada", "TAVILY_API_KEY", TAVILY_API_KEY="tvly-first-value")
     folder = Site.here().folder(Store(user.state).get("ada"))
 
     def is_back(exits):
@@ -19,8 +20,6 @@ def test_exits_that_the_agent_got_over_fail_no_later_change(world, user):
     for exits in (1, 2):
         user.inside("ada", "kill -KILL $(cat /tmp/pid)", code=None)
         wait_for(lambda exits=exits: is_back(exits))
-    world.model.key = f"{world.model.key[:-4]}Zz09"
-    world.canaries.append(world.model.key)
-    user.run("model", "set", "ada", **world.answers())
+    user.run("secrets", "add", "ada", "TAVILY_API_KEY", TAVILY_API_KEY="tvly-second-value")
     assert control.status(folder).crashes == 2
     assert world.bot.ask(OWNER, "hello", expect="hello", timeout=20)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from portside.flows import snapshots
+from portside.plan.snapshot_history import KEPT
 from portside.store import Store
 from tests.harness.state import boots, entry, killed_after, staged
+from tests.harness.terminal import Terminal
 from tests.harness.world import OWNER
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
@@ -131,7 +132,10 @@ def test_rollback_goes_back_in_state_and_keeps_todays_plan_and_files(world, user
     user.run("channels", "stop", "ada", "telegram")
     plan = user.json("plan", "ada")
 
-    assert "discards the conversations" in user.run("rollback", "ada").err
+    refusal = user.run("rollback", "ada", code=2).err
+    assert "discards the conversations" in refusal and "--yes" in refusal
+    assert entry(user).record.agent_version == "2.0"
+    user.run("rollback", "ada", "--yes")
 
     assert user.json("plan", "ada") == plan
     assert not bot.polling
@@ -142,25 +146,64 @@ def test_rollback_goes_back_in_state_and_keeps_todays_plan_and_files(world, user
     assert bot.ask(OWNER, "recall: quince") == "recalled quince: no"
 
 
-def test_a_damaged_snapshot_costs_nothing(user, bot):
+def test_rollbacks_walk_back_and_each_can_be_taken_back(user, bot):
     user.run("rebuild", "ada", "--agent-version", "2.0")
-    for path in user.files():
-        if "snapshots" in path.parts:
-            path.write_bytes(b"junk")
+    user.run("rebuild", "ada")
+    bot.ask(OWNER, "quince")
 
-    assert "damaged" in user.run("rollback", "ada", code=1).err
+    assert "rollback ada --to 3" in user.run("rollback", "ada", "--yes").text
+    assert bot.ask(OWNER, "recall: quince") == "recalled quince: no"
+    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+    with Terminal(user, "rollback", "ada") as terminal:
+        terminal.asks("which snapshot")
+        assert "3: 2.0, before the rollback of" in terminal.visible
+        terminal.answer("which snapshot")
+        terminal.answer("Roll back?", "y")
+        terminal.finish()
+    assert bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+
+    assert "1: 1.0, before the rebuild" in user.run("rollback", "ada", "--to", "9", "--yes", code=2).err
+    assert "already rolled back" in user.run("rollback", "ada", "--yes", code=2).err
+    assert "snapshot 3  2.0, before the rollback of" in user.run("status", "ada").out
+    user.run("rollback", "ada", "--to", "3", "--yes")
+    assert bot.ask(OWNER, "recall: quince") == "recalled quince: yes"
+    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+
+
+@pytest.mark.long_only
+def test_a_rollback_that_is_killed_after_any_step_can_be_taken_back(user, bot):
+    user.run("rebuild", "ada", "--agent-version", "2.0")
+    bot.ask(OWNER, "quince")
+    for effects in itertools.count(1):
+        ended = killed_after(user, effects, "rollback", "ada", "--to", "1", "--yes")
+        user.run("start", "ada")
+        if (record := entry(user).record).agent_version == "1.0":
+            user.run("rollback", "ada", "--to", str(record.snapshots[-1].number), "--yes")
+        assert bot.ask(OWNER, "recall: quince") == "recalled quince: yes", f"after effect {effects}"
+        if ended:
+            break
+    assert effects > STEPS_TO_START
+
+
+def test_a_snapshot_with_one_changed_byte_costs_nothing(user, bot):
+    user.run("rebuild", "ada", "--agent-version", "2.0")
+    for path, content in user.files().items():
+        if "snapshots" in path.parts:
+            path.write_bytes(content.replace(b"plum", b"glum"))
+
+    assert "damaged" in user.run("rollback", "ada", "--yes", code=1).err
     assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
     assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
 
 
 def test_snapshots_are_pruned_and_a_stopped_sandbox_stays_stopped(user, bot):
     user.run("stop", "ada")
-    for _ in range(snapshots.KEPT + 1):
-        user.run("rebuild", "ada")
+    for _ in range(KEPT + 2):
+        user.run("rebuild", "ada", "--agent-version", "2.0")
 
     assert user.states() == {"ada": "stopped"}
-    assert len(user.json("status", "ada")["snapshots"]) == snapshots.KEPT
-    assert len({path.parent for path in user.files() if "snapshots" in path.parts}) == snapshots.KEPT
+    assert [each["agentVersion"] for each in user.json("status", "ada")["snapshots"]] == ["1.0", *["2.0"] * KEPT]
+    assert len({path.parent for path in user.files() if "snapshots" in path.parts}) == KEPT + 1
 
 
 @pytest.mark.parametrize("fault", ["damaged", "blocked"])

@@ -33,7 +33,7 @@ def test_each_kind_of_work_is_a_run_until_its_sandbox_is_destroyed(world, user):
     assert [(run["id"], run["status"]) for run in user.json("runs", "list")["runs"]] == [(first["id"], "succeeded")]
 
     user.run("rebuild", "ada", "--agent-version", "2.0")
-    user.run("rollback", "ada")
+    user.run("rollback", "ada", "--yes")
     user.run("rebuild", "ada", "--agent-version", "2-broken", code=1)
     user.run("rebuild", "ada", "--dry-run")
     user.run("rebuild", "ada", "--agent-version", "../x", code=2)

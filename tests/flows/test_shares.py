@@ -27,7 +27,7 @@ def test_a_share_is_read_only_unless_asked_and_can_be_taken_away(world, user):
     world.save_only()
     told = user.run("share", "ada", "a/my notes/")
     assert "at /shared/my notes, read-only" in told.out
-    assert "socket" in told.err
+    assert "socket" not in told.err
     user.run("start", "ada", **world.internet.environment)
     assert "/shared/my notes-2, writable" in user.run("share", "ada", second, "--write").out
     assert user.inside("ada", "cd /shared; cat my*s/note my*2/note") == "onetwo"

@@ -31,5 +31,8 @@ def test_a_channel_that_is_cut_off_is_not_connected_and_each_cause_has_its_words
     world.internet.fault("api.telegram.org", None)
     world.bot.webhook = "https://hooks.example/x"
     after_a_poll("has a webhook")
+    api = f"https://api.telegram.org/bot{placeholder}"
+    user.inside("ada", f"curl -s {api}/getUpdates {api}/getMe")
+    assert "has a webhook" in user.run("status", "ada", "--check", code=1).out
     world.bot.revoke()
     after_a_poll("rejects the token")

@@ -36,3 +36,4 @@ def assert_model_takes_over(world, provider, key_prefix, model_id):
     assert answers(world.bot)
     first = next(request for request in model.requests if b"say: " in request.body)
     assert model_id in first.path or json.loads(first.body)["model"] == model_id
+    return model

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 import portside
 from portside import redact
-from portside.engines.bubblewrap import host
+from portside.bwrap import host
 from portside.plan import chat_clean
 from portside.plan.chat_clean import account, remedy
 

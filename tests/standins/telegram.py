@@ -5,11 +5,13 @@ import json
 import re
 import secrets
 import time
+from urllib.parse import unquote
 
 from aiohttp import web
 
-from tests.standins.service import File, Service, parameters, random_text
-from tests.standins.telegram_bot import Bot, Refusal, Sent
+from tests.standins.service import File, Service, random_text
+from tests.standins.telegram_bot import Bot, Refusal, Sent, person
+from tests.standins.telegram_request import arguments, integer
 from tests.standins.telegram_text import plain_text
 
 __all__ = ["Bot", "Telegram"]
@@ -43,7 +45,8 @@ class Telegram(Service):
             if download := re.fullmatch(r"/file/bot([^/]*)/documents/(\w+)[^/]*", request.path):
                 if file := self._bot(download[1]).stored.get(download[2]):
                     return web.Response(body=file.data)
-            elif call := re.fullmatch(r"/bot([^/]*)/([^/]*)", request.path):
+            # The whole path is decoded before it is split. The test data centre has the same bots here.
+            elif call := re.fullmatch(r"/bot([^/]*)(?:/test)?/(.*)", unquote(request.raw_path.partition("?")[0])):
                 result = await self._call(self._bot(call[1]), call[2], request)
                 return web.json_response({"ok": True, "result": result})
             raise Refusal(404, "Not Found")
@@ -68,12 +71,14 @@ class Telegram(Service):
         raise Refusal(401, "Unauthorized" if int(number) < 2**54 else "Unauthorized: invalid token specified")
 
     async def _call(self, bot, name, request):
-        bot.calls.append(name)
-        method = METHODS.get(name.lower())
-        if method is None:
-            raise Refusal(404, "Not Found: method not found")
         try:
-            result = method(bot, await parameters(request))
+            given = await arguments(request)
+            name = name or given.get("method", "")
+            bot.calls.append(name)
+            method = METHODS.get(name.lower())
+            if method is None:
+                raise Refusal(404, "Not Found: method not found")
+            result = method(bot, given)
             return await result if asyncio.iscoroutine(result) else result
         except ValueError as error:
             raise Refusal(400, f"Bad Request: {error}") from None
@@ -87,11 +92,16 @@ def _structure(value):
 def _chat(bot, given):
     if given.get("chat_id") in (None, ""):
         raise ValueError("chat_id is empty")
-    chat = next((chat for chat in bot.chats.values() if str(chat["id"]) == str(given["chat_id"])), None)
+    if given["chat_id"].startswith("@"):
+        chat = bot.chats.get(bot.public_names.get(given["chat_id"][1:].lower()))
+    else:
+        chat = bot.chats.get(integer(given["chat_id"]))
     if chat is None:
         raise ValueError("chat not found")
     if chat["id"] in bot.blocked_by:
         raise Refusal(403, "Forbidden: bot was blocked by the user")
+    if bot.memberships.get(chat["id"]) == "kicked":
+        raise Refusal(403, "Forbidden: bot was kicked from the supergroup chat")
     return chat
 
 
@@ -111,6 +121,14 @@ def _text(given):
     if len(text) > 4096:
         raise ValueError("message is too long")
     return raw, text
+
+
+def _preview(bot, given):
+    options = _structure(given.get("link_preview_options") or "null")
+    legacy = {"is_disabled": given.get("disable_web_page_preview", "").lower() in ("true", "yes", "1")}
+    options = legacy if options is None else options
+    if not options.get("is_disabled"):
+        bot.fetched += [options["url"]] if options.get("url") else re.findall(r"https?://\S+", given["text"])[:1]
 
 
 def _message(bot, sent):
@@ -137,7 +155,10 @@ def _own_message(bot, given, verb):
 
 def _send_file(bot, given, field):
     file = given.get(field)
-    if isinstance(file, str):
+    if isinstance(file, str) and "." in file and not file.startswith("attach://"):
+        bot.fetched.append(file)
+        file = File("fetched", b"from the web")
+    elif isinstance(file, str):
         file = given.get(file.removeprefix("attach://")) if file.startswith("attach://") else bot.stored.get(file)
     if not isinstance(file, File):
         raise ValueError(f"there is no {field} in the request")
@@ -234,7 +255,23 @@ def get_my_commands(bot, given):
 
 
 def send_message(bot, given):
-    return _send(bot, given, *_text(given))
+    message = _send(bot, given, *_text(given))
+    _preview(bot, given)
+    return message
+
+
+def send_media_group(bot, given):
+    return [_send_file(bot, given | item, "media")[0] for item in _structure(given["media"])]
+
+
+def set_my_description(bot, given):
+    bot.description = given.get("description", "")
+    return True
+
+
+def log_out(bot, given):
+    bot.revoked = True
+    return True
 
 
 def edit_message_text(bot, given):
@@ -246,6 +283,7 @@ def edit_message_text(bot, given):
             " as a current content and reply markup of the message"
         )
     _pace(bot)
+    _preview(bot, given)
     sent.raw, sent.text, sent.parse_mode, sent.written = raw, text, given.get("parse_mode"), next(bot.clock)
     return _message(bot, sent) | {"edit_date": int(time.time())}
 
@@ -267,6 +305,15 @@ def get_chat(bot, given):
     return _chat(bot, given) | details
 
 
+def get_chat_member(bot, given):
+    group, user_id = _chat(bot, given)["id"], int(given.get("user_id") or 0)
+    if not user_id:
+        raise ValueError("invalid user_id specified")
+    if user_id == bot.id:
+        return bot.membership(group)
+    return {"user": person(user_id), "status": "member" if (group, user_id) in bot.members else "left"}
+
+
 def get_file(bot, given):
     file_id = given.get("file_id")
     if file_id not in bot.stored:
@@ -284,6 +331,11 @@ def send_document(bot, given):
     return message | {"document": stored}
 
 
+def send_voice(bot, given):
+    message, stored = _send_file(bot, given, "voice")
+    return message | {"voice": stored | {"duration": 1}}
+
+
 def send_photo(bot, given):
     message, stored = _send_file(bot, given, "photo")
     del stored["file_name"]
@@ -295,7 +347,8 @@ METHODS = {
     method.__name__.replace("_", ""): method
     for method in (
         *(get_me, get_updates, get_webhook_info, set_webhook, delete_webhook),
-        *(set_my_commands, delete_my_commands, get_my_commands, get_chat, get_file),
-        *(send_message, edit_message_text, delete_message, send_document, send_photo),
+        *(set_my_commands, delete_my_commands, get_my_commands, get_chat, get_chat_member, get_file),
+        *(send_message, edit_message_text, delete_message, send_document, send_photo, send_voice),
+        *(send_media_group, set_my_description, log_out),
     )
 } | dict.fromkeys(("sendchataction", "setmessagereaction", "sendmessagedraft"), acknowledge)

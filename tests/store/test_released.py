@@ -15,6 +15,11 @@ def rows(path):
         return connection.execute("SELECT record, plan FROM sandboxes").fetchall()
 
 
+def only_keys_of(old, new):
+    """A later release may add keys at any depth."""
+    return {key: only_keys_of(old[key], new[key]) for key in old} if isinstance(old, dict) else new
+
+
 @pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
 def test_a_released_store_opens_whole(user, dump):
     user.state.mkdir(mode=0o700)
@@ -30,4 +35,4 @@ def test_a_released_store_opens_whole(user, dump):
 
     ((rewritten, _),) = rows(path)
     expected = json.loads(record) | {"allowed_hosts": ["docs.example", "wiki.example"]}
-    assert {key: json.loads(rewritten)[key] for key in expected} == expected
+    assert only_keys_of(expected, json.loads(rewritten)) == expected

@@ -7,6 +7,7 @@ from portside.store import Store
 from portside.supervisor import wiring
 from portside.supervisor.site import Site
 from tests.harness.world import OWNER
+from tests.standins.model import MODELS
 
 HOSTS = ("a.example", "b.example", "c.example")
 VARIABLES = ("FIRST_KEY", "SECOND_KEY")
@@ -70,7 +71,8 @@ def _without(keys, variable):
 def draw(random, state, tokens, canaries):
     """Mostly one that changes `state`. Beside others, it may turn out to change nothing, or be refused."""
     token, host, variable = random.choice(tokens), random.choice(HOSTS), random.choice(VARIABLES)
-    people, model = f"{OWNER},{random.randrange(1000, 9999)}", f"gpt-{random.randrange(10**6)}"
+    people = f"{OWNER},{random.randrange(1000, 9999)}"
+    model = random.choice([each for each in MODELS if each != state.model])
     mode = "open" if state.network == "strict" else "strict"
     secret = f"key-{random.getrandbits(96):024x}"
     bot = {"TELEGRAM_BOT_TOKEN": token, "TELEGRAM_ALLOWED_IDS": people}

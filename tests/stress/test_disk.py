@@ -44,8 +44,10 @@ class Disk:
             disk = os.statvfs(self.path)
             size = (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (kilobytes << 10)
             options = f"remount,size={size},nr_inodes={disk.f_files - disk.f_ffree + files}"
+            # Given no source, mount repeats the old options, whose uid has no meaning in a user's namespace.
+            command = ["mount", "-o", options, "none", self.path]
             # It is refused if a supervisor has written meanwhile.
-            return subprocess.run(["mount", "-o", options, self.path], capture_output=True).returncode == 0
+            return subprocess.run(command, capture_output=True).returncode == 0
 
         wait_for(resized, what="the disk to be resized")
 
@@ -75,12 +77,12 @@ def reports_and_the_bot_go_on(world, sweeper, disk):
 
 def a_change_that_does_not_fit_waits_for_room(world, sweeper, disk):
     disk.leave(kilobytes=400)
-    result = sweeper.run("model set ada --model gpt-4o")
+    result = sweeper.run("model set ada --model stand-in-2")
     assert_refused("model set", result, "The change is saved, but not yet in force. No space left on device")
     assert_answers(world.bot)
     disk.leave()
     settings = disk.path / "instances" / entry(world.user).instance / "settings" / "tiny.json"
-    wait_for(lambda: "gpt-4o" in settings.read_text(), what="the supervisor to apply it")
+    wait_for(lambda: "stand-in-2" in settings.read_text(), what="the supervisor to apply it")
 
 
 def changes_are_whole_or_refused(world, sweeper, disk, long):

@@ -48,11 +48,12 @@ def test_a_crashed_agent_comes_back_and_stop_lets_it_flush(world, user):
     assert (user.states(), user.processes()) == ({"ada": "stopped"}, {})
 
 
-def test_it_gives_up_and_start_tries_again(world, user, monkeypatch):
+def test_start_tries_a_failed_agent_at_once(world, user, monkeypatch):
     world.onboard()
     user.inside("ada", "rm -r .tiny/state; touch .tiny/state")
     user.run("stop", "ada")
     monkeypatch.setattr(keeper, "BACK_OFF", (0, 0))
+    monkeypatch.setattr(keeper, "RETRY_PAUSES", (600,))
     monkeypatch.setenv("PORTSIDE_CACHE", str(CACHE))
     monkeypatch.syspath_prepend(PLUGINS)
     site = Site.here()
@@ -61,7 +62,7 @@ def test_it_gives_up_and_start_tries_again(world, user, monkeypatch):
     thread = threading.Thread(target=supervisor.run)
     thread.start()
     try:
-        wait_for(lambda: "giving up after 3 exits" in log_of(user), what="it to give up")
+        wait_for(lambda: "3 times in a row" in log_of(user), what="it to fail")
         status = user.json("status", "ada")
         assert status["state"] == "failed"
         assert "`portside start ada` tries again" in status["detail"]
@@ -123,7 +124,7 @@ def test_a_supervisor_of_another_release_is_replaced(world, user, monkeypatch):
     (old,) = user.supervisors()
     for name, value in user.environment.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(handle, "__version__", "999")
+    monkeypatch.setattr(control, "__version__", "999")
     site = Site.here()
     assert handle.reload(site, site.store.get("ada")).agent == "running"
     assert len(user.supervisors()) == 1

@@ -28,6 +28,7 @@ def test_systemd_keeps_a_sandbox_as_the_user_left_it(tmp_path):
         def count(words):
             return user.run("logs", "ada").out.count(words)
 
+        assert show("OOMPolicy") == "continue"
         assert not any(secret in unit.read_text() for secret in world.canaries)
         wait_for(lambda: len(user.supervisors()) == 2, what="the unit to stand by")
         assert count("booted") == 1
@@ -64,6 +65,6 @@ def test_systemd_keeps_a_sandbox_as_the_user_left_it(tmp_path):
 def test_with_no_manager_it_says_so_and_changes_nothing(world, user, tmp_path):
     world.save_only()
     result = user.run("autostart", "ada", "on", code=1, XDG_RUNTIME_DIR=tmp_path)
-    assert "No systemd user manager" in result.err
+    assert "portside serve ada" in " ".join(result.err.split())
     assert units(user) == []
     assert user.json("status", "ada")["autostart"] is False

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from portside.agents.guards import Guard
 from portside.agents.web_ui import WebUi
 from portside.errors import BadInput
 from portside.spec import ChannelHealth, Launch, ModelSetup, Outcome, Setup
@@ -24,13 +25,30 @@ class Agent(ABC):
     pinned_version: str
     memory_mb: int
     disk_mb: int
+    # The smallest context window, in tokens, that holds its system prompt, its tools and a short conversation.
+    min_context_window: int = 0
+    # The window that it asks an Ollama server for in each request. 0 if it cannot ask, so the server's own applies.
+    ollama_context_window: int = 0
+    # Whether it fails on a model that cannot call tools.
+    needs_tools: bool = False
     # The channels that it has a mapping for.
     channels: Collection[str]
     overrides_file: str
-    # What a snapshot holds, relative to its home: its own databases, and no workspace or pairing keys.
+    # What a snapshot holds, as patterns in its home: its own databases, and no workspace, secret or approval.
     snapshot_paths: tuple[str, ...]
+    # What was held by the snapshots of 0.3.0, which list no paths. Empty if that is the same.
+    unlisted_snapshot_paths: tuple[str, ...] = ()
+    # The secrets and approvals that it keeps inside those databases.
+    guards: tuple[Guard, ...] = ()
     # Patterns in its home that it makes again by itself, so a backup leaves them out.
     disposable_paths: tuple[str, ...] = ()
+    # Patterns of keys that open a chat account. Like the `channel_paths` of a channel that pairs inside the sandbox,
+    # they go only into a backup with secrets.
+    key_paths: tuple[str, ...] = ()
+    # The empty files that it leaves when it exits cleanly. A backup gets them, though it is taken while the agent runs.
+    clean_exit_files: tuple[str, ...] = ()
+    # SQL for a backup's copies of its databases, by pattern. It removes what only the running agent may act on.
+    backup_statements: Mapping[str, tuple[str, ...]] = {}
     web_ui: WebUi | None = None
     # Checks the rendered config, inside a sandbox with no network.
     validate_command: tuple[str, ...]
@@ -88,6 +106,10 @@ class Agent(ABC):
 
     def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
         """The dotted paths that `render` drops or overrules, because the plan decides them."""
+        return []
+
+    def list_configured_paths(self, overrides: Mapping[str, Any]) -> list[str]:
+        """Return patterns of the databases that the overrides put outside `snapshot_paths`."""
         return []
 
     @abstractmethod

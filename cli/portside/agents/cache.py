@@ -3,34 +3,26 @@
 import atexit
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from portside.agents import cache_modes, install_sandbox, registry_settings
+from portside.agents.registry_settings import RegistrySettings
 from portside.errors import Failure
 from portside.files import remove_tree
 from portside.redact import redact
 
 _PATIENCE = 1200
-# What a package manager needs. The rest of the user's environment may hold tokens.
-_PASSED = (
-    "PATH",
-    "HOME",
-    "LANG",
-    "LC_",
-    "TMPDIR",
-    "XDG_",
-    "UV_",
-    "npm_config_",
-    "NPM_CONFIG_",
-    "SSL_CERT_",
-    "NODE_EXTRA",
-)
+# What every install needs. The rest of the user's environment may hold tokens.
+_PASSED = ("PATH", "HOME", "LANG", "LC_", "XDG_", "SSL_CERT_", "SSL_CLIENT_CERT", "NODE_EXTRA")
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "NODE_EXTRA_CA_CERTS")
 
 
 @dataclass(frozen=True)
@@ -40,6 +32,10 @@ class Cache:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_bundle: str = field(default="", repr=False)
     report: Callable[[str], None] = lambda _: None
+    # The Python that wheels are installed and built for.
+    python: str = sys.executable
+    # False where commands need no sandbox of Portside's, as inside an image's build.
+    sandboxed: bool = True
 
     def ensure(self, name: str, label: str, build: Callable[[Path], None]) -> None:
         """Build the folder elsewhere and move it in. Of two installs at once, the second finds it done."""
@@ -56,6 +52,7 @@ class Cache:
             partial = Path(tempfile.mkdtemp(prefix=f".{name}.partial-", dir=self.root))
             try:
                 build(partial)
+                cache_modes.close_tree(partial)
                 partial.chmod(0o755)
                 os.sync()
                 partial.rename(self.root / name)
@@ -66,25 +63,44 @@ class Cache:
     def _lock(self, name: str, label: str) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
-        self.root.mkdir(parents=True, exist_ok=True)
+        cache_modes.make_root(self.root)
         try:
-            with FileLock(self.root / f".{name}.lock", timeout=_PATIENCE):
+            with FileLock(self.root / f".{name}.lock", timeout=_PATIENCE, mode=0o644):
                 yield
         except Timeout:
             raise Failure(f"Another install of {label} has not ended.", "Wait for it, then try again.") from None
 
-    def run(self, label: str, command: Sequence[str | Path], folder: Path, **variables: str) -> None:
-        environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
-        with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("w", suffix=".pem") as bundle:
-            if self.ca_bundle:
-                print(self.ca_bundle, file=bundle, flush=True)
-                environment |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), bundle.name)
-            # Node trusts only its own roots unless it is told of the system's.
-            environment["NODE_USE_SYSTEM_CA"] = "1"
+    def run(
+        self,
+        label: str,
+        command: Sequence[str | Path],
+        folder: Path,
+        reads: Iterable[Path] = (),
+        settings: RegistrySettings | None = None,
+        **variables: str,
+    ) -> None:
+        """Run a command that may write only to `folder`. Of the user's files it sees `reads` and `settings`."""
+        settings = settings or RegistrySettings()
+        sandboxed = self.sandboxed and not install_sandbox.is_declined()
+        # Downloads go beside the install, where there is room, and where the next install clears what a kill left.
+        prefix = f"{folder.relative_to(self.root).parts[0]}-" if self.root in folder.parents else None
+        with (
+            tempfile.TemporaryFile() as output,
+            tempfile.TemporaryDirectory(prefix=prefix, dir=self.root if prefix else None) as scratch,
+        ):
+            environment = self._environment(Path(scratch), settings) | variables
+            line = [str(word) for word in command]
+            if sandboxed:
+                named = [part for name in (*_CERTIFICATES, "NETRC") for part in environment.get(name, "").split(":")]
+                readable = [*reads, *settings.paths, *(Path(each) for each in named if each.startswith("/"))]
+                line = install_sandbox.wrap(line, folder, Path(scratch), readable, self.python)
+                # A build could poison the user's own download caches, so it gets empty ones.
+                environment = {name: value for name, value in environment.items() if name.lower() != "npm_config_cache"}
+                environment |= {"UV_CACHE_DIR": "/tmp/.uv", "npm_config_cache": "/tmp/.npm"}
             process = subprocess.Popen(
-                command,
+                line,
                 cwd=folder,
-                env={**environment, **self.variables, **variables},
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -94,12 +110,27 @@ class Cache:
             finished = self._wait(process, label)
             output.seek(0)
             last_words = [line for line in output.read().decode(errors="replace").splitlines() if line.strip()][-5:]
+        if sandboxed and process.returncode and len(last_words) == 1 and last_words[0].startswith("bwrap:"):
+            raise install_sandbox.explain(redact(last_words[0][:400]))
         if not finished or process.returncode:
             reason = "failed" if finished else f"timed out after {_PATIENCE // 60} minutes"
             raise Failure(
                 redact("\n  ".join([f"Installing {label} {reason}:", *(line[:200] for line in last_words)])),
                 "Check the version, the disk, and that PyPI and npm can be reached (HTTPS_PROXY, SSL_CERT_FILE).",
             )
+        if sandboxed:
+            install_sandbox.refuse_escaping_links(folder, label)
+
+    def _environment(self, scratch: Path, settings: RegistrySettings) -> dict[str, str]:
+        environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
+        if self.ca_bundle:
+            (scratch / "ca.pem").write_text(self.ca_bundle + "\n")
+            environment |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(scratch / "ca.pem"))
+        if settings.logins:
+            (scratch / "netrc").write_text(settings.logins)
+            environment["NETRC"] = str(scratch / "netrc")
+        # Node trusts only its own roots unless it is told of the system's.
+        return {**environment, "NODE_USE_SYSTEM_CA": "1", **settings.variables, **self.variables}
 
     def _wait(self, process: subprocess.Popen[bytes], label: str) -> bool:
         def end() -> None:
@@ -120,15 +151,28 @@ class Cache:
             end()
             atexit.unregister(end)
 
-    def install_wheels(self, label: str, arguments: Sequence[str | Path], target: Path) -> None:
+    def run_uv(
+        self, label: str, arguments: Sequence[str | Path], folder: Path, reads: Iterable[Path] = (), **variables: str
+    ) -> None:
+        """Run uv with the user's settings. It may read each `Path` among its arguments."""
         from uv import find_uv_bin
 
-        command = [find_uv_bin(), "pip", "install", "--link-mode=copy", "--python", sys.executable]
-        self.run(label, [*command, "--target", target, *arguments], target.parent, UV_SYSTEM_CERTS="1")
+        # A build may call Node, which a version manager keeps under the home.
+        node = shutil.which("node")
+        readable = [*reads, *(each for each in arguments if isinstance(each, Path)), *([Path(node)] if node else [])]
+        command = [find_uv_bin(), *arguments]
+        self.run(label, command, folder, readable, registry_settings.for_uv(), UV_SYSTEM_CERTS="1", **variables)
 
-    def build_wheel(self, label: str, source: Path, target: Path) -> Path:
-        from uv import find_uv_bin
+    def install_wheels(
+        self, label: str, arguments: Sequence[str | Path], target: Path, reads: Iterable[Path] = ()
+    ) -> None:
+        target.mkdir(exist_ok=True)
+        options = ["--link-mode=copy", "--python", os.path.realpath(self.python), "--target", str(target)]
+        self.run_uv(label, ["pip", "install", *options, *arguments], target, reads)
 
-        command = [find_uv_bin(), "build", "--wheel", "--python", sys.executable, "--out-dir"]
-        self.run(label, [*command, target], source, UV_SYSTEM_CERTS="1")
+    def build_wheel(self, label: str, source: Path, **variables: str) -> Path:
+        """Build in `source`, which must be a copy, and return the wheel."""
+        target = source / "dist"
+        options = ["--wheel", "--python", os.path.realpath(self.python), "--out-dir", str(target)]
+        self.run_uv(label, ["build", *options], source, (), **variables)
         return next(target.glob("*.whl"))

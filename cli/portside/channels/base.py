@@ -3,9 +3,9 @@
 import hashlib
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from portside import channels
 from portside.errors import ProviderFailure, RateLimited, Unreachable
@@ -30,6 +30,10 @@ class Problem:
     blocking: bool = False
     # The question to ask before `Channel.repair`. Empty where only the user can repair it.
     offer: str = ""
+    # What to say once `Channel.repair` has worked.
+    repaired: str = ""
+    # `ok` is for a note about something that silences nothing yet.
+    severity: Literal["ok", "warning", "error"] = "error"
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,10 @@ class Channel(ABC):
     @abstractmethod
     def prove(self, http: Http, values: Values) -> Proof:
         """Ask the provider whose credentials these are. It changes nothing, and disturbs no running agent."""
+
+    def review_groups(self, http: Http, values: Values, proof: Proof, groups: Sequence[str]) -> list[Problem]:
+        """Return what keeps the bot silent in groups. `groups` has the ids that the proxy has seen, newest first."""
+        return []
 
     def introduction(self, sandbox_name: str) -> list[str]:
         """What to do at the provider before the first question."""

@@ -1,6 +1,8 @@
 """Parse, call, print. Each command imports its machinery when it runs, so that help costs click alone."""
 
+import atexit
 import gc
+import os
 import sys
 from importlib import import_module
 
@@ -22,7 +24,7 @@ _MODULES = {
     "dashboard": "dashboard",
     "doctor": "doctor",
     "files": "cp share",
-    "lifecycle": "autostart destroy exec manifests serve start stop",
+    "lifecycle": "autostart destroy exec manifests restart serve start stop",
     "notify": "notify",
     "onboard": "onboard rebuild rollback",
     "reports": "list logs plan status",
@@ -58,9 +60,21 @@ def main() -> None:
     streams.secure()
     # Most of a short command is imports, which make no garbage. Looking for it costs a tenth of the time.
     gc.set_threshold(20_000)
-    code = run(sys.argv[1:])
+    codes: list[int] = []
+    # It is registered first, so it runs after every other exit handler.
+    atexit.register(_exit_past_threads, codes)
+    codes.append(run(sys.argv[1:]))
     gc.freeze()
-    sys.exit(code)
+    sys.exit(codes[0])
+
+
+def _exit_past_threads(codes: list[int]) -> None:
+    """Skip OpenSSL's clean-up while a thread is still busy. A call that doctor gave up on would crash in it."""
+    threading = sys.modules.get("threading")
+    if codes and threading and threading.active_count() > 1:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(codes[0])
 
 
 def run(arguments: list[str]) -> int:

@@ -18,7 +18,7 @@ from portside.commands.output import echo, emit, wrapped
 def backup(name: str, file: str, with_secrets: bool) -> None:
     """Write a sandbox's settings, conversations and files to FILE.
 
-    A running agent is paused for a moment. The passphrase is asked for, or read from PORTSIDE_BACKUP_PASSPHRASE.
+    A running agent goes on answering. The passphrase is asked for, or read from PORTSIDE_BACKUP_PASSPHRASE.
     """
     from portside.flows.backup import writing
 

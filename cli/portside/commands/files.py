@@ -11,16 +11,17 @@ from portside.commands.output import echo, emit, wrapped
 @options.name_argument
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(readable=False))
 @click.option("--write", is_flag=True, help="Let the agent change and delete what is in it.")
+@click.option("--force", is_flag=True, help="Share it even if it holds credentials, or code that this host runs.")
 @click.option("--remove", is_flag=True, help="Stop sharing it. Nothing in it is deleted.")
 @options.json_option
-def share(name: str, folder: str | None, write: bool, remove: bool) -> None:
+def share(name: str, folder: str | None, write: bool, force: bool, remove: bool) -> None:
     """Let the agent read a folder of this host, under /shared.
 
     A running agent is restarted. Without DIR, list what is shared.
     """
     if write and remove:
         raise click.UsageError("Give --write or --remove, not both.")
-    if folder is None and (write or remove):
+    if folder is None and (write or force or remove):
         raise click.UsageError("Missing argument 'DIR'.")
     from portside.flows import shares
 
@@ -30,7 +31,7 @@ def share(name: str, folder: str | None, write: bool, remove: bool) -> None:
         gone = shares.remove(flow_context(), name, folder)
         conclude(name, f"{gone.path} is no longer shared." if gone else "It was not shared.", changed=bool(gone))
     else:
-        shared, changed = shares.add(flow_context(), name, folder, writable=write)
+        shared, changed = shares.add(flow_context(), name, folder, writable=write, force=force)
         conclude(name, f"The agent {'' if changed else 'already '}sees {shares.describe(shared)}.", changed=changed)
 
 

@@ -28,6 +28,21 @@ def start(name: str, unless_stopped: bool) -> None:
 
 @click.command()
 @options.name_argument
+@options.gap_option
+@options.qr_file_option
+@options.asking
+def restart(name: str) -> None:
+    """Restart a sandbox's agent, and wait until it is connected.
+
+    It makes the checks of `start` before it stops anything. A sandbox that is stopped is started.
+    """
+    from portside.flows import lifecycle
+
+    conclude(name, f"{lifecycle.restart(flow_context(), name).name} is running again.")
+
+
+@click.command()
+@options.name_argument
 @options.json_option
 def stop(name: str) -> None:
     """Stop a sandbox. It stays stopped, after a reboot too."""
@@ -133,4 +148,4 @@ def manifests(name: str) -> None:
         echo(yaml.safe_dump_all(documents, sort_keys=False, explicit_start=True).rstrip("\n"))
 
 
-COMMANDS = (start, stop, serve, autostart, destroy, run_inside, manifests)
+COMMANDS = (start, restart, stop, serve, autostart, destroy, run_inside, manifests)

@@ -9,7 +9,7 @@ from portside.commands.output import echo, emit, table, wrapped
 
 @click.group()
 def notify() -> None:
-    """Hear in chat how background runs end."""
+    """Choose where alerts and notices of background runs go."""
 
 
 @notify.command("set")
@@ -19,8 +19,9 @@ def notify() -> None:
 def set_channels(name: str, channel_ids: tuple[str, ...]) -> None:
     """Choose the channels that tell the owner.
 
-    It replaces the last choice. They tell when a background run ends, when the agent keeps crashing, and when a
-    provider starts rejecting a token.
+    It replaces the last choice. They tell when a background run ends, and carry the alerts: an agent that is down or
+    hung, a rejected token, a failing model and a full disk. With no choice made, alerts go to every channel that can
+    send.
     """
     from portside import channels
     from portside.flows import notices_choice
@@ -50,10 +51,14 @@ def list_channels(name: str) -> None:
     notes = [f"{row['reason']} {row['remedy']}" for row in rows if row["chosen"] and row["reason"]]
     notes += [row["reason"] for row in rows if row["reason"] and not row["chosen"]]
     if document["choice"] != "set":
-        why = "you cleared the choice" if document["choice"] == "cleared" else "no choice has been made"
-        notes.append(f"Notices are off: {why}.")
-        ready = next((row["id"] for row in rows if row["state"] == "ready"), None)
-        notes.append(f"To turn them on: portside notify set {name} {ready}" if ready else "No channel could send one.")
+        ready = " ".join(row["id"] for row in rows if row["state"] == "ready")
+        if document["choice"] == "cleared":
+            notes.append("Notices are off: you cleared the choice.")
+            purpose = "To turn them on"
+        else:
+            notes.append("No choice has been made, so alerts go to every channel that is ready.")
+            purpose = "To hear of background runs too"
+        notes.append(f"{purpose}: portside notify set {name} {ready}" if ready else "No channel could send one.")
     if notes:
         echo("\n" * bool(rows) + wrapped("\n".join(notes)))
 
@@ -62,7 +67,7 @@ def list_channels(name: str) -> None:
 @options.name_argument
 @options.json_option
 def clear(name: str) -> None:
-    """Send no notices, and stop suggesting them."""
+    """Send no alerts or notices, and stop suggesting them."""
     from portside.flows import notices_choice
 
     _, changed = notices_choice.choose(flow_context(), name, ())

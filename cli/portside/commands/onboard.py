@@ -46,6 +46,7 @@ def onboard(
     provider: str | None,
     model: str | None,
     model_url: str | None,
+    context_window: str | None,
     network: str | None,
     no_start: bool,
     autostart: bool | None,
@@ -66,7 +67,7 @@ def onboard(
     from portside.supervisor.observe import state_of
 
     context = flow_context()
-    flags = ModelFlags(provider, model, model_url)
+    flags = ModelFlags(provider, model, model_url, context_window)
     wanted = Options(
         name, agent, engine, channel_ids, flags, not no_start, autostart, resume, fresh, agent_version, network
     )
@@ -78,7 +79,7 @@ def onboard(
     if state != "running":
         conclude(name, f"{name} is saved, and not running. Start it with `portside start {name}`.")
         return
-    conclude(name, welcome(sandbox))
+    conclude(name, welcome(context, sandbox))
 
 
 @click.command()
@@ -116,16 +117,18 @@ def rebuild(name: str, dry_run: bool, agent_version: str | None, engine: str | N
 
 @click.command()
 @options.name_argument
+@click.option("--to", "snapshot", metavar="SNAPSHOT", help="Return to the snapshot with this id, as `status` lists it.")
 @options.yes_option
 @options.json_option
-def rollback(name: str) -> None:
-    """Return to the snapshot of the last rebuild.
+def rollback(name: str, snapshot: str | None) -> None:
+    """Return to the snapshot of an earlier rebuild.
 
-    The agent's version and databases go back. The workspace, plan, tokens and pairings stay as they are.
+    The agent's version and databases go back, one rebuild further each time, and a new snapshot keeps what that
+    discards. The workspace, plan, tokens, pairings and approvals stay as they are. Without a terminal it needs --yes.
     """
     from portside.flows import rebuild
 
-    conclude(name, rebuild.rollback(flow_context(), name))
+    conclude(name, rebuild.rollback(flow_context(), name, snapshot))
 
 
 COMMANDS = (onboard, rebuild, rollback)

@@ -76,6 +76,9 @@ def asking(command: Command) -> Command:
 
 def model_options(command: Command) -> Command:
     for option in (
+        click.option(
+            "--context-window", metavar="TOKENS", help="The model's context window, such as 32k.  [default: auto]"
+        ),
         click.option("--model-url", metavar="URL", help="The model server. Alone, it means an OpenAI-compatible one."),
         click.option("--model", metavar="ID", help="The model's id."),
         click.option(

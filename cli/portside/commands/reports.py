@@ -24,8 +24,7 @@ def list_sandboxes() -> int:
     if noted("json"):
         emit({"sandboxes": rows} | (error_document(damage[0].message, damage[0].remedy) if damage else {}))
     elif rows:
-        keys = ("name", "agent", "engine", "state")
-        table([key.upper() for key in keys], ([row[key] for key in keys] for row in rows))
+        table(("NAME", "AGENT", "VERSION", "ENGINE", "STATE", "HEALTH"), map(_list_cells, rows))
     elif not damage:
         echo("There is no sandbox yet. `portside onboard` makes one.")
     if damage:
@@ -33,19 +32,36 @@ def list_sandboxes() -> int:
     return int(bool(damage))
 
 
+def _list_cells(row: dict[str, Any]) -> list[str]:
+    health = {True: "healthy", False: row["problem"] or "-", None: "not checked"}[row["healthy"]]
+    return [row["name"], row["agent"], row["agentVersion"] or "-", row["engine"], row["state"], health]
+
+
 @click.command()
 @options.name_argument
+@click.option("--check", is_flag=True, help="Exit 1 unless it is healthy.")
 @options.json_option
-def status(name: str) -> None:
-    """Show whether a sandbox runs and its channels are connected."""
+def status(name: str, check: bool) -> int:
+    """Show whether a sandbox is healthy.
+
+    It is healthy when its agent answers, every active channel is connected, and its model's calls are not failing.
+    """
     from portside.flows import reports
 
     here = site()
     document = reports.status(here, here.store.get(name))
     if noted("json"):
         emit(document)
-        return
-    echo(wrapped(f"{document['name']} is {document['state']}. {document['detail']}".strip()))
+    else:
+        _print_status(document)
+    return int(check and not document["healthy"])
+
+
+def _print_status(document: dict[str, Any]) -> None:
+    verdict = "running and healthy" if document["healthy"] else document["state"]
+    if document["problem"]:
+        verdict = f"not healthy: {document['problem']}"
+    echo(wrapped(f"{document['name']} is {verdict}. {document['detail']}".strip()))
     model = document["model"]
     rows = [
         ("  agent", f"{document['agent']} {document['agentVersion'] or '(not built)'}, in {document['engine']}"),
@@ -54,15 +70,21 @@ def status(name: str) -> None:
         ("  network", f"{document['network']}: {MODES[document['network']]}"),
         *(("  share", _share_line(row)) for row in document["shares"]),
         ("  autostart", "on" if document["autostart"] else "off"),
-        *(("  snapshot", f"{last['agentVersion']}, {last['taken']}") for last in document["snapshots"][-1:]),
+        *((f"  snapshot {each['id']}", _snapshot_line(each)) for each in document["snapshots"]),
     ]
     table((), rows)
     if document["overrides"]:
-        echo(f"Your own settings go in {document['overrides']}")
+        echo(f"Your own settings go in:\n{document['overrides']}")
 
 
 def _model_line(model: dict[str, Any]) -> str:
-    return f"{model['id']} at {model['url'] or model['provider']}" + ("" if model["checked"] else ", not checked")
+    window = f"{model['contextWindow']:,}-token window" if model["contextWindow"] else ""
+    parts = [f"{model['id']} at {model['url'] or model['provider']}", window, "" if model["checked"] else "not checked"]
+    return ", ".join(filter(None, parts)) + (f". {model['problem']}" if model["problem"] else "")
+
+
+def _snapshot_line(row: dict[str, Any]) -> str:
+    return f"{row['agentVersion']}, before the {row['before']} of {row['taken']}"
 
 
 def _share_line(row: dict[str, Any]) -> str:

@@ -18,7 +18,9 @@ def model() -> None:
 @options.name_argument
 @options.model_options
 @options.asking
-def set_model(name: str, provider: str | None, model: str | None, model_url: str | None) -> None:
+def set_model(
+    name: str, provider: str | None, model: str | None, model_url: str | None, context_window: str | None
+) -> None:
     """Change the model, its provider or its key, once proved.
 
     A new key comes from a masked prompt, PORTSIDE_MODEL_KEY or the provider's usual variable.
@@ -26,7 +28,7 @@ def set_model(name: str, provider: str | None, model: str | None, model_url: str
     from portside.flows import settings
     from portside.flows.model import ModelFlags
 
-    changed = settings.set_model(flow_context(), name, ModelFlags(provider, model, model_url))
+    changed = settings.set_model(flow_context(), name, ModelFlags(provider, model, model_url, context_window))
     conclude(name, "The model is changed." if changed else "Nothing to change.", changed=changed)
 
 

@@ -2,14 +2,21 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 from portside import channels
-from portside.flows.readiness import is_unpaired
+from portside.errors import ProviderFailure
+from portside.flows import host, lifecycle
+from portside.flows.context import Context
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox
+from portside.supervisor import wiring
+from portside.supervisor.observe import is_unpaired
+
+_NOTE_SECONDS = 5.0
 
 
-def welcome(sandbox: Sandbox) -> str:
+def welcome(context: Context, sandbox: Sandbox) -> str:
     live = [
         manifest
         for channel in sandbox.plan.active
@@ -20,7 +27,22 @@ def welcome(sandbox: Sandbox) -> str:
     waiting = [
         f"{each.name} reaches it only once your public address leads here." for each in live if each.webhook_path
     ]
-    return "\n".join([f"{sandbox.name} is ready. {greeting}", *waiting, *_hints(sandbox.name)])
+    notes = [note for each in live if each.inbox_groups for note in _group_notes(context, sandbox, each)]
+    reboot = filter(None, [lifecycle.reboot_warning(context.site, sandbox)])
+    return "\n".join([f"{sandbox.name} is ready. {greeting}", *waiting, *notes, *_hints(sandbox.name), *reboot])
+
+
+def _group_notes(context: Context, sandbox: Sandbox, manifest: Manifest) -> list[str]:
+    """Return what to do at the provider before the bot joins a group. Empty if the provider cannot be asked."""
+    values = wiring.live_channels(context.site, sandbox).get(manifest.id)
+    if not (context.verify and values):
+        return []
+    behaviour = channels.behaviour(manifest.id)
+    try:
+        http = replace(host.http_for(context, sandbox), timeout=_NOTE_SECONDS)
+        return [each.message for each in behaviour.review_groups(http, values, behaviour.prove(http, values), ())]
+    except ProviderFailure:
+        return []
 
 
 def _found_as(sandbox: Sandbox, manifest: Manifest) -> str:

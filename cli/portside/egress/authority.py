@@ -11,6 +11,12 @@ def new_authority(name: str) -> str:
     return signing.new_authority(name)
 
 
+def is_in_date(authority: str) -> bool:
+    from portside.egress import signing
+
+    return signing.is_in_date(authority)
+
+
 def certificate_of(authority: str) -> str:
     if found := _CERTIFICATE.search(authority):
         return found[0]

@@ -65,6 +65,9 @@ class Keeper:
                 self._mounted = found
                 self._adopt_if_newer(found, "mounted")
 
+    def has_learned(self) -> bool:
+        return not {each for each in self.proxy.sightings() if each.is_learned} <= set(self._saved)
+
     def save_sightings(self) -> None:
         if (current := self.proxy.sightings()) != self._saved:
             with contextlib.suppress(OSError):
@@ -163,7 +166,7 @@ def main() -> None:
     while keeper.proxy.alive() and not stopping:
         time.sleep(_TICK_SECONDS)
         keeper.follow_mounted()
-        if time.monotonic() - saved > _SAVE_SECONDS:
+        if time.monotonic() - saved > _SAVE_SECONDS or keeper.has_learned():
             keeper.save_sightings()
             saved = time.monotonic()
     keeper.proxy.close()

@@ -1,26 +1,23 @@
 """Carries one HTTP request or WebSocket handshake to its provider, with the secrets swapped in."""
 
-from collections.abc import AsyncIterator
-
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict
 from yarl import URL
 
 from portside.egress import websocket
+from portside.egress.bodies import Body, Content
+from portside.egress.chats import ChatTap
 from portside.egress.gate import Call, Denial, Gate
+from portside.egress.guard import Inspection, Refusal, plain_path
 from portside.egress.headers import listed, passed_on
 from portside.egress.limits import Limits
-from portside.egress.policy import SlotKind
+from portside.egress.questions import Asker
 from portside.egress.reply import pass_back, scrubbed_headers
 from portside.egress.route import Route
 from portside.egress.scrub import Scrubber
 from portside.egress.server import Request
 from portside.egress.transports import cut
 from portside.egress.upstream import FAILURES, Upstream, blocked_by_proxy
-
-_FORM = "application/x-www-form-urlencoded"
-_IN_FORMS: tuple[SlotKind, ...] = ("form", "assertion")
 
 
 class _NotUpgraded(Exception):
@@ -34,43 +31,57 @@ async def forward(request: Request, route: Route, gate: Gate, upstream: Upstream
     with gate.call(route.origin.endpoint, lambda: cut(transport), tls=route.origin.tls) as call:
         if request.headers.get("Expect", "").lower() == "100-continue":
             transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        return await _Exchange(request, route, call, gate, limits).run(upstream)
+        return await _Exchange(request, route, call, gate, upstream, limits).run()
 
 
 class _Exchange:
-    def __init__(self, request: Request, route: Route, call: Call, gate: Gate, limits: Limits) -> None:
+    def __init__(
+        self, request: Request, route: Route, call: Call, gate: Gate, upstream: Upstream, limits: Limits
+    ) -> None:
         self._request = request
         self._call = call
         self._gate = gate
+        self._upstream = upstream
         self._limits = limits
-        self._path = route.target.partition("?")[0]
+        self._route = route
+        self._path = plain_path(route.target)
         self._url = URL(f"{route.origin}{call.swap.target(route.target)}", encoded=True)
         self._headers = passed_on(request.headers, call.swap.header)
+        call.swap.move_headers(self._headers)
+        self._chat = ChatTap(gate, call, request.method, self._path)
         self._upgrading = request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket"
-        self._body_begun = False
+        self._inspection = Inspection(gate, call, Asker(gate, upstream, call), request.method, route.target)
+        self._body = Body(request, self._headers, call, self._inspection, limits, self._chat.sent)
         self._reply: aiohttp.ClientResponse | None = None
 
-    async def run(self, upstream: Upstream) -> web.StreamResponse:
+    async def run(self) -> web.StreamResponse:
         if self._upgrading and not _can_upgrade(self._request):
             raise Denial(400, "the WebSocket handshake is not valid.")
-        body = await self._body()
-        if self._call.credentials:
+        self._inspection.check_credentials(self._request.headers, self._headers)
+        body = await self._body.prepare()
+        await self._inspection.check_call()
+        if self._body.query is not None:
+            target = f"{self._route.target.partition('?')[0]}?{self._body.query}".removesuffix("?")
+            self._url = URL(f"{self._route.origin}{self._call.swap.target(target)}", encoded=True)
+        if self._call.credentials or self._chat.server:
             self._headers["Accept-Encoding"] = "identity"
         try:
-            provider = await self._send(upstream, body)
+            provider = await self._send(body)
             assert self._reply is not None
             if provider is not None:
                 return await self._join(provider, self._reply)
-            return await pass_back(self._request, self._reply, self._call, self._gate, self._path)
+            return await pass_back(self._request, self._reply, self._call, self._gate, self._path, self._chat)
+        except Denial as denial:
+            if not isinstance(denial, Refusal):
+                self._chat.finish(denial.status)
+            raise
         finally:
             self._drop_upstream()
 
-    async def _send(
-        self, upstream: Upstream, body: bytes | AsyncIterator[bytes] | None
-    ) -> aiohttp.ClientWebSocketResponse | None:
+    async def _send(self, body: Content) -> aiohttp.ClientWebSocketResponse | None:
         uplink = self._gate.policy.uplink
         try:
-            async with await upstream.session(self._call, uplink, self._watch) as session:
+            async with await self._upstream.session(self._call, uplink, self._watch) as session:
                 if self._upgrading:
                     return await session.ws_connect(
                         self._url,
@@ -93,11 +104,11 @@ class _Exchange:
         except _NotUpgraded:
             pass
         except FAILURES as error:
-            raise self._gate.failed(self._call, error) from None
+            raise self._body.denial or self._gate.failed(self._call, error) from None
         return None
 
     async def _watch(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-        if self._body_begun:
+        if self._body.begun:
             # aiohttp tries a PUT again when its connection breaks, but the start of a streamed body is gone.
             raise aiohttp.ServerDisconnectedError
         reply = self._reply = await send(request)
@@ -106,27 +117,6 @@ class _Exchange:
         if self._upgrading and reply.status != 101:
             raise _NotUpgraded
         return reply
-
-    async def _body(self) -> bytes | AsyncIterator[bytes] | None:
-        if not self._request.body_exists:
-            return None
-        if not (any(map(self._call.swap.has, _IN_FORMS)) and _is_form(self._headers)):
-            self._request.meter.exempt(self._request.content)
-            return self._stream()
-        form = bytearray()
-        async for chunk in self._request.content.iter_any():
-            form += chunk
-            if len(form) > self._limits.form:
-                raise Denial(413, f"a URL-encoded body for this host may have {self._limits.form} bytes at most.")
-        swapped = self._call.swap.form(bytes(form))
-        self._headers["Content-Length"] = str(len(swapped))
-        return swapped
-
-    async def _stream(self) -> AsyncIterator[bytes]:
-        async for chunk in self._request.content.iter_any():
-            self._body_begun = True
-            self._call.moved()
-            yield chunk
 
     async def _join(
         self, provider: aiohttp.ClientWebSocketResponse, reply: aiohttp.ClientResponse
@@ -142,7 +132,7 @@ class _Exchange:
         )
         agent.headers.extend(scrubbed_headers(reply, Scrubber(self._call.credentials)))
         await agent.prepare(self._request)
-        await websocket.join(agent, provider, self._call, self._gate, self._request.meter.allowance)
+        await websocket.join(agent, provider, self._call, self._gate, self._request.meter.allowance, self._inspection)
         return agent
 
     def _drop_upstream(self) -> None:
@@ -159,9 +149,3 @@ def _can_upgrade(request: web.BaseRequest) -> bool:
     # aiohttp raises on a key that is not ASCII.
     plain_key = request.headers.get("Sec-WebSocket-Key", "").isascii()
     return plain_key and not request.body_exists and web.WebSocketResponse().can_prepare(request).ok
-
-
-def _is_form(headers: CIMultiDict[str]) -> bool:
-    """Leave no doubt: a provider that read the body as JSON could find the secret in a message's text."""
-    types = [value.partition(";")[0].strip().lower() for value in listed(headers, "content-type")]
-    return types == [_FORM] and "Content-Encoding" not in headers

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from portside import net
 from portside.egress.hosts import Endpoint, address_in, covers, is_local_name, is_public, unwrapped
-from portside.egress.journal import Journal
+from portside.egress.journal import Journal, Kind
 from portside.egress.lookup import PrivateAddress
 from portside.egress.policy import Credential, Policy, Rule
+from portside.egress.rules import Guard, Question
 from portside.egress.swap import Swap, bindings_at
 from portside.errors import TlsFailure
+from portside.net import add_start_hint, failures
 from portside.plan.hosts import NO_RULE
 
 _SECONDS_TO_END = 5.0
@@ -28,6 +29,7 @@ class Denial(Exception):
         super().__init__(line)
         self.status = status
         self.body = f"Portside: {line}\n".encode()
+        self.content_type = "text/plain"
         # Clients drop the body of a refused CONNECT, but many show its status line.
         self.phrase = f"Forbidden. Portside {line}" if status == 403 else HTTPStatus(status).phrase
 
@@ -76,6 +78,9 @@ class Gate:
         self.policy = policy
         self.journal = journal
         self._live: dict[Call, asyncio.Task[object]] = {}
+        # The lasting questions to which a provider has said yes, each with its subjects.
+        self.confirmed: set[tuple[Question, tuple[str, ...]]] = set()
+        self.adopt(policy)
 
     def admit(self, endpoint: Endpoint) -> list[Rule]:
         if rules := self._rules_for(endpoint):
@@ -88,7 +93,11 @@ class Gate:
         raise self._refuse(endpoint, "", NO_RULE, host if endpoint.port in (80, 443) else str(endpoint))
 
     def decrypts(self, endpoint: Endpoint) -> bool:
-        return bool(bindings_at(self.policy, endpoint))
+        return bool(bindings_at(self.policy, endpoint) or self.guards_at(endpoint))
+
+    def guards_at(self, endpoint: Endpoint) -> list[Guard]:
+        at_port = (guard for guard in self.policy.guards if guard.port == endpoint.port)
+        return [guard for guard in at_port if any(covers(host, endpoint.host) for host in guard.hosts)]
 
     @contextmanager
     def call(
@@ -109,12 +118,13 @@ class Gate:
         owner = next(iter(call.owners), call.rule.owner)
         if isinstance(error, PrivateAddress):
             return self._refuse(call.endpoint, owner, _PRIVATE)
-        failure = net.explain(call.endpoint.host, error)
-        self.journal.note(
-            "tls" if isinstance(failure, TlsFailure) else "unreachable", call.endpoint, owner, detail=failure.message
-        )
+        route = self.policy.uplink.route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
+        failure = failures.explain(route, error)
+        kind: Kind = "tls" if isinstance(failure, TlsFailure) else "unreachable"
+        remedy = add_start_hint(failure.remedy, self.policy.sandbox)
+        self.journal.note(kind, call.endpoint, owner, detail=failure.message, remedy=remedy)
         self.journal.say(failure.message)
-        return Denial(502, failure.message)
+        return Denial(502, f"{failure.message} {remedy}")
 
     def replied(self, call: Call, status: int, error: str = "") -> None:
         if any(status in each.refusals or error in each.refusals for each in call.credentials):
@@ -130,6 +140,9 @@ class Gate:
         self.journal.forget_replies(
             {old.owner for old in self.policy.credentials if (old.owner, old.secret) not in kept}
         )
+        self.confirmed.clear()
+        for sighting in policy.learned:
+            self.journal.learn(sighting)
         self.policy = policy
 
     async def enforce(self, policy: Policy) -> None:

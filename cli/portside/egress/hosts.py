@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from portside.plan.hosts import address_in as address_in
@@ -15,6 +16,10 @@ _HOST_AND_PORT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[^:\[\]]+)(?::([0-9]{1,5}))?")
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
 _PROTOCOL_ASSIGNMENTS = ipaddress.IPv4Network("192.0.0.0/24")
+# VPNs such as Clash, sing-box and Surge answer every look-up from this range, and carry the connection on by name.
+_FAKE_IPV4 = ipaddress.IPv4Network("198.18.0.0/15")
+# Their IPv6 pools differ, but lie in these: mihomo has fdfe:dcba:9876::/64, and sing-box fc00::/18.
+_FAKE_IPV6 = (ipaddress.IPv6Network("fc00::/7"), ipaddress.IPv6Network("2001:2::/48"))
 _LOCAL_DOMAINS = (".localhost", ".localdomain", ".local", ".internal", ".intranet", ".corp", ".home", ".lan", ".arpa")
 
 
@@ -58,3 +63,20 @@ def is_public(text: str) -> bool:
         return address in _GLOBAL_UNICAST and address.is_global
     # Older Pythons take most of 192.0.0.0/24 for global.
     return address is not None and address.is_global and not (address.is_multicast or address in _PROTOCOL_ASSIGNMENTS)
+
+
+def public_addresses(host: str, found: Sequence[str]) -> list[str] | None:
+    """Return which of a host's addresses may be dialled, or None if the host leads to a private one.
+
+    A public name may have a VPN's fake IPv4 address. The IPv6 one that comes with it could as well be a real private
+    address, so it is dropped.
+    """
+    is_public_name = address_in(host) is None and not is_local_name(host)
+    fake = [each for each in found if is_public_name and _is_in(each, _FAKE_IPV4)]
+    kept = [each for each in found if not (fake and _is_in(each, *_FAKE_IPV6))]
+    return kept if all(each in fake or is_public(each) for each in kept) else None
+
+
+def _is_in(text: str, *networks: ipaddress.IPv4Network | ipaddress.IPv6Network) -> bool:
+    address = address_in(text)
+    return address is not None and any(address in network for network in networks)

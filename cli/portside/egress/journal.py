@@ -12,8 +12,10 @@ from portside.egress.hosts import Endpoint
 from portside.egress.policy import Catch, Sighting
 from portside.redact import redact
 
-Kind = Literal["refused", "unreachable", "tls", "reply", "port"]
+Kind = Literal["refused", "unreachable", "tls", "reply", "port", "group", "chat", "token"]
 
+# Of each status, for each owner.
+MOST_LEARNED = 500
 _MOST_SIGHTINGS = 200
 _LINES_A_MINUTE = 20
 _MOST_CATCHES = 64
@@ -27,6 +29,7 @@ class Journal:
         self._log = log
         self._lock = threading.Lock()
         self._seen: dict[tuple[Kind, str, int, str, int], Sighting] = {}
+        self._learned: dict[tuple[str, int, str, str], Sighting] = {}
         self._said: set[str] = set()
         self._catches: list[Catch] = []
         self._minute_began = time.monotonic()
@@ -34,12 +37,36 @@ class Journal:
             self._add(sighting)
 
     def sightings(self) -> list[Sighting]:
-        """Oldest first."""
+        """What has been learned, and then the rest, oldest first."""
         with self._lock:
-            return list(self._seen.values())
+            return [*self._learned.values(), *self._seen.values()]
 
-    def note(self, kind: Kind, endpoint: Endpoint, owner: str, *, status: int = 0, detail: str = "") -> None:
-        self._add(Sighting(kind, endpoint.host, endpoint.port, owner, status, redact(detail), 1, time.time()))
+    def learned(self, owner: str) -> list[Sighting]:
+        with self._lock:
+            return [sighting for sighting in self._learned.values() if sighting.owner == owner]
+
+    def learn(self, sighting: Sighting) -> None:
+        """Keep a sighting apart from those that the agent can make at will, so that no flood pushes it out."""
+        key = (sighting.owner, sighting.status, sighting.detail, sighting.person)
+        with self._lock:
+            self._learned[key] = self._learned.pop(key, sighting)
+            alike = [each for each in self._learned if each[:2] == key[:2]]
+            if len(alike) > MOST_LEARNED:
+                del self._learned[alike[0]]
+
+    def note(
+        self,
+        kind: Kind,
+        endpoint: Endpoint,
+        owner: str,
+        *,
+        status: int = 0,
+        detail: str = "",
+        remedy: str = "",
+        person: str = "",
+    ) -> None:
+        host, port = endpoint.host, endpoint.port
+        self._add(Sighting(kind, host, port, owner, status, redact(detail), 1, time.time(), remedy, person))
 
     def describe_reply(self, endpoint: Endpoint, owner: str, status: int, detail: str) -> None:
         """A reply is noted when its head comes, and its reason comes later, in the body."""
@@ -51,6 +78,13 @@ class Journal:
     def forget_replies(self, owners: Collection[str]) -> None:
         with self._lock:
             self._seen = {key: s for key, s in self._seen.items() if s.kind != "reply" or s.owner not in owners}
+
+    def forget_chats(self, owner: str, keep: str = "") -> None:
+        """Forget the owner's failed chat calls, except those with the fault `keep`."""
+        with self._lock:
+            for key, seen in list(self._seen.items()):
+                if (seen.kind, seen.owner) == ("chat", owner) and seen.detail != keep:
+                    del self._seen[key]
 
     def keep_catch(self, catch: Catch) -> None:
         """When there is no room, the newest gives way, since the first to present a code wins."""
@@ -82,7 +116,11 @@ class Journal:
             self._log(redact(line))
 
     def _add(self, sighting: Sighting) -> None:
-        key = (sighting.kind, sighting.host, sighting.port, sighting.owner, sighting.status)
+        if sighting.is_learned:
+            self.learn(sighting)
+            return
+        subject = sighting.detail if sighting.kind == "group" else sighting.host
+        key = (sighting.kind, subject, sighting.port, sighting.owner, sighting.status)
         with self._lock:
             before = self._seen.pop(key, None)
             if before:

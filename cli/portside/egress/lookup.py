@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from portside.egress.hosts import address_in, is_local_name, is_public
+from portside.egress.hosts import address_in, is_local_name, public_addresses
 
 # Blocks, and gives a name's addresses or raises OSError.
 Resolve = Callable[[str], Sequence[str]]
@@ -46,9 +46,7 @@ class Lookup:
         found = [host] if address_in(host) else await asyncio.shield(self._begin(host, urgent=private))
         if not found:
             raise socket.gaierror(socket.EAI_NONAME, "The name was not found")
-        if not private:
-            _require_public(found)
-        return found
+        return found if private else _require_public(host, found)
 
     async def screen(self, host: str, *, unlisted: bool) -> None:
         """Check a name that a company proxy will resolve. This host may have no DNS, so no answer is no objection.
@@ -56,7 +54,7 @@ class Lookup:
         An `unlisted` name is the agent's own choice, so it gets less benefit of the doubt.
         """
         if address_in(host):
-            _require_public([host])
+            _require_public(host, [host])
             return
         if unlisted and is_local_name(host):
             raise PrivateAddress
@@ -71,7 +69,7 @@ class Lookup:
                 await asyncio.wait([lookup], timeout=self._patience * (10 if unlisted and self._has_dns else 1))
             known = verdict.addresses if verdict else ()
             verdict = self._remember(host, lookup.result() if lookup.done() else known)
-        _require_public(verdict.addresses)
+        _require_public(host, verdict.addresses)
 
     def _is_full(self, host: str) -> bool:
         return host not in self._running and len(self._running) >= _MOST_THREADS
@@ -88,7 +86,7 @@ class Lookup:
 
         def finish(found: Sequence[str]) -> None:
             del self._running[host]
-            self._has_dns |= any(map(is_public, found))
+            self._has_dns |= any(public_addresses(host, [each]) for each in found)
             self._remember(host, found)
             lookup.set_result(found)
 
@@ -112,6 +110,7 @@ class Lookup:
         return verdict
 
 
-def _require_public(addresses: Sequence[str]) -> None:
-    if not all(map(is_public, addresses)):
+def _require_public(host: str, found: Sequence[str]) -> list[str]:
+    if (addresses := public_addresses(host, found)) is None:
         raise PrivateAddress
+    return addresses

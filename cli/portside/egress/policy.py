@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from portside.egress.rules import Audience, Guard
 from portside.net import Uplink
+from portside.plan.manifest import GroupFields
 
 SlotKind = Literal["path", "header", "basic", "query", "form", "frame", "assertion"]
+# The status of a `group` sighting whose person added the bot, and is not admitted.
+ADDED_BY_STRANGER = 403
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Slot:
     # The only path at which it is open, where `*` is one plain segment. Empty for all.
     at: str = ""
     scope: str = ""
+    # For a header: another header that the bare secret is sent in instead, as Azure's `api-key`.
+    sent_as: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,12 +79,64 @@ class Watch:
 
 
 @dataclass(frozen=True)
+class Inbox:
+    """The call that fetches a bot's updates, and where its reply shows a group."""
+
+    owner: str
+    # A pattern for the call's path. Only a call that carries the owner's secret counts.
+    path: str
+    groups: GroupFields
+
+
+@dataclass(frozen=True)
 class Catch:
     """A provider's reply or frame that held a watched code. Who wrote it, and where, is for the channel to say."""
 
     owner: str
     seen: float
     text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class ModelServer:
+    """Where a model's chat calls go. The proxy records how they end."""
+
+    owner: str
+    host: str
+    port: int
+    # Whether it answers 200 to a prompt that it had to cut, as Ollama does.
+    cuts_prompts: bool = False
+    model: str = ""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text.
+
+    The supervisor adds one of the kind `port` for each webhook's port that it cannot open. One of the kind
+    `group` has the group's id as its detail. One of the kind `chat` is a failed chat call, with its `Fault`.
+    One of the kind `token` has the hash of a token that was issued for a tool key.
+    """
+
+    kind: Literal["refused", "unreachable", "tls", "reply", "port", "group", "chat", "token"]
+    host: str
+    port: int
+    # The owner of the credential that was swapped in, else of the rule that matched, else empty.
+    owner: str
+    # The provider's HTTP status, or a WebSocket's close code, for a reply; 401 for any refusal. Otherwise 0.
+    status: int
+    detail: str
+    count: int
+    last_seen: float
+    # What to do about a connection that failed.
+    remedy: str = ""
+    # The admitted person who has written in the group, or the stranger who added the bot to it.
+    person: str = ""
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether a guard depends on it. No other sighting pushes such a one out."""
+        return bool(self.person) or self.kind == "token"
 
 
 @dataclass(frozen=True)
@@ -91,27 +149,15 @@ class Policy:
     denied: tuple[str, ...] = ()
     # `GET /via/NAME/rest` sent to the proxy itself goes to this origin's `/rest`, if a rule admits it. That serves
     # clients that ignore proxy variables, and services on the host's loopback, which the sandbox cannot name.
+    # A query after the origin is added to every request.
     aliases: Mapping[str, str] = field(default_factory=dict)
     uplink: Uplink = field(default_factory=Uplink)
     watches: tuple[Watch, ...] = ()
+    inboxes: tuple[Inbox, ...] = ()
     # For the command that a refusal names.
     sandbox: str = "NAME"
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text.
-
-    The supervisor adds one of the kind `port` for each webhook's port that it cannot open.
-    """
-
-    kind: Literal["refused", "unreachable", "tls", "reply", "port"]
-    host: str
-    port: int
-    # The owner of the credential that was swapped in, else of the rule that matched, else empty.
-    owner: str
-    # The provider's HTTP status, or a WebSocket's close code, for a reply; 401 for any refusal. Otherwise 0.
-    status: int
-    detail: str
-    count: int
-    last_seen: float
+    model_servers: tuple[ModelServer, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    audiences: tuple[Audience, ...] = ()
+    # What earlier proxies learned, for one that starts with no disk of its own.
+    learned: tuple[Sighting, ...] = ()

@@ -7,8 +7,11 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
+from portside.egress.chats import ChatTap
 from portside.egress.gate import Call, Denial, Gate
+from portside.egress.groups import GroupTap
 from portside.egress.headers import listed, passed_on
+from portside.egress.issued import TokenTap
 from portside.egress.scrub import Scrubber
 from portside.egress.upstream import FAILURES
 from portside.egress.watch import ReplyTap
@@ -29,7 +32,7 @@ def scrubbed_headers(reply: aiohttp.ClientResponse, scrubber: Scrubber) -> CIMul
 
 
 async def pass_back(
-    request: web.BaseRequest, reply: aiohttp.ClientResponse, call: Call, gate: Gate, path: str
+    request: web.BaseRequest, reply: aiohttp.ClientResponse, call: Call, gate: Gate, path: str, chat: ChatTap
 ) -> web.StreamResponse:
     gate.replied(call, reply.status)
     scrubber = Scrubber(call.credentials)
@@ -52,12 +55,17 @@ async def pass_back(
         else:
             response.content_length = None
 
+    tokens = TokenTap(gate, call, request.method, path)
+    if tokens.guard:
+        response.content_length = None
+
     opening = bytearray()
-    tap = ReplyTap(gate, call, path)
+    tap, groups = ReplyTap(gate, call, path), GroupTap(gate, call, path)
     may_refuse = reply.status == 200 and any(credential.refusals for credential in call.credentials)
 
     async def send(data: bytes, *, last: bool = False) -> None:
         call.moved()
+        chat.received(data)
         if may_refuse and data and len(opening) < _LARGEST_EXPLANATION:
             opening.extend(data[:_LARGEST_EXPLANATION])
             if error := _reason_in(opening, scrubber):
@@ -66,24 +74,30 @@ async def pass_back(
             opening.extend(data[:_LARGEST_EXPLANATION])
             for owner in call.owners:
                 gate.journal.describe_reply(call.endpoint, owner, reply.status, _reason_in(opening, scrubber))
-        if data := tap.feed(data, last=last):
+        groups.feed(data, last=last)
+        if data := tokens.feed(tap.feed(data, last=last), last=last):
             await response.write(data)
 
-    await response.prepare(request)
-    await send(first)
-    while True:
-        try:
-            chunk = await reply.content.readany()
-        except FAILURES as error:
-            gate.failed(call, error)
-            # Closing before the body's end is how the agent learns that it was cut short.
-            if request.transport:
-                request.transport.close()
-            return response
-        if not chunk:
-            await send(scrubber.finish(), last=True)
-            return response
-        await send(scrubber.feed(chunk))
+    status = reply.status
+    try:
+        await response.prepare(request)
+        await send(first)
+        while True:
+            try:
+                chunk = await reply.content.readany()
+            except FAILURES as error:
+                status = gate.failed(call, error).status
+                # Closing before the body's end is how the agent learns that it was cut short.
+                if request.transport:
+                    request.transport.close()
+                return response
+            if not chunk:
+                await send(scrubber.finish(), last=True)
+                return response
+            await send(scrubber.feed(chunk))
+    finally:
+        # An agent may hang up as soon as it has read a stream's last event.
+        chat.finish(status)
 
 
 def _printable(reason: str | None) -> str:

@@ -49,7 +49,9 @@ def find_route(target: str, host_header: str | None, inside: Origin | None, alia
     if not alias or alias[1] not in aliases:
         raise Denial(404, "this is the sandbox's proxy, and it has no such alias.")
     base = _absolute(aliases[alias[1]])
-    return Route(base.origin, f"{base.target.rstrip('/')}/{alias[2]}")
+    root, _, query = base.target.partition("?")
+    added = ("&" if "?" in alias[2] else "?") + query if query else ""
+    return Route(base.origin, f"{root.rstrip('/')}/{alias[2]}{added}")
 
 
 def _absolute(url: str) -> Route:

@@ -66,7 +66,7 @@ class _OneConnection(web.Server):
                 return await handler(request)
             except Denial as denial:
                 response = web.Response(
-                    status=denial.status, reason=denial.phrase, body=denial.body, content_type="text/plain"
+                    status=denial.status, reason=denial.phrase, body=denial.body, content_type=denial.content_type
                 )
                 if denial.status == 431:
                     # An open connection keeps its last head in memory.

@@ -4,7 +4,7 @@ import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache
 
 from cryptography import x509
@@ -15,8 +15,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from portside.egress.hosts import address_in
 
 _PEM = serialization.Encoding.PEM
-_LIFETIME = timedelta(days=20 * 365 + 5)
-_CLOCK_SKEW = timedelta(days=2)
+# The dates are fixed, since the clock may be wrong when the CA is made. Only its own sandbox trusts it.
+_VALID_FROM, _VALID_UNTIL = datetime(2000, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
 _LONGEST_COMMON_NAME = 64
 
 
@@ -24,15 +24,19 @@ def new_authority(name: str) -> str:
     """Make a CA, and return its certificate and private key as one PEM text."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _name("Portside sandbox CA", name)
-    now = datetime.now(UTC)
     certificate = (
         _certificate(subject, key, signs_certificates=True)
         .issuer_name(subject)
-        .not_valid_before(now - _CLOCK_SKEW)
-        .not_valid_after(now + _LIFETIME)
+        .not_valid_before(_VALID_FROM)
+        .not_valid_after(_VALID_UNTIL)
         .sign(key, hashes.SHA256())
     )
     return (certificate.public_bytes(_PEM) + _private_pem(key)).decode()
+
+
+def is_in_date(authority: str) -> bool:
+    certificate = x509.load_pem_x509_certificate(authority.encode())
+    return certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
@@ -84,6 +84,13 @@ class Swap:
                 return swapped
         return value
 
+    def move_headers(self, headers: MutableMapping[str, str]) -> None:
+        """Move each swapped secret whose provider wants it in another header than the agent uses."""
+        for credential, slot in self.made:
+            if slot.sent_as:
+                headers.pop(slot.name, None)
+                headers[slot.sent_as] = credential.secret
+
     def form(self, body: bytes) -> bytes:
         fields = body.decode("latin-1")
         return (self._signed_anew(fields) or self._fields("form", fields)).encode("latin-1")
@@ -131,18 +138,30 @@ class Swap:
             self.made.append((credential, slot))
 
 
-def _in_basic(value: str, credential: Credential) -> str:
-    """The header with the secret as its password, or else as its user. Empty if the placeholder is neither."""
-    scheme, _, encoded = value.partition(" ")
+def carries(header: str, placeholder: str) -> bool:
+    """Whether a header's value is the placeholder, bare, after a scheme or in Basic credentials."""
+    scheme = header.removesuffix(placeholder)
+    return bool(scheme != header and _SCHEME.fullmatch(scheme)) or placeholder.encode() in _read_basic(header)
+
+
+def _read_basic(header: str) -> list[bytes]:
+    """Return the user and the password, or nothing if these are not Basic credentials."""
+    scheme, _, encoded = header.partition(" ")
     try:
         user, colon, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
     except ValueError:
-        return ""
+        return []
+    return [user, password] if colon and scheme.lower() == "basic" else []
+
+
+def _in_basic(value: str, credential: Credential) -> str:
+    """The header with the secret as its password, or else as its user. Empty if the placeholder is neither."""
     placeholder, secret = credential.placeholder.encode(), credential.secret.encode()
-    if scheme.lower() != "basic" or not colon or placeholder not in (user, password):
+    if placeholder not in (given := _read_basic(value)):
         return ""
+    user, password = given
     pair = (user, secret) if password == placeholder else (secret, password)
-    return f"{scheme} {base64.b64encode(b':'.join(pair)).decode()}"
+    return f"{value.partition(' ')[0]} {base64.b64encode(b':'.join(pair)).decode()}"
 
 
 def _is_at(slot: Slot, path: str) -> bool:

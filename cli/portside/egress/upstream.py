@@ -1,10 +1,11 @@
-"""Connections to the outside: direct to addresses that were checked, or through the company's proxy."""
+"""Connections to the outside: direct to addresses that were checked, or through the user's HTTP or SOCKS proxy."""
 
 import asyncio
 import base64
 import socket
 from collections.abc import Callable
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import aiohappyeyeballs
 import aiohttp
@@ -18,7 +19,8 @@ from portside.egress.hosts import Endpoint, address_in
 from portside.egress.limits import Limits
 from portside.egress.lookup import Lookup, PrivateAddress
 from portside.egress.transports import cut
-from portside.net import Uplink, is_loopback
+from portside.net import Uplink, is_loopback, socks
+from portside.net.uplink import SOCKS, Route
 
 # All that reaching or reading an upstream can raise.
 FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, EOFError, PrivateAddress)
@@ -27,7 +29,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _LONGEST_REPLY_LINE = 64 << 10
 _READ_BUFFER = 64 << 10
-# `net.explain` tells failures apart by aiohttp's error types, and reads none of the context that they carry.
+# `failures.explain` tells failures apart by aiohttp's error types, and reads none of the context that they carry.
 _NO_CONTEXT = cast(Any, None)
 
 
@@ -36,27 +38,40 @@ class Upstream:
         self._lookup = lookup
         self._loopback = loopback
         self._limits = limits
-        # Two pools, so that a connection to a private address never serves a rule that does not allow one.
-        self._pools = {
-            private: _Pool(_Resolver(lookup, private), self._to_dial if private else str, limits.kept)
-            for private in (False, True)
-        }
+        self._pools: dict[tuple[bool, str], _Pool] = {}
+
+    def _pool(self, private: bool, socks_proxy: str) -> "_Pool":
+        """Pools are kept apart, so that a connection to a private address never serves a rule that forbids one."""
+        if (private, socks_proxy) not in self._pools:
+            resolver, to_dial = _Resolver(self._lookup, private), self._to_dial if private else str
+            self._pools[private, socks_proxy] = _Pool(resolver, to_dial, self._limits.kept, socks_proxy)
+        return self._pools[private, socks_proxy]
+
+    def _socks_proxy(self, route: Route) -> str:
+        """Return the route's SOCKS proxy as this process has to dial it, or an empty string."""
+        if not route.socks_proxy:
+            return ""
+        parts = urlsplit(route.socks_proxy)
+        if (host := self._to_dial(parts.hostname or "")) == parts.hostname:
+            return route.socks_proxy
+        login, at, _ = parts.netloc.rpartition("@")
+        return f"{SOCKS}{login}{at}{Endpoint(host, parts.port or socks.DEFAULT_PORT)}"
 
     def _to_dial(self, host: str) -> str:
         """In a container, the user's own loopback goes by another name. Only for where a private address may be."""
         return self._loopback if self._loopback and is_loopback(host) else host
 
     async def close(self) -> None:
-        for pool in self._pools.values():
+        for pool in list(self._pools.values()):
             await pool.close()
 
     async def session(self, call: Call, uplink: Uplink, watch: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A client for one call, over pooled connections. It adds nothing to a request and remembers nothing."""
-        proxy = await self._way_to(call, uplink)
+        route = await self._screened_route(call, uplink)
         return aiohttp.ClientSession(
-            connector=self._pools[call.private or proxy is not None],
+            connector=self._pool(call.private or bool(route.proxy), self._socks_proxy(route)),
             connector_owner=False,
-            proxy=proxy,
+            proxy=_http_proxy(route),
             middlewares=(watch,),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -71,19 +86,19 @@ class Upstream:
 
     async def tunnel(self, call: Call, uplink: Uplink) -> Streams:
         async with asyncio.timeout(self._limits.connect_time):
-            if proxy := await self._way_to(call, uplink):
+            route = await self._screened_route(call, uplink)
+            if socks_proxy := self._socks_proxy(route):
+                return await asyncio.open_connection(sock=await socks.connect(socks_proxy, route.host, route.port))
+            if proxy := _http_proxy(route):
                 return await self._tunnel_through(proxy, call.endpoint, uplink)
             return await asyncio.open_connection(sock=await self._dial(call.endpoint, private=call.private))
 
-    async def _way_to(self, call: Call, uplink: Uplink) -> URL | None:
-        """The company proxy to use, if any, after the checks that no resolver of ours will get to make."""
-        proxy = uplink.proxy_for(call.endpoint.host, call.endpoint.port)
-        if not call.private and (proxy or address_in(call.endpoint.host)):
-            await self._lookup.screen(call.endpoint.host, unlisted=call.unlisted)
-        try:
-            return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-        except ValueError:
-            raise aiohttp.ClientProxyConnectionError(_NO_CONTEXT, OSError()) from None
+    async def _screened_route(self, call: Call, uplink: Uplink) -> Route:
+        """Return the call's route, after the checks that no resolver of ours will get to make."""
+        route = uplink.route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
+        if not call.private and (route.proxy or address_in(route.host)):
+            await self._lookup.screen(route.host, unlisted=call.unlisted)
+        return route
 
     async def _dial(self, endpoint: Endpoint, *, private: bool) -> socket.socket:
         try:
@@ -118,6 +133,14 @@ class Upstream:
         return reader, writer
 
 
+def _http_proxy(route: Route) -> URL | None:
+    proxy = route.http_proxy
+    try:
+        return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    except ValueError:
+        raise aiohttp.ClientProxyConnectionError(_NO_CONTEXT, OSError()) from None
+
+
 def blocked_by_proxy(status: int) -> aiohttp.ClientError:
     return aiohttp.ClientHttpProxyError(_NO_CONTEXT, (), status=status)
 
@@ -129,9 +152,11 @@ async def _read_status(reader: asyncio.StreamReader) -> int:
         raise ConnectionError("The company proxy does not speak HTTP") from None
 
 
-class _Pool(aiohttp.TCPConnector):
-    def __init__(self, resolver: AbstractResolver, to_dial: Callable[[str], str], most_kept: int) -> None:
-        super().__init__(resolver=resolver, use_dns_cache=False, limit=0, socket_factory=_new_socket)
+class _Pool(socks.Connector):
+    def __init__(
+        self, resolver: AbstractResolver, to_dial: Callable[[str], str], most_kept: int, socks_proxy: str
+    ) -> None:
+        super().__init__(socks_proxy, resolver=resolver, use_dns_cache=False, limit=0, socket_factory=_new_socket)
         self._to_dial, self._most_kept = to_dial, most_kept
 
     def _release(self, key: ConnectionKey, protocol: ResponseHandler, *, should_close: bool = False) -> None:
@@ -166,9 +191,5 @@ def _family(address: str) -> socket.AddressFamily:
 
 def _new_socket(address: aiohappyeyeballs.AddrInfoType) -> socket.socket:
     connection = socket.socket(*address[:3])
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Long polls and tunnels have no time limit, so only this notices a peer that vanished.
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    if hasattr(socket, "TCP_KEEPIDLE"):
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    socks.keep_alive(connection)
     return connection

@@ -8,6 +8,7 @@ from aiohttp import WSCloseCode, WSMsgType
 
 from portside.egress.allowance import Allowance, Meter, Socket
 from portside.egress.gate import Call, Gate
+from portside.egress.guard import Inspection
 from portside.egress.scrub import Scrubber
 from portside.egress.watch import SocketTap
 
@@ -16,15 +17,19 @@ _CARRIED = (WSMsgType.TEXT, WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG)
 _BROKEN_OFF = aiohttp.WSMessage(WSMsgType.CLOSED, None, None)
 
 
-async def join(agent: Socket, provider: Socket, call: Call, gate: Gate, allowance: Allowance) -> None:
+async def join(
+    agent: Socket, provider: Socket, call: Call, gate: Gate, allowance: Allowance, inspection: Inspection
+) -> None:
     def scrub(text: str) -> str:
         # Made anew each time, since a later frame may bring another credential into the call.
         return Scrubber(call.credentials).text(text) if call.credentials else text
 
     tap = SocketTap(gate, call)
 
-    def to_provider(message: aiohttp.WSMessage) -> str | bytes:
+    def to_provider(message: aiohttp.WSMessage) -> str | bytes | None:
         call.moved()
+        if message.type in (WSMsgType.TEXT, WSMsgType.BINARY) and not inspection.passes_frame(message.data):
+            return None
         return call.swap.frame(message.data) if message.type is WSMsgType.TEXT else bytes(message.data)
 
     def to_agent(message: aiohttp.WSMessage) -> str | bytes | None:

@@ -27,6 +27,13 @@ class Engine(ABC):
     def check_host(self) -> None:
         """Raise a Failure that says how to make this engine work here."""
 
+    def uses_host_memory(self) -> bool:
+        """Whether its sandboxes run directly on this host, and not in a virtual machine or elsewhere."""
+        return True
+
+    def require_memory(self, agent_name: str, needed_mb: int) -> None:  # noqa: B027
+        """Raise a Failure if the other machine that it runs on cannot give an agent this much."""
+
     def why_no_shares(self) -> str:
         """Why its sandboxes cannot see this host's folders, such as "it runs in a cluster". Empty if they can."""
         return ""
@@ -62,6 +69,10 @@ class Engine(ABC):
     @abstractmethod
     def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
         """Write these paths of its home as a tar stream. Files unchanged `since` then are only listed."""
+
+    @abstractmethod
+    def export_home(self, instance: str, rules: str, sink: IO[bytes]) -> None:
+        """Write what `guest.backup` makes of its home under these rules, whether it runs or not."""
 
     @abstractmethod
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
@@ -161,6 +172,10 @@ class ResidentEngine(Engine):
     def why_not_loopback(self) -> str:
         """Why its proxy cannot reach a server on this host's loopback. Empty if it can."""
         return ""
+
+    def needs_remount(self, instance: str) -> bool:
+        """Return True if the host replaced a read-only file of a share, so that `ensure` has to run again."""
+        return False
 
     def isolation_gap(self) -> str:
         """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""

@@ -23,6 +23,7 @@ _LARGEST_OUTPUT = 4 << 20
 _STATE_REMEDIES = {
     "Permission denied": "Open it with `portside exec NAME -- chmod -R u+rX PATH`",
     "nested over the limit": "Delete it with `portside exec NAME -- rm -r PATH`",
+    "a program keeps": "Let that program end, or stop the sandbox",
 }
 
 

@@ -13,9 +13,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Literal
 
-from portside.engines import layout, remote
+from portside.engines import bundle, layout, remote
 from portside.engines.base import ResidentEngine, Streams
-from portside.engines.streams import Cut, Session, pieces
+from portside.engines.streams import Cut, Run, Session, pieces
 from portside.errors import EngineUnreachable, Failure
 from portside.files import private_folder, remove_tree, write_private
 from portside.spec import HOME, PROXY_PORT, SETTINGS, VIEW, Launch, Outcome
@@ -157,14 +157,12 @@ class SessionEngine(ResidentEngine):
         with self._at_home(instance) as session:
             # Files are stamped by the container's clock, which in a VM or a cluster is not ours.
             since = since and since + session.clock_lead
-            run = session.run(layout.guest_command("state", "export", str(since), *paths), (), _STATE_SECONDS)
-            try:
-                shutil.copyfileobj(run, sink)
-                sink.flush()
-            except OSError as error:
-                raise remote.state_failure(error.strerror or "") from None
-        if run.exit_code != 0:
-            raise remote.state_failure(run.complaint)
+            _save(session.run(layout.guest_command("state", "export", str(since), *paths), (), _STATE_SECONDS), sink)
+
+    def export_home(self, instance: str, rules: str, sink: IO[bytes]) -> None:
+        with self._at_home(instance) as session:
+            # A backup is what one takes before the rebuild that brings the image up to date.
+            _save(session.run(bundle.command("backup", rules), [bundle.pack()], _STATE_SECONDS), sink)
 
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
         if source is None and not (replaced and self.has_home(instance)):
@@ -216,6 +214,16 @@ class SessionEngine(ResidentEngine):
         seen = self.observe(instance)
         steady = seen.agent == "running" and not seen.restarts
         return (self._session(instance, "agent") if steady else None) or self._passing(instance, home=True)
+
+
+def _save(run: Run, sink: IO[bytes]) -> None:
+    try:
+        shutil.copyfileobj(run, sink)
+        sink.flush()
+    except OSError as error:
+        raise remote.state_failure(error.strerror or "") from None
+    if run.exit_code != 0:
+        raise remote.state_failure(run.complaint)
 
 
 def _pause_until(deadline: float, complaint: str) -> None:

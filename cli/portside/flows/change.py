@@ -10,6 +10,7 @@ from portside.files import DiskFull, release_reserve
 from portside.flows.context import Context
 from portside.plan.conflicts import claims_of, refuse_shared_port
 from portside.plan.sandbox import Sandbox, normalise_name
+from portside.plan.types import hash_of
 from portside.supervisor import handle
 from portside.supervisor.control import NotInForce, Report
 
@@ -21,10 +22,12 @@ class Change:
     context: Context
     # As last committed.
     sandbox: Sandbox
+    # A secret whose file was lost has come back. That changes no entry, so the next commit must make a revision anyway.
+    regained_secret: bool = False
 
     def commit(self, sandbox: Sandbox, exclusive: Collection[str] = ()) -> bool:
         """Return whether that changed anything. `exclusive` channels claim their bots, or are refused."""
-        if self.sandbox.revision and sandbox == self.sandbox:
+        if self.sandbox.revision and sandbox == self.sandbox and not self.regained_secret:
             return False
         refuse_shared_port(sandbox, channels.manifests(), exclusive)
         claims = claims_of(sandbox, channels.manifests())
@@ -37,11 +40,15 @@ class Change:
             # It may be this very agent that fills the disk.
             release_reserve(store.home)
             self.sandbox = store.save(sandbox, claims, exclusive=exclusive)
+        self.regained_secret = False
         return True
 
     def keep(self, secret: str) -> str:
         """Store a secret for the next commit to refer to. If none does, it is swept away."""
-        return self.context.site.store.secrets.put(self.sandbox.id, secret)
+        secrets, digest = self.context.site.store.secrets, hash_of(secret)
+        if digest in self.sandbox.hashes() and secrets.get(self.sandbox.id, digest) is None:
+            self.regained_secret = True
+        return secrets.put(self.sandbox.id, secret)
 
     def refuse_conflicts(self, sandbox: Sandbox, channel_ids: Collection[str]) -> None:
         """An early look, before anything is asked of a provider or stopped. The commit has the last word."""

@@ -11,12 +11,13 @@ from portside.flows.context import Context
 from portside.flows.given import clean_input, given_inputs
 from portside.flows.job import changing
 from portside.flows.live import go_live, is_up
-from portside.flows.readiness import await_channels, is_unpaired, require_connected
+from portside.flows.readiness import await_channels, require_connected
 from portside.plan.change import bind_secrets, remove_channel, require_channel, set_values, start_channel, stop_channel
 from portside.plan.invites import without_invites
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import wiring
+from portside.supervisor.observe import is_unpaired
 
 
 def _channel_id(sandbox: Sandbox, raw: str) -> str:

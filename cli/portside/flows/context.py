@@ -37,4 +37,4 @@ class Context:
     def confirm(self, question: str, *, default: bool) -> None:
         """A last chance at a terminal. Without one, the command was asked for by name and goes ahead."""
         if self.prompter.interactive and not self.assume_yes and not self.prompter.confirm(question, default):
-            raise Failure("Left as it was.", "Run the command again if you change your mind.")
+            raise Failure("You answered no, so nothing was changed.", "Run the command again if you change your mind.")

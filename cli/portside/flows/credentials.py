@@ -8,11 +8,20 @@ from dataclasses import replace
 
 from portside import agents, channels
 from portside.channels.base import Proof
-from portside.errors import BadInput, Conflict, Failure, MissingInput, ProviderFailure, Rejected
+from portside.errors import (
+    BadInput,
+    Conflict,
+    Failure,
+    MissingInput,
+    ProviderFailure,
+    RateLimited,
+    Rejected,
+    Unreachable,
+)
 from portside.flows import host
 from portside.flows.change import Change
 from portside.flows.context import Context
-from portside.flows.given import clean_input, exported_hash, given_inputs
+from portside.flows.given import as_stored, clean_input, given_inputs
 from portside.plan.change import bind_secrets, require_channel
 from portside.plan.manifest import Input, Manifest
 from portside.plan.sandbox import Bot, Sandbox
@@ -144,8 +153,8 @@ def without_dropped_files(sandbox: Sandbox, earlier: Plan) -> Sandbox:
 def report_unused_exports(context: Context, sandbox: Sandbox) -> None:
     for channel in sandbox.plan.channels:
         for binding in channel.bindings:
-            exported = context.value(binding.variable)
-            if exported and binding.available and exported_hash(channel.id, binding.variable, exported) != binding.hash:
+            exported = as_stored(channel.id, binding.variable, context.value(binding.variable))
+            if exported and binding.available and hash_of(exported) != binding.hash:
                 context.prompter.warn(
                     f"{binding.variable} is not the token that {sandbox.name} has, so it is not used.",
                     f"To switch to it: portside channels rotate {sandbox.name} {channel.id}",
@@ -269,8 +278,25 @@ def nobody_admitted(sandbox_name: str, channel: PlannedChannel) -> str:
     )
 
 
+def is_routed_alike(before: Sandbox, target: Sandbox) -> bool:
+    """Return True if `before` has run, and `target` reaches the internet by the same proxy and CA."""
+    old, new = (replace(each.record.surroundings, timezone="") for each in (before, target))
+    return before.record.phase == "built" and old == new
+
+
+def is_reached_alike(before: Sandbox, target: Sandbox, channel_id: str) -> bool:
+    """Return True if a failure to reach this channel's provider cannot be the fault of the change to `target`."""
+    old, new = before.plan.channel(channel_id), target.plan.channel(channel_id)
+    if not (old and new and is_routed_alike(before, target)):
+        return False
+    return old.bindings == new.bindings and not moved_server(channels.manifest(channel_id), old.values, new.values)
+
+
 def prove_channels(change: Change, sandbox: Sandbox, *, only: str | None = None, strict: bool = True) -> Sandbox:
-    """Prove each active channel, and refuse a bot that another sandbox has. Unless strict, a failure only warns."""
+    """Prove each active channel, and refuse a bot that another sandbox has. Unless strict, a failure only warns.
+
+    So does an outage of a provider that the sandbox already uses, which says nothing against the change.
+    """
     context = change.context
     runnable = wiring.live_channels(context.site, sandbox) if agents.find(sandbox.agent) else {}
     live = {key: values for key, values in runnable.items() if only in (None, key)}
@@ -282,7 +308,10 @@ def prove_channels(change: Change, sandbox: Sandbox, *, only: str | None = None,
         except ProviderFailure as failure:
             rotate = f"Give a new one with `portside channels rotate {sandbox.name} {channel_id}`, or stop the channel."
             remedy = rotate if isinstance(failure, Rejected) else failure.remedy
-            if strict:
+            down = isinstance(failure, Unreachable | RateLimited)
+            if down and is_reached_alike(change.sandbox, sandbox, channel_id):
+                remedy = f"Going on without checking {manifest.name}."
+            elif strict:
                 raise Failure(failure.message, remedy) from None
             context.prompter.warn(failure.message, remedy)
         sandbox = with_bot(sandbox, manifest, values, proofs.get(channel_id), same_secrets=True)

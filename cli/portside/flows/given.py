@@ -13,7 +13,7 @@ from portside.plan import documents, keys
 from portside.plan.manifest import Input, Manifest
 from portside.plan.resolve import STAGING_VARIABLE
 from portside.plan.tokens import Kind, clean_token, visible
-from portside.plan.types import Plan, hash_of
+from portside.plan.types import Plan
 from portside.plan.values import clean_value
 from portside.redact import remember
 
@@ -76,16 +76,21 @@ def _key_file(raw: str) -> str:
     return keys.canonical(text)
 
 
-def exported_hash(channel_id: str, variable: str, raw: str) -> str:
-    """The hash that a secret's variable would be stored under. It refuses nothing."""
+def as_stored(channel_id: str, variable: str, raw: str) -> str:
+    """Return an exported secret in the form that is stored and hashed. It refuses nothing."""
     manifest = channels.manifests().get(channel_id)
     if manifest and any(item.token_url and item.variable == variable for item in manifest.secrets):
         with contextlib.suppress(BadInput):
-            return hash_of(_key_file(raw))
-    return hash_of("".join(visible(raw).split()))
+            return remember(_key_file(raw))
+    return "".join(visible(raw).split())
 
 
 def clean_model_key(provider: models.Provider, raw: str, *, own_address: bool) -> str:
+    if visible(raw).startswith("sk-ant-oat"):
+        raise BadInput(
+            "That is a Claude subscription token, which Portside does not support.",
+            f"Use an Anthropic API key, from {models.provider('anthropic').key_page}.",
+        )
     if not own_address:
         # A gateway may pass on any provider's key, so only a chat token is surely wrong.
         any_key = "|".join(kind.signature for kind in _model_kinds() if kind.signature)

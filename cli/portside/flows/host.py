@@ -1,6 +1,7 @@
 """What a sandbox needs of this host, and what it remembers of the user's shell."""
 
 import os
+import re
 import shutil
 import ssl
 from dataclasses import replace
@@ -13,23 +14,25 @@ from portside.engines.base import Engine, ResidentEngine
 from portside.errors import BadInput, Failure
 from portside.flows.change import Change
 from portside.flows.context import Context
-from portside.net import Http, Uplink
+from portside.net import Http
+from portside.net.uplink import SOCKS, Uplink, certificates_in, system_certificates
 from portside.plan.sandbox import Sandbox, Surroundings
 from portside.redact import remember
-from portside.supervisor import surroundings
 
 STATE_MB = 200
+_PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
 _MEMINFO = Path("/proc/meminfo")
 _MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def require_resources(context: Context, agent: Agent, engine: Engine, version: str) -> None:
-    """An engine that runs images has memory and a disk of its own, which may be another machine's."""
-    here = not isinstance(engine, ResidentEngine)
-    if here:
+    """An engine that runs images has a disk of its own, and its memory may be another machine's."""
+    if engine.uses_host_memory():
         require_memory(agent)
+    else:
+        engine.require_memory(agent.name, agent.memory_mb)
     require_room(context.site.store.home, STATE_MB, "PORTSIDE_HOME")
-    if here:
+    if not isinstance(engine, ResidentEngine):
         require_room_to_install(context, agent, version)
 
 
@@ -75,16 +78,25 @@ def _variable(context: Context, name: str) -> str | None:
     return None if found is None else found.strip()
 
 
-def _clean_proxy(raw: str) -> str:
-    url = raw if "://" in raw else f"http://{raw}"
+def _given_proxy(context: Context) -> str | None:
+    """Return the URL in the first proxy variable that has one. Empty if they are only empty, None if none is set."""
+    given = {name: context.given[name].strip() for name in _PROXY_VARIABLES if name in context.given}
+    return next((_clean_proxy(name, raw) for name, raw in given.items() if raw), "" if given else None)
+
+
+def _clean_proxy(variable: str, raw: str) -> str:
+    # GNOME exports socks://. The proxy always looks names up, since the host's own DNS may be absent or blocked.
+    url = re.sub(r"(?i)^socks(5h?)?://", SOCKS, raw) if "://" in raw else f"http://{raw}"
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        usable = parts.scheme in ("http", "https", "socks5h") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         usable = False
     if not usable or not url.isascii() or not url.isprintable() or " " in url:
-        raise BadInput("HTTPS_PROXY is not an HTTP proxy's address.", "Give it as http://HOST:PORT, or unset it.")
-    remember(unquote(parts.password or ""))
+        raise BadInput(
+            f"{variable} is not the address of an HTTP or SOCKS5 proxy.",
+            "Give it as http://HOST:PORT or socks5h://HOST:PORT, or unset it.",
+        )
     return url
 
 
@@ -94,10 +106,10 @@ def _ca_file(context: Context, remembered: str) -> str:
         return remembered if given is None else ""
     path = Path(given).expanduser().absolute()
     # The system's bundle is always trusted, so a shell that names it takes nothing away.
-    if path in surroundings.SYSTEM_BUNDLES:
+    if (pem := certificates_in(path)) and set(pem.split()) == set(system_certificates().split()):
         return remembered
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=surroundings.certificates_in(path))
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError):
         raise BadInput(
             f"SSL_CERT_FILE ({path}) is not a readable PEM certificate.", "Correct it, or unset it."
@@ -105,17 +117,38 @@ def _ca_file(context: Context, remembered: str) -> str:
     return str(path)
 
 
+def _require_roots(ca_file: str) -> None:
+    if not (ca_file or system_certificates()):
+        paths = ssl.get_default_verify_paths()
+        raise Failure(
+            f"This host has no root certificates in {paths.openssl_cafile} or {paths.openssl_capath}, "
+            "so no HTTPS server can be trusted.",
+            "Install the ca-certificates package, or set SSL_CERT_FILE to a bundle of them.",
+        )
+
+
+def _timezone(context: Context, remembered: str) -> str:
+    if "TZ" not in context.given:
+        return remembered
+    from portside.supervisor import timezones
+
+    return timezones.parse_tz(context.given["TZ"])
+
+
 def _current(context: Context, sandbox: Sandbox | None) -> tuple[str, Surroundings]:
     """The proxy's URL and the rest. A variable that is set wins over what is remembered; an empty one clears it."""
     kept = sandbox.record.surroundings if sandbox else Surroundings()
-    proxy, no_proxy = _variable(context, "HTTPS_PROXY"), _variable(context, "NO_PROXY")
+    proxy, no_proxy = _given_proxy(context), _variable(context, "NO_PROXY")
     if proxy is None:
-        proxy = context.site.secret(sandbox, kept.proxy) if sandbox else None
-    return _clean_proxy(proxy) if proxy else "", replace(
+        proxy = (context.site.secret(sandbox, kept.proxy) if sandbox else None) or ""
+    remember(unquote(urlsplit(proxy).password or ""))
+    ca_file = _ca_file(context, kept.ca_file)
+    _require_roots(ca_file)
+    return proxy, replace(
         kept,
         no_proxy=kept.no_proxy if no_proxy is None else no_proxy,
-        ca_file=_ca_file(context, kept.ca_file),
-        timezone=surroundings.zone_name(context.given["TZ"]) if "TZ" in context.given else kept.timezone,
+        ca_file=ca_file,
+        timezone=_timezone(context, kept.timezone),
     )
 
 
@@ -126,7 +159,7 @@ def with_surroundings(change: Change, sandbox: Sandbox) -> Sandbox:
 
 def http_for(context: Context, sandbox: Sandbox | None) -> Http:
     proxy, current = _current(context, sandbox)
-    ca_pem = surroundings.certificates_in(Path(current.ca_file)) if current.ca_file else ""
+    ca_pem = certificates_in(Path(current.ca_file)) if current.ca_file else ""
     return Http(Uplink(proxy, current.no_proxy, ca_pem))
 
 
@@ -135,5 +168,5 @@ def cache_for(context: Context, sandbox: Sandbox | None) -> Cache:
     uplink = http_for(context, sandbox).uplink
     variables = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), uplink.proxy)
     variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), uplink.no_proxy)
-    bundle = uplink.ca_pem and surroundings.system_certificates() + uplink.ca_pem
+    bundle = uplink.ca_pem and system_certificates() + uplink.ca_pem
     return Cache(context.site.cache, {name: value for name, value in variables.items() if value}, bundle)

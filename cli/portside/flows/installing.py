@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from portside.agents import cache_modes
 from portside.agents.base import Agent
 from portside.engines.base import Recipe, ResidentEngine, Workshop
 from portside.flows import host
@@ -54,6 +55,7 @@ class Installation:
 
     def _fill_cache(self, agent: Agent, version: str, channel_ids: Collection[str]) -> None:
         cache = replace(host.cache_for(self._context, self._sandbox), report=self._report)
+        cache_modes.mend(cache.root, agent.mounts(cache.root, version, channel_ids).values())
 
         def work() -> None:
             agent.install(cache, version, channel_ids)

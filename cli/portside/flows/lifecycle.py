@@ -1,12 +1,14 @@
-"""Start, stop, serve, autostart and destroy."""
+"""Start, restart, stop, serve, autostart and destroy."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from portside import agents
 from portside.errors import BadInput, EngineUnreachable, Failure, MissingInput
-from portside.flows import credentials, host, model, pairing, placing, runtime, tool_keys
+from portside.flows import credentials, host, model, pairing, placing, runtime, tool_keys, trial
 from portside.flows.change import Change, change_lock
 from portside.flows.context import Context
 from portside.flows.job import changing, recover
@@ -76,20 +78,27 @@ def _prepare(change: Change, target: Sandbox) -> Sandbox:
     return target
 
 
-def bring_up(change: Change, target: Sandbox) -> list[Failure]:
+def bring_up(change: Change, target: Sandbox, *, restart: bool = False) -> list[Failure]:
     """Build and run it, and return why any channel is silent. If the agent fails, leave it as it was found."""
     context, site = change.context, change.context.site
     target = _prepare(change, target)
     before = change.sandbox.record
-    was_up = observe.report_of(site, change.sandbox) is not None
+    report = observe.report_of(site, change.sandbox)
+    was_up = report is not None
     phase = "unfinished" if before.phase == "unfinished" else "built"
-    since = 0 if was_up else time.time()
+    since = 0 if was_up and not restart else time.time()
     change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase=phase))
     try:
         handle.start(site, change.sandbox)
         change.reload()
+        # A failed agent has just been started anew.
+        if restart and report and report.agent != "failed":
+            with context.prompter.working("Stopping the agent"):
+                handle.restart(site, change.sandbox)
         live = wiring.live_channels(site, change.sandbox)
-        silent = await_channels(context, change.sandbox, live, since)
+        # Onboarding goes on waiting through a provider's outage, since it would end unfinished.
+        find_outage = partial(_explain_outage, name=target.name, since=since) if phase == "built" else None
+        silent = await_channels(context, change.sandbox, live, since, find_outage)
     except EngineUnreachable:
         # For all that is known, it runs.
         raise
@@ -103,6 +112,11 @@ def bring_up(change: Change, target: Sandbox) -> list[Failure]:
     return list(pairing.complete(change, live, silent).values())
 
 
+def _explain_outage(sightings: list[dict[str, Any]], channel_id: str, *, name: str, since: float) -> Failure | None:
+    error = trial.find_server_error(sightings, channel_id, since)
+    return error and Failure(error.message, f"{name} is running, and its agent keeps trying.")
+
+
 def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandbox:
     with changing(context, name) as change:
         sandbox = change.sandbox
@@ -112,6 +126,24 @@ def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandb
         elif sandbox.record.running:
             handle.start(context.site, sandbox)
         return change.sandbox
+
+
+def restart(context: Context, name: str) -> Sandbox:
+    """Its supervisor does the restart, so a command that is killed halfway cannot leave the bot down."""
+    with changing(context, name) as change:
+        require_finished(change.sandbox)
+        require_connected(context, bring_up(change, checked(change, change.sandbox, strict=False), restart=True))
+        return change.sandbox
+
+
+def reconnect(context: Context, name: str, channel_id: str) -> None:
+    """Restart a running agent with no checks, and wait for one channel. The caller reports one that stays silent."""
+    with changing(context, name) as change:
+        since = time.time()
+        if change.reload():
+            with context.prompter.working("Stopping the agent"):
+                handle.restart(context.site, change.sandbox)
+            await_channels(context, change.sandbox, [channel_id], since)
 
 
 def stop(context: Context, name: str) -> Sandbox:
@@ -163,6 +195,21 @@ def _division(sandbox: Sandbox) -> str:
     )
 
 
+def reboot_warning(site: Site, sandbox: Sandbox) -> str:
+    """Return why the bot or its supervisor will not come back after a reboot, with the remedy. Empty if both will."""
+    name = sandbox.name
+    linger = "" if service.lingers() else "loginctl enable-linger"
+    if sandbox.record.autostart:
+        return linger and f"It starts only when you log in, and ends when you log out. To change that, run: {linger}"
+    if placing.resident(site, sandbox):
+        warning = f"After a reboot, {name} will have no supervisor, and so no alerts, webhooks or restart on a hang."
+    else:
+        warning = f"{name} will not come back after a reboot."
+    if not service.available():
+        return f"{warning} To change that, have your service manager run: portside serve {name} --unless-stopped"
+    return "\n  ".join(filter(None, [f"{warning} To change that, run:", f"portside autostart {name} on", linger]))
+
+
 def set_autostart(change: Change, wanted: bool) -> None:
     site = change.context.site
     if placing.resident(site, change.sandbox):
@@ -170,9 +217,7 @@ def set_autostart(change: Change, wanted: bool) -> None:
     if wanted:
         service.install(site, change.sandbox)
         change.commit(change.sandbox.with_record(autostart=True))
-        change.context.prompter.say(
-            "It starts when you log in. To start it at boot and keep it after logout, run once: loginctl enable-linger"
-        )
+        change.context.prompter.say(reboot_warning(site, change.sandbox) or "It starts at boot.")
     elif change.sandbox.record.autostart:
         was_up = control.status(site.folder(change.sandbox)) is not None
         service.uninstall(site, change.sandbox)

@@ -1,13 +1,16 @@
-"""Gets a committed change to a running sandbox, and takes it back if the agent cannot bear it."""
+"""Gets a committed change to a running sandbox, and takes it back if the agent then fails."""
 
 import time
 from collections.abc import Collection
 from dataclasses import replace
 
+from portside import channels
 from portside.errors import EngineUnreachable, Failure
 from portside.flows import pairing, placing, runtime
 from portside.flows.change import Change
 from portside.flows.readiness import await_channels, require_connected
+from portside.plan.change import differences
+from portside.plan.narrowing import keep_narrowing
 from portside.plan.sandbox import Sandbox
 from portside.supervisor import observe, wiring
 
@@ -55,12 +58,23 @@ def go_live(
         failure.remedy += " The change stays."
         raise
     except Failure as failure:
-        change.commit(replace(before, revision=change.sandbox.revision))
-        change.reload()
-        failure.remedy += " The change was taken back."
+        failure.remedy += f" {_take_back(change, before)}"
         raise
     require_connected(context, list(pairing.complete(change, awaited, silent).values()))
     return True
+
+
+def _take_back(change: Change, before: Sandbox) -> str:
+    """Undo the last commit, except where it narrowed access. Return a sentence that says what stays."""
+    attempted = change.sandbox
+    plan = keep_narrowing(before.plan, attempted.plan, channels.manifests())
+    change.commit(replace(before if plan == before.plan else before.with_plan(plan), revision=attempted.revision))
+    change.reload()
+    if plan == before.plan:
+        return "The change was taken back."
+    if differences(plan, attempted.plan):
+        return "The change was taken back, except that the access it took away stays away."
+    return "The change stays, since it narrows access."
 
 
 def _require_steady(change: Change, channel_ids: Collection[str]) -> None:

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from portside import models
-from portside.errors import BadInput, Failure, MissingInput, ProviderFailure, Rejected
-from portside.flows import host
+from portside.errors import BadInput, Failure, MissingInput, ProviderFailure, RateLimited, Rejected, Unreachable
+from portside.flows import credentials, model_facts
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.given import clean_model_key, known_kinds
-from portside.models.probe import Probe
-from portside.plan.sandbox import ModelChoice, Sandbox
+from portside.models.address import clean_address, deployment_of
+from portside.models.fit import Unfit
+from portside.models.probe import NoCredit
+from portside.plan.model import ModelChoice, ModelFacts
+from portside.plan.sandbox import Sandbox
 from portside.plan.tokens import looks_secret, visible
 from portside.plan.types import hash_of
-from portside.plan.values import clean_url
 
 _OTHER = "\0other"
 
@@ -24,9 +26,10 @@ class ModelFlags:
     provider: str | None = None
     model: str | None = None
     url: str | None = None
+    context_window: str | None = None
 
     def __bool__(self) -> bool:
-        return any((self.provider, self.model, self.url))
+        return any((self.provider, self.model, self.url, self.context_window))
 
 
 def apply_flags(context: Context, saved: ModelChoice | None, flags: ModelFlags) -> ModelChoice | None:
@@ -42,19 +45,30 @@ def apply_flags(context: Context, saved: ModelChoice | None, flags: ModelFlags) 
     if choice and flags.url:
         choice = _at(choice, flags.url)
     if choice and flags.model and (model := _clean_model(flags.model)) != choice.model:
-        choice = replace(choice, model=model, checked=False)
+        choice = with_model(choice, model)
+    if flags.context_window is not None:
+        window = model_facts.parse_window(flags.context_window)
+        choice = choice and replace(choice, context_window=window)
     return choice
+
+
+def with_model(choice: ModelChoice, model: str) -> ModelChoice:
+    """What was known of the earlier model is dropped. A window that was given before any model stays."""
+    window = 0 if choice.model else choice.context_window
+    return replace(choice, model=model, checked=False, context_window=window, facts=ModelFacts())
 
 
 def _at(choice: ModelChoice, raw_url: str) -> ModelChoice:
     provider = models.provider(choice.provider)
-    url = clean_url("The model's address", raw_url).removesuffix("/chat/completions")
-    if provider.api in ("ollama", "anthropic"):
-        url = url.removesuffix("/v1")
+    url = clean_address(raw_url, provider.api)
     if url == (choice.url or provider.url):
         return choice
     same_server = urlsplit(url)[:2] == urlsplit(choice.url or provider.url)[:2]
-    return replace(choice, url="" if url == provider.url else url, key=choice.key if same_server else "", checked=False)
+    if deployment := deployment_of(url):
+        # A deployment serves only Chat Completions.
+        choice = replace(choice, provider=models.COMPATIBLE)
+    choice = with_model(choice, deployment or choice.model)
+    return replace(choice, url="" if url == provider.url else url, key=choice.key if same_server else "")
 
 
 def _clean_model(raw: str) -> str:
@@ -114,7 +128,8 @@ def ask_address(context: Context, choice: ModelChoice) -> ModelChoice:
         context.prompter.say("The address ends in /v1, such as http://localhost:8000/v1.")
     while True:
         try:
-            return _at(choice, context.prompter.text(f"{provider.name} address", choice.url or provider.url))
+            moved = _at(choice, context.prompter.text(f"{provider.name} address", choice.url or provider.url))
+            return replace(moved, context_window=choice.context_window)
         except BadInput as refusal:
             context.prompter.warn(refusal.message, refusal.remedy)
 
@@ -148,6 +163,7 @@ def complete(
         save(choice := choice if _own(choice) else ask_address(context, choice))
     elif not (choice.url or models.provider(choice.provider).url):
         save(choice := ask_address(context, choice))
+    model_facts.require_enough_window(change.sandbox, choice)
     stored = context.site.secret(change.sandbox, choice.key)
     key, lost = stored or exported_key(context, choice), "" if stored else choice.key
     wants_key = _own(choice) or bool(choice.key)
@@ -175,30 +191,30 @@ def complete(
             prompter.warn(failure.message, failure.remedy)
             if not prompter.confirm("Try again?", True):
                 raise
-            if not _own(choice):
-                choice = replace(
-                    ask_address(context, choice), model="" if isinstance(failure, BadInput) else choice.model
-                )
+            if not (_own(choice) or isinstance(failure, Unfit | NoCredit)):
+                choice = ask_address(context, choice)
                 key, wants_key = key if choice.key else "", False
+            if isinstance(failure, BadInput) and not deployment_of(choice.url):
+                mended = isinstance(failure, Unfit) and prompter.confirm("With the same model?", True)
+                choice = choice if mended else replace(with_model(choice, ""), context_window=0)
+    choice = model_facts.ask_window(context, change.sandbox, choice)
     prompter.done(f"Model: {describe(choice)}")
     return choice
 
 
 def _proved(change: Change, choice: ModelChoice, key: str, save: Callable[[ModelChoice], object]) -> ModelChoice:
-    context = change.context
-    probe = probe_for(context, change.sandbox, choice, key)
-    listed = []
+    context, sandbox, probe = change.context, change.sandbox, None
     if context.verify:
-        with context.prompter.working(f"Checking with {probe.provider.name}"):
-            listed = probe.models()
+        choice, probe = model_facts.connect(context, sandbox, choice, key)
     if not choice.model:
-        save(choice := replace(choice, model=_pick(context, probe.provider, listed)))
-    if listed and not {choice.model, f"{choice.model}:latest"} & set(listed):
-        context.prompter.warn(f"{probe.provider.name} does not list a model {choice.model}.", "Check its spelling.")
-    if context.verify:
-        with context.prompter.working(f"Checking with {probe.provider.name}"):
-            probe.prove_key(choice.model, listed)
-    return replace(choice, checked=context.verify)
+        listed = probe.models() if probe else []
+        save(choice := with_model(choice, _pick(context, models.provider(choice.provider), listed)))
+        saved = sandbox.record.model
+        if saved and (saved.provider, saved.url, saved.model) == (choice.provider, choice.url, choice.model):
+            choice = replace(choice, context_window=choice.context_window or saved.context_window)
+    if probe is None:
+        return model_facts.fill_gaps(sandbox, replace(choice, checked=False))
+    return model_facts.prove(context, sandbox, choice, probe)
 
 
 def _pick(context: Context, provider: models.Provider, listed: list[str]) -> str:
@@ -221,13 +237,8 @@ def _pick(context: Context, provider: models.Provider, listed: list[str]) -> str
     return model
 
 
-def probe_for(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> Probe:
-    provider = models.provider(choice.provider)
-    return Probe(host.http_for(context, sandbox), provider, choice.url or provider.url, key)
-
-
 def checked_model(change: Change, sandbox: Sandbox, *, strict: bool = True) -> Sandbox:
-    """Before a build: supply what is missing, and prove the key. Unless strict, a failed proof only warns."""
+    """Before a build: supply what is missing, prove the key, and renew the facts. Unless strict, a failure warns."""
     context, choice = change.context, sandbox.record.model
     key = context.site.secret(sandbox, choice.key) if choice else None
     placed = choice and (choice.url or models.provider(choice.provider).url)
@@ -239,19 +250,22 @@ def checked_model(change: Change, sandbox: Sandbox, *, strict: bool = True) -> S
             save=lambda partial: change.commit(change.sandbox.with_record(model=partial)),
         )
         return sandbox.with_record(model=choice)
-    if not context.verify:
-        return sandbox
-    probe = probe_for(context, sandbox, choice, key or "")
-    try:
-        with context.prompter.working(f"Checking with {probe.provider.name}"):
-            probe.prove_key(choice.model, probe.models())
-    except (ProviderFailure, BadInput) as failure:
+    failure: Failure | None = None
+    if context.verify:
+        try:
+            choice, failure = model_facts.refresh(context, sandbox, choice, key or "")
+        except (ProviderFailure, BadInput) as error:
+            failure = error
+    if failure:
         remedy = f"{failure.remedy} `portside model set {sandbox.name}` changes the model or its key."
-        if strict:
-            raise Failure(failure.message, remedy) from None
+        if isinstance(failure, Unfit):
+            remedy = model_facts.remedy_for_sandbox(failure, sandbox.name)
+        # An outage of the server that the sandbox already uses says nothing against the change.
+        down = isinstance(failure, Unreachable | RateLimited) and credentials.is_routed_alike(change.sandbox, sandbox)
+        if strict and not down:
+            raise Failure(failure.message, remedy)
         context.prompter.warn(failure.message, remedy)
-        return sandbox
-    return sandbox.with_record(model=replace(choice, checked=True))
+    return sandbox.with_record(model=model_facts.fill_gaps(sandbox, choice))
 
 
 def describe(choice: ModelChoice) -> str:

@@ -114,7 +114,7 @@ def move_unbuilt(change: Change, target: Sandbox) -> None:
         return
     target = with_holder(context, target)
     move = Move(before.berth, target.berth)
-    job = Job("rebuild", "stopping", snapshots.next_snapshot(before), before.plan, before.record, move)
+    job = Job("rebuild", "stopping", snapshots.next_snapshot(context.site, before), before.plan, before.record, move)
     change.commit(replace(before, job=job))
     try:
         carry_home(context, before, target)

@@ -3,7 +3,7 @@
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -15,10 +15,10 @@ from portside.channels.base import Notice
 from portside.errors import Failure, ProviderFailure, RateLimited
 from portside.flows import host
 from portside.flows.context import Context
-from portside.flows.notices_choice import ready_channels, standing_of, values_of
+from portside.flows.notices_choice import ready_channels, recipients, standing_of, values_of
 from portside.net import Http
 from portside.plan.chat import notice_text
-from portside.plan.runs import Result, Run
+from portside.plan.runs import Result, Run, Summary
 from portside.plan.sandbox import Sandbox
 from portside.supervisor.site import Site
 from portside.supervisor.view import private_folders
@@ -48,16 +48,28 @@ def announce(context: Context, run_id: str, sandbox_id: str) -> None:
 
 def deliver(site: Site, run_id: str, sandbox_id: str, way_out: Callable[[Sandbox], Http]) -> None:
     with suppress(Exception):
-        chosen, run = site.store.notices.choice(sandbox_id), site.store.runs.seen_from(run_id, sandbox_id)
-        if not (chosen and run):
-            return
-        # Here, since threads that import one package at once can see it half made.
-        import_module("aiohttp")
-        for channel_id in channels.manifests().keys() & chosen:
-            channels.behaviour(channel_id)
-        with ThreadPoolExecutor(len(chosen)) as pool:
-            for channel_id in chosen:
-                pool.submit(_deliver_by, site, run, sandbox_id, channel_id, way_out)
+        sandbox, run = site.store.by_id(sandbox_id), site.store.runs.seen_from(run_id, sandbox_id)
+        if sandbox and run:
+            _on_each(recipients(site, sandbox, run.kind), partial(_deliver_by, site, run, sandbox_id, way_out=way_out))
+
+
+def send_unrecorded(site: Site, sandbox: Sandbox, summary: Summary, way_out: Callable[[Sandbox], Http]) -> None:
+    """Send an alert that the store has no room for. It has no id, and its results are not kept."""
+    now = time.time()
+    run = Run("", sandbox.name, "alert", "failed", False, now, now, summary)
+    _on_each(recipients(site, sandbox, run.kind), partial(_attempts, site, run, sandbox.id, way_out=way_out))
+
+
+def _on_each(channel_ids: Sequence[str], send: Callable[[str], object]) -> None:
+    if not channel_ids:
+        return
+    # Here, since threads that import one package at once can see it half made.
+    import_module("aiohttp")
+    for channel_id in channels.manifests().keys() & channel_ids:
+        channels.behaviour(channel_id)
+    with ThreadPoolExecutor(len(channel_ids)) as pool:
+        for channel_id in channel_ids:
+            pool.submit(send, channel_id)
 
 
 def _deliver_by(site: Site, run: Run, sandbox_id: str, channel_id: str, way_out: Callable[[Sandbox], Http]) -> None:
@@ -81,15 +93,16 @@ def _attempts(
     while True:
         # Read each time, since the channel may be stopped or given a new token during a pause.
         sandbox = site.store.by_id(sandbox_id)
-        if sandbox is None or channel_id not in (site.store.notices.choice(sandbox_id) or ()):
+        if sandbox is None or channel_id not in recipients(site, sandbox, run.kind):
             return "skipped", "It is no longer chosen."
         if not (standing := standing_of(site, sandbox, channel_id)).ready:
             return "skipped", standing.reason
         channel, values = channels.behaviour(channel_id), values_of(site, sandbox, channel_id)
         text = notice_text(run, channels.manifest(channel_id), private_folders(site))
         files = _agent_files(site, sandbox, channel_id) if channel.reads_agent_files else {}
+        key = f"{run.id or run.started}-{sandbox_id}"
         try:
-            channel.send(way_out(sandbox), values, Notice(channel.owner(values), text, f"{run.id}-{sandbox_id}", files))
+            channel.send(way_out(sandbox), values, Notice(channel.owner(values), text, key, files))
         except ProviderFailure as failure:
             pause = next(pauses, None)
             if pause is None or not channel.may_retry(failure):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from portside import channels
 from portside.errors import BadInput, Failure
 from portside.flows.context import Context
+from portside.plan.runs import Kind
 from portside.plan.sandbox import Sandbox
 from portside.store import DamagedChoice
 from portside.supervisor import wiring
@@ -68,6 +69,14 @@ def ready_channels(site: Site, sandbox: Sandbox) -> list[str]:
     """In menu order."""
     own = filter(sandbox.plan.channel, channels.manifests())
     return [each for each in own if standing_of(site, sandbox, each).ready]
+
+
+def recipients(site: Site, sandbox: Sandbox, kind: Kind) -> Sequence[str]:
+    """Return the channels that tell the owner of such a run. With no choice made, alerts go to all that can send."""
+    chosen = site.store.notices.choice(sandbox.id)
+    if chosen is None:
+        return ready_channels(site, sandbox) if kind == "alert" else ()
+    return chosen
 
 
 def warn_if_silenced(context: Context, sandbox: Sandbox) -> None:

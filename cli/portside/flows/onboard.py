@@ -10,6 +10,7 @@ from portside.flows.change import change_lock
 from portside.flows.context import Context
 from portside.flows.onboarding import Onboarding, Options
 from portside.flows.recording import recording
+from portside.plan.resolve import STAGING_VARIABLE
 from portside.plan.sandbox import Berth, Sandbox, normalise_name
 
 _DEFAULT_NAME = "assistant"
@@ -36,6 +37,10 @@ def onboard(context: Context, options: Options) -> Sandbox:
         if found and found.record.phase != "unfinished":
             if options.resume:
                 context.prompter.say(f"{name} is already onboarded, so there is nothing to resume.")
+                if context.value(STAGING_VARIABLE):
+                    context.prompter.warn(
+                        f"The plan in {STAGING_VARIABLE} was not used.", f"`portside rebuild {name}` applies it."
+                    )
                 return found
             raise Failure(
                 f"There is already a sandbox named {name}.",

@@ -94,7 +94,7 @@ class Onboarding:
     ) -> Self:
         """With no berth, the first build chooses one."""
         session = Session(Plan(name, agent.id))
-        record = Record(footing="chosen" if berth else "any")
+        record = Record(footing="chosen" if berth else "any", began_empty=True)
         sandbox = Sandbox(secrets.token_hex(6), name, agent.id, engines.DEFAULT, session, record=record)
         sandbox = sandbox.at(berth) if berth else sandbox
         if options.start and not placing.resident(context.site, sandbox):

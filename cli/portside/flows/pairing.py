@@ -12,10 +12,11 @@ from portside.errors import AgentFailure, Conflict, Failure
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.pairing_lines import Keys, run_step
-from portside.flows.readiness import await_channels, is_unpaired, not_paired
+from portside.flows.readiness import await_channels, not_paired
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Bot, Sandbox
 from portside.supervisor import observe, wiring
+from portside.supervisor.observe import is_unpaired
 
 _LET_GO_SECONDS = 30
 
@@ -26,8 +27,15 @@ def lacking(context: Context, sandbox: Sandbox, channel_ids: Collection[str]) ->
         f"--qr-file (to scan the {channels.manifest(channel_id).name} code)"
         for channel_id in channel_ids
         if not context.prompter.can_show_code
-        if is_unpaired(sandbox, channel_id) and not _has_files(context, sandbox, channel_id)
+        if is_unpaired(sandbox, channel_id) and not has_lost_keys(sandbox, channel_id)
+        if not _has_files(context, sandbox, channel_id)
     ]
+
+
+def has_lost_keys(sandbox: Sandbox, channel_id: str) -> bool:
+    """Whether it was paired, and was restored without its keys. That must not keep the other channels down."""
+    bot = sandbox.record.bots.get(channel_id)
+    return bool(is_unpaired(sandbox, channel_id) and bot and bot.label)
 
 
 def _has_files(context: Context, sandbox: Sandbox, channel_id: str) -> bool:

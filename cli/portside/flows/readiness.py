@@ -1,7 +1,7 @@
 """Waits until the agent says that its channels are connected, and the proxy has seen that they are."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from portside import agents, channels
@@ -10,9 +10,10 @@ from portside.flows.context import Context
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import Sandbox
 from portside.spec import ChannelHealth
-from portside.supervisor import observe
+from portside.supervisor import control, observe
 from portside.supervisor.control import Report
 from portside.supervisor.engine_log import log_of
+from portside.supervisor.observe import is_unpaired
 
 _BOOT_SECONDS = 300
 _CONNECT_SECONDS = 90
@@ -28,11 +29,6 @@ def unknown(sandbox: Sandbox, reason: str) -> EngineUnreachable:
         f"How {sandbox.name} is doing is unknown, since {sandbox.engine} cannot be asked. {reason}".strip(),
         f"`portside doctor {sandbox.name}` checks the engine.",
     )
-
-
-def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
-    manifest, bot = channels.manifests().get(channel_id), sandbox.record.bots.get(channel_id)
-    return bool(manifest and manifest.pairs_inside and not (bot and bot.identity))
 
 
 def not_paired(sandbox_name: str, manifest: Manifest) -> Failure:
@@ -63,9 +59,16 @@ def trouble_of(
 
 
 def await_channels(
-    context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float
+    context: Context,
+    sandbox: Sandbox,
+    channel_ids: Collection[str],
+    since: float,
+    find_outage: Callable[[list[dict[str, Any]], str], Failure | None] | None = None,
 ) -> dict[str, Failure]:
-    """Return why each channel that did not connect did not. Raise if the agent itself does not come up."""
+    """Return why each channel that did not connect did not. Raise if the agent itself does not come up.
+
+    With `find_outage`, which is given the sightings and a channel, a provider that is down is not waited for.
+    """
     agent = agents.get(sandbox.agent)
     deadline, up = time.monotonic() + _BOOT_SECONDS, False
     # Pairing comes once the agent is up, and does its own waiting.
@@ -87,6 +90,8 @@ def await_channels(
                 contact = observe.last_contact(report.sightings, channel_id, since)
                 claimed = health.get(channel_id) if health else None
                 trouble = trouble_of(sandbox, channel_id, contact, claimed)
+                if find_outage and not (trouble or (claimed and claimed.connected)):
+                    trouble = find_outage(report.sightings, channel_id)
                 waiting[channel_id] = claimed.error if claimed else ""
                 # The agent's word alone may be stale, or about the bot that it had before.
                 seen = contact is not None or not channels.manifest(channel_id).calls_at_start
@@ -105,6 +110,7 @@ def await_channels(
             time.sleep(0.25 if up else 0.05)
     if not up:
         raise _agent_failure(context, sandbox, f"it was not up after {_BOOT_SECONDS} seconds")
+    control.ask_for_probe(context.site.folder(sandbox))
     for channel_id, error in waiting.items():
         name = channels.manifest(channel_id).name
         silent[channel_id] = Failure(

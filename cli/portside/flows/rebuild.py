@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from portside import agents
 from portside.errors import BadInput
-from portside.flows import background, credentials, host, lifecycle, moving, placing, restore, runtime
+from portside.flows import background, credentials, host, lifecycle, moving, placing, restore, runtime, trial
 from portside.flows.context import Context
 from portside.flows.given import staged_plan
 from portside.flows.job import changing, replace_agent
@@ -12,9 +12,10 @@ from portside.flows.readiness import require_connected
 from portside.flows.recording import recording
 from portside.plan.change import differences
 from portside.plan.resolve import Resolution
-from portside.plan.sandbox import Sandbox, normalise_name
+from portside.plan.sandbox import Sandbox, Snapshot, normalise_name
+from portside.plan.snapshot_history import find_previous
 from portside.plan.types import hash_of
-from portside.supervisor import observe, wiring
+from portside.supervisor import wiring
 
 
 def _version(context: Context, sandbox: Sandbox, wanted: str | None, *, keep: bool = True) -> str:
@@ -95,7 +96,8 @@ def rebuild(context: Context, name: str, version: str | None, engine: str | None
             target = placing.with_gap_accepted(context, runtime.install(context, target))
             runtime.validate(context, target)
             live = wiring.live_channels(context.site, target)
-            replace_agent(change, target, required=live if context.verify else _connected(context, before))
+            # Without proof that a channel can work, only one that worked before counts against the new agent.
+            replace_agent(change, target, live if context.verify else trial.list_connected(context.site, before))
         state = "running" if change.sandbox.record.running else "stopped again, as it was"
         outcome = f"moved to {change.sandbox.engine}," if moves else "rebuilt"
         return run.succeed(f"{before.name} is {outcome} on version {change.sandbox.record.agent_version}, and {state}.")
@@ -116,31 +118,53 @@ def rebuild_in_background(
     return background.detach(context, "rebuild", sandbox, arguments)
 
 
-def rollback(context: Context, name: str) -> str:
+def _describe(snapshot: Snapshot) -> str:
+    return f"{snapshot.number}: {snapshot.agent_version}, before the {snapshot.occasion} of {snapshot.taken}"
+
+
+def _choose_snapshot(context: Context, sandbox: Sandbox, wanted: str | None) -> Snapshot:
+    if not sandbox.record.snapshots:
+        raise BadInput(f"{sandbox.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
+    by_id = {str(each.number): each for each in reversed(sandbox.record.snapshots)}
+    labels = {key: _describe(each) for key, each in by_id.items()}
+    remedy = "\n  ".join(["Give --to one of these ids:", *labels.values()])
+    if wanted is None:
+        previous = find_previous(sandbox.record.snapshots)
+        if len(by_id) > 1 and context.prompter.interactive and not context.assume_yes:
+            default = previous or sandbox.record.snapshots[-1]
+            wanted = context.prompter.choose("Return to which snapshot?", labels, str(default.number))
+        elif previous:
+            wanted = str(previous.number)
+        else:
+            raise BadInput(f"Every rebuild of {sandbox.name} that has a snapshot is already rolled back.", remedy)
+    if wanted.strip() not in by_id:
+        raise BadInput(f"{sandbox.name} has no such snapshot.", remedy)
+    return by_id[wanted.strip()]
+
+
+def rollback(context: Context, name: str, snapshot_id: str | None = None) -> str:
     with recording(context, "rollback", normalise_name(name)) as run, changing(run.context, name) as change:
         context, before = run.context, change.sandbox
-        if not before.record.snapshots:
-            raise BadInput(f"{before.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
-        snapshot, agent = before.record.snapshots[-1], agents.get(before.agent)
-        context.prompter.warn(
-            f"This returns {before.name} to {agent.name} {snapshot.agent_version} as of {snapshot.taken}, and "
-            "discards the conversations, reminders and other database changes since then.",
-            "The workspace, channels, tokens and pairings stay as they are today.",
+        snapshot, agent = _choose_snapshot(context, before, snapshot_id), agents.get(before.agent)
+        # The agent gets no messages under a webhook, so that is asked about too, and named before --yes is.
+        target = credentials.prove_channels(change, before, strict=False)
+        regained = "What an earlier rollback discarded comes back. " if snapshot.rolled_back_to else ""
+        context.consent(
+            f"A rollback returns {before.name} to {agent.name} {snapshot.agent_version} as of {snapshot.taken}, and "
+            "discards the conversations, reminders and other database changes since then. A new snapshot keeps them. "
+            f"{regained}"
+            "The workspace, channels, tokens, pairings and approvals stay as they are.",
+            "Roll back?",
         )
-        context.confirm("Roll back?", default=False)
         run.begin([before])
-        target = before.with_record(agent_version=snapshot.agent_version)
+        target = target.with_record(agent_version=snapshot.agent_version)
         engine = context.site.engine(before)
         engine.check_host()
         host.require_resources(context, agent, engine, snapshot.agent_version)
-        # The agent would delete a webhook as it boots, so that is asked about first.
-        target = runtime.install(context, credentials.prove_channels(change, target, strict=False))
+        target = runtime.install(context, target)
         runtime.validate(context, target)
-        replace_agent(change, target, required=_connected(context, before), back_to=snapshot)
-        return run.succeed(f"{before.name} is back on version {snapshot.agent_version}.")
-
-
-def _connected(context: Context, sandbox: Sandbox) -> list[str]:
-    """Without proof that a channel can work, only one that worked before counts against the new agent."""
-    health = observe.health_of(context.site, sandbox) or {}
-    return [channel_id for channel_id, state in health.items() if state.connected]
+        replace_agent(change, target, trial.list_connected(context.site, before), back_to=snapshot)
+        return run.succeed(
+            f"{before.name} is back on version {snapshot.agent_version}. "
+            f"`portside rollback {before.name} --to {change.sandbox.record.snapshots[-1].number}` takes that back."
+        )

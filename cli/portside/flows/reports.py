@@ -4,22 +4,74 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside import agents, channels
-from portside.flows.readiness import is_unpaired, not_paired, trouble_of
+from portside.errors import Failure
+from portside.flows.readiness import not_paired, trouble_of
 from portside.plan.hosts import NO_RULE, covers
 from portside.plan.sandbox import Sandbox
 from portside.plan.types import PlannedChannel
+from portside.spec import ChannelHealth
 from portside.supervisor import control, observe, shares
+from portside.supervisor.observe import OUTDATED, is_unpaired
 from portside.supervisor.site import Site
 
 Document = dict[str, Any]
 
 
 def _summary(sandbox: Sandbox, state: str) -> Document:
-    return {"id": sandbox.id, "name": sandbox.name, "agent": sandbox.agent, "engine": sandbox.engine, "state": state}
+    return {
+        "id": sandbox.id,
+        "name": sandbox.name,
+        "agent": sandbox.agent,
+        "agentVersion": sandbox.record.agent_version or None,
+        "engine": sandbox.engine,
+        "state": state,
+    }
 
 
 def summary(site: Site, sandbox: Sandbox) -> Document:
-    return _summary(sandbox, observe.state_of(site, sandbox)[0])
+    """Its health is what its supervisor last saw. No agent is asked, so that a long list stays quick."""
+    state, report = observe.state_of(site, sandbox)
+    if not (report and state == "running"):
+        return _summary(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": ""}
+    down = [each.id for each in sandbox.plan.active if _is_seen_down(sandbox, each, report)]
+    problem = _name_problem(sandbox, report, down, answers=report.answers is not False)
+    return _summary(sandbox, state) | {"healthy": False if problem else report.answers, "problem": problem}
+
+
+def _is_seen_down(sandbox: Sandbox, channel: PlannedChannel, report: control.Report) -> bool:
+    claimed = ChannelHealth(channel.id not in report.disconnected)
+    return not claimed.connected or bool(_find_trouble(sandbox, channel.id, report, claimed))
+
+
+def _find_trouble(
+    sandbox: Sandbox, channel_id: str, report: control.Report, claimed: ChannelHealth | None
+) -> Failure | None:
+    """Return what the proxy or the watchdog has seen go wrong with an active channel."""
+    seen = report.sightings
+    contact = observe.find_refused_poll(seen, channel_id) or observe.last_contact(seen, channel_id)
+    trouble = trouble_of(sandbox, channel_id, contact, claimed)
+    connected = bool(claimed and claimed.connected)
+    if error := observe.find_recent_5xx(seen, channel_id, blips=bool(trouble) or not connected):
+        return error
+    if not trouble and connected and channel_id in report.unpolled:
+        return Failure("The agent has stopped fetching messages.", f"Run `portside restart {sandbox.name}`.")
+    return trouble
+
+
+def _name_problem(sandbox: Sandbox, report: control.Report, down: list[str], *, answers: bool) -> str:
+    """Say in a few words what keeps a running sandbox from being healthy. Empty if nothing does."""
+    if report.agent in ("restarting", "held"):
+        return "agent restarting"
+    if not answers:
+        return "agent not answering"
+    problems = [f"{', '.join(down)} not connected"] if down else []
+    if model := observe.model_problem(sandbox, report.sightings):
+        problems.append("model has no credit" if model.id == "model.no-credit" else "model failing")
+    if report.stalled:
+        problems.append("change not in force")
+    if report.is_outdated:
+        problems.append("supervisor outdated")
+    return ", ".join(problems)
 
 
 def channel_rows(sandbox: Sandbox) -> list[Document]:
@@ -50,8 +102,7 @@ def status(site: Site, sandbox: Sandbox) -> Document:
     rows = channel_rows(sandbox)
     for row in rows:
         claimed = health.get(row["id"]) if health else None
-        contact = observe.last_contact(report.sightings, row["id"]) if report and row["state"] == "active" else None
-        trouble = trouble_of(sandbox, row["id"], contact, claimed)
+        trouble = _find_trouble(sandbox, row["id"], report, claimed) if report and row["state"] == "active" else None
         asked = row["state"] == "active" and (health is not None or trouble is not None)
         row["connected"] = bool(claimed and claimed.connected and not trouble) if asked else None
         problem = trouble.text if trouble else claimed.error[:300] if claimed else ""
@@ -60,17 +111,37 @@ def status(site: Site, sandbox: Sandbox) -> Document:
             reason = trouble or not_paired(sandbox.name, channels.manifest(row["id"]))
             row["connected"], row["problem"] = False, reason.text
     record, agent = sandbox.record, agents.find(sandbox.agent)
-    model = record.model
+    down = [row["id"] for row in rows if row["state"] == "active" and not row["connected"]]
+    problem = _name_problem(sandbox, report, down, answers=health is not None) if report and state == "running" else ""
     return _summary(sandbox, state) | {
+        "healthy": state == "running" and not problem,
+        "problem": problem,
         "detail": _detail(sandbox, state, report, answers=health is not None),
-        "agentVersion": record.agent_version or None,
-        "model": model and {"provider": model.provider, "id": model.model, "url": model.url, "checked": model.checked},
+        "model": _model_row(sandbox, report),
         "channels": rows,
         "network": record.network,
         "shares": _share_rows(site, sandbox),
         "autostart": record.autostart,
         "overrides": str(site.folder(sandbox) / agent.overrides_file) if agent else None,
-        "snapshots": [{"agentVersion": each.agent_version, "taken": each.taken} for each in record.snapshots],
+        "snapshots": [
+            {"id": each.number, "agentVersion": each.agent_version, "taken": each.taken, "before": each.occasion}
+            for each in record.snapshots
+        ],
+    }
+
+
+def _model_row(sandbox: Sandbox, report: control.Report | None) -> Document | None:
+    model = sandbox.record.model
+    if model is None:
+        return None
+    problem = observe.model_problem(sandbox, report.sightings if report else [])
+    return {
+        "provider": model.provider,
+        "id": model.model,
+        "url": model.url,
+        "checked": model.checked,
+        "contextWindow": model.window_in_use,
+        "problem": f"{problem.message} {problem.remedy}" if problem else "",
     }
 
 
@@ -101,9 +172,16 @@ def _detail(sandbox: Sandbox, state: str, report: control.Report | None, *, answ
     if report.stalled:
         return report.stalled if state == "failed" else f"The latest change is not yet in force. {report.stalled}"
     if report.agent in ("failed", "restarting"):
-        step = f"`portside start {name}` tries again" if state == "failed" else "It is being restarted"
+        again = f"It is tried again every few minutes, and `portside start {name}` tries again now"
+        step = again if state == "failed" else "It is being restarted"
         return f"{report.reason[:1].upper()}{report.reason[1:].rstrip('.')}. {step}. See `portside logs {name}`."
-    return "" if answers else "The agent does not answer yet."
+    if report.is_outdated:
+        return f"{OUTDATED} Run `portside restart {name}`."
+    if answers:
+        return "" if sandbox.plan.active else "No channel is active, so no chat reaches it."
+    if report.answers is None:
+        return "The agent does not answer yet."
+    return f"The agent has stopped answering, and is restarted if that lasts. `portside restart {name}` does so now."
 
 
 def network(site: Site, sandbox: Sandbox) -> Document:

@@ -7,11 +7,10 @@ from portside.errors import BadInput, MissingInput
 from portside.flows import credentials
 from portside.flows.change import Change
 from portside.flows.context import Context
-from portside.flows.given import clean_input
+from portside.flows.given import as_stored, clean_input
 from portside.plan.change import differences
 from portside.plan.resolve import STAGING_VARIABLE, Resolution, resolve
 from portside.plan.sandbox import Sandbox
-from portside.plan.tokens import visible
 from portside.plan.types import Binding, Plan, PlannedChannel, hash_of
 from portside.supervisor import wiring
 
@@ -61,8 +60,8 @@ def _check_channel(channel: PlannedChannel, stored: PlannedChannel | None) -> No
             raise malformed(f"{manifest.name} has no credential {binding.variable}.")
 
 
-def _secret_for(context: Context, sandbox: Sandbox, binding: Binding) -> str | None:
-    exported = "".join(visible(context.value(binding.variable)).split())
+def _secret_for(context: Context, sandbox: Sandbox, channel_id: str, binding: Binding) -> str | None:
+    exported = as_stored(channel_id, binding.variable, context.value(binding.variable))
     return context.site.secret(sandbox, binding.hash) or (exported if hash_of(exported) == binding.hash else None)
 
 
@@ -72,7 +71,8 @@ def unmatched(context: Context, sandbox: Sandbox, plan: Plan) -> list[str]:
         f"{binding.variable} (the token whose hash the staged plan has)"
         for channel in plan.channels
         for binding in channel.bindings
-        if binding.hash and binding.hash not in sandbox.plan.hashes() and not _secret_for(context, sandbox, binding)
+        if binding.hash and binding.hash not in sandbox.plan.hashes()
+        if not _secret_for(context, sandbox, channel.id, binding)
     ]
 
 
@@ -84,11 +84,14 @@ def adopted(change: Change, sandbox: Sandbox, resolution: Resolution) -> Sandbox
     if needed := unmatched(context, sandbox, resolution.plan):
         raise MissingInput(needed)
 
-    def kept(binding: Binding) -> Binding:
-        secret = _secret_for(context, sandbox, binding)
+    def kept(channel_id: str, binding: Binding) -> Binding:
+        secret = _secret_for(context, sandbox, channel_id, binding)
         return replace(binding, available=bool(secret and change.keep(secret)))
 
-    planned = tuple(replace(each, bindings=tuple(map(kept, each.bindings))) for each in resolution.plan.channels)
+    planned = tuple(
+        replace(each, bindings=tuple(kept(each.id, binding) for binding in each.bindings))
+        for each in resolution.plan.channels
+    )
     sandbox = sandbox.with_plan(replace(resolution.plan, channels=planned))
     # A built sandbox's rebuild may yet be undone, so it deletes those files itself, once it has succeeded.
     if sandbox.record.phase != "built":

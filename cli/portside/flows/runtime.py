@@ -97,10 +97,12 @@ def overrides_text(site: Site, sandbox: Sandbox) -> str:
 def equipped(change: Change, sandbox: Sandbox, overrides: str | None = None) -> Sandbox:
     """With a version, a CA, and these overrides or today's. Nothing is committed."""
     # Imported late, like `assemble` below, since `channels stop` loads this module and has to be quick.
-    from portside.egress.authority import new_authority
+    from portside.egress.authority import is_in_date, new_authority
 
     site = change.context.site
-    authority = site.secret(sandbox, sandbox.record.authority) or new_authority(sandbox.name)
+    authority = site.secret(sandbox, sandbox.record.authority)
+    if not (authority and is_in_date(authority)):
+        authority = new_authority(sandbox.name)
     if overrides is None:
         overrides = overrides_text(site, sandbox)
     for share in sandbox.record.shares:

@@ -8,7 +8,7 @@ from portside.errors import BadInput
 from portside.flows.context import Context
 from portside.flows.job import changing
 from portside.flows.live import go_live
-from portside.flows.tool_keys import announce, ask_value, exported_value, missing
+from portside.flows.tool_keys import ask_value, exported_value, missing
 from portside.plan import tool_keys
 from portside.plan.sandbox import Sandbox, ToolKey
 from portside.plan.tool_keys import PRESETS, by_variable, places_of, preset_for
@@ -41,10 +41,6 @@ def add(context: Context, name: str, raw: str, host: str | None, header: str | N
         digest = change.keep(secret)
         held[bound] = [replace(key, hash=digest) for key in keys]
         target = sandbox.with_record(tool_keys=tuple(key for keys in held.values() for key in keys))
-        if target == sandbox and stored is None:
-            announce(change)
-            change.reload()
-            return bound, True
         return bound, go_live(change, target)
 
 

@@ -1,5 +1,6 @@
 """`model set` and `network mode|allow|deny`. Each returns whether it changed anything."""
 
+import time
 from dataclasses import replace
 
 from portside import models
@@ -10,9 +11,10 @@ from portside.flows.job import changing
 from portside.flows.live import go_live
 from portside.flows.model import ModelFlags
 from portside.plan.hosts import address_in, covers
-from portside.plan.sandbox import ModelChoice, Sandbox
+from portside.plan.model import ModelChoice
+from portside.plan.sandbox import Sandbox
 from portside.plan.values import clean_host
-from portside.supervisor import tool_keys, wiring
+from portside.supervisor import control, observe, tool_keys, wiring
 
 OPEN_WARNING = (
     "An open agent can send out whatever it can read, to any site: your conversations, its files and the folders "
@@ -28,19 +30,30 @@ def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
         if not flags and choice and context.prompter.interactive:
             choice, key = _ask_again(context, choice)
         elif not (flags or key) and choice:
-            raise MissingInput([f"--provider, --model or --model-url, or a new key in {models.KEY_VARIABLE}"])
+            raise MissingInput(
+                [f"--provider, --model, --model-url or --context-window, or a new key in {models.KEY_VARIABLE}"]
+            )
         if choice and key:
             choice = replace(choice, key=change.keep(key))
         choice = model.complete(change, choice, flags)
-        if saved and replace(choice, checked=saved.checked) == saved and saved.checked:
+        changed = not (saved and replace(choice, checked=saved.checked, set_at=saved.set_at) == saved and saved.checked)
+        changed = changed or change.regained_secret
+        if not (changed or (context.verify and _is_failing(context, change.sandbox))):
             return False
+        if choice != saved or context.verify:
+            choice = replace(choice, set_at=time.time())
         target = host.with_surroundings(change, change.sandbox).with_record(model=choice)
-        return go_live(change, target.with_step("model"))
+        return go_live(change, target.with_step("model")) and changed
+
+
+def _is_failing(context: Context, sandbox: Sandbox) -> bool:
+    sightings = control.sightings(context.site.folder(sandbox), observe.state_of(context.site, sandbox)[1])
+    return observe.model_problem(sandbox, sightings) is not None
 
 
 def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, str]:
     chosen = model.choose_provider(context, saved.provider)
-    choice = replace(saved, model="") if chosen.provider == saved.provider else chosen
+    choice = model.with_model(saved, "") if chosen.provider == saved.provider else chosen
     if choice.url or not models.provider(choice.provider).needs_key:
         choice = model.ask_address(context, choice)
     return choice, model.ask_key(context, choice, optional=True) if choice.key else ""
@@ -51,7 +64,9 @@ def set_network(context: Context, name: str, mode: str) -> bool:
         target = change.sandbox.with_record(network=mode)
         # An unfinished onboarding takes this as its answer.
         changed = change.commit(target.with_step("network") if target.record.phase == "unfinished" else target)
-        change.reload()
+        if change.reload() and changed:
+            # The mode also decides whether the agent offers hosted web search, so wait for it to read its settings.
+            observe.health_of(context.site, change.sandbox, patience=10)
         if mode == "open":
             context.prompter.warn(OPEN_WARNING, f"To close it again: portside network mode {target.name} strict")
         return changed

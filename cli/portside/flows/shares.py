@@ -5,12 +5,14 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from portside.engines import repositories
 from portside.errors import BadInput
 from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.job import changing
 from portside.flows.live import go_live
 from portside.flows.readiness import await_channels
+from portside.flows.share_checks import Risk, find_risk, find_socket
 from portside.plan.sandbox import Sandbox, Share
 from portside.supervisor.shares import engine_obstacle, inside, obstacle
 
@@ -25,7 +27,7 @@ def listing(context: Context, name: str) -> list[str]:
     return [describe(share) + (f"; left out, since {reason}" if reason else "") for share, reason in reasons.items()]
 
 
-def add(context: Context, name: str, folder: str, *, writable: bool) -> tuple[Share, bool]:
+def add(context: Context, name: str, folder: str, *, writable: bool, force: bool = False) -> tuple[Share, bool]:
     """Return the share, and whether anything changed."""
     path = os.path.realpath(_given(folder))
     with changing(context, name) as change:
@@ -36,8 +38,15 @@ def add(context: Context, name: str, folder: str, *, writable: bool) -> tuple[Sh
         share = replace(earlier or Share(path, _free_name(sandbox, Path(path).name or "root")), writable=writable)
         if reason := obstacle(context.site, sandbox, share):
             raise BadInput(f"Cannot share {path}: {reason}.", _remedy(context, sandbox, share))
-        if share == earlier:
+        share = replace(share, forced=share.forced or force)
+        if earlier and earlier.writable == writable:
+            if share != earlier:
+                shares = tuple(share if each == earlier else each for each in sandbox.record.shares)
+                change.commit(sandbox.with_record(shares=shares))
             return share, False
+        # Only more access is checked, so a folder that is already shared can always be made read-only.
+        if not force and (writable or not earlier) and (risk := find_risk(Path(path), writable=writable)):
+            raise BadInput(f"Cannot share {path}: {risk.reason}.", _remedy_for_risk(risk))
         others = tuple(each for each in sandbox.record.shares if each != earlier)
         if earlier and not writable:
             _withdraw(change, (*others, share))
@@ -95,6 +104,12 @@ def _remedy(context: Context, sandbox: Sandbox, share: Share) -> str:
     return "The agent could reach your tokens that way. Share a folder that holds only what it needs."
 
 
+def _remedy_for_risk(risk: Risk) -> str:
+    if risk.needs_write:
+        return "The agent could run code outside its sandbox that way. Leave out --write, or add --force."
+    return "The agent could use them and send them on. Share a folder that holds only what it needs, or add --force."
+
+
 def _warn(context: Context, share: Share, others: tuple[Share, ...]) -> None:
     prompter = context.prompter
     if share.name != Path(share.path).name:
@@ -103,7 +118,10 @@ def _warn(context: Context, share: Share, others: tuple[Share, ...]) -> None:
         for outer, inner in ((share, other), (other, share)):
             if outer.writable and not inner.writable and Path(inner.path).is_relative_to(outer.path):
                 prompter.warn(f"{inner.path} is read-only, but the agent can write to it through {inside(outer)}.")
-    prompter.warn(
-        "A socket or named pipe in a shared folder leads out of the sandbox, even a read-only one.",
-        "Keep those of Docker, ssh-agent and the like out of it.",
-    )
+    for note in repositories.protect(Path(share.path)).notes if share.writable else ():
+        prompter.warn(note)
+    if socket := find_socket(Path(share.path)):
+        prompter.warn(
+            f"{socket} is a socket or named pipe, which leads out of the sandbox even from a read-only share.",
+            "Move it out of the folder, unless the agent is meant to use it.",
+        )

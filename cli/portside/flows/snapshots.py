@@ -1,15 +1,18 @@
 """Snapshots of the agent's own databases. Most is copied while it runs, and only the difference after it stops."""
 
+import hashlib
 import os
 import tarfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from portside import agents
-from portside.engines.guest.state import UNCHANGED
+from portside.engines.guest.guarded import ASIDE
+from portside.engines.guest.state import DEFERRED, UNCHANGED, guarding
 from portside.errors import Failure
 from portside.files import private_folder, remove_tree, sync_folder
 from portside.flows import host
@@ -17,7 +20,6 @@ from portside.flows.piping import piped
 from portside.plan.sandbox import Sandbox, Snapshot
 from portside.supervisor.site import Site
 
-KEPT = 3
 # File times are coarser than the clock.
 _CLOCK_MARGIN = 2
 _PIECE = 1 << 20
@@ -32,23 +34,26 @@ class DamagedSnapshot(Failure):
 class SnapshotFiles:
     def __init__(self, site: Site, sandbox: Sandbox, snapshot: Snapshot) -> None:
         self._engine, self._instance = site.engine(sandbox), sandbox.instance
-        self._paths = agents.get(sandbox.agent).snapshot_paths
+        self._snapshot, self._agent = snapshot, agents.get(sandbox.agent)
+        self._paths = snapshot.paths or self._agent.unlisted_snapshot_paths or self._agent.snapshot_paths
         self._folder = _root(site, sandbox) / str(snapshot.number)
         self._early, self._final = self._folder / "early.tar", self._folder / "final.tar"
         self._begun = 0.0
+        self._digests: dict[Path, bytes] = {}
         self._held: set[tuple[str, float]] = set()
 
     def begin(self) -> int:
-        """Return its size so far."""
+        """Return about how large it will be."""
         remove_tree(self._folder)
         self._begun = time.time() - _CLOCK_MARGIN
         self._export(self._early, 0)
         with tarfile.open(self._early, "r:") as early:
             self._held = {(entry.name, entry.mtime) for entry in early}
-        return self._early.stat().st_size
+            deferred = sum(_deferred_size(entry) for entry in early)
+        return self._early.stat().st_size + deferred
 
-    def finish(self) -> None:
-        """Call it once the agent has stopped."""
+    def finish(self) -> Snapshot:
+        """Call it once the agent has stopped. Return the snapshot with its checksum."""
         self._export(self._final, self._begun)
         with tarfile.open(self._final, "r:") as final:
             whole = all((entry.name, entry.mtime) in self._held for entry in final if UNCHANGED in entry.pax_headers)
@@ -56,6 +61,13 @@ class SnapshotFiles:
         if not whole:
             self._export(self._final, 0)
         sync_folder(self._folder)
+        return replace(self._snapshot, checksum=self._compute_checksum())
+
+    def finished_at(self) -> float:
+        """Return a time between the old agent's end and the new one's start. 0 if the files are gone."""
+        with suppress(OSError):
+            return self._final.stat().st_mtime
+        return 0
 
     def size(self) -> int:
         """What a restore would write."""
@@ -71,13 +83,26 @@ class SnapshotFiles:
                     for source, entry in members:
                         joined.addfile(entry, source.extractfile(entry) if entry.isfile() else None)
 
-            piped(join, lambda pipe: self._engine.import_state(self._instance, self._paths, pipe))
+            piped(join, lambda pipe: self._engine.import_state(self._instance, self._list_patterns(), pipe))
+
+    def _list_patterns(self, *, running: bool = False) -> list[str]:
+        guards = [each._asdict() | {"rows": [rows._asdict() for rows in each.rows]} for each in self._agent.guards]
+        return [*self._paths, guarding(guards, running=running)] if guards else [*self._paths]
+
+    def _compute_checksum(self) -> str:
+        """Each file is read at most once, so a restore that follows `size` adds no downtime."""
+        for path in {self._early, self._final} - self._digests.keys():
+            with path.open("rb") as file:
+                self._digests[path] = hashlib.file_digest(file, "sha256").digest()
+        return hashlib.sha256(self._digests[self._early] + self._digests[self._final]).hexdigest()
 
     @contextmanager
     def _members(self) -> Iterator[list[tuple[tarfile.TarFile, tarfile.TarInfo]]]:
         """Each with the part that holds it. All are read first, so damage is found before anything is deleted."""
         with ExitStack() as parts:
             try:
+                if self._snapshot.checksum and self._snapshot.checksum != self._compute_checksum():
+                    raise tarfile.ReadError
                 early, final = (parts.enter_context(tarfile.open(each, "r:")) for each in (self._early, self._final))
                 earlier = {entry.name: entry for entry in early}
                 members = [
@@ -103,6 +128,7 @@ class SnapshotFiles:
 
     def _export(self, target: Path, since: float) -> None:
         private_folder(self._folder)
+        digest, patterns = hashlib.sha256(), self._list_patterns(running=target == self._early)
         with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as sink:
 
             def save(pipe: IO[bytes]) -> None:
@@ -111,22 +137,47 @@ class SnapshotFiles:
                     if len(piece) == _PIECE and host.free_mb(self._folder) < _SPARE_MB:
                         raise self._no_room()
                     sink.write(piece)
+                    digest.update(piece)
 
-            piped(lambda pipe: self._engine.export_state(self._instance, self._paths, pipe, since), save)
+            piped(lambda pipe: self._engine.export_state(self._instance, patterns, pipe, since), save)
             sink.flush()
             os.fsync(sink.fileno())
+        self._digests[target] = digest.digest()
 
     def _no_room(self) -> Failure:
-        held = ", ".join(f"~/{path}" for path in self._paths)
+        held = ", ".join(sorted({f"~/{Path(path).parts[0]}" for path in self._paths}))
         return Failure(
-            f"{self._folder.parent} has no room for a snapshot of the agent's databases ({held}).",
+            f"{self._folder.parent} has no room for a snapshot of the agent's databases (in {held}).",
             "Free some space on that disk, or look for a huge file among them, then try again.",
         )
 
 
-def next_snapshot(sandbox: Sandbox) -> Snapshot:
+def _deferred_size(entry: tarfile.TarInfo) -> int:
+    size = entry.pax_headers.get(DEFERRED, "")
+    return int(size) if size.isdecimal() else 0
+
+
+def next_snapshot(site: Site, sandbox: Sandbox, back_to: Snapshot | None = None) -> Snapshot:
+    """Describe the snapshot to take now. A rollback's also holds every path that the rollback will replace."""
     number = max((snapshot.number for snapshot in sandbox.record.snapshots), default=0) + 1
-    return Snapshot(number, sandbox.record.agent_version, time.strftime("%Y-%m-%d %H:%M:%S %Z"))
+    paths = [*back_to.paths] if back_to else []
+    if agent := agents.find(sandbox.agent):
+        overrides = site.secret(sandbox, sandbox.record.overrides)
+        paths += [*agent.snapshot_paths, *agent.list_configured_paths(agent.read_overrides(overrides or "{}"))]
+    return Snapshot(
+        number,
+        sandbox.record.agent_version,
+        time.strftime("%Y-%m-%d %H:%M:%S %Z"),
+        tuple(dict.fromkeys(paths)),
+        rolled_back_to=back_to.number if back_to else 0,
+    )
+
+
+def drop_rows_set_aside(site: Site, sandbox: Sandbox) -> None:
+    """Delete the copy of the guarded rows that a job kept in the home. If that fails, the next job does it."""
+    if (agent := agents.find(sandbox.agent)) and agent.guards:
+        with suppress(Failure):
+            site.engine(sandbox).import_state(sandbox.instance, [str(ASIDE)], None)
 
 
 def prune(site: Site, sandbox: Sandbox) -> None:

@@ -3,11 +3,9 @@
 import re
 from dataclasses import replace
 
-from portside import channels
 from portside.errors import BadInput, MissingInput
 from portside.flows.change import Change
 from portside.flows.context import Context
-from portside.plan.conflicts import claims_of
 from portside.plan.sandbox import Sandbox
 from portside.plan.tokens import Kind, clean_token, visible
 from portside.plan.tool_keys import by_variable
@@ -44,8 +42,7 @@ def supply_missing(change: Change, sandbox: Sandbox) -> Sandbox:
         context.prompter.say(
             f"{variable} is {'the same key as' if digest == known else 'a different key from'} before."
         )
-        if not change.commit(_with_value(change.sandbox, variable, digest)):
-            announce(change)
+        change.commit(_with_value(change.sandbox, variable, digest))
         sandbox = _with_value(sandbox, variable, digest)
     return replace(sandbox, revision=change.sandbox.revision)
 
@@ -53,12 +50,6 @@ def supply_missing(change: Change, sandbox: Sandbox) -> Sandbox:
 def _with_value(sandbox: Sandbox, variable: str, digest: str) -> Sandbox:
     keys = (replace(key, hash=digest) if key.variable == variable else key for key in sandbox.record.tool_keys)
     return sandbox.with_record(tool_keys=tuple(keys))
-
-
-def announce(change: Change) -> None:
-    """A file that came back changes no entry, and the supervisor only looks again at a new revision."""
-    claims = claims_of(change.sandbox, channels.manifests())
-    change.sandbox = change.context.site.store.save(change.sandbox, claims, exclusive=())
 
 
 def _cleaned(variable: str, raw: str, known: str) -> str:

@@ -7,6 +7,10 @@ from portside.errors import BadInput
 
 KEY_VARIABLE = "PORTSIDE_MODEL_KEY"
 COMPATIBLE = "compatible"
+OLLAMA = "ollama"
+MESSAGES = [{"role": "user", "content": "Say OK."}]
+# The output limit of a chat call that only proves a model. OpenAI's Responses API takes no less.
+FEW_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,9 @@ class Api:
     list_key: str
     id_key: str
     headers: dict[str, str] = field(default_factory=dict)
-    # The cheapest question, for where the list does not prove a key, and a key of its answer.
+    # The cheapest chat call, and a key of its answer. The body names the model, unless the path does.
     chat_path: str = "/chat/completions"
-    question: Mapping[str, object] = field(
-        default_factory=lambda: {"messages": [{"role": "user", "content": "ping"}], "max_tokens": 1}
-    )
+    question: Mapping[str, object] = field(default_factory=lambda: {"messages": MESSAGES, "max_tokens": FEW_TOKENS})
     answer_key: str = "choices"
 
 
@@ -31,12 +33,39 @@ _OPENAI = Api("Authorization", "Bearer ", "/models", "data", "id")
 APIS = {
     "openai-chat": _OPENAI,
     "openai-responses": replace(
-        _OPENAI, chat_path="/responses", question={"input": "ping", "max_output_tokens": 16}, answer_key="output"
+        _OPENAI,
+        chat_path="/responses",
+        question={"input": MESSAGES, "max_output_tokens": FEW_TOKENS, "store": False},
+        answer_key="output",
     ),
-    "anthropic": Api("x-api-key", "", "/v1/models?limit=1000", "data", "id", {"anthropic-version": "2023-06-01"}),
-    "gemini": Api("x-goog-api-key", "", "/models?pageSize=1000", "models", "name"),
+    "anthropic": Api(
+        "x-api-key",
+        "",
+        "/v1/models?limit=1000",
+        "data",
+        "id",
+        {"anthropic-version": "2023-06-01"},
+        chat_path="/v1/messages",
+        answer_key="content",
+    ),
+    "gemini": Api(
+        "x-goog-api-key",
+        "",
+        "/models?pageSize=1000",
+        "models",
+        "name",
+        chat_path="/models/{model}:generateContent",
+        question={
+            "contents": [{"role": "user", "parts": [{"text": "Say OK."}]}],
+            "generationConfig": {"maxOutputTokens": FEW_TOKENS},
+        },
+        # A model that spends all its tokens on thinking may send no candidate.
+        answer_key="usageMetadata",
+    ),
     "ollama": Api("Authorization", "Bearer ", "/api/tags", "models", "name", chat_path="/v1/chat/completions"),
 }
+# Azure takes a key in this header, with no scheme.
+AZURE_HEADER = "api-key"
 
 
 @dataclass(frozen=True)
@@ -57,10 +86,18 @@ class Provider:
     key_path: str = ""
     # The one host at which the list is public, for a provider that people also run themselves.
     public_host: str = ""
+    # Where an account is funded.
+    billing_page: str = ""
+    # Whether the agents' own catalogues cover its models, also those that are newer than any list.
+    in_catalogues: bool = False
 
     @property
     def needs_key(self) -> bool:
         return bool(self.key_page)
+
+    @property
+    def credit_remedy(self) -> str:
+        return f"Add credit or raise the limit at {self.billing_page or 'the provider'}."
 
 
 PROVIDERS = {
@@ -75,6 +112,8 @@ PROVIDERS = {
             "https://platform.openai.com/api-keys",
             r"sk-(?:proj|svcacct|admin)-",
             ("gpt-5.4-mini", "gpt-5-mini"),
+            billing_page="https://platform.openai.com/settings/organization/billing",
+            in_catalogues=True,
         ),
         Provider(
             "anthropic",
@@ -85,6 +124,8 @@ PROVIDERS = {
             "https://console.anthropic.com/settings/keys",
             r"sk-ant-",
             ("claude-sonnet-5", "claude-sonnet-4-6"),
+            billing_page="https://console.anthropic.com/settings/billing",
+            in_catalogues=True,
         ),
         Provider(
             "nvidia",
@@ -108,6 +149,7 @@ PROVIDERS = {
             ("openrouter/auto",),
             public_list=True,
             key_path="/key",
+            billing_page="https://openrouter.ai/settings/credits",
         ),
         Provider(
             "gemini",
@@ -118,8 +160,10 @@ PROVIDERS = {
             "https://aistudio.google.com/apikey",
             r"(?:AIza|AQ\.)[A-Za-z0-9_-]{30}",
             ("gemini-flash-latest", "gemini-2.5-flash"),
+            billing_page="https://aistudio.google.com/billing",
+            in_catalogues=True,
         ),
-        Provider("ollama", "Ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY", public_host="ollama.com"),
+        Provider(OLLAMA, "Ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY", public_host="ollama.com"),
         Provider(COMPATIBLE, "OpenAI-compatible server", "openai-chat", "", "COMPATIBLE_API_KEY", public_list=True),
     )
 }

@@ -1,26 +1,35 @@
 """Asks a model provider for its models, and whether it takes a key."""
 
+import difflib
 import re
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 from portside.errors import BadInput, ProviderFailure, Rejected
-from portside.models import APIS, Provider
+from portside.models import APIS, AZURE_HEADER, Api, Provider, address
+from portside.models.listing import find_listed, objects_at
 from portside.net import Http, Reply
+from portside.plan.model_faults import classify, error_in
 from portside.redact import quoted, remember
 
 _NOT_FOR_CHAT = re.compile(r"embed|whisper|tts|dall-e|moderation|transcribe|rerank|realtime|gpt-image|sora")
 _MOST_PAGES = 20
 _LONGEST_ID = 256
-# A hosted model may queue a question, and a local one may have to be loaded.
+# In multiples of an ordinary call's timeout. A hosted model may queue a question, and a local one has to be loaded.
 _CHAT_TIMEOUTS = 4
+_LOAD_TIMEOUTS = 20
 # A 403 is also for a country, an address or a project, and those say nothing of the key.
 _OF_THE_KEY = re.compile(
     r"authorization failed|unregistered caller|not authenticated|reported as leaked|api.?key (is )?(not valid|invalid)"
     r"|(invalid|incorrect|missing|wrong|expired) (\w+ )?(api.?key|(access|bearer|auth\w*) token|credential)",
     re.IGNORECASE,
 )
+
+
+class NoCredit(ProviderFailure):
+    """The key is good, but its account cannot pay for a call."""
 
 
 @dataclass(frozen=True)
@@ -30,64 +39,134 @@ class Probe:
     url: str
     key: str = field(repr=False)
 
-    def models(self) -> list[str]:
-        """The chat models. Empty for a server that keeps no list, and for a key that may not read it."""
-        api = APIS[self.provider.api]
+    @property
+    def api(self) -> Api:
+        return APIS[self.provider.api]
+
+    @cached_property
+    def first_page(self) -> Reply:
+        reply = self.send("GET", self.api.list_path)
+        # Some servers, such as Together's, send the bare array.
+        is_array = re.match(rb"\s*\[\s*\{", reply.body)
+        return replace(reply, body=b'{"%s": %s}' % (self.api.list_key.encode(), reply.body)) if is_array else reply
+
+    @cached_property
+    def entries(self) -> dict[str, dict[str, Any]]:
+        """The list's entries by id. Empty for a server that keeps no list, and for a key that may not read it."""
+        api = self.api
+        if self.is_azure:
+            # A call names a deployment, and Azure lists none of those.
+            return {}
         if self.provider.key_path:
-            about = self._expect(self._send("GET", self.provider.key_path), "data")["data"]
+            about = self._expect(self.send("GET", self.provider.key_path), "data")["data"]
             if isinstance(about, dict) and about.get("is_management_key") is True:
                 raise Rejected(f"That {self._name} key manages other keys, and cannot call a model.", self._new_key)
-        entries: list[Any] = []
+        entries: list[dict[str, Any]] = []
         cursor = ""
         for _ in range(_MOST_PAGES):
-            reply = self._send("GET", api.list_path + cursor)
+            reply = self.send("GET", api.list_path + cursor) if cursor else self.first_page
             if (reply.status in (404, 405, 501) and not self.provider.url) or _lacks_scope(reply):
-                return []
+                return {}
             page = self._expect(reply, api.list_key)
-            entries += page[api.list_key] if isinstance(page[api.list_key], list) else []
+            entries += objects_at(page, api.list_key)
             # Only a path with a query pages: a copy of another API may borrow the keys and not the parameters.
             if "?" not in api.list_path or not (cursor := _next_page(page)):
                 break
-        names = [
-            entry[api.id_key].removeprefix("models/")
-            for entry in entries
-            if isinstance(entry, dict)
-            and isinstance(entry.get(api.id_key), str)
-            and "generateContent" in str(entry.get("supportedGenerationMethods", "generateContent"))
+        named = {
+            each[api.id_key].removeprefix("models/"): each for each in entries if isinstance(each.get(api.id_key), str)
+        }
+        return {name: entry for name, entry in named.items() if 0 < len(name) <= _LONGEST_ID and name.isprintable()}
+
+    def entry(self, model: str) -> dict[str, Any]:
+        return self.entries.get(find_listed(model, self.entries) or "", {})
+
+    def models(self) -> list[str]:
+        """Return the ids of the listed chat models."""
+        return [
+            name
+            for name, entry in self.entries.items()
+            if "generateContent" in str(entry.get("supportedGenerationMethods", "generateContent"))
+            and not _NOT_FOR_CHAT.search(name)
         ]
-        usable = (name for name in dict.fromkeys(names) if 0 < len(name) <= _LONGEST_ID and name.isprintable())
-        return [name for name in usable if not _NOT_FOR_CHAT.search(name)]
 
     def listing_proves_key(self, listed: list[str]) -> bool:
-        if self._is_public_host:
+        if self._is_public_host or self.is_azure:
             return False
         if self.provider.key_path:
             return True
-        path = APIS[self.provider.api].list_path
+        path = self.api.list_path
         if not self.provider.public_list:
-            return bool(listed) or not _lacks_scope(self._send("GET", path))
-        return bool(listed) and (not self.key or self._send("GET", path, key="").status in (401, 403))
+            return bool(listed) or not _lacks_scope(self.first_page)
+        return bool(listed) and (not self.key or self.send("GET", path, key="").status in (401, 403))
 
     def prove_key(self, model: str, listed: list[str]) -> None:
         """Finish the proof where `models` would have passed with any key. It costs a few tokens at most."""
         if self.listing_proves_key(listed):
             return
-        api, timeout = APIS[self.provider.api], self.http.timeout * _CHAT_TIMEOUTS
-        reply = self._send("POST", api.chat_path, json={"model": model, **api.question}, timeout=timeout)
-        if reply.status in (404, 410) and self._is_hosted:
+        reply = self.ask(model)
+        # A complaint about the question comes only after the key was accepted.
+        complains = reply.status in (400, 422) and reply.is_json and not _OF_THE_KEY.search(reason_of(reply))
+        if not (complains and classify(reply.status, reply.body) == "failing"):
+            self.require_answer(model, reply, self.api.answer_key)
+
+    def ask(self, model: str, **fields: object) -> Reply:
+        """Put the cheapest question to the model, with these fields added."""
+        path = self.api.chat_path.format(model=quote(model.removeprefix("models/"), safe=""))
+        body = {**({"model": model} if path == self.api.chat_path else {}), **self.api.question, **fields}
+        reply = self.send("POST", path, json=body, timeout=self.load_timeout)
+        if reply.status == 400 and "max_tokens" in body and "max_completion_tokens" in reason_of(reply):
+            # OpenAI's reasoning models take the limit only under this name.
+            body["max_completion_tokens"] = body.pop("max_tokens")
+            reply = self.send("POST", path, json=body, timeout=self.load_timeout)
+        return reply
+
+    def require_answer(self, model: str, reply: Reply, answer_key: str) -> None:
+        """Raise, with the cause, unless the model answered this chat call."""
+        error = error_in(reply.body) if reply.status == 200 else reply.body
+        fault = classify(reply.status, error)
+        if fault == "no-credit":
+            raise NoCredit(f"{self._name} took the key, but its account has no credit.", self.provider.credit_remedy)
+        if reply.status == 400 and "output limit was reached" in reason_of(reply):
+            # A reasoning model spent its few tokens on thinking.
+            return
+        if fault == "unknown-model" and address.deployment_of(self.url):
+            raise BadInput(f"{self._name} has no deployment {model}.", "Check the deployment's name in the address.")
+        if (reply.status in (404, 410) or fault == "unknown-model") and self.is_hosted:
             # NVIDIA lists every model, and serves each account only some.
-            raise BadInput(f"{self._name} does not serve {model} to this account.", "Choose another with --model.")
+            raise BadInput(f"{self._name} does not serve {model} to this account.", self._suggest_model(model))
+        if fault == "unknown-model":
+            raise BadInput(f"{self._name} has no model {model}.", self._suggest_model(model))
         if reply.status == 404:
             raise BadInput(
                 f"{self.url} has no model {model}, or no OpenAI-compatible API.",
                 "Check the model's id, and the address, which usually ends in /v1.",
             )
-        # A complaint about the question comes only after the key was accepted.
-        if not (reply.status in (400, 422) and reply.is_json) or _OF_THE_KEY.search(_words(reply)):
-            self._expect(reply, api.answer_key)
+        if error and (reply.status == 200 or reply.status >= 500) and (reason := reason_of(reply)):
+            remember(self.key)
+            raise ProviderFailure(
+                f"{model} did not answer (HTTP {reply.status}): {quoted(reason)}",
+                "Try again later, or choose another model with --model.",
+            )
+        self._expect(reply, answer_key)
+
+    def _suggest_model(self, model: str) -> str:
+        near = difflib.get_close_matches(model, set(self.models()) - {model}, 1, 0.8)
+        return f"{f'Did you mean {near[0]}? ' if near else ''}Check its spelling, or choose another with --model."
+
+    def at_root(self) -> Self:
+        """Return a probe of the address above /v1, where a local server has its own API."""
+        return replace(self, url=self.url.removesuffix("/v1"))
 
     @property
-    def _is_hosted(self) -> bool:
+    def load_timeout(self) -> float:
+        return self.http.timeout * (_CHAT_TIMEOUTS if self.is_hosted else _LOAD_TIMEOUTS)
+
+    @property
+    def is_azure(self) -> bool:
+        return self.provider.api.startswith("openai") and address.is_azure(self.url)
+
+    @property
+    def is_hosted(self) -> bool:
         return (self.provider.needs_key and self.url == self.provider.url) or self._is_public_host
 
     @property
@@ -102,11 +181,11 @@ class Probe:
     def _new_key(self) -> str:
         return f"Make an ordinary one at {self.provider.key_page}." if self.provider.key_page else "Check the key."
 
-    def _send(self, method: str, path: str, key: str | None = None, **options: Any) -> Reply:
-        api = APIS[self.provider.api]
+    def send(self, method: str, path: str, key: str | None = None, **options: Any) -> Reply:
         key = self.key if key is None else key
-        headers = api.headers | ({api.header: api.scheme + key} if key else {})
-        return self.http.request(method, self.url + path, headers=headers, **options)
+        credential = {AZURE_HEADER: key} if self.is_azure else {self.api.header: self.api.scheme + key}
+        headers = self.api.headers | (credential if key else {})
+        return self.http.request(method, address.join(self.url, path), headers=headers, **options)
 
     def _expect(self, reply: Reply, key: str) -> dict[str, Any]:
         document = reply.json()
@@ -118,7 +197,7 @@ class Probe:
 
     def _refusal(self, reply: Reply) -> ProviderFailure | None:
         """None for what is not from the provider, such as a firewall's page."""
-        words = _words(reply)
+        words = reason_of(reply)
         if _lacks_scope(reply):
             return Rejected(f"That {self._name} key is not permitted to call models.", self._new_key)
         if "anthropic-workspace-id" in words:
@@ -141,20 +220,22 @@ class Probe:
         if not self.key:
             return reply.status == 401 or (reply.status == 403 and reply.is_json)
         # The web server in front of one's own model may answer with a page. OpenAI's 401 is also for an address.
-        return reply.status == 401 and (bool(words) or not self._is_hosted) and not re.search(r"\bIP\b", words)
+        return reply.status == 401 and (bool(words) or not self.is_hosted) and not re.search(r"\bIP\b", words)
 
 
-def _words(reply: Reply) -> str:
-    """A refusal's reason, wherever the formats put it."""
+def reason_of(reply: Reply) -> str:
+    """Return a refusal's reason, wherever the formats put it."""
     document = reply.json()
     error = document.get("error")
-    places = (error.get("message") if isinstance(error, dict) else error, *map(document.get, ("detail", "title")))
+    # vLLM and SGLang have used a bare `message`. So do gateways, whose 401 says nothing of the model's key.
+    keys = ("detail", "title", "message") if document.get("object") == "error" else ("detail", "title")
+    places = (error.get("message") if isinstance(error, dict) else error, *map(document.get, keys))
     return next((each for each in places if each and isinstance(each, str)), "")
 
 
 def _lacks_scope(reply: Reply) -> bool:
     """A restricted OpenAI key. One that may call models often may not list them."""
-    return reply.status in (401, 403) and "Missing scopes" in _words(reply)
+    return reply.status in (401, 403) and "Missing scopes" in reason_of(reply)
 
 
 def _next_page(page: dict[str, Any]) -> str:

@@ -62,7 +62,7 @@ def notice_text(run: Run, manifest: Manifest, private: Sequence[str] = ()) -> st
     subject = f"Portside, {chat_clean.account(run.sandbox)}" if run.sandbox else "Portside"
     heading = f"{subject}: {_title(run)}."
     # The agent may be down, and then only the shell answers.
-    closing = [f"In a shell: portside runs show {run.id}", f"From here: /runs {run.id}"]
+    closing = [f"In a shell: portside runs show {run.id}", f"From here: /runs {run.id}"] if run.id else []
     return _report(run, [heading], closing, room_in(manifest), private)
 
 
@@ -111,7 +111,7 @@ def _title(run: Run) -> str:
     if run.status == "damaged":
         return f"run {run.id} is damaged"
     if run.kind == "alert":
-        return f"alert {run.id}"
+        return f"alert {run.id}".strip()
     ending = {"running": "is running", "interrupted": "was interrupted"}.get(run.status, run.status)
     return f"{run.kind} {run.id} {ending}"
 
@@ -147,7 +147,7 @@ def _status(facts: Facts, runs: Sequence[Run]) -> str:
 def _notices(facts: Facts) -> str:
     choose = f"To choose a channel, run in a shell:\nportside notify set {facts.sandbox} CHANNEL"
     if facts.choice is None:
-        return f"No channel has been chosen for notices. {choose}"
+        return f"No channel has been chosen for notices, so only alerts are sent, wherever they can be. {choose}"
     if facts.choice == "damaged":
         return f"The choice of channels for notices cannot be read, so none are sent. {choose}"
     if not facts.choice:

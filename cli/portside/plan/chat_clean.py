@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from portside.plan.chat_fit import LONGEST
 from portside.plan.chat_paths import without_paths
+from portside.plan.token_shapes import TOKEN
 from portside.redact import redact
 
 # More than any chat shows. It bounds the work on a huge summary.
@@ -14,12 +15,8 @@ _READ = 2 * LONGEST
 _NEEDED = re.compile(r"(?<=[^\x00-\x7f])[\u200c\u200d\U000e0020-\U000e007f]")
 _UNUSUAL = re.compile(r"[^\n -~]")
 
-_TOKEN = re.compile(
-    r"(?<!\d)\d{6,}(?::|%3A)[\w-]{30,}|\b(?:xox[a-z]|xapp|sk)-[\w-]{12,}"
-    r"|\b(?:syt_|m[acp]t_(?=[A-Za-z0-9]{30}_)|AIza|AQ\.|eyJ)[\w.-]{20,}"
-    r"|(?<![\w-])[\w-]{23,}\.[\w-]{6}\.[\w-]{27,}|(?<=Bearer )[\w.~+/=-]{12,}|-----BEGIN [\s\S]*",
-    re.ASCII,
-)
+# Whatever their shape, these are better left out of a chat.
+_LABELLED_SECRET = re.compile(r"(?<=Bearer )[\w.~+/=-]{12,}|-----BEGIN [\s\S]*", re.ASCII)
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 _SECRET_PARAMETER = re.compile(r"(?i)([?&][\w-]{0,20}(?:token|key|secret|password|sig)=)[^\s&]+")
 
@@ -90,7 +87,7 @@ def _readable(text: str) -> str:
         text = text[:-200] + re.sub(r"[!-~]*\Z", "", text[-200:])
     text = redact(_UNUSUAL.sub(_visible, text)).strip()
     text = _SECRET_PARAMETER.sub(r"\1(secret)", _LOGIN.sub("", text))
-    return _TOKEN.sub("(secret)", text) + cut
+    return TOKEN.sub("(secret)", _LABELLED_SECRET.sub("(secret)", text)) + cut
 
 
 def _visible(match: re.Match[str]) -> str:

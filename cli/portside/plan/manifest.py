@@ -21,6 +21,8 @@ class Input:
     choices: tuple[str, ...] = ()
     default: str = ""
     allowlist: bool = False
+    narrowest_first: tuple[str, ...] = ()
+    empty_means_any: bool = False
     exclusive: bool = False
     server: str = ""
     signature: str = ""
@@ -30,6 +32,12 @@ class Input:
     placeholder: str = "portside-{seed}"
     slots: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
 
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        plain: dict[str, Any] = document | {key: tuple(document.get(key, ())) for key in ("choices", "slots")}
+        narrowest_first, empty_means_any = tuple(plain.pop("narrowestFirst", ())), plain.pop("emptyMeansAny", False)
+        return cls(**plain, narrowest_first=narrowest_first, empty_means_any=empty_means_any)
+
     @property
     def secret(self) -> bool:
         return self.kind == "secret"
@@ -38,6 +46,27 @@ class Input:
     def token_url(self) -> str:
         """For a secret that is a key file: where what it signs buys a token. Otherwise empty."""
         return next((f"https://{s['host']}{s['at']}" for s in self.slots if s["kind"] == "assertion"), "")
+
+
+@dataclass(frozen=True)
+class GroupFields:
+    """Where a polled reply shows a group. The manifest's schema describes each field."""
+
+    updates: str
+    events: tuple[str, ...]
+    id: str
+    type: str
+    types: tuple[str, ...]
+    sender: str = ""
+    content: tuple[str, ...] = ()
+    before: str = ""
+    absent: tuple[str, ...] = ()
+    successor: str = ""
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        lists: dict[str, Any] = {key: tuple(value) for key, value in document.items() if isinstance(value, list)}
+        return cls(**document | lists)
 
 
 @dataclass(frozen=True)
@@ -57,20 +86,21 @@ class Manifest:
     # Where the provider hands messages to the agent, for a channel that takes invites.
     inbox_path: str = ""
     inbox_sockets: tuple[str, ...] = ()
+    inbox_groups: GroupFields | None = None
+    # As the manifest has them. Only the supervisor compiles them, for the proxy.
+    guards: Sequence[Mapping[str, Any]] = field(default=(), hash=False)
+    audience: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
-        inputs = tuple(
-            Input(**item | {"choices": tuple(item.get("choices", ())), "slots": tuple(item.get("slots", ()))})
-            for item in document["inputs"]
-        )
+        groups = document.get("inbox", {}).get("groups")
         return cls(
             id=document["id"],
             name=document["name"],
             order=document["order"],
             auth_mode=document["authMode"],
             summary=document["summary"],
-            inputs=inputs,
+            inputs=tuple(map(Input.from_json, document["inputs"])),
             hosts=tuple(document["hosts"]),
             text_limit=document["textLimit"]["size"],
             text_unit=document["textLimit"]["unit"],
@@ -79,6 +109,9 @@ class Manifest:
             webhook_path=document.get("webhookPath", ""),
             inbox_path=document.get("inbox", {}).get("path", ""),
             inbox_sockets=tuple(document.get("inbox", {}).get("sockets", ())),
+            inbox_groups=GroupFields.from_json(groups) if groups else None,
+            guards=document.get("guards", ()),
+            audience=document.get("audience", {}),
         )
 
     @property

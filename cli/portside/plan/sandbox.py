@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from portside.errors import BadInput
+from portside.plan.model import ModelChoice
 from portside.plan.types import Plan
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
@@ -24,17 +25,6 @@ def normalise_name(raw: str) -> str:
 
 def instance_of(sandbox_id: str) -> str:
     return f"portside-{sandbox_id}"
-
-
-@dataclass(frozen=True)
-class ModelChoice:
-    provider: str
-    # Empty until it is chosen.
-    model: str = ""
-    # Empty for the provider's own address.
-    url: str = ""
-    key: str = ""
-    checked: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +54,20 @@ class Snapshot:
     number: int
     agent_version: str
     taken: str
+    # The patterns in the home that it holds, and its files' SHA-256. One of 0.3.0 has neither.
+    paths: tuple[str, ...] = ()
+    checksum: str = ""
+    # If a rollback took it, of what it discarded: the number of the snapshot that the rollback restored.
+    rolled_back_to: int = 0
+
+    @property
+    def occasion(self) -> Literal["rebuild", "rollback"]:
+        return "rollback" if self.rolled_back_to else "rebuild"
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        paths: dict[str, Any] = {"paths": tuple(document.get("paths", ()))}
+        return cls(**document | paths)
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class Share:
     path: str
     name: str
     writable: bool = False
+    # It was shared with --force, so `doctor` does not warn of what it holds.
+    forced: bool = False
 
 
 @dataclass(frozen=True)
@@ -156,6 +162,8 @@ class Record:
     placement: Placement = field(default_factory=Placement)
     # any: it gets the first engine that works. chosen: its engine has nothing of it yet. settled: it may have.
     footing: Literal["any", "chosen", "settled"] = "settled"
+    # Whether the proxy has seen all of the agent's groups. One from 0.3.0, a backup or an import may know others.
+    began_empty: bool = False
 
     def hashes(self) -> set[str]:
         own = {self.model.key if self.model else "", self.surroundings.proxy, self.authority, self.overrides}
@@ -167,10 +175,10 @@ class Record:
             key: tuple(value) if isinstance(value, list) else value for key, value in document.items()
         }
         nested: dict[str, Any] = {
-            "model": ModelChoice(**document["model"]) if document["model"] else None,
+            "model": ModelChoice.from_json(document["model"]) if document["model"] else None,
             "bots": {channel: Bot(**bot) for channel, bot in document["bots"].items()},
             "surroundings": Surroundings(**document["surroundings"]),
-            "snapshots": tuple(Snapshot(**snapshot) for snapshot in document["snapshots"]),
+            "snapshots": tuple(Snapshot.from_json(snapshot) for snapshot in document["snapshots"]),
             "tool_keys": tuple(ToolKey(**key) for key in document.get("tool_keys", ())),
             "shares": tuple(Share(**share) for share in document.get("shares", ())),
             "invites": tuple(Invite(**invite) for invite in document.get("invites", ())),
@@ -186,17 +194,20 @@ class Job:
     stopping: the agent is held down, and its state is untouched.
     replacing: the agent is held down, and its state is only whole in the snapshot.
     trying: the new runtime is up, and not yet verified.
+    withdrawing: the new runtime failed and is held down, and the state is as it left it.
     leaving: a move is verified and committed, and only the old engine's copy is still to be deleted.
 
-    A move is `stopping` whenever the sandbox is on its origin, whose copy of the home is never touched.
+    A move is `stopping` whenever the sandbox is on its origin, whose copy of the home is then whole.
     """
 
     kind: Literal["rebuild", "rollback"]
-    stage: Literal["stopping", "replacing", "trying", "leaving"]
+    stage: Literal["stopping", "replacing", "trying", "withdrawing", "leaving"]
     snapshot: Snapshot
     previous_plan: Plan
     previous_record: Record
     move: Move | None = None
+    # The new agent may have answered somebody, so what it wrote is never replaced.
+    served: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"previous_plan": self.previous_plan.to_json()}
@@ -207,10 +218,11 @@ class Job:
         return cls(
             document["kind"],
             document["stage"],
-            Snapshot(**document["snapshot"]),
+            Snapshot.from_json(document["snapshot"]),
             Plan.from_json(document["previous_plan"]),
             Record.from_json(document["previous_record"]),
             Move(Berth.from_json(move["origin"]), Berth.from_json(move["destination"])) if move else None,
+            document.get("served", False),
         )
 
 
@@ -249,7 +261,7 @@ class Sandbox:
     @property
     def held(self) -> bool:
         """The agent stays down while its files are being changed."""
-        return bool(self.record.leftovers) or (self.job is not None and self.job.stage in ("stopping", "replacing"))
+        return bool(self.record.leftovers) or (self.job is not None and self.job.stage not in ("trying", "leaving"))
 
     @property
     def settled(self) -> bool:

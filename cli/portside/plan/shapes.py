@@ -12,6 +12,21 @@ def well_shaped(value: object) -> bool:
     return _test_for(cast(Any, type(value)))(value)
 
 
+def has_unknown_key(kind: Any, document: object) -> bool:
+    """Whether the JSON form of a dataclass has, at any depth, a key that no field of it declares."""
+    arguments = get_args(kind)
+    if isinstance(document, list):
+        return get_origin(kind) is tuple and any(has_unknown_key(arguments[0], each) for each in document)
+    if not isinstance(document, dict):
+        return False
+    if is_dataclass(kind):
+        types = {field.name: field.type for field in fields(kind)}
+        return any(key not in types or has_unknown_key(types[key], value) for key, value in document.items())
+    if get_origin(kind) is Mapping:
+        return any(has_unknown_key(arguments[1], value) for value in document.values())
+    return get_origin(kind) in (UnionType, Union) and any(has_unknown_key(each, document) for each in arguments)
+
+
 @cache
 def _test_for(kind: Any) -> Callable[[Any], bool]:
     origin, arguments = get_origin(kind), get_args(kind)

@@ -8,6 +8,7 @@ from typing import Any
 from portside.errors import BadInput
 from portside.plan.manifest import Manifest
 from portside.plan.sandbox import ToolKey
+from portside.plan.token_shapes import TOKEN
 from portside.plan.tokens import visible
 from portside.plan.values import clean_host
 
@@ -91,12 +92,6 @@ _NO_KEY_HEADER = re.compile(
     r"host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|via|forwarded|origin|referer|user-agent"
     r"|range|date|from|cookie|cache-control|accept(-.*)?|(content|proxy|sec|if|x-forwarded)-.*"
 )
-_TOKEN = re.compile(
-    r"(?<![A-Za-z0-9_-])(?:(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[abeprs]-|xapp-|tvly-|pplx-|xai-|nvapi-"
-    r"|gsk_|hf_|ntn_|lin_api_|syt_|m[acp]t_|AIza|AQ\.|BSA)(?=[\w-]*[0-9A-Z])[\w-]{20,}"
-    r"|fc-[0-9a-f]{32}|AKIA[0-9A-Z]{16}"
-    r"|[0-9]{6,}:[\w-]{30,}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})|-----BEGIN [A-Z ]*PRIVATE KEY-----"
-)
 _SECRET_NAME = re.compile(r"(token|secret|passw(or)?d|authorization|api[_-]?key|[_-](key|pat))$", re.IGNORECASE)
 _OPAQUE = re.compile(r"(?:(?:Bearer|Basic|Bot|[Tt]oken) +)?(?=.*[0-9])(?=.*[A-Za-z])\w[\w.+/=~-]{15,}")
 _NAMED_INSIDE = re.compile(r"(?:[?&]|^-{0,2})([\w-]+)(?:=|:(?!//) *)([^&]+)")
@@ -126,11 +121,11 @@ def by_variable(keys: Iterable[ToolKey]) -> dict[str, list[ToolKey]]:
 
 def clean_variable(raw: str) -> str:
     variable = raw.strip()
-    if not _VARIABLE.fullmatch(variable) or _TOKEN.match(variable):
+    if not _VARIABLE.fullmatch(variable) or TOKEN.match(variable):
         # The text is not repeated, since it may be the key itself.
         raise BadInput(
             "That is not a variable's name.",
-            "Give a name in capitals, such as GITHUB_TOKEN. The key itself never goes on the command line.",
+            "Give a name in capitals, such as GITHUBTOKEN. The key itself never goes on the command line.",
         )
     return variable
 
@@ -165,7 +160,7 @@ def clean_key_host(raw: str) -> str:
 def clean_header(raw: str) -> str:
     header = raw.strip().removesuffix(":")
     remedy = "Give the name alone, such as X-Api-Key, or Authorization for `Bearer KEY` and Basic."
-    if not _HEADER.fullmatch(header) or _TOKEN.match(header):
+    if not _HEADER.fullmatch(header) or TOKEN.match(header):
         raise BadInput("That is not a header's name.", remedy)
     if _NO_KEY_HEADER.fullmatch(header.lower()):
         raise BadInput(f"The header {header} cannot carry a key.", remedy)
@@ -186,7 +181,7 @@ def _token_paths(value: Any, path: str, name: str, seen: set[int]) -> Iterator[s
         seen.add(id(value))
         if isinstance(value, Mapping):
             for key, inner in value.items():
-                shown = "..." if _TOKEN.search(str(key)) else str(key)
+                shown = "..." if TOKEN.search(str(key)) else str(key)
                 yield from _token_paths(inner, f"{path}.{shown}" if path else shown, shown, seen)
         else:
             for index, (before, inner) in enumerate(zip(["", *value], value, strict=False)):
@@ -196,7 +191,7 @@ def _token_paths(value: Any, path: str, name: str, seen: set[int]) -> Iterator[s
 
 def _is_token(name: str, text: str) -> bool:
     named = [(name, text), *_NAMED_INSIDE.findall(text)]
-    return bool(_TOKEN.search(text) or _URL_PASSWORD.search(text)) or any(
+    return bool(TOKEN.search(text) or _URL_PASSWORD.search(text)) or any(
         _SECRET_NAME.search(label) and _OPAQUE.fullmatch(part) and not re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+", part)
         for label, part in named
     )

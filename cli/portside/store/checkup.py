@@ -71,6 +71,9 @@ class _Untouched(Database):
             failure_here = Failure(f"You may not open {self.home}.", "Check its owner and its mode.")
             raise StoreFault("unusable", failure_here) from None
 
+    def newer(self, sign: str) -> Failure:
+        return StoreFault("newer", super().newer(sign))
+
     def damaged(self, reason: str) -> Failure:
         return StoreFault("damaged", super().damaged(reason))
 
@@ -79,11 +82,7 @@ class _Untouched(Database):
         if self.path.stat().st_size == 0:
             raise self.damaged("the file is empty")
         with closing(self._connect(self._gentlest_mode())) as connection:
-            try:
-                pending = self._pending_migrations(connection)
-            except Failure as failure:
-                raise StoreFault("newer", failure) from None
-            if pending:
+            if self._pending_migrations(connection):
                 copy = sqlite3.connect(":memory:", isolation_level=None)
                 connection.backup(copy)
                 _migrate(copy)

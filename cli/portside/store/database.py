@@ -203,10 +203,7 @@ class Database:
         known = {path.stem for path in _migration_files()}
         if applied - known:
             (release,) = connection.execute("SELECT release FROM migrated_by ORDER BY rowid DESC").fetchone() or "?"
-            raise Failure(
-                f"{self.path} was written by a newer Portside ({release}), so it was left untouched.",
-                "Upgrade Portside.",
-            )
+            raise self.newer(release)
         return known - applied
 
     def empty_log(self) -> None:
@@ -235,6 +232,11 @@ class Database:
             # Another command may have migrated meanwhile, and its copy is then the only one from before.
             if not target.exists() or self._pending_migrations(connection):
                 copies.write(connection, target)
+
+    def newer(self, sign: str) -> Failure:
+        return Failure(
+            f"{self.path} was written by a newer Portside ({sign}), so it was left untouched.", "Upgrade Portside."
+        )
 
     def damaged(self, reason: str) -> Failure:
         remedy = "Restore it from a backup, or move it away to start afresh."

@@ -6,7 +6,7 @@ from typing import Any
 
 from portside.errors import Failure
 from portside.plan.sandbox import Job, Record, Sandbox, Session
-from portside.plan.shapes import well_shaped
+from portside.plan.shapes import has_unknown_key, well_shaped
 from portside.plan.types import Plan
 
 SELECT = """
@@ -16,7 +16,7 @@ SELECT = """
 
 
 def read(row: Sequence[Any]) -> Sandbox | None:
-    """None for a row that is damaged."""
+    """None for a row that is damaged, or that a newer release wrote."""
     sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps, switches = row
     try:
         sandbox = Sandbox(
@@ -37,3 +37,11 @@ def read(row: Sequence[Any]) -> Sandbox | None:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Failure):
         return None
     return sandbox if well_shaped(sandbox) else None
+
+
+def is_newer(row: Sequence[Any]) -> bool:
+    """Whether the row's record has a field that only a later release knows."""
+    try:
+        return has_unknown_key(Record, json.loads(row[5]))
+    except (ValueError, TypeError, RecursionError):
+        return False

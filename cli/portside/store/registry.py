@@ -80,7 +80,10 @@ class Store:
             if sandbox := entries.read(row):
                 yield sandbox
                 continue
-            damage = self._database.damaged(f"the entry of {row[1]} cannot be read")
+            if entries.is_newer(row):
+                damage = self._database.newer(f"the entry of {row[1]} has a field that this one does not know")
+            else:
+                damage = self._database.damaged(f"the entry of {row[1]} cannot be read")
             if on_damage is None:
                 raise damage
             on_damage(damage)

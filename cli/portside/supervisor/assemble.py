@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from portside import agents, channels
 from portside.egress.authority import certificate_of
-from portside.egress.policy import Policy, Rule
+from portside.egress.policy import Policy, Rule, Sighting
 from portside.errors import Failure
+from portside.net.uplink import system_certificates
 from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.sandbox import Record, Sandbox
 from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS, Launch, Setup
-from portside.supervisor import invites, shares, surroundings, tool_keys, wiring
+from portside.supervisor import control, guards, invites, shares, surroundings, tool_keys, wiring
 from portside.supervisor.inbound import Opening
 from portside.supervisor.site import Site
 
@@ -40,6 +41,9 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
     }
     held_keys, keys_wiring = tool_keys.wire(site, sandbox)
     parts = [model_wiring, keys_wiring, *(part for _, part in wired.values())]
+    guarded = [guard for part in parts for guard in part.guards]
+    guarded += [guard for credential in keys_wiring.credentials for guard in guards.of_tool_key(credential)]
+    earlier = (Sighting(**each) for each in control.sightings(site.folder(sandbox), None))
     policy = Policy(
         authority=authority,
         rules=(*(rule for part in parts for rule in part.rules), *_chosen_rules(record)),
@@ -48,7 +52,12 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         aliases={name: origin for part in parts for name, origin in part.aliases.items()},
         uplink=surroundings.uplink_of(site, sandbox),
         sandbox=sandbox.name,
+        model_servers=model_wiring.model_servers,
         watches=invites.watches(sandbox, wired.keys()),
+        inboxes=tuple(inbox for part in parts for inbox in part.inboxes),
+        guards=tuple(guards.for_open_network(guarded) if record.network == "open" else guarded),
+        audiences=tuple(audience for part in parts for audience in part.audiences),
+        learned=tuple(each for each in earlier if each.is_learned),
     )
     agent = agents.get(sandbox.agent)
     overrides = site.secret(sandbox, record.overrides)
@@ -63,8 +72,9 @@ def assemble(site: Site, sandbox: Sandbox) -> tuple[Launch, Policy]:
         local_token=local_token(authority),
         idle=tuple(each.id for each in sandbox.plan.channels if each.id in agent.channels and each.id not in wired),
         tool_keys=held_keys,
+        open_network=record.network == "open",
     )
-    launch = agent.render(setup)
+    launch = replace(agent.render(setup), memory_mb=agent.memory_mb)
     launch = replace(launch, environment={**held_keys, **launch.environment}, shares=shares.mounted(site, sandbox))
     return _surrounded(launch, setup.timezone, certificate_of(authority) + policy.uplink.ca_pem), policy
 
@@ -119,5 +129,5 @@ def _surrounded(launch: Launch, timezone: str, extra_cas: str) -> Launch:
         **launch.environment,
         "PATH": ":".join(filter(None, [launch.environment.get("PATH"), _SYSTEM_PATH])),
     }
-    cas = {"ca.pem": extra_cas, "ca-bundle.pem": surroundings.system_certificates() + extra_cas}
+    cas = {"ca.pem": extra_cas, "ca-bundle.pem": system_certificates() + extra_cas}
     return replace(launch, environment=environment, settings={**launch.settings, **cas})

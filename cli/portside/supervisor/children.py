@@ -35,12 +35,12 @@ class Children(keeper.Keeper):
         if launch != self._launch or retry:
             self._launch, self._crashes = launch, 0
             self._update(crashes=0, reason="")
-            self._start()
+            self.start()
 
-    def _start(self) -> None:
+    def start(self) -> None:
         assert self._launch
         self._engine.ensure(self._instance, self._launch, lambda line: self._say("agent", line))
-        self._started_at, self._running, self._restart_at = time.monotonic(), True, None
+        self.started_at, self._running, self._restart_at = time.monotonic(), True, None
         self._update(agent="running")
 
     def hold(self) -> None:
@@ -53,12 +53,12 @@ class Children(keeper.Keeper):
             self._end_proxy()
             self.enforce(self._sandbox, self._policy)
         if self._restart_at is not None and now >= self._restart_at:
-            self._start()
+            self.start()
         elif self._running and (code := self._engine.exit_code(self._instance)) is not None:
             self._running = False
             self._engine.stop(self._instance)
-            self._crashes = 1 if now - self._started_at > keeper.STEADY_SECONDS else self._crashes + 1
-            if not self._gives_up(code, pausing=True):
+            self._crashes = 1 if now - self.started_at > keeper.STEADY_SECONDS else self._crashes + 1
+            if not self._has_failed(code, pausing=True):
                 self._restart_at = now + keeper.BACK_OFF[self._crashes - 1]
 
     def close(self, *, for_good: bool) -> None:

@@ -18,7 +18,7 @@ from typing import Any, Literal
 from portside import __version__, sockets
 from portside.errors import Failure
 
-PROTOCOL = 1
+PROTOCOL = 2
 _SOCKET = "control.sock"
 _SIGHTINGS = "sightings.json"
 _STATUS_SECONDS = 5
@@ -43,6 +43,16 @@ class Report:
     cache: str = ""
     # Why the latest revision is not in force, while the agent goes on with the one before.
     stalled: str = ""
+    # What the watchdog's last probe found. `answers` is None until the agent has answered once since it started.
+    answers: bool | None = None
+    disconnected: list[str] = field(default_factory=list)
+    unpolled: list[str] = field(default_factory=list)
+    logged_out: list[str] = field(default_factory=list)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the supervisor runs another version of Portside than this process."""
+        return (self.protocol, self.release) != (PROTOCOL, __version__)
 
 
 def ask(folder: Path, request: dict[str, Any], patience: float, *, insist: bool = False) -> Report | None:
@@ -101,6 +111,12 @@ def _is_suspended(process: int | None) -> bool:
 
 def status(folder: Path) -> Report | None:
     return ask(folder, {"op": "status"}, _STATUS_SECONDS)
+
+
+def ask_for_probe(folder: Path) -> None:
+    """Have the supervisor probe its agent now, so that `list` and the watchdog know that it has booted."""
+    with contextlib.suppress(NotInForce):
+        ask(folder, {"op": "probe"}, _STATUS_SECONDS)
 
 
 def end(folder: Path, patience: float) -> None:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from portside import __version__
 from portside.engines.base import ResidentEngine
 from portside.errors import EngineUnreachable, Failure
 from portside.plan.sandbox import Sandbox
@@ -25,7 +24,7 @@ def reload(site: Site, sandbox: Sandbox, *, retry: bool = False) -> control.Repo
         return None
     if report is None:
         spawn(site, sandbox)
-    elif (report.protocol, report.release) != (control.PROTOCOL, __version__):
+    elif report.is_outdated:
         # It is from before an upgrade, and may not understand the store any more.
         control.end(folder, _PATIENCE)
         spawn(site, sandbox)
@@ -48,6 +47,11 @@ def start(site: Site, sandbox: Sandbox) -> None:
     if reload(site, sandbox, retry=True) is None:
         spawn(site, sandbox)
         reload(site, sandbox)
+
+
+def restart(site: Site, sandbox: Sandbox) -> None:
+    """Return once the old agent is gone and the new one is started. It needs a supervisor, as `start` leaves one."""
+    control.ask(site.folder(sandbox), {"op": "restart"}, _RELOAD_PATIENCE)
 
 
 def stop(site: Site, sandbox: Sandbox) -> None:

@@ -11,8 +11,10 @@ from portside.plan.sandbox import Sandbox
 from portside.spec import Launch
 from portside.supervisor.site import Site
 
-# Seconds before each restart in a row. Then it gives up, since providers punish a bot that reconnects without end.
+# Seconds before each restart in a row. After the last, the sandbox counts as failed.
 BACK_OFF = (1, 2, 4, 8, 16)
+# Seconds before each further try of a failed one. The last repeats, and is long, since providers punish quick logins.
+RETRY_PAUSES = (15, 30, 60, 120, 300)
 STEADY_SECONDS = 300
 
 
@@ -31,7 +33,7 @@ class Keeper(ABC):
         self._sightings = earlier
         self._launch: Launch | None = None
         self._crashes = 0
-        self._started_at = 0.0
+        self.started_at = 0.0
 
     @abstractmethod
     def enforce(self, sandbox: Sandbox, policy: Policy) -> None:
@@ -39,6 +41,17 @@ class Keeper(ABC):
 
     @abstractmethod
     def run(self, launch: Launch, *, retry: bool) -> None: ...
+
+    def restart(self, reason: str) -> None:
+        """Stop an agent that has not exited, and start it again."""
+        if launch := self._launch:
+            self._update(agent="restarting", crashes=0, reason=reason)
+            self.hold()
+            self.run(launch, retry=True)
+
+    @abstractmethod
+    def start(self) -> None:
+        """Start the agent with the launch that it had. Its crashes go on counting."""
 
     @abstractmethod
     def hold(self) -> None:
@@ -61,15 +74,16 @@ class Keeper(ABC):
     @abstractmethod
     def take_catches(self) -> list[Catch]: ...
 
-    def _gives_up(self, code: int | None, *, pausing: bool = False) -> bool:
+    def _has_failed(self, code: int | None, *, pausing: bool = False) -> bool:
         """Report the crash that has just been counted. `pausing` is whether BACK_OFF decides the next start."""
         reason = exit_reason(code)
         if self._crashes <= len(BACK_OFF):
             self._say("portside", f"{reason}; restarting it" + f" in {BACK_OFF[self._crashes - 1]} s" * pausing)
             self._update(agent="restarting", crashes=self._crashes, reason=reason)
             return False
-        self._say("portside", f"{reason}; giving up after {self._crashes} exits in a row")
-        self._update(agent="failed", crashes=self._crashes, reason=f"{reason}, {self._crashes} times in a row")
+        reason += f", {self._crashes} times in a row"
+        self._say("portside", reason)
+        self._update(agent="failed", crashes=self._crashes, reason=reason)
         return True
 
 

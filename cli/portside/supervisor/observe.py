@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from portside import agents
+from portside import agents, channels
 from portside.errors import EngineUnreachable, Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
 from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.sandbox import Sandbox
@@ -12,8 +12,18 @@ from portside.spec import ChannelHealth
 from portside.supervisor import control
 from portside.supervisor.site import Site
 
+if TYPE_CHECKING:
+    from portside.engines.base import Engine
+    from portside.supervisor.model_health import ModelProblem
+
 # An agent that is cut off keeps trying, so an older failure was a blip. A quiet channel shows no success after it.
 _BLIP_SECONDS = 120
+# An agent that starts sets its command menu within this time of its first poll.
+_SIDE_CALL_SECONDS = 5
+_CALL_KINDS = ("reply", "unreachable", "tls")
+# Longer than any provider holds a poll open.
+POLL_SECONDS = 75
+OUTDATED = "Its supervisor and proxy still run another version of Portside, and may lack this one's protections."
 
 
 def report_of(site: Site, sandbox: Sandbox) -> control.Report | None:
@@ -49,12 +59,32 @@ def state_of(site: Site, sandbox: Sandbox) -> tuple[str, control.Report | None]:
 
 def health_of(site: Site, sandbox: Sandbox, patience: int = 0) -> Mapping[str, ChannelHealth] | None:
     """The agent's own word on its channels. None while it does not answer."""
-    agent = agents.get(sandbox.agent)
     try:
-        outcome = site.engine(sandbox).capture(sandbox.instance, agent.health_command(patience), patience + 10)
+        return ask_health(site.engine(sandbox), sandbox, patience)
     except EngineUnreachable:
         return None
+
+
+def ask_health(engine: "Engine", sandbox: Sandbox, patience: int = 0) -> Mapping[str, ChannelHealth] | None:
+    """Like `health_of`, but an engine that cannot be asked raises EngineUnreachable."""
+    agent = agents.get(sandbox.agent)
+    outcome = engine.capture(sandbox.instance, agent.health_command(patience), patience + 10)
     return agent.health(outcome) if outcome else None
+
+
+def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
+    manifest, bot = channels.manifests().get(channel_id), sandbox.record.bots.get(channel_id)
+    return bool(manifest and manifest.pairs_inside and not (bot and bot.identity))
+
+
+def model_problem(sandbox: Sandbox, sightings: list[dict[str, Any]]) -> "ModelProblem | None":
+    """Return why the model's latest chat calls failed, if they did."""
+    if sandbox.record.model is None or not any(sighting["kind"] == "chat" for sighting in sightings):
+        return None
+    from portside.supervisor.model_health import find_problem
+    from portside.supervisor.wiring import MODEL
+
+    return find_problem(sightings, MODEL, sandbox.record.model, sandbox.name)
 
 
 def last_contact(sightings: list[dict[str, Any]], owner: str, since: float = 0) -> dict[str, Any] | None:
@@ -62,22 +92,42 @@ def last_contact(sightings: list[dict[str, Any]], owner: str, since: float = 0) 
     telling = [
         sighting
         for sighting in sightings
-        if sighting["owner"] == owner and sighting["last_seen"] >= since
+        if sighting["owner"] == owner and sighting["last_seen"] >= since and sighting["kind"] not in ("group", "chat")
         if sighting["kind"] != "unreachable" or sighting["last_seen"] > time.time() - _BLIP_SECONDS
         if sighting["kind"] != "reply" or sighting["status"] in (101, 200, 401, 409)
     ]
     return max(telling, key=lambda sighting: sighting["last_seen"], default=None)
 
 
+def find_refused_poll(sightings: list[dict[str, Any]], channel_id: str) -> dict[str, Any] | None:
+    """Return a 409 that came just before the channel's last success, since that success was some other call."""
+    last = last_contact(sightings, channel_id)
+    if last is None or last["status"] != 200:
+        return None
+    refusals = [each for each in sightings if each["status"] == 409]
+    return last_contact(refusals, channel_id, last["last_seen"] - _SIDE_CALL_SECONDS)
+
+
+def find_recent_5xx(sightings: list[dict[str, Any]], channel_id: str, *, blips: bool) -> Unreachable | None:
+    """Return the server error with which the provider answered the channel's latest call, if it did so lately.
+
+    Without `blips`, an error is passed over while a call has succeeded within the time of one poll.
+    """
+    calls = [each for each in sightings if each["owner"] == channel_id and each["kind"] in _CALL_KINDS]
+    last = max(calls, key=lambda each: each["last_seen"], default=None)
+    if last is None or last["status"] < 500 or last["last_seen"] < time.time() - _BLIP_SECONDS:
+        return None
+    if not blips and any(0 < each["status"] < 400 and each["last_seen"] > time.time() - POLL_SECONDS for each in calls):
+        return None
+    return Unreachable(f"{last['host']} answers HTTP {last['status']}.", "The agent tries again by itself.")
+
+
 def trouble(contact: dict[str, Any] | None, sandbox_name: str, channel_id: str) -> ProviderFailure | None:
     if contact is None:
         return None
-    if contact["kind"] == "tls":
-        return TlsFailure(contact["detail"], f"Set SSL_CERT_FILE, then run `portside start {sandbox_name}`.")
-    if contact["kind"] == "unreachable":
-        return Unreachable(
-            contact["detail"], f"Check the network, or set HTTPS_PROXY for `portside start {sandbox_name}`."
-        )
+    if contact["kind"] in ("tls", "unreachable"):
+        remedy = contact.get("remedy") or f"Run `portside doctor {sandbox_name}`."
+        return (TlsFailure if contact["kind"] == "tls" else Unreachable)(contact["detail"], remedy)
     if contact["kind"] == "port":
         return ProviderFailure(
             contact["detail"],

@@ -30,7 +30,7 @@ class Residents(keeper.Keeper):
         self._policy: Policy | None = None
         self._line: Line | None = None
         self._restarts = 0
-        self._gave_up = False
+        self._failed = False
         self._looked_at = self._look_at = self._collect_at = 0.0
         self._looked = threading.Condition()
 
@@ -57,14 +57,20 @@ class Residents(keeper.Keeper):
             return
         if self._launch and launch.needs_restart(self._launch):
             self._collect()
-        self._launch = None
+        self._launch, self._crashes = launch, 0
+        self.start()
+        self._update(crashes=0, reason="")
+
+    def start(self) -> None:
+        launch, self._launch = self._launch, None
+        assert launch
         self._engine.ensure(self._instance, launch)
         seen = self._engine.observe(self._instance)
-        self._launch, self._crashes, self._gave_up, self._started_at = launch, 0, False, time.monotonic()
+        self._launch, self._failed, self.started_at = launch, False, time.monotonic()
         # An adopted agent's earlier restarts are not in a row, unless it is still failing.
         self._restarts = seen.restarts - (seen.agent == "restarting")
         self._look_at = 0
-        self._update(agent="running", crashes=0, reason="")
+        self._update(agent="running")
 
     def hold(self) -> None:
         self._launch = None
@@ -76,7 +82,7 @@ class Residents(keeper.Keeper):
         if now < self._look_at:
             return
         try:
-            self._look_at = now + (2 * _FRESH_SECONDS if self._crashes and not self._gave_up else _IDLE_SECONDS)
+            self._look_at = now + (2 * _FRESH_SECONDS if self._crashes and not self._failed else _IDLE_SECONDS)
             if self._policy:
                 self._judge(self._engine.observe(self._instance), self._policy, now)
             if now >= self._collect_at:
@@ -95,25 +101,29 @@ class Residents(keeper.Keeper):
             self._push(policy)
         self._read_proxy()
         self._connect()
-        if self._launch is None or self._gave_up:
+        if self._launch is None or self._failed:
             return
         # An engine may count a restart only once the next attempt begins.
         ended = max(seen.restarts, self._restarts + (seen.agent == "restarting" and not self._crashes))
         if seen.agent == "absent":
             self._say("portside", "the agent was removed from its engine; starting it again")
             self.run(self._launch, retry=True)
+        elif self._engine.needs_remount(self._instance):
+            self._say("portside", "a shared repository's config or hooks changed; restarting to keep them read-only")
+            self._collect()
+            self.run(self._launch, retry=True)
         elif seen.agent == "stuck":
             self._update(agent="failed", reason=seen.reason)
         elif ended > self._restarts:
-            steady = now - self._started_at > keeper.STEADY_SECONDS
+            steady = now - self.started_at > keeper.STEADY_SECONDS
             self._crashes = (0 if steady else self._crashes) + ended - self._restarts
-            self._restarts, self._started_at = ended, now
+            self._restarts, self.started_at = ended, now
             self._collect()
-            if self._gives_up(seen.exit_code):
-                self._gave_up = True
+            if self._has_failed(seen.exit_code):
+                self._failed = True
                 self._engine.stop(self._instance)
         elif seen.agent != "restarting":
-            if now - self._started_at > keeper.STEADY_SECONDS:
+            if now - self.started_at > keeper.STEADY_SECONDS:
                 self._crashes = 0
             self._update(agent="running")
 

@@ -23,6 +23,7 @@ from portside.supervisor.assemble import assemble, openings
 from portside.supervisor.inbound import Inbound
 from portside.supervisor.invites import Admissions
 from portside.supervisor.log import Log
+from portside.supervisor.monitor import Monitor
 from portside.supervisor.observe import outlives_supervisor
 from portside.supervisor.site import Site
 from portside.supervisor.view import RunView
@@ -43,6 +44,7 @@ class Supervisor:
         self._progress = threading.Condition()
         self._fingerprint: object = None
         self._saved: list[dict[str, Any]] = control.sightings(self._folder, None)
+        self._learned: list[dict[str, Any]] = []
         self._chores_at = self._again_at = 0.0
         self._up_since = time.monotonic()
         self._recovery: subprocess.Popen[bytes] | None = None
@@ -50,9 +52,13 @@ class Supervisor:
         self._view = RunView(site)
         self._alerts = Alerts(site, lambda: self._keeper.sightings())
         self._admissions = Admissions(site, partial(self._say, "portside"))
+        self._monitor = Monitor(site, self._update, partial(self._say, "portside"), self._lacks_room)
         self._launch: Launch | None = None
         self._stall_said = ""
-        self._retry = self._starved = False
+        self._retry = self._starved = self._restart_asked = False
+        # How often a failed sandbox has been tried again, and when the next try is due.
+        self._revivals = 0
+        self._revive_at: float | None = None
         self._stopped = False
         self.ending = False
 
@@ -109,7 +115,16 @@ class Supervisor:
                 self._progress.wait_for(
                     lambda: self._report.stalled or (self._report.revision >= request["revision"] and not self._retry)
                 )
-        self._keeper.hasten()
+        if request.get("op") == "restart":
+            with self._progress:
+                self._restart_asked = True
+                self._wake.set()
+                self._progress.wait_for(lambda: not self._restart_asked)
+        if request.get("op") == "probe":
+            self._monitor.ask_for_probe()
+            self._wake.set()
+        else:
+            self._keeper.hasten()
         sightings = [*self._keeper.sightings(), *map(asdict, self._inbound.troubles())]
         return asdict(replace(self._report, sightings=sightings))
 
@@ -159,6 +174,8 @@ class Supervisor:
             self._close(for_good=True)
             self._keeper = self._new_keeper(sandbox)
             self._view = RunView(self._site)
+        if sandbox.revision != self._sandbox.revision:
+            self._revivals, self._revive_at = 0, None
         self._sandbox = sandbox
         launch, policy = assemble(self._site, sandbox)
         self._keeper.enforce(sandbox, policy)
@@ -216,27 +233,54 @@ class Supervisor:
             self._retry, self._fingerprint = True, None
         if self._stall_said and now >= self._again_at:
             self._fingerprint = None
-        self._revive()
+        asked = self._restart_asked
         try:
+            if asked:
+                self._say("portside", "restarting the agent, as asked")
+                self._keeper.restart("a restart was asked for")
+            self._revive(now)
             self._keeper.watch()
+            self._monitor.watch(self._sandbox, self._keeper, running=self._report.agent == "running")
         except (Failure, OSError) as error:
             self._fail(error)
+        if asked:
+            self._restart_asked = False
+            self._update()
         if self._report.agent != "unknown":
             self._view.refresh(self._sandbox)
         self._alerts.watch(self._sandbox, self._condition(now))
         self._admissions.follow(self._sandbox, self._keeper.take_catches)
+        self._keep_learned_groups()
+        if self._sandbox.job:
+            # After a crash, they tell whether the new agent had served anybody.
+            self._save_sightings()
         if now >= self._chores_at:
             self._chores_at = now + _CHORE_SECONDS
             self._fingerprint = None
             self._save_sightings()
             self._rescue()
 
-    def _revive(self) -> None:
-        """An agent that failed on a full disk gets another try once there is room."""
-        was_starved, self._starved = self._starved, self._report.agent == "failed" and self._lacks_room()
-        if was_starved and not self._starved and self._report.agent == "failed":
+    def _revive(self, now: float) -> None:
+        """Try a failed sandbox again at growing pauses, and at once when a full disk has room again."""
+        failed = self._report.agent == "failed"
+        was_starved, self._starved = self._starved, failed and self._lacks_room()
+        if not failed:
+            self._revive_at = None
+            if now - self._up_since > keeper.STEADY_SECONDS:
+                self._revivals = 0
+        elif was_starved and not self._starved:
             self._say("portside", "the disk has room again; starting the agent")
             self._retry, self._fingerprint = True, None
+        elif self._revive_at is None:
+            pause = keeper.RETRY_PAUSES[min(self._revivals, len(keeper.RETRY_PAUSES) - 1)]
+            self._say("portside", f"trying again in {pause} s")
+            self._revive_at = now + pause
+        elif now >= self._revive_at:
+            self._revivals, self._revive_at = self._revivals + 1, None
+            if self._report.crashes > len(keeper.BACK_OFF):
+                self._keeper.start()
+            else:
+                self._retry, self._fingerprint = True, None
 
     def _condition(self, now: float) -> Condition:
         report = self._report
@@ -246,6 +290,9 @@ class Supervisor:
             failed=report.agent == "failed",
             crashes=report.reason if report.crashes > len(keeper.BACK_OFF) else "",
             up_seconds=now - self._up_since,
+            hung=self._monitor.watchdog.has_restarted_for("hung"),
+            disconnected=report.disconnected if report.answers else None,
+            logged_out=report.logged_out,
         )
 
     def _rescue(self) -> None:
@@ -264,6 +311,16 @@ class Supervisor:
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                 )
+
+    def _keep_learned_groups(self) -> None:
+        """Save a newly admitted group at once, and put it in the policy, which is all that a new pod's proxy has."""
+        learned = [each for each in self._keeper.sightings() if each.get("person")]
+        if learned != self._learned and self._report.agent == "running":
+            self._learned = learned
+            self._save_sightings()
+            if outlives_supervisor(self._sandbox):
+                with contextlib.suppress(Failure, OSError):
+                    self._keeper.enforce(self._sandbox, assemble(self._site, self._sandbox)[1])
 
     def _save_sightings(self) -> None:
         if (current := self._keeper.sightings()) != self._saved:

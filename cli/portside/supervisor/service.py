@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import pwd
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,10 @@ from portside.errors import Failure
 from portside.files import write_private
 from portside.plan.sandbox import Sandbox
 from portside.supervisor.site import Site
+
+_SYSTEMD_RUNNING = Path("/run/systemd/system")
+# `loginctl enable-linger` puts a file with the user's name here.
+_LINGERING = Path("/var/lib/systemd/linger")
 
 
 def unit_name(site: Site, sandbox: Sandbox) -> str:
@@ -42,11 +47,21 @@ def unit_text(site: Site, sandbox: Sandbox) -> str:
         "# Only the supervisor gets SIGTERM, so that it can let the agent flush.",
         "KillMode=mixed",
         "TimeoutStopSec=45",
+        "# By default systemd stops the whole unit when the kernel kills one of its processes for memory.",
+        "OOMPolicy=continue",
         "",
         "[Install]",
         "WantedBy=default.target",
     ]
     return "\n".join(lines) + "\n"
+
+
+def lingers() -> bool:
+    """Return whether systemd runs this user's units from boot, and not only while they are logged in."""
+    try:
+        return (_LINGERING / pwd.getpwuid(os.getuid()).pw_name).exists()
+    except (KeyError, OSError):
+        return False
 
 
 def systemctl(*arguments: str) -> bool:
@@ -63,12 +78,30 @@ def available() -> bool:
     return systemctl("show", "--property=Version")
 
 
+def _without_systemd(name: str) -> Failure:
+    serve = f"`portside serve {name}`"
+    if sys.platform == "darwin":
+        return Failure(
+            "Autostart needs systemd, which macOS does not have.",
+            f"Have Docker or Podman start at login, and it restarts the bot. For webhooks and alerts, also have a "
+            f"launchd agent run {serve}.",
+        )
+    if "microsoft" in os.uname().release.lower() and not _SYSTEMD_RUNNING.is_dir():
+        return Failure(
+            "Autostart needs systemd, which is off in this WSL distribution.",
+            "Put `systemd=true` in the boot section of wsl.conf, run `wsl --shutdown` in Windows, then try again.",
+        )
+    if not _SYSTEMD_RUNNING.is_dir():
+        return Failure("Autostart needs systemd, which does not run here.", f"Have your service manager run {serve}.")
+    return Failure(
+        "No systemd user manager answers here.",
+        f"Log in as this user directly (not by su), or have another manager run {serve}.",
+    )
+
+
 def install(site: Site, sandbox: Sandbox) -> None:
     if not available():
-        raise Failure(
-            "No systemd user manager answers here.",
-            f"Log in as this user directly (not by su), or have another manager run `portside serve {sandbox.name}`.",
-        )
+        raise _without_systemd(sandbox.name)
     path = _unit_file(site, sandbox)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_private(path, unit_text(site, sandbox).encode())

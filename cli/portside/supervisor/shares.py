@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from portside import places
+from portside.engines.links import find_links
 from portside.errors import Failure
 from portside.plan.sandbox import Sandbox, Share
 from portside.spec import SHARES, SharedFolder
 from portside.supervisor.site import Site
-
-_MOST_LINKS = 40
 
 
 def inside(share: Share) -> str:
@@ -64,7 +63,7 @@ def _path_obstacle(site: Site, share: Share) -> str:
             return f"it {'is' if holds(real, folder) else 'holds'} {what} ({real})"
         if holds(real, folder):
             return f"it lies within {what} ({real})"
-        if share.writable and (link := next((each for each in _links(path) if holds(folder, each.parent)), None)):
+        if share.writable and (link := next((each for each in find_links(path) if holds(folder, each.parent)), None)):
             return f"it holds a link on the way to {what} ({link})"
     return ""
 
@@ -83,7 +82,7 @@ def _guarded(site: Site, *, writable: bool) -> Iterator[tuple[str, Path]]:
     for path in filter(None, [*code, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]):
         yield "Portside's installed code", Path(str(path)).absolute()
     for variable, usual in (("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share")):
-        yield "your systemd units", Path(os.environ.get(variable) or Path.home() / usual) / "systemd"
+        yield "the place for your systemd units", Path(os.environ.get(variable) or Path.home() / usual) / "systemd"
 
 
 def _as_spelt(variable: str, usual: str) -> Path:
@@ -93,20 +92,6 @@ def _as_spelt(variable: str, usual: str) -> Path:
     import platformdirs
 
     return Path(getattr(platformdirs, usual)("portside"))
-
-
-def _links(path: Path) -> Iterator[Path]:
-    """Each link that is followed on the way to this path."""
-    waiting = [path]
-    for _ in range(_MOST_LINKS):
-        if not waiting:
-            return
-        way = waiting.pop()
-        for step in (way, *way.parents):
-            with suppress(OSError):
-                link = Path(os.path.realpath(step.parent)) / step.name
-                waiting.append(link.parent / link.readlink())
-                yield link
 
 
 def holds(outer: Path, inner: Path) -> bool:

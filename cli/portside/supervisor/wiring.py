@@ -2,18 +2,22 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from portside import agents, channels, models
-from portside.egress.policy import Credential, Rule, Slot
+from portside.egress.policy import Credential, Inbox, ModelServer, Rule, Slot
+from portside.egress.rules import Audience, Guard
 from portside.errors import Failure
+from portside.models.address import is_azure
 from portside.net import is_loopback
 from portside.plan import keys
 from portside.plan.manifest import Input, Manifest
-from portside.plan.sandbox import ModelChoice, Sandbox
+from portside.plan.model import ModelChoice
+from portside.plan.sandbox import Sandbox
 from portside.plan.types import PlannedChannel
 from portside.spec import PROXY_URL, ModelSetup
+from portside.supervisor import guards
 from portside.supervisor.site import Site
 
 MODEL = "model"
@@ -26,6 +30,10 @@ class Wiring:
     rules: tuple[Rule, ...]
     credentials: tuple[Credential, ...]
     aliases: Mapping[str, str] = field(default_factory=dict)
+    model_servers: tuple[ModelServer, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    audiences: tuple[Audience, ...] = ()
+    inboxes: tuple[Inbox, ...] = ()
 
 
 def stored_values(site: Site, sandbox: Sandbox, channel: PlannedChannel) -> dict[str, str]:
@@ -65,6 +73,10 @@ def wire_channel(sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]
         Credential(manifest.id, held[item.id], values[item.id], tuple(_slots(item, values)), tuple(item.refusals))
         for item in manifest.secrets
     )
+    public = {**values, **held}
+    servers = {item.id: _server(values[item.id])[:2] for item in manifest.settings if item.server}
+    guarded = tuple(guards.of_channel(manifest, public, credentials, servers))
+    audiences = tuple(guards.audience_of(manifest, public, inherited=not sandbox.record.began_empty))
     held |= {item.id: keys.decoy(held[item.id], item.token_url) for item in manifest.secrets if item.token_url}
     aliases = {}
     for item in manifest.settings:
@@ -74,7 +86,9 @@ def wire_channel(sandbox: Sandbox, manifest: Manifest, values: Mapping[str, str]
         held["account"] = bot.identity if (bot := sandbox.record.bots.get(manifest.id)) else ""
     # Placeholders outlive a reissued token. This does not, so an agent that gave up on the old one can tell.
     edition = _digest(sandbox.id, *(values[item.id] for item in manifest.secrets))[:8]
-    return {**values, **held, "edition": edition}, Wiring(_channel_rules(manifest, values), credentials, aliases)
+    inboxes = (Inbox(manifest.id, manifest.inbox_path, manifest.inbox_groups),) if manifest.inbox_groups else ()
+    wiring = Wiring(_channel_rules(manifest, values), credentials, aliases, (), guarded, audiences, inboxes)
+    return {**values, **held, "edition": edition}, wiring
 
 
 def needed_rules(sandbox: Sandbox) -> list[Rule]:
@@ -114,7 +128,9 @@ def _server(url: str) -> tuple[str, int, bool]:
 def _alias(name: str, url: str) -> tuple[str, str]:
     """The URL that the agent is given, and the origin that the proxy sends it on to."""
     parts = urlsplit(url)
-    return f"{PROXY_URL}/via/{name}{parts.path}", f"{parts.scheme}://{parts.netloc}"
+    return f"{PROXY_URL}/via/{name}{parts.path}", f"{parts.scheme}://{parts.netloc}" + (
+        f"/?{parts.query}" if parts.query else ""
+    )
 
 
 def _model_rule(choice: ModelChoice) -> Rule:
@@ -130,14 +146,24 @@ def wire_model(site: Site, sandbox: Sandbox) -> tuple[ModelSetup, Wiring]:
     url = choice.url or provider.url
     host, port, tls = _server(url)
     held = f"portside-{_digest(sandbox.id, MODEL)}"
-    slot = Slot(host, "header", models.APIS[provider.api].header, port, tls)
+    azure = provider.api.startswith("openai") and is_azure(url)
+    slot = Slot(
+        host, "header", models.APIS[provider.api].header, port, tls, sent_as=models.AZURE_HEADER if azure else ""
+    )
     key = site.secret(sandbox, choice.key)
     # The sandbox's loopback is its own, and clients differ on proxying plain HTTP. An alias serves both.
+    # It also adds Azure's query, and shows the proxy the calls of a server that has no key to swap.
     aliases = {}
-    if is_loopback(host) or not tls or provider.api == "ollama":
+    if is_loopback(host) or not tls or provider.api == "ollama" or azure or (choice.url and not choice.key):
         url, aliases[MODEL] = _alias(MODEL, url)
-    wiring = Wiring((_model_rule(choice),), (Credential(MODEL, held, key, (slot,)),) if key else (), aliases)
-    return ModelSetup(provider.id, provider.api, url, choice.model, held), wiring
+    credentials = (Credential(MODEL, held, key, (slot,)),) if key else ()
+    server = ModelServer(MODEL, host, port, cuts_prompts=choice.facts.server == "ollama", model=choice.model)
+    guard = guards.of_model(MODEL, host, port, choice.model, held, keyless=not key)
+    wiring = Wiring((_model_rule(choice),), credentials, aliases, (server,), (guard,))
+    window = choice.context_window and (choice.window_in_use or 0)
+    hosted = provider.needs_key and not choice.url
+    setup = ModelSetup(provider.id, provider.api, url, choice.model, held, hosted, window, choice.facts)
+    return replace(setup, upstream=choice.url or provider.url, key_edition=_digest(sandbox.id, choice.key)[:8]), wiring
 
 
 def _digest(*parts: str) -> str:

@@ -7,6 +7,7 @@ say: TEXT           answers `echo: TEXT`
 """
 
 import json
+import re
 
 from aiohttp import web
 
@@ -25,6 +26,19 @@ PROVIDERS = {
     "ollama.com": (ollama.handle_cloud, ollama.error),
 }
 RANDOM = object()
+CHAT = re.compile(r"/(chat/completions|responses|messages|api/chat)$|enerateContent$")
+NO_CREDIT = {
+    "api.openai.com": openai.error(
+        429, "You exceeded your current quota, please check your plan and billing details.", "insufficient_quota"
+    ),
+    "api.anthropic.com": anthropic.error(400, "Your credit balance is too low to access the Anthropic API."),
+    "openrouter.ai": Refusal(402, {"error": {"code": 402, "message": "Insufficient credits."}}),
+    "generativelanguage.googleapis.com": gemini.error(429, "Your prepayment credits are depleted."),
+}
+
+
+def key_in(request):
+    return bearer(request) or request.headers.get("x-api-key") or request.headers.get("x-goog-api-key")
 
 
 def new_key(prefix="sk-proj-"):
@@ -44,6 +58,14 @@ class Model(Service):
         self.manages_keys = False  # an OpenRouter management key
         self.spans_workspaces = False  # an Anthropic key that is tied to an identity
         self.unserved = set()  # models that NVIDIA lists, and keeps from this account
+        # What the lists say of every model, where the real service's list says it.
+        self.context_window = 200_000
+        self.max_output = 64_000
+        self.vision = self.thinking = self.calls_tools = True
+        self.output_tokens = 5  # what each reply claims to have used
+        self.funded = True
+        self.failure = None  # a Refusal that every chat call gets
+        self.loaded = {}  # the window of each model that Ollama has in memory
         self.calls = 0
         self.tools = []
         self.keys_seen = []
@@ -74,6 +96,11 @@ class Model(Service):
         local = ollama if request.path.startswith("/api/") else openai
         handle, error = PROVIDERS.get(request.url.host, (local.handle, local.error))
         try:
+            if CHAT.search(request.path) and self.accepts(key_in(request)):
+                if self.failure:
+                    raise self.failure
+                if not self.funded:
+                    raise NO_CREDIT.get(request.url.host, NO_CREDIT["api.openai.com"])
             return await handle(self, request)
         except Refusal as refused:
             refusal = refused

@@ -32,9 +32,13 @@ async def handle(model, request):
 def _models(model, query):
     start = model.models.index(query["after_id"]) + 1 if "after_id" in query else 0
     names, more = model.page(start, int(query.get("limit", 20)))
-    listed = [
-        {"type": "model", "id": name, "display_name": name, "created_at": "2025-06-01T00:00:00Z"} for name in names
-    ]
+    about = {
+        "created_at": "2025-06-01T00:00:00Z",
+        "max_input_tokens": model.context_window,
+        "max_tokens": model.max_output,
+        "capabilities": {"image_input": {"supported": model.vision}, "thinking": {"supported": model.thinking}},
+    }
+    listed = [{"type": "model", "id": name, "display_name": name, **about} for name in names]
     first, last = (names[0], names[-1]) if names else (None, None)
     return web.json_response({"data": listed, "has_more": more, "first_id": first, "last_id": last})
 
@@ -64,7 +68,7 @@ async def _messages(model, request, body):
     else:
         begun, block = {"type": "text", "text": ""}, {"type": "text", "text": reply.text}
         deltas = [{"type": "text_delta", "text": piece} for piece in reply.pieces]
-    usage = {"input_tokens": 10, "output_tokens": 5}
+    usage = {"input_tokens": 10, "output_tokens": model.output_tokens}
     head = {"id": f"msg_{reply.id}", "type": "message", "role": "assistant", "model": body["model"], "usage": usage}
     stop = {"stop_reason": "tool_use" if reply.tool else "end_turn", "stop_sequence": None}
     if not body.get("stream"):

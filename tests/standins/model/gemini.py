@@ -1,16 +1,20 @@
 """Google's Gemini API, with its OpenAI-compatible corner."""
 
+import base64
 import json
 import re
 
 from aiohttp import web
 
-from tests.standins.model import openai
+from tests.standins.model import media, openai
 from tests.standins.model.script import Turn
 from tests.standins.model.wire import Refusal, data, document, stream
 from tests.standins.service import bearer
 
-STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND"}
+STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+# The agents transcribe with these, whichever model they chat with.
+ALWAYS_SERVED = ("gemini-3-flash-preview", "gemini-2.5-flash")
+SPEAKER = "gemini-2.5-flash-preview-tts"
 EMBEDDER = "gemini-embedding-001"  # listed, but it cannot chat
 
 
@@ -33,12 +37,21 @@ async def handle(model, request):
     call = re.fullmatch(r"/v1beta/models/(.+):(generateContent|streamGenerateContent)", request.path)
     if request.method != "POST" or not call:
         raise error(404, "Not found")
-    if call[1] not in model.models:
+    if call[1] == SPEAKER:
+        return _speak(await document(request))
+    if call[1] not in (*model.models, *ALWAYS_SERVED):
         raise error(404, f"models/{call[1]} is not found for API version v1beta, or is not supported for {call[2]}.")
     answer = _generate(model, await document(request)) | {"modelVersion": call[1]}
     if call[2] == "generateContent":
         return web.json_response(answer)
     return await stream(request, [data(answer)]) if request.query.get("alt") == "sse" else web.json_response([answer])
+
+
+def _speak(body):
+    if body["generationConfig"]["responseModalities"] != ["AUDIO"]:
+        raise error(400, "The requested combination of response modalities is not supported by the model.")
+    sound = {"mimeType": "audio/L16;codec=pcm;rate=24000", "data": base64.b64encode(bytes(4800)).decode()}
+    return web.json_response({"candidates": [{"content": {"role": "model", "parts": [{"inlineData": sound}]}}]})
 
 
 def _models(model, query):
@@ -47,8 +60,9 @@ def _models(model, query):
     methods = {name: ["generateContent", "countTokens"] for name in names} | (
         {} if more else {EMBEDDER: ["embedContent"]}
     )
+    about = {"inputTokenLimit": model.context_window, "outputTokenLimit": model.max_output, "thinking": model.thinking}
     listed = [
-        {"name": f"models/{name}", "displayName": name, "supportedGenerationMethods": supported}
+        {"name": f"models/{name}", "displayName": name, "supportedGenerationMethods": supported, **about}
         for name, supported in methods.items()
     ]
     return web.json_response({"models": listed} | ({"nextPageToken": str(start + len(names))} if more else {}))
@@ -71,6 +85,10 @@ def _generate(model, body):
     tools = [each["name"] for tool in body.get("tools") or [] for each in tool.get("functionDeclarations", [])]
     reply = model.reply(list(_turns(body["contents"])), tools)
     part = {"functionCall": {"name": reply.tool, "args": reply.arguments}} if reply.tool else {"text": reply.text}
+    inline = [each.get("inlineData") or each.get("inline_data") or {} for each in body["contents"][-1]["parts"]]
+    for blob in inline:
+        if (blob.get("mimeType") or blob.get("mime_type") or "").startswith("audio/") and not tools:
+            part = {"text": media.words_in(base64.b64decode(blob["data"]))}
     return {
         "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP", "index": 0}],
         "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15},

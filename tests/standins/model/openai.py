@@ -1,15 +1,20 @@
 """OpenAI's API, and the services that copy it."""
 
 import hashlib
+import math
+import re
 import time
 
 from aiohttp import web
 
+from tests.standins.model import media
 from tests.standins.model.script import Turn
 from tests.standins.model.wire import Refusal, data, document, named, stream, text_of
 from tests.standins.service import bearer
 
 ROLES = {"developer": "system"}
+WITH_MEDIA = ("api.openai.com", "openrouter.ai")
+SYNONYMS = {"puppy": "dog", "name": "called"}
 SCOPES = {"/v1/models": "api.model.read", "/v1/responses": "api.responses.write"}
 
 
@@ -54,17 +59,41 @@ async def handle_openrouter(model, request):
         return web.json_response({"data": about})
     if model.manages_keys and request.method == "POST":
         raise Refusal(401, {"error": {"message": "User not found.", "code": 401}})
+    if request.path == "/api/v1/chat/completions" and "image" in (await document(request)).get("modalities", ()):
+        return media.paint_in_chat()
     return await route(model, request, "/api/v1")
+
+
+def _details(model, host):
+    """What a service's list adds to OpenAI's four fields."""
+    if host in ("api.openai.com", "integrate.api.nvidia.com", "ollama.com"):
+        return {}
+    if host != "openrouter.ai":
+        return {"context_length": model.context_window}
+    return {
+        "context_length": model.context_window,
+        "architecture": {
+            "modality": "text+image->text" if model.vision else "text->text",
+            "input_modalities": ["text", *["image"] * model.vision],
+            "output_modalities": ["text"],
+        },
+        "top_provider": {"context_length": model.context_window, "max_completion_tokens": model.max_output},
+        "supported_parameters": ["max_tokens", *["reasoning"] * model.thinking, *["tools"] * model.calls_tools],
+        "pricing": {"prompt": "0.000003", "completion": "0.000015", "input_cache_read": "0.0000003"},
+    }
 
 
 async def route(model, request, root):
     path = request.path.removeprefix(root) if request.path.startswith(root) else None
     listed = [{"id": name, "object": "model", "created": 1750000000, "owned_by": "stand-in"} for name in model.models]
+    listed = [entry | _details(model, request.url.host) for entry in listed]
     if (request.method, path) == ("GET", "/models"):
         return web.json_response({"object": "list", "data": listed})
     if request.method == "GET" and (found := [entry for entry in listed if path == f"/models/{entry['id']}"]):
         return web.json_response(found[0])
-    answer = {"/chat/completions": _chat, "/responses": _responses, "/embeddings": _embeddings}.get(path)
+    if request.method == "POST" and path in media.ENDPOINTS and request.url.host in WITH_MEDIA:
+        return await media.ENDPOINTS[path](request)
+    answer = {"/chat/completions": chat, "/responses": _responses, "/embeddings": _embeddings}.get(path)
     if request.method != "POST" or answer is None:
         raise error(404, f"Invalid URL ({request.method} {request.path})")
     body = await document(request)
@@ -82,10 +111,10 @@ def chat_reply(model, body):
     return model.reply(turns, [tool["function"]["name"] for tool in body.get("tools") or []])
 
 
-async def _chat(model, request, body):
+async def chat(model, request, body):
     reply = chat_reply(model, body)
     head = {"id": f"chatcmpl-{reply.id}", "created": int(time.time()), "model": body["model"]}
-    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    usage = {"prompt_tokens": 10, "completion_tokens": model.output_tokens, "total_tokens": 10 + model.output_tokens}
     finish = "tool_calls" if reply.tool else "stop"
 
     def call(arguments):
@@ -148,7 +177,7 @@ async def _responses(model, request, body):
         steps += [("output_text.done", {"text": whole}), ("content_part.done", {"part": part})]
     done["status"] = "completed"
     head = {"id": f"resp_{reply.id}", "object": "response", "created_at": int(time.time()), "model": body["model"]}
-    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    usage = {"input_tokens": 10, "output_tokens": model.output_tokens, "total_tokens": 10 + model.output_tokens}
     response = head | {"status": "completed", "output": [done], "usage": usage}
     if not body.get("stream"):
         return web.json_response(response)
@@ -163,9 +192,18 @@ async def _responses(model, request, body):
     return await stream(request, map(named, numbered))
 
 
+def _embed(text):
+    """A bag of words, in which a few synonyms count as one word."""
+    vector = [0.0] * 1536
+    for word in re.findall(r"\w+", text.lower()):
+        vector[int(hashlib.sha256(SYNONYMS.get(word, word).encode()).hexdigest(), 16) % len(vector)] += 1
+    length = math.hypot(*vector) or 1
+    return [each / length for each in vector]
+
+
 async def _embeddings(model, request, body):
     texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
-    vectors = [[byte / 128 - 1 for byte in hashlib.sha256(str(text).encode()).digest()] for text in texts]
+    vectors = [_embed(str(text)) for text in texts]
     listed = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
     usage = {"prompt_tokens": 1, "total_tokens": 1}
     return web.json_response({"object": "list", "data": listed, "model": body["model"], "usage": usage})

@@ -1,24 +1,27 @@
 """Hermes: a Python gateway with a YAML config and a .env, which it reads when it starts."""
 
-import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
-from portside.agents.hermes import runtime, web_ui
+from portside.agents.hermes import health, runtime, web_ui
 from portside.agents.hermes.channels import mappings
-from portside.spec import RUNS_VIEW, SETTINGS, ChannelHealth, Launch, Outcome, Setup
+from portside.spec import ChannelHealth, Launch, Outcome, Setup
 
 if TYPE_CHECKING:
     from portside.agents.cache import Cache
 
-_GUEST = Path(__file__).with_name("guest")
-_EDITIONS = "editions.json"
-
-
-def _guest(name: str) -> tuple[str, ...]:
-    return (runtime.PYTHON, "-IB", f"{runtime.GUEST}/{name}.py")
+# Without the mark of a clean shutdown, Hermes takes up the last conversation unprompted.
+_FIRST_STATE = ("*.db", "*.db-*", "sessions", "cron", ".clean_shutdown")
+# Never config.yaml, which has the approved commands, nor .env and auth.json, which have secrets.
+_FURTHER_STATE = (
+    "channel_aliases.json",
+    "channel_directory.json",
+    "gateway/*.db*",
+    "kanban/boards/*/board.json",
+    "kanban/boards/*/kanban.db*",
+)
 
 
 def _extras(channels: Collection[str]) -> list[str]:
@@ -31,9 +34,13 @@ class Hermes(Agent):
     pinned_version = runtime.PINNED
     memory_mb = 500
     disk_mb = 500
+    min_context_window = 64_000
+    needs_tools = True
     overrides_file = "overrides.yaml"
-    # Without the mark of a clean shutdown, Hermes takes up the last conversation unprompted.
-    snapshot_paths = (".hermes/*.db", ".hermes/*.db-*", ".hermes/sessions", ".hermes/cron", ".hermes/.clean_shutdown")
+    snapshot_paths = tuple(
+        f"{home}/{path}" for home in (".hermes", ".hermes/profiles/*") for path in (*_FIRST_STATE, *_FURTHER_STATE)
+    )
+    unlisted_snapshot_paths = tuple(f".hermes/{path}" for path in _FIRST_STATE)
     # Attachments are in .hermes/cache too, and conversations refer to them.
     disposable_paths = (
         ".cache",
@@ -49,8 +56,18 @@ class Hermes(Agent):
         ".hermes/*_cache.json",
         ".hermes/.skills_prompt_snapshot.json",
     )
+    # Each comes from an import, or from a login that the agent ran itself.
+    key_paths = (
+        ".hermes/google_chat_user_*",
+        ".hermes/matrix/store",
+        ".hermes/platforms/matrix/store",
+        ".hermes/platforms/whatsapp/session",
+        ".hermes/weixin/accounts/*im?bot.json",
+        ".hermes/whatsapp/session",
+    )
+    clean_exit_files = (".hermes/.clean_shutdown",)
     web_ui = web_ui.WEB_UI
-    validate_command = _guest("validate")
+    validate_command = runtime.guest_command("validate")
 
     def __init__(self) -> None:
         self.channels = mappings().keys()
@@ -98,61 +115,15 @@ class Hermes(Agent):
         return config.ignored(overrides)
 
     def render(self, setup: Setup) -> Launch:
-        import yaml
+        from portside.agents.hermes import launch
 
-        from portside.agents.hermes import config
-
-        active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
-        variables = config.variables(setup)
-        order = {
-            "owned": config.owned_prefixes(),
-            # /sethome may move a home channel.
-            "pinned": ["HERMES_HOME", "HERMES_MANAGED_DIR", *(name for name in variables if "_HOME_" not in name)],
-            "tool_keys": list(setup.tool_keys),
-            "platforms": [each.key for each, _ in active],
-            "mends": [name for each, _ in active for name in each.mends],
-            "runs": {"view": RUNS_VIEW, "channels": {each.key: channel for channel, each in mappings().items()}},
-        }
-        return Launch(
-            command=(*_guest("start"), "hermes", "gateway", "run"),
-            environment={
-                **variables,
-                "PATH": f"{runtime.FOLDER}/bin",
-                "HERMES_DISABLE_LAZY_INSTALLS": "1",
-                # Otherwise /restart leaves a helper behind, to start a gateway of its own.
-                "HERMES_GATEWAY_EXTERNAL_SUPERVISOR": "1",
-                # From the sixth start in two minutes it would sleep for up to five. The supervisor backs off itself.
-                "HERMES_GATEWAY_MAX_STARTS": "0",
-                "HERMES_HOME": config.STATE,
-                # Read-only, and what is there wins over the agent's own config.yaml and .env.
-                "HERMES_MANAGED_DIR": f"{SETTINGS}/hermes",
-            },
-            mounts=self.mounts(setup.cache, setup.version, setup.channels),
-            home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
-            settings={
-                "hermes/config.yaml": yaml.safe_dump(config.render(setup), sort_keys=False),
-                "hermes/.env": config.dotenv(variables),
-                "order.json": json.dumps(order),
-                _EDITIONS: json.dumps({each.key: values["edition"] for each, values in active}),
-                **{f"guest/{path.name}": path.read_text() for path in sorted(_GUEST.glob("*.py"))},
-            },
-            reloaded=frozenset({_EDITIONS}),
-            webhooks={key: hook for key in setup.channels if (hook := mappings()[key].webhook)},
-        )
+        return launch.render(setup, self.mounts(setup.cache, setup.version, setup.channels))
 
     def health_command(self, patience: int) -> tuple[str, ...]:
-        return (*_guest("health"), str(patience))
+        return (*runtime.guest_command("health"), str(patience))
 
     def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
-        try:
-            platforms = json.loads(outcome.output)["platforms"]
-            return {
-                channel_id: ChannelHealth(state["state"] == "connected", str(state.get("error_message") or ""))
-                for channel_id, mapping in mappings().items()
-                if (state := platforms.get(mapping.key))
-            }
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return None
+        return health.read_channels(outcome)
 
     def objections(self, outcome: Outcome) -> list[str]:
         if outcome.exit_code == 0:

@@ -4,19 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from portside.agents import guidance
 from portside.agents.base import merged
+from portside.agents.hermes import model
 from portside.agents.hermes.channels import mappings
-from portside.spec import HOME, ModelSetup, Setup
+from portside.spec import HOME, Setup
 
 STATE = f"{HOME}/.hermes"
 WORKSPACE = f"{STATE}/workspace"
-_MODES = {
-    "openai-chat": "chat_completions",
-    "openai-responses": "codex_responses",
-    "anthropic": "anthropic_messages",
-    "ollama": "chat_completions",
-}
-_PROVIDER = "portside"
 # Hermes expands `${NAME}` in its config, and has no escape for it.
 _DOLLAR = "PORTSIDE_DOLLAR"
 # In a platform's block, at any depth, these admit senders or name another bot.
@@ -28,7 +23,7 @@ ACCESS_KEY = re.compile(
 PROFILE_KEYS = ("multiplex_profiles", "profile_routes")
 # What `_decided` sets, whichever the model.
 _DECIDED = re.compile(
-    rf"model\.(provider|default|base_url)|providers\.{_PROVIDER}\.(base_url|api_key|api_mode)"
+    rf"model\.(provider|default|base_url)|providers\.{model.CUSTOM}\.(base_url|api_key|api_mode)"
     r"|security\.allow_lazy_installs|unauthorized_dm_behavior"
 )
 # The services that read pages as well as search.
@@ -41,8 +36,30 @@ def owned_prefixes() -> tuple[str, ...]:
 
 
 def render(setup: Setup) -> dict[str, Any]:
-    active = {mappings()[channel].key for channel in setup.channels}
-    return merged(merged(_as_text(_defaults(setup)), _allowed(setup.overrides, active)), _as_text(_decided(setup)))
+    return merged(merged(_as_text(_defaults(setup)), _allowed_in(setup)), _as_text(_decided(setup)))
+
+
+def render_managed(setup: Setup) -> dict[str, Any]:
+    """Return the part that wins over what Hermes saves: all but the defaults."""
+    return merged(_allowed_in(setup), _as_text(_decided(setup)))
+
+
+def decided_pattern(setup: Setup) -> str:
+    """Return a pattern for the dotted keys that Hermes cannot save: those of admission, channels and the model."""
+    known = "|".join(each.key for each in mappings().values())
+    variables = "|".join((*owned_prefixes(), *model.render_variables(setup.model)))
+    sections = (
+        rf"(gateway\.)?((platforms\.)?({known})\.(.*\.)?({ACCESS_KEY.pattern})|platforms\.(?!({known})\.)[^.]*)",
+        rf"(gateway\.)?({'|'.join(PROFILE_KEYS)}|unauthorized_dm_behavior)|security\.allow_lazy_installs",
+        rf"({variables})[^.]*",
+        r"model|provider|base_url|api_base|context_length|(custom_|fallback_)?providers|fallback_model",
+        r"(delegation|auxiliary\..*|.*channel_overrides\..*)\.(provider|base_url)",
+    )
+    return rf"({'|'.join(sections)})(\..*)?"
+
+
+def _allowed_in(setup: Setup) -> dict[str, Any]:
+    return _allowed(setup.overrides, {mappings()[channel].key for channel in setup.channels})
 
 
 def ignored(overrides: Mapping[str, Any]) -> list[str]:
@@ -92,8 +109,8 @@ def _defaults(setup: Setup) -> dict[str, Any]:
     web = setup.overrides.get("web")
     has_reader = isinstance(web, Mapping) and web.get("backend") in _READERS
     return {
-        # Without a length, Hermes asks openrouter.ai and models.dev for it.
-        "model": {"context_length": 128_000},
+        **model.render_defaults(setup.model),
+        "agent": {"environment_hint": _describe_sandbox(setup.name)},
         "model_catalog": {"enabled": False},
         "platforms": {each.key: {"gateway_restart_notification": False, **each.defaults()} for each in active},
         # The scanner is a download from GitHub at each first boot.
@@ -101,8 +118,18 @@ def _defaults(setup: Setup) -> dict[str, Any]:
         "terminal": {"backend": "local", "cwd": WORKSPACE},
         "timezone": setup.timezone,
         # guest/fetch.py, which keeps to the sandbox's network mode as a service would not.
-        **({} if has_reader else {"web": {"extract_backend": _PROVIDER}}),
+        **({} if has_reader else {"web": {"extract_backend": "portside"}}),
     }
+
+
+def _describe_sandbox(name: str) -> str:
+    replacements = {
+        "`/update` or `hermes update`": f"`portside rebuild {name}`",
+        "`hermes doctor --fix`": f"`portside doctor {name} --fix`",
+        "`hermes gateway restart`, `start`, `stop` or `install`": f"`portside restart {name}`",
+        "`hermes setup`, or a `hermes config set` that is refused": f"`portside config edit {name}`",
+    }
+    return guidance.describe_sandbox("Hermes", name, replacements)
 
 
 def _decided(setup: Setup) -> dict[str, Any]:
@@ -110,7 +137,7 @@ def _decided(setup: Setup) -> dict[str, Any]:
     for channel, values in setup.channels.items():
         platforms[mappings()[channel].key] = {"enabled": True, **mappings()[channel].render(values)}
     return {
-        **_model(setup.model),
+        **model.render_decided(setup.model),
         "platforms": platforms,
         "security": {"allow_lazy_installs": False},
         # Otherwise a stranger is handed a pairing code.
@@ -118,22 +145,9 @@ def _decided(setup: Setup) -> dict[str, Any]:
     }
 
 
-def _model(model: ModelSetup) -> dict[str, Any]:
-    if model.api == "gemini":
-        # Hermes speaks this format only under its own name for the provider, whose key is in the .env.
-        return {"model": {"provider": "gemini", "default": model.model, "base_url": model.url}}
-    url = f"{model.url.rstrip('/')}/v1" if model.api == "ollama" else model.url
-    provider = {"base_url": url, "api_key": model.placeholder, "api_mode": _MODES[model.api]}
-    return {
-        "model": {"provider": f"custom:{_PROVIDER}", "default": model.model, "base_url": url},
-        "providers": {_PROVIDER: provider},
-    }
-
-
 def variables(setup: Setup) -> dict[str, str]:
     decided = {_DOLLAR: "$", "GATEWAY_ALLOWED_USERS": "", "GATEWAY_ALLOW_ALL_USERS": "false"}
-    if setup.model.api == "gemini":
-        decided |= {"GEMINI_API_KEY": setup.model.placeholder, "GEMINI_BASE_URL": setup.model.url}
+    decided |= model.render_variables(setup.model)
     for channel, values in setup.channels.items():
         decided |= mappings()[channel].access(values) | mappings()[channel].variables(values)
     return decided

@@ -1,75 +1,106 @@
-"""Installs Hermes into the cache, as a virtual environment of the Python that every sandbox has."""
+"""Installs Hermes into the cache, as a virtual environment of a Python that suits it."""
 
 import ast
-import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 
 from portside.agents.cache import Cache
-from portside.agents.hermes import source
-from portside.agents.hermes.runtime import GUEST, LOCKS, PINNED, PYTHON, PYTHON_NAME, TOOLS, folder_of
+from portside.agents.hermes import checkout, interpreter, source
+from portside.agents.hermes.runtime import GUEST, LOCKS, PINNED, PYTHON, TOOLS, Interpreter, folder_of
 from portside.errors import Failure
 from portside.files import remove_tree
-from portside.spec import CA_BUNDLE, PYTHON_FOLDER
+from portside.spec import CA_BUNDLE
 
-_PACKAGES = f"venv/lib/{PYTHON_NAME}/site-packages"
+_PACKAGE = "hermes-agent[anthropic]"
 _LOCKED = ("--require-hashes", "--no-deps", "-r")
 
-# Nothing here goes by PYTHONPATH, which the agent's shell would hand on to the user's own Python.
-_FILES = {
-    "bin/hermes": f'#!/bin/sh\nexec {PYTHON} -IB {GUEST}/command.py "$@"\n',
-    "venv/bin/python": f"""#!/bin/bash
-export LD_LIBRARY_PATH={PYTHON_FOLDER}/{sys.platlibdir}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}
-exec -a {PYTHON} {PYTHON_FOLDER}/bin/python "$@"
+
+def _packages(python: Interpreter) -> str:
+    return f"venv/lib/{python.name}/site-packages"
+
+
+def _own_files(python: Interpreter) -> dict[str, str]:
+    # Nothing here goes by PYTHONPATH, which the agent's shell would hand on to the user's own Python.
+    return {
+        "bin/hermes": f'#!/bin/sh\nexec {PYTHON} -IB {GUEST}/command.py "$@"\n',
+        "venv/bin/python": f"""#!/bin/bash
+export LD_LIBRARY_PATH={python.folder}/{python.platlibdir}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}
+exec -a {PYTHON} {python.folder}/bin/python "$@"
 """,
-    "venv/pyvenv.cfg": f"home = {PYTHON_FOLDER}/bin\ninclude-system-site-packages = false\n",
-    # The one kind of install that Hermes neither updates nor checks for updates.
-    f"{_PACKAGES}/.install_method": "docker",
-    f"{_PACKAGES}/portside.pth": f"import runpy; runpy.run_path('{GUEST}/prelude.py')\n",
-}
+        "venv/pyvenv.cfg": f"home = {python.folder}/bin\ninclude-system-site-packages = false\n",
+        # The one kind of install that Hermes neither updates nor checks for updates.
+        f"{_packages(python)}/.install_method": "docker",
+        f"{_packages(python)}/portside.pth": f"import runpy; runpy.run_path('{GUEST}/prelude.py')\n",
+    }
 
 
 def install(cache: Cache, version: str, extras: Iterable[str]) -> None:
+    python = interpreter.provide(cache)
+    cache = replace(cache, python=python.executable)
     core = folder_of(cache.root, version)
     was_there = core.is_dir()
-    cache.ensure(core.name, f"Hermes {version}", lambda folder: _build_core(cache, version, folder))
+    cache.ensure(core.name, f"Hermes {version}", lambda folder: _build_core(cache, python, version, folder))
     for extra in extras:
-        _install_extra(cache, version, extra)
+        _install_extra(cache, python, version, extra)
     try:
-        _install_extra(cache, version, TOOLS)
+        _install_extra(cache, python, version, TOOLS)
     except (Failure, OSError):
         # What started before an upgrade must still start with no registry. `doctor` says that these are missing.
         if not was_there:
             raise
 
 
-def _build_core(cache: Cache, version: str, folder: Path) -> None:
-    packages = folder / _PACKAGES
+def _build_core(cache: Cache, python: Interpreter, version: str, folder: Path) -> None:
+    packages = folder / _packages(python)
     packages.parent.mkdir(parents=True)
-    wanted = [*_LOCKED, LOCKS / "core.txt"] if version == PINNED else [source.requirement(cache, version), "aiohttp"]
-    cache.install_wheels(f"Hermes {version}", ["--compile-bytecode", *wanted], packages)
+    kept = source.find(cache, version)
+    label = f"Hermes {version}"
+    if kept is None:
+        named = [f"{_PACKAGE}=={version}", "aiohttp"]
+        wanted = [*_LOCKED, LOCKS / "core.txt"] if version == PINNED else named
+        cache.install_wheels(label, ["--compile-bytecode", *wanted], packages)
+    elif kept.name == checkout.ARCHIVE:
+        checkout.unpack(kept, folder / "checkout")
+        wheel = cache.build_wheel(label, folder / "checkout", **checkout.BUILD_VARIABLES)
+        _install_wheel(cache, label, wheel, packages)
+        checkout.add_missing_files(kept, wheel, packages)
+        remove_tree(folder / "checkout")
+    else:
+        _install_wheel(cache, label, kept, packages)
+    if (platforms := packages / "plugins/platforms").is_dir() and not any(platforms.glob("*/plugin.y*ml")):
+        raise Failure(
+            f"{label} has no plugin.yaml files, so it would connect to no channel.",
+            "Give --agent-version a checkout of hermes-agent in place of this wheel.",
+        )
     # These scripts name the host's Python.
     remove_tree(packages / "bin")
-    # Hermes looks for its data files at the environment's root.
-    for data in ("locales", "optional-mcps", "skills", "optional-skills"):
+    # PyPI's Hermes looks for its data files at the environment's root, and a later one beside its packages.
+    for data in checkout.DATA:
         if (packages / data).is_dir():
             (packages / data).rename(folder / "venv" / data)
+            if kept:
+                (packages / data).symlink_to(f"../../../{data}")
     # Some adapters trust certifi's bundle and no other.
     (packages / "certifi/cacert.pem").unlink()
     (packages / "certifi/cacert.pem").symlink_to(CA_BUNDLE)
     (folder / "venv/lib64").symlink_to("lib")
-    for name, text in _FILES.items():
+    for name, text in _own_files(python).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
         (folder / name).chmod(0o755 if text.startswith("#!") else 0o644)
-    for made in ("bin", "venv", "venv/bin", "venv/lib", f"venv/lib/{PYTHON_NAME}"):
+    for made in ("bin", "venv", "venv/bin", "venv/lib", f"venv/lib/{python.name}"):
         (folder / made).chmod(0o755)
 
 
-def _install_extra(cache: Cache, version: str, extra: str) -> None:
+def _install_wheel(cache: Cache, label: str, wheel: Path, packages: Path) -> None:
+    cache.install_wheels(label, ["--compile-bytecode", f"{_PACKAGE} @ {wheel.as_uri()}", "aiohttp"], packages, [wheel])
+
+
+def _install_extra(cache: Cache, python: Interpreter, version: str, extra: str) -> None:
     label = f"Hermes's {extra} libraries"
-    core = folder_of(cache.root, version) / _PACKAGES
+    core = folder_of(cache.root, version) / _packages(python)
 
     def build(folder: Path) -> None:
         wanted: list[str | Path] = [*_LOCKED, LOCKS / f"{extra}.txt"]

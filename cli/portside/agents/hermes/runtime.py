@@ -1,10 +1,12 @@
-"""Which Hermes runs, and where it and its libraries are."""
+"""Which Hermes runs, on which Python, and where it and its libraries are."""
 
+import json
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from portside.spec import SETTINGS
+from portside.spec import PYTHON_FOLDER, SETTINGS
 
 PINNED = "0.19.0"
 LOCKS = Path(__file__).with_name("lock")
@@ -15,11 +17,49 @@ GUEST = f"{SETTINGS}/guest"
 # The libraries for MCP, search and reading pages. A cache from an earlier release lacks them, and Hermes runs without.
 TOOLS = "tools"
 _EXTRAS = "/opt/hermes-extras"
-PYTHON_NAME = f"python{sys.version_info.major}.{sys.version_info.minor}"
+
+OWN_PYTHON_SUITS = sys.version_info < (3, 14)
+# The file in the cache that names the Python chosen for Hermes, when Portside's own does not suit it.
+INTERPRETER_RECORD = "python-for-hermes.json"
+_SEPARATE_FOLDER = "/opt/hermes-python"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    # Such as python3.12.
+    name: str
+    executable: str
+    # The folder that holds its standard library. It is empty for Portside's own Python, which every sandbox has.
+    libraries: str
+    platlibdir: str
+
+    @property
+    def folder(self) -> str:
+        """Where a sandbox has it."""
+        return _SEPARATE_FOLDER if self.libraries else PYTHON_FOLDER
+
+
+def guest_command(name: str) -> tuple[str, ...]:
+    """Return the command that runs a script of guest/ inside the sandbox."""
+    return (PYTHON, "-IB", f"{GUEST}/{name}.py")
+
+
+def interpreter(root: Path) -> Interpreter | None:
+    """Return the Python that Hermes runs on, or None if none is chosen yet or the chosen one was uninstalled."""
+    if OWN_PYTHON_SUITS:
+        return Interpreter(f"python3.{sys.version_info.minor}", sys.executable, "", sys.platlibdir)
+    try:
+        recorded = Interpreter(**json.loads((root / INTERPRETER_RECORD).read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+    return recorded if Path(recorded.executable).exists() else None
 
 
 def folder_of(root: Path, version: str, extra: str = "") -> Path:
-    return root / "-".join(filter(None, ["hermes", version, PYTHON_NAME, extra]))
+    python = interpreter(root)
+    # An install holds the path of its Python, so one that was made for Portside's own cannot serve a separate one.
+    parts = ["hermes", version, "" if OWN_PYTHON_SUITS else "separate", python.name if python else "", extra]
+    return root / "-".join(filter(None, parts))
 
 
 def installed(root: Path, version: str, extras: Iterable[str]) -> bool:
@@ -29,4 +69,11 @@ def installed(root: Path, version: str, extras: Iterable[str]) -> bool:
 def mounts(root: Path, version: str, extras: Iterable[str]) -> dict[str, Path]:
     if folder_of(root, version, TOOLS).is_dir():
         extras = [*extras, TOOLS]
-    return {FOLDER: folder_of(root, version), **{f"{_EXTRAS}/{e}": folder_of(root, version, e) for e in sorted(extras)}}
+    found = {
+        FOLDER: folder_of(root, version),
+        **{f"{_EXTRAS}/{e}": folder_of(root, version, e) for e in sorted(extras)},
+    }
+    if (python := interpreter(root)) and python.libraries:
+        found[f"{python.folder}/bin/python"] = Path(python.executable)
+        found[f"{python.folder}/{python.platlibdir}"] = Path(python.libraries)
+    return found

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
-from portside.agents.openclaw import runtime, web_ui
+from portside.agents.openclaw import backups, health, runtime, state, web_ui
 from portside.agents.openclaw.channels import mappings
-from portside.spec import HOME, SETTINGS, ChannelHealth, Launch, Outcome, Setup
+from portside.spec import SETTINGS, ChannelHealth, Launch, Outcome, Setup
 
 if TYPE_CHECKING:
     from portside.agents.cache import Cache
-
-_CONFIG = "openclaw.json"
 
 
 class OpenClaw(Agent):
@@ -22,8 +20,12 @@ class OpenClaw(Agent):
     pinned_version = runtime.PINNED
     memory_mb = 1500
     disk_mb = 1500
+    min_context_window = 24_000
+    ollama_context_window = 32_768
     overrides_file = "overrides.json"
-    snapshot_paths = (".openclaw/state", ".openclaw/agents")
+    snapshot_paths = state.PATHS
+    unlisted_snapshot_paths = state.UNLISTED_PATHS
+    guards = state.GUARDS
     disposable_paths = (
         ".cache",
         ".npm/_cacache",
@@ -32,8 +34,15 @@ class OpenClaw(Agent):
         ".openclaw/plugin-skills",
         ".openclaw/tmp",
     )
+    # Matrix's store can hold the recovery key of an imported account, in one database with its cursor.
+    key_paths = (
+        ".openclaw/credentials/matrix*",
+        ".openclaw/matrix",
+        ".openclaw/openclaw-weixin/accounts/*im?bot.json",
+    )
+    backup_statements = backups.STATEMENTS
     web_ui = web_ui.WEB_UI
-    validate_command = (runtime.NODE, runtime.ENTRY, "config", "validate", "--json")
+    validate_command = (*runtime.CHECKED_NODE, runtime.ENTRY, "config", "validate", "--json")
 
     def __init__(self) -> None:
         self.channels = mappings().keys()
@@ -77,65 +86,23 @@ class OpenClaw(Agent):
 
         return config.ignored(overrides)
 
+    def list_configured_paths(self, overrides: Mapping[str, Any]) -> list[str]:
+        return state.list_configured_paths(overrides)
+
     def render(self, setup: Setup) -> Launch:
-        from portside.agents.openclaw import config, own_plugins, plugins, tools
+        from portside.agents.openclaw import launch, plugins
 
         # A stopped channel's plugin stays mounted, so that stopping and starting it restart nothing.
         cached = [
             each for each in {*setup.channels, *setup.idle} if plugins.installed(setup.cache, setup.version, each)
         ]
-        active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
-        return Launch(
-            command=(runtime.NODE, runtime.ENTRY, "gateway"),
-            environment={
-                "PATH": f"{runtime.NODE_FOLDER}/bin:{runtime.FOLDER}/node_modules/.bin",
-                "NODE_COMPILE_CACHE": f"{HOME}/.cache/node",
-                "NPM_CONFIG_PREFIX": f"{HOME}/.local",
-                "NPM_CONFIG_UPDATE_NOTIFIER": "false",
-                "OPENCLAW_CONFIG_PATH": f"{SETTINGS}/{_CONFIG}",
-                "OPENCLAW_CONFIG_READONLY": "1",
-                "OPENCLAW_DISABLE_BONJOUR": "1",
-                "OPENCLAW_GATEWAY_TOKEN": setup.local_token,
-                "OPENCLAW_NO_AUTO_UPDATE": "1",
-                "OPENCLAW_NO_RESPAWN": "1",
-                "OPENCLAW_OFFLINE": "1",
-                # Otherwise the launcher starts a second Node only to move that cache, and stays as its parent.
-                "OPENCLAW_PACKAGED_COMPILE_CACHE_RESPAWNED": "1",
-                # Otherwise it fetches attachments past the proxy, and the sandbox has no DNS.
-                "OPENCLAW_PROXY_ACTIVE": "1",
-                "OPENCLAW_STATE_DIR": config.STATE,
-                **tools.GIT_TRUST,
-            },
-            mounts=self.mounts(setup.cache, setup.version, cached),
-            home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
-            settings={
-                _CONFIG: json.dumps(config.render(setup), indent=2),
-                **{name: Path(__file__).with_name(name).read_text() for name in ("extend.mjs", "health.mjs")},
-                "mcp-server.sh": tools.server_launcher(setup),
-                **own_plugins.files(),
-                **{
-                    f"pair-{channel_id}.mjs": script.read_text()
-                    for channel_id in (*setup.channels, *setup.idle)
-                    if (script := mappings()[channel_id].pairing_script)
-                },
-            },
-            reloaded=frozenset({_CONFIG}),
-            webhooks={key: hook for key in setup.channels if (hook := mappings()[key].webhook)},
-        )
+        return launch.render(setup, self.mounts(setup.cache, setup.version, cached))
 
     def health_command(self, patience: int) -> tuple[str, ...]:
         return (runtime.NODE, f"{SETTINGS}/health.mjs", str(patience))
 
     def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
-        try:
-            accounts = json.loads(outcome.output)["channelAccounts"]
-            return {
-                channel_id: mapping.health(accounts[mapping.key][0])
-                for channel_id, mapping in mappings().items()
-                if accounts.get(mapping.key)
-            }
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return None
+        return health.read_channels(outcome)
 
     def objections(self, outcome: Outcome) -> list[str]:
         if outcome.exit_code == 0:

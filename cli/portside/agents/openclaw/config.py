@@ -3,40 +3,36 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from portside.agents.base import merged
-from portside.agents.openclaw import overrides, own_plugins, plugins, tools, web_ui
+from portside.agents.openclaw import model, overrides, own_plugins, plugins, tools, web_search, web_ui
 from portside.agents.openclaw.channels import mappings
 from portside.plan.values import ANYONE
 from portside.spec import HOME, ModelSetup, Setup
 
 STATE = f"{HOME}/.openclaw"
-_APIS = {
-    "openai-chat": "openai-completions",
-    "openai-responses": "openai-responses",
-    "anthropic": "anthropic-messages",
-    "gemini": "google-generative-ai",
-    "ollama": "ollama",
-}
-# Under a provider name that it knows, OpenClaw refuses models that it has retired, and wants plugins that it lacks.
-_PROVIDER = "portside"
-_SEE_IMAGES = ("openai-responses", "anthropic", "gemini")
 
 
 def render(setup: Setup) -> dict[str, Any]:
     decided = _as_text(_decided(setup))
     tuned = overrides.confined(setup.overrides, setup.channels, decided["channels"])
+    tuned = model.apply_overrides(replace(setup.model, model=_as_text(setup.model.model)), tuned)
     document = merged(merged(_as_text(_defaults(setup)), tuned), decided)
-    return document | {"plugins": own_plugins.added_to(document["plugins"], decided["channels"])}
+    if search := web_search.render(setup):
+        document = merged(document, {"tools": {"web": {"search": search}}})
+    # Each provider that OpenClaw knows is a plugin of the same name.
+    needed = [*decided["channels"], *({model.provider_of(setup.model).id} - {model.ALIAS})]
+    return document | {"plugins": own_plugins.added_to(document["plugins"], needed, setup.name)}
 
 
 def ignored(wanted: Mapping[str, Any]) -> list[str]:
     """Which keys the plan decides does not depend on its values, so any plan with every channel will do."""
     channels: dict[str, Mapping[str, str]] = {channel: defaultdict(lambda: ANYONE) for channel in mappings()}
-    model = ModelSetup("", "openai-chat", "", "", "")
-    decided = _decided(Setup("", "", Path(), model, channels, {}, "", ""))
+    decided = _decided(Setup("", "", Path(), ModelSetup("", "openai-chat", "", "", ""), channels, {}, "", ""))
+    decided["models"]["providers"][model.ALIAS]["apiKey"] = ""
     return [".".join(keys) for keys in overrides.overruled(wanted, decided)]
 
 
@@ -48,7 +44,8 @@ def _defaults(setup: Setup) -> dict[str, Any]:
         "env": {"vars": tools.NODE_PROXY},
         "gateway": web_ui.GATEWAY_DEFAULTS,
         **tools.server_defaults(setup),
-        "models": {"catalogRefresh": {"enabled": False}, "providers": _provider(setup.model, with_models=True)},
+        **model.render_memory_defaults(setup),
+        "models": {"catalogRefresh": {"enabled": False}},
         "plugins": {"entries": tools.undownloaded(setup)},
         # Each admitted person gets a conversation of their own.
         "session": {"dmScope": "per-channel-peer"},
@@ -60,8 +57,7 @@ def _defaults(setup: Setup) -> dict[str, Any]:
 
 def _decided(setup: Setup) -> dict[str, Any]:
     active = [(mappings()[channel], values) for channel, values in setup.channels.items()]
-    return {
-        "agents": {"defaults": {"model": {"primary": f"{_PROVIDER}/{setup.model.model}"}}},
+    decided = {
         "channels": {m.key: {"enabled": True, "configWrites": False, **m.render(values)} for m, values in active},
         "commands": {"ownerAllowFrom": [f"{m.key}:{owner}" for m, values in active if (owner := m.owner(values))]},
         "gateway": {
@@ -72,7 +68,6 @@ def _decided(setup: Setup) -> dict[str, Any]:
             "reload": {"mode": "hybrid"},
             **web_ui.GATEWAY_SETTINGS,
         },
-        "models": {"providers": _provider(setup.model, with_models=False)},
         "plugins": {
             "entries": {
                 mappings()[channel].key: {"enabled": channel in setup.channels}
@@ -82,15 +77,7 @@ def _decided(setup: Setup) -> dict[str, Any]:
             }
         },
     }
-
-
-def _provider(model: ModelSetup, *, with_models: bool) -> dict[str, Any]:
-    """The list of models is only a default, so that overrides can say what a model takes."""
-    entry: dict[str, Any] = {"baseUrl": model.url, "api": _APIS[model.api], "apiKey": model.placeholder}
-    if with_models:
-        inputs = ["text", "image"] if model.api in _SEE_IMAGES else ["text"]
-        entry["models"] = [{"id": model.model, "name": model.model, "input": inputs}]
-    return {_PROVIDER: entry}
+    return merged(decided, model.render_decided(setup.model, setup.tool_keys))
 
 
 def _as_text(value: Any) -> Any:

@@ -6,6 +6,8 @@ const { connect } = process.getBuiltinModule("node:net");
 const PATIENCE_MS = Number(process.argv[2] ?? 0) * 1000;
 const CONFIG = process.env.OPENCLAW_CONFIG_PATH;
 const CLOSE = 8;
+// It only reads: it counts the work that a restart would cut off.
+const WORK = "gateway.restart.preflight";
 const started = Date.now();
 setTimeout(() => process.exit(1), PATIENCE_MS + 8000);
 
@@ -58,6 +60,7 @@ function frame(document) {
 }
 
 function ask() {
+  let status;
   const request = (id, params) => socket.write(frame({ type: "req", id, method: id, params }));
   const socket = open((message) => {
     if (message.event === "connect.challenge") {
@@ -69,6 +72,10 @@ function ask() {
         scopes: ["operator.read"],
         auth: { token: process.env.OPENCLAW_GATEWAY_TOKEN },
       });
+    } else if (message.id === WORK) {
+      // A version that lacks this call still has a report to give.
+      const { embeddedRuns = 0, cronRuns = 0 } = message.payload?.counts ?? {};
+      process.stdout.write(JSON.stringify({ ...status, turns: embeddedRuns + cronRuns }), () => process.exit(0));
     } else if (message.type === "res" && !message.ok) {
       socket.destroy();
     } else if (message.id === "connect") {
@@ -79,7 +86,8 @@ function ask() {
       if (inForce(message.payload)) request("channels.status", {});
       else socket.destroy();
     } else if (message.id === "channels.status") {
-      process.stdout.write(JSON.stringify(message.payload), () => process.exit(0));
+      status = message.payload;
+      request(WORK, {});
     }
   });
   socket.on("close", () => (Date.now() - started < PATIENCE_MS ? setTimeout(ask, 250) : process.exit(1)));

@@ -2,9 +2,9 @@
 
 import json
 import shutil
-import tempfile
 from pathlib import Path
 
+from portside.agents import registry_settings
 from portside.agents.cache import Cache
 from portside.agents.openclaw.runtime import LOCKS, NODE_FOLDER, NODE_VERSION, PINNED, mounts
 from portside.files import remove_tree
@@ -40,13 +40,14 @@ def npm_install(cache: Cache, label: str, folder: Path, wanted: Path | dict[str,
     node = mounts(cache.root, PINNED)[NODE_FOLDER] / "bin"
     command: list[str | Path] = [node / "node", node / "npm", "ci" if isinstance(wanted, Path) else "install", *options]
     command += ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-    cache.run(label, command, folder, PATH=f"{node}:/usr/bin:/bin")
+    cache.run(label, command, folder, [node.parent], registry_settings.for_npm(), PATH=f"{node}:/usr/bin:/bin")
 
 
 def _build_openclaw(cache: Cache, node: Path, version: str, folder: Path) -> None:
     label = f"OpenClaw {version}"
     npm_install(cache, label, folder, LOCKS if version == PINNED else {"openclaw": version})
     # Its first launch finishes the install, which a read-only mount would not let it do.
-    with tempfile.TemporaryDirectory() as home:
-        launch: list[str | Path] = [node / "bin/node", "node_modules/openclaw/openclaw.mjs", "--version"]
-        cache.run(label, launch, folder, PATH=f"{node}/bin:/usr/bin:/bin", HOME=home, TMPDIR=home)
+    (home := folder / "home").mkdir()
+    launch: list[str | Path] = [node / "bin/node", "node_modules/openclaw/openclaw.mjs", "--version"]
+    cache.run(label, launch, folder, [node], PATH=f"{node}/bin:/usr/bin:/bin", HOME=str(home), TMPDIR=str(home))
+    remove_tree(home)

@@ -4,11 +4,15 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from portside.agents.openclaw import runs
+from portside.agents.openclaw import model, runs
 from portside.spec import SETTINGS
 
 _TOOLS = "portside-tools"
-_SOURCES = {runs.ID: runs.SOURCE, _TOOLS: Path(__file__).with_name("tools_plugin")}
+_SOURCES = {
+    runs.ID: runs.SOURCE,
+    model.PLUGIN: Path(__file__).with_name("model_plugin"),
+    _TOOLS: Path(__file__).with_name("tools_plugin"),
+}
 
 
 def files() -> dict[str, str]:
@@ -20,12 +24,15 @@ def files() -> dict[str, str]:
     }
 
 
-def added_to(plugins: Mapping[str, Any], channel_keys: Collection[str]) -> dict[str, Any]:
-    """A setting of the wrong kind stays as it is, for OpenClaw to object to."""
-    section = {**plugins, "entries": {**plugins["entries"], runs.ID: runs.entry()}}
+def added_to(plugins: Mapping[str, Any], required: Collection[str], sandbox: str) -> dict[str, Any]:
+    """The `required` plugins load whatever the overrides say.
+
+    A setting of the wrong kind stays as it is, for OpenClaw to object to.
+    """
+    section = {**plugins, "entries": {**plugins["entries"], runs.ID: runs.entry(sandbox)}}
     if isinstance(load := plugins.get("load", {}), Mapping) and isinstance(paths := load.get("paths", []), list):
         section["load"] = {**load, "paths": [*(f"{SETTINGS}/{name}" for name in _SOURCES), *paths]}
-    needed = [runs.ID, *channel_keys]
+    needed = [runs.ID, model.PLUGIN, *required]
     if plugins.get("enabled") is False:
         # The channels are plugins too, so it is taken to mean all the others.
         section |= {"enabled": True, "allow": needed, "slots": {"memory": "none"}}

@@ -68,7 +68,8 @@ def install(cache: Cache, version: str, channel_id: str) -> None:
     folder = _folder(cache.root, version, channel_id)
     cache.ensure(folder.name, label, lambda partial: _build(cache, label, version, channel_id, partial))
     # Nothing can be mounted inside a read-only folder unless its place is there. OpenClaw ignores an empty one.
-    _mount_point(cache.root, version, channel_id).mkdir(exist_ok=True)
+    # A version that keeps its plugins elsewhere is refused by check_patches.mjs.
+    _mount_point(cache.root, version, channel_id).mkdir(0o755, parents=True, exist_ok=True)
 
 
 def _build(cache: Cache, label: str, version: str, channel_id: str, folder: Path) -> None:

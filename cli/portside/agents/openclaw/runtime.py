@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from portside.spec import SETTINGS
+
 PINNED = "2026.9.6"
 NODE_VERSION = "24.19.0"
 LOCKS = Path(__file__).with_name("lock")
@@ -11,6 +13,8 @@ FOLDER = "/opt/openclaw"
 NODE = f"{NODE_FOLDER}/bin/node"
 CORE = f"{FOLDER}/node_modules/openclaw"
 ENTRY = f"{CORE}/openclaw.mjs"
+# Node, refusing an OpenClaw that Portside's patches do not fit.
+CHECKED_NODE = (NODE, "--import", f"{SETTINGS}/check_patches.mjs")
 
 
 def mounts(root: Path, version: str) -> dict[str, Path]:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from portside.agents.openclaw import model
 from portside.spec import CA_BUNDLE, PROXY_URL, Setup
 
 # Node's own `fetch` ignores the proxy variables without it.
@@ -24,7 +25,8 @@ _SEARCH_PLUGINS = {
 
 def undownloaded(setup: Setup) -> dict[str, Any]:
     """On seeing one of these keys, OpenClaw's commands would first spend over a minute trying to download a plugin."""
-    return {plugin: {"enabled": False} for variable, plugin in _SEARCH_PLUGINS.items() if variable in setup.tool_keys}
+    variables = {*setup.tool_keys, model.provider_of(setup.model).key_variable}
+    return {plugin: {"enabled": False} for variable, plugin in _SEARCH_PLUGINS.items() if variable in variables}
 
 
 def _server_variables(setup: Setup) -> dict[str, str]:

@@ -54,6 +54,7 @@ class Discord(Channel):
                     f"The Message Content intent of {label} is off, so Discord will not let the agent connect.",
                     f"Let Portside switch it on (--yes agrees), or do it at {_PORTAL}/{application['id']}/bot",
                     offer="Switch it on?",
+                    repaired=f"Switched on the Message Content intent of {label}.",
                 )
             )
         # A team's application names a made-up user as its owner.

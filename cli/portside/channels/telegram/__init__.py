@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -20,12 +20,14 @@ from portside.channels.base import (
     new_nonce,
 )
 from portside.channels.patience import Patience
-from portside.errors import Failure, ProviderFailure, Rejected
+from portside.errors import Failure, ProviderFailure, RateLimited, Rejected, TlsFailure, Unreachable
 from portside.net import Http
 from portside.prompter import Prompter
 from portside.redact import quoted
 
 _POLL_SECONDS = 20
+_MOST_GROUPS_ASKED = 5
+_PRIVACY_REMEDY = "Send /setprivacy to @BotFather and choose Disable, then add the bot to each group again."
 _SECOND_HAND = {"forward_origin", "forward_date", "via_bot", "sender_chat"}
 
 
@@ -43,23 +45,31 @@ class Telegram(Channel):
             problems.append(
                 Problem(
                     "channel.webhook-set",
-                    f"{label} delivers its messages to a webhook at {host}. The agent has to delete that webhook, "
+                    f"{label} delivers its messages to a webhook at {host}. Portside has to delete that webhook, "
                     f"and the service at {host} will then get no more messages from this bot.",
                     "Agree to that with --yes, or use another bot.",
                     blocking=True,
                     offer="Delete the webhook?",
+                    repaired=f"Deleted the webhook of {label}.",
                 )
             )
-        hears_groups = values["requireMention"] == "0" and values["groupPolicy"] != "disabled"
-        if hears_groups and not bot.get("can_read_all_group_messages"):
-            problems.append(
-                Problem(
-                    "channel.privacy-mode",
-                    f"{label} is in privacy mode, so in groups it hears only commands, mentions and replies.",
-                    "Send /setprivacy to @BotFather and choose Disable, then add the bot to each group again.",
-                )
-            )
+        is_muted = values["groupPolicy"] != "disabled" and not bot.get("can_read_all_group_messages")
+        if is_muted and values["requireMention"] == "0":
+            message = f"{label} is in privacy mode, so in groups it hears only commands and replies."
+            problems.append(Problem("channel.privacy-mode", message, _PRIVACY_REMEDY))
+        elif is_muted:
+            return Proof(identity, label, tuple(problems), {"missesMentions": "yes"})
         return Proof(identity, label, tuple(problems))
+
+    def review_groups(self, http: Http, values: Values, proof: Proof, groups: Sequence[str]) -> list[Problem]:
+        if "missesMentions" not in proof.facts:
+            return []
+        if group := _find_muted_group(http, values, proof.identity, groups):
+            message = f"{proof.label} is in privacy mode, so it does not hear @mentions in the group {group}."
+            remedy = f"{_PRIVACY_REMEDY} Or make it an admin there."
+            return [Problem("channel.privacy-mode", message, remedy, severity="warning")]
+        message = "For @mentions in groups, send /setprivacy to @BotFather and choose Disable."
+        return [Problem("channel.privacy-mode", message, "", severity="ok")]
 
     def repair(self, http: Http, values: Values, problem: Problem) -> None:
         _call(http, values, "deleteWebhook", returns=bool)
@@ -102,6 +112,22 @@ class Telegram(Channel):
                         prompter.say("A message without this code was ignored. Scan it, or open the link.")
                         hinted = True
         raise Failure("Nobody scanned the code in 10 minutes.", "Try again, or set TELEGRAM_ALLOWED_IDS.")
+
+
+def _find_muted_group(http: Http, values: Values, bot_id: str, groups: Sequence[str]) -> str:
+    """Return a group that the bot is still in, and not as an admin, since an admin hears everything."""
+    for group in groups[:_MOST_GROUPS_ASKED]:
+        try:
+            member = _call(http, values, "getChatMember", chat_id=group, user_id=int(bot_id))
+        except (Unreachable, RateLimited, TlsFailure):
+            # The proxy saw the bot there, and nothing says otherwise.
+            return group
+        except ProviderFailure:
+            # Telegram refuses the question once the bot has been removed.
+            continue
+        if member.get("status") == "member" or member.get("is_member"):
+            return group
+    return ""
 
 
 def _approach_in(update: object) -> Approach | None:

@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from portside import agents
 from portside.doctor.checks.patient import Patient
 from portside.doctor.findings import Finding, some_of
 from portside.errors import BadInput
 from portside.flows import runtime
+from portside.flows.share_checks import find_known_risk
 from portside.plan.sandbox import ToolKey
 from portside.plan.tool_keys import by_variable, places_of, token_shaped
 from portside.plan.values import covers
@@ -60,10 +62,19 @@ def check_exposed(patient: Patient) -> Iterator[Finding]:
 
 def check_shares(patient: Patient) -> Iterator[Finding]:
     for share in patient.record.shares:
+        command = f"portside share {patient.name} {shlex.quote(share.path)}"
         if reason := shares.obstacle(patient.site, patient.sandbox, share):
             yield Finding(
                 "sandbox.share-unavailable",
                 "warning",
                 f"{share.path} cannot be shared: {reason}.",
-                f"Put it back, or run `portside share {patient.name} {shlex.quote(share.path)} --remove`.",
+                f"Put it back, or run `{command} --remove`.",
+            )
+        elif not share.forced and (risk := find_known_risk(Path(share.path), writable=share.writable)):
+            keep = "--write --force" if share.writable else "--force"
+            yield Finding(
+                "sandbox.share-exposed",
+                "warning",
+                f"{share.path} is shared with the agent, and {risk.reason}.",
+                f"Run `{command} --remove`. To keep it, run the same with {keep} instead.",
             )

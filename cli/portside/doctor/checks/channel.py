@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from portside import channels
 from portside.channels.base import Problem, Proof
@@ -10,14 +11,18 @@ from portside.doctor.checks.patient import CALL_FAILURES, Patient
 from portside.doctor.crew import Pending
 from portside.doctor.findings import Finding, Fix, error_of, has_error
 from portside.errors import Rejected
+from portside.flows import lifecycle
 from portside.flows.context import Context
-from portside.flows.readiness import is_unpaired, not_paired, trouble_of
+from portside.flows.readiness import not_paired, trouble_of
 from portside.plan.manifest import Manifest
 from portside.plan.types import PlannedChannel
 from portside.supervisor import observe, wiring
+from portside.supervisor.observe import is_unpaired
 
 # Longer than a poller waits before it tries again, so two that take turns never look mended.
 _RIVALRY_SECONDS = 90
+# Questions about groups come after the deadline of the other calls, so they get little time.
+_GROUP_CALL_SECONDS = 2.0
 
 
 def ask_provider(patient: Patient, channel: PlannedChannel) -> Proof | None:
@@ -53,6 +58,20 @@ def check_channel(
             follows = finding.id == "channel.second-poller" and "conflict.matching-token" in conflicts
             if not follows and not (found and finding.severity == "ok"):
                 yield finding
+        yield from _group_findings(patient, channel, call)
+
+
+def _group_findings(patient: Patient, channel: PlannedChannel, call: Pending[Proof | None] | None) -> list[Finding]:
+    try:
+        proof = call.get() if call else None
+    except CALL_FAILURES:
+        return []
+    if proof is None:
+        return []
+    seen = [each for each in reversed(patient.sightings) if (each["kind"], each["owner"]) == ("group", channel.id)]
+    http, groups = replace(patient.http(), timeout=_GROUP_CALL_SECONDS), [each["detail"] for each in seen]
+    problems = channels.behaviour(channel.id).review_groups(http, _values(patient, channel), proof, groups)
+    return [_problem(patient, channel, problem) for problem in problems]
 
 
 def _inactive(patient: Patient, channel: PlannedChannel) -> Finding:
@@ -99,8 +118,11 @@ def _connection(
             return []
         words = f" It says: {claimed.error[:300]}" if claimed and claimed.error else ""
         message = f"{'The provider answers, but the' if proof else 'The'} agent has not connected.{words}"
-        remedy = f"See `portside logs {patient.name}`. To restart the agent: portside rebuild {patient.name}"
+        remedy = f"See `portside logs {patient.name}`. To restart the agent: portside restart {patient.name}"
         return [Finding("channel.not-connected", "error", message, remedy)]
+    if patient.report and channel.id in patient.report.unpolled:
+        message = "The agent says that it is connected, but it has stopped fetching messages."
+        return [Finding("channel.not-connected", "error", message, f"Run `portside restart {patient.name}`.")]
     return found or ([_well(manifest, proof, connected=connected)] if proof else asked)
 
 
@@ -133,16 +155,22 @@ def _unpaired(patient: Patient, manifest: Manifest) -> list[Finding]:
 
 
 def _problem(patient: Patient, channel: PlannedChannel, problem: Problem) -> Finding:
-    def repair(_: Context) -> str:
+    def repair(context: Context) -> str:
         channels.behaviour(channel.id).repair(patient.http(), _values(patient, channel), problem)
-        return f"Changed that at {channels.manifest(channel.id).name}."
+        if patient.report is None or patient.report.agent != "running":
+            return problem.repaired
+        # The agent may have given up on the channel, or be in a long pause before its next try.
+        lifecycle.reconnect(context, patient.name, channel.id)
+        return f"{problem.repaired} Restarted the agent."
 
     if problem.id == "channel.unreachable":
         # The provider did answer, with something that settles nothing.
         return Finding("channel.unchecked", "unchecked", problem.message, problem.remedy)
     offer = f"`portside doctor {patient.name} --fix` offers the repair. " if problem.offer else ""
     fix = Fix(repair, problem.offer) if problem.offer else None
-    return Finding(problem.id, "error", problem.message, offer + problem.remedy, fix=fix, blocking=problem.blocking)
+    return Finding(
+        problem.id, problem.severity, problem.message, offer + problem.remedy, fix=fix, blocking=problem.blocking
+    )
 
 
 def _rivalry(patient: Patient, manifest: Manifest, *, webhook_ruled_out: bool) -> list[Finding]:
@@ -167,6 +195,6 @@ def _rivalry(patient: Patient, manifest: Manifest, *, webhook_ruled_out: bool) -
             "error",
             f"Another program is reading this bot's messages. It last cut the agent off {when} ago.",
             f"Stop that program, or reissue the token and run `portside channels rotate {name} {manifest.id}`. "
-            f"If the agent has given up, `portside rebuild {name}` restarts it.",
+            f"If the agent has given up, `portside restart {name}` restarts it.",
         )
     ]

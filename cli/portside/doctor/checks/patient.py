@@ -14,7 +14,8 @@ from portside.engines.base import Observation, ResidentEngine
 from portside.errors import Failure, TlsFailure, Unreachable
 from portside.flows import bake, host, placing, runtime
 from portside.flows.context import Context
-from portside.net import Http
+from portside.net import Http, add_start_hint
+from portside.net.uplink import certificates_in
 from portside.plan.sandbox import Sandbox
 from portside.plan.values import covers
 from portside.spec import ChannelHealth
@@ -104,7 +105,7 @@ class Patient:
     @property
     def lost_ca(self) -> bool:
         path = self.record.surroundings.ca_file
-        return bool(path) and not surroundings.certificates_in(Path(path))
+        return bool(path) and not certificates_in(Path(path))
 
     @property
     def takes_shell(self) -> bool:
@@ -136,9 +137,7 @@ class Patient:
         if isinstance(error, TimedOut):
             error = Unreachable(f"Could not reach {provider}: the call timed out.", "Check the network.")
         if isinstance(error, TlsFailure | Unreachable):
-            remedy = error.remedy
-            if "portside" not in remedy and ("HTTPS_PROXY" in remedy or "SSL_CERT_FILE" in remedy):
-                remedy += f" `portside start {self.name}` remembers a new value."
+            remedy = error.remedy if "portside" in error.remedy else add_start_hint(error.remedy, self.name)
             finding_id = f"{area}.tls" if isinstance(error, TlsFailure) else f"{area}.unreachable"
             return Finding(finding_id, "error", error.message, remedy)
         if isinstance(error, Failure):

@@ -1,6 +1,7 @@
 """Whether a sandbox has what it needs to run, and whether it does."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from portside import agents
@@ -9,12 +10,14 @@ from portside.doctor.checks import resident
 from portside.doctor.checks.patient import Patient
 from portside.doctor.crew import NoTimeLeft, TimedOut
 from portside.doctor.findings import Finding, Fix
+from portside.egress.authority import is_in_date
 from portside.errors import BadInput
 from portside.flows import lifecycle, runtime
 from portside.flows.context import Context
 from portside.flows.readiness import await_channels
 from portside.plan.types import hash_of
 from portside.supervisor import control, wiring
+from portside.supervisor.observe import OUTDATED
 
 
 def check_agent(patient: Patient) -> Iterator[Finding]:
@@ -73,6 +76,10 @@ def check_proxy(patient: Patient) -> Iterator[Finding]:
     if patient.built and not patient.has_secret(patient.record.authority):
         message = "The key of the sandbox's own CA is gone, so its proxy cannot start."
         found.append(Finding("proxy.key-missing", "error", message, f"`portside rebuild {name}` makes a new one."))
+    elif patient.record.running and not _has_valid_ca(patient):
+        message = "The sandbox's own CA is not valid at today's date, so the agent trusts no connection."
+        remedy = f"Check this machine's clock, then run `portside start {name}`, which renews the CA."
+        found.append(Finding("proxy.ca-out-of-date", "error", message, remedy))
     if patient.lost_proxy:
         remedy = f"Set HTTPS_PROXY, then run `portside start {name}`."
         found.append(Finding("proxy.address-missing", "error", "The company proxy's address is gone.", remedy))
@@ -85,6 +92,14 @@ def check_proxy(patient: Patient) -> Iterator[Finding]:
     if patient.takes_shell:
         way = "It remembers no company proxy, so it takes this shell's."
     yield from found or [Finding("proxy.ok", "ok", way)]
+
+
+def _has_valid_ca(patient: Patient) -> bool:
+    """A CA that cannot be read has a finding of its own."""
+    with suppress(OSError, ValueError):
+        if authority := patient.site.secret(patient.sandbox, patient.record.authority):
+            return is_in_date(authority)
+    return True
 
 
 def check_resident(patient: Patient) -> Iterator[Finding]:
@@ -114,6 +129,9 @@ def check_state(patient: Patient, *, cannot_run: bool) -> Iterator[Finding]:
         if cannot_run and finding.severity == "error":
             finding = Finding("sandbox.unchecked", "unchecked", "Its agent is down: see the other findings.")
         yield finding
+        if patient.report and patient.report.is_outdated:
+            remedy = f"Run `portside restart {name}`."
+            yield Finding("sandbox.supervisor-outdated", "warning", OUTDATED, remedy, fix=_revival(patient))
 
 
 def _running(patient: Patient, report: control.Report | None) -> Finding:
@@ -143,6 +161,9 @@ def _running(patient: Patient, report: control.Report | None) -> Finding:
         answers = False
     if answers:
         return Finding("sandbox.ok", "ok", "It is running, and its agent answers.")
+    if report.answers is not None:
+        remedy = f"It is restarted if that lasts. `portside restart {name}` does so now."
+        return Finding("sandbox.not-answering", "error", "Its agent has stopped answering.", remedy)
     if report.crashes:
         return Finding("sandbox.crashed", "error", f"{reason} It was restarted, and is not up yet.", logs)
     remedy = f"If it has only just started, wait a moment. Otherwise {logs}"

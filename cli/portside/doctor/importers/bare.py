@@ -9,12 +9,12 @@ from typing import Any
 from portside import channels, models
 from portside.doctor.importers.needles import SHORTEST_SECRET
 from portside.errors import BadInput
+from portside.models.address import clean_address
 from portside.plan.compile import compile_channel
 from portside.plan.documents import Unreadable, parse_json
-from portside.plan.sandbox import ModelChoice
+from portside.plan.model import ModelChoice
 from portside.plan.tokens import LARGEST_SECRET
 from portside.plan.types import Binding, PlannedChannel, Setting, hash_of
-from portside.plan.values import clean_url
 
 _SECRET_NAME = re.compile(
     r"(token|secret|password|passwd|passphrase|credentials?|authorization|cookie|serviceaccount|(^|[_-])(key|pass|pat)"
@@ -63,9 +63,7 @@ def unknown_channel(name: str, values: Mapping[str, Any], *, disabled: bool = Fa
 def model_choice(url: str, api: str, model: str, key: str = "") -> ModelChoice | None:
     """`api` is a key of `models.APIS`. None for a wire format that Portside lacks. The caller keeps the key."""
     _check_size("The model's key", key)
-    url = clean_url("The model's base URL", url)
-    if api in ("anthropic", "ollama"):
-        url = url.removesuffix("/v1")
+    url = clean_address(url, api)
     family = api.partition("-")[0]
     at_home = [each for each in models.PROVIDERS.values() if each.url == url and each.api.startswith(family)]
     # Of the providers of one wire format, the last is the most general.

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal
 
-from portside.plan.sandbox import ModelChoice, ToolKey
+from portside.plan.model import ModelChoice
+from portside.plan.sandbox import ToolKey
 from portside.plan.types import PlannedChannel
 
 

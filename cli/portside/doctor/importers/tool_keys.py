@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from portside import models
 from portside.errors import BadInput
-from portside.plan.sandbox import ModelChoice, ToolKey
+from portside.plan.model import ModelChoice
+from portside.plan.sandbox import ToolKey
 from portside.plan.tokens import Kind, clean_token
 from portside.plan.tool_keys import preset_for
 from portside.plan.types import hash_of

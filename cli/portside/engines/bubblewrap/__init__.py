@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import IO
 
 from portside import sockets
+from portside.bwrap import host
 from portside.engines import layout, remote
 from portside.engines.base import ChildEngine, Streams
-from portside.engines.bubblewrap import host, shares, walls
+from portside.engines.bubblewrap import remounting, shares, walls
 from portside.engines.guest.folders import remove_path
 from portside.engines.guest.frames import Wire
 from portside.engines.guest.furnish import mirror
@@ -72,22 +73,23 @@ class Bubblewrap(ChildEngine):
         with (
             self._vacant(instance) as lock,
             sockets.listen(folder / "door.sock") as door,
-            shares.opened(launch.shares, log) as (shared, shared_descriptors),
+            shares.opened(launch.shares, log) as shared,
         ):
             _furnish(folder, launch)
             if launch.home_files:
                 self.import_state(instance, [], _archive(launch.home_files))
-            arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts) + shared
+            arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts) + shared.options
             arguments += ["--ro-bind", str(private_folder(folder / "egress")), layout.EGRESS, "--sync-fd", str(lock)]
             arguments += ["--ro-bind", str(private_folder(folder / "view")), VIEW]
+            own = [self._home, *(share.outside for share in launch.shares.values())]
             process = subprocess.Popen(
-                arguments + walls.guest_program("init"),
+                walls.for_agent([*arguments, *walls.GUEST_OPTIONS], walls.guest_command("init"), own),
                 env=walls.GUEST_VARIABLES,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 # The door is made out here, so the sandbox has no folder in which to plant another socket.
-                pass_fds=[lock, door.fileno(), *shared_descriptors],
+                pass_fds=[lock, door.fileno(), *shared.descriptors],
                 start_new_session=True,
             )
             order = {
@@ -103,6 +105,7 @@ class Bubblewrap(ChildEngine):
             process.stdin.flush()
         reader = threading.Thread(target=_copy_lines, args=[process.stdout, log], daemon=True)
         reader.start()
+        remounting.watch(process, shared, log)
         return _Child(process, launch, reader)
 
     @contextlib.contextmanager
@@ -162,7 +165,8 @@ class Bubblewrap(ChildEngine):
         for name, text in launch.home_files.items():
             write_private(private_folder((folder / "home" / name).parent) / Path(name).name, text.encode())
         arguments = walls.walls([self._home, Path.home()], private_folder(folder / "home"))
-        arguments += [*walls.furnishings(folder, launch.mounts), "--chdir", HOME, "--remount-ro", "/", *command]
+        arguments += [*walls.furnishings(folder, launch.mounts), "--chdir", HOME, "--remount-ro", "/"]
+        arguments = walls.for_agent(arguments, command, [self._home])
         try:
             done = subprocess.run(
                 arguments, env=launch.environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
@@ -175,6 +179,9 @@ class Bubblewrap(ChildEngine):
 
     def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
         self._guest_state(instance, ["export", str(since), *paths], subprocess.DEVNULL, sink, remote.state_failure)
+
+    def export_home(self, instance: str, rules: str, sink: IO[bytes]) -> None:
+        self._guest_state(instance, [rules], subprocess.DEVNULL, sink, remote.state_failure, "backup")
 
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
         # A sandbox that never ran has nothing to delete, and its host may have no bubblewrap.
@@ -189,8 +196,9 @@ class Bubblewrap(ChildEngine):
         stdin: IO[bytes] | int,
         stdout: IO[bytes] | int,
         explain: Callable[[str], Failure],
+        program: str = "state",
     ) -> None:
-        command = self._walls(instance) + walls.guest_program("state") + arguments
+        command = self._walls(instance) + walls.guest_program(program) + arguments
         try:
             done = subprocess.run(
                 command,

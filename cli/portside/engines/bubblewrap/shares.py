@@ -1,38 +1,86 @@
 """Mounts the user's own folders."""
 
 import os
+import resource
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from portside.engines.bubblewrap import host
+from portside.bwrap import host
+from portside.engines import repositories
 from portside.spec import SharedFolder
+
+_SPARE_DESCRIPTORS = 512
+
+
+@dataclass
+class Mounts:
+    # bubblewrap's options, and the descriptors to pass with them.
+    options: list[str] = field(default_factory=list)
+    descriptors: list[int] = field(default_factory=list)
+    # What is read-only within a writable share: its path inside, by its path on the host.
+    protected: list[tuple[Path, str]] = field(default_factory=list)
+    identities: dict[Path, tuple[int, int]] = field(default_factory=dict)
 
 
 @contextmanager
-def opened(shares: Mapping[str, SharedFolder], log: Callable[[str], None]) -> Iterator[tuple[list[str], list[int]]]:
-    """bubblewrap's arguments, and the descriptors to pass with them.
+def opened(shares: Mapping[str, SharedFolder], log: Callable[[str], None]) -> Iterator[Mounts]:
+    """Yield the mounts of every share that can be opened.
 
-    A launch outlives its checks, as at a restart after a crash. So each folder is opened, seen to be the one that was
+    A launch outlives its checks, as at a restart after a crash. So each path is opened, seen to be the one that was
     checked, and mounted by descriptor: a link that is swapped in meanwhile leads nowhere.
     """
-    arguments: list[str] = []
-    descriptors: list[int] = []
+    mounts = Mounts()
     with ExitStack() as stack:
         for inside, share in shares.items():
             try:
-                descriptor = os.open(share.outside, os.O_RDONLY | os.O_DIRECTORY)
+                _add(mounts, stack, inside, share, log)
             except OSError as error:
                 log(f"{inside} is left out: {error.strerror}")
-                continue
-            stack.callback(os.close, descriptor)
-            bind = "--bind" if share.writable else "--ro-bind"
-            if Path(f"/proc/self/fd/{descriptor}").readlink() != share.outside:
-                log(f"{inside} is left out: its path now leads through a link")
-            elif host.supports("--bind-fd"):
-                arguments += [f"{bind}-fd", str(descriptor), inside]
-                descriptors.append(descriptor)
-            else:
-                # An older bubblewrap would leave the descriptor open inside, and `..` leads out of that.
-                arguments += [f"{bind}-try", str(share.outside), inside]
-        yield arguments, descriptors
+        yield mounts
+
+
+def _add(mounts: Mounts, stack: ExitStack, inside: str, share: SharedFolder, log: Callable[[str], None]) -> None:
+    """Add all of a share's mounts, or none."""
+    top = share.outside
+    os.close(_open(top, os.O_RDONLY | os.O_DIRECTORY))
+    protection = repositories.protect(top) if share.writable else repositories.Protection()
+    for note in protection.notes:
+        log(note)
+    binds = [("--bind" if share.writable else "--ro-bind", top)]
+    if protection.pinned:
+        # The share is mounted again over the pins. They still forbid a rename, and a file can be moved across them.
+        binds += [*(("--bind", path) for path in protection.pinned), ("--bind", top)]
+    binds += [("--ro-bind", path) for path in protection.read_only]
+    identities = repositories.identify(protection.read_only)
+    _allow_descriptors(len(mounts.descriptors) + len(binds))
+    options, descriptors = [], []
+    for bind, path in binds:
+        descriptor = _open(path, os.O_PATH)
+        stack.callback(os.close, descriptor)
+        target = str(inside / path.relative_to(top))
+        if host.supports("--bind-fd"):
+            options += [f"{bind}-fd", str(descriptor), target]
+            descriptors.append(descriptor)
+        else:
+            # An older bubblewrap would leave the descriptor open inside, and `..` leads out of that.
+            options += [f"{bind}-try", str(path), target]
+    mounts.options += options
+    mounts.descriptors += descriptors
+    mounts.protected += [(path, str(inside / path.relative_to(top))) for path in protection.read_only]
+    mounts.identities |= identities
+
+
+def _open(path: Path, flags: int) -> int:
+    descriptor = os.open(path, flags)
+    if Path(f"/proc/self/fd/{descriptor}").readlink() != path:
+        os.close(descriptor)
+        raise OSError(0, "its path now leads through a link")
+    return descriptor
+
+
+def _allow_descriptors(mounts: int) -> None:
+    """Raise the usual limit of 1,024, which a folder of repositories passes. As root, each mount takes two."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * mounts + _SPARE_DESCRIPTORS)), hard))

@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from portside.engines import repositories
 from portside.engines.base import Found, LogLine, Observation, Recipe, Workshop
 from portside.engines.container import dialects, host, observing, settings, shares, walls
 from portside.engines.container.attached import Attached
@@ -47,6 +48,7 @@ class Containers(SessionEngine):
         self._client = Client(dialect, settings.variables_in(source, dialect))
         self._owner = placement.settings.get(OWNER) or owner_of(home)
         self._inventory = Inventory(self._client, self._owner)
+        self._protected: dict[str, dict[Path, tuple[int, int]]] = {}
 
     @cached_property
     def _nature(self) -> Nature:
@@ -54,6 +56,12 @@ class Containers(SessionEngine):
 
     def check_host(self) -> None:
         host.examine(self._client)
+
+    def uses_host_memory(self) -> bool:
+        return self._nature.where == "native"
+
+    def require_memory(self, agent_name: str, needed_mb: int) -> None:
+        host.require_memory(self._client, agent_name, needed_mb)
 
     def place(self, given: Mapping[str, str]) -> dict[str, str]:
         placed = dict(self._settings)
@@ -72,7 +80,8 @@ class Containers(SessionEngine):
 
     def why_not_loopback(self) -> str:
         if self._nature.where == "native" and not self._nature.sees_host(self._dialect):
-            return f"rootless {self._dialect.title} keeps containers from it"
+            title = self._dialect.title
+            return f"{f'rootless {title}' if self._nature.rootless else 'userns-remap'} keeps containers from it"
         return self.why_no_shares()
 
     def find_image(self, recipe: Recipe) -> str:
@@ -96,14 +105,22 @@ class Containers(SessionEngine):
         self.push_policy(instance, policy)
 
     def ensure(self, instance: str, launch: Launch) -> None:
-        arguments = self._walls(instance).agent(launch.shares)
-        made_from = _digest([*arguments, fingerprint(launch)])
+        writable = {inside: share.outside for inside, share in launch.shares.items() if share.writable}
+        protections = {inside: repositories.protect(folder) for inside, folder in writable.items()}
+        protected = repositories.identify(path for each in protections.values() for path in each.read_only)
+        arguments = self._walls(instance).agent(launch.shares, protections)
+        made_from = _digest([*arguments, fingerprint(launch), *map(str, protected.values())])
         adopted = self._adopt(instance, "agent", made_from)
         # Only now, or an agent on its way out would reload settings that are not meant for it.
         self.push_files(instance, launch)
         if not adopted:
             self._inventory.provide_volumes(instance, [*walls.HOME_VOLUME, *walls.FURNISHED])
             self._start(instance, "agent", made_from, arguments)
+        self._protected[instance] = protected
+
+    def needs_remount(self, instance: str) -> bool:
+        protected = self._protected.get(instance, {})
+        return repositories.identify(protected) != protected
 
     def _adopt(self, instance: str, role: str, made_from: str) -> bool:
         """Keep one that runs as wanted, if there is one, and remove the rest."""
@@ -155,6 +172,7 @@ class Containers(SessionEngine):
         container = self._inventory.by_role(instance, [holder]).get(holder)
         if container is None or not container.running:
             return None
+        command = walls.command_for(self._nature, command)
         return Attached(self._client, ["exec", "--interactive", container.id, *command]).stream
 
     @contextlib.contextmanager

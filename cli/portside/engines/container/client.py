@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from portside.engines.container.dialects import Dialect
+from portside.engines.container.dialects import Dialect, Product
 from portside.engines.layout import FLUSH_SECONDS
 from portside.errors import EngineUnreachable, Failure
 
@@ -26,6 +26,10 @@ _NO_ANSWER = re.compile(
 _GONE = re.compile(r"no such (container|volume|image|object)|no container with|image not known", re.I)
 _REMEDIES = {
     "no space left": "Make room on the engine's disk, then try again.",
+    "exec .*: operation not permitted": (
+        "AppArmor refuses this container, as it does under Docker's snap. Onboard the sandbox anew, or install Docker "
+        "from apt: sudo apt install docker.io"
+    ),
     "catatonit|docker-init|container-init": "Install the engine's init: catatonit for Podman, tini for Docker.",
     "newuidmap|subuid|insufficient UIDs": (
         "Rootless Podman needs the uidmap package, and ranges for you in /etc/subuid and /etc/subgid. "
@@ -112,7 +116,7 @@ class Client:
         if _NOT_PERMITTED.search(words):
             return EngineUnreachable(f"You may not use {dialect.title}:{quoted(words)}", dialect.permitting)
         if _NO_ANSWER.search(words):
-            return EngineUnreachable(f"{dialect.title} does not answer:{quoted(words)}", self._reviving())
+            return EngineUnreachable(f"{dialect.title} does not answer:{quoted(words)}", self._reviving(words))
         return Failure(f"{dialect.title} failed:{quoted(words)}", self._remedy(words))
 
     def confusion(self, words: str) -> EngineUnreachable:
@@ -122,11 +126,18 @@ class Client:
         message = f"{self.dialect.title} gave no answer in {seconds:.0f} seconds."
         return EngineUnreachable(message, f"See whether `{self.dialect.program} info` answers, and restart it if not.")
 
-    def _reviving(self) -> str:
-        variable = self.dialect.variables[0]
-        if address := self.environment.get(variable):
+    def product(self, words: str = "") -> Product:
+        """Tell how the engine is installed. `words` are an error of its own, which may name its socket."""
+        chosen = [self.environment.get(name, "") for name in self.dialect.variables[:2]]
+        signs = " ".join([sys.platform, os.uname().release, self.program(), *chosen, words])
+        return next(each for each in self.dialect.products if re.search(each.sign, signs, re.I))
+
+    def _reviving(self, words: str) -> str:
+        variable, product = self.dialect.variables[0], self.product(words)
+        address = self.environment.get(variable)
+        if address and not (product.sign and re.search(product.sign, address, re.I)):
             return f"Start the {self.dialect.title} that listens at {address} ({variable})."
-        return _here(self.dialect.starting)
+        return product.starting
 
     def _remedy(self, words: str) -> str:
         known = (remedy for sign, remedy in _REMEDIES.items() if re.search(sign, words, re.I))

@@ -12,6 +12,17 @@ _PROXY_VARIABLES = [
 
 
 @dataclass(frozen=True)
+class Product:
+    """One way to have the engine installed, with the remedies that fit it."""
+
+    # Searched for in `sys.platform`, the kernel's release, the program's path, and the engine's context and address.
+    sign: str
+    starting: str
+    # How to give its virtual machine more memory.
+    enlarging: str = ""
+
+
+@dataclass(frozen=True)
 class Dialect:
     program: str
     title: str
@@ -38,7 +49,8 @@ class Dialect:
     exit_codes: tuple[str, ...]
     # By `sys.platform`, with "" for any other.
     installing: Mapping[str, str]
-    starting: Mapping[str, str]
+    # The first that matches is the one in use.
+    products: tuple[Product, ...]
     permitting: str
 
 
@@ -70,10 +82,17 @@ PODMAN = Dialect(
     ending=(("rm", "--force", "--volumes", f"--time={FLUSH_SECONDS}"),),
     exit_codes=("--stream=false", "--filter=event=died", "--format={{.ContainerExitCode}}"),
     installing={"linux": "Install it: sudo apt install podman catatonit uidmap", "": "Install it from podman.io."},
-    starting={
-        "linux": "See what `podman info` says. If it uses a socket, start that: systemctl --user start podman.socket",
-        "": "Start its virtual machine: podman machine start",
-    },
+    products=(
+        Product(
+            "^linux",
+            "See what `podman info` says. If it uses a socket, start that: systemctl --user start podman.socket",
+        ),
+        Product(
+            "",
+            "Start its virtual machine: podman machine start",
+            "Give it more: podman machine stop && podman machine set --memory 4096 && podman machine start",
+        ),
+    ),
     permitting="Use an account that may open Podman's socket, or unset CONTAINER_HOST to run it as yourself.",
 )
 
@@ -94,8 +113,29 @@ DOCKER = Dialect(
     rootless_sees_host=False,
     ending=(("stop", "-t", str(FLUSH_SECONDS)), ("rm", "--force", "--volumes")),
     exit_codes=("--until={now}", "--filter=event=die", "--format={{.Actor.Attributes.exitCode}}"),
-    installing={"linux": "Install it: sudo apt install docker.io", "": "Install Docker Desktop from docker.com."},
-    starting={"linux": "Start its daemon: sudo systemctl start docker", "": "Start Docker Desktop."},
+    installing={"linux": "Install it: sudo apt install docker.io", "": "Install Docker Desktop, OrbStack or Colima."},
+    products=(
+        Product("colima", "Start Colima: colima start", "Give it more: colima stop && colima start --memory 4"),
+        Product("orbstack", "Start OrbStack: orb start", "Raise the memory limit in OrbStack's settings."),
+        Product(r"rancher-desktop|/\.rd/", "Start Rancher Desktop.", "Raise it in Rancher Desktop's preferences."),
+        Product(
+            "microsoft",
+            "Start Docker Desktop in Windows, with its WSL integration on. For a Docker that is installed in WSL "
+            "itself: sudo service docker start",
+            r"Raise `memory` under [wsl2] in %UserProfile%\.wslconfig, then run `wsl --shutdown`.",
+        ),
+        Product(
+            r"desktop-linux|/\.docker/(run|desktop)/",
+            "Start Docker Desktop.",
+            "Raise the memory limit in Docker Desktop, under Settings, Resources.",
+        ),
+        Product("rootless|/run/user/", "Start its daemon: systemctl --user start docker"),
+        Product("/snap/bin/", "Start its daemon: sudo snap start docker"),
+        Product("^linux", "Start its daemon: sudo systemctl start docker"),
+        Product(
+            "", "Start the app that runs Docker here: Docker Desktop, OrbStack (orb start) or Colima (colima start)."
+        ),
+    ),
     permitting="Join its group, then log in again: sudo usermod -aG docker $USER",
 )
 

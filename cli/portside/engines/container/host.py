@@ -23,6 +23,10 @@ class Facts:
     rootless: bool = False
     # Its containers' users are shifted, as by Docker's userns-remap.
     remapped: bool = False
+    # Whether it is Docker's snap, which AppArmor confines.
+    snap: bool = False
+    # Of the machine that it runs on, or 0 if it does not say.
+    memory_mb: int = 0
 
 
 def pinned(client: Client, given: Mapping[str, str]) -> dict[str, str]:
@@ -63,7 +67,8 @@ def _read_docker(client: Client, info: dict[str, Any]) -> Facts:
     )
     desktop = "desktop" in info.get("OperatingSystem", "").lower()
     where = _where(address.strip(), info.get("KernelVersion", ""), desktop=desktop)
-    return Facts(where, "name=rootless" in options, "name=userns" in options)
+    snap = str(info.get("DockerRootDir")).startswith("/var/snap/")
+    return Facts(where, "name=rootless" in options, "name=userns" in options, snap, (info.get("MemTotal") or 0) >> 20)
 
 
 def _read_podman(client: Client, info: dict[str, Any]) -> Facts:
@@ -73,7 +78,20 @@ def _read_podman(client: Client, info: dict[str, Any]) -> Facts:
     if not address and host.get("serviceIsRemote"):
         address = _connection(client).get("URI", "")
     where = _where(address, host.get("kernel", ""), desktop=False)
-    return Facts(where, bool((host.get("security") or {}).get("rootless")))
+    memory = (host.get("memTotal") or 0) + (host.get("swapTotal") or 0)
+    return Facts(where, bool((host.get("security") or {}).get("rootless")), memory_mb=memory >> 20)
+
+
+def require_memory(client: Client, agent_name: str, needed_mb: int) -> None:
+    facts = examine(client)
+    if 0 < facts.memory_mb < needed_mb:
+        machine = "virtual machine" if facts.where == "vm" else "machine"
+        remedy = client.product().enlarging if facts.where == "vm" else ""
+        raise Failure(
+            f"{agent_name} needs about {needed_mb} MB of memory, "
+            f"and the {machine} of {client.dialect.title} has {facts.memory_mb} MB.",
+            remedy or f"Give that {machine} more memory, or choose a lighter agent: see `portside agents list`.",
+        )
 
 
 def _where(address: str, kernel: str, *, desktop: bool) -> Where:

@@ -15,7 +15,9 @@ _OFFLINE = (f"--label={workbench.LABEL}=user", "--pull=never", "--network=none")
 class Images:
     def __init__(self, client: Client, base: str, nature: Nature) -> None:
         self._client, self._nature, self._user = client, nature, nature.user
-        self._builder = Builder([client.program()], client.environment, base)
+        self._builder = Builder(
+            [client.program()], client.environment, base, find_loopback=lambda: nature.loopback(client.dialect)
+        )
 
     def find(self, recipe: Recipe) -> str:
         name = _name_for(self._builder.name(recipe), self._user)

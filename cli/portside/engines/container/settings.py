@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Literal, Self, cast
 
 from portside.engines import layout
 from portside.engines.container import host
@@ -24,6 +24,7 @@ class Nature:
     ids: str
     rootless: bool
     user: str
+    snap: bool = False
 
     @classmethod
     def found(cls, client: Client) -> Self:
@@ -34,20 +35,26 @@ class Nature:
         # With no mapping to be had, only the user's own uid can use the user's folders. It is never root's.
         own = facts.where == "native" and ids == "plain" and os.getuid() not in (0, layout.UID)
         user = f"{os.getuid()}:{os.getgid() or layout.GID}" if own else layout.USER
-        return cls(facts.where, ids, facts.rootless, user)
+        return cls(facts.where, ids, facts.rootless, user, facts.snap)
 
     @classmethod
     def recalled(cls, settings: Mapping[str, str]) -> Self | None:
         if not settings.keys() >= {"where", "ids", "rootless", "user"}:
             return None
-        return cls(cast(Where, settings["where"]), settings["ids"], settings["rootless"] == "yes", settings["user"])
+        where, rootless = cast(Where, settings["where"]), settings["rootless"] == "yes"
+        return cls(where, settings["ids"], rootless, settings["user"], "snap" in settings)
 
     def remembered(self) -> dict[str, str]:
-        return {"where": self.where, "ids": self.ids, "rootless": "yes" if self.rootless else "no", "user": self.user}
+        kept = {"where": self.where, "ids": self.ids, "rootless": "yes" if self.rootless else "no", "user": self.user}
+        return kept | ({"snap": "yes"} if self.snap else {})
 
     def sees_host(self, dialect: Dialect) -> bool:
-        """Whether a container can be put on this host's own network."""
-        return self.where == "native" and (dialect.rootless_sees_host or not self.rootless)
+        """Whether a container can be put on this host's own network. Docker refuses that under userns-remap."""
+        return self.where == "native" and (dialect.rootless_sees_host or not (self.rootless or self.ids == "shifted"))
+
+    def loopback(self, dialect: Dialect) -> Literal["shared", "named", "closed"]:
+        """Return how a container reaches this host's loopback."""
+        return "shared" if self.sees_host(dialect) else "named" if self.where == "vm" else "closed"
 
 
 def variables_in(source: Mapping[str, str], dialect: Dialect) -> dict[str, str]:

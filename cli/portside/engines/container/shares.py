@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 
 from portside.engines.container.settings import Nature
 from portside.spec import SharedFolder
@@ -13,6 +14,8 @@ def obstacle(nature: Nature, share: SharedFolder, others: Iterable[SharedFolder]
         if other.writable and other.outside in share.outside.parents:
             # The engine follows the path anew at each restart, with nobody to check it.
             return f"it lies within the writable {other.outside}, where the agent could put a link in its place"
+    if nature.snap and not share.outside.is_relative_to(Path.home().resolve()):
+        return "Docker is installed as a snap, which sees only the folders in your home"
     # A virtual machine's file sharing lets any uid act as the user.
     if nature.where != "native" or nature.ids == "kept":
         return ""

@@ -10,6 +10,7 @@ from portside.engines import layout
 from portside.engines.container.dialects import Dialect
 from portside.engines.container.inventory import name_of
 from portside.engines.container.settings import Nature
+from portside.engines.repositories import Protection
 from portside.spec import HOME, SETTINGS, VIEW, SharedFolder
 
 # Volumes, each by the last part of its name.
@@ -28,12 +29,16 @@ class Walls:
     instance: str
     image: str
 
-    def agent(self, shares: Mapping[str, SharedFolder]) -> list[str]:
+    def agent(self, shares: Mapping[str, SharedFolder], protections: Mapping[str, Protection] = {}) -> list[str]:
         arguments = [*self._lasting(), "--network=none", "--hostname=sandbox"]
         arguments += self._volumes(HOME_VOLUME) + self._volumes(FURNISHED, "ro=true")
         for inside, share in sorted(shares.items()):
-            options = [] if share.writable else ["ro=true"]
-            arguments.append(_mount("type=bind", f"source={share.outside}", f"target={inside}", *options))
+            protection = protections.get(inside, Protection())
+            writable = {share.outside: share.writable} | dict.fromkeys(protection.pinned, True)
+            for path, may_write in sorted((writable | dict.fromkeys(protection.read_only, False)).items()):
+                target = inside / path.relative_to(share.outside)
+                options = [] if may_write else ["ro=true"]
+                arguments.append(_mount("type=bind", f"source={path}", f"target={target}", *options))
         # The other way past SELinux would be to relabel the user's own files.
         arguments.append("--security-opt=label=disable" if shares else self._selinux_level())
         return arguments + self._running(layout.AGENT_COMMAND)
@@ -56,7 +61,9 @@ class Walls:
         return arguments + self._running(command)
 
     def _confined(self) -> list[str]:
-        arguments = ["--pull=never", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--init"]
+        arguments = ["--pull=never", "--cap-drop=ALL", "--read-only"]
+        # AppArmor lets the snap start no container that has either of these. See `command_for`.
+        arguments += [] if self.nature.snap else ["--security-opt=no-new-privileges", "--init"]
         arguments += [f"--user={self.nature.user}", f"--pids-limit={_MOST_PROCESSES}", "--ulimit=core=0:0"]
         arguments += ["--no-healthcheck", "--workdir=/", _FRESH_TMP]
         arguments += [*self.dialect.no_proxy_variables, *self.dialect.no_extra_mounts]
@@ -79,7 +86,13 @@ class Walls:
         return f"--security-opt=label=level:s0:c{low},c{512 + high}"
 
     def _running(self, command: Sequence[str]) -> list[str]:
-        return [f"--entrypoint={command[0]}", self.image, *command[1:]]
+        program, *arguments = command_for(self.nature, command)
+        return [f"--entrypoint={program}", self.image, *arguments]
+
+
+def command_for(nature: Nature, command: Sequence[str]) -> list[str]:
+    """Under the snap, each process that enters a container sets no-new-privileges itself, which AppArmor allows."""
+    return [*(["/usr/bin/setpriv", "--no-new-privs"] if nature.snap else []), *command]
 
 
 def _throwaway(folder: str) -> str:

@@ -2,28 +2,37 @@
 
 export SINCE PATTERN... ['' !PATTERN...]    write a tar stream, without what the patterns after '' match
 import PATTERN...                           delete what matches, then unpack the tar stream on stdin, if there is one
+
+A snapshot adds one pattern from `guarding`.
 """
 
 # It works by descriptor, so pathlib does not fit.
 # ruff: noqa: PTH123, PTH208
 
 import errno
+import json
 import os
 import shutil
 import stat
 import sys
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
+from . import guarded
+from .databases import SIDECARS
 from .folders import CHANGED, READING, closing, enter, go_home, make_way, remove, unlocked
 from .parcel import CHUNK, DEEPEST, printable
 
 # Marks an empty entry that stands for a file which an earlier export holds.
 UNCHANGED = "PORTSIDE.unchanged"
+# Marks an empty entry that stands for a guarded database of this many bytes, which a later export holds.
+DEFERRED = "PORTSIDE.deferred"
+_GUARDS = "PORTSIDE.guards="
 _LONGEST_PATH = 4000
 _TOO_DEEP = f"its folders are nested over the limit of {DEEPEST} levels, or of {_LONGEST_PATH} bytes for a path"
 _TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
@@ -34,6 +43,11 @@ def excluding(patterns: Sequence[str]) -> list[str]:
     return ["", *(f"!{pattern}" for pattern in patterns)]
 
 
+def guarding(guards: Sequence[Mapping[str, Any]], *, running: bool = False) -> str:
+    """Return the guards as a pattern that names no file, since that is all that engines pass on."""
+    return _GUARDS + json.dumps({"guards": guards, "running": running})
+
+
 def fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     """`**` stands for any number of folders."""
     if not (parts and pattern):
@@ -41,6 +55,14 @@ def fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if pattern[0] == "**":
         return fits(parts, pattern[1:]) or fits(parts[1:], pattern)
     return fnmatchcase(parts[0], pattern[0]) and fits(parts[1:], pattern[1:])
+
+
+class Guards:
+    def __init__(self, guards: Sequence[guarded.Guard] = (), running: bool = False) -> None:
+        self.all, self.running = guards, running
+
+    def find(self, path: Path) -> guarded.Guard | None:
+        return next((guard for guard in self.all if fits(path.parts, Path(guard["path"]).parts)), None)
 
 
 class Trouble(Exception):
@@ -80,12 +102,15 @@ class Exactly:
 
 
 class Export:
-    def __init__(self, archive: tarfile.TarFile, since: float, excluded: Sequence[Sequence[str]]) -> None:
-        self._archive, self._since, self._excluded = archive, since, excluded
+    def __init__(
+        self, archive: tarfile.TarFile, since: float, excluded: Sequence[Sequence[str]], guards: Guards
+    ) -> None:
+        self._archive, self._since, self._excluded, self._guards = archive, since, excluded, guards
+        self._skipped: set[str] = set()
 
     def add(self, parent: int, path: Path) -> None:
         """What a running agent changes under its hands is left to the export after its stop."""
-        if any(fits(path.parts, pattern) for pattern in self._excluded):
+        if str(path) in self._skipped or any(fits(path.parts, pattern) for pattern in self._excluded):
             return
         if len(path.parts) > DEEPEST or len(os.fsencode(path)) > _LONGEST_PATH:
             raise Trouble(path, _TOO_DEEP)
@@ -94,11 +119,33 @@ class Export:
             status = os.lstat(path.name, dir_fd=parent)
             if stat.S_ISLNK(status.st_mode):
                 self._write(path, status, leads_to=os.readlink(path.name, dir_fd=parent))
+            elif stat.S_ISREG(status.st_mode) and (guard := self._guards.find(path)):
+                self._add_guarded(path, status, guard)
             elif stat.S_ISREG(status.st_mode) and status.st_ctime < self._since:
                 self._write(path, status)
             elif stat.S_IFMT(status.st_mode) in _TYPES:
                 with closing(os.open(path.name, READING, dir_fd=parent)) as descriptor:
                     self._add_opened(descriptor, path)
+
+    def _add_guarded(self, path: Path, status: os.stat_result, guard: guarded.Guard) -> None:
+        sidecars = {f"{path}{suffix}" for suffix in SIDECARS}
+        if self._guards.running:
+            self._skipped |= sidecars
+            entry = tarfile.TarInfo(str(path))
+            entry.pax_headers = {DEFERRED: str(status.st_size)}
+            self._archive.addfile(entry)
+            return
+        try:
+            copy = guarded.set_aside(path, guard)
+        except guarded.Unreadable:
+            if guard["pairing"]:
+                return
+            copy = None
+        with closing(os.open(copy or path, READING)) as descriptor:
+            if copy:
+                self._skipped |= sidecars
+                copy.unlink()
+            self._add_opened(descriptor, path)
 
     def _add_opened(self, descriptor: int, path: Path) -> None:
         status = os.fstat(descriptor)
@@ -122,32 +169,51 @@ class Export:
         self._archive.members.clear()  # type: ignore[attr-defined]
 
 
-def export(since: float, patterns: list[str]) -> None:
+def export(since: float, patterns: list[str], guards: Guards) -> None:
+    if guards.all and not guards.running:
+        with at(guarded.ASIDE):
+            guarded.clear_aside()
     divide = patterns.index("") if "" in patterns else len(patterns)
     patterns, excluded = patterns[:divide], [Path(each.removeprefix("!")).parts for each in patterns[divide + 1 :]]
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
         archive.copybufsize = CHUNK  # type: ignore[attr-defined]
-        exported = Export(archive, since, excluded)
+        exported = Export(archive, since, excluded, guards)
         for pattern in patterns:
             for parent, path in matching(Path(pattern).parts, Path(), changing=False):
                 exported.add(parent, path)
     sys.stdout.buffer.flush()
 
 
-def replace(patterns: list[str]) -> None:
+def replace(patterns: list[str], guards: Guards) -> None:
     for pattern in patterns:
         for parent, path in matching(Path(pattern).parts, Path(), changing=True):
-            with at(path):
-                remove(parent, path.name)
+            if not ((guard := guards.find(path)) and guard["pairing"]):
+                with at(path):
+                    remove(parent, path.name)
     if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         return
+    databases = []
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r|", bufsize=1 << 16) as archive:
-        for folder, members in groupby(iter(archive.next, None), lambda member: _path_of(member).parent):
+        wanted = (member for member in iter(archive.next, None) if not _is_unpaired(member, guards))
+        for folder, members in groupby(wanted, lambda member: _path_of(member).parent):
             with at(folder), closing(make_way(folder)) as parent:
                 for member in members:
                     with at(Path(member.name)):
+                        if member.isfile() and (guard := guards.find(Path(member.name))):
+                            databases.append((Path(member.name), guard))
+                            for suffix in SIDECARS:
+                                remove(parent, Path(member.name).name + suffix)
                         _unpack(archive, member, parent)
                     archive.members.clear()  # type: ignore[attr-defined]
+    for path, guard in databases:
+        with at(path), suppress(guarded.Unreadable):
+            guarded.put_back(path, guard)
+
+
+def _is_unpaired(member: tarfile.TarInfo, guards: Guards) -> bool:
+    """Return True for the database of a pairing that is gone."""
+    guard = guards.find(Path(member.name))
+    return bool(guard and guard["pairing"] and not guarded.aside_of(Path(member.name)).is_file())
 
 
 def _path_of(member: tarfile.TarInfo) -> Path:
@@ -184,10 +250,13 @@ def _unpack(archive: tarfile.TarFile, member: tarfile.TarInfo, parent: int) -> N
 def main(verb: str, *arguments: str) -> None:
     go_home(os.environ["HOME"])
     os.umask(0o077)
+    given = [each for each in arguments if each.startswith(_GUARDS)]
+    guards = Guards(**json.loads(given[0].removeprefix(_GUARDS))) if given else Guards()
+    plain = [each for each in arguments if each not in given]
     if verb == "export":
-        export(float(arguments[0]), list(arguments[1:]))
+        export(float(plain[0]), plain[1:], guards)
     else:
-        replace(list(arguments))
+        replace(plain, guards)
 
 
 if __name__ == "__main__":

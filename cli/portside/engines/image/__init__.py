@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from portside import places
@@ -10,15 +11,28 @@ from portside.engines.image import registry as registries
 from portside.engines.image import stages, surroundings, troubles, workbench
 from portside.engines.image.client import Client
 
-DEFAULT_BASE = "docker.io/library/python:3.12.11-slim-bookworm"
+# The tag follows the security updates of Python and Debian.
+DEFAULT_BASE = "docker.io/library/python:3.12-slim-trixie"
+
+
+def own_architecture() -> str:
+    """Return this machine's, as images name it."""
+    machine = os.uname().machine
+    return {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
 
 
 class Builder:
     """`environment` is the whole of the command's. `platform`, such as linux/amd64, is for another machine's image."""
 
     def __init__(
-        self, program: Sequence[str], environment: Mapping[str, str], base: str = "", platform: str = ""
+        self,
+        program: Sequence[str],
+        environment: Mapping[str, str],
+        base: str = "",
+        platform: str = "",
+        find_loopback: Callable[[], surroundings.Loopback] = lambda: "shared",
     ) -> None:
+        self._find_loopback = find_loopback
         self._client = Client(tuple(program), environment, platform)
         self._base = base or DEFAULT_BASE
 
@@ -39,9 +53,9 @@ class Builder:
             with self._turn(stage.name, workshop.report):
                 if self.exists(stage.name):
                     continue
-                if stage.parent == self._base and not self.exists(self._base):
-                    self._pull(workshop)
-                workbench.make(self._client, stage, workshop)
+                if stage.parent == self._base:
+                    self._provide_base(workshop)
+                workbench.make(self._client, stage, workshop, self._find_loopback)
         return wanted[-1].name
 
     def reference(self, name: str, registry: str) -> str:
@@ -61,11 +75,18 @@ class Builder:
     def _stages(self, recipe: Recipe) -> list[stages.Stage]:
         return stages.stages(recipe, troubles.checked_base(self._base), self._client.platform)
 
-    def _pull(self, workshop: Workshop) -> None:
+    def _provide_base(self, workshop: Workshop) -> None:
+        """Pull the base if it is missing or is another architecture's. The default one is also pulled for updates."""
+        present = self.exists(self._base)
+        wanted = self._client.platform.partition("/")[2] or own_architecture()
+        fits = present and self._client.architecture_of(self._base) in (wanted, "")
+        if fits and self._base != DEFAULT_BASE:
+            return
         workshop.report(f"the base image {self._base}")
         arguments = ["pull", *self._client.platform_option, self._base]
-        outcome = self._client.run(arguments, workbench.PATIENCE, surroundings.proxy_variables(workshop))
-        if outcome.exit_code:
+        outcome = self._client.run(arguments, workbench.PATIENCE, surroundings.pull_variables(workshop))
+        # With no platform asked for, an engine on another machine may rightly hold another architecture's.
+        if outcome.exit_code and not (fits or (present and not self._client.platform)):
             raise troubles.of_pull(self._base, outcome.errors)
 
     @contextlib.contextmanager

@@ -58,3 +58,6 @@ class Client:
                 f"Start it, check that `{self.title} info` works, then try again.",
             )
         return outcome.exit_code == 0
+
+    def architecture_of(self, name: str) -> str:
+        return self.run(["image", "inspect", "--format", "{{.Architecture}}", name]).output.strip()

@@ -59,6 +59,7 @@ def stages(recipe: Recipe, base: str, platform: str = "") -> list[Stage]:
 
     places_inside = {"python": PYTHON_FOLDER, "venv": layout.PORTSIDE_FOLDER}
     system = {**places_inside, "home": HOME, "uid": layout.UID, "requirements": requirements()}
+    system["constraints"] = (_PACKAGE / "constraints.txt").read_text()
     add("system", "the system's tools", system, _only(steps, "inside/system.py"), lambda: steps)
     if recipe.agent:
         agent = {**places_inside, "agent": recipe.agent, "version": recipe.version, "channels": []}

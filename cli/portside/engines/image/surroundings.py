@@ -2,18 +2,27 @@
 
 import ipaddress
 import os
-import ssl
-import sys
+from collections.abc import Callable, Mapping
+from importlib.metadata import distribution
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from portside.engines.base import Workshop
+from portside.engines.image.inside import BENCH
+from portside.errors import BadInput
+from portside.net.uplink import SOCKS, system_certificates
 from portside.redact import remember
 
 PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
 _MIRRORS = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "NPM_CONFIG_REGISTRY", "npm_config_registry")
 # What Docker Desktop and `podman machine` both call the host of their virtual machine.
 _HOST_OF_MACHINE = "host.docker.internal"
+_SOCKS_FOLDER = "pysocks"
+
+# How a build's container reaches this host's loopback: on the host's network, by a virtual machine's name for its
+# host, or not at all.
+Loopback = Literal["shared", "named", "closed"]
 
 
 def is_loopback(address: str) -> bool:
@@ -37,13 +46,40 @@ def proxy_variables(workshop: Workshop) -> dict[str, str]:
     return (dict.fromkeys(PROXIES, proxy) if proxy else {}) | variables
 
 
-def way_out(workshop: Workshop) -> tuple[list[str], dict[str, str]]:
-    """The options of a build's container, and the variables of its package managers."""
+def pull_variables(workshop: Workshop) -> dict[str, str]:
+    """Older engines know only socks5://, which to them means that the proxy looks names up."""
+    return {name: value.replace(SOCKS, "socks5://") for name, value in proxy_variables(workshop).items()}
+
+
+def way_out(workshop: Workshop, find_loopback: Callable[[], Loopback]) -> tuple[list[str], dict[str, str]]:
+    """Return the options of a build's container, and the variables of its package managers."""
     variables = {name: os.environ[name] for name in _MIRRORS if os.environ.get(name)} | proxy_variables(workshop)
+    if _uses_socks(variables):
+        variables["PYTHONPATH"] = str(BENCH / _SOCKS_FOLDER)
     local = {name: url for name, url in variables.items() if name in (*PROXIES, *_MIRRORS) and is_loopback(url)}
-    if local and sys.platform == "linux":
+    if not local:
+        return [], variables
+    if (loopback := find_loopback()) == "closed":
+        name = next(iter(local))
+        raise BadInput(
+            f"{'Your proxy' if name in PROXIES else 'Your package mirror'} is on this host's loopback, "
+            "which a build cannot reach on rootless Docker, under userns-remap or on another machine.",
+            f"Have it listen on an address that the engine can reach, and give that in {name}.",
+        )
+    if loopback == "shared":
         return ["--network", "host"], variables
     return [], variables | {name: _from_machine(url) for name, url in local.items()}
+
+
+def socks_files(variables: Mapping[str, str]) -> dict[str, bytes]:
+    """apt, uv and npm speak SOCKS themselves. pip needs PySocks for it, and cannot fetch that without."""
+    if not _uses_socks(variables):
+        return {}
+    return {f"{_SOCKS_FOLDER}/socks.py": Path(str(distribution("pysocks").locate_file("socks.py"))).read_bytes()}
+
+
+def _uses_socks(variables: Mapping[str, str]) -> bool:
+    return variables.get("HTTPS_PROXY", "").startswith(SOCKS)
 
 
 def _from_machine(url: str) -> str:
@@ -54,7 +90,4 @@ def _from_machine(url: str) -> str:
 
 def authorities(workshop: Workshop) -> str:
     """A company's CA may be in this host's own store, which a container knows nothing of."""
-    if workshop.ca_bundle:
-        return workshop.ca_bundle
-    store = ssl.get_default_verify_paths().cafile
-    return Path(store).read_text(errors="replace") if store and os.access(store, os.R_OK) else ""
+    return workshop.ca_bundle or system_certificates()

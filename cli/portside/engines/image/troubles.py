@@ -6,7 +6,7 @@ from portside.errors import BadInput, Failure
 from portside.redact import redact
 
 NO_PYTHON = "portside: no fitting Python"
-_ANOTHER_BASE = "Set PORTSIDE_BASE_IMAGE to a Debian-like image with Python 3.11 to 3.13, or unset it."
+_ANOTHER_BASE = "Set PORTSIDE_BASE_IMAGE to a Debian-like image with Python 3.11 or later, or unset it."
 _FULL = re.compile(r"no space left|ENOSPC|enough free space|disk quota exceeded", re.IGNORECASE)
 _UNTRUSTED = re.compile(r"certificate|UnknownIssuer", re.IGNORECASE)
 _PASSWORD = re.compile(r"(?<=://)[^/\s]+@")
@@ -42,7 +42,7 @@ def of_pull(base: str, said: str) -> Failure:
 def of_stage(label: str, parent: str, said: str, remedy: str = "") -> Failure:
     """`remedy` is the installer's own, if it gave one."""
     if NO_PYTHON in said or re.search(r"/bin/sh\W.*(no such file|not found in)", said, re.IGNORECASE):
-        return Failure(f"The base image {parent} lacks a shell or Python 3.11 to 3.13.", _ANOTHER_BASE)
+        return Failure(f"The base image {parent} lacks a shell or Python 3.11 or later.", _ANOTHER_BASE)
     if _UNTRUSTED.search(said) and re.search(r"verif|invalid|not trusted|self.signed|issuer", said, re.IGNORECASE):
         remedy = "Set SSL_CERT_FILE to your company's CA, then try again."
     return _disk_full(said) or Failure(

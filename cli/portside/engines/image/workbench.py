@@ -30,7 +30,7 @@ from portside.redact import redact
 PATIENCE = 2400
 LABEL = "portside.image"
 _PREFIX = "portside-build-"
-_FITS = "import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))"
+_FITS = "import sys; sys.exit(sys.version_info < (3, 11))"
 _UNPACK = (
     "import io, os, runpy, sys, tarfile; read = sys.stdin.buffer; os.umask(0o022); "
     f"tarfile.open(fileobj=io.BytesIO(read.read(int(read.readline())))).extractall('{BENCH}'); "
@@ -45,11 +45,12 @@ _WITHHELD = [
 ]
 
 
-def make(client: Client, stage: Stage, workshop: Workshop) -> None:
+def make(client: Client, stage: Stage, workshop: Workshop, find_loopback: Callable[[], surroundings.Loopback]) -> None:
     workshop.report(stage.label)
-    network, variables = surroundings.way_out(workshop) if stage.online else (["--network", "none"], {})
+    network, variables = surroundings.way_out(workshop, find_loopback) if stage.online else (["--network", "none"], {})
     order = {**stage.order, "variables": variables, "authorities": stage.online and surroundings.authorities(workshop)}
-    parcel = _packed({**stage.files(), "order.json": File(json.dumps(order).encode())})
+    helpers = {name: File(content) for name, content in surroundings.socks_files(variables).items()}
+    parcel = _packed({**stage.files(), **helpers, "order.json": File(json.dumps(order).encode())})
     container = f"{_PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
     arguments = ["run", "--interactive", "--name", container, "--label", f"{LABEL}={stage.kind}", "--pull", "never"]
     arguments += [*client.platform_option, *network, "--user", "0:0", "--entrypoint="]

@@ -26,6 +26,8 @@ KINDS = {
     "PersistentVolumeClaim": ("", "persistentvolumeclaims"),
     "NetworkPolicy": ("networking.k8s.io", "networkpolicies"),
     "Event": ("", "events"),
+    "LimitRange": ("", "limitranges"),
+    "ResourceQuota": ("", "resourcequotas"),
 }
 _RETRY_SECONDS = 10
 

@@ -12,14 +12,14 @@ from typing import Literal
 
 from portside.engines import layout
 from portside.engines.base import Found, LogLine, Observation, Recipe, Workshop
-from portside.engines.kubernetes import health, helpers, logs, probe, rights, seeds, settings
+from portside.engines.kubernetes import health, helpers, logs, probe, resources, rights, seeds, settings
 from portside.engines.kubernetes.api import Api, Refused
 from portside.engines.kubernetes.holdings import Holdings, polls
 from portside.engines.kubernetes.objects import INSTANCE, OWNER, PASS_KEY, ROLE, Blueprint, Object
 from portside.engines.kubernetes.stream import Stream
 from portside.engines.owner import owner_of
 from portside.engines.sessions import Role, SessionEngine, fingerprint
-from portside.errors import Failure
+from portside.errors import BadInput, EngineUnreachable, Failure
 from portside.plan.sandbox import Placement
 from portside.spec import Launch
 
@@ -57,6 +57,26 @@ class Kubernetes(SessionEngine):
     def _holdings(self, instance: str) -> Holdings:
         return Holdings(self._api, self._blueprint(instance))
 
+    def _fitted_holdings(self, instance: str) -> Holdings:
+        """For making pods, whose sizes must be within the namespace's bounds."""
+        return Holdings(self._api, replace(self._blueprint(instance), allowance=self._read_allowance()))
+
+    def _read_allowance(self) -> resources.Allowance:
+        def listed(kind: str) -> list[Object]:
+            try:
+                return self._api.find(kind, {})
+            except Refused as refusal:
+                # The right to list these is optional.
+                if refusal.status != 403:
+                    raise
+                return []
+
+        return resources.Allowance.read(listed("LimitRange"), listed("ResourceQuota"))
+
+    @property
+    def _memory_limit_mb(self) -> int:
+        return resources.amount("memory", self._settings.get(settings.MEMORY_LIMIT, "0"))
+
     def _require_image(self) -> None:
         if not self._image:
             raise Failure("The sandbox has no image yet.", "Run `portside rebuild` on it.")
@@ -75,6 +95,17 @@ class Kubernetes(SessionEngine):
                 f"Make it, or name another in {settings.NAMESPACE}.",
             ) from None
 
+    def uses_host_memory(self) -> bool:
+        return False
+
+    def require_memory(self, agent_name: str, needed_mb: int) -> None:
+        if 0 < self._memory_limit_mb < needed_mb:
+            raise BadInput(
+                f"{agent_name} needs about {needed_mb} MB of memory, and its limit is {self._memory_limit_mb} MB.",
+                f"Raise {settings.MEMORY_LIMIT}.",
+            )
+        self._read_allowance().require_memory(agent_name, needed_mb, self._api.namespace)
+
     def place(self, given: Mapping[str, str]) -> dict[str, str]:
         return settings.place(self._settings, given, self._owner)
 
@@ -86,7 +117,7 @@ class Kubernetes(SessionEngine):
 
     def isolation_gap(self) -> str:
         image = self._image or self.find_image(Recipe()) or self.build_image(Recipe(), Workshop())
-        blueprint = replace(self._blueprint(f"portside-probe-{secrets.token_hex(3)}"), image=image)
+        blueprint = replace(self._fitted_holdings(f"portside-probe-{secrets.token_hex(3)}").blueprint, image=image)
         return probe.find_gap(Holdings(self._api, blueprint))
 
     def find_image(self, recipe: Recipe) -> str:
@@ -102,7 +133,7 @@ class Kubernetes(SessionEngine):
 
     def enforce(self, instance: str, policy: bytes) -> None:
         self._require_image()
-        holdings = self._holdings(instance)
+        holdings = self._fitted_holdings(instance)
         blueprint = holdings.blueprint
         holdings.apply(blueprint.secret("policy", layout.POLICY_KEY, policy))
         the_pass = holdings.have(blueprint.secret("pass", PASS_KEY, secrets.token_hex(32).encode()))
@@ -116,7 +147,7 @@ class Kubernetes(SessionEngine):
 
     def ensure(self, instance: str, launch: Launch) -> None:
         self._require_image()
-        holdings = self._holdings(instance)
+        holdings = self._fitted_holdings(instance)
         blueprint = holdings.blueprint
         files = blueprint.files(seeds.fitted(self.seed(instance, launch)))
         read_once = [holdings.get("Secret", "pass"), holdings.get("Service", "proxy")]
@@ -125,7 +156,9 @@ class Kubernetes(SessionEngine):
         holdings.apply(blueprint.agent_fence())
         holdings.apply(files)
         depends_on = [fingerprint(launch), *(each["metadata"]["uid"] for each in read_once if each)]
-        holdings.run("agent", blueprint.agent(depends_on))
+        holdings.run(
+            "agent", blueprint.agent(depends_on, resources.agent_size(launch.memory_mb, self._memory_limit_mb))
+        )
         # For a pod that is stuck, `observe` says why, and the ConfigMap has the files.
         with contextlib.suppress(health.Stuck):
             health.await_running(holdings, "agent", "files")
@@ -183,7 +216,7 @@ class Kubernetes(SessionEngine):
     @contextlib.contextmanager
     def open_passing(self, instance: str, command: Sequence[str], *, home: bool) -> Iterator[socket.socket]:
         self._require_image()
-        holdings = self._holdings(instance)
+        holdings = self._fitted_holdings(instance)
         if home:
             self._provide_home(holdings)
         with helpers.passing(holdings, home=home) as pod, Stream(self._api, pod, "helper", command).socket as stream:
@@ -232,6 +265,9 @@ class Kubernetes(SessionEngine):
         """All but the two Secrets. The runs view is left out too, since it is no part of the plan."""
         self._require_image()
         blueprint = self._blueprint(instance)
+        # With no cluster to ask, the pods have their default sizes.
+        with contextlib.suppress(EngineUnreachable):
+            blueprint = self._fitted_holdings(instance).blueprint
         return [
             blueprint.agent_fence(),
             blueprint.proxy_fence(),
@@ -239,5 +275,5 @@ class Kubernetes(SessionEngine):
             self._claim(blueprint),
             blueprint.files(seeds.fitted(seeds.without_view(self.seed(instance, launch)))),
             blueprint.proxy(),
-            blueprint.agent([fingerprint(launch)]),
+            blueprint.agent([fingerprint(launch)], resources.agent_size(launch.memory_mb, self._memory_limit_mb)),
         ]

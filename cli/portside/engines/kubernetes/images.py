@@ -2,18 +2,17 @@
 
 import contextlib
 import os
-import platform
 import shutil
 from collections.abc import Mapping
 
 from portside.engines.base import Recipe, Workshop
-from portside.engines.image import DEFAULT_BASE, Builder
+from portside.engines.image import DEFAULT_BASE, Builder, own_architecture
 from portside.engines.image.client import Client
+from portside.engines.image.surroundings import Loopback
 from portside.engines.kubernetes.settings import ARCHITECTURE, BASE_IMAGE, BUILDER, REGISTRY
 from portside.errors import EngineUnreachable, Failure
 
 _PROGRAMS = ("podman", "docker")
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def find(settings: Mapping[str, str], recipe: Recipe) -> str:
@@ -30,11 +29,20 @@ def build(settings: Mapping[str, str], recipe: Recipe, workshop: Workshop) -> st
 
 
 def _builder(settings: Mapping[str, str]) -> Builder:
-    own = _ARCHITECTURES.get(platform.machine(), platform.machine())
+    own = own_architecture()
     wanted = settings.get(ARCHITECTURE) or own
     base = settings.get(BASE_IMAGE) or DEFAULT_BASE
     program = settings.get(BUILDER) or _program(base)
-    return Builder([program], os.environ, base, "" if wanted == own else f"linux/{wanted}")
+    return Builder(
+        [program], os.environ, base, "" if wanted == own else f"linux/{wanted}", lambda: _find_loopback(program)
+    )
+
+
+def _find_loopback(program: str) -> Loopback:
+    from portside.engines.container import client, dialects, settings
+
+    dialect = dialects.PODMAN if "podman" in program else dialects.DOCKER
+    return settings.Nature.found(client.Client(dialect, settings.variables_in(os.environ, dialect))).loopback(dialect)
 
 
 def _program(base: str) -> str:

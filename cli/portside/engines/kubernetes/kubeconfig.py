@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import subprocess
 import threading
 from collections.abc import Generator
@@ -92,9 +93,12 @@ def client(access: Access) -> httpx.Client:
     config = access.config
     user = config.user or User()
     try:
+        tls = verify_cluster(config.cluster, user, config.abs_file, trust_env=False)
+        # Python 3.13 turns this on. kubectl accepts a CA with no key usage, as MicroK8s and older EKS clusters have.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         return httpx.Client(
             base_url=config.cluster.server,
-            verify=verify_cluster(config.cluster, user, config.abs_file, trust_env=False),
+            verify=tls,
             auth=_Plugin(user.exec) if user.exec and not (user.token or user.token_file) else user_auth(user),
             headers=access.impersonation,
             proxy=access.proxy_url or None,

@@ -4,10 +4,12 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from portside.engines import layout
+from portside.engines.kubernetes import resources
+from portside.engines.kubernetes.resources import Allowance, Size
 from portside.spec import HOME, PROXY_PORT, SETTINGS
 
 Object = dict[str, Any]
@@ -28,6 +30,7 @@ class Blueprint:
     owner: str
     image: str = ""
     architecture: str = ""
+    allowance: Allowance = field(default_factory=Allowance)
 
     def name(self, part: str) -> str:
         return f"{self.instance}-{part}"
@@ -91,7 +94,7 @@ class Blueprint:
     def proxy(self, depends_on: Sequence[str] = ()) -> Object:
         mounts = [_mount("policy", layout.MOUNTED_POLICY, writable=False), _mount("private", layout.PRIVATE)]
         command = layout.proxy_command(port=PROXY_PORT)
-        container = self._container("proxy", command, [*mounts, _mount("tmp", "/tmp")], "10m", "64Mi")
+        container = self._container("proxy", command, [*mounts, _mount("tmp", "/tmp")], resources.PROXY)
         container |= {"env": [self._pass()], "ports": [{"containerPort": PROXY_PORT, "protocol": "TCP"}]}
         volumes: list[Object] = [
             {"name": "policy", "secret": {"secretName": self.name("policy"), "defaultMode": 0o440}},
@@ -101,22 +104,24 @@ class Blueprint:
         ]
         return self._one_pod("proxy", self._pod([container], volumes, grace=5), depends_on)
 
-    def agent(self, depends_on: Sequence[str]) -> Object:
+    def agent(self, depends_on: Sequence[str], size: Size) -> Object:
         mounts = [_mount(name, folder, writable=False) for folder, name in _VOLUMES.items()]
-        agent = self._container("agent", layout.AGENT_COMMAND, [*_own_mounts(), *mounts], "50m", "512Mi")
+        agent = self._container("agent", layout.AGENT_COMMAND, [*_own_mounts(), *mounts], size)
         # The kubelet fills this in from its service links, so the agent needs no DNS.
         host = f"$({self.name('proxy').upper().replace('-', '_')}_SERVICE_HOST)"
         agent["env"] = [{"name": layout.ADDRESS_VARIABLE, "value": f"{host}:{PROXY_PORT}"}, self._pass()]
         mounts = [_mount(name, folder) for folder, name in _VOLUMES.items()]
         mounts.append(_mount("seed", layout.SEED, writable=False))
-        sidecar = self._container("files", layout.SIDECAR_COMMAND, mounts, "5m", "16Mi")
+        sidecar = self._container("files", layout.SIDECAR_COMMAND, mounts, resources.SIDECAR)
         volumes = [self._home(), _empty("tmp"), *map(_empty, _VOLUMES.values())]
         volumes.append({"name": "seed", "configMap": {"name": self.name("files")}})
         pod = self._pod([sidecar, agent], volumes, grace=layout.FLUSH_SECONDS)
         return self._one_pod("agent", pod | _no_dns() | {"enableServiceLinks": True}, depends_on)
 
-    def helper(self, part: str, command: Sequence[str], *, home: bool = False, node: str = "") -> Object:
-        container = self._container("helper", command, [*_own_mounts(), _mount("settings", SETTINGS)], "10m", "64Mi")
+    def helper(
+        self, part: str, command: Sequence[str], *, home: bool = False, node: str = "", size: Size = resources.HELPER
+    ) -> Object:
+        container = self._container("helper", command, [*_own_mounts(), _mount("settings", SETTINGS)], size)
         volumes = [self._home() if home else _empty("home"), _empty("tmp"), _empty("settings")]
         pod = self._pod([container], volumes, grace=1) | _no_dns() | {"restartPolicy": "Never"}
         if node:
@@ -161,13 +166,13 @@ class Blueprint:
             "volumes": volumes,
         }
 
-    def _container(self, name: str, command: Sequence[str], mounts: list[Object], cpu: str, memory: str) -> Object:
+    def _container(self, name: str, command: Sequence[str], mounts: list[Object], size: Size) -> Object:
         return {
             "name": name,
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
             "command": list(command),
-            "resources": {"requests": {"cpu": cpu, "memory": memory}},
+            "resources": self.allowance.resources(size),
             "securityContext": {
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,

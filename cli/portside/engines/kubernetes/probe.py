@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 
-from portside.engines.kubernetes import helpers
+from portside.engines.kubernetes import helpers, resources
 from portside.engines.kubernetes.holdings import Holdings, polls
 from portside.engines.kubernetes.objects import OWNER, Object
 from portside.engines.kubernetes.stream import Stream
@@ -51,7 +51,7 @@ def find_gap(holdings: Holdings) -> str:
         "fenced": blueprint.helper_fence("fenced", callees=["control"]),
     }
     pairs = [
-        (fence, blueprint.helper(part, helpers.idle(_LISTEN if part == "listener" else "")))
+        (fence, blueprint.helper(part, helpers.idle(_LISTEN if part == "listener" else ""), size=resources.PROBE))
         for part, fence in fences.items()
     ]
     with helpers.launched(holdings, pairs) as (listener, control, fenced):

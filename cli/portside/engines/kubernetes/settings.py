@@ -19,6 +19,7 @@ BUILDER = "PORTSIDE_BUILDER"
 STORAGE_CLASS = "PORTSIDE_STORAGE_CLASS"
 VOLUME_SIZE = "PORTSIDE_VOLUME_SIZE"
 ARCHITECTURE = "PORTSIDE_KUBE_ARCH"
+MEMORY_LIMIT = "PORTSIDE_KUBE_MEMORY_LIMIT"
 OWNER = "home"
 DEFAULT_SIZE = "10Gi"
 
@@ -27,6 +28,7 @@ _FORMS = {
     NAMESPACE: (_LABEL, "a namespace's name, such as agents"),
     STORAGE_CLASS: (rf"{_LABEL}(\.{_LABEL})*", "a name that `kubectl get storageclass` lists"),
     VOLUME_SIZE: (r"[1-9][0-9]{0,5}(\.[0-9]{1,3})?[MGT]i?", "a size with its unit, such as 10Gi"),
+    MEMORY_LIMIT: (r"[1-9][0-9]{0,5}(\.[0-9]{1,3})?[MG]i?", "a size with its unit, such as 4Gi"),
     BUILDER: (r"podman|docker", "podman or docker"),
     ARCHITECTURE: (r"amd64|arm64|ppc64le|s390x|riscv64", "amd64 or arm64"),
 }
@@ -45,7 +47,7 @@ def paths_in(source: Mapping[str, str]) -> str:
 def place(had: Mapping[str, str], given: Mapping[str, str], owner: str) -> dict[str, str]:
     """The cluster and namespace never change, since the home is there. A variable replaces any of the rest."""
     placed = {VOLUME_SIZE: DEFAULT_SIZE, OWNER: owner, **had}
-    for name in (REGISTRY, BASE_IMAGE, BUILDER, STORAGE_CLASS, VOLUME_SIZE, ARCHITECTURE):
+    for name in (REGISTRY, BASE_IMAGE, BUILDER, STORAGE_CLASS, VOLUME_SIZE, ARCHITECTURE, MEMORY_LIMIT):
         if value := given.get(name, "").strip():
             placed[name] = _checked(name, value)
     if REGISTRY not in placed:

@@ -1,111 +1,115 @@
-"""The agent's home at one moment. Most is copied while it runs, and only the difference while it is held down."""
+"""A temporary copy of the agent's home, taken while the agent runs."""
 
+import heapq
+import json
 import os
+import struct
 import tarfile
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO
+from dataclasses import asdict
+from itertools import groupby, pairwise
+from typing import IO, NamedTuple
 
-from portside import agents
-from portside.engines.guest.state import UNCHANGED, excluding
+from portside import agents, channels
+from portside.engines.guest.backup import UNSETTLED, Rules
 from portside.errors import Failure
-from portside.flows.backup import members, room
+from portside.flows.backup import manifest, members, room
 from portside.flows.backup.envelope import CHUNK
-from portside.flows.change import Change
-from portside.flows.context import Context
+from portside.flows.piping import piped
 from portside.plan.sandbox import Sandbox
-from portside.supervisor import handle
+from portside.supervisor.site import Site
 
-# A leftover holds the agent down, and the supervisor has one cleared that a killed command left. No file has this name.
-_HOLD = ".portside-held-for-a-backup"
-# File times are coarser than the clock.
-_CLOCK_MARGIN = 2
+# Precedes each member in the copy: the lengths of its name, of its header and of its content. The name follows.
+_PREFIX = struct.Struct("<IIQ")
 
 
-class Moved(Exception):
-    """A folder that was moved brings files that look old and were never copied."""
+class _Member(NamedTuple):
+    parts: list[str]
+    offset: int
+    length: int
+    size: int
 
 
-@contextmanager
-def held_down(change: Change) -> Iterator[None]:
-    site = change.context.site
-    if not change.sandbox.record.running:
-        handle.stop(site, change.sandbox)
-        yield
-        return
-    try:
-        change.commit(change.sandbox.with_record(leftovers=(_HOLD,)))
-        if handle.reload(site, change.sandbox) is None:
-            site.engine(change.sandbox).stop(change.sandbox.instance)
-        yield
-    finally:
-        change.commit(change.sandbox.with_record(leftovers=()))
-        change.reload()
+def rules_for(sandbox: Sandbox, *, with_secrets: bool) -> Rules:
+    agent = agents.get(sandbox.agent)
+    # The plan is not asked, since an import can bring the keys of a channel that is not in it.
+    paired_inside = (each.id for each in channels.manifests().values() if each.pairs_inside)
+    keys = [*agent.key_paths, *(path for channel_id in paired_inside for path in agent.channel_paths(channel_id))]
+    return Rules(agent.disposable_paths, () if with_secrets else keys, agent.clean_exit_files, agent.backup_statements)
 
 
-@dataclass
 class Capture:
-    context: Context
-    sandbox: Sandbox
-    early: IO[bytes]
-    final: IO[bytes]
-    _begun: float = 0
+    """The sandbox sends sorted runs of members. They are stored as they come, and merged when they are read."""
 
-    def begin(self, progress: Callable[[int], None]) -> None:
-        self._begun = time.time() - _CLOCK_MARGIN
-        self._export(self.early, 0, progress)
+    def __init__(self, site: Site, scratch: IO[bytes]) -> None:
+        self._site, self._scratch = site, scratch
+        # Where each run begins, and where the last one ends.
+        self._bounds: list[int] = []
+        # The files that were rewritten during every try to read them.
+        self.unsettled: list[str] = []
 
-    def finish(self, progress: Callable[[int], None]) -> None:
-        """Call it while the agent is down."""
-        self._export(self.final, self._begun, progress)
+    def take(self, sandbox: Sandbox, rules: Rules, progress: Callable[[int], None]) -> None:
+        self._bounds, self.unsettled = [0], []
+        self._scratch.seek(0)
+        self._scratch.truncate()
+        engine = self._site.engine(sandbox)
+        piped(
+            lambda pipe: engine.export_home(sandbox.instance, json.dumps(asdict(rules)), pipe),
+            lambda pipe: self._store(pipe, progress),
+        )
 
-    def forget_early(self) -> None:
-        self._begun = 0
-        self.early.truncate(0)
+    def count(self) -> tuple[int, int]:
+        """Return how many members it has, and the size of their content."""
+        files = size = 0
+        for member in self._merged():
+            files, size = files + 1, size + member.size
+        return files, size
 
-    def files(self) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-        """Each member, with the copy that holds its content."""
-        final = members.reading(self.final, seekable=True)
-        early = members.reading(self.early, seekable=True) if self._begun else None
-        earlier = members.entries(early) if early else iter(())
-        for listed in members.entries(final):
-            if UNCHANGED not in listed.pax_headers:
-                yield final, listed
-                continue
-            # Both are in the same order.
-            entry = next((each for each in earlier if each.name == listed.name), None)
-            if not (early and entry and entry.isfile() and entry.mtime == listed.mtime):
-                raise Moved
-            yield early, entry
+    def chunks(self) -> Iterator[bytes]:
+        """Yield its members as they stand in a backup."""
+        for member in self._merged():
+            for done in range(0, member.length, CHUNK):
+                yield os.pread(self._scratch.fileno(), min(CHUNK, member.length - done), member.offset + done)
 
-    def _export(self, target: IO[bytes], since: float, progress: Callable[[int], None]) -> None:
-        site, agent = self.context.site, agents.get(self.sandbox.agent)
-        patterns = ["*", *excluding(agent.disposable_paths)]
-        target.seek(0)
-        target.truncate()
-        sink = room.Guarded(target, site.store.home, self._no_room)
-        output, into = os.pipe()
-
-        def drain() -> None:
-            with os.fdopen(output, "rb") as pipe:
-                while chunk := pipe.read(CHUNK):
+    def _store(self, pipe: IO[bytes], progress: Callable[[int], None]) -> None:
+        sink = room.Guarded(self._scratch, self._site.store.home, self._no_room)
+        last: list[str] = []
+        try:
+            archive = members.reading(pipe, seekable=False)
+            for entry in members.entries(archive):
+                if (parts := entry.name.split("/")) <= last:
+                    self._bounds.append(self._scratch.tell())
+                last = parts
+                if UNSETTLED in entry.pax_headers:
+                    self.unsettled.append(entry.name)
+                packed = members.packed(f"{manifest.HOME}/{entry.name}", entry, members.content(archive, entry))
+                name, header = entry.name.encode(errors="surrogateescape"), next(packed)
+                sink.write(_PREFIX.pack(len(name), len(header), entry.size if entry.isfile() else 0) + name + header)
+                for chunk in packed:
                     sink.write(chunk)
                     progress(len(chunk))
+        except tarfile.TarError:
+            raise Failure("The copy of the agent's files broke off.", "Run the command again.") from None
+        self._scratch.flush()
+        self._bounds.append(self._scratch.tell())
 
-        with ThreadPoolExecutor(1) as pool:
-            drained = pool.submit(drain)
-            try:
-                with os.fdopen(into, "wb") as pipe:
-                    site.engine(self.sandbox).export_state(self.sandbox.instance, patterns, pipe, since)
-            finally:
-                # If this failed, the export only saw a broken pipe.
-                drained.result()
+    def _merged(self) -> Iterator[_Member]:
+        runs = (self._read_run(start, end) for start, end in pairwise(self._bounds))
+        for _, versions in groupby(heapq.merge(*runs), lambda member: member.parts):
+            yield max(versions)
+
+    def _read_run(self, offset: int, end: int) -> Iterator[_Member]:
+        descriptor = self._scratch.fileno()
+        while offset < end:
+            name_length, header_length, size = _PREFIX.unpack(os.pread(descriptor, _PREFIX.size, offset))
+            name = os.pread(descriptor, name_length, offset + _PREFIX.size).decode(errors="surrogateescape")
+            offset += _PREFIX.size + name_length
+            length = header_length + size + -size % tarfile.BLOCKSIZE
+            yield _Member(name.split("/"), offset, length, size)
+            offset += length
 
     def _no_room(self) -> Failure:
         return Failure(
-            f"{self.context.site.store.home} has no room for a temporary copy of the agent's files.",
+            f"{self._site.store.home} has no room for a temporary copy of the agent's files.",
             "Free as much there as the agent's home takes, then try again.",
         )

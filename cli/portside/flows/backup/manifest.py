@@ -10,16 +10,21 @@ from portside.flows import runtime
 from portside.flows.backup.envelope import damaged
 from portside.flows.context import Context
 from portside.flows.onboarding import IMPORTED
+from portside.models.address import clean_address
 from portside.plan import documents, tool_keys
-from portside.plan.sandbox import Bot, ModelChoice, Record, Sandbox, Session, Surroundings, ToolKey
+from portside.plan.manifest import Manifest as ChannelManifest
+from portside.plan.model import ModelChoice
+from portside.plan.sandbox import Bot, Record, Sandbox, Session, Surroundings, ToolKey
 from portside.plan.tokens import LARGEST_SECRET
 from portside.plan.types import hash_of
-from portside.plan.values import clean_host, clean_url
+from portside.plan.values import clean_host
 from portside.store import DamagedChoice
-from portside.supervisor import surroundings
+from portside.supervisor import surroundings, timezones
 
 NAME = "manifest.json"
 HOME = "home"
+
+_LEARNED = ("facts", "set_at")
 
 Manifest = dict[str, Any]
 
@@ -30,17 +35,30 @@ def credential_hashes(sandbox: Sandbox) -> set[str]:
     return (sandbox.plan.hashes() | keys) - {""}
 
 
+def paired_inside(sandbox: Sandbox) -> list[ChannelManifest]:
+    """Return the channels that are paired, and whose keys are in the agent's home."""
+    bots, known = sandbox.record.bots, channels.manifests().values()
+    return [each for each in known if each.pairs_inside and each.id in bots and bots[each.id].identity]
+
+
 def describe(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> Manifest:
     site, record = context.site, sandbox.record
     secrets = (site.secret(sandbox, digest) for digest in sorted(credential_hashes(sandbox)) if with_secrets)
+    # With no keys there is no account. The label stays, and says which one to pair again.
+    unpaired = {
+        each.id: replace(record.bots[each.id], identity="", checked=False)
+        for each in paired_inside(sandbox)
+        if not with_secrets
+    }
     return {
         "taken": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "id": sandbox.id,
         "engine": sandbox.engine,
         "plan": sandbox.plan.to_json(),
         "agentVersion": record.agent_version or record.first_version,
-        "model": asdict(record.model) if record.model else None,
-        "bots": {channel: asdict(bot) for channel, bot in record.bots.items()},
+        # The first start after a restore asks for the model's facts again.
+        "model": record.model and {key: value for key, value in asdict(record.model).items() if key not in _LEARNED},
+        "bots": {channel: asdict(bot) for channel, bot in {**record.bots, **unpaired}.items()},
         "network": record.network,
         "allowedHosts": list(record.allowed_hosts),
         "deniedHosts": list(record.denied_hosts),
@@ -90,11 +108,11 @@ def sandbox_of(manifest: Manifest) -> Sandbox:
     """As it would be restored, before this machine has had its say."""
     try:
         plan = schema.checked_plan(manifest["plan"], "its plan")
-        model = ModelChoice(**manifest["model"]) if manifest["model"] else None
+        model = ModelChoice.from_json(manifest["model"]) if manifest["model"] else None
         if model:
             model = replace(model, provider=models.provider(model.provider).id)
             if model.url:
-                clean_url("The model's address", model.url)
+                clean_address(model.url)
         record = Record(
             phase="unbuilt",
             first_version=manifest["agentVersion"],
@@ -102,7 +120,7 @@ def sandbox_of(manifest: Manifest) -> Sandbox:
             bots={channel: Bot(**bot) for channel, bot in manifest["bots"].items()},
             allowed_hosts=tuple(map(clean_host, manifest["allowedHosts"])),
             denied_hosts=tuple(map(clean_host, manifest["deniedHosts"])),
-            surroundings=Surroundings(timezone=surroundings.zone_name(manifest["timezone"])),
+            surroundings=Surroundings(timezone=timezones.find_by_name(manifest["timezone"])),
             network=manifest["network"],
             tool_keys=tuple(_tool_key(ToolKey(**key)) for key in manifest["toolKeys"]),
         )

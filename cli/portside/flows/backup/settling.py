@@ -7,7 +7,7 @@ from dataclasses import replace
 from portside import agents, channels, engines, models
 from portside.agents.cache import Cache
 from portside.errors import Failure
-from portside.flows import model, placing
+from portside.flows import model, pairing, placing
 from portside.flows.backup.manifest import Manifest, credential_hashes
 from portside.flows.context import Context
 from portside.plan.change import stop_channel
@@ -96,6 +96,14 @@ def report(context: Context, sandbox: Sandbox, described: Manifest) -> None:
         prompter.warn(f"{variable} is not the value that {name} had, so it is not stored yet.")
     if missing:
         prompter.say(f"The first start asks for these, unless they are exported: {', '.join(missing)}.")
+    for channel in sandbox.plan.channels:
+        if pairing.has_lost_keys(sandbox, channel.id):
+            command = f"channels start {name} {channel.id}" if channel.disabled else f"start {name}"
+            prompter.warn(
+                f"{channels.manifest(channel.id).name} needs a new scan, since the backup holds no pairing keys. "
+                f"It was paired with {record.bots[channel.id].label}.",
+                f"Run `portside {command}` in a terminal, or with --qr-file. The other channels work without it.",
+            )
     if described["hadShares"]:
         prompter.say(f"Folders to share again, with `portside share`: {', '.join(described['hadShares'])}.")
     if described["hadAutostart"]:

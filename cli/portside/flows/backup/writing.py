@@ -10,12 +10,14 @@ from pathlib import Path
 import zstandard
 
 from portside import agents
+from portside.engines.guest.parcel import printable
 from portside.errors import BadInput, Failure
 from portside.flows import lifecycle, moving, runtime
 from portside.flows.backup import envelope, manifest, members, passphrase, room
-from portside.flows.backup.capture import Capture, Moved, held_down
+from portside.flows.backup.capture import Capture, rules_for
 from portside.flows.backup.manifest import Manifest
 from portside.flows.backup.target import Target
+from portside.flows.change import Change
 from portside.flows.context import Context
 from portside.flows.job import changing
 from portside.plan.sandbox import Sandbox
@@ -70,27 +72,25 @@ def _write(context: Context, sandbox: Sandbox, target: Target, with_secrets: boo
     site.engine(sandbox).check_host()
     if not with_secrets:
         _refuse_pasted_secrets(context, sandbox)
-    with room.scratch(site) as early, room.scratch(site) as final:
-        capture = Capture(context, sandbox, early, final)
-        # The long parts hold no lock, so that a stop need not wait for them.
-        if sandbox.record.running:
-            with prompter.working("Copying the agent's files") as detail:
-                capture.begin(room.counter(detail))
-        try:
-            described = _settle(capture, with_secrets)
-        except Moved:
-            capture.forget_early()
-            described = _settle(capture, with_secrets)
+    with room.scratch(site) as scratch:
+        capture = Capture(site, scratch)
+        described = _capture(context, sandbox, capture, with_secrets)
         with prompter.working("Writing the backup") as detail, target.writing() as sink:
             progress = room.counter(detail, described["homeBytes"])
             envelope.seal(sink, _compressed(_tar(described, capture, progress)), phrase)
+    for name in capture.unsettled:
+        prompter.warn(
+            f"A program kept rewriting ~/{printable(name)}, so its copy may mix two versions.",
+            "If that file matters, back up again once the program has ended.",
+        )
     if with_secrets:
         prompter.say("It holds the tokens and keys, and all of it is encrypted.")
     else:
         prompter.say(
-            "It holds no token or key of Portside's. It does hold conversations, overrides and pairing keys, "
-            "unencrypted, so keep it private."
+            "It holds no token or pairing key. Its conversations and files are unencrypted, so keep it private."
         )
+        for paired in manifest.paired_inside(sandbox):
+            prompter.say(f"After a restore, {paired.name} will need a new scan. To keep its keys, add --with-secrets.")
     return Written(sandbox.name, target.path, target.path.stat().st_size, with_secrets)
 
 
@@ -106,25 +106,38 @@ def _refuse_pasted_secrets(context: Context, sandbox: Sandbox) -> None:
         )
 
 
-def _settle(capture: Capture, with_secrets: bool) -> Manifest:
-    """Take the entry and the last changes to the home at one moment."""
-    context = capture.context
-    with changing(context, capture.sandbox.name) as change:
-        if change.sandbox.id != capture.sandbox.id:
-            raise Failure(f"{change.sandbox.name} was replaced meanwhile.", "Run the command again.")
+def _capture(context: Context, sandbox: Sandbox, capture: Capture, with_secrets: bool) -> Manifest:
+    """Copy the home, and return the manifest that goes with it."""
+
+    def current(change: Change) -> Sandbox:
+        if change.sandbox.id != sandbox.id:
+            raise Failure(f"{sandbox.name} was replaced meanwhile.", "Run the command again.")
+        return change.sandbox
+
+    def copy(source: Sandbox) -> None:
+        with context.prompter.working("Copying the agent's files") as detail:
+            capture.take(source, rules_for(source, with_secrets=with_secrets), room.counter(detail))
+
+    with changing(context, sandbox.name) as change:
+        before = current(change)
+    # The first copy holds no lock, so that a stop need not wait for it.
+    failure = None
+    try:
+        copy(before)
+    except Failure as error:
+        failure = error
+    with changing(context, sandbox.name) as change:
+        if current(change).revision != before.revision:
+            # A rollback or a rebuild may have replaced files under the copy.
+            copy(change.sandbox)
+        elif failure:
+            raise failure
         described = manifest.describe(context, change.sandbox, with_secrets=with_secrets)
-        label = "Pausing the agent for its last changes" if change.sandbox.record.running else "Copying its files"
-        with context.prompter.working(label) as detail, held_down(change):
-            capture.finish(room.counter(detail))
-    described |= {"homeFiles": 0, "homeBytes": 0}
-    with context.prompter.working("Checking the copy"):
-        for _, entry in capture.files():
-            described["homeFiles"] += 1
-            described["homeBytes"] += entry.size
+    described["homeFiles"], described["homeBytes"] = capture.count()
     try:
         manifest.sandbox_of(manifest.read(json.dumps(described).encode()))
     except BadInput as refusal:
-        raise Failure(refusal.message, f"So none was written. Run `portside doctor {capture.sandbox.name}`.") from None
+        raise Failure(refusal.message, f"So none was written. Run `portside doctor {sandbox.name}`.") from None
     return described
 
 
@@ -132,10 +145,9 @@ def _tar(described: Manifest, capture: Capture, progress: Callable[[int], None])
     text, first = json.dumps(described, indent=2).encode(), tarfile.TarInfo()
     first.size, first.mode, first.mtime = len(text), 0o600, int(time.time())
     yield from members.packed(manifest.NAME, first, [text])
-    for archive, entry in capture.files():
-        for chunk in members.packed(f"{manifest.HOME}/{entry.name}", entry, members.content(archive, entry)):
-            yield chunk
-            progress(len(chunk))
+    for chunk in capture.chunks():
+        yield chunk
+        progress(len(chunk))
     yield members.END
 
 

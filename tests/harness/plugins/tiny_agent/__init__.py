@@ -6,6 +6,7 @@ cannot be installed. With TINY_HEADLESS set, it has no web UI.
 
 import json
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 from portside import channels
@@ -15,6 +16,8 @@ from portside.errors import Failure
 from portside.spec import ChannelHealth, Launch, Webhook
 
 PROGRAM = ("/usr/bin/python3", "-S", "/opt/tiny/program.py")
+# With /tmp/busy, it has a turn under way.
+HEALTH = "[ -e /tmp/busy ] && echo busy >&2; exec cat /tmp/health.json"
 
 
 def entrance(overrides, local_token):
@@ -50,7 +53,7 @@ class Tiny(Agent):
         return json.loads(text)
 
     def render(self, setup):
-        config = {"channels": setup.channels, "model": vars(setup.model), "overrides": setup.overrides}
+        config = {"channels": setup.channels, "model": asdict(setup.model), "overrides": setup.overrides}
         return Launch(
             command=PROGRAM,
             environment={},
@@ -61,12 +64,12 @@ class Tiny(Agent):
         )
 
     def health_command(self, patience):
-        return ("cat", "/tmp/health.json")
+        return ("sh", "-c", HEALTH)
 
     def health(self, outcome):
         if outcome.exit_code == 0:
             return {
-                channel: ChannelHealth(state is True, unpaired=state == "unpaired")
+                channel: ChannelHealth(state is True, unpaired=state == "unpaired", busy="busy" in outcome.errors)
                 for channel, state in json.loads(outcome.output).items()
             }
         return None

@@ -74,7 +74,8 @@ def poll(token):
 
 
 def listen():
-    while True:
+    # Like a real agent that gives up, it then goes on calling the channel connected.
+    while not Path("/tmp/give-up").exists():
         token = config()["channels"].get("telegram", {}).get("botToken")
         try:
             poll(token) if token else time.sleep(0.05)
@@ -101,6 +102,8 @@ def main():
         sys.exit("invalid: no such setting")
     if sys.argv[1:] == ["validate"]:
         return
+    if (OWN / "jammed").exists() or (OWN / f"jammed-{VERSION}").exists():
+        sys.exit("~/.tiny/jammed keeps it from starting")
     signal.signal(signal.SIGTERM, flush)
     HISTORY.parent.mkdir(parents=True, exist_ok=True)
     HISTORY.touch()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
-runpy.run_path(str(HERE / "imports.py"))["after_import"](runpy.run_path(str(HERE / "tool_mends.py"))["MENDS"])
+runpy.run_path(str(HERE / "imports.py"))["patch_with"]("saving.py", "tool_mends.py", "output_limit.py")
 main = import_module("hermes_cli.main").main
 sys.argv[0] = "/opt/hermes/bin/hermes"
 sys.exit(main())

@@ -5,8 +5,9 @@ import json
 import os
 import runpy
 import shutil
+import subprocess
+import sys
 from pathlib import Path
-from typing import Any
 
 import yaml
 from dotenv.parser import parse_stream
@@ -24,12 +25,6 @@ _DISCARDED = (
     "pairing",
     "platforms/pairing",
 )
-# What Hermes notes in its config as it is used: the hints that it has shown, and the commands approved for good.
-_LEARNED = ("onboarding", "command_allowlist")
-# Where `hermes mcp`, `hermes plugins` and `hermes skills` note what they have installed.
-_INSTALLED = ("mcp_servers", "plugins", "skills")
-# Which of those entries came from the overrides at the last start, so that one which is taken out there goes.
-_GIVEN = STATE / ".overridden.yaml"
 
 
 def _read(path: Path) -> str:
@@ -70,27 +65,11 @@ def _own_variables() -> str:
     )
 
 
-def _table(value: Any) -> dict[Any, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _load(path: Path) -> dict[Any, Any]:
-    try:
-        return _table(yaml.safe_load(_read(path)))
-    except (yaml.YAMLError, ValueError, RecursionError):
-        return {}
-
-
-def _write_config() -> None:
-    own, earlier, managed = _load(STATE / "config.yaml"), _load(_GIVEN), _load(MANAGED / "config.yaml")
-    config = {key: value for key, value in own.items() if key in _LEARNED} | managed
-    given = {section: dict.fromkeys(_table(managed.get(section))) for section in _INSTALLED}
-    for section in _INSTALLED:
-        kept = {key: item for key, item in _table(own.get(section)).items() if key not in _table(earlier.get(section))}
-        if kept:
-            config[section] = kept | _table(managed.get(section))
-    _write(STATE / "config.yaml", yaml.safe_dump(config, sort_keys=False))
-    _write(_GIVEN, yaml.safe_dump(given, sort_keys=False))
+def require_patches() -> None:
+    """Exit unless Portside's patches fit this Hermes. The pinned version is locked by hash, and tested."""
+    check = [sys.executable, "-IB", str(Path(__file__).with_name("check_patches.py"))]
+    if not ORDER["is_pinned"] and subprocess.run(check, check=False).returncode:
+        sys.exit(os.EX_CONFIG)
 
 
 def prepare() -> None:
@@ -98,7 +77,12 @@ def prepare() -> None:
     for name in _DISCARDED:
         _remove(STATE / name)
     _write(STATE / ".env", _own_variables())
-    # Parts of Hermes read this file and not the managed one.
-    _write_config()
+    follow_model = runpy.run_path(str(Path(__file__).with_name("model_switch.py")))["follow_model"]
+    layers, config = runpy.run_path(str(Path(__file__).with_name("layers.py"))), STATE / "config.yaml"
+    follow_model(layers["load"](config).get("model"), _write)
+    if _read(config).strip() and not layers["load"](config):
+        _write(STATE / "config.yaml.damaged", _read(config))
+        print("~/.hermes/config.yaml is damaged, so its saved settings are not used. It is now config.yaml.damaged.")
+    _write(config, yaml.safe_dump(layers["render_config"](), sort_keys=False))
     for name in ORDER["mends"]:
         runpy.run_path(str(Path(__file__).with_name(name)))

@@ -1,6 +1,5 @@
 """Starts the gateway. Its arguments are `hermes gateway run`, by which Hermes knows its own process."""
 
-import contextlib
 import gc
 import os
 import runpy
@@ -14,20 +13,18 @@ HERE = Path(__file__).parent
 gc.set_threshold(20_000)
 
 home = runpy.run_path(str(HERE / "home.py"))
-admission = runpy.run_path(str(HERE / "admission.py"))
-admission["pin_variables"]()
-runpy.run_path(str(HERE / "imports.py"))["after_import"](admission["MENDS"])
+home["require_patches"]()
+runpy.run_path(str(HERE / "admission.py"))["pin_variables"]()
+# These come before any import of Hermes, since its modules bind the names that they replace. command.py adds the rest.
+runpy.run_path(str(HERE / "imports.py"))["patch_with"]("admission.py", "drain.py", "saving.py")
 home["prepare"]()
 # /tmp is new at each start, so this tells health.py that the report in the home is of this run.
 Path("/tmp/.gateway-pid").write_text(str(os.getpid()))
 threading.Thread(target=runpy.run_path(str(HERE / "wake.py"))["watch"], daemon=True).start()
-with contextlib.suppress(ImportError):
-    from agent import models_dev
-
-    # No setting keeps it from fetching this catalogue.
-    models_dev.fetch_models_dev = lambda *_, **__: {}
-# Another version may be built otherwise, and is still of use without /runs.
-with contextlib.suppress(ImportError, AttributeError):
-    runpy.run_path(str(HERE / "runs_plugin.py"))["install"](**home["ORDER"]["runs"])
+threading.Thread(target=runpy.run_path(str(HERE / "health.py"))["answer_probes"], daemon=True).start()
+catalogue = runpy.run_path(str(HERE / "catalogue.py"))
+catalogue["write_caches"]()
+threading.Thread(target=catalogue["keep_fresh"], daemon=True).start()
+runpy.run_path(str(HERE / "runs_plugin.py"))["install"](**home["ORDER"]["runs"])
 del sys.argv[0]
 runpy.run_path(str(HERE / "command.py"))

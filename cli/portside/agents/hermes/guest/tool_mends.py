@@ -69,13 +69,9 @@ def _pass_to_servers(mcp_tool: Any) -> None:
 
 def _find_tools_by_their_text(registry: Any) -> None:
     """Hermes parses each tool's whole source to find this line, which holds up its first reply by half a second."""
-    parse = registry._module_registers_tools
-    registry._module_registers_tools = lambda path: b"\nregistry.register(" in path.read_bytes() or parse(path)
-
-
-def _save_whole(config: Any) -> None:
-    """`hermes mcp add` would take Portside's settings out of config.yaml, where parts of Hermes look for them."""
-    config._strip_dotted_keys = lambda settings, _: (settings, set())
+    # Only speed depends on this patch, so a version that is built otherwise goes without.
+    if parse := getattr(registry, "_module_registers_tools", None):
+        registry._module_registers_tools = lambda path: b"\nregistry.register(" in path.read_bytes() or parse(path)
 
 
 MENDS = {
@@ -86,5 +82,4 @@ MENDS = {
     "plugins.web.tavily.provider": _send_key_in_header,
     "tools.env_passthrough": _pass_to_commands,
     "tools.mcp_tool": _pass_to_servers,
-    "hermes_cli.config": _save_whole,
 }

@@ -1,5 +1,7 @@
 // Answers /runs with a finished reply from Portside's view. Hermes's twin is hermes/guest/runs_plugin.py.
+// It also tells the model and the chat which Portside commands replace OpenClaw's own, and sets up media.mjs.
 import { readFileSync } from "node:fs";
+import { linkUnreachableMedia } from "./media.mjs";
 
 const UNREADABLE = "The runs cannot be read from here just now. In a shell, run: portside runs list";
 // Their own command menus can reach a plugin without passing the allowlist, as every other message has.
@@ -36,10 +38,23 @@ function isAdmitted({ channel, config, from, senderId }) {
 export default {
   id: "portside-runs",
   register(api) {
+    async function patchTelegram() {
+      if (await api.runtime.channel.outbound.loadAdapter("telegram")) linkUnreachableMedia();
+    }
+    api.on("gateway_start", patchTelegram);
+    // A reload can bring the channel.
+    api.on("before_dispatch", patchTelegram);
+    // Commands of these names would clash with OpenClaw's own in the channels' menus.
+    api.on("before_dispatch", ({ content }) => {
+      const found = Object.entries(api.pluginConfig.replies).find(([pattern]) => RegExp(pattern, "i").test(content.trim()));
+      return found && { handled: true, text: found[1] };
+    });
     api.registerCommand({
       name: "runs",
       description: "Look up Portside's runs: /runs, /runs ID or /runs status",
       acceptsArgs: true,
+      // OpenClaw puts this in the system prompt.
+      agentPromptGuidance: api.pluginConfig?.prompt && [api.pluginConfig.prompt],
       // OpenClaw's own check turns away admitted people who are not the owner, and it answers strangers.
       requireAuth: false,
       handler(context) {

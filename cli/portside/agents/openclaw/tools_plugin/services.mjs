@@ -53,4 +53,18 @@ export const SERVICES = [
       ),
     results: ({ results }) => listed(results, "excerpts"),
   },
+  // The model's own key serves this one, through Perplexity's search model.
+  {
+    name: "OpenRouter",
+    variable: "OPENROUTER_API_KEY",
+    request: (key, content) =>
+      post("https://openrouter.ai/api/v1/chat/completions", bearer(key), {
+        model: "perplexity/sonar-pro",
+        messages: [{ role: "user", content }],
+      }),
+    results: ({ choices: [{ message }] }) => [
+      { title: "Answer", url: "https://www.perplexity.ai/", snippet: message.content },
+      ...listed(message.annotations?.flatMap((each) => each.url_citation ?? []), "content"),
+    ],
+  },
 ];

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from portside.doctor.importers import bare
 from portside.doctor.importers.hermes.install import Install, table, text
 from portside.errors import BadInput
-from portside.plan.sandbox import ModelChoice
+from portside.plan.model import ModelChoice
 from portside.plan.values import clean_url
 
 _MODES = {

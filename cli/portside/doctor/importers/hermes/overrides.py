@@ -19,7 +19,7 @@ _PLATFORM = r"((gateway\.)?platforms\.)?({})".format("|".join(reader.key for rea
 _DECIDED = re.compile(
     r"_config_version|require_mention|providers|custom_providers|credential_pool_strategies|model_catalog|updates"
     r"|secrets"
-    r"|model\.(?!max_tokens$|context_length$).*|security\.(tirith_.*|allow_lazy_installs)"
+    r"|model\.(?!max_tokens$|context_length$|supports_vision$).*|security\.(tirith_.*|allow_lazy_installs)"
     r"|terminal\.(backend|cwd|(docker|container|ssh|modal|daytona|singularity)_.*)"
     r"|(gateway\.)?(unauthorized_dm_behavior|api_server)|(telegram|discord)\.(extra\.)?require_mention"
     r"|(gateway\.)?platforms\.(telegram|discord)\.(extra\.)?require_mention"
@@ -27,6 +27,8 @@ _DECIDED = re.compile(
     r"|service_account_json|http_events_(url|audience)|e2ee_mode|encryption|password)"
     r"|((gateway\.)?platforms\.)?weixin\.(extra\.)?base_url"
 )
+# Hermes writes these defaults into its config. They need libraries that a sandbox lacks, and would hide the provider's.
+_LOCAL_VOICE = (("stt.provider", "local"), ("tts.provider", "edge"))
 _UNSUPPORTED = re.compile(
     rf"fallback_(providers|model)|(gateway\.)?({'|'.join(config.PROFILE_KEYS)})"
     rf"|{_PLATFORM}\.(extra\.)?(base_url|base_file_url|proxy_url|fallback_ips)"
@@ -84,7 +86,7 @@ class Overrides:
 
     def _kept(self, value: Any, path: str) -> Any:
         """None for what is left out. An empty value goes too, since it would hide one of Portside's defaults."""
-        if value in (None, "", {}) or self._decided(path):
+        if value in (None, "", {}) or self._decided(path) or (path, value) in _LOCAL_VOICE:
             return None
         if _UNSUPPORTED.fullmatch(path):
             if value:

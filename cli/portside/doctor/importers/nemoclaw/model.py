@@ -9,7 +9,7 @@ from portside import models
 from portside.doctor.importers.base import Remark
 from portside.doctor.importers.nemoclaw.values import identifier, text
 from portside.errors import BadInput
-from portside.plan.sandbox import ModelChoice
+from portside.plan.model import ModelChoice
 from portside.plan.types import hash_of
 from portside.plan.values import clean_url
 

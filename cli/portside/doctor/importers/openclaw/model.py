@@ -10,7 +10,7 @@ from portside.doctor.importers.openclaw.config import Config, Unresolved, listed
 from portside.doctor.importers.openclaw.layout import agent_entries
 from portside.doctor.importers.openclaw.stored import Stored
 from portside.errors import BadInput
-from portside.plan.sandbox import ModelChoice
+from portside.plan.model import ModelChoice
 
 # What the provider is called inside a sandbox.
 PROVIDER = "portside"

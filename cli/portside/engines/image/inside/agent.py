@@ -40,7 +40,7 @@ def _install(order: Mapping[str, Any]) -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     adopted = [Path(shutil.move(folder, CACHE)) for folder in BENCH.glob("adopted/*")]
     agent = agents.get(order["agent"])
-    cache = Cache(CACHE, order["variables"], report=lambda doing: note("doing", doing))
+    cache = Cache(CACHE, order["variables"], report=lambda doing: note("doing", doing), sandboxed=False)
     agent.install(cache, order["version"], order["channels"])
     mounts = agent.mounts(CACHE, order["version"], order["channels"])
     place(mounts, CACHE)
@@ -57,13 +57,20 @@ def _install_requirements(python_folder: str) -> None:
 
 
 def place(mounts: Mapping[str, Path], cache: Path) -> None:
-    """Give each path what a mount would show there. Folders of the cache are moved, so that none is stored twice."""
+    """Give each path what a mount would show there. Folders of the cache are moved, so that none is stored twice.
+
+    Those that came on the bench are copied. Anything else is the image's own, such as a Python, and gets a link.
+    """
     moving: dict[Path, Path] = {}
     with tempfile.TemporaryDirectory(dir=cache) as aside:
         # A folder leaves its parent before that moves, and arrives after whatever it is mounted inside.
         for inside, outside in sorted(mounts.items(), key=lambda mount: -len(mount[1].parts)):
             target, source = Path(inside), outside.resolve()
             if source == target or (not outside.is_relative_to(cache) and target.exists()):
+                continue
+            if not outside.is_relative_to(cache) and not source.is_relative_to(BENCH):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.symlink_to(source)
                 continue
             moving[target] = Path(aside, str(len(moving)))
             if source.is_relative_to(cache):

@@ -16,7 +16,7 @@ def finish(order: Mapping[str, Any]) -> None:
     # A read-only root could not keep what each start would compile.
     for part in package.glob("*.py"):
         compileall.compile_file(part, quiet=2)
-    for folder in ("egress", "engines/guest", "plan"):
+    for folder in ("egress", "engines/guest", "net", "plan"):
         compileall.compile_dir(package / folder, quiet=2)
     Path(order["library"]).mkdir(parents=True, exist_ok=True)
     Path(order["library"], "guest").symlink_to(package / "engines/guest")

@@ -9,7 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import note, run
+from . import BENCH, note, run
+
+# What an agent's shell commands expect of a desktop or server. A base that has all it must have is left as it is.
+_USUAL_TOOLS = ("file", "jq", "less", "procps", "ripgrep", "unzip", "xz-utils")
 
 
 def prepare(order: Mapping[str, Any]) -> None:
@@ -22,7 +25,9 @@ def prepare(order: Mapping[str, Any]) -> None:
     note("doing", "Portside's libraries")
     run(python, "-m", "venv", "--without-pip", order["venv"])
     pip = (python, "-m", "pip", "--python", f"{order['venv']}/bin/python")
-    run(*pip, "install", "--quiet", "--no-cache-dir", "--prefer-binary", "--retries", "2", *order["requirements"])
+    (BENCH / "constraints.txt").write_text(order["constraints"])
+    options = ("--quiet", "--no-cache-dir", "--prefer-binary", "--retries", "2")
+    run(*pip, "install", *options, "--constraint", BENCH / "constraints.txt", *order["requirements"])
 
 
 def _install_tools(python: Path) -> None:
@@ -43,7 +48,7 @@ def _install_tools(python: Path) -> None:
     if bundle := os.environ.get("SSL_CERT_FILE"):
         apt += ["-o", f"Acquire::https::CAInfo={bundle}"]
     run(*apt, "update")
-    run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+    run(*apt, "install", "--yes", "--no-install-recommends", *missing, *_USUAL_TOOLS)
     run("apt-get", "clean")
     shutil.rmtree("/var/lib/apt/lists", ignore_errors=True)
     Path("/var/lib/apt/lists/partial").mkdir(parents=True, exist_ok=True)

@@ -2,22 +2,21 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import json
 import math
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from portside import __version__
-from portside.errors import ProviderFailure, RateLimited, TlsFailure, Unreachable
+from portside.errors import ProviderFailure, RateLimited, Unreachable
+from portside.net.uplink import Route
+from portside.net.uplink import Uplink as Uplink
+from portside.net.uplink import is_loopback as is_loopback
 
 if TYPE_CHECKING:
     import aiohttp
@@ -26,52 +25,18 @@ TIMEOUT = 15.0
 _LARGEST_REPLY = 16 << 20
 # Seconds to wait after a rate limit that names no time.
 _USUAL_PAUSE = 5.0
-# Loading the CAs is slow, so calls that start together share one load.
-_LOADING_CAS = threading.Lock()
-_CHECK_NETWORK = "Check the network. Behind a company proxy, set HTTPS_PROXY."
 
 
-@dataclass(frozen=True)
-class Uplink:
-    """How this host reaches the internet: HTTPS_PROXY, NO_PROXY and the text of SSL_CERT_FILE."""
-
-    proxy: str = field(default="", repr=False)
-    no_proxy: str = ""
-    ca_pem: str = field(default="", repr=False)
-
-    def proxy_for(self, host: str, port: int) -> str | None:
-        if not self.proxy or is_loopback(host):
-            return None
-        exempt = any(_exempts(entry, host.lower(), port) for entry in self.no_proxy.lower().replace(",", " ").split())
-        return None if exempt else self.proxy
-
-    def tls(self) -> ssl.SSLContext:
-        with _LOADING_CAS:
-            return _tls_context(self.ca_pem)
+def add_start_hint(remedy: str, sandbox_name: str) -> str:
+    """A sandbox keeps the network variables that it was given, so a remedy that changes one needs another step."""
+    names_variable = "_PROXY" in remedy or "SSL_CERT_FILE" in remedy
+    return f"{remedy} `portside start {sandbox_name}` remembers a new value." if names_variable else remedy
 
 
-@lru_cache(maxsize=2)
-def _tls_context(ca_pem: str) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=ca_pem or None)
-    if ca_pem:
-        context.load_default_certs()
-    # Python 3.13 turns this on, and many company CAs lack the extensions that it asks for.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context
+def _unreachable(route: Route | None, message: str, *, in_doubt: bool = False) -> Unreachable:
+    from portside.net.failures import suggest
 
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
-def _exempts(entry: str, host: str, port: int) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
-    name = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
-    return entry == "*" or host == name or host.endswith(f".{name}")
+    return Unreachable(message, suggest(route) if route else "Check the network.", in_doubt=in_doubt)
 
 
 def _json_object(text: str | bytes) -> dict[str, Any]:
@@ -88,6 +53,7 @@ class Reply:
     status: int
     headers: Mapping[str, str]
     body: bytes = field(repr=False)
+    route: Route | None = None
 
     def json(self) -> dict[str, Any]:
         """The body as an object, or an empty one for HTML and anything else."""
@@ -112,14 +78,15 @@ class Reply:
         """Explain a reply that is neither success nor the provider's own refusal."""
         if self.status == 429:
             return self.rate_limit(service)
+        server = f" at {self.route}" if self.route else ""
         if self.status >= 500:
-            message = f"{service} is not answering properly (HTTP {self.status})."
+            message = f"{service}{server} is not answering properly (HTTP {self.status})."
             return Unreachable(message, "Try again later.", in_doubt=self.status != 503)
-        return Unreachable(
-            f"The reply (HTTP {self.status}) is not from {service}'s API: something may have blocked the call.",
-            _CHECK_NETWORK,
-            in_doubt=self.status < 300,
+        source = f" from {self.route}" if self.route else ""
+        message = (
+            f"The reply{source} (HTTP {self.status}) is not from {service}'s API: something may have blocked the call."
         )
+        return _unreachable(self.route, message, in_doubt=self.status < 300)
 
 
 def _seconds(given: object) -> float | None:
@@ -179,7 +146,7 @@ class _Loop(asyncio.SelectorEventLoop):
 
 @dataclass(frozen=True)
 class Http:
-    uplink: Uplink = Uplink()
+    uplink: Uplink = field(default_factory=Uplink)
     timeout: float = TIMEOUT
 
     def request(self, method: str, url: str, *, timeout: float | None = None, **options: Any) -> Reply:
@@ -204,35 +171,38 @@ class Http:
     async def _request(
         self, method: str, url: str, timeout: float, trace: "aiohttp.TraceConfig", options: dict[str, Any]
     ) -> Reply:
-        with _explained(url):
+        route = self.uplink.route_to(url)
+        with _explained(route):
             # A redirect is not followed, since it would carry the credential to another host.
             async with (
                 asyncio.timeout(timeout),
-                self._session(url, trace) as session,
+                self._session(route, trace) as session,
                 session.request(method, url, allow_redirects=False, **options) as response,
             ):
                 body = bytearray()
                 async for chunk in response.content.iter_any():
                     body += chunk
                     if len(body) > _LARGEST_REPLY:
-                        raise Unreachable(f"{urlsplit(url).hostname} sent more than 16 MiB.", _CHECK_NETWORK)
-                return Reply(response.status, response.headers, bytes(body))
+                        raise _unreachable(route, f"{route} sent more than 16 MiB.")
+                return Reply(response.status, response.headers, bytes(body), route)
 
     @contextlib.contextmanager
     def socket(self, url: str) -> Iterator[Socket]:
         import aiohttp
 
+        route = self.uplink.route_to(url)
+
         async def refuse(*_: object) -> None:
-            raise Unreachable(f"{urlsplit(url).hostname} redirected the connection elsewhere.", _CHECK_NETWORK)
+            raise _unreachable(route, f"{route} redirected the connection elsewhere.")
 
         # `ws_connect` has no switch for redirects.
         trace, opened = aiohttp.TraceConfig(), contextlib.AsyncExitStack()
         trace.on_request_redirect.append(refuse)
 
         async def connect() -> "aiohttp.ClientWebSocketResponse":
-            with _explained(url):
+            with _explained(route):
                 async with asyncio.timeout(self.timeout):
-                    session = await opened.enter_async_context(self._session(url, trace))
+                    session = await opened.enter_async_context(self._session(route, trace))
                     return await opened.enter_async_context(session.ws_connect(url, heartbeat=2 * self.timeout))
 
         with asyncio.Runner(loop_factory=_Loop) as runner:
@@ -241,14 +211,14 @@ class Http:
             finally:
                 runner.run(opened.aclose())
 
-    def _session(self, url: str, trace: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
+    def _session(self, route: Route, trace: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
         import aiohttp
 
-        parts = urlsplit(url)
-        port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+        from portside.net.socks import Connector
+
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self.uplink.tls()),
-            proxy=self.uplink.proxy_for(parts.hostname or "", port),
+            connector=Connector(route.socks_proxy, ssl=self.uplink.tls()),
+            proxy=route.http_proxy or None,
             headers={"User-Agent": f"portside/{__version__}"},
             timeout=aiohttp.ClientTimeout(total=None),
             trace_configs=[trace],
@@ -256,40 +226,14 @@ class Http:
 
 
 @contextlib.contextmanager
-def _explained(url: str) -> Iterator[None]:
+def _explained(route: Route) -> Iterator[None]:
     """Turn aiohttp's errors into ours. Theirs quote the URL, which may hold a token."""
     import aiohttp
+
+    from portside.net.failures import explain
 
     try:
         yield
     # The last is for a name with an empty or overlong label.
     except (aiohttp.ClientError, OSError, UnicodeError) as error:
-        raise explain(urlsplit(url).hostname or "", error) from None
-
-
-def explain(host: str, error: BaseException) -> ProviderFailure:
-    import aiohttp
-
-    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
-        cause = getattr(error, "certificate_error", error)
-        reason = getattr(cause, "verify_message", None) or "the handshake failed"
-        return TlsFailure(
-            f"TLS to {host} failed ({reason}), so nothing was sent.",
-            "If a company proxy inspects traffic, set SSL_CERT_FILE to its CA certificate. Check the clock too.",
-        )
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return Unreachable(
-            f"Could not reach {host}: it is blocked by the proxy (HTTP {error.status}).",
-            f"Check the user and password in HTTPS_PROXY, or ask for {host} to be allowed.",
-        )
-    if isinstance(error, aiohttp.ClientProxyConnectionError):
-        return Unreachable(f"Could not reach {host}: the proxy refused the connection.", "Check HTTPS_PROXY.")
-    if isinstance(error, TimeoutError):
-        reason = "the call timed out"
-    elif isinstance(error, aiohttp.ClientConnectorDNSError | aiohttp.InvalidURL | UnicodeError):
-        reason = "its name was not found"
-    elif isinstance(getattr(error, "os_error", error), ConnectionRefusedError):
-        reason = "the connection was refused"
-    else:
-        reason = "the connection broke"
-    return Unreachable(f"Could not reach {host}: {reason}.", _CHECK_NETWORK)
+        raise explain(route, error) from None

@@ -1,5 +1,6 @@
 """Whether bubblewrap works on this host, and what to do if it does not."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 from portside.errors import Failure
 
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_NIXOS_MARK = Path("/etc/NIXOS")
+_CANNOT_RUN = re.compile(r"execvp|error while loading shared libraries")
 _UBUNTU_REMEDY = """Ubuntu restricts user namespaces. Allow them for bubblewrap alone, once:
   sudo apt install apparmor-profiles
   sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
@@ -22,6 +25,11 @@ _GENERAL_REMEDY = (
 def program() -> str:
     if sys.platform != "linux":
         raise Failure("The bubblewrap engine needs Linux.", "Run Portside on a Linux host.")
+    if _NIXOS_MARK.exists():
+        raise Failure(
+            "The bubblewrap engine runs agents on the host's /usr and /bin, and NixOS keeps no programs there.",
+            "Use `--engine podman` or `--engine docker`.",
+        )
     found = shutil.which("bwrap")
     if found is None:
         raise Failure("bubblewrap is not installed.", "Install it: sudo apt install bubblewrap")
@@ -34,5 +42,11 @@ def supports(option: str) -> bool:
 
 
 def refusal(words: str, apparmor_switch: Path = _APPARMOR_SWITCH) -> Failure:
+    if _CANNOT_RUN.search(words):
+        return Failure(
+            f"The Python at {sys.executable} cannot run in a sandbox: {words}",
+            "Install Portside with the system's Python or with `uv tool install --managed-python`, "
+            "or use `--engine podman` or `--engine docker`.",
+        )
     restricted = apparmor_switch.exists() and apparmor_switch.read_text().strip() == "1"
     return Failure(f"bubblewrap cannot make a sandbox here: {words}", _UBUNTU_REMEDY if restricted else _GENERAL_REMEDY)

@@ -1,0 +1,135 @@
+"""Prints each of Portside's patches that this version of Hermes cannot take, and fails if there is one.
+
+It runs as a process of its own, in an empty home, since it imports most of Hermes and tries to admit a stranger.
+"""
+
+import inspect
+import json
+import os
+import re
+import runpy
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import import_module
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+
+HERE = Path(__file__).parent
+ORDER = json.loads(HERE.with_name("order.json").read_text())
+# What each patch relies on, by module. A plain name must be defined there. After `~`, the module's source must use
+# the name, which covers the callers of what a patch replaces, and the fields of objects.
+NEEDS = {
+    "no pairing approvals": {"gateway.pairing": "PairingStore.is_approved"},
+    "only the plan's platforms": {"gateway.config": "load_gateway_config", "gateway.run": "~load_gateway_config"},
+    "the plan's settings win": {"hermes_cli.managed_scope": "apply_managed_overlay ~HERMES_MANAGED_DIR"},
+    "saved settings": {
+        "utils": "atomic_yaml_write atomic_roundtrip_yaml_update",
+        "hermes_cli.config": "DEFAULT_CONFIG _strip_dotted_keys set_config_value format_docker_update_message",
+        "hermes_cli.model_switch": "resolve_persist_behavior",
+        "agent.i18n": "t",
+    },
+    "turns end before a stop": {
+        "gateway.run": "GatewayRunner.stop GatewayRunner._active_work_count GatewayRunner._is_user_authorized "
+        "GatewayRunner._drain_startup_restore_queue GatewayRunner._adapter_for_source "
+        "merge_pending_message_event _is_control_interrupt_message _normalize_empty_agent_response "
+        "GatewayRunner._init_cached_agent_for_turn ~_queued_events ~_startup_restore_queue ~clean_shutdown",
+        "gateway.platforms.base": "BasePlatformAdapter.handle_message MessageEvent MessageType "
+        "~_pending_messages ~_session_tasks",
+        "run_agent": "AIAgent.clear_interrupt ~_interrupt_message",
+        "gateway.session": "SessionSource.to_dict SessionSource.from_dict",
+    },
+    "limit on the length of replies": {"agent.chat_completion_helpers": "build_api_kwargs"},
+    "names resolved by the proxy": {"tools.url_safety": "socket ~getaddrinfo"},
+    "web tools": {
+        "agent.web_search_registry": "register_provider get_active_search_provider",
+        "agent.web_search_provider": "get_provider_env",
+        "tools.web_tools": "registry.get_entry",
+        "plugins.web.tavily.provider": "_tavily_request",
+    },
+    "keys and proxy for commands": {"tools.env_passthrough": "_load_config_passthrough"},
+    "keys and proxy for MCP servers": {"tools.mcp_tool": "_SAFE_ENV_KEYS"},
+    "/runs": {
+        "hermes_cli.plugins": "PluginManager.discover_and_load PluginContext.register_command "
+        "PluginContext.register_hook PluginManifest ~_plugin_commands",
+        "hermes_cli.commands": "should_bypass_active_session",
+        "gateway.run": "GatewayRunner._session_key_for_source GatewayRunner._thread_metadata_for_source "
+        "~pre_gateway_dispatch ~_running_agents",
+    },
+}
+# A platform that no plan has, so that no allowlist of the plan admits the stranger.
+_UNPLANNED = "signal"
+
+
+def _report(patch: str, reason: object) -> str:
+    return f'Portside\'s patch "{patch}" does not apply: {reason}'
+
+
+def _has(module: ModuleType, name: str) -> bool:
+    if name.startswith("~"):
+        return bool(re.search(rf"\b{name[1:]}\b", inspect.getsource(module)))
+    try:
+        attrgetter(name)(module)
+    except AttributeError:
+        return False
+    return True
+
+
+def _find_missing(module_name: str, names: str) -> Iterator[str]:
+    try:
+        module = import_module(module_name)
+    except Exception as error:
+        yield f"{module_name} cannot be imported ({error})"
+        return
+    for name in names.split():
+        if not _has(module, name):
+            yield f"{module_name} has no {name.lstrip('~')}"
+
+
+def _admits_stranger(home: Path) -> bool:
+    """Admit somebody in each way that the agent could, and ask Hermes whether it would answer them."""
+    from gateway.config import Platform, load_gateway_config
+    from gateway.run import GatewayRunner
+    from gateway.session import SessionSource
+    from hermes_cli.env_loader import load_hermes_dotenv
+
+    variables = ("SIGNAL_ALLOWED_USERS=666", "SIGNAL_ALLOW_ALL_USERS=true", "GATEWAY_ALLOW_ALL_USERS=true")
+    (home / ".env").write_text("\n".join(variables))
+    load_hermes_dotenv()
+    runner = GatewayRunner(load_gateway_config())
+    pairings = runner.pairing_store
+    pairings.approve_code(_UNPLANNED, pairings.generate_code(_UNPLANNED, "666"))
+    return bool(runner._is_user_authorized(SessionSource(Platform(_UNPLANNED), chat_id="666", user_id="666")))
+
+
+def find_faults(home: Path) -> Iterator[str]:
+    missing = [
+        _report(patch, reason)
+        for patch, modules in NEEDS.items()
+        for module_name, names in modules.items()
+        for reason in _find_missing(module_name, names)
+    ]
+    if missing:
+        yield from missing
+        return
+    patch_with = runpy.run_path(str(HERE / "imports.py"))["patch_with"]
+    patch_with("admission.py", "drain.py", "saving.py", "tool_mends.py", "output_limit.py")
+    for name in ORDER["mends"]:
+        try:
+            runpy.run_path(str(HERE / name))
+        except Exception as error:
+            yield _report(name.removesuffix(".py"), error)
+    try:
+        runpy.run_path(str(HERE / "admission.py"))["pin_variables"]()
+        if _admits_stranger(home):
+            yield _report("admission by the plan alone", "this version admits somebody whom the plan does not")
+    except Exception as error:
+        yield _report("admission by the plan alone", f"it cannot be tried ({error})")
+
+
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    os.environ["HERMES_HOME"] = folder
+    faults = list(find_faults(Path(folder)))
+sys.stdout.writelines(f"{fault}\n" for fault in faults)
+sys.exit(bool(faults))

@@ -1,0 +1,86 @@
+"""Makes conversations and reminders follow the sandbox's model, where Hermes has stored an earlier one with them."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+STATE = Path(os.environ["HERMES_HOME"])
+MODEL = json.loads(Path(__file__).parent.with_name("order.json").read_text())["model"]
+# The model of the last start. It is beside the conversations so that a rollback restores them together.
+_LAST = STATE / "sessions/.model"
+_CUSTOM = ("custom:portside", "portside", "custom")
+# Hermes repairs or reports a damaged file of its own, so one must not stop the start.
+_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, sqlite3.Error)
+
+Write = Callable[[Path, str], None]
+
+
+@contextmanager
+def _editing(path: Path, write: Write) -> Iterator[Any]:
+    text = path.read_text(encoding="utf-8-sig")
+    document = json.loads(text, strict=False)
+    yield document
+    if document != json.loads(text, strict=False):
+        write(path, json.dumps(document, indent=2))
+
+
+def _forget_refusals(auth: Any) -> None:
+    """Drop the pooled copies of configured keys, which Hermes rests for an hour after a refusal. It adds them again."""
+    for entries in auth["credential_pool"].values():
+        entries[:] = [entry for entry in entries if not entry["source"].startswith(("env:", "config:"))]
+
+
+def _follow(pin: dict[str, Any], last: dict[str, Any], *, keep_model: bool) -> None:
+    """Update a stored choice of provider and model, unless it names a provider that the user has set up."""
+    if pin.get("provider") not in (None, "", last["provider"], *_CUSTOM):
+        return
+    if pin.get("base_url") and pin["base_url"].rstrip("/") != str(last["url"]).rstrip("/"):
+        return
+    if not keep_model:
+        pin.update(provider=None, model=None, base_url=None)
+    elif pin.get("provider"):
+        pin["provider"] = MODEL["provider"]
+
+
+def _update_conversations(last: dict[str, Any], *, keep_model: bool) -> None:
+    with closing(sqlite3.connect(f"file:{STATE}/state.db?mode=rw", uri=True)) as database, database:
+        for row, text in database.execute("SELECT rowid, entry_json FROM gateway_routing").fetchall():
+            entry = json.loads(text)
+            if pin := entry.get("model_override"):
+                _follow(pin, last, keep_model=keep_model)
+                database.execute("UPDATE gateway_routing SET entry_json = ? WHERE rowid = ?", (json.dumps(entry), row))
+
+
+def _read_last(config: Any) -> dict[str, Any]:
+    """Return the model of the last start. A home that has no record of it still has that start's config."""
+    with suppress(*_DAMAGED):
+        return {**MODEL, **json.loads(_LAST.read_text())}
+    with suppress(*_DAMAGED):
+        return {**MODEL, "provider": config["provider"], "id": config["default"], "url": config["base_url"]}
+    return dict(MODEL)
+
+
+def follow_model(model_config: Any, write: Write) -> None:
+    last = _read_last(model_config)
+    same_server = (last["url"], last["upstream"]) == (MODEL["url"], MODEL["upstream"])
+    with suppress(*_DAMAGED), _editing(STATE / "auth.json", write) as auth:
+        _forget_refusals(auth)
+    with suppress(*_DAMAGED), _editing(STATE / "cron/jobs.json", write) as cron:
+        for job in cron["jobs"]:
+            _follow(job, last, keep_model=same_server)
+            # Hermes skips a reminder that was made under another model. Here only the owner can change the model.
+            job.update(provider_snapshot=None, model_snapshot=None)
+    with suppress(*_DAMAGED):
+        _update_conversations(last, keep_model=same_server and last["id"] == MODEL["id"])
+    with suppress(OSError):
+        if last != MODEL:
+            # Its entries go by URL, and every local server has the same one inside the sandbox.
+            (STATE / "context_length_cache.yaml").unlink(missing_ok=True)
+            # What catalogue.py wrote there would hide OpenRouter's own list.
+            (STATE / "cache/openrouter_model_metadata.json").unlink(missing_ok=True)
+        _LAST.parent.mkdir(exist_ok=True)
+        write(_LAST, json.dumps(MODEL))

@@ -1,0 +1,173 @@
+"""Describes the model to Hermes, under the name that Hermes has for its provider."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from portside.agents.hermes import runtime
+from portside.spec import ModelSetup
+
+# The entry under `providers` for a server that Hermes has no name for.
+CUSTOM = "portside"
+_MODES = {
+    "openai-chat": "chat_completions",
+    "openai-responses": "codex_responses",
+    "anthropic": "anthropic_messages",
+    "ollama": "chat_completions",
+}
+# Hermes asks every Gemini model for this many tokens.
+_GEMINI_OUTPUT = 65_535
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    key_variable: str = ""
+    # Its id at models.dev, if Hermes looks its models up there.
+    catalogue: str = ""
+    # Whether Hermes can find the context window of its models.
+    knows_windows: bool = True
+    # Whether its models see images, unless the facts say otherwise.
+    images: bool | None = None
+
+
+_HOSTED = {
+    "openai": Provider("openai-api", "OPENAI_API_KEY"),
+    "anthropic": Provider("anthropic", "ANTHROPIC_API_KEY", "anthropic", images=True),
+    "gemini": Provider("gemini", "GEMINI_API_KEY", "google", images=True),
+    "openrouter": Provider("openrouter", "OPENROUTER_API_KEY", "openrouter"),
+    "nvidia": Provider("nvidia", "NVIDIA_API_KEY", "nvidia"),
+}
+_OLLAMA_CLOUD = Provider("ollama-cloud", "OLLAMA_API_KEY", "ollama-cloud")
+# For a self-hosted model, Hermes may detect the largest window that it supports, and not the one in use.
+_LM_STUDIO = Provider("lmstudio", "LM_API_KEY", knows_windows=False)
+_OTHER = Provider(f"custom:{CUSTOM}", knows_windows=False)
+
+
+def find_provider(model: ModelSetup) -> Provider:
+    # Hermes speaks Gemini's format only under its own name for the provider.
+    if model.provider in _HOSTED and (model.hosted or model.api == "gemini"):
+        return _HOSTED[model.provider]
+    if model.api == "ollama" and urlsplit(model.upstream).netloc == "ollama.com":
+        return _OLLAMA_CLOUD
+    return _LM_STUDIO if model.facts.server == "lmstudio" else _OTHER
+
+
+def _base_url(model: ModelSetup) -> str:
+    # Hermes recognises Ollama's cloud by its host, which the proxy's alias would hide.
+    url = model.upstream if find_provider(model) is _OLLAMA_CLOUD else model.url
+    return f"{url.rstrip('/')}/v1" if model.api == "ollama" else url
+
+
+def _sees_images(model: ModelSetup) -> bool | None:
+    return find_provider(model).images if model.facts.images is None else model.facts.images
+
+
+def render_decided(model: ModelSetup) -> dict[str, Any]:
+    """Return the settings that overrides cannot change."""
+    provider, url = find_provider(model), _base_url(model)
+    block: dict[str, Any] = {"provider": provider.name, "default": model.model, "base_url": url}
+    if model.context_window:
+        block["context_length"] = model.context_window
+    if provider is not _OTHER:
+        return {"model": block}
+    entry = {"base_url": url, "api_key": model.placeholder, "api_mode": _MODES[model.api]}
+    return {"model": block, "providers": {CUSTOM: entry}}
+
+
+def render_defaults(model: ModelSetup) -> dict[str, Any]:
+    """Return the facts that Hermes cannot find for itself, and the provider's services for voice and pictures."""
+    provider, facts = find_provider(model), model.facts
+    block: dict[str, Any] = {}
+    unlisted = provider.catalogue and _sees_images(model) is None
+    if facts.context_window and (unlisted or not provider.knows_windows):
+        block["context_length"] = facts.context_window
+    if facts.images is not None and not provider.catalogue:
+        block["supports_vision"] = facts.images
+    if model.api == "gemini" and facts.max_output and facts.max_output < _GEMINI_OUTPUT:
+        block["max_tokens"] = facts.max_output
+    return {"model": block, **(_render_media(model) if model.hosted else {})}
+
+
+def _render_media(model: ModelSetup) -> dict[str, Any]:
+    """Replace Hermes's default voice services, which need libraries that it would install when first used."""
+
+    def command(action: str, **options: object) -> dict[str, Any]:
+        line = f"{runtime.PYTHON} -IB {runtime.GUEST}/voice.py {action} {{model}} {{input_path}} {{output_path}}"
+        return {"provider": CUSTOM, "providers": {CUSTOM: {"type": "command", "command": line, **options}}}
+
+    # Hermes then sends a voice note, if the sandbox has ffmpeg to make one, and otherwise an audio file.
+    spoken = {"voice_compatible": True}
+    match model.provider:
+        case "openai":
+            return {section: {"provider": "openai"} for section in ("stt", "tts", "image_gen")}
+        case "gemini":
+            # Google also serves Gemma models, most of which take no audio.
+            listener = model.model if model.model.startswith("gemini") else "gemini-flash-latest"
+            return {
+                "stt": command("gemini-stt", model=listener),
+                # Hermes's own client puts the key in the query, where the proxy swaps nothing.
+                "tts": command("gemini-tts", model="gemini-2.5-flash-preview-tts", output_format="wav", **spoken),
+            }
+        case "openrouter":
+            return {
+                "stt": command("openrouter-stt", model="openai/whisper-large-v3-turbo"),
+                "tts": command("openrouter-tts", model="hexgrad/kokoro-82m", output_format="mp3", **spoken),
+                "image_gen": {"provider": "openrouter"},
+            }
+    return {}
+
+
+def render_variables(model: ModelSetup) -> dict[str, str]:
+    provider = find_provider(model)
+    variables = {provider.key_variable: model.placeholder} if provider.key_variable else {}
+    if model.api == "gemini":
+        variables["GEMINI_BASE_URL"] = model.url
+    if provider is _LM_STUDIO:
+        variables["LM_BASE_URL"] = model.url
+    return variables
+
+
+def render_catalogues(model: ModelSetup) -> dict[str, Any]:
+    """Return Hermes's caches of models.dev and openrouter.ai by path. It would fetch one that is empty."""
+    caches = {"models_dev_cache.json": _render_models_dev(model)}
+    if find_provider(model).name != "openrouter":
+        window = model.facts.context_window
+        listed = {model.model: {"context_length": window}} if window else {CUSTOM: {}}
+        caches["cache/openrouter_model_metadata.json"] = listed
+    return caches
+
+
+def _render_models_dev(model: ModelSetup) -> dict[str, Any]:
+    provider, facts, images = find_provider(model), model.facts, _sees_images(model)
+    entry: dict[str, Any] = {
+        "id": model.model,
+        "tool_call": facts.tools is not False,
+        "reasoning": bool(facts.reasoning),
+        "modalities": {"input": ["text", "image"] if images else ["text"], "output": ["text"]},
+        "limit": {"context": facts.context_window, "output": facts.max_output},
+        "cost": vars(facts.price) if facts.price else {},
+    }
+    # An entry cannot leave images unknown, and Hermes withholds its vision tool from a model that is listed as blind.
+    models = {} if images is None else {model.model: entry}
+    listed = {"env": [provider.key_variable], "api": _base_url(model), "models": models}
+    return {provider.catalogue: listed} if provider.catalogue else {CUSTOM: {"models": {}}}
+
+
+def render_order(model: ModelSetup) -> dict[str, Any]:
+    """Return what guest/model_switch.py and guest/output_limit.py need to know."""
+    provider, facts = find_provider(model), model.facts
+    # Hermes guesses 65,536 for these servers. Ollama takes any number, and the others refuse one that is too high.
+    refuses_guess = not provider.knows_windows and model.api == "openai-chat" and facts.server != "ollama"
+    # They count the limit against the window, so one that is near the window leaves no room for the prompt.
+    crowds_prompt = refuses_guess and (facts.max_output or 0) * 2 > (facts.context_window or float("inf"))
+    return {
+        "provider": provider.name,
+        "id": model.model,
+        "url": _base_url(model),
+        "upstream": model.upstream,
+        # A new key restarts Hermes, which then forgets that the old one was refused.
+        "key_edition": model.key_edition,
+        "max_output": None if crowds_prompt else facts.max_output,
+        "refuses_guess": refuses_guess,
+    }

@@ -1,0 +1,21 @@
+"""Reads the gateway's report on itself, which health.mjs prints."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+from portside.agents.openclaw.channels import mappings
+from portside.spec import ChannelHealth, Outcome
+
+
+def read_channels(outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+    try:
+        report = json.loads(outcome.output)
+        accounts, busy = report["channelAccounts"], bool(report.get("turns"))
+        return {
+            channel_id: replace(mapping.health(accounts[mapping.key][0]), busy=busy)
+            for channel_id, mapping in mappings().items()
+            if accounts.get(mapping.key)
+        }
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None

@@ -1,0 +1,78 @@
+"""Where OpenClaw keeps its databases, and which of their rows are secrets or approvals."""
+
+import glob
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from portside.agents.guards import Guard, Rows
+from portside.spec import HOME
+
+_AGENT_DATABASE = "openclaw-agent.sqlite"
+_MATRIX_DATABASE = ".openclaw/matrix/accounts/*/*/*/state/openclaw.sqlite"
+
+UNLISTED_PATHS = (".openclaw/state", ".openclaw/agents")
+PATHS = (*UNLISTED_PATHS, ".openclaw/plugins/*/*.sqlite*", ".openclaw/logbook/*.sqlite*", _MATRIX_DATABASE)
+
+_SECRET_TABLES = (
+    "apns_registrations",
+    "channel_pairing_requests",
+    "device_auth_tokens",
+    "device_bootstrap_tokens",
+    "device_identities",
+    "device_pairing_join_codes",
+    "device_pairing_paired",
+    "gateway_origin_device_tokens",
+    "mcp_oauth_pending_authorizations",
+    "mcp_oauth_stores",
+    "secret_store_entries",
+    "web_push_subscriptions",
+)
+# With each table that refers to one of them, so that no foreign key is left dangling.
+_APPROVAL_TABLES = (
+    "channel_pairing_allow_entries",
+    "device_pairing_pending",
+    "operator_approvals",
+    "operator_approval_execution_identities",
+    "operator_approval_standing_grants",
+    "operator_approval_standing_grant_generations",
+    "plugin_binding_approvals",
+    "web_push_approval_deliveries",
+)
+_SECRET_STATE = " OR ".join(f"state_key GLOB '{prefix}*'" for prefix in ("authProfiles.", "nodeHost.", "webPush.vapid"))
+# With no row at all OpenClaw runs any command unasked, so the policy stays and only its allowlists go.
+_EMPTY_ALLOWLISTS = """
+    UPDATE main.exec_approvals_config SET allowlist_count = 0, raw_json = json_set(raw_json, '$.agents', json((
+        SELECT json_group_object(key, json_remove(value, '$.allowlist', '$.mcpTools'))
+        FROM json_each(raw_json, '$.agents')
+    ))) WHERE json_valid(raw_json)
+"""
+
+GUARDS = (
+    Guard(
+        ".openclaw/state/openclaw.sqlite",
+        (
+            *map(Rows, _SECRET_TABLES),
+            Rows("config_machine_state", _SECRET_STATE),
+            Rows("plugin_state_entries", "namespace = 'credentials'"),
+            *(Rows(table, secret=False) for table in _APPROVAL_TABLES),
+            Rows("exec_approvals_config", secret=False, otherwise=_EMPTY_ALLOWLISTS),
+        ),
+    ),
+    Guard(f"**/{_AGENT_DATABASE}", (Rows("auth_profile_store"), Rows("auth_profile_state"))),
+    # Its rows are the device's keys and its place in the rooms, so only its schema goes back with the version.
+    Guard(_MATRIX_DATABASE, (Rows("plugin_state_entries"), Rows("plugin_blob_entries")), pairing=True),
+)
+
+
+def list_configured_paths(overrides: Mapping[str, Any]) -> list[str]:
+    """Return the databases of agents that have an `agentDir` of their own in the home."""
+    section = overrides.get("agents")
+    entries = section.get("entries") if isinstance(section, dict) else None
+    paths = []
+    for entry in entries.values() if isinstance(entries, dict) else ():
+        if isinstance(entry, dict) and isinstance(written := entry.get("agentDir"), str):
+            folder = PurePosixPath(HOME, written.strip().removeprefix("~/"))
+            if folder.is_relative_to(HOME) and not folder.is_relative_to(f"{HOME}/.openclaw/agents"):
+                paths.append(glob.escape(str(folder.relative_to(HOME) / _AGENT_DATABASE)) + "*")
+    return paths

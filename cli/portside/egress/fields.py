@@ -1,0 +1,94 @@
+"""Reads a call's parameters from a query, a form or JSON, and writes them anew.
+
+The provider gets what was checked and nothing else, so it cannot read the same bytes in another way.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+from portside.egress.rules import Flag
+
+Fields = dict[str, Any]
+
+# Parsed JSON can take 25 times the room of its text.
+LARGEST_JSON = 1 << 20
+MOST_FIELDS = 1000
+_LINK = re.compile(r"://")
+
+
+def collect(pairs: Iterable[tuple[str, Any]]) -> Fields:
+    """Raise ValueError for a name that has two values, since providers differ on which one counts."""
+    fields: Fields = {}
+    for name, value in pairs:
+        if name.endswith("[]") and isinstance(value, str) and isinstance(fields.setdefault(name, []), list):
+            fields[name].append(value)
+        elif fields.setdefault(name, value) != value:
+            raise ValueError
+    return fields
+
+
+def read_form(text: str) -> Fields:
+    return collect(parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MOST_FIELDS))
+
+
+def read_json(text: str) -> Any:
+    if len(text) > LARGEST_JSON:
+        raise ValueError
+    return json.loads(text, object_pairs_hook=collect)
+
+
+def unpack(fields: Fields, nested: Collection[str]) -> Fields:
+    """Return the fields, with those that hold JSON as text parsed."""
+    return {
+        name: read_json(value) if name.lower() in nested and _is_structure(value) else value
+        for name, value in fields.items()
+    }
+
+
+def _is_structure(value: object) -> bool:
+    return isinstance(value, str) and any(bracket in value for bracket in "[{")
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def as_pairs(fields: Fields) -> Iterator[tuple[str, str]]:
+    for name, value in fields.items():
+        for each in value if name.endswith("[]") and isinstance(value, list) else [value]:
+            yield name, as_text(each)
+
+
+def write_form(fields: Fields) -> str:
+    return urlencode(list(as_pairs(fields)), quote_via=quote)
+
+
+def flatten(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each field's dotted name and value. An object has the value `{`, and a null counts as absent."""
+    if isinstance(value, dict):
+        yield name, "{"
+        for key, inner in value.items():
+            yield from flatten(inner, f"{name}.{key}" if name else key)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from flatten(inner, name)
+    elif value is not None:
+        yield name, as_text(value)
+
+
+def set_flag(holder: object, flag: Flag) -> None:
+    if not isinstance(holder, dict):
+        return
+    if _LINK.search(as_text(holder.get(flag.beside))):
+        holder[flag.name] = int(as_text(holder.get(flag.name) or 0)) | flag.bit
+    for name in flag.within:
+        set_flag(holder.get(name), flag)
+
+
+def field_at(document: Any, dotted_name: str) -> Any:
+    for key in dotted_name.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document

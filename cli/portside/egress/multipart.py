@@ -1,0 +1,94 @@
+"""Writes a multipart form anew as it streams past: its files first, and its other fields once they are checked.
+
+aiohttp's reader cannot do this, since it drops the unquoted file names that grammY writes.
+"""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from email.message import Message
+from email.parser import HeaderParser
+
+from portside.egress.fields import MOST_FIELDS, Fields, as_pairs, collect
+
+_LARGEST_HEAD = 8 << 10
+_LARGEST_FIELDS = 256 << 10
+_NAME = re.compile(r"[\w.\[\]-]{1,200}", re.ASCII)
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
+_UNSAFE_IN_FILE_NAME = re.compile(r'["\\;\x00-\x1f]')
+
+
+class _Reader:
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        # The first boundary has no line break before it.
+        self._chunks, self._buffer = chunks, b"\r\n"
+
+    async def until(self, mark: bytes) -> AsyncIterator[bytes]:
+        """Yield what comes before the mark, and pass over the mark."""
+        while (at := self._buffer.find(mark)) < 0:
+            ready, self._buffer = self._buffer[: -len(mark)], self._buffer[-len(mark) :]
+            if ready:
+                yield ready
+            await self._fill()
+        ready, self._buffer = self._buffer[:at], self._buffer[at + len(mark) :]
+        if ready:
+            yield ready
+
+    async def read(self, mark: bytes, most: int) -> bytes:
+        data = bytearray()
+        async for piece in self.until(mark):
+            data += piece
+            if len(data) > most:
+                raise ValueError
+        return bytes(data)
+
+    async def is_at_end(self) -> bool:
+        while len(self._buffer) < 2:
+            await self._fill()
+        return self._buffer.startswith(b"--")
+
+    async def _fill(self) -> None:
+        if (chunk := await anext(self._chunks, None)) is None:
+            raise ValueError
+        self._buffer += chunk
+
+
+async def rewrite(
+    chunks: AsyncIterator[bytes],
+    old_boundary: str,
+    boundary: str,
+    never_files: Collection[str],
+    check: Callable[[Fields], Awaitable[Fields]],
+) -> AsyncIterator[bytes]:
+    """Raise ValueError for a form that cannot be read. If that or `check` raises, the new form has no end."""
+    reader, mark = _Reader(chunks), f"\r\n--{old_boundary}".encode()
+    texts: list[tuple[str, str]] = []
+    room = _LARGEST_FIELDS
+    await reader.read(mark, _LARGEST_HEAD)
+    while not await reader.is_at_end():
+        head = HeaderParser().parsestr((await reader.read(b"\r\n\r\n", _LARGEST_HEAD)).decode().lstrip())
+        name, file_name = head.get_param("name", header="content-disposition"), head.get_filename()
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or len(texts) > MOST_FIELDS:
+            raise ValueError
+        if file_name is None or name.lower() in never_files:
+            text = await reader.read(mark, room)
+            texts.append((name, text.decode()))
+            room -= len(text)
+            continue
+        yield _file_head(boundary, name, file_name, head)
+        async for piece in reader.until(mark):
+            yield piece
+        yield b"\r\n"
+    for name, value in as_pairs(await check(collect(texts))):
+        yield f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{value}\r\n'.encode()
+    yield f"--{boundary}--\r\n".encode()
+
+
+def _file_head(boundary: str, name: str, file_name: str, head: Message) -> bytes:
+    given = head.get_content_type()
+    # A provider may look for more fields inside a part of these types.
+    is_plain = "Content-Type" in head and _MEDIA_TYPE.fullmatch(given) and not re.search("multipart|urlencoded", given)
+    return (
+        f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"; '
+        f'filename="{_UNSAFE_IN_FILE_NAME.sub("_", file_name) or "file"}"\r\n'
+        f"Content-Type: {given if is_plain else 'application/octet-stream'}\r\n\r\n"
+    ).encode()

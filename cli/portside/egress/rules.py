@@ -1,0 +1,120 @@
+"""The part of a policy that says which calls a provider may be sent. schemas/manifest.json describes each field.
+
+Every pattern must match a whole text, and ignores case. A field's name is its JSON keys joined by dots, with no
+index for a list.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+FOREIGN_KEY = "it carries a credential that is not this sandbox's"
+
+
+@dataclass(frozen=True)
+class Question:
+    """A GET that the proxy itself sends to the provider. `{0}` and `{1}` stand for what is being asked about."""
+
+    url: str
+    field: str
+    # The values of that field of the reply that mean yes.
+    values: tuple[str, ...] = ()
+    authorization: str = ""
+    # Whether a yes stays true, and need not be asked for again.
+    lasting: bool = False
+
+
+@dataclass(frozen=True)
+class FieldRule:
+    """Refuses a call that has this field, unless its value is allowed. An object's value is `{`."""
+
+    name: str
+    reason: str
+    allowed: str = ""
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Sets a bit in the field `name` of each object whose field `beside` has a link. Nested objects are `within`."""
+
+    name: str
+    bit: int
+    beside: str
+    within: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CallRule:
+    """What is done with the calls to one kind of path. Of a guard's rules, the first that matches decides."""
+
+    path: str
+    methods: tuple[str, ...] = ()
+    # Why the call is refused. Empty if it is not.
+    refuse: str = ""
+    remedy: str = ""
+    # Whether it holds in the open mode too.
+    always: bool = False
+    unless: tuple[Question, ...] = ()
+    # A reply of success to give in place of the error, where an error would make the agent give up.
+    pretend: str = ""
+    # Whether it must carry the owner's secret.
+    own: bool = False
+    # `fields` reads the body, checks it and writes it anew. `scan` checks JSON of any size as it passes.
+    body: Literal["", "fields", "scan"] = ""
+    # The field that must name an admitted chat.
+    chat: str = ""
+    # Fields that are overwritten, each with its value as JSON.
+    force: Mapping[str, str] = field(default_factory=dict)
+    flags: tuple[Flag, ...] = ()
+
+
+@dataclass(frozen=True)
+class Guard:
+    """The rules for one owner's calls at some hosts. The proxy decrypts those hosts."""
+
+    owner: str
+    hosts: tuple[str, ...]
+    port: int = 443
+    strict: bool = True
+    calls: tuple[CallRule, ...] = ()
+    fields: tuple[FieldRule, ...] = ()
+    # Fields whose text is JSON in its turn.
+    nested: tuple[str, ...] = ()
+    # Parts of a multipart form that are read as fields, even if they have a file's name.
+    texts: tuple[str, ...] = ()
+    # A pattern for the fields that hold the agent's own data, which the provider does not act on.
+    opaque: str = ""
+    # The headers and the parameters in which the provider takes a credential, and the placeholders that they may carry.
+    headers: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+    placeholders: tuple[str, ...] = ()
+    # A server that needs no key is sent whatever word a client makes up, so there the header is only dropped.
+    keyless: bool = False
+    # The field of a reply that holds a short-lived token, and the paths where a POST of the owner's secret buys one.
+    issues: str = ""
+    issuer: str = ""
+    # A token that the agent may also take to other hosts cannot be sealed, so its hash is remembered instead.
+    sealed: bool = True
+    # The provider's own form of an error. MESSAGE stands for the reason.
+    status: int = 403
+    error: str = '{"error": {"message": "MESSAGE"}}'
+
+
+@dataclass(frozen=True)
+class Audience:
+    """The chats that an owner's bot may write in. Those of people have the person's id."""
+
+    owner: str
+    # Patterns for the id of a person's chat, the id of a group, and a public name.
+    person: str
+    group: str
+    alias: str
+    # Finds the id behind a public name.
+    lookup: Question
+    # Asks whether the person {1} is in the group {0}.
+    member: Question
+    people: tuple[str, ...] = ()
+    # `written` admits the groups where one of the people has written.
+    groups: Literal["none", "written", "any"] = "written"
+    # Whether the agent has a past that the proxy did not see. Only then is `member` asked.
+    inherited: bool = False

@@ -1,0 +1,22 @@
+"""The symbolic links on the way to a path, each of which could be swapped by whoever can write beside it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_MOST_LINKS = 40
+
+
+def find_links(path: Path) -> Iterator[Path]:
+    """Yield each link that is followed on the way to this path."""
+    waiting = [path]
+    for _ in range(_MOST_LINKS):
+        if not waiting:
+            return
+        way = waiting.pop()
+        for step in (way, *way.parents):
+            with suppress(OSError):
+                link = Path(os.path.realpath(step.parent)) / step.name
+                waiting.append(link.parent / link.readlink())
+                yield link

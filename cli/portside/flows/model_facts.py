@@ -1,0 +1,136 @@
+"""Checks a chosen model with its provider, and keeps its facts up to date."""
+
+import re
+from dataclasses import replace
+
+from portside import agents, models
+from portside.errors import BadInput, RateLimited, Unreachable
+from portside.flows import host
+from portside.flows.context import Context
+from portside.models import chat, discovery
+from portside.models.fit import Needs, Unfit, find_shortfall
+from portside.models.listing import find_listed
+from portside.models.probe import Probe
+from portside.plan.model import ModelChoice, ModelFacts
+from portside.plan.sandbox import Sandbox
+from portside.plan.tokens import visible
+
+_WINDOWS = range(1024, 100_000_001)
+
+
+def parse_window(raw: str) -> int:
+    """Read 32768, 32,768, 32k or 1m. `auto` is 0, which means the detected window."""
+    if visible(raw).lower() == "auto":
+        return 0
+    found = re.fullmatch(r"(\d{1,9}|\d{1,3}(?:[,._ ]\d{3})+)|(\d{1,5}(?:\.\d+)?) ?([km])", visible(raw).lower())
+    tokens = 0
+    if found and found[1]:
+        tokens = int(re.sub(r"\D", "", found[1]))
+    elif found:
+        # 32k is 32,768 and 200k is 200,000. 128k is used for both kinds, so it gets the smaller, which is safe.
+        binary = found[2] in ("2", "4", "8", "16", "32", "64")
+        tokens = round(float(found[2]) * (10**6 if found[3] == "m" else 1024 if binary else 1000))
+    if tokens not in _WINDOWS:
+        raise BadInput(
+            "That is not a context window.",
+            "Give from 1,024 to 100 million tokens, as 32768, 32,768 or 32k, or give `auto`.",
+        )
+    return tokens
+
+
+def needs_of(sandbox: Sandbox, choice: ModelChoice) -> Needs:
+    agent = agents.find(sandbox.agent)
+    if agent is None:
+        return Needs(chosen_window=choice.context_window)
+    windows = agent.min_context_window, agent.ollama_context_window
+    return Needs(agent.name, *windows, agent.needs_tools, choice.context_window)
+
+
+def require_enough_window(sandbox: Sandbox, choice: ModelChoice) -> None:
+    needs = needs_of(sandbox, choice)
+    if 0 < choice.context_window < needs.min_context_window:
+        raise BadInput(
+            f"{needs.agent} needs a context window of {needs.min_context_window:,} tokens or more.",
+            "Give a larger --context-window, or choose another model with --model.",
+        )
+
+
+def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> tuple[ModelChoice, Probe]:
+    """Fetch the list of models. Return the choice with the provider and address that are really there."""
+    provider = models.provider(choice.provider)
+    with context.prompter.working(f"Checking with {provider.name}"):
+        try:
+            probe = discovery.locate(Probe(host.http_for(context, sandbox), provider, choice.url or provider.url, key))
+            probe.models()
+        except Unreachable as failure:
+            if provider.id == models.OLLAMA and not choice.url:
+                failure.remedy += " `ollama serve` starts it."
+            raise
+    return replace(choice, provider=probe.provider.id, url="" if probe.url == probe.provider.url else probe.url), probe
+
+
+def prove(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: Probe) -> ModelChoice:
+    """Learn the model's facts afresh, and have it answer once. Raise if the agent could not use it."""
+    needs, name, answered_by = needs_of(sandbox, choice), probe.provider.name, ""
+    with context.prompter.working(f"Checking {choice.model} with {name}"):
+        served = discovery.inspect(probe, choice.model, needs, ModelFacts())
+        if shortfall := find_shortfall(choice.model, served, needs):
+            raise shortfall
+        try:
+            proof = chat.prove(probe, choice.model, served.facts, needs)
+            served, answered_by = replace(served, facts=proof.facts), proof.answered_by
+        except RateLimited as limit:
+            context.prompter.warn(limit.message, "It took the key, but the model has not answered yet.")
+    if shortfall := find_shortfall(choice.model, served, needs):
+        raise shortfall
+    if not answered_by and probe.models() and not served.facts.server and not find_listed(choice.model, probe.entries):
+        context.prompter.warn(f"{name} does not list a model {choice.model}.", "Check its spelling.")
+    return fill_gaps(sandbox, replace(choice, facts=served.facts, checked=True), answered_by)
+
+
+def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> tuple[ModelChoice, Unfit | None]:
+    """Before a start: prove the key, and ask the server again. Return also why the agent cannot use the model."""
+    choice, probe = connect(context, sandbox, choice, key)
+    needs = needs_of(sandbox, choice)
+    with context.prompter.working(f"Checking with {probe.provider.name}"):
+        served = discovery.inspect(probe, choice.model, needs, choice.facts)
+        probe.prove_key(choice.model, probe.models())
+    earlier = choice.facts if choice.facts.server == served.facts.server else ModelFacts()
+    choice = replace(choice, facts=served.facts.filled_from(earlier), checked=True)
+    return choice, find_shortfall(choice.model, served, needs)
+
+
+def remedy_for_sandbox(shortfall: Unfit, name: str) -> str:
+    """Return the remedy for a model that a sandbox already has."""
+    return f"{shortfall.remedy}\nThen run `portside start {name}`. `portside model set {name}` changes the model."
+
+
+def fill_gaps(sandbox: Sandbox, choice: ModelChoice, answered_by: str = "") -> ModelChoice:
+    provider = models.provider(choice.provider)
+    url, names = choice.url or provider.url, [answered_by, choice.model]
+    return replace(choice, facts=discovery.fill_gaps(choice.facts, provider, url, names, needs_of(sandbox, choice)))
+
+
+def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> ModelChoice:
+    """Ask for the context window if nobody knows it. Without a terminal, only warn."""
+    provider, prompter = models.provider(choice.provider), context.prompter
+    if choice.context_window or choice.facts.context_window or (provider.in_catalogues and not choice.url):
+        return choice
+    unknown = f"The context window of {choice.model} is not known."
+    if not prompter.interactive:
+        prompter.warn(
+            unknown, f"The agent will guess. Set it: portside model set {sandbox.name} --context-window TOKENS"
+        )
+        return choice
+    if not context.verify and provider.id == models.OLLAMA:
+        # The first start asks the server.
+        return choice
+    prompter.say(f"{unknown} Its provider's documentation has it.")
+    while answer := prompter.text("Context window in tokens, such as 128k (Enter lets the agent guess)").strip():
+        try:
+            answered = replace(choice, context_window=parse_window(answer))
+            require_enough_window(sandbox, answered)
+            return answered
+        except BadInput as refusal:
+            prompter.warn(refusal.message, refusal.remedy)
+    return choice

@@ -1,0 +1,22 @@
+"""What a model's name says about it. OpenAI's list has no facts, and the price library has none of these."""
+
+import re
+
+from portside.plan.model import ModelFacts
+
+# The first match wins. A newer model of a family is taken to do what the current ones do.
+_FAMILIES = {
+    r".*-(audio|search)": ModelFacts(),
+    r"gpt-4o|chatgpt-|gpt-.*-chat": ModelFacts(max_output=16_384, images=True, reasoning=False),
+    r"gpt-4\.1": ModelFacts(max_output=32_768, images=True, reasoning=False),
+    r"gpt-4-turbo": ModelFacts(max_output=4_096, images=True, reasoning=False),
+    r"gpt-([5-9]|[12]\d)": ModelFacts(max_output=128_000, images=True, reasoning=True),
+    r"o[13]-mini": ModelFacts(max_output=65_536, images=False, reasoning=True),
+    r"o\d": ModelFacts(max_output=100_000, images=True, reasoning=True),
+    r"claude-|gemini-": ModelFacts(images=True),
+}
+
+
+def look_up(model: str) -> ModelFacts:
+    name = model.rpartition("/")[2]
+    return next((facts for pattern, facts in _FAMILIES.items() if re.match(pattern, name)), ModelFacts())

@@ -1,0 +1,65 @@
+"""What a strict sandbox may not ask of a model's host, in the form of a channel manifest's `guards`.
+
+One table serves every dialect, since many hosts speak several. `${model}` is the model that the owner chose.
+"""
+
+from typing import Any
+
+_HOSTED = "it asks for a tool that the provider runs on the web"
+_BY_URL = "it asks the provider to fetch a URL, where it could send the file itself"
+_ANYWHERE = r"(?:.*\.)?"
+
+# The agent runs these itself, or the provider does with no network. A type that is not known may reach the web.
+_OFFLINE_TOOLS = (
+    r"function|custom|namespace|(?:local_)?shell|apply_patch|image_generation|file_search|code_interpreter|computer"
+    r"|(?:computer|bash|text_editor|memory|code_execution)_\w+|tool_search\w*"
+)
+_GEMINI_WEB_TOOLS = r"\w*search(?<!filesearch)(?<!file_search)|\w*retrieval|url_?context|google_?maps|mcp_?servers"
+_SEARCHING_MODELS = r":online|[-/]search|deep-?research|perplexity/|sonar|compound"
+
+GUARD: dict[str, Any] = {
+    "headers": ["authorization", "x-api-key", "api-key", "x-goog-api-key"],
+    "parameters": ["key", "api-key", "api_key", "access_token", "oauth_token"],
+    # The agents take a 401 or 403 for a dead key, and stop using it.
+    "status": 400,
+    "error": '{"type": "error", "error": {"type": "invalid_request_error", "message": "MESSAGE"}}',
+    "calls": [
+        {"path": r".*/api(?:/experimental)?/web_(?:search|fetch)|.*/v1/(?:search|web_search)", "refuse": _HOSTED},
+        {"path": r".*/api/(?:pull|push|create)", "refuse": "it has the server contact a registry"},
+        {
+            "path": r".*/(?:batches|evals|fine_tuning|agents|sessions|webhooks)(?:/.*)?|.*:batchGenerateContent",
+            "methods": ["POST", "PUT", "PATCH"],
+            "refuse": "it starts work at the provider that the proxy cannot check",
+        },
+        # A file's bytes are not JSON, and ask for nothing.
+        {"path": r"/upload/v\w+/files"},
+        {"path": r"(?!.*(?:chat|complet|respons|messages|generat)).*", "methods": ["PUT"]},
+        {"path": ".*", "body": "scan"},
+    ],
+    # Tools' schemas, and the arguments and results of their calls.
+    "opaque": _ANYWHERE + r"(?:parameters|\w*schema|content\.input|args|arguments|function_?response\.response)\..*",
+    "fields": [
+        {"name": _ANYWHERE + r"tools\.type", "allowed": _OFFLINE_TOOLS, "reason": _HOSTED},
+        {"name": _ANYWHERE + rf"tools\.(?:{_GEMINI_WEB_TOOLS})", "reason": _HOSTED},
+        {"name": _ANYWHERE + r"network_policy\.type", "allowed": "disabled", "reason": _HOSTED},
+        {"name": r"web_search_options|mcp_servers|search_parameters|data_sources|agent", "reason": _HOSTED},
+        {"name": r"enable_search|enable_web_search", "allowed": "false", "reason": _HOSTED},
+        {"name": r"plugins\.id", "allowed": r"(?!web).*", "reason": _HOSTED},
+        {"name": "models?", "allowed": rf"${{model}}|(?!.*(?:{_SEARCHING_MODELS})).{{0,200}}", "reason": _HOSTED},
+        {
+            "name": _ANYWHERE + r"(?:(?:image|video|audio|file|document)_?url(?:\.url)?|source\.url)|url",
+            "allowed": r"\{|data:.*",
+            "reason": _BY_URL,
+        },
+        {
+            "name": _ANYWHERE + r"(?:file\.file_data|input_audio\.data|content\.file_data)",
+            "allowed": r"data:.*|[\w+/=]{200}.*|[\w+/=]*",
+            "reason": _BY_URL,
+        },
+        {
+            "name": _ANYWHERE + r"file_?uri|input(?:\.content)?\.uri",
+            "allowed": r"(?:https://generativelanguage\.googleapis\.com/v\w+/)?files/[\w-]+",
+            "reason": _BY_URL,
+        },
+    ],
+}

@@ -1,0 +1,98 @@
+"""Reads a provider's list of models."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from portside.plan.model import ModelFacts, Price
+
+# Where each service puts a fact. A limit of this server comes before a limit of the model.
+_WINDOW = (
+    "max_model_len",
+    "meta.n_ctx",
+    "max_input_tokens",
+    "inputTokenLimit",
+    "context_length",
+    "context_window",
+    "max_context_length",
+    "metadata.context_length",
+    "capabilities.limits.max_context_window_tokens",
+)
+_OUTPUT = (
+    "top_provider.max_completion_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_output_length",
+    "outputTokenLimit",
+    "capabilities.limits.max_output_tokens",
+)
+_IMAGES = ("capabilities.image_input.supported", "capabilities.vision", "supports_vision", "supports_image_input")
+_REASONING = ("capabilities.thinking.supported", "thinking", "capabilities.reasoning", "supports_reasoning")
+_TOOLS = ("capabilities.function_calling", "supports_tools", "supports_function_calling")
+_VERSION_SUFFIX = r"(:latest|-\d{8}|-\d{4}-\d\d-\d\d|-\d{3,4})"
+# OpenRouter takes these after any id, to steer its routing.
+_ROUTING_SUFFIX = re.compile(r":(nitro|floor|online|exacto)$")
+
+
+def find_listed(model: str, listed: Iterable[str]) -> str | None:
+    """Return the listed id that `model` stands for: itself, or else the newest dated id of which it is an alias."""
+    names = list(listed)
+    if model in names:
+        return model
+    stem = re.sub(r"(-latest|:latest|(?<=\d)-0)$", "", _ROUTING_SUFFIX.sub("", model.removeprefix("models/")))
+    return max((name for name in names if re.fullmatch(f"{re.escape(stem)}{_VERSION_SUFFIX}?", name)), default=None)
+
+
+def value_at(document: object, path: str) -> Any:
+    for key in path.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def count_at(document: object, *paths: str) -> int | None:
+    values = (value_at(document, path) for path in paths)
+    return next((value for value in values if type(value) is int and 0 < value < 2**31), None)
+
+
+def flag_at(document: object, *paths: str) -> bool | None:
+    return next((value for path in paths if isinstance(value := value_at(document, path), bool)), None)
+
+
+def objects_at(document: object, path: str) -> list[dict[str, Any]]:
+    values = value_at(document, path)
+    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
+
+
+def lists_word(document: object, path: str, word: str) -> bool | None:
+    """Return whether the list at `path` holds the word, or None if there is no list."""
+    values = value_at(document, path)
+    return word in values if isinstance(values, list) else None
+
+
+def read_facts(entry: dict[str, Any]) -> ModelFacts:
+    # `max_tokens` is the output limit in Anthropic's list, and often the whole window in others.
+    output = (*_OUTPUT, "max_tokens") if "max_input_tokens" in entry else _OUTPUT
+    openrouter = ModelFacts(
+        images=lists_word(entry, "architecture.input_modalities", "image"),
+        reasoning=lists_word(entry, "supported_parameters", "reasoning"),
+        tools=lists_word(entry, "supported_parameters", "tools"),
+    )
+    return ModelFacts(
+        context_window=count_at(entry, *_WINDOW),
+        max_output=count_at(entry, *output),
+        images=flag_at(entry, *_IMAGES),
+        reasoning=flag_at(entry, *_REASONING),
+        tools=flag_at(entry, *_TOOLS),
+        price=_read_price(entry.get("pricing")),
+    ).filled_from(openrouter)
+
+
+def _read_price(pricing: Any) -> Price | None:
+    """OpenRouter's prices are dollars for one token, and -1 where they depend on the route."""
+    try:
+        cached = (pricing.get(key) or 0 for key in ("input_cache_read", "input_cache_write"))
+        prices = [round(float(each) * 1e6, 6) for each in (pricing["prompt"], pricing["completion"], *cached)]
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        return None
+    return Price(*prices) if all(0 <= price < math.inf for price in prices) else None

@@ -1,0 +1,95 @@
+"""Turns a failed connection into a message that names the server, and a remedy that fits the cause."""
+
+import errno
+import ssl
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from portside.errors import ProviderFailure, TlsFailure, Unreachable
+from portside.net.socks import NOT_ALLOWED, SocksLoginRefusal, SocksRefusal
+from portside.net.uplink import Route, is_lan, is_loopback
+
+_VARIABLES = "HTTPS_PROXY or ALL_PROXY"
+
+
+def explain(route: Route, error: BaseException) -> ProviderFailure:
+    """The error's own text is never used, since it may quote a URL that holds a token."""
+    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
+        return _explain_tls(route, getattr(error, "certificate_error", error))
+    reason, remedy = _explain_proxy(route, error) or (_reason(error), suggest(route, error))
+    return Unreachable(f"Could not reach {route}: {reason}.", remedy)
+
+
+def suggest(route: Route, error: BaseException | None = None) -> str:
+    """Return what to check when the server gives no proper answer."""
+    if is_loopback(route.host):
+        return f"Check that the server is running on port {route.port}, or correct its URL."
+    if route.proxy:
+        return f"Check the network and {_proxy_of(route)}. {_bypass_hint(route)}"
+    if is_lan(route.host):
+        remedy = f"Check its URL, and that the server is running and listens for other machines on port {route.port}."
+        if route.bypass == "lan" and not _is_refusal(error):
+            remedy += f" If only the proxy can reach it, add '!{route.host}' to NO_PROXY."
+        return remedy
+    if route.bypass:
+        return "Check the network. If only the proxy can reach this host, take it out of NO_PROXY."
+    if route.port not in (80, 443):
+        return f"Check the network, its URL, and that the server is running on port {route.port}."
+    return "Check the network. Behind a company proxy, set HTTPS_PROXY."
+
+
+def _explain_tls(route: Route, cause: BaseException) -> TlsFailure:
+    reason = getattr(cause, "verify_message", None)
+    if not reason:
+        remedy = f"If the server speaks plain HTTP, begin its URL with http://. {suggest(route)}"
+    elif is_loopback(route.host) or is_lan(route.host):
+        remedy = "Set SSL_CERT_FILE to the CA of the server's certificate, which must name this host."
+    else:
+        remedy = "If a company proxy inspects traffic, set SSL_CERT_FILE to its CA certificate. Check the clock too."
+    return TlsFailure(f"TLS to {route} failed ({reason or 'the handshake failed'}), so nothing was sent.", remedy)
+
+
+def _explain_proxy(route: Route, error: BaseException) -> tuple[str, str] | None:
+    """Return the reason and the remedy, if the failure is the proxy's."""
+    proxy = _proxy_of(route)
+    check_login = f"Check the user and password in {_VARIABLES}."
+    ask = f"Ask for {route.host} to be allowed. {_bypass_hint(route)}"
+    if isinstance(error, aiohttp.ClientHttpProxyError) and error.status < 500:
+        return f"it is blocked by the proxy (HTTP {error.status})", check_login if error.status == 407 else ask
+    if isinstance(error, SocksLoginRefusal):
+        return f"{proxy} refused the login", check_login
+    if isinstance(error, SocksRefusal) and error.code == NOT_ALLOWED:
+        return "it is blocked by the proxy", ask
+    if isinstance(error, SocksRefusal | aiohttp.ClientHttpProxyError):
+        return f"{proxy} could not connect to it", f"Check its address, and that the proxy works. {_bypass_hint(route)}"
+    # With a proxy, the only name that is looked up here is the proxy's own.
+    if isinstance(error, aiohttp.ClientProxyConnectionError) or (
+        route.proxy and isinstance(error, aiohttp.ClientConnectorDNSError)
+    ):
+        reason = f"{proxy} refused the connection" if _is_refusal(error) else f"{proxy} is unreachable"
+        return reason, f"Start the proxy, or correct its address in {_VARIABLES}."
+    return None
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return "the call timed out"
+    if isinstance(error, aiohttp.ClientConnectorDNSError | aiohttp.InvalidURL | UnicodeError):
+        return "its name was not found"
+    if getattr(error, "errno", None) in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+        return "there is no route to it"
+    return "the connection was refused" if _is_refusal(error) else "the connection broke"
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    return getattr(error, "errno", None) == errno.ECONNREFUSED
+
+
+def _proxy_of(route: Route) -> str:
+    """Name the proxy without its login."""
+    return f"the proxy at {urlsplit(route.proxy).netloc.rpartition('@')[2]}"
+
+
+def _bypass_hint(route: Route) -> str:
+    return f"If it can be reached without the proxy, add {route.host} to NO_PROXY."

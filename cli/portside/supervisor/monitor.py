@@ -1,0 +1,76 @@
+"""Runs the watchdog in the supervisor's loop: it starts the probes, and restarts the agent on a verdict."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from portside import channels
+from portside.errors import Failure
+from portside.plan.sandbox import Sandbox
+from portside.supervisor.keeper import Keeper
+from portside.supervisor.probes import Prober
+from portside.supervisor.site import Site
+from portside.supervisor.watchdog import Verdict, Watchdog
+
+
+class Monitor:
+    """`update` takes fields of the supervisor's report, and `say` a line for the log."""
+
+    def __init__(
+        self, site: Site, update: Callable[..., None], say: Callable[[str], None], lacks_room: Callable[[], bool]
+    ) -> None:
+        self._site, self._update, self._say, self._lacks_room = site, update, say, lacks_room
+        self.watchdog = Watchdog(time.time)
+        self._prober: Prober | None = None
+        self._started_at: float | None = None
+        self._revision = 0
+        self._probe_asked = False
+        self._has_answered = False
+
+    def ask_for_probe(self) -> None:
+        """Have the next pass probe, due or not. Any thread may call it."""
+        self._probe_asked = True
+
+    def watch(self, sandbox: Sandbox, keeper: Keeper, *, running: bool) -> None:
+        """Called at every pass."""
+        started_at = keeper.started_at if running else None
+        awake = self.watchdog.tick()
+        if started_at != self._started_at:
+            self._started_at, self._prober, self._has_answered = started_at, None, False
+            self.watchdog.note_start()
+            self._update(answers=None, disconnected=[], unpolled=[], logged_out=[])
+        if not running:
+            return
+        if self._prober is None or not awake or sandbox.revision != self._revision:
+            # A probe that is under way is dropped, and another takes its place.
+            self._probe_asked |= bool(self._prober and not self._prober.is_idle())
+            self._prober, self._revision = Prober(self._site, keeper.sightings), sandbox.revision
+        if probe := self._prober.take_result():
+            self._has_answered |= probe.answered
+            answers = probe.answered if self._has_answered else None
+            seen = self._prober
+            self._update(
+                answers=answers, disconnected=seen.disconnected, unpolled=seen.unpolled, logged_out=seen.logged_out
+            )
+            # On a full disk the agent could not start again.
+            if (verdict := self.watchdog.judge(probe)) and not self._lacks_room():
+                self._restart(sandbox, keeper, verdict)
+            elif seen.disconnected:
+                self.watchdog.note_disconnected()
+        elif self._prober.is_idle() and (self._probe_asked or self.watchdog.is_probe_due()):
+            self._probe_asked = False
+            self._prober.begin(sandbox, self.watchdog.begin_probe())
+
+    def _restart(self, sandbox: Sandbox, keeper: Keeper, verdict: Verdict) -> None:
+        """It takes the change lock, so that it never restarts an agent that a command is changing."""
+        with ExitStack() as stack:
+            # No command can change a sandbox whose store cannot be read, and its bot should still come back.
+            with suppress(Failure, OSError):
+                if not stack.enter_context(self._site.store.change_lock(sandbox.name, 0)):
+                    return
+            reason = "the agent stopped answering"
+            if verdict.channel:
+                reason = f"the agent did not reconnect to {channels.manifest(verdict.channel).name}"
+            self._say(f"{reason}; restarting it")
+            self.watchdog.note_restart(verdict.fault)
+            keeper.restart(reason)
