@@ -1,0 +1,143 @@
+"""Made-up objects with every field filled, and the checked-in JSON that they must match.
+
+The files in data/ are what released versions store and send. Nothing regenerates them. Add a new key by hand, and
+never rename or remove one.
+"""
+
+import json
+from dataclasses import MISSING, fields, is_dataclass, replace
+from pathlib import Path
+
+from portside.egress.policy import Catch, Credential, Inbox, ModelServer, Policy, Rule, Sighting, Slot, Watch
+from portside.egress.rules import Audience, CallRule, FieldRule, Flag, Guard, Question
+from portside.net import Uplink
+from portside.plan.manifest import GroupFields
+from portside.plan.model import ModelChoice, ModelFacts, Price
+from portside.plan.sandbox import (
+    Berth,
+    Bot,
+    Invite,
+    Job,
+    Move,
+    Placement,
+    Record,
+    Sandbox,
+    Session,
+    Share,
+    Snapshot,
+    Surroundings,
+    ToolKey,
+)
+from portside.plan.types import Binding, Plan, PlannedChannel, Setting, hash_of
+from portside.supervisor.control import Report
+
+
+def golden(name):
+    return json.loads((Path(__file__).with_name("data") / f"{name}.json").read_text())
+
+
+def assert_golden(name, found):
+    assert json.loads(json.dumps(found)) == golden(name)
+
+
+def find_unfilled(root):
+    """Return the fields that have their default in every object of their class under `root`."""
+    declared, filled, pending = set(), set(), [root]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | tuple):
+            pending += value.values() if isinstance(value, dict) else value
+        for field in fields(value) if is_dataclass(value) else ():
+            name, held = f"{type(value).__name__}.{field.name}", getattr(value, field.name)
+            declared.add(name)
+            if held != (field.default if field.default_factory is MISSING else field.default_factory()):
+                filled.add(name)
+            pending.append(held)
+    return declared - filled
+
+
+SECRETS = ("fake-bot-token", "fake-model-key", "fake-tool-key", "fake-preset-key")
+BOT_HASH, MODEL_HASH, TOOL_HASH, PRESET_HASH = map(hash_of, SECRETS)
+
+ALLOWED = Setting("allowedIds", "TELEGRAM_ALLOWED_IDS", "42")
+CHANNELS = (
+    PlannedChannel("telegram", "token-paste", True, False, (ALLOWED,), (Binding("TELEGRAM_BOT_TOKEN", BOT_HASH),)),
+    PlannedChannel("discord", "token-paste", False, True, (), (Binding("DISCORD_BOT_TOKEN", None, False),)),
+)
+PLAN = Plan("ada", "openclaw", "rebuild", CHANNELS)
+FACTS = ModelFacts(8000, 2000, True, False, True, Price(1.5, 2.5, 0.25, 0.75), "vllm")
+SNAPSHOT = Snapshot(3, "1.0.0", "2026-01-02T03:04:05Z", ("state/*",), "5" * 64, 2)
+PLACEMENT = Placement({"namespace": "fake-namespace"}, "registry.example/fake:1", "fake-gap")
+RECORD = Record(
+    phase="built",
+    running=True,
+    autostart=True,
+    agent_version="2.0.0",
+    first_version="1.0.0",
+    model=ModelChoice("openai", "fake-model", "https://model.example/v1", MODEL_HASH, True, 4000, FACTS, 1000.5),
+    bots={"telegram": Bot("00112233aabbccdd", "7000000001", "@fake_bot", True)},
+    allowed_hosts=("allowed.example",),
+    denied_hosts=("*.denied.example",),
+    surroundings=Surroundings("1" * 64, "direct.example", "/fake/ca.pem", "Asia/Tokyo"),
+    authority="2" * 64,
+    overrides="3" * 64,
+    snapshots=(SNAPSHOT,),
+    leftovers=("fake/leftover",),
+    network="open",
+    tool_keys=(ToolKey("FAKE_KEY", TOOL_HASH, "", "api.example", "X-Key"), ToolKey("GH_TOKEN", PRESET_HASH, "github")),
+    shares=(Share("/fake/photos", "photos", True, False), Share("/fake/notes", "notes", False, True)),
+    invites=(Invite("telegram", "4" * 64, 2000.5),),
+    placement=PLACEMENT,
+    footing="chosen",
+    began_empty=True,
+)
+MOVE = Move(Berth("bubblewrap"), Berth("kubernetes", PLACEMENT))
+JOB = Job("rollback", "trying", SNAPSHOT, Plan("ada", "openclaw"), Record(), MOVE, True)
+SESSION = Session(replace(PLAN, workflow="onboard", channels=CHANNELS[:1]), ("fake-step",), ("no-start",))
+SANDBOX = Sandbox("0123456789ab", "ada", "openclaw", "kubernetes", SESSION, PLAN, RECORD, JOB, 1)
+
+EVENT = Sighting("group", "chat.example", 8443, "telegram", 403, "-1001", 2, 1000.5, "A fake remedy.", "42")
+INVITE_MATCH = Catch("telegram", 2000.5, "A fake message.")
+QUESTION = Question("https://chat.example/{0}", "result.status", ("member",), "Bot fake", True)
+FLAG = Flag("flags", 4, "content", ("embeds",))
+CALL = CallRule(
+    "/send", ("POST",), "A refusal.", "A remedy.", True, (QUESTION,), "{}", True, "fields", "to", {"a": "1"}, (FLAG,)
+)
+GUARD = Guard(
+    owner="telegram",
+    hosts=("chat.example",),
+    port=8443,
+    strict=False,
+    calls=(CALL, CallRule("/always", always=True)),
+    fields=(FieldRule("url", "A reason.", "allowed.*"),),
+    nested=("markup",),
+    texts=("payload",),
+    opaque="data.*",
+    headers=("authorization",),
+    parameters=("key",),
+    placeholders=("fake-placeholder",),
+    keyless=True,
+    issues="access_token",
+    issuer="/token",
+    sealed=False,
+    status=400,
+    error='{"fake": "MESSAGE"}',
+)
+SLOT = Slot("chat.example", "frame", "d.token", 8443, False, {"op": (2, "six")}, "/at/*", "fake-scope", "api-key")
+GROUPS = GroupFields("result", ("message",), "id", "type", ("group",), "from", ("text",), "old", ("left",), "next")
+POLICY = Policy(
+    authority="fake-authority",
+    rules=(Rule("user", "allowed.example", (80, 8443), True),),
+    credentials=(Credential("telegram", "fake-placeholder", "fake-secret", (SLOT,), (4004, "invalid_auth")),),
+    denied=("*.denied.example",),
+    aliases={"model": "https://model.example"},
+    uplink=Uplink("http://proxy.example:3128", "direct.example", "fake-certificate"),
+    watches=(Watch("telegram", "4" * 64, 2000.5, "/updates", ("socket.example",)),),
+    inboxes=(Inbox("telegram", "/inbox", GROUPS),),
+    sandbox="ada",
+    model_servers=(ModelServer("model", "model.example", 11434, True, "fake-model"),),
+    guards=(GUARD,),
+    audiences=(Audience("telegram", "[0-9]+", "-.+", "@.+", Question("/id", "id"), QUESTION, ("42",), "any", True),),
+    learned=(EVENT,),
+)
+REPORT = Report(7, "failed", 3, "A reason.", [], 1, "0.0.1", "/fake/cache", "A stall.", True, ["a"], ["b"], ["c"])
