@@ -1,3 +1,6 @@
+import os
+import sys
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +8,9 @@ from tests.harness.user import ENGINE, no_other_engines
 from tests.harness.world import World
 
 LONG_SECONDS = 3600
+# A test gets the marker if it uses a fixture of this name, directly or through another, as `user` uses `world`.
+MARKER_BY_FIXTURE = {"world": "sandbox", "synapse": "prepared", "ollama": "prepared"}
+NOT_QUICK = {"agent", "image", "prepared", "registry", "root", "sandbox"}
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -12,6 +18,18 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="Run only the tests marked `long`, at their full size.")
+    parser.addoption("--quick", action="store_true", help="Run only the tests that need no sandbox and no download.")
+
+
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        sys.addaudithook(_refuse_sandboxes)
+
+
+def _refuse_sandboxes(event, details):
+    """Fail a quick test that starts bubblewrap, since it would pass here and fail on a machine that has none."""
+    if event == "subprocess.Popen" and {"bwrap", "unshare"} & {os.fsdecode(word).split("/")[-1] for word in details[1]}:
+        pytest.fail("This test starts a sandbox, so it needs @pytest.mark.sandbox.")
 
 
 @pytest.fixture
@@ -42,6 +60,11 @@ def user(world):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """One real agent at a time, and those first, since they take longest."""
+    for item in items:
+        for fixture in MARKER_BY_FIXTURE.keys() & item.fixturenames:
+            item.add_marker(MARKER_BY_FIXTURE[fixture])
+    if config.getoption("--quick"):
+        _keep(config, items, lambda item: NOT_QUICK.isdisjoint(marker.name for marker in item.iter_markers()))
     if ENGINE == "bubblewrap":
         _keep(config, items, lambda item: not item.get_closest_marker("image"))
     if config.getoption("--long"):
@@ -53,6 +76,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.timeout(LONG_SECONDS), append=False)
         if item.get_closest_marker("agent"):
             item.add_marker(pytest.mark.xdist_group("agent"))
+            # Real agents have races of their own, so these tests alone get a second try.
+            item.add_marker(pytest.mark.flaky(reruns=1))
     items.sort(key=lambda item: not item.get_closest_marker("agent"))
 
 

@@ -1,6 +1,8 @@
-"""scripts/setup and scripts/run, on a machine that lacks things. Its package tools only record their calls."""
+"""The scripts, on a machine that lacks things. Its package tools only record their calls."""
 
 import shutil
+import subprocess
+import sys
 
 import pexpect
 import pytest
@@ -10,6 +12,14 @@ from tests.harness.terminal import Terminal
 from tests.harness.user import ROOT, User
 
 BASICS = ("cat", "cksum", "cut", "dirname", "env", "readlink", "touch")
+SAMPLE_TESTS = """
+import subprocess, pytest
+def test_plain(): assert False
+def test_unmarked(): subprocess.run(["bwrap", "--version"])
+def test_with_a_user(user): pass
+@pytest.mark.agent
+def test_agent(): assert False
+"""
 
 
 def program(path, body):
@@ -69,6 +79,21 @@ def test_the_tested_versions_are_installed_and_again_when_they_change(newcomer):
     assert "uv pip install" in newcomer.run("list", code=3).err
 
 
+@pytest.mark.parametrize(("failing", "code"), [("", 0), ("ruff", 1), ("mypy", 1), ("lint-imports", 1), ("pytest", 1)])
+def test_the_quick_run_installs_no_package_and_fails_if_any_part_does(newcomer, failing, code):
+    for name in ("mktemp", "rm"):
+        (newcomer.folder / "bin" / name).symlink_to(shutil.which(name))
+    program(newcomer.folder / "bin/sudo", 'echo "as root: $*"')
+    for name in ("ruff", "mypy", "lint-imports", "pytest"):
+        program(newcomer.folder / ".venv/bin" / name, f'echo "ran {name} $*"; exit {int(name == failing)}')
+    newcomer.program = [str(newcomer.folder / "scripts/test")]
+    said = newcomer.run("--quick", code=code).text
+    assert "ran pytest -q --quick" in said and "ran ruff check" in said
+    assert "as root" not in said
+    assert newcomer.run("-k", "a b", "--quick", code=int(failing == "pytest")).out == "ran pytest -q --quick -k a b\n"
+
+
+@pytest.mark.sandbox
 @pytest.mark.parametrize("answer", ["y", ""])
 def test_ubuntus_profile_for_bubblewrap_is_loaded_only_after_a_yes(newcomer, answer):
     program(newcomer.folder / "bin/bwrap", "exit 1")
@@ -84,3 +109,23 @@ def test_ubuntus_profile_for_bubblewrap_is_loaded_only_after_a_yes(newcomer, ans
     said = session.read()
     assert ("as root: apparmor_parser -r" in said, "as root" in said) == (answer == "y",) * 2
     assert "ran list" in said
+
+
+def run_sample_tests(folder, *arguments):
+    (folder / "test_sample.py").write_text(SAMPLE_TESTS)
+    options = ["-c", ROOT / "pyproject.toml", "-p", "tests.conftest", "-p", "no:cacheprovider", "--rootdir", folder]
+    options += ["--basetemp", folder / "temporary"]
+    command = [sys.executable, "-m", "pytest", *options, *arguments, folder / "test_sample.py"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+
+
+def test_only_a_test_of_a_real_agent_gets_a_second_try(tmp_path):
+    said = run_sample_tests(tmp_path, "-k", "test_plain or test_agent")
+    assert [line.split("::")[-1] for line in said.splitlines() if line.startswith("RERUN")] == ["test_agent"]
+    assert "2 failed, 2 deselected, 1 rerun" in said
+
+
+def test_the_quick_run_leaves_sandboxes_out_and_fails_a_test_that_starts_one(tmp_path):
+    said = run_sample_tests(tmp_path, "--quick")
+    assert "Failed: This test starts a sandbox" in said
+    assert "2 failed, 2 deselected in" in said

@@ -53,6 +53,7 @@ def test_the_plugins_that_earlier_releases_installed_keep_their_folders():
     assert [folders()[channel].name for channel in kept] == [f"openclaw-{runtime.PINNED}-{each}" for each in kept]
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize(
     ("edited", "moved"),
     [

@@ -47,6 +47,7 @@ def test_a_killed_install_is_never_taken_for_a_whole_one(tmp_path):
     assert entries(tmp_path) == ["agent", "agent/first", "agent/second"]
 
 
+@pytest.mark.sandbox
 @pytest.mark.parametrize(
     ("script", "words"),
     [('touch half; echo "no such version [$TELEGRAM_BOT_TOKEN]"; exit 1', r"version \[\]"), ("sleep 60", "timed out")],

@@ -1,6 +1,10 @@
 """What becomes of messages when Hermes is told to stop, on its own runner and adapter with no gateway."""
 
+import pytest
+
 from tests.agents.test_hermes_guest import run as run
+
+pytestmark = pytest.mark.prepared
 
 RUNNER = """
 run_path('guest/imports.py')['patch_with']('drain.py')

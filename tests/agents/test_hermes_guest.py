@@ -11,6 +11,8 @@ from portside.agents.hermes import AGENT, runtime
 from tests.agents.test_hermes_config import setup
 from tests.harness.user import CACHE
 
+pytestmark = pytest.mark.prepared
+
 
 @pytest.fixture
 def run(tmp_path):

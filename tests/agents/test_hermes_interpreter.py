@@ -44,6 +44,7 @@ def test_an_install_for_portsides_own_python_keeps_its_place_in_the_cache(tmp_pa
     assert runtime.mounts(tmp_path, "0.19.0", []) == {"/opt/hermes": folder}
 
 
+@pytest.mark.sandbox
 def test_hermes_runs_on_another_python_of_the_host(cache, no_wheels, tmp_path):
     AGENT.install(cache, runtime.PINNED, [])
     assert AGENT.installed(cache, runtime.PINNED, [])
@@ -68,6 +69,7 @@ def test_a_python_that_was_uninstalled_is_replaced(cache, no_wheels):
     assert AGENT.installed(cache, runtime.PINNED, [])
 
 
+@pytest.mark.sandbox
 def test_with_no_python_and_no_download_the_error_names_the_versions(cache, tmp_path, monkeypatch):
     (tmp_path / "bwrap").symlink_to("/usr/bin/bwrap")
     monkeypatch.setenv("PATH", str(tmp_path))

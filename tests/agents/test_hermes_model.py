@@ -44,6 +44,7 @@ def internet(tmp_path):
         yield internet
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize(
     ("model", "name", "url"),
     [
@@ -80,6 +81,7 @@ def test_a_window_reaches_hermes_when_nothing_else_is_known():
     assert rendered(hosted("nvidia", context_window=262_144))["model"]["context_length"] == 262_144
 
 
+@pytest.mark.prepared
 def test_a_model_newer_than_hermes_is_known_without_models_dev(run, internet):
     script = """
 run_path('guest/catalogue.py')['write_caches']()
@@ -95,6 +97,7 @@ print(get_model_info("gemini", "newest-9").max_output, get_model_context_length(
     assert rendered(model)["model"]["max_tokens"] == 8192
 
 
+@pytest.mark.prepared
 def test_the_cache_of_models_dev_is_renewed_before_it_expires(run, tmp_path):
     cache = tmp_path / "home/models_dev_cache.json"
     cache.parent.mkdir()
@@ -141,6 +144,7 @@ class Capped(Model):
         return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize(
     ("facts", "overrides", "limit"),
     [
@@ -194,6 +198,7 @@ print(json.dumps([[pin.get("provider"), pin.get("model")] for pin in pins]))
 FOLLOWS, THEIRS = [None, None], ["deepseek", "theirs"]
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize(
     ("before", "after", "chat", "reminder"),
     [
@@ -209,6 +214,7 @@ def test_a_stored_choice_of_model_lasts_while_it_can_work(run, before, after, ch
     assert json.loads(run(PREPARE + RECALL, model=after)) == [chat, FOLLOWS, reminder, THEIRS]
 
 
+@pytest.mark.prepared
 def test_what_release_0_3_stored_moves_to_the_true_provider(run, tmp_path):
     run(PREPARE + REMEMBER, model=replace(hosted("openai"), hosted=False))
     assert yaml.safe_load((tmp_path / "home/config.yaml").read_text())["model"]["provider"] == "custom:portside"
@@ -219,6 +225,7 @@ def test_what_release_0_3_stored_moves_to_the_true_provider(run, tmp_path):
     assert not any(job["provider_snapshot"] or job["model_snapshot"] for job in jobs)
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize("text", ["", "[1]", '{"jobs": [1], "credential_pool": {"a": 1}}'])
 def test_damaged_files_are_left_to_hermes(run, tmp_path, text):
     paths = [tmp_path / "home" / name for name in ("auth.json", "cron/jobs.json", "state.db", "sessions/.model")]

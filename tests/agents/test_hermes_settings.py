@@ -5,6 +5,8 @@ import yaml
 
 from tests.agents.test_hermes_guest import run as run
 
+pytestmark = pytest.mark.prepared
+
 START = "run_path('guest/home.py')['prepare']()\n"
 PATCHED = "run_path('guest/imports.py')['patch_with']('saving.py')\n"
 SET = """

@@ -29,6 +29,7 @@ def install(cache, script, **options):
     return cache.root / "agent"
 
 
+@pytest.mark.sandbox
 def test_a_script_sees_neither_the_home_nor_the_store_nor_the_rest_of_the_cache(home, tmp_path):
     cache = Cache(home / ".cache/portside")
     files = [home / "diary", home / ".npmrc", tmp_path / "state/portside.db", cache.root / "other/program"]
@@ -41,11 +42,13 @@ def test_a_script_sees_neither_the_home_nor_the_store_nor_the_rest_of_the_cache(
     assert sorted(path.name for path in cache.root.iterdir()) == [".agent.lock", "agent", "other"]
 
 
+@pytest.mark.sandbox
 def test_a_link_to_the_users_files_is_refused(home, tmp_path):
     with pytest.raises(Failure, match=r"leads out of its folder: pyvenv\.cfg"):
         install(Cache(tmp_path / "cache"), "ln -s ~/.bashrc pyvenv.cfg")
 
 
+@pytest.mark.sandbox
 def test_a_setting_that_names_the_whole_home_is_refused(home, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_FIND_LINKS", str(home))
     with pytest.raises(Failure, match="holds your home"):

@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from portside.agents.openclaw import runtime
 from tests.harness.user import CACHE
 
@@ -28,6 +30,7 @@ console.log("answered");
 """
 
 
+@pytest.mark.prepared
 def test_the_gateway_is_signalled_once_a_claimed_message_has_had_its_turn_and_claims_no_more(tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "dist/cli").mkdir(parents=True)

@@ -34,6 +34,7 @@ def rows(document):
     return entry["models"]
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize(
     ("provider", "plugin"), [("openai", "openai"), ("anthropic", "anthropic"), ("gemini", "google")]
 )

@@ -14,6 +14,8 @@ from portside.plan.tool_keys import preset_for
 from tests.agents.openclaw_extensions import PLUGIN, write_sources
 from tests.harness.user import CACHE
 
+pytestmark = pytest.mark.prepared
+
 SOURCE = Path(openclaw.__file__).parent
 PROGRAMS = runtime.mounts(CACHE, runtime.PINNED)[runtime.NODE_FOLDER] / "bin"
 

@@ -12,6 +12,8 @@ from tests.agents.test_hermes_config import setup
 from tests.agents.test_hermes_guest import run as run
 from tests.harness.user import CACHE
 
+pytestmark = pytest.mark.prepared
+
 CHECK = """
 try:
     run_path('guest/check_patches.py')

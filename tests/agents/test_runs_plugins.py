@@ -50,7 +50,7 @@ def ask_hermes(view, channel, words):
     return added["runs"](added["pre_gateway_dispatch"](event=event, gateway=idle)["text"].removeprefix("/runs "))
 
 
-@pytest.fixture(params=[ask_hermes, ask_openclaw], ids=["hermes", "openclaw"])
+@pytest.fixture(params=[ask_hermes, pytest.param(ask_openclaw, marks=pytest.mark.prepared)], ids=["hermes", "openclaw"])
 def ask(request):
     return request.param
 
@@ -105,6 +105,7 @@ def test_a_view_that_cannot_be_read_gets_a_plain_answer(ask, view, change):
     assert ask(view, "its-name", "") == UNREADABLE
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize(
     ("channel", "allowed", "groups", "sender", "chat", "answered"),
     [

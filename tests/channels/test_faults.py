@@ -19,6 +19,8 @@ from tests.harness.synapse import Synapse
 from tests.harness.world import World
 from tests.standins.faulty import ELSEWHERE, FAULTS, IN_DOUBT, SLOW, Faulty
 
+pytestmark = pytest.mark.prepared
+
 POSTING = re.compile(r"(?i)sendMessage|postMessage|/messages$|/send/")
 WAITS = [name for name in NAMES if name.endswith(("find_owner", ".pair"))]
 GONE = object()

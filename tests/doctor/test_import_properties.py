@@ -138,6 +138,7 @@ def check(folder, bots):
     assert contents(folder / "home") == source
 
 
+@pytest.mark.sandbox
 @pytest.mark.long
 @pytest.mark.parametrize("written", [as_nemoclaw, as_openclaw, as_hermes], ids=["nemoclaw", "openclaw", "hermes"])
 def test_an_install_comes_across_whole_once_and_without_a_leak(written, long):

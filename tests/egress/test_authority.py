@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from cryptography import x509
 
 from portside.egress.authority import certificate_of, new_authority
@@ -35,6 +36,7 @@ def test_an_address_gets_a_certificate_too(rig):
     assert fetch(rig.https("127.0.0.1"), "/").status == 200
 
 
+@pytest.mark.prepared
 def test_curl_and_node_trust_the_leaf(rig, tmp_path):
     rig.start()
     proxy, path, ca = rig.relay(), f"/bot{PLACEHOLDER}/x", tmp_path / "ca.pem"

@@ -86,6 +86,7 @@ def test_an_archive_cannot_name_a_place_outside(tmp_path, name):
     assert b"outside the home" in run(tmp_path, ["state", "import"], archive_of(name)).stderr
 
 
+@pytest.mark.sandbox
 def test_a_python_with_a_library_of_its_own_finds_it_inside():
     shown = [*walls.walls([], None), "sh", "-c", 'ls "$LD_LIBRARY_PATH"']
     listed = subprocess.run(shown, env=walls.GUEST_VARIABLES, capture_output=True, text=True).stdout

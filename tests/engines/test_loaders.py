@@ -31,6 +31,7 @@ def prefix():
         yield Path(folder)
 
 
+@pytest.mark.sandbox
 def test_a_program_of_homebrew_runs_and_its_settings_stay_outside(prefix, tmp_path):
     for folder in ("Cellar/glibc", "lib", "etc"):
         (prefix / folder).mkdir(parents=True)

@@ -73,6 +73,7 @@ def stopped(tmp_path):
     engine.close()
 
 
+@pytest.mark.sandbox
 def test_the_agent_gets_its_order_and_reaches_only_the_proxys_front(engine):
     assert inside(engine, f"echo $WORD; cat .keys/key {VIEW}/runs.json") == "grüß\nheldbefore its start"
     assert "403" in inside(engine, "curl -sS -x 127.0.0.1:3128 https://docs.example/ 2>&1; true")
@@ -82,6 +83,7 @@ def test_the_agent_gets_its_order_and_reaches_only_the_proxys_front(engine):
     line.close()
 
 
+@pytest.mark.sandbox
 def test_only_changed_files_are_replaced(engine):
     settings = engine.volume(SETTINGS)
     (settings / "stale").write_text("")
@@ -93,6 +95,7 @@ def test_only_changed_files_are_replaced(engine):
     assert (settings / "live.json").stat().st_ino != before[1]
 
 
+@pytest.mark.sandbox
 def test_exec_carries_bytes_the_end_of_input_and_the_exit_code(engine, tmp_path):
     data = os.urandom(3 << 20)
     (tmp_path / "in").write_bytes(data)
@@ -103,6 +106,7 @@ def test_exec_carries_bytes_the_end_of_input_and_the_exit_code(engine, tmp_path)
     assert engine.capture(ADA, ["no-such"], 20) == Outcome(127, "", "no-such: No such file or directory\n")
 
 
+@pytest.mark.sandbox
 def test_nothing_outlives_a_session_or_stays_a_zombie(engine):
     assert engine.capture(ADA, ["sh", "-c", "(true &); sleep 777"], 0.3).exit_code == 137
 
@@ -114,6 +118,7 @@ def test_nothing_outlives_a_session_or_stays_a_zombie(engine):
     eventually(lambda: leftovers() == (0, 0, 1))
 
 
+@pytest.mark.sandbox
 def test_a_dialled_connection_can_be_half_closed(engine):
     assert engine.dial(ADA, 4000, 20) is None
     server = "s = __import__('socket').create_server(('127.0.0.1', 4000)); __import__('os').fork() and exit()\n"
@@ -126,11 +131,13 @@ def test_a_dialled_connection_can_be_half_closed(engine):
         assert answer.read() == data[::-1]
 
 
+@pytest.mark.sandbox
 def test_a_policy_that_the_proxy_cannot_read_is_a_failure(engine):
     with pytest.raises(Failure, match="newer Portside"):
         engine.push_policy(ADA, json.dumps(json.loads(POLICY) | {"version": 99}).encode())
 
 
+@pytest.mark.sandbox
 def test_state_moves_from_a_running_sandbox_to_a_stopped_one_in_constant_memory(engine, stopped, tmp_path):
     inside(engine, "mkdir state; head -c 30M /dev/urandom > state/big")
     tracemalloc.start()
@@ -145,6 +152,7 @@ def test_state_moves_from_a_running_sandbox_to_a_stopped_one_in_constant_memory(
     assert (stopped.volume("home") / "state/big").read_bytes() == (engine.volume("home") / "state/big").read_bytes()
 
 
+@pytest.mark.sandbox
 def test_a_crashing_agents_home_is_reached_by_a_passing_container(stopped):
     stopped.observe = lambda _: Observation("running", restarts=3)
     stopped.open_running = lambda *_: pytest.fail("it went through the agent's container")
@@ -153,6 +161,7 @@ def test_a_crashing_agents_home_is_reached_by_a_passing_container(stopped):
     assert not list(stopped.volume("home").iterdir())
 
 
+@pytest.mark.sandbox
 def test_what_changed_is_judged_by_the_containers_clock(stopped, monkeypatch):
     note = stopped.volume("home") / "note"
     note.write_text("new")
@@ -165,6 +174,7 @@ def test_what_changed_is_judged_by_the_containers_clock(stopped, monkeypatch):
             assert (UNCHANGED in archive.getmember("note").pax_headers) == unchanged
 
 
+@pytest.mark.sandbox
 def test_a_cut_export_is_a_failure(stopped):
     (stopped.volume("home") / "big").write_bytes(bytes(20 << 20))
 
@@ -176,11 +186,13 @@ def test_a_cut_export_is_a_failure(stopped):
         stopped.export_state(ADA, ["big"], Sink())
 
 
+@pytest.mark.sandbox
 def test_a_bad_archive_is_a_failure(stopped):
     with pytest.raises(Failure, match=r"Could not copy the agent's files: invalid header"):
         stopped.import_state(ADA, [], io.BytesIO(b"junk" * 500_000))
 
 
+@pytest.mark.sandbox
 def test_files_are_copied_both_ways_and_a_failing_source_lands_nothing(stopped, tmp_path):
     (tmp_path / "report").write_bytes(data := os.urandom(3 << 20))
     assert json.loads(stopped.copy_in(ADA, HOME, "report", pack(str(tmp_path / "report"))))["size"] == len(data)
@@ -198,6 +210,7 @@ def test_files_are_copied_both_ways_and_a_failing_source_lands_nothing(stopped, 
     assert [path.name for path in stopped.volume("home").iterdir()] == ["report"]
 
 
+@pytest.mark.sandbox
 def test_a_rehearsal_has_the_launchs_files_and_not_the_home(stopped):
     (stopped.volume("home") / "diary").write_text("")
     script = f"ls -A; cat .keys/key {SETTINGS}/deep/fixed.json; echo $WORD >&2; exit 3"
@@ -223,6 +236,7 @@ def test_a_stream_that_ends_or_stays_silent_is_told_apart(stopped, monkeypatch):
         frames.Wire(ours, silence=0.05).receive()
 
 
+@pytest.mark.sandbox
 def test_a_pod_starts_from_its_seed_and_restarts_with_what_was_pushed(stopped, monkeypatch):
     engine, ports = stopped, [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
     relay, port = (each.getsockname()[1] for each in ports)

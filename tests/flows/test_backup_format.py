@@ -33,6 +33,7 @@ def restore(tmp_path, monkeypatch, capsys):
     return attempt
 
 
+@pytest.mark.sandbox
 def test_the_first_format_opens(restore, tmp_path):
     said = restore(archive([*archives.HOME, member("home/run", b"x", mode=0o6755)]))
 
@@ -56,6 +57,7 @@ def test_the_first_format_opens(restore, tmp_path):
         assert words in said
 
 
+@pytest.mark.sandbox
 def test_the_first_format_opens_encrypted_and_only_whole(restore, tmp_path, monkeypatch):
     locked = archive(passphrase="crème brûlée", secrets=[archives.TOKEN, "named by nothing"])
     assert PASSPHRASE in restore(locked, code=2)
@@ -69,6 +71,7 @@ def test_the_first_format_opens_encrypted_and_only_whole(restore, tmp_path, monk
     assert [path.read_text() for path in (tmp_path / "state/secrets").glob("*/*")] == [archives.TOKEN]
 
 
+@pytest.mark.sandbox
 def test_what_this_machine_lacks_is_replaced(restore, tmp_path):
     said = restore(archive(engine="elsewhere", agentVersion="1.0+sha.0123456789ab"))
 

@@ -205,6 +205,7 @@ def test_each_agents_keys_stay_out_and_its_cursors_go_in(world, user, agent, key
     assert (held.count(b"SECRET"), held.count(b"CURSOR")) == (0, 2)
 
 
+@pytest.mark.sandbox
 def test_a_container_is_sent_the_program_since_its_image_may_be_older(tmp_path):
     with closing(Boxes(tmp_path, sidecar=True)) as engine, closing(notes(engine.volume("home") / "notes.db")):
         engine.export_home("ada-1", json.dumps({}), sink := io.BytesIO())

@@ -205,6 +205,7 @@ def imported(context):
     return change, home
 
 
+@pytest.mark.sandbox
 def test_an_unbuilt_home_moves_whole_or_not_at_all(context, docker, imported):
     change, home = imported
     target = moving.destination(context, change.sandbox, "docker")
@@ -224,6 +225,7 @@ def test_an_unbuilt_home_moves_whole_or_not_at_all(context, docker, imported):
     assert docker.built[-1].agent == ""
 
 
+@pytest.mark.sandbox
 def test_an_engine_that_has_the_sandbox_already_is_no_destination(context, docker, imported):
     change, _ = imported
     docker.homes[change.sandbox.instance] = b""
@@ -231,6 +233,7 @@ def test_an_engine_that_has_the_sandbox_already_is_no_destination(context, docke
         moving.destination(context, change.sandbox, "docker")
 
 
+@pytest.mark.sandbox
 @pytest.mark.parametrize("ending", [recover, lifecycle.erase], ids=["recovered", "destroyed"])
 def test_a_move_that_was_cut_off_leaves_nothing_behind(context, docker, imported, ending):
     change, home = imported
@@ -244,6 +247,7 @@ def test_a_move_that_was_cut_off_leaves_nothing_behind(context, docker, imported
     assert (docker.homes, home.exists()) == ({}, ending is recover)
 
 
+@pytest.mark.sandbox
 @pytest.mark.parametrize("served", [False, True])
 def test_a_failed_move_brings_back_the_home_only_of_an_agent_that_served(context, docker, imported, served):
     change, home = imported

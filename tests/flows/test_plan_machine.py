@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
@@ -117,6 +118,7 @@ class Plans(RuleBasedStateMachine):
         assert not any(bot.conflicts for bot in self.bots)
 
 
+@pytest.mark.sandbox
 def test_the_plan_follows_its_model(monkeypatch):
     monkeypatch.syspath_prepend(PLUGINS)
     run_state_machine_as_test(Plans, settings=settings(max_examples=8, stateful_step_count=14))

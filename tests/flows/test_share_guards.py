@@ -5,6 +5,8 @@ import socket
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from portside.engines import repositories
 from portside.engines.container.dialects import DOCKER
 from portside.engines.container.settings import Nature
@@ -132,6 +134,7 @@ def test_hooks_and_config_are_read_only_and_commits_work(world, user):
     assert user.inside("ada", "cat /tmp/pid") == pid
 
 
+@pytest.mark.prepared
 def test_what_cannot_be_mounted_on_makes_its_folder_read_only(tmp_path, monkeypatch):
     shell(tmp_path, "$GIT init -q a; cd a; mkdir mine; rm -r .git/hooks; ln -s ../mine .git/hooks")
     protection = repositories.protect(tmp_path / "a")
@@ -142,6 +145,7 @@ def test_what_cannot_be_mounted_on_makes_its_folder_read_only(tmp_path, monkeypa
     assert repositories.protect(tmp_path / "a").read_only == (tmp_path / "a",)
 
 
+@pytest.mark.prepared
 def test_protection_changes_nothing_that_git_makes_of_a_folder(tmp_path):
     shell(tmp_path, "git init -q --bare dotfiles; mkdir -p cache app/config app/hooks; touch cache/.git")
     shell(tmp_path, "git init -q apart; git -C apart config core.worktree ../../app")
@@ -153,6 +157,7 @@ def test_protection_changes_nothing_that_git_makes_of_a_folder(tmp_path):
     assert tmp_path / "dotfiles/hooks" in repositories.protect(tmp_path).read_only
 
 
+@pytest.mark.prepared
 def test_a_container_gets_the_same_mounts(tmp_path):
     shell(tmp_path, "$GIT init -q share/a; git -C share/a config core.hooksPath .husky/_")
     share = tmp_path / "share"

@@ -182,6 +182,7 @@ def test_openclaw_gets_its_databases_back_and_keeps_todays_secrets_and_approvals
     assert json.loads(policy) == POLICY | {"agents": {"main": {"ask": "always"}}}
 
 
+@pytest.mark.sandbox
 def test_a_full_disk_loses_nothing(tmp_path):
     run_apart(on_a_small_disk, tmp_path)
 

@@ -129,6 +129,7 @@ def it_can_be_stopped_and_destroyed(world, sweeper, disk):
     assert "ada" not in world.user.states()
 
 
+@pytest.mark.sandbox
 @pytest.mark.long
 def test_a_full_disk_loses_nothing_and_silences_no_bot(tmp_path, long):
     run_apart(on_a_small_disk, tmp_path, "long" * long)

@@ -237,12 +237,14 @@ def imported(user, files, code):
     return report
 
 
+@pytest.mark.sandbox
 @over(PAST)
 def test_an_import_past_a_limit_names_it(user, case):
     files, limit = PAST[case]()
     assert [item for item in imported(user, files, 1)["items"] if item["outcome"] == "failed" and limit in item["note"]]
 
 
+@pytest.mark.sandbox
 @over(UNDER)
 def test_a_costly_import_under_the_limits_is_read(user, case):
     files, words = UNDER[case]()
@@ -269,6 +271,7 @@ for _ in range(50):
     subprocess.run(["prlimit", "--cpu=5", "--core=0", sys.executable, "-c", cleaning], check=True)
 
 
+@pytest.mark.sandbox
 @over(OVERRIDES)
 def test_overrides_past_a_limit_name_it(user, case):
     config, content, limit = OVERRIDES[case]()

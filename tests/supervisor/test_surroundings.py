@@ -3,10 +3,14 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.harness.namespaces import run_apart
 from tests.harness.world import OWNER, World
 from tests.standins.internet import Page
 from tests.standins.service import wait_for
+
+pytestmark = pytest.mark.sandbox
 
 # Both are put on the loopback of the test's own network namespace.
 PUBLIC, PRIVATE = "93.184.216.34", "10.1.2.3"

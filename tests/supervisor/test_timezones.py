@@ -27,6 +27,7 @@ def offsets(zone):
     return output(zone, "/bin/date", "-f", "-", "+%z", input=SEASONS).split()
 
 
+@pytest.mark.prepared
 @pytest.mark.parametrize("given", SPELLINGS)
 def test_the_c_library_node_and_python_all_read_the_name_as_the_shell_read_tz(given):
     name = parse_tz(given)

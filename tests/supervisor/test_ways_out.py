@@ -60,6 +60,7 @@ def test_status_names_the_proxy_that_is_down(world, user):
     assert f"api.telegram.org:443: the proxy at 127.0.0.1:{port} refused" in said and "Start the proxy" in said
 
 
+@pytest.mark.sandbox
 def test_a_lan_model_is_reached_directly_beside_a_company_proxy(tmp_path):
     run_apart(lan_model, tmp_path)
 
@@ -89,6 +90,7 @@ def test_only_a_public_name_may_have_a_fake_address(host, found, dialled):
     assert public_addresses(host, found) == dialled
 
 
+@pytest.mark.sandbox
 def test_a_vpn_with_fake_addresses_needs_no_setting(tmp_path):
     run_apart(fake_addresses, tmp_path)
 
@@ -115,6 +117,7 @@ def fake_addresses(folder):
         assert "docs.example:443" in world.internet.asked
 
 
+@pytest.mark.sandbox
 def test_a_socks_proxy_carries_the_calls_of_host_and_sandbox(tmp_path):
     run_apart(socks_calls, tmp_path)
 
@@ -154,6 +157,7 @@ def socks_calls(folder):
             Http(Uplink(f"socks5h://{socks}")).request("GET", "https://docs.example/")
 
 
+@pytest.mark.sandbox
 def test_uv_npm_pip_and_apt_download_through_a_socks_proxy(tmp_path):
     run_apart(socks_installs, tmp_path)
 
@@ -189,6 +193,7 @@ def socks_installs(folder):
         assert (folder / installed).is_file()
 
 
+@pytest.mark.sandbox
 def test_a_container_reaches_a_socks_proxy_on_the_hosts_loopback_by_another_name(tmp_path):
     run_apart(socks_from_a_container, tmp_path)
 
