@@ -4,8 +4,8 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.harness.user import ENGINE, no_other_engines
-from tests.harness.world import World
+from tests.support.harness.user import ENGINE, no_other_engines
+from tests.support.harness.world import World
 
 LONG_SECONDS = 3600
 # A test gets the marker if it uses a fixture of this name, directly or through another, as `user` uses `world`.

@@ -2,12 +2,12 @@ import sys
 
 import pytest
 
-from tests.harness.user import ROOT, User
+from tests.support.harness.user import ROOT, User
 
 
 @pytest.mark.agent
 def test_with_no_terminal_the_demo_gets_one_reply_and_leaves_nothing(tmp_path):
-    user, scratch = User(tmp_path, program=(sys.executable, "-m", "tests.demo")), tmp_path / "scratch"
+    user, scratch = User(tmp_path, program=(sys.executable, "-m", "tests.tools.demo")), tmp_path / "scratch"
     scratch.mkdir()
 
     result = user.run(PYTHONPATH=ROOT, TMPDIR=scratch)

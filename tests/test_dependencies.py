@@ -8,7 +8,7 @@ from importlib.metadata import packages_distributions
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.harness.user import ROOT
+from tests.support.harness.user import ROOT
 
 PACKAGE = ROOT / "cli/portside"
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

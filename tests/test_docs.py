@@ -3,15 +3,15 @@ import re
 import pytest
 
 from portside import channels, models
-from tests import reference
-from tests.harness.user import ROOT
+from tests.support.harness.user import ROOT
+from tests.tools import reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
 def test_the_command_reference_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "run: python -m tests.reference"
+    assert reference.PAGE.read_text() == reference.page(), "run: python -m tests.tools.reference"
 
 
 def test_every_command_and_option_explains_itself():
@@ -30,6 +30,6 @@ def test_links_lead_somewhere_and_every_page_is_linked(page):
 
 
 def test_every_variable_is_documented():
-    variables = [item.variable for manifest in channels.manifests().values() for item in manifest.inputs]
+    variables = [item.variable for manifest in channels.load_manifests().values() for item in manifest.inputs]
     variables += [provider.key_variable for provider in models.PROVIDERS.values()]
     assert [variable for variable in variables if variable not in MANUAL] == []

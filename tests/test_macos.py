@@ -19,17 +19,17 @@ STUBS = Path(mypy.__file__).parent / "typeshed" / "stdlib"
 MODULES = ("errno", "fcntl", "mmap", "os", "resource", "select", "selectors", "signal", "socket", "termios", "time")
 # These run inside a sandbox or an image, or only on Linux.
 ELSEWHERE = re.compile(
-    r"^bwrap/|engines/bubblewrap/|engines/image/inside/|/guest/(?!landing|packing|parcel|state|frames)"
+    r"^bwrap/|engines/bubblewrap/|engines/image/inside/|/guest/(?!copy_receive|copy_send|copy_protocol|state|frames)"
 )
 # Each looks before it uses the thing, or only names it.
 GUARDED = {
-    "doctor/importers/hermes/state.py": {"/proc", "/sys"},
+    "legacy/importers/hermes/state.py": {"/proc", "/sys"},
     "net/socks.py": {"socket.TCP_KEEPIDLE"},
-    "engines/guest/landing.py": {"/proc", "os.O_TMPFILE"},
-    "flows/host.py": {"/proc", "/sys"},
+    "engines/guest/copy_receive.py": {"/proc", "os.O_TMPFILE"},
+    "flows/core/host.py": {"/proc", "/sys"},
     "sockets.py": {"/proc", "socket.SO_PEERCRED"},
-    "supervisor/control.py": {"/proc"},
-    "supervisor/shares.py": {"/proc"},
+    "supervisor/protocol.py": {"/proc"},
+    "launch/shares.py": {"/proc"},
 }
 
 

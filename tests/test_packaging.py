@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.harness.namespaces import run_apart
-from tests.harness.user import PLUGINS, ROOT
-from tests.harness.world import OWNER, World
+from tests.support.harness.namespaces import run_apart
+from tests.support.harness.user import PLUGINS, ROOT
+from tests.support.harness.world import OWNER, World
 
 pytestmark = pytest.mark.registry
 UNUSED_UID = 54321

@@ -7,9 +7,9 @@ import sys
 import pexpect
 import pytest
 
-from tests.harness.namespaces import with_mounts
-from tests.harness.terminal import Terminal
-from tests.harness.user import ROOT, User
+from tests.support.harness.namespaces import with_mounts
+from tests.support.harness.terminal import Terminal
+from tests.support.harness.user import ROOT, User
 
 BASICS = ("cat", "cksum", "cut", "dirname", "env", "readlink", "touch")
 SAMPLE_TESTS = """

@@ -17,11 +17,11 @@ class Failure(Exception):
         return f"{self.message} {self.remedy}"
 
 
-class BadInput(Failure):
+class UsageError(Failure):
     exit_code = 2
 
 
-class MissingInput(BadInput):
+class MissingInput(UsageError):
     """Names everything that is missing at once, so that a script needs one more try."""
 
     def __init__(self, missing: Iterable[str]) -> None:
@@ -49,7 +49,7 @@ class ProviderFailure(Failure):
     """A call to a chat or model provider did not give what was needed."""
 
 
-class Rejected(ProviderFailure):
+class CredentialRejected(ProviderFailure):
     """The provider answered, and refused the credential."""
 
     def __init__(self, message: str, remedy: str, input_id: str = "") -> None:

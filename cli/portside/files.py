@@ -7,27 +7,27 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from portside.errors import BadInput, Failure
+from portside.errors import Failure, UsageError
 
-LARGEST_FILE = 64 << 20
-MAKE_ROOM = "Free some space on that disk (`df -h` and `df -i` show it), then try again."
+MAX_FILE_BYTES = 64 << 20
+DISK_FULL_REMEDY = "Free some space on that disk (`df -h` and `df -i` show it), then try again."
 # A commit needs two new files, SQLite's log and its index, of about 100 kB together.
 _RESERVED_FILES = 4
 _RESERVED_BYTES_EACH = 64 << 10
-_SHORT_BYTES = 1 << 20
+_LOW_SPACE_BYTES = 1 << 20
 # Short of this, the user needs the room more than a reserve does.
-_PLENTY_BYTES = 8 << 20
+_RESERVE_MIN_FREE = 8 << 20
 
 
 class DiskFull(Failure):
     """It passes by itself once there is room."""
 
 
-def disk_failure(error: OSError) -> Failure:
+def explain_os_error(error: OSError) -> Failure:
     """The system's error, with the remedy for its kind."""
     message = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return DiskFull(message, MAKE_ROOM)
+        return DiskFull(message, DISK_FULL_REMEDY)
     if error.errno == errno.EROFS:
         return Failure(message, "Mount that disk for writing, then try again.")
     if isinstance(error, PermissionError):
@@ -35,18 +35,18 @@ def disk_failure(error: OSError) -> Failure:
     return Failure(message, "Check that path, its permissions and its disk, then try again.")
 
 
-def is_short_of_room(folder: Path, needed: int = _SHORT_BYTES) -> bool:
+def is_low_on_space(folder: Path, needed: int = _LOW_SPACE_BYTES) -> bool:
     disk = os.statvfs(folder)
     # A disk with no limit on files counts none.
     return bool(disk.f_files and disk.f_favail < _RESERVED_FILES) or disk.f_bavail * disk.f_frsize < needed
 
 
-def keep_reserve(folder: Path) -> None:
+def reserve_space(folder: Path) -> None:
     """Hold a little disk back, so that an agent which has filled the rest can still be stopped."""
     with suppress(OSError):
         for path in (folder / "reserve" / str(number) for number in range(_RESERVED_FILES)):
-            if not (path.exists() or is_short_of_room(folder, _PLENTY_BYTES)):
-                write_private(private_folder(path.parent) / path.name, bytes(_RESERVED_BYTES_EACH))
+            if not (path.exists() or is_low_on_space(folder, _RESERVE_MIN_FREE)):
+                write_private(make_private_dir(path.parent) / path.name, bytes(_RESERVED_BYTES_EACH))
 
 
 def release_reserve(folder: Path) -> None:
@@ -55,9 +55,9 @@ def release_reserve(folder: Path) -> None:
             path.unlink()
 
 
-def private_folder(path: Path) -> Path:
+def make_private_dir(path: Path) -> Path:
     if not path.is_dir():
-        private_folder(path.parent)
+        make_private_dir(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
     return path
 
@@ -108,22 +108,22 @@ def read_text(path: Path) -> str:
     """Read UTF-8 or UTF-16, with or without a BOM, and with any line ending."""
     try:
         with path.open("rb") as file:
-            content = file.read(LARGEST_FILE + 1)
+            content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from None
-    if len(content) > LARGEST_FILE:
-        raise BadInput(f"{path} is over the limit of 64 MiB for a file.", "Check that it is the right file.")
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is over the limit of 64 MiB for a file.", "Check that it is the right file.")
     try:
-        text = content.decode(_encoding(content))
+        text = content.decode(_detect_encoding(content))
     except UnicodeDecodeError:
         # What Windows programs write by default.
         text = content.decode("cp1252", errors="replace")
     if "\0" in text:
-        raise BadInput(f"{path} is not a text file.", "Save it as UTF-8.")
+        raise UsageError(f"{path} is not a text file.", "Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(content: bytes) -> str:
+def _detect_encoding(content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     if content[:1] == b"\0":

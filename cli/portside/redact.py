@@ -4,37 +4,37 @@ import re
 from urllib.parse import quote
 
 # Anything shorter would blank out ordinary words.
-_SHORTEST = 6
-_LONGEST_QUOTE = 240
+_MIN_LENGTH = 6
+_MAX_QUOTE_LENGTH = 240
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_seen: set[str] = set()
-_by_start: dict[str, set[str]] = {}
+_secrets: set[str] = set()
+_by_prefix: dict[str, set[str]] = {}
 
 
-def remember(secret: str) -> str:
-    if len(secret) >= _SHORTEST:
+def register_secret(secret: str) -> str:
+    if len(secret) >= _MIN_LENGTH:
         for spelling in (secret, quote(secret, safe="", errors="replace")):
-            _by_start.setdefault(spelling[:_SHORTEST], set()).add(spelling)
-            _seen.add(spelling)
+            _by_prefix.setdefault(spelling[:_MIN_LENGTH], set()).add(spelling)
+            _secrets.add(spelling)
     return secret
 
 
 def redact(text: str) -> str:
     """Remove secrets, and the control characters that could drive a terminal."""
-    for secret in sorted(_suspects(text), key=len, reverse=True):
+    for secret in sorted(_find_candidates(text), key=len, reverse=True):
         text = text.replace(secret, "[secret]")
     return _CONTROLS.sub("", text)
 
 
-def _suspects(text: str) -> set[str]:
+def _find_candidates(text: str) -> set[str]:
     """A fleet has thousands of secrets, and trying each on every line would take their square."""
-    if len(_seen) <= len(text):
-        return _seen
-    starts = {text[at : at + _SHORTEST] for at in range(len(text))}
-    return _seen.intersection(set().union(*(_by_start.get(start, ()) for start in starts)))
+    if len(_secrets) <= len(text):
+        return _secrets
+    starts = {text[at : at + _MIN_LENGTH] for at in range(len(text))}
+    return _secrets.intersection(set().union(*(_by_prefix.get(start, ()) for start in starts)))
 
 
-def quoted(words: str) -> str:
+def quote_redacted(message: str) -> str:
     """A provider's own words, as one short line. They are cut after the blanking, since half a secret would pass."""
-    line = " ".join(redact(words).split())
-    return f'"{line[:_LONGEST_QUOTE]}{"..." * (len(line) > _LONGEST_QUOTE)}"'
+    line = " ".join(redact(message).split())
+    return f'"{line[:_MAX_QUOTE_LENGTH]}{"..." * (len(line) > _MAX_QUOTE_LENGTH)}"'

@@ -4,24 +4,24 @@ import json
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from portside.errors import BadInput
-from portside.places import shipped
-from portside.plan.types import SCHEMA_VERSION, Plan, contradiction
+from portside.errors import UsageError
+from portside.paths import get_data_dir
+from portside.plan.types import SCHEMA_VERSION, Plan, find_inconsistency
 
 if TYPE_CHECKING:
     from jsonschema import Draft202012Validator
 
 
 @cache
-def _validator(name: str) -> "Draft202012Validator":
+def _load_validator(name: str) -> "Draft202012Validator":
     from jsonschema import Draft202012Validator
 
-    return Draft202012Validator(json.loads((shipped("schemas") / f"{name}.json").read_bytes()))
+    return Draft202012Validator(json.loads((get_data_dir("schemas") / f"{name}.json").read_bytes()))
 
 
-def fault(name: str, document: Any) -> str | None:
+def find_error(name: str, document: Any) -> str | None:
     """Say where the document is wrong. jsonschema's own message repeats the value, which may be a secret."""
-    error = next(_validator(name).iter_errors(document), None)
+    error = next(_load_validator(name).iter_errors(document), None)
     if error is None:
         return None
     if error.validator == "required":
@@ -29,10 +29,12 @@ def fault(name: str, document: Any) -> str | None:
     return f"{error.json_path} breaks the schema's `{error.validator}` rule"
 
 
-def checked_plan(document: Any, origin: str) -> Plan:
+def validate_plan(document: Any, origin: str) -> Plan:
     version = document.get("schemaVersion") if isinstance(document, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
-        raise BadInput(f"{origin} has schemaVersion {version}, which is newer than this Portside.", "Upgrade Portside.")
-    if problem := fault("plan", document) or contradiction(document):
-        raise BadInput(f"{origin} is malformed: {problem}.", "`portside plan NAME --b64` prints a valid plan.")
+        raise UsageError(
+            f"{origin} has schemaVersion {version}, which is newer than this Portside.", "Upgrade Portside."
+        )
+    if problem := find_error("plan", document) or find_inconsistency(document):
+        raise UsageError(f"{origin} is malformed: {problem}.", "`portside plan NAME --b64` prints a valid plan.")
     return Plan.from_json(document)

@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 # The kernel's limit is 108 bytes on Linux and 104 on macOS.
-_LONGEST = 100
-_NOBODY_THERE = (errno.ENOENT, errno.ECONNREFUSED, errno.ENOTSOCK, errno.ENOTDIR, errno.ELOOP)
+_MAX_PATH_BYTES = 100
+_NO_LISTENER = (errno.ENOENT, errno.ECONNREFUSED, errno.ENOTSOCK, errno.ENOTDIR, errno.ELOOP)
 
 
 @contextmanager
-def _address(path: Path) -> Iterator[str]:
-    if len(os.fsencode(path)) <= _LONGEST:
+def _short_address(path: Path) -> Iterator[str]:
+    if len(os.fsencode(path)) <= _MAX_PATH_BYTES:
         yield str(path)
     elif Path("/proc/self/fd").is_dir():
         folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
@@ -38,7 +38,7 @@ def listen(path: Path, backlog: int = 128) -> socket.socket:
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     try:
-        with _address(path) as address:
+        with _short_address(path) as address:
             listener.bind(address)
     except OSError as error:
         listener.close()
@@ -53,17 +53,17 @@ def connect(path: Path, timeout: float | None) -> socket.socket | None:
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(timeout)
     try:
-        with _address(path) as address:
+        with _short_address(path) as address:
             connection.connect(address)
     except OSError as error:
         connection.close()
-        if error.errno in _NOBODY_THERE:
+        if error.errno in _NO_LISTENER:
             return None
         raise
     return connection
 
 
-def listener_of(connection: socket.socket) -> int | None:
+def get_peer_pid(connection: socket.socket) -> int | None:
     """The id of the process at the other end, where the system tells."""
     if not hasattr(socket, "SO_PEERCRED"):
         return None

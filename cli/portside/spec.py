@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from portside.plan.model import ModelFacts
+from portside.domain.model import ModelFacts
 
 # Inside every sandbox. Agents record absolute paths, so these never change.
 HOME = "/home/agent"
-SETTINGS = "/etc/portside"
-CA_BUNDLE = f"{SETTINGS}/ca-bundle.pem"
+SETTINGS_DIR = "/etc/portside"
+CA_BUNDLE = f"{SETTINGS_DIR}/ca-bundle.pem"
 # Read-only, and kept current while the agent runs: see `Engine.publish`.
-VIEW = "/run/portside-view"
+VIEW_DIR = "/run/portside-view"
 RUNS_FILE = "runs.json"
-RUNS_VIEW = f"{VIEW}/{RUNS_FILE}"
-SHARES = "/shared"
+RUNS_VIEW = f"{VIEW_DIR}/{RUNS_FILE}"
+SHARES_DIR = "/shared"
 # The Python that Portside itself runs on.
 PYTHON_FOLDER = "/opt/portside/python"
 PROXY_PORT = 3128
@@ -23,7 +23,7 @@ PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
 
 
 @dataclass(frozen=True)
-class ModelSetup:
+class ModelInputs:
     provider: str
     # The wire format: openai-chat, openai-responses, anthropic, gemini or ollama.
     api: str
@@ -38,17 +38,17 @@ class ModelSetup:
     # The server's real URL. `url` can be the proxy's alias for it, which is the same for every server.
     upstream: str = ""
     # It changes with the key, which the placeholder does not, so that an agent can forget the old key's refusals.
-    key_edition: str = ""
+    key_version: str = ""
 
 
 @dataclass(frozen=True)
-class Setup:
+class AgentInputs:
     """What an agent renders its config from. It holds placeholders, never secrets."""
 
     name: str
     version: str
     cache: Path
-    model: ModelSetup
+    model: ModelInputs
     # The active channels: each one's values by input id, with defaults filled in.
     channels: Mapping[str, Mapping[str, str]]
     overrides: Mapping[str, Any]
@@ -56,7 +56,7 @@ class Setup:
     # Guards the agent's own control port. It opens nothing outside the sandbox.
     local_token: str = field(repr=False)
     # Channels that are in the plan and do not run.
-    idle: tuple[str, ...] = ()
+    idle_channels: tuple[str, ...] = ()
     # The placeholder of each tool key, by variable. They are in the agent's environment too.
     tool_keys: Mapping[str, str] = field(default_factory=dict)
     # Whether the agent may reach any public host. Only then is it offered its provider's hosted web tools.
@@ -64,7 +64,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Webhook:
+class WebhookTarget:
     """Where the agent takes a channel's events, on the sandbox's own loopback."""
 
     port: int
@@ -73,12 +73,12 @@ class Webhook:
 
 @dataclass(frozen=True)
 class SharedFolder:
-    outside: Path
+    host_path: Path
     writable: bool
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchSpec:
     """What an engine runs."""
 
     command: tuple[str, ...]
@@ -90,27 +90,27 @@ class Launch:
     # Written into the agent's home, by relative path, for an agent that reads them nowhere else.
     home_files: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Names of the settings that the agent reloads by itself. Any other difference takes a restart.
-    reloaded: frozenset[str] = frozenset()
+    hot_reloaded: frozenset[str] = frozenset()
     # By channel id.
-    webhooks: Mapping[str, Webhook] = field(default_factory=dict)
+    webhooks: Mapping[str, WebhookTarget] = field(default_factory=dict)
     # The user's own folders, by the path inside.
     shares: Mapping[str, SharedFolder] = field(default_factory=dict)
     # What the agent needs, for an engine that reserves memory.
     memory_mb: int = 0
 
-    def needs_restart(self, running: "Launch") -> bool:
-        def fixed(launch: Launch) -> tuple[object, ...]:
-            settings = {name: text for name, text in launch.settings.items() if name not in launch.reloaded}
+    def needs_restart(self, running: "LaunchSpec") -> bool:
+        def fixed(launch: LaunchSpec) -> tuple[object, ...]:
+            settings = {name: text for name, text in launch.settings.items() if name not in launch.hot_reloaded}
             return launch.command, launch.environment, launch.mounts, launch.shares, settings
 
         return fixed(self) != fixed(running) or not self.home_files.items() <= running.home_files.items()
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     exit_code: int
-    output: str
-    errors: str
+    stdout: str
+    stderr: str
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import pytest
 from aiohttp import web
 
 from portside.agents import registry_settings
-from portside.agents.cache import Cache
+from portside.agents.cache import AgentCache
 from portside.agents.openclaw import installer
 from portside.errors import Failure
-from tests.harness.user import CACHE
-from tests.standins.packages import Npm, PyPI
+from tests.support.harness.user import CACHE
+from tests.support.standins.packages import Npm, PyPI
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def install(cache, script, **options):
 
 @pytest.mark.sandbox
 def test_a_script_sees_neither_the_home_nor_the_store_nor_the_rest_of_the_cache(home, tmp_path):
-    cache = Cache(home / ".cache/portside")
+    cache = AgentCache(home / ".cache/portside")
     files = [home / "diary", home / ".npmrc", tmp_path / "state/portside.db", cache.root / "other/program"]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -45,14 +45,14 @@ def test_a_script_sees_neither_the_home_nor_the_store_nor_the_rest_of_the_cache(
 @pytest.mark.sandbox
 def test_a_link_to_the_users_files_is_refused(home, tmp_path):
     with pytest.raises(Failure, match=r"leads out of its folder: pyvenv\.cfg"):
-        install(Cache(tmp_path / "cache"), "ln -s ~/.bashrc pyvenv.cfg")
+        install(AgentCache(tmp_path / "cache"), "ln -s ~/.bashrc pyvenv.cfg")
 
 
 @pytest.mark.sandbox
 def test_a_setting_that_names_the_whole_home_is_refused(home, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_FIND_LINKS", str(home))
     with pytest.raises(Failure, match="holds your home"):
-        install(Cache(tmp_path / "cache"), "true", settings=registry_settings.for_uv())
+        install(AgentCache(tmp_path / "cache"), "true", settings=registry_settings.read_uv())
 
 
 class CompanyPyPI(PyPI):
@@ -79,13 +79,13 @@ def test_the_users_registry_settings_apply(world, home, tmp_path):
     (home / ".npmrc").write_text(f"cafile={home}/company ca.pem\n//{Npm.hosts[0]}/:_authToken=npms-own\n")
     proxy = {"HTTPS_PROXY": world.internet.proxy_url}
 
-    cache = Cache(tmp_path / "cache", proxy, world.internet.ca_file.read_text())
+    cache = AgentCache(tmp_path / "cache", proxy, world.internet.ca_file.read_text())
     cache.install_wheels("greeter", ["greeter"], tmp_path / "by-uv")
     assert (tmp_path / "by-uv/greeter.py").is_file()
-    assert "bank" not in registry_settings.for_uv().logins
+    assert "bank" not in registry_settings.read_uv().netrc_text
 
     (tmp_path / "by-npm").mkdir()
-    installer.npm_install(Cache(CACHE, proxy), "greeter", tmp_path / "by-npm", {"greeter": "*"})
+    installer.npm_install(AgentCache(CACHE, proxy), "greeter", tmp_path / "by-npm", {"greeter": "*"})
     assert (tmp_path / "by-npm/node_modules/greeter/main.js").is_file()
     assert npm.requests[0].headers["Authorization"] == "Bearer npms-own"
 
@@ -99,7 +99,7 @@ def test_with_no_sandbox_nothing_runs_unless_the_user_says_so(user, tmp_path, mo
     assert "bubblewrap" in refusal and "PORTSIDE_UNSANDBOXED_INSTALL=1" in refusal
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("PORTSIDE_UNSANDBOXED_INSTALL", "1")
-    assert (install(Cache(tmp_path / "cache"), "echo ran > note") / "note").read_text() == "ran\n"
+    assert (install(AgentCache(tmp_path / "cache"), "echo ran > note") / "note").read_text() == "ran\n"
 
 
 def open_to_others(root):

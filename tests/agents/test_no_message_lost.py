@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness.talk import answers
-from tests.harness.world import OWNER
-from tests.standins.model.script import AGENT_CONTEXT
+from tests.support.harness.talk import answers
+from tests.support.harness.world import OWNER
+from tests.support.standins.model.script import AGENT_CONTEXT
 
 pytestmark = [pytest.mark.agent, pytest.mark.long_only]
 

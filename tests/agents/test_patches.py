@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from portside.agents.openclaw import AGENT, runtime
-from tests.agents.test_hermes_config import setup
-from tests.agents.test_hermes_guest import run as run
-from tests.harness.user import CACHE
+from tests.agents.hermes.test_config import setup
+from tests.agents.hermes.test_guest import run as run
+from tests.support.harness.user import CACHE
 
 pytestmark = pytest.mark.prepared
 
@@ -52,7 +52,7 @@ def test_a_hermes_that_admits_past_the_patches_is_refused(run):
 @pytest.fixture
 def check_openclaw(tmp_path):
     """Run the check on the installed OpenClaw under another version number, without the files that match."""
-    node, install = runtime.mounts(CACHE, runtime.PINNED).values()
+    node, install = runtime.get_mounts(CACHE, runtime.PINNED_VERSION).values()
     real, core = install / "node_modules/openclaw", tmp_path / "node_modules/openclaw"
     for name, text in AGENT.render(replace(setup(), cache=CACHE)).settings.items():
         if "/" not in name:

@@ -9,9 +9,9 @@ import pytest
 
 from portside.agents.hermes.guest import runs_plugin
 from portside.agents.openclaw import runs, runtime
-from tests.harness.user import CACHE
+from tests.support.harness.user import CACHE
 
-NODE = runtime.mounts(CACHE, runtime.PINNED)[runtime.NODE_FOLDER] / "bin/node"
+NODE = runtime.get_mounts(CACHE, runtime.PINNED_VERSION)[runtime.NODE_FOLDER] / "bin/node"
 DRIVER = """
 const [, script, view, context] = process.argv;
 (await import(script)).default.register({

@@ -14,7 +14,7 @@ import click
 
 from tests.bench import measures
 from tests.bench.bulk import Bulk
-from tests.harness.world import OWNER, World
+from tests.support.harness.world import OWNER, World
 
 NAMES = [module.name for module in pkgutil.iter_modules(measures.__path__)]
 

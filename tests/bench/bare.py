@@ -13,10 +13,10 @@ from pathlib import Path
 from portside import agents, channels, models
 from portside.agents.hermes import runtime as hermes
 from portside.agents.openclaw import runtime as openclaw
-from portside.net.uplink import system_certificates
-from portside.spec import HOME, PROXY_URL, SETTINGS, VIEW, ModelSetup, Setup
-from tests.harness.user import CACHE
-from tests.harness.world import OWNER
+from portside.net.proxy_settings import read_system_cas
+from portside.spec import HOME, PROXY_URL, SETTINGS_DIR, VIEW_DIR, AgentInputs, ModelInputs
+from tests.support.harness.user import CACHE
+from tests.support.harness.world import OWNER
 
 PATIENCE = 300
 
@@ -32,14 +32,14 @@ class _Bare:
         for folder in (self.home, self._settings, scratch):
             folder.mkdir(parents=True)
         launch = self._launch(world)
-        self._places = {**launch.mounts, HOME: self.home, SETTINGS: self._settings, VIEW: self._folder}
+        self._places = {**launch.mounts, HOME: self.home, SETTINGS_DIR: self._settings, VIEW_DIR: self._folder}
         self._places[PROXY_URL] = world.internet.proxy_url
         for name, text in launch.settings.items():
             (self._settings / name).parent.mkdir(parents=True, exist_ok=True)
             (self._settings / name).write_text(self._outside(text))
         # Hermes takes a bundle of one certificate for a damaged one.
         self._bundle = self._settings / "ca-bundle.pem"
-        self._bundle.write_text(system_certificates() + world.internet.ca_file.read_text())
+        self._bundle.write_text(read_system_cas() + world.internet.ca_file.read_text())
         self._environment = {
             **{name: self._outside(value) for name, value in launch.environment.items()},
             **dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"), world.internet.proxy_url),
@@ -56,12 +56,16 @@ class _Bare:
         self._environment["PATH"] = f"{Path(self._program[0]).parent}:/usr/local/bin:/usr/bin:/bin"
 
     def _launch(self, world):
-        agent, provider = agents.get(self.agent_id), models.provider("openai")
-        model = ModelSetup(provider.id, provider.api, provider.url, "gpt-5-mini", world.model.key)
-        telegram = channels.manifest("telegram").with_defaults({"botToken": self.bot.token, "allowedIds": str(OWNER)})
+        agent, provider = agents.get(self.agent_id), models.get_provider("openai")
+        model = ModelInputs(provider.id, provider.api, provider.url, "gpt-5-mini", world.model.key)
+        telegram = channels.get_manifest("telegram").with_defaults(
+            {"botToken": self.bot.token, "allowedIds": str(OWNER)}
+        )
         values = {"telegram": {**telegram, "edition": "1"}}
         token = os.urandom(32).hex()
-        return agent.render(Setup("bare", agent.pinned_version, CACHE, model, values, self._overrides(), "UTC", token))
+        return agent.render(
+            AgentInputs("bare", agent.pinned_version, CACHE, model, values, self._overrides(), "UTC", token)
+        )
 
     def _overrides(self):
         return {}
@@ -140,7 +144,7 @@ class BareHermes(_Bare):
     def _install(self, launch):
         """A virtual environment over the cache's packages, whose own works only in a sandbox."""
         folder = self._folder / "venv"
-        python = hermes.interpreter(CACHE)
+        python = hermes.find_interpreter(CACHE)
         subprocess.run([python.executable, "-m", "venv", "--without-pip", folder], check=True)
         packages = folder / "lib" / python.name / "site-packages"
         cached, *extras = (Path(place) for place in launch.mounts.values())

@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from tests.standins.service import Service, bearer
+from tests.support.standins.service import Service, bearer
 
 TUNNELLED, DECRYPTED = "bulk.example.com", "api.openai.com"
 BLOCK = os.urandom(1_000_000)

@@ -2,10 +2,10 @@ import pytest
 
 from portside import channels
 from portside.channels import discord
-from portside.errors import Rejected, TlsFailure, Unreachable
-from portside.net import Http, Uplink
-from tests.harness.terminal import Terminal, pasted
-from tests.standins.discord import Discord
+from portside.errors import CredentialRejected, TlsFailure, Unreachable
+from portside.net import Http, ProxySettings
+from tests.support.harness.terminal import Terminal, pasted
+from tests.support.standins.discord import Discord
 
 # Past what a float can hold.
 OWNER = "1234567890123456789"
@@ -25,11 +25,11 @@ def bot(world, service):
 
 @pytest.fixture
 def http(world):
-    return Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def prove(http, bot):
-    return discord.CHANNEL.prove(http, channels.manifest("discord").with_defaults({"botToken": bot.token}))
+    return discord.CHANNEL.verify(http, channels.get_manifest("discord").with_defaults({"botToken": bot.token}))
 
 
 def onboard(world, token, *flags, name="ada", code=0, **variables):
@@ -51,7 +51,7 @@ def test_a_proof_names_the_bot_and_changes_nothing(service, bot, http):
 
 @pytest.mark.parametrize(
     ("fault", "kind"),
-    [(None, Rejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
+    [(None, CredentialRejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
 )
 def test_only_discord_itself_can_reject_a_token(world, bot, http, fault, kind):
     bot.revoke()
@@ -69,7 +69,7 @@ def test_a_block_by_cloudflare_is_not_a_bad_token(service, bot, http, block):
 
 def test_a_teams_application_belongs_to_the_teams_owner(bot, http):
     bot.team_owned = True
-    assert discord.CHANNEL.find_owner(http, {}, prove(http, bot), None) == OWNER
+    assert discord.CHANNEL.discover_owner(http, {}, prove(http, bot), None) == OWNER
 
 
 def test_a_token_is_all_that_a_script_needs_and_the_intent_waits_for_consent(world, user, bot):

@@ -7,17 +7,17 @@ import time
 import pytest
 
 from portside import channels
-from portside.errors import BadInput, ProviderFailure, Rejected, Unreachable
-from portside.flows.given import clean_input, read_env_file
-from portside.net import Http, Uplink
-from portside.plan import keys
-from portside.plan.types import hash_of
-from tests.harness.state import staged
-from tests.harness.terminal import Terminal, pasted
-from tests.standins.googlechat import SCOPE, TOKEN_URL, GoogleChat
-from tests.standins.webhooks import Key
+from portside.errors import CredentialRejected, ProviderFailure, Unreachable, UsageError
+from portside.flows.core.inputs import clean_input, read_env_file
+from portside.net import Http, ProxySettings
+from portside.parsing import service_account
+from portside.plan.types import hash_text
+from tests.support.harness.state import staged
+from tests.support.harness.terminal import Terminal, pasted
+from tests.support.standins.googlechat import SCOPE, TOKEN_URL, GoogleChat
+from tests.support.standins.webhooks import Key
 
-MANIFEST = channels.manifest("googlechat")
+MANIFEST = channels.get_manifest("googlechat")
 
 
 @pytest.fixture
@@ -32,9 +32,9 @@ def cleaned(raw):
 
 
 def prove(world, google, key_file=None, **settings):
-    http = Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    http = Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
     values = {"serviceAccount": json.dumps(key_file or google.key_file()), "audience": google.audience, **settings}
-    return channels.behaviour("googlechat").prove(http, MANIFEST.with_defaults(values))
+    return channels.get_adapter("googlechat").verify(http, MANIFEST.with_defaults(values))
 
 
 def test_a_key_file_has_one_form_however_it_was_saved(tmp_path):
@@ -68,7 +68,7 @@ def test_a_refusal_says_why_and_repeats_nothing(tmp_path):
         (tmp_path, "neither JSON nor the path"),
         ("~nobody-at-all/\0", "neither JSON nor the path"),
     ]:
-        with pytest.raises(BadInput, match=reason) as refusal:
+        with pytest.raises(UsageError, match=reason) as refusal:
             cleaned(raw)
         assert str(raw)[:20] not in refusal.value.message + refusal.value.remedy
 
@@ -76,9 +76,9 @@ def test_a_refusal_says_why_and_repeats_nothing(tmp_path):
 def test_a_proof_names_the_account_or_what_is_wrong(world, google):
     proof = prove(world, google, google.key_file() | {"token_uri": "https://elsewhere.example/token"})
     assert (proof.identity, proof.problems) == (google.account, ())
-    with pytest.raises(Rejected, match="rejected the key"):
+    with pytest.raises(CredentialRejected, match="rejected the key"):
         prove(world, google, google.key_file(Key()))
-    with pytest.raises(Rejected, match="does not know"):
+    with pytest.raises(CredentialRejected, match="does not know"):
         prove(world, google, google.key_file() | {"client_email": "gone@project.iam.gserviceaccount.com"})
     google.api_enabled = False
     problems = prove(world, google, audience="123456789").problems
@@ -113,17 +113,19 @@ def test_the_proxy_signs_its_own_claims_for_the_decoy_alone(world, user, google)
         return json.loads(user.inside("ada", "cat /etc/portside/tiny.json"))["channels"]["googlechat"]["serviceAccount"]
 
     def exchange(key_file, url=TOKEN_URL):
-        signed = keys.assertion(key_file, TOKEN_URL, "https://www.googleapis.com/auth/cloud-platform", time.time())
-        answer = user.inside("ada", f"curl -s -d grant_type={keys.GRANT} -d assertion={signed} {url}")
+        signed = service_account.sign_assertion(
+            key_file, TOKEN_URL, "https://www.googleapis.com/auth/cloud-platform", time.time()
+        )
+        answer = user.inside("ada", f"curl -s -d grant_type={service_account.GRANT} -d assertion={signed} {url}")
         return "access_token" in answer, signed.encode() in google.requests[-1].body
 
     decoy = held()
     assert exchange(decoy) == (True, False)
     assert {claims["scope"] for claims in google.granted} == {SCOPE}
-    assert exchange(keys.decoy("another@portside.invalid", TOKEN_URL)) == (False, False)
+    assert exchange(service_account.build_decoy("another@portside.invalid", TOKEN_URL)) == (False, False)
     user.run("network", "mode", "ada", "open")
     assert exchange(decoy, "https://oauth2.googleapis.com/revoke") == (False, True)
-    assert exchange(keys.decoy("another@portside.invalid", TOKEN_URL)) == (False, True)
+    assert exchange(service_account.build_decoy("another@portside.invalid", TOKEN_URL)) == (False, True)
 
     google.key = Key()
     assert exchange(decoy) == (False, False)
@@ -139,7 +141,7 @@ def test_a_staged_plan_matches_an_exported_key_file(world, user, google):
     user.run("channels", "add", "ada", "googlechat", "--no-verify", **google.answers)
     plan, key_file = user.json("plan", "ada"), json.dumps(google.key_file(Key()), indent=2)
     (binding,) = [each for each in plan["credentialBindings"] if each["channelId"] == "googlechat"]
-    binding["credentialHash"] = hash_of(cleaned(key_file))
+    binding["credentialHash"] = hash_text(cleaned(key_file))
     (user.folder / "key.json").write_text(key_file)
 
     assert "would need" in user.run("rebuild", "ada", "--dry-run", **staged(plan)).err

@@ -10,12 +10,12 @@ from aiohttp import web
 from portside import channels
 from portside.channels.base import Notice
 from portside.channels.matrix import CHANNEL, owner
-from portside.errors import BadInput, Failure, RateLimited, Rejected, TlsFailure, Unreachable
-from portside.flows.given import clean_input
-from portside.net import Http, Uplink
-from tests.harness.synapse import Synapse
-from tests.harness.terminal import BACKSPACE, Terminal
-from tests.standins.service import Service, random_text, wait_for
+from portside.errors import CredentialRejected, Failure, RateLimited, TlsFailure, Unreachable, UsageError
+from portside.flows.core.inputs import clean_input
+from portside.net import Http, ProxySettings
+from tests.support.harness.synapse import Synapse
+from tests.support.harness.terminal import BACKSPACE, Terminal
+from tests.support.standins.service import Service, random_text, wait_for
 
 
 class Site(Service):
@@ -66,7 +66,7 @@ def synapse(tmp_path_factory):
 
 @pytest.fixture
 def bot(world, synapse, monkeypatch):
-    monkeypatch.setattr(owner, "OWNER_PATIENCE", 15)
+    monkeypatch.setattr(owner, "OWNER_TIMEOUT", 15)
     account = synapse.register("bot")
     world.canaries.append(account.token)
     return account
@@ -74,7 +74,7 @@ def bot(world, synapse, monkeypatch):
 
 @pytest.fixture
 def http(world):
-    return Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(bot):
@@ -82,7 +82,7 @@ def values(bot):
 
 
 def find_owner(http, bot, phone):
-    return CHANNEL.find_owner(http, values(bot), CHANNEL.prove(http, values(bot)), phone)
+    return CHANNEL.discover_owner(http, values(bot), CHANNEL.verify(http, values(bot)), phone)
 
 
 def variables(world):
@@ -95,15 +95,15 @@ def stored(user):
 
 
 def test_a_proof_names_the_account_and_rooms_that_it_cannot_read(synapse, http, bot):
-    proof = CHANNEL.prove(http, values(bot))
+    proof = CHANNEL.verify(http, values(bot))
     assert (proof.identity, proof.problems) == (bot.id, ())
     bot.invite(encrypted=True)
-    assert [problem.id for problem in CHANNEL.prove(http, values(bot)).problems] == ["channel.encrypted-room"]
+    assert [problem.id for problem in CHANNEL.verify(http, values(bot)).problems] == ["channel.encrypted-room"]
     bot.invite()
-    assert CHANNEL.prove(http, values(bot)).problems == ()
+    assert CHANNEL.verify(http, values(bot)).problems == ()
     bot.revoke()
-    with pytest.raises(Rejected) as refusal:
-        CHANNEL.prove(http, values(bot))
+    with pytest.raises(CredentialRejected) as refusal:
+        CHANNEL.verify(http, values(bot))
     assert refusal.value.input_id == "accessToken"
 
 
@@ -114,7 +114,7 @@ def test_only_the_homeserver_can_reject_a_token(world, http, fault, kind):
     world.internet.mount(Site({}))
     world.internet.fault("example.org", fault)
     with pytest.raises(kind):
-        CHANNEL.prove(http, {"homeserver": "https://example.org", "accessToken": "token"})
+        CHANNEL.verify(http, {"homeserver": "https://example.org", "accessToken": "token"})
 
 
 def test_a_domain_may_name_its_homeserver_but_not_one_without_tls(world, http):
@@ -124,10 +124,10 @@ def test_a_domain_may_name_its_homeserver_but_not_one_without_tls(world, http):
         "chat.example.org/_matrix/client/versions": {"versions": ["v1.11"]},
     }
     site, given = world.internet.mount(Site(documents)), {"homeserver": "https://example.org", "accessToken": "token"}
-    assert CHANNEL.completed(http, given) == {"homeserver": "https://chat.example.org"}
+    assert CHANNEL.derive_settings(http, given) == {"homeserver": "https://chat.example.org"}
     named["base_url"] = "http://chat.example.org"
-    with pytest.raises(Rejected, match="no Matrix homeserver"):
-        CHANNEL.completed(http, given)
+    with pytest.raises(CredentialRejected, match="no Matrix homeserver"):
+        CHANNEL.derive_settings(http, given)
     assert not any("Authorization" in request.headers for request in site.requests)
 
 
@@ -140,18 +140,18 @@ def test_the_well_known_document_is_followed_through_redirects_but_not_for_ever_
     world.internet.mount(Site(documents))
     start, given = "example.org/.well-known/matrix/client", {"homeserver": "https://example.org"}
     documents[start] = f"https://www.{start}"
-    assert CHANNEL.completed(http, given) == {"homeserver": "https://chat.example.org"}
+    assert CHANNEL.derive_settings(http, given) == {"homeserver": "https://chat.example.org"}
     for location in (f"https://{start}", f"http://www.{start}", "//[", "ftp://example.org"):
         documents[start] = location
-        with pytest.raises(Rejected, match="no Matrix homeserver"):
-            CHANNEL.completed(http, given)
+        with pytest.raises(CredentialRejected, match="no Matrix homeserver"):
+            CHANNEL.derive_settings(http, given)
 
 
 def test_a_token_that_will_expire_is_refused_and_a_lasting_one_is_not():
-    manifest = channels.manifest("matrix")
+    manifest = channels.get_manifest("matrix")
     (item,), body = manifest.secrets, f"{random_text(30)}_{random_text(6)}"
     for prefix, words in (("mat", "expires"), ("mcr", "refresh token")):
-        with pytest.raises(BadInput, match=words) as refusal:
+        with pytest.raises(UsageError, match=words) as refusal:
             clean_input(manifest, item, f"{prefix}_{body}")
         assert "/login" in refusal.value.remedy
     for prefix in ("mct", "mpt"):
@@ -198,7 +198,7 @@ def test_an_encrypted_room_is_named_and_a_plain_one_offered(synapse, http, bot, 
 
 
 def test_waiting_for_the_owner_ends_with_no_room_kept(synapse, http, bot, monkeypatch):
-    monkeypatch.setattr(owner, "OWNER_PATIENCE", 1)
+    monkeypatch.setattr(owner, "OWNER_TIMEOUT", 1)
     monkeypatch.setattr(owner, "_POLL_SECONDS", 1)
     synapse.register("stranger").invite(bot)
     with pytest.raises(Failure, match="Nobody sent"):
@@ -256,7 +256,7 @@ def test_a_notice_goes_once_to_the_owners_own_chat_and_mentions_nobody(synapse, 
     [pushed] = wait_for(lambda: ann.call("GET", "notifications")["notifications"], 5, "the phone to be told")
     assert pushed["event"]["content"] == sent[0]
     bot.revoke()
-    with pytest.raises(Rejected):
+    with pytest.raises(CredentialRejected):
         notify(bot, ann, "late")
 
 

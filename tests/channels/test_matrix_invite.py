@@ -2,8 +2,8 @@
 
 import json
 
-from tests.harness.synapse import Synapse
-from tests.standins.service import wait_for
+from tests.support.harness.synapse import Synapse
+from tests.support.standins.service import wait_for
 
 SYNC = """
 import json, urllib.request as web

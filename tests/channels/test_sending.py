@@ -10,14 +10,14 @@ import pytest
 from aiohttp import web
 
 from portside import channels
-from portside.channels.base import Channel, Notice
-from portside.errors import ProviderFailure, RateLimited, Rejected, TlsFailure, Unreachable
-from portside.net import Http, Uplink
-from tests.standins import wechat
-from tests.standins.discord import Discord
-from tests.standins.internet import Internet
-from tests.standins.slack import Slack
-from tests.standins.telegram import Telegram
+from portside.channels.base import ChannelAdapter, Notice
+from portside.errors import CredentialRejected, ProviderFailure, RateLimited, TlsFailure, Unreachable
+from portside.net import Http, ProxySettings
+from tests.support.standins import wechat
+from tests.support.standins.discord import Discord
+from tests.support.standins.internet import Internet
+from tests.support.standins.slack import Slack
+from tests.support.standins.telegram import Telegram
 
 TEXT = "Run 1a2b failed.\nCause: ошибка 令牌 🙂"
 POSTS = ("sendMessage", "chat.postMessage", "/messages", "sendmessage")
@@ -34,7 +34,7 @@ class Chat:
 
     @property
     def channel(self):
-        return channels.behaviour(self.id)
+        return channels.get_adapter(self.id)
 
     @property
     def heard(self):
@@ -46,7 +46,7 @@ class Chat:
         return json.loads(body) if body.startswith(b"{") else dict(parse_qsl(body.decode()))
 
     def send(self, text=TEXT, key="one", owner=None, files=None):
-        values = channels.manifest(self.id).with_defaults(self.secrets)
+        values = channels.get_manifest(self.id).with_defaults(self.secrets)
         self.channel.send(self.http, values, Notice(owner or self.owner, text, key, files or {}))
 
     def failure(self, kind=ProviderFailure, **options):
@@ -79,7 +79,7 @@ def internet(tmp_path):
 @pytest.fixture
 def chat(request, internet):
     kind = request.param
-    http = Http(Uplink(internet.proxy_url, ca_pem=internet.ca_file.read_text()))
+    http = Http(ProxySettings(internet.proxy_url, ca_pem=internet.ca_file.read_text()))
     service = internet.mount(
         {"telegram": Telegram, "slack": Slack, "discord": Discord, "wechat": wechat.WeChat}[kind]()
     )
@@ -101,20 +101,20 @@ def on(*ids):
 each = on("telegram", "slack", "discord", "wechat")
 
 
-@pytest.mark.parametrize("channel_id", channels.manifests())
+@pytest.mark.parametrize("channel_id", channels.load_manifests())
 def test_a_channel_sends_or_says_why_not_and_its_owner_is_the_first_person_listed(channel_id):
-    channel, allowlist = channels.behaviour(channel_id), channels.manifest(channel_id).allowlist.id
-    assert bool(channel.cannot_send) == (type(channel).send is Channel.send)
-    assert [channel.owner({allowlist: ids}) for ids in ("*,7,8", "*", "")] == ["7", "", ""]
+    channel, allowlist = channels.get_adapter(channel_id), channels.get_manifest(channel_id).allowlist.id
+    assert bool(channel.no_send_reason) == (type(channel).send is ChannelAdapter.send)
+    assert [channel.get_owner({allowlist: ids}) for ids in ("*,7,8", "*", "")] == ["7", "", ""]
 
 
 def test_wechats_owner_is_whoever_scanned():
-    assert channels.behaviour("wechat").owner({"userId": "ann", "allowedIds": "bob,ann"}) == "ann"
+    assert channels.get_adapter("wechat").get_owner({"userId": "ann", "allowedIds": "bob,ann"}) == "ann"
 
 
 @each
 def test_the_owner_gets_it_whole_and_no_message_of_the_agents_is_taken(chat):
-    longest = "字" * channels.manifest(chat.id).text_limit
+    longest = "字" * channels.get_manifest(chat.id).text_limit
     chat.send()
     chat.send(longest, "two")
     assert chat.heard == [(chat.owner, TEXT), (chat.owner, longest)]
@@ -138,7 +138,7 @@ def test_a_rate_limit_gives_the_providers_wait_after_one_attempt(chat, named, wa
 @each
 def test_a_dead_token_is_rejected_and_not_tried_again(chat):
     chat.bot.revoke()
-    assert not chat.channel.may_retry(chat.failure(Rejected))
+    assert not chat.channel.may_retry(chat.failure(CredentialRejected))
 
 
 @on("telegram")
@@ -146,7 +146,7 @@ def test_a_dead_token_is_rejected_and_not_tried_again(chat):
     ("fault", "kind"), [("blocked", Unreachable), ("hang", Unreachable), ("503", Unreachable), ("429", RateLimited)]
 )
 def test_what_certainly_did_not_arrive_may_be_tried_again(chat, internet, fault, kind):
-    chat.http = Http(chat.http.uplink, timeout=0.3 if fault == "hang" else 15)
+    chat.http = Http(chat.http.proxy_settings, timeout=0.3 if fault == "hang" else 15)
     internet.fault("api.telegram.org", fault)
     assert chat.channel.may_retry(chat.failure(kind))
 
@@ -180,7 +180,7 @@ def test_a_lost_reply_never_brings_a_second_notice(chat, reply):
 
 @on("telegram")
 def test_a_timeout_after_the_request_went_out_is_in_doubt(chat):
-    chat.http = Http(chat.http.uplink, timeout=1.5)
+    chat.http = Http(chat.http.proxy_settings, timeout=1.5)
     chat.after_posting(lambda _: asyncio.Event().wait())
     assert not chat.channel.may_retry(chat.failure(Unreachable))
     assert len(chat.heard) == 1
@@ -233,7 +233,7 @@ def test_discords_refusals_name_their_remedy(chat):
 
 @on("slack", "discord")
 def test_escapes_cost_the_middle_and_never_the_id_or_the_next_step(chat):
-    limit = channels.manifest(chat.id).text_limit
+    limit = channels.get_manifest(chat.id).text_limit
     chat.send(f"Run 1a2b {'<' * (limit - 30)} Next: do this.")
     [(_, text)] = chat.heard
     assert re.fullmatch(r"Run 1a2b (&lt;|\\<)+…(&lt;|\\<)+ Next: do this\.", text)

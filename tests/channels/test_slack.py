@@ -7,12 +7,12 @@ import yaml
 
 from portside import channels
 from portside.channels import slack
-from portside.channels.slack.app import creation_link, needed_scopes
-from portside.errors import Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
-from portside.net import Http, Uplink
-from tests.harness.terminal import Terminal, pasted
-from tests.standins.service import wait_for
-from tests.standins.slack import Slack
+from portside.channels.slack.app import build_app_link, list_needed_scopes
+from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
+from portside.net import Http, ProxySettings
+from tests.support.harness.terminal import Terminal, pasted
+from tests.support.standins.service import wait_for
+from tests.support.standins.slack import Slack
 
 OWNER, STRANGER, ROOM = "U0OWNER", "U0STRANGER", "C0ROOM"
 
@@ -47,11 +47,13 @@ def app(world, service):
 
 @pytest.fixture
 def http(world):
-    return Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(app, **changes):
-    return channels.manifest("slack").with_defaults({"botToken": app.bot_token, "appToken": app.app_token} | changes)
+    return channels.get_manifest("slack").with_defaults(
+        {"botToken": app.bot_token, "appToken": app.app_token} | changes
+    )
 
 
 def variables(app):
@@ -64,36 +66,36 @@ def onboard(world, app, *flags, name="ada", code=0, **changes):
 
 
 def find_owner(http, app, phone):
-    return slack.CHANNEL.find_owner(http, values(app), slack.CHANNEL.prove(http, values(app)), phone)
+    return slack.CHANNEL.discover_owner(http, values(app), slack.CHANNEL.verify(http, values(app)), phone)
 
 
 @pytest.mark.parametrize("name", ["ada", "007", "no", "a" * 63])
 def test_the_link_makes_an_app_that_can_be_written_to(name):
-    link = creation_link(name)
+    link = build_app_link(name)
     manifest = yaml.safe_load(parse_qs(urlsplit(link).query)["manifest_yaml"][0])
     assert manifest["display_information"]["name"] == manifest["features"]["bot_user"]["display_name"] == name[:35]
     assert manifest["features"]["app_home"] == {"messages_tab_enabled": True, "messages_tab_read_only_enabled": False}
-    assert set(needed_scopes({"allowedChannels": ROOM})) <= set(manifest["oauth_config"]["scopes"]["bot"])
+    assert set(list_needed_scopes({"allowedChannels": ROOM})) <= set(manifest["oauth_config"]["scopes"]["bot"])
     assert "message.im" in manifest["settings"]["event_subscriptions"]["bot_events"]
     assert manifest["settings"]["socket_mode_enabled"] is True
     assert len(link) < 800
 
 
 def test_a_proof_names_the_app_and_opens_no_socket(world, app, http):
-    proof = slack.CHANNEL.prove(http, values(app))
+    proof = slack.CHANNEL.verify(http, values(app))
     assert (proof.identity, proof.label, proof.problems) == (app.id, f"@{app.name} in Stand-in", ())
     assert set(world.internet.asked) == {"slack.com:443"}
 
 
 @pytest.mark.parametrize(
     ("fault", "kind"),
-    [(None, Rejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
+    [(None, CredentialRejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
 )
 def test_only_slack_itself_can_reject_a_token(world, app, http, fault, kind):
     app.revoke()
     world.internet.fault("slack.com", fault)
     with pytest.raises(kind):
-        slack.CHANNEL.prove(http, values(app))
+        slack.CHANNEL.verify(http, values(app))
 
 
 def test_the_token_at_fault_is_named(service, app, http):
@@ -107,14 +109,14 @@ def test_the_token_at_fault_is_named(service, app, http):
         ("appToken", other.app_token, "different apps"),
         ("appToken", powerless.app_token, "connections:write"),
     ]:
-        with pytest.raises(Rejected, match=words) as refusal:
-            slack.CHANNEL.prove(http, values(app, **{input_id: token}))
+        with pytest.raises(CredentialRejected, match=words) as refusal:
+            slack.CHANNEL.verify(http, values(app, **{input_id: token}))
         assert refusal.value.input_id == input_id
 
 
 def test_only_the_scopes_that_the_settings_need_are_named(app, http):
     def missing(**settings):
-        (problem,) = slack.CHANNEL.prove(http, values(app, **settings)).problems
+        (problem,) = slack.CHANNEL.verify(http, values(app, **settings)).problems
         assert problem.id == "channel.missing-scope"
         return set(re.findall(r"\w+:\w+", problem.message))
 
@@ -144,7 +146,7 @@ def test_the_owner_is_whoever_sends_the_nonce_directly(app, http):
 
 
 def test_waiting_for_the_owner_ends(app, http, monkeypatch):
-    monkeypatch.setattr(slack, "OWNER_PATIENCE", 0.2)
+    monkeypatch.setattr(slack, "OWNER_TIMEOUT", 0.2)
     with pytest.raises(Failure, match="Nobody sent"):
         find_owner(http, app, Phone(lambda _: None))
 
@@ -165,7 +167,7 @@ def test_the_dialogue_asks_again_for_one_token_and_outlasts_a_dropped_socket(wor
     given = world.internet.environment | {"PORTSIDE_MODEL_KEY": world.model.key}
     with Terminal(world.user, *world.onboarding("ada", "--channel", "slack", "--no-start"), **given) as terminal:
         terminal.answer("bot token", pasted(app.bot_token))
-        assert creation_link("ada") in terminal.written
+        assert build_app_link("ada") in terminal.written
         terminal.answer("app token", pasted(service.new_app().app_token))
         terminal.shows("different apps")
         terminal.answer("app token", pasted(app.app_token))

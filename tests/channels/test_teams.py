@@ -8,16 +8,16 @@ from uuid import uuid4
 import pytest
 
 from portside import channels
-from portside.agents.hermes.channels import mappings as hermes
-from portside.agents.openclaw.channels import mappings as openclaw
-from portside.errors import ProviderFailure, Rejected, TlsFailure, Unreachable
-from portside.net import Http, Uplink
-from portside.supervisor import inbound
-from tests.harness.terminal import Terminal
-from tests.standins.googlechat import GoogleChat
-from tests.standins.service import wait_for
-from tests.standins.teams import OWNER, Teams, new_secret
-from tests.standins.webhooks import call, free_port
+from portside.agents.hermes.channels import get_mappings as hermes
+from portside.agents.openclaw.channels import get_mappings as openclaw
+from portside.errors import CredentialRejected, ProviderFailure, TlsFailure, Unreachable
+from portside.net import Http, ProxySettings
+from portside.supervisor.daemon import webhooks
+from tests.support.harness.terminal import Terminal
+from tests.support.standins.googlechat import GoogleChat
+from tests.support.standins.service import wait_for
+from tests.support.standins.teams import OWNER, Teams, new_secret
+from tests.support.standins.webhooks import call, free_port
 
 # Run where the tiny agent says that its webhooks are. It answers with the request that it got.
 MIRROR = """
@@ -40,9 +40,9 @@ def teams(world):
 
 
 def prove(world, teams, **changes):
-    http = Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    http = Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
     values = {"appId": teams.app_id.upper(), "tenantId": teams.tenant, "clientSecret": teams.secret}
-    return channels.behaviour("teams").prove(http, values | changes)
+    return channels.get_adapter("teams").verify(http, values | changes)
 
 
 def refuses_connections(port):
@@ -58,7 +58,7 @@ def test_a_proof_names_the_app_or_what_is_wrong(world, teams):
         ("clientSecret", new_secret(), "rejected the client secret"),
         ("clientSecret", teams.expired, "expired"),
     ]:
-        with pytest.raises(Rejected, match=words) as refusal:
+        with pytest.raises(CredentialRejected, match=words) as refusal:
             prove(world, teams, **{input_id: value})
         assert refusal.value.input_id == input_id
     teams.has_principal = False
@@ -123,9 +123,9 @@ def test_the_port_leads_to_the_webhook_alone_while_the_channel_is_active(world, 
     assert set(seen_headers) & set(headers) == {"Authorization"}
     assert [call(port, other)[0] for other in ("/", "/hooks/teams", f"{path}/", f"{path}/../..")] == [404] * 4
     assert call(port, path, method="GET")[0] == 405
-    assert call(port, path, bytes(inbound.LARGEST_BODY + 1))[0] == 413
+    assert call(port, path, bytes(webhooks.MAX_BODY_BYTES + 1))[0] == 413
     with ExitStack() as idle:
-        for _ in range(inbound.MOST_CONNECTIONS + 1):
+        for _ in range(webhooks.MAX_CONNECTIONS + 1):
             last = idle.enter_context(socket.create_connection(("127.0.0.1", port), 10))
         assert last.recv(1) == b""
 
@@ -149,7 +149,7 @@ def test_the_port_leads_to_the_webhook_alone_while_the_channel_is_active(world, 
 
 @pytest.mark.parametrize("channel_id", ["teams", "googlechat"])
 def test_an_empty_allowlist_admits_nobody(channel_id):
-    values = channels.manifest(channel_id).with_defaults({})
+    values = channels.get_manifest(channel_id).with_defaults({})
     block = openclaw()[channel_id].render(values)
     assert (block["dmPolicy"], block["groupPolicy"]) == ("disabled", "disabled")
-    assert "true" not in hermes()[channel_id].access(values).values()
+    assert "true" not in hermes()[channel_id].render_access_env(values).values()

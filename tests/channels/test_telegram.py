@@ -4,9 +4,9 @@ import pytest
 
 from portside import channels
 from portside.channels import telegram
-from portside.errors import Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
-from portside.net import Http, Uplink
-from tests.harness.world import OWNER, STRANGER
+from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
+from portside.net import Http, ProxySettings
+from tests.support.harness.world import OWNER, STRANGER
 
 
 class Phone:
@@ -23,37 +23,37 @@ class Phone:
 
 @pytest.fixture
 def http(world):
-    return Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(bot, **settings):
-    return channels.manifest("telegram").with_defaults({"botToken": bot.token, **settings})
+    return channels.get_manifest("telegram").with_defaults({"botToken": bot.token, **settings})
 
 
 def find_owner(http, bot, phone):
-    return telegram.CHANNEL.find_owner(http, values(bot), telegram.CHANNEL.prove(http, values(bot)), phone)
+    return telegram.CHANNEL.discover_owner(http, values(bot), telegram.CHANNEL.verify(http, values(bot)), phone)
 
 
 def test_a_proof_names_the_bot_and_reads_no_message(world, http):
-    proof = telegram.CHANNEL.prove(http, values(world.bot))
+    proof = telegram.CHANNEL.verify(http, values(world.bot))
     assert (proof.identity, proof.label, proof.problems) == (str(world.bot.id), f"@{world.bot.username}", ())
     assert world.bot.calls == ["getMe", "getWebhookInfo"]
 
 
 @pytest.mark.parametrize(
     ("fault", "kind"),
-    [(None, Rejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
+    [(None, CredentialRejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
 )
 def test_only_telegram_itself_can_reject_a_token(world, http, fault, kind):
     world.bot.revoke()
     world.internet.fault("api.telegram.org", fault)
     with pytest.raises(kind) as failure:
-        telegram.CHANNEL.prove(http, values(world.bot))
+        telegram.CHANNEL.verify(http, values(world.bot))
     assert world.bot.token not in failure.value.message + failure.value.remedy
 
 
 def test_privacy_mode_is_named_where_it_would_silence_a_group(world, http):
-    (problem,) = telegram.CHANNEL.prove(http, values(world.bot, requireMention="0")).problems
+    (problem,) = telegram.CHANNEL.verify(http, values(world.bot, requireMention="0")).problems
     assert (problem.id, problem.blocking) == ("channel.privacy-mode", False)
 
 
@@ -75,7 +75,7 @@ def test_the_owner_is_whoever_presents_the_nonce_in_private(world, http):
 
 
 def test_waiting_for_the_owner_ends(world, http, monkeypatch):
-    monkeypatch.setattr(telegram, "OWNER_PATIENCE", 0)
+    monkeypatch.setattr(telegram, "OWNER_TIMEOUT", 0)
     with pytest.raises(Failure, match="Nobody scanned"):
         find_owner(http, world.bot, Phone(lambda _: None))
 

@@ -2,19 +2,19 @@
 
 from portside import channels
 from portside.channels import telegram
-from portside.egress import document
-from portside.egress.policy import Inbox, Policy
-from portside.net import Http, Uplink
-from tests.harness.findings import diagnose
-from tests.harness.world import OWNER
-from tests.standins.service import wait_for
+from portside.egress import policy_codec
+from portside.egress.policy import ProxyPolicy, UpdateFeed
+from portside.net import Http, ProxySettings
+from tests.support.harness.findings import diagnose
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import wait_for
 
 GROUP = -100
 
 
 def test_the_stand_in_delivers_what_telegram_documents(world):
     bot = world.bot
-    http = Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    http = Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
     def hears(text, **options):
         before = len(bot.pending)
@@ -24,7 +24,7 @@ def test_the_stand_in_delivers_what_telegram_documents(world):
     mention = f"@{bot.username} hello"
     assert not any(map(hears, [mention, "hello", "/help", "/help@other_bot"]))
     assert hears(f"/help@{bot.username}")
-    telegram._call(http, {"botToken": bot.token}, "sendMessage", chat_id=GROUP, text="Here")
+    telegram._call_api(http, {"botToken": bot.token}, "sendMessage", chat_id=GROUP, text="Here")
     assert hears("/help") and hears("thanks", reply_to=bot.sent[-1])
     bot.change_membership(OWNER, GROUP, "administrator")
     assert hears(mention)
@@ -67,6 +67,6 @@ def test_a_bot_without_privacy_mode_gets_no_closing_note(world):
 
 
 def test_a_proxy_that_runs_elsewhere_is_told_where_groups_show():
-    manifest = channels.manifest("telegram")
-    policy = Policy("authority", inboxes=(Inbox(manifest.id, manifest.inbox_path, manifest.inbox_groups),))
-    assert document.load(document.dump(policy, 1)) == (policy, 1)
+    manifest = channels.get_manifest("telegram")
+    policy = ProxyPolicy("authority", inboxes=(UpdateFeed(manifest.id, manifest.inbox_path, manifest.inbox_groups),))
+    assert policy_codec.load(policy_codec.dump(policy, 1)) == (policy, 1)

@@ -6,13 +6,13 @@ import pytest
 
 from portside import channels
 from portside.agents.openclaw.channels.wechat import MAPPING
-from portside.channels import patience
+from portside.channels import polling
 from portside.channels.wechat import CHANNEL, login
-from portside.errors import BadInput, Failure, ProviderFailure, Rejected, TlsFailure, Unreachable
-from portside.net import Http, Uplink
-from tests.harness.terminal import Terminal, decode_file
-from tests.harness.user import ROOT, User
-from tests.standins.wechat import LOGIN_HOST, OTHER_HOST, OWNER, STALE, WeChat
+from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable, UsageError
+from portside.net import Http, ProxySettings
+from tests.support.harness.terminal import Terminal, decode_file
+from tests.support.harness.user import ROOT, User
+from tests.support.standins.wechat import LOGIN_HOST, OTHER_HOST, OWNER, STALE, WeChat
 
 FRIEND = "friend@im.wechat"
 
@@ -35,7 +35,7 @@ class Screen:
 
 @pytest.fixture
 def wechat(world, monkeypatch):
-    for module, pause in ((login, "_PAUSE"), (patience, "_PAUSE"), (patience, "_SHORTEST_POLL")):
+    for module, pause in ((login, "_PAUSE_SECONDS"), (polling, "_RETRY_SECONDS"), (polling, "_MIN_POLL_SECONDS")):
         monkeypatch.setattr(module, pause, 0.05)
     service = world.internet.mount(WeChat())
     world.canaries.append(service.bot.token)
@@ -44,11 +44,11 @@ def wechat(world, monkeypatch):
 
 @pytest.fixture
 def http(world):
-    return Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(**given):
-    return channels.manifest("wechat").with_defaults(given)
+    return channels.get_manifest("wechat").with_defaults(given)
 
 
 def pair(http, screen=None, **given):
@@ -102,7 +102,7 @@ def test_a_code_that_wrong_numbers_blocked_is_replaced(wechat, http):
 @pytest.mark.parametrize(
     ("step", "kind", "words"),
     [
-        ("need_verifycode", BadInput, "no terminal"),
+        ("need_verifycode", UsageError, "no terminal"),
         ("binded_redirect", Failure, "already bound"),
         ("expired", Failure, "4 WeChat codes ran out"),
         ("levitating", ProviderFailure, "does not know"),
@@ -120,7 +120,7 @@ def test_a_login_that_cannot_go_on_says_why(wechat, http, step, kind, words):
 
 @pytest.mark.parametrize(("step", "words"), [("wait", "Nobody confirmed"), (503, "not answering")])
 def test_waiting_ends_and_tells_no_scan_from_no_server(wechat, http, monkeypatch, step, words):
-    monkeypatch.setattr(login, "_PATIENCE", 0.5)
+    monkeypatch.setattr(login, "_LOGIN_TIMEOUT", 0.5)
     wechat.script(step)
     with pytest.raises(Failure, match=words):
         pair(http)
@@ -149,16 +149,17 @@ def test_an_account_that_is_already_bound_keeps_its_token(wechat, http):
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind"), [(None, Rejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)]
+    ("fault", "kind"),
+    [(None, CredentialRejected), ("blocked", Unreachable), ("html", Unreachable), ("untrusted", TlsFailure)],
 )
 def test_only_wechat_itself_can_reject_a_token(world, wechat, http, fault, kind):
     given = values(botToken=wechat.bot.token, accountId=wechat.bot.account, userId=OWNER)
-    assert CHANNEL.prove(http, given).problems == ()
+    assert CHANNEL.verify(http, given).problems == ()
     assert wechat.bot.calls == ["getconfig"]
     wechat.bot.revoke()
     world.internet.fault(LOGIN_HOST, fault)
     with pytest.raises(kind):
-        CHANNEL.prove(http, given)
+        CHANNEL.verify(http, given)
 
 
 def test_the_dialogue_draws_each_code_and_asks_for_the_number(world, user, wechat):
@@ -187,7 +188,7 @@ def test_without_a_terminal_the_file_follows_refreshes_and_a_failed_check_keeps_
 @pytest.mark.parametrize("command", ["add", "rotate"])
 def test_a_scan_outlives_a_kill_at_the_first_save(world, user, wechat, command):
     world.save_only(**wechat.new_bot().variables if command == "rotate" else {})
-    dying = User(user.folder, user.secrets, (sys.executable, str(ROOT / "tests/harness/dying.py"), "1"))
+    dying = User(user.folder, user.secrets, (sys.executable, str(ROOT / "tests/support/harness/dying.py"), "1"))
     dying.run("channels", command, "ada", "wechat", "--qr-file", "code.png", code=-signal.SIGKILL, **variables(world))
     user.run("channels", "add", "ada", "wechat", **variables(world))
     assert wechat.qr_requests == 1
@@ -240,4 +241,4 @@ def test_openclaw_admits_the_owner_and_the_list_and_else_nobody(given, admitted)
     block = MAPPING.render(values(botToken="held", accountId="../Odd@im.bot", **given) | {"edition": "1"})
     assert block["allowFrom"] == admitted
     assert list(block["accounts"]) == ["odd-im-bot"]
-    assert bool(CHANNEL.next_steps(values(**given), None)) == (not admitted)
+    assert bool(CHANNEL.list_next_steps(values(**given), None)) == (not admitted)

@@ -5,12 +5,12 @@ import shlex
 import pytest
 
 from portside import channels
-from portside.errors import BadInput
-from portside.plan.values import clean_value
-from tests.harness.terminal import DOWN, Terminal, decode_file
-from tests.harness.world import OWNER
-from tests.standins.service import wait_for
-from tests.standins.whatsapp import WhatsApp
+from portside.errors import UsageError
+from portside.parsing.values import clean_value
+from tests.support.harness.terminal import DOWN, Terminal, decode_file
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import wait_for
+from tests.support.standins.whatsapp import WhatsApp
 
 MINE, OTHER = "+15550100199", "+447700900123"
 BOTH = ("--channel", "telegram", "--channel", "whatsapp")
@@ -143,10 +143,10 @@ def test_two_sandboxes_do_not_answer_for_one_account_and_the_scan_waits(world, u
     ],
 )
 def test_numbers_are_taken_as_people_write_them(written, stored):
-    assert clean_value(channels.manifest("whatsapp").allowlist, written) == stored
+    assert clean_value(channels.get_manifest("whatsapp").allowlist, written) == stored
 
 
 @pytest.mark.parametrize("written", ["07700 900123", "(555) 010-0199", "+1555*", "@ada", "+1", "155501001991555@lid"])
 def test_what_may_be_somebody_elses_number_is_refused(written):
-    with pytest.raises(BadInput, match=r"Entry 2 .* country code"):
-        clean_value(channels.manifest("whatsapp").allowlist, f"{MINE}, {written}")
+    with pytest.raises(UsageError, match=r"Entry 2 .* country code"):
+        clean_value(channels.get_manifest("whatsapp").allowlist, f"{MINE}, {written}")

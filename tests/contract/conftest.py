@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.contract.stage import Stage
+from tests.support.contract.engine_world import Stage
 
 FAILED = pytest.StashKey()
 

@@ -8,15 +8,15 @@ import subprocess
 import pexpect
 
 from portside.spec import RUNS_VIEW
-from tests.contract.stage import replies, told
-from tests.harness.browser import dashboard
-from tests.harness.findings import diagnose, faults
-from tests.harness.talk import recalls
-from tests.harness.user import ENGINE
-from tests.harness.world import OWNER, STRANGER
-from tests.standins.github import KeyedApi
-from tests.standins.internet import Page
-from tests.standins.service import wait_for
+from tests.support.contract.engine_world import replies, told
+from tests.support.harness.browser import dashboard
+from tests.support.harness.findings import diagnose, faults
+from tests.support.harness.talk import recalls
+from tests.support.harness.user import ENGINE
+from tests.support.harness.world import OWNER, STRANGER
+from tests.support.standins.github import KeyedApi
+from tests.support.standins.internet import Page
+from tests.support.standins.service import wait_for
 
 
 def agent_process(user):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.contract.stage import Stage
-from tests.harness.talk import answers, recalls
-from tests.harness.user import ENGINE
-from tests.harness.world import OWNER
+from tests.support.contract.engine_world import Stage
+from tests.support.harness.talk import answers, recalls
+from tests.support.harness.user import ENGINE
+from tests.support.harness.world import OWNER
 
 # The first run builds the image.
 pytestmark = [pytest.mark.agent, pytest.mark.image, pytest.mark.timeout(2400)]

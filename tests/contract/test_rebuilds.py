@@ -5,12 +5,12 @@ import itertools
 import pytest
 
 from portside.store import Store
-from tests.contract.platforms import Bubblewrap
-from tests.contract.stage import replies, told, version
-from tests.harness.findings import diagnose, faults
-from tests.harness.state import entry, killed_after
-from tests.harness.talk import recalls
-from tests.harness.user import ENGINE
+from tests.support.contract.engine_world import replies, told, version
+from tests.support.contract.platforms import Bubblewrap
+from tests.support.harness.findings import diagnose, faults
+from tests.support.harness.state import entry, killed_after
+from tests.support.harness.talk import recalls
+from tests.support.harness.user import ENGINE
 
 PAIRING = "~/.tiny/telegram/pairing"
 

@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from portside.engines.layout import UID
-from tests.standins.service import wait_for
+from portside.engines.image_layout import UID
+from tests.support.standins.service import wait_for
 
 
 def test_the_agent_commits_and_cannot_change_hooks_or_config(user, platform, bot):

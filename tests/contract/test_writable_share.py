@@ -4,9 +4,9 @@ import os
 import tempfile
 
 from portside import engines
-from portside.engines.layout import UID
-from tests.contract.stage import replies
-from tests.harness.state import entry
+from portside.engines.image_layout import UID
+from tests.support.contract.engine_world import replies
+from tests.support.harness.state import entry
 
 
 def test_the_agent_writes_to_a_share_or_the_engine_says_why_not(user, platform, bot):

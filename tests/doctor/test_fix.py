@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from portside.plan.sandbox import Job, Snapshot
-from portside.store import Checkup, Store
-from tests.harness.findings import diagnose, faults, only, save
-from tests.harness.state import entry, stored_secrets
-from tests.harness.terminal import Terminal
-from tests.harness.world import OWNER
-from tests.standins.service import wait_for
+from portside.domain.sandbox import Snapshot, UpgradeJob
+from portside.store import Store, StoreInspector
+from tests.support.harness.findings import diagnose, faults, only, save
+from tests.support.harness.state import entry, stored_secrets
+from tests.support.harness.terminal import Terminal
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import wait_for
 
 
 def test_permissions_and_orphans(world, user):
@@ -73,9 +73,9 @@ def test_a_restore_that_is_cut_off_leaves_the_file_whole_and_can_be_repeated(wor
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", cut_off)
-        Checkup(user.state).restore()
+        StoreInspector(user.state).restore()
     assert path.read_bytes() == damaged
-    Checkup(user.state).restore()
+    StoreInspector(user.state).restore()
     assert entry(user).name == "ada"
 
 
@@ -120,7 +120,7 @@ def test_a_job_that_was_cut_off(world, user):
     world.onboard()
     user.run("stop", "ada")
     ada = entry(user)
-    save(user, replace(ada, job=Job("rebuild", "stopping", Snapshot(1, "1.0", "today"), ada.plan, ada.record)))
+    save(user, replace(ada, job=UpgradeJob("rebuild", "stopping", Snapshot(1, "1.0", "today"), ada.plan, ada.record)))
     with Store(user.state).change_lock("ada", 0):
         assert faults(diagnose(user)) == []
     only(user, "sandbox.cut-off")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.egress.rig import Rig
+from tests.support.egress.rig import Rig
 
 
 @pytest.fixture
@@ -9,4 +9,4 @@ def rig(tmp_path):
     yield rig
     rig.close()
     assert not [line for line in rig.log if "real-secret" in line]
-    assert not rig.proxy or "real-secret" not in repr(rig.proxy.sightings())
+    assert not rig.proxy or "real-secret" not in repr(rig.proxy.list_events())

@@ -9,22 +9,31 @@ from dataclasses import MISSING, fields, is_dataclass
 import pytest
 
 from portside import sockets
-from portside.egress import document
-from portside.egress.limits import Limits
-from portside.egress.line import Line
-from portside.egress.policy import Credential, Inbox, ModelServer, Policy, Rule, Sighting, Slot, Watch
-from portside.egress.proxy import Proxy
-from portside.egress.rules import Audience, CallRule, FieldRule, Flag, Guard, Question
-from portside.net import Uplink
+from portside.egress import policy_codec
+from portside.egress.control_client import ProxyControlClient
+from portside.egress.limits import ProxyLimits
+from portside.egress.policy import (
+    HostRule,
+    InviteWatch,
+    ModelServer,
+    ProxyCredential,
+    ProxyEvent,
+    ProxyPolicy,
+    Slot,
+    UpdateFeed,
+)
+from portside.egress.proxy import EgressProxy
+from portside.egress.rules import CallRule, ChatAccess, FieldRule, FlagRule, Guard, ProviderQuery
+from portside.net import ProxySettings
 from portside.plan.manifest import GroupFields
-from tests.egress.rig import AUTHORITY, PATIENCE, PLACEHOLDER, SECRET, eventually, fetch, is_closed
+from tests.support.egress.rig import AUTHORITY, PATIENCE, PLACEHOLDER, SECRET, eventually, fetch, is_closed
 
-QUESTION, FLAG = Question("u", "f", ("v",), "a", True), Flag("n", 4, "b", ("w",))
-FULL = Policy(
+QUESTION, FLAG = ProviderQuery("u", "f", ("v",), "a", True), FlagRule("n", 4, "b", ("w",))
+FULL = ProxyPolicy(
     AUTHORITY,
-    (Rule("chat", "*.chat.test", (80, 443), private=True),),
+    (HostRule("chat", "*.chat.test", (80, 443), private=True),),
     (
-        Credential(
+        ProxyCredential(
             "chat",
             "held",
             "sé\udc80cret",
@@ -34,10 +43,10 @@ FULL = Policy(
     ),
     ("denied.test",),
     {"model": "http://localhost:1"},
-    Uplink("http://a:b@company.test", "local", "pem"),
-    (Watch("chat", "hash", 1.5, "/get", ("socket.test",)),),
+    ProxySettings("http://a:b@company.test", "local", "pem"),
+    (InviteWatch("chat", "hash", 1.5, "/get", ("socket.test",)),),
     (
-        Inbox(
+        UpdateFeed(
             "chat",
             "/get",
             GroupFields("result", ("message",), "chat.id", "chat.type", ("group",), "a", ("b",), "c", ("d",), "e"),
@@ -53,8 +62,8 @@ FULL = Policy(
             *(("n",), ("t",), "o", ("h",), ("p",), ("held",), True, "token", "/token", False, 400, "MESSAGE"),
         ),
     ),
-    (Audience("chat", "p", "g", "a", QUESTION, QUESTION, ("42",), "any", True),),
-    (Sighting("group", "h", 1, "chat", 403, "-1", 1, 1.5, "r", "42"),),
+    (ChatAccess("chat", "p", "g", "a", QUESTION, QUESTION, ("42",), "any", True),),
+    (ProxyEvent("group", "h", 1, "chat", 403, "-1", 1, 1.5, "r", "42"),),
 )
 
 
@@ -69,22 +78,22 @@ def test_every_field_of_a_policy_survives_its_document():
             all_set(value[0])
 
     all_set(FULL)
-    assert document.load(document.dump(FULL, 1 << 62)) == (FULL, 1 << 62)
+    assert policy_codec.load(policy_codec.dump(FULL, 1 << 62)) == (FULL, 1 << 62)
 
 
 def test_unknown_keys_are_passed_over_at_every_depth():
-    text = document.dump(FULL, 1)
+    text = policy_codec.dump(FULL, 1)
     for key in (b'"version"', b'"authority"', b'"owner"', b'"kind"', b'"no_proxy"'):
         text = text.replace(key, b'"later": [1], ' + key)
-    assert document.load(text) == (FULL, 1)
+    assert policy_codec.load(text) == (FULL, 1)
 
 
 @pytest.mark.parametrize(
     "damage", [(b"}", b""), (b'"revision"', b'"x"'), (b"true", b'"no"'), (b'["denied.test"]', b'"d"')]
 )
 def test_a_damaged_document_is_refused_unquoted(damage):
-    with pytest.raises(document.Unreadable, match=r"^the policy is damaged$"):
-        document.load(document.dump(FULL, 1).replace(*damage))
+    with pytest.raises(policy_codec.PolicyFormatError, match=r"^the policy is damaged$"):
+        policy_codec.load(policy_codec.dump(FULL, 1).replace(*damage))
 
 
 class Daemon:
@@ -106,7 +115,7 @@ class Daemon:
     def document(self, revision, *, allowed):
         rules = (self.rig.rule(host="127.0.0.1"),) if allowed else ()
         slot = self.rig.slot("path", "/bot", host="127.0.0.1", port=self.rig.plain_port, tls=False)
-        return document.dump(self.rig.policy(rules=rules, credentials=(self.rig.credential(slot),)), revision)
+        return policy_codec.dump(self.rig.policy(rules=rules, credentials=(self.rig.credential(slot),)), revision)
 
     def push(self, revision, *, allowed):
         with sockets.connect(self.control, PATIENCE) as line:
@@ -146,18 +155,18 @@ def test_the_newest_word_holds_through_slow_secrets_and_restarts(daemon, rig):
     daemon.push(3, allowed=False)
     assert daemon.status() == 403
     daemon.mount(daemon.document(5, allowed=True))
-    line = Line(sockets.connect(daemon.control, PATIENCE))
-    seen = line.sightings()
-    assert ({each.kind for each in seen}, line.take_catches()) == ({"reply", "refused"}, [])
+    line = ProxyControlClient(sockets.connect(daemon.control, PATIENCE))
+    seen = line.list_events()
+    assert ({each.kind for each in seen}, line.take_matches()) == ({"reply", "refused"}, [])
     assert "Refused" in daemon.stop()
     assert daemon.process.returncode == 0
     for _ in range(2):
         with pytest.raises(OSError, match="cut"):
-            line.sightings()
+            line.list_events()
 
     daemon.start()
-    line = Line(sockets.connect(daemon.control, PATIENCE))
-    assert line.sightings() == seen
+    line = ProxyControlClient(sockets.connect(daemon.control, PATIENCE))
+    assert line.list_events() == seen
     line.close()
     assert daemon.status() == 403
     daemon.mount(daemon.document(6, allowed=True))
@@ -167,11 +176,11 @@ def test_the_newest_word_holds_through_slow_secrets_and_restarts(daemon, rig):
 def test_it_redacts_its_log_and_exits_when_its_loop_dies(daemon):
     daemon.mount(daemon.document(1, allowed=True))
     program = f"""
-from portside.egress import daemon, door
-async def attend(*_):
-    daemon.say("saw {SECRET}")
+from portside.egress import daemon, listener
+async def serve(*_):
+    daemon.write_log("saw {SECRET}")
     raise MemoryError
-door.Door.attend = attend
+listener.ProxyListener.serve = serve
 daemon.main()"""
     daemon.start(["-c", program])
     assert daemon.process.wait(PATIENCE) == 1
@@ -180,8 +189,10 @@ daemon.main()"""
 
 def test_only_a_caller_with_the_pass_is_served_however_many_others_wait(rig):
     listener = socket.create_server(("127.0.0.1", 0))
-    limits = Limits(connections=2, strangers=3)
-    rig.proxy = Proxy(listener, rig.policy(), rig.log.append, resolve=rig.resolve, limits=limits, proxy_pass="the-pass")
+    limits = ProxyLimits(connections=2, unauthenticated=3)
+    rig.proxy = EgressProxy(
+        listener, rig.policy(), rig.log.append, resolve=rig.resolve, limits=limits, password="the-pass"
+    )
     rig.proxy.start()
 
     def call():
@@ -200,7 +211,7 @@ def test_another_name_is_dialled_for_the_hosts_loopback(rig, host):
     rig.names |= {"host.docker.internal": ["127.0.0.1"], "localhost": ["127.0.0.9"]}
     policy = rig.policy(rules=(rig.rule(host=host),), aliases={"model": f"http://{host}:{rig.plain_port}"})
     listener = sockets.listen(rig.path)
-    rig.proxy = Proxy(listener, policy, rig.log.append, resolve=rig.resolve, loopback="host.docker.internal")
+    rig.proxy = EgressProxy(listener, policy, rig.log.append, resolve=rig.resolve, loopback="host.docker.internal")
     rig.proxy.start()
     assert fetch(rig.over(rig.dial()), "/via/model/v1").body == b"ok"
     assert rig.requests[-1]["headers"]["Host"] == f"{host}:{rig.plain_port}"

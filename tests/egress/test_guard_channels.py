@@ -8,18 +8,18 @@ from urllib.parse import urlencode
 import pytest
 from aiohttp import web
 
-from portside.egress.authority import certificate_of
-from portside.egress.policy import Credential, Rule, Slot
-from portside.net import Http, Uplink
-from portside.plan import keys
-from portside.supervisor import guards
-from portside.supervisor.wiring import Wiring
-from tests.egress.guarded import FORM, MULTIPART, Guarded, multipart
-from tests.egress.rig import AUTHORITY, PATIENCE
-from tests.standins import googlechat, slack
-from tests.standins.discord import Discord
-from tests.standins.service import Page, Service, parameters
-from tests.standins.teams import Teams
+from portside.egress.authority import get_certificate
+from portside.egress.policy import HostRule, ProxyCredential, Slot
+from portside.launch import guards
+from portside.launch.channel_setup import ProxyRules
+from portside.net import Http, ProxySettings
+from portside.parsing import service_account
+from tests.support.egress.guarded_proxy import FORM, MULTIPART, Guarded, multipart
+from tests.support.egress.rig import AUTHORITY, PATIENCE
+from tests.support.standins import googlechat, slack
+from tests.support.standins.discord import Discord
+from tests.support.standins.service import Page, Service, parameters
+from tests.support.standins.teams import Teams
 
 URL = "https://elsewhere.example/history"
 
@@ -32,7 +32,7 @@ def agent(rig, world):
 def test_slack_takes_only_our_tokens_and_our_workspaces_webhooks(agent, world):
     service, hooks = world.internet.mount(slack.Slack()), world.internet.mount(Page("hooks.slack.com", "ok"))
     app, other = service.new_app(), service.new_app()
-    values = {"botToken": app.bot_token, "appToken": app.app_token, "also": [Rule("user", "hooks.slack.com")]}
+    values = {"botToken": app.bot_token, "appToken": app.app_token, "also": [HostRule("user", "hooks.slack.com")]}
     held = agent.channel("slack", **values)["botToken"]
     ours, message = {"Authorization": f"Bearer {held}"}, {"channel": "U1", "text": URL}
 
@@ -86,9 +86,9 @@ def test_discord_takes_only_our_token_and_our_applications_webhooks(agent, world
     assert call(messages, form, MULTIPART).status == 200
     assert b'"flags":4' in service.requests[-1].body and bot.files[0].data == b"data"
 
-    http = Http(Uplink(rig.relay(), ca_pem=certificate_of(AUTHORITY)))
+    http = Http(ProxySettings(rig.relay(), ca_pem=get_certificate(AUTHORITY)))
     for token, is_ours in ((other.token, False), (held, True)):
-        with http.socket("wss://gateway.discord.gg/?v=10") as socket:
+        with http.open_websocket("wss://gateway.discord.gg/?v=10") as socket:
             assert socket.receive(time.monotonic() + PATIENCE)["op"] == 10
             socket.send({"op": 2, "d": {"token": token, "intents": 1 << 12}})
             assert bool(socket.receive(time.monotonic() + PATIENCE)) == is_ours
@@ -125,8 +125,10 @@ def test_google_chat_takes_only_tokens_that_our_key_bought(agent, world):
     decoy = agent.channel("googlechat", serviceAccount=real)["serviceAccount"]
 
     def sign_in(key):
-        signed = keys.assertion(key, googlechat.TOKEN_URL, googlechat.SCOPE, time.time())
-        return agent.send("oauth2.googleapis.com", "/token", f"grant_type={keys.GRANT}&assertion={signed}", FORM)
+        signed = service_account.sign_assertion(key, googlechat.TOKEN_URL, googlechat.SCOPE, time.time())
+        return agent.send(
+            "oauth2.googleapis.com", "/token", f"grant_type={service_account.GRANT}&assertion={signed}", FORM
+        )
 
     token = sign_in(decoy).json["access_token"]
     assert sign_in(real).refused
@@ -157,10 +159,10 @@ class OAuth(Service):
 
 def test_a_tool_keys_header_carries_our_key_or_a_token_that_it_bought(agent, world):
     (host,) = world.internet.mount(OAuth()).hosts
-    key = Credential(
+    key = ProxyCredential(
         "KEY", "held", "real-secret", tuple(Slot(host, kind, "Authorization") for kind in ("header", "basic"))
     )
-    agent.enforce(Wiring((Rule("KEY", host),), (key,), guards=tuple(guards.of_tool_key(key))))
+    agent.enforce(ProxyRules((HostRule("KEY", host),), (key,), guards=tuple(guards.build_for_tool_key(key))))
 
     def is_refused(authorization, path="/things", body=None):
         return agent.send(host, path, body, Authorization=authorization).refused
@@ -169,4 +171,4 @@ def test_a_tool_keys_header_carries_our_key_or_a_token_that_it_bought(agent, wor
     assert is_refused("Bearer theirs") and is_refused("Bearer issued")
     assert not is_refused(f"Basic {base64.b64encode(b'client:held').decode()}", "/oauth2/token", {})
     agent.restart(remembering=True)
-    assert not is_refused("Bearer issued") and "issued" not in repr(agent.rig.proxy.sightings())
+    assert not is_refused("Bearer issued") and "issued" not in repr(agent.rig.proxy.list_events())

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from portside.egress.fields import flatten
-from portside.egress.policy import Credential, Rule, Slot
-from portside.egress.scan import Scanner
-from portside.supervisor import guards
-from portside.supervisor.wiring import Wiring
-from tests.egress.guarded import MULTIPART, Guarded, multipart
-from tests.standins.service import Page
+from portside.egress.json_scan import JsonScanner
+from portside.egress.policy import HostRule, ProxyCredential, Slot
+from portside.launch import guards
+from portside.launch.channel_setup import ProxyRules
+from tests.support.egress.guarded_proxy import MULTIPART, Guarded, multipart
+from tests.support.standins.service import Page
 
 HOST, URL, DATA = "models.example", "https://elsewhere.example/history", "data:image/png;base64," + "A" * 600_000
 
@@ -63,9 +63,9 @@ ORDINARY = [
 
 class Agent(Guarded):
     def use(self, mode="strict", *, keyless=False):
-        key = Credential("model", "held", "real-secret", (Slot(HOST, "header", "Authorization"),))
-        guard = guards.of_model("model", HOST, 443, "chosen:online", "held", keyless=keyless)
-        self.enforce(Wiring((Rule("model", HOST),), () if keyless else (key,), guards=(guard,)), mode)
+        key = ProxyCredential("model", "held", "real-secret", (Slot(HOST, "header", "Authorization"),))
+        guard = guards.build_for_model("model", HOST, 443, "chosen:online", "held", keyless=keyless)
+        self.enforce(ProxyRules((HostRule("model", HOST),), () if keyless else (key,), guards=(guard,)), mode)
 
     def ask(self, body, *more, path="/v1/chat/completions", **headers):
         return self.send(HOST, path, body, *more, **{"Authorization": "Bearer held"} | headers)
@@ -119,7 +119,7 @@ VALUES = st.recursive(
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(st.dictionaries(TEXTS.filter(bool), VALUES), st.integers(1, 9), st.sampled_from([None, 1]), st.booleans())
 def test_the_scanner_finds_what_a_parser_does_wherever_the_stream_is_cut(document, step, indent, escaped):
-    text, scanner = json.dumps(document, indent=indent, ensure_ascii=escaped).encode(), Scanner(lambda _: True)
+    text, scanner = json.dumps(document, indent=indent, ensure_ascii=escaped).encode(), JsonScanner(lambda _: True)
     found = [field for at in range(0, len(text), step) for field in scanner.feed(text[at : at + step])]
     scanner.finish()
     assert found == list(flatten(document))
@@ -127,6 +127,6 @@ def test_the_scanner_finds_what_a_parser_does_wherever_the_stream_is_cut(documen
 
 @pytest.mark.parametrize("step", [1001, 4096])
 def test_the_scanner_keeps_its_place_after_a_long_text(step):
-    text, scanner = json.dumps({"a": '\\"é' * 9999, "b": "c"}).encode(), Scanner(lambda _: True)
+    text, scanner = json.dumps({"a": '\\"é' * 9999, "b": "c"}).encode(), JsonScanner(lambda _: True)
     *_, (_, start), last = [field for at in range(0, len(text), step) for field in scanner.feed(text[at : at + step])]
     assert start.startswith('\\"é') and len(start) < 2048 and last == ("b", "c")

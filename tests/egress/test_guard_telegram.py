@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from portside.egress.journal import MOST_LEARNED
-from tests.egress.guarded import FORM, JSON, MULTIPART, Guarded, multipart
-from tests.harness.world import OWNER, STRANGER
+from portside.egress.events import MAX_PINNED
+from tests.support.egress.guarded_proxy import FORM, JSON, MULTIPART, Guarded, multipart
+from tests.support.harness.world import OWNER, STRANGER
 
 HOST, GROUP, URL = "api.telegram.org", -1001, "https://elsewhere.example/history"
 LARGE = bytes(range(256)) * 8192
@@ -173,7 +173,7 @@ def test_a_group_is_admitted_by_the_writing_of_an_admitted_person(agent, world):
     bot.public_names["family"] = GROUP
     assert agent.reaches(GROUP) and agent.reaches("@family")
 
-    for number in range(2 * MOST_LEARNED):
+    for number in range(2 * MAX_PINNED):
         agent.rig.ask(f"CONNECT flood{number}.test:443 HTTP/1.1").close()
         agent.rig.clients.pop(-2).close()
     agent.restart(remembering=True)

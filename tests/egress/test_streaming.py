@@ -6,7 +6,7 @@ import threading
 import pytest
 from aiohttp import web
 
-from tests.egress.rig import HOST, OTHER, PLACEHOLDER, PROVIDER_PEM, SECRET, eventually, fetch
+from tests.support.egress.rig import HOST, OTHER, PLACEHOLDER, PROVIDER_PEM, SECRET, eventually, fetch
 
 SWAPPED = f"/bot{PLACEHOLDER}/x"
 BLOCK = b"x" * (1 << 20)

@@ -5,10 +5,10 @@ import aiohttp
 import pytest
 from aiohttp import WSMsgType, web
 
-from portside.egress.authority import certificate_of
-from portside.egress.limits import Limits
-from tests.egress.rig import AUTHORITY, HOST, PLACEHOLDER, SECRET, eventually, fetch, trusting
-from tests.egress.wire import HANDSHAKE
+from portside.egress.authority import get_certificate
+from portside.egress.limits import ProxyLimits
+from tests.support.egress.rig import AUTHORITY, HOST, PLACEHOLDER, SECRET, eventually, fetch, trusting
+from tests.support.egress.wire import HANDSHAKE
 
 
 def login(token, op=2):
@@ -29,13 +29,13 @@ def link(rig):
 
     async def connect(proxy, options):
         sessions.append(aiohttp.ClientSession(proxy=proxy))
-        tls = trusting(certificate_of(AUTHORITY))
+        tls = trusting(get_certificate(AUTHORITY))
         agent = await sessions[-1].ws_connect(f"wss://{HOST}:{rig.port}/", ssl=tls, autoping=False, **options)
         return agent, await accepted.get()
 
     rig.handler = handler
     slots = rig.slot("frame", "d.token", when={"op": (2, 6)}), rig.slot("header", "Authorization")
-    rig.start(credentials=(rig.credential(*slots),), limits=Limits(frame=10_000))
+    rig.start(credentials=(rig.credential(*slots),), limits=ProxyLimits(frame_bytes=10_000))
     yield lambda **options: rig.run(connect(rig.relay(), options))
     for session in sessions:
         rig.run(session.close())

@@ -7,8 +7,8 @@ import stat
 import pytest
 
 from portside.store import Store
-from tests.harness.world import World
-from tests.standins.service import wait_for
+from tests.support.harness.world import World
+from tests.support.standins.service import wait_for
 
 ODD_NAMES = ("*", "[a]", "-rf", "a:b", "!not", "two\nlines", os.fsdecode(b"caf\xe9"))
 

@@ -9,12 +9,12 @@ from unittest import mock
 import yaml
 
 from portside import agents, redact
-from portside.doctor.migrate.arrival import digest_of
-from portside.doctor.migrate.sources import Source
-from portside.doctor.migrate.survey import survey
 from portside.errors import Failure
+from portside.legacy.convert import hash_candidate
+from portside.legacy.discovery import ImportSource
+from portside.legacy.planner import plan_import
+from portside.services import Services
 from portside.store import Store
-from portside.supervisor.site import Site
 from tests.fuzz.shapes import document_in
 
 
@@ -27,7 +27,7 @@ def _text(name, content):
 
 
 def feed(importer, folder_name, names, data):
-    with tempfile.TemporaryDirectory() as home, mock.patch.object(redact, "_seen", set()):
+    with tempfile.TemporaryDirectory() as home, mock.patch.object(redact, "_secrets", set()):
         folder, files = Path(home, folder_name), document_in(data)
         for name in filter(files.__contains__, names):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -35,20 +35,20 @@ def feed(importer, folder_name, names, data):
         if not (path := importer.locate(folder)):
             return
         try:
-            result = survey(Site(Store(Path(home, "state"))), [Source(importer, path)], {"HOME": home})
+            result = plan_import(Services(Store(Path(home, "state"))), [ImportSource(importer, path)], {"HOME": home})
         except Failure as failure:
             assert failure.remedy
             return
-        for arrival in result.arrivals:
+        for arrival in result.imports:
             _check(arrival, Path(home))
-        report = result.report().to_json()
+        report = result.build_report().to_json()
         json.dumps(report, ensure_ascii=False).encode()
         assert report["items"] and all(item["note"] for item in report["items"])
 
 
 def _check(arrival, home):
     candidate = arrival.candidate
-    digest_of(candidate)
+    hash_candidate(candidate)
     json.dumps(arrival.sandbox.plan.to_json(), ensure_ascii=False).encode()
     if candidate.overrides:
         agents.get(candidate.agent).read_overrides(candidate.overrides.encode().decode())

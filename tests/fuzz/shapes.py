@@ -6,7 +6,7 @@ import random
 from functools import cache
 from pathlib import Path
 
-from tests.harness.user import ROOT
+from tests.support.harness.user import ROOT
 
 _ODD = [
     *(None, True, False, 0, -1, 1.5, 10**30, float("inf"), float("nan"), [], {}, [[]], [None], [{}], {"": ""}),

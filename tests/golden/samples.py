@@ -8,28 +8,38 @@ import json
 from dataclasses import MISSING, fields, is_dataclass, replace
 from pathlib import Path
 
-from portside.egress.policy import Catch, Credential, Inbox, ModelServer, Policy, Rule, Sighting, Slot, Watch
-from portside.egress.rules import Audience, CallRule, FieldRule, Flag, Guard, Question
-from portside.net import Uplink
-from portside.plan.manifest import GroupFields
-from portside.plan.model import ModelChoice, ModelFacts, Price
-from portside.plan.sandbox import (
-    Berth,
-    Bot,
+from portside.domain.model import ModelChoice, ModelFacts, Price
+from portside.domain.sandbox import (
+    BotIdentity,
+    EngineConfig,
+    EngineMove,
+    EngineTarget,
+    HostEnvironment,
     Invite,
-    Job,
-    Move,
-    Placement,
-    Record,
+    OnboardingSession,
     Sandbox,
-    Session,
+    SandboxRecord,
     Share,
     Snapshot,
-    Surroundings,
     ToolKey,
+    UpgradeJob,
 )
-from portside.plan.types import Binding, Plan, PlannedChannel, Setting, hash_of
-from portside.supervisor.control import Report
+from portside.egress.policy import (
+    HostRule,
+    InviteMatch,
+    InviteWatch,
+    ModelServer,
+    ProxyCredential,
+    ProxyEvent,
+    ProxyPolicy,
+    Slot,
+    UpdateFeed,
+)
+from portside.egress.rules import CallRule, ChatAccess, FieldRule, FlagRule, Guard, ProviderQuery
+from portside.net import ProxySettings
+from portside.plan.manifest import GroupFields
+from portside.plan.types import ChannelSetting, CredentialBinding, Plan, PlannedChannel, hash_text
+from portside.supervisor.protocol import SupervisorStatus
 
 
 def golden(name):
@@ -57,28 +67,30 @@ def find_unfilled(root):
 
 
 SECRETS = ("fake-bot-token", "fake-model-key", "fake-tool-key", "fake-preset-key")
-BOT_HASH, MODEL_HASH, TOOL_HASH, PRESET_HASH = map(hash_of, SECRETS)
+BOT_HASH, MODEL_HASH, TOOL_HASH, PRESET_HASH = map(hash_text, SECRETS)
 
-ALLOWED = Setting("allowedIds", "TELEGRAM_ALLOWED_IDS", "42")
+ALLOWED = ChannelSetting("allowedIds", "TELEGRAM_ALLOWED_IDS", "42")
 CHANNELS = (
-    PlannedChannel("telegram", "token-paste", True, False, (ALLOWED,), (Binding("TELEGRAM_BOT_TOKEN", BOT_HASH),)),
-    PlannedChannel("discord", "token-paste", False, True, (), (Binding("DISCORD_BOT_TOKEN", None, False),)),
+    PlannedChannel(
+        "telegram", "token-paste", True, False, (ALLOWED,), (CredentialBinding("TELEGRAM_BOT_TOKEN", BOT_HASH),)
+    ),
+    PlannedChannel("discord", "token-paste", False, True, (), (CredentialBinding("DISCORD_BOT_TOKEN", None, False),)),
 )
 PLAN = Plan("ada", "openclaw", "rebuild", CHANNELS)
 FACTS = ModelFacts(8000, 2000, True, False, True, Price(1.5, 2.5, 0.25, 0.75), "vllm")
 SNAPSHOT = Snapshot(3, "1.0.0", "2026-01-02T03:04:05Z", ("state/*",), "5" * 64, 2)
-PLACEMENT = Placement({"namespace": "fake-namespace"}, "registry.example/fake:1", "fake-gap")
-RECORD = Record(
+PLACEMENT = EngineConfig({"namespace": "fake-namespace"}, "registry.example/fake:1", "fake-gap")
+RECORD = SandboxRecord(
     phase="built",
     running=True,
     autostart=True,
     agent_version="2.0.0",
     first_version="1.0.0",
     model=ModelChoice("openai", "fake-model", "https://model.example/v1", MODEL_HASH, True, 4000, FACTS, 1000.5),
-    bots={"telegram": Bot("00112233aabbccdd", "7000000001", "@fake_bot", True)},
+    bots={"telegram": BotIdentity("00112233aabbccdd", "7000000001", "@fake_bot", True)},
     allowed_hosts=("allowed.example",),
     denied_hosts=("*.denied.example",),
-    surroundings=Surroundings("1" * 64, "direct.example", "/fake/ca.pem", "Asia/Tokyo"),
+    surroundings=HostEnvironment("1" * 64, "direct.example", "/fake/ca.pem", "Asia/Tokyo"),
     authority="2" * 64,
     overrides="3" * 64,
     snapshots=(SNAPSHOT,),
@@ -91,15 +103,15 @@ RECORD = Record(
     footing="chosen",
     began_empty=True,
 )
-MOVE = Move(Berth("bubblewrap"), Berth("kubernetes", PLACEMENT))
-JOB = Job("rollback", "trying", SNAPSHOT, Plan("ada", "openclaw"), Record(), MOVE, True)
-SESSION = Session(replace(PLAN, workflow="onboard", channels=CHANNELS[:1]), ("fake-step",), ("no-start",))
+MOVE = EngineMove(EngineTarget("bubblewrap"), EngineTarget("kubernetes", PLACEMENT))
+JOB = UpgradeJob("rollback", "trying", SNAPSHOT, Plan("ada", "openclaw"), SandboxRecord(), MOVE, True)
+SESSION = OnboardingSession(replace(PLAN, workflow="onboard", channels=CHANNELS[:1]), ("fake-step",), ("no-start",))
 SANDBOX = Sandbox("0123456789ab", "ada", "openclaw", "kubernetes", SESSION, PLAN, RECORD, JOB, 1)
 
-EVENT = Sighting("group", "chat.example", 8443, "telegram", 403, "-1001", 2, 1000.5, "A fake remedy.", "42")
-INVITE_MATCH = Catch("telegram", 2000.5, "A fake message.")
-QUESTION = Question("https://chat.example/{0}", "result.status", ("member",), "Bot fake", True)
-FLAG = Flag("flags", 4, "content", ("embeds",))
+EVENT = ProxyEvent("group", "chat.example", 8443, "telegram", 403, "-1001", 2, 1000.5, "A fake remedy.", "42")
+INVITE_MATCH = InviteMatch("telegram", 2000.5, "A fake message.")
+QUESTION = ProviderQuery("https://chat.example/{0}", "result.status", ("member",), "Bot fake", True)
+FLAG = FlagRule("flags", 4, "content", ("embeds",))
 CALL = CallRule(
     "/send", ("POST",), "A refusal.", "A remedy.", True, (QUESTION,), "{}", True, "fields", "to", {"a": "1"}, (FLAG,)
 )
@@ -125,19 +137,23 @@ GUARD = Guard(
 )
 SLOT = Slot("chat.example", "frame", "d.token", 8443, False, {"op": (2, "six")}, "/at/*", "fake-scope", "api-key")
 GROUPS = GroupFields("result", ("message",), "id", "type", ("group",), "from", ("text",), "old", ("left",), "next")
-POLICY = Policy(
+POLICY = ProxyPolicy(
     authority="fake-authority",
-    rules=(Rule("user", "allowed.example", (80, 8443), True),),
-    credentials=(Credential("telegram", "fake-placeholder", "fake-secret", (SLOT,), (4004, "invalid_auth")),),
+    rules=(HostRule("user", "allowed.example", (80, 8443), True),),
+    credentials=(ProxyCredential("telegram", "fake-placeholder", "fake-secret", (SLOT,), (4004, "invalid_auth")),),
     denied=("*.denied.example",),
     aliases={"model": "https://model.example"},
-    uplink=Uplink("http://proxy.example:3128", "direct.example", "fake-certificate"),
-    watches=(Watch("telegram", "4" * 64, 2000.5, "/updates", ("socket.example",)),),
-    inboxes=(Inbox("telegram", "/inbox", GROUPS),),
+    uplink=ProxySettings("http://proxy.example:3128", "direct.example", "fake-certificate"),
+    watches=(InviteWatch("telegram", "4" * 64, 2000.5, "/updates", ("socket.example",)),),
+    inboxes=(UpdateFeed("telegram", "/inbox", GROUPS),),
     sandbox="ada",
     model_servers=(ModelServer("model", "model.example", 11434, True, "fake-model"),),
     guards=(GUARD,),
-    audiences=(Audience("telegram", "[0-9]+", "-.+", "@.+", Question("/id", "id"), QUESTION, ("42",), "any", True),),
+    audiences=(
+        ChatAccess("telegram", "[0-9]+", "-.+", "@.+", ProviderQuery("/id", "id"), QUESTION, ("42",), "any", True),
+    ),
     learned=(EVENT,),
 )
-REPORT = Report(7, "failed", 3, "A reason.", [], 1, "0.0.1", "/fake/cache", "A stall.", True, ["a"], ["b"], ["c"])
+REPORT = SupervisorStatus(
+    7, "failed", 3, "A reason.", [], 1, "0.0.1", "/fake/cache", "A stall.", True, ["a"], ["b"], ["c"]
+)

@@ -10,17 +10,17 @@ from dataclasses import replace
 import pytest
 
 from portside import __version__
+from portside.domain.model import ModelFacts
+from portside.domain.runs import NoticeDelivery, Run, RunStep, RunSummary
 from portside.flows.backup import envelope, manifest
-from portside.flows.context import Context
-from portside.flows.runtime import overrides_path
-from portside.plan.model import ModelFacts
-from portside.plan.runs import Delivery, Run, Step, Summary
+from portside.flows.core.context import Context
+from portside.flows.deploy.prepare import get_overrides_path
+from portside.services import Services
 from portside.store import Store
-from portside.supervisor.site import Site
 from tests.golden.samples import PLAN, POLICY, RECORD, SANDBOX, SECRETS, assert_golden, find_unfilled, golden
 
 JSON_COLUMNS = {"record", "plan", "job", "steps", "switches", "summary"}
-WHOLE, PART = Summary("All failed.", "A cause.", "A step."), Summary("Ada failed.", "Its cause.", "Its step.")
+WHOLE, PART = RunSummary("All failed.", "A cause.", "A step."), RunSummary("Ada failed.", "Its cause.", "Its step.")
 
 
 @pytest.fixture
@@ -65,38 +65,38 @@ def test_the_golden_rows_read_as_the_sandbox(store):
 def test_a_run_is_written_as_the_golden_rows(store, monkeypatch):
     monkeypatch.setattr("secrets.token_hex", lambda _: "0123abcd")
     monkeypatch.setattr("time.time", lambda: 1000.5)
-    lease = store.runs.begin([SANDBOX], "rebuild", Summary("It runs."), background=True)
+    lease = store.runs.begin([SANDBOX], "rebuild", RunSummary("It runs."), background=True)
     store.runs.append("0123abcd", [("warning", "A warning.")])
     monkeypatch.setattr("time.time", lambda: 2000.5)
     store.runs.end("0123abcd", "failed", WHOLE, {SANDBOX.id: ("interrupted", PART)})
     store.runs.claim_delivery("0123abcd", SANDBOX.id, "telegram")
-    store.runs.settle_delivery("0123abcd", SANDBOX.id, "telegram", "skipped", "A detail.")
+    store.runs.finish_delivery("0123abcd", SANDBOX.id, "telegram", "skipped", "A detail.")
     store.runs.release(lease)
     assert_golden("run_rows", read_rows(store, "runs", "run_parts", "run_steps", "run_deliveries"))
 
 
 def test_the_golden_rows_read_as_the_run(store):
     write_rows(store, golden("run_rows"))
-    deliveries = (Delivery("ada", "telegram", "skipped", 2000.5, "A detail."),)
+    deliveries = (NoticeDelivery("ada", "telegram", "skipped", 2000.5, "A detail."),)
     run = Run("0123abcd", "ada", "rebuild", "failed", True, 1000.5, 2000.5, WHOLE, deliveries)
     assert store.runs.get("0123abcd") == run
-    assert store.runs.of(SANDBOX.id) == [replace(run, status="interrupted", summary=PART)]
-    assert store.runs.transcript("0123abcd") == [Step(1000.5, "warning", "A warning.")]
+    assert store.runs.list_for(SANDBOX.id) == [replace(run, status="interrupted", summary=PART)]
+    assert store.runs.read_transcript("0123abcd") == [RunStep(1000.5, "warning", "A warning.")]
 
 
 def test_a_backup_has_the_golden_manifest(store, monkeypatch):
     monkeypatch.setattr("time.gmtime", lambda: (2026, 1, 2, 3, 4, 5, 4, 2, 0))
     for secret in SECRETS:
         store.secrets.put(SANDBOX.id, secret)
-    overrides = overrides_path(Site(store), SANDBOX)
+    overrides = get_overrides_path(Services(store), SANDBOX)
     overrides.parent.mkdir(parents=True, exist_ok=True)
     overrides.write_text('{"fake": true}')
-    assert_golden("backup_manifest", manifest.describe(Context(Site(store), None, {}), SANDBOX, with_secrets=True))
+    assert_golden("backup_manifest", manifest.build(Context(Services(store), None, {}), SANDBOX, with_secrets=True))
 
 
 def test_the_golden_manifest_reads_as_the_sandbox():
-    document = manifest.read(json.dumps(golden("backup_manifest") | {"homeFiles": 1, "homeBytes": 2}).encode())
-    sandbox = manifest.sandbox_of(document)
+    document = manifest.parse(json.dumps(golden("backup_manifest") | {"homeFiles": 1, "homeBytes": 2}).encode())
+    sandbox = manifest.to_sandbox(document)
     assert (sandbox.id, sandbox.engine, sandbox.plan) == (SANDBOX.id, "kubernetes", PLAN)
     assert sandbox.record.model == replace(RECORD.model, facts=ModelFacts(), set_at=0)
     for name in ("bots", "tool_keys", "network", "allowed_hosts", "denied_hosts"):
@@ -111,7 +111,7 @@ def test_the_envelope_is_two_lines_the_payload_and_a_checksum(tmp_path):
     body, payload = b"portside-backup 1 0.3.0\nplain\nfake payload", io.BytesIO()
     (tmp_path / "backup").write_bytes(body + hashlib.sha256(body).digest())
     with (tmp_path / "backup").open("rb") as file:
-        opened = envelope.Envelope.of(file)
+        opened = envelope.Envelope.parse(file)
         opened.verify(lambda _: None)
-        opened.open(None, payload.write)
+        opened.extract(None, payload.write)
     assert payload.getvalue() == b"fake payload"

@@ -2,13 +2,13 @@
 
 import pytest
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 from portside.models.address import clean_address
-from tests.harness.findings import diagnose, faults
-from tests.harness.world import OWNER
-from tests.models.choosing import choose, model_of
-from tests.standins.model import new_key
-from tests.standins.model.servers import Azure
+from tests.support.harness.findings import diagnose, faults
+from tests.support.harness.world import OWNER
+from tests.support.models.choose_model import choose, model_of
+from tests.support.standins.model import new_key
+from tests.support.standins.model.servers import Azure
 
 AZURE = f"https://{Azure.HOST}/openai"
 DEPLOYMENT = f"{AZURE}/deployments/prod?api-version=2024-10-21"
@@ -41,7 +41,7 @@ def test_an_address_is_stored_in_one_form(api, raw, stored):
     "raw", [f"{DEPLOYMENT}&api-key=hunter2", "https://a.test?key=hunter2", "hunter2", "u:hunter2@a.test"]
 )
 def test_a_refused_address_is_not_repeated(raw):
-    with pytest.raises(BadInput) as refusal:
+    with pytest.raises(UsageError) as refusal:
         clean_address(raw)
     assert "hunter2" not in refusal.value.text
 
@@ -72,8 +72,8 @@ def test_a_claude_subscription_token_is_refused_as_such(world):
 def test_a_providers_own_address_becomes_that_provider(world, user):
     url = "https://api.openai.com/v1/chat/completions"
     choose(world, "--model-url", url, "--model", "gpt-5-mini", "--context-window", "32k", key=world.model.key)
-    assert (model_of(world).provider, model_of(world).url, model_of(world).window_in_use) == ("openai", "", 32768)
+    assert (model_of(world).provider, model_of(world).url, model_of(world).effective_window) == ("openai", "", 32768)
 
     user.run("model", "set", "ada", "--context-window", "auto")
-    assert model_of(world).window_in_use == 400_000
+    assert model_of(world).effective_window == 400_000
     assert "Did you mean gpt-5-mini?" in user.run("model", "set", "ada", "--model", "gpt-5-mnii", code=2).err

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from portside.errors import BadInput
-from portside.flows.model_facts import parse_window
+from portside.domain.model import ModelFacts, Price
+from portside.errors import UsageError
+from portside.flows.credentials.model_facts import parse_window
 from portside.models.listing import find_listed, read_facts
-from portside.plan.model import ModelFacts, Price
-from tests.harness.findings import save
-from tests.harness.state import entry
-from tests.harness.terminal import Terminal
-from tests.models.choosing import choose, model_of, plain_key
-from tests.standins.model.servers import MODEL, BareArray
+from tests.support.harness.findings import save
+from tests.support.harness.state import entry
+from tests.support.harness.terminal import Terminal
+from tests.support.models.choose_model import choose, model_of, plain_key
+from tests.support.standins.model.servers import MODEL, BareArray
 
 GPT_5_MINI = ModelFacts(400_000, 128_000, images=True, reasoning=True, price=Price(0.25, 2, 0.025))
 
@@ -97,5 +97,5 @@ def test_a_window_as_people_write_it():
     assert {parse_window(each) for each in ("32768", "32,768", "32k", " 32K\n", "32 768", "32_768")} == {32768}
     assert [parse_window(each) for each in ("128k", "200k", "1M")] == [128_000, 200_000, 1_000_000]
     for raw in ("", "0", "32", "-32768", "32,76", "32kb", "9" * 5000):
-        with pytest.raises(BadInput):
+        with pytest.raises(UsageError):
             parse_window(raw)

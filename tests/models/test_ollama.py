@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from portside.plan.model import ModelChoice
-from tests.harness.findings import diagnose, faults, only, save
-from tests.harness.ollama import MODEL, MODEL_WITHOUT_TOOLS, MOST_CONTEXT, Ollama
-from tests.harness.state import entry
-from tests.harness.world import OWNER
-from tests.models.choosing import choose, model_of
-from tests.standins.service import wait_for
+from portside.domain.model import ModelChoice
+from tests.support.harness.findings import diagnose, faults, only, save
+from tests.support.harness.ollama import MODEL, MODEL_WITHOUT_TOOLS, MOST_CONTEXT, Ollama
+from tests.support.harness.state import entry
+from tests.support.harness.world import OWNER
+from tests.support.models.choose_model import choose, model_of
+from tests.support.standins.service import wait_for
 
 
 @pytest.fixture

@@ -2,23 +2,23 @@ import pytest
 from aiohttp import web
 
 from portside import models
-from portside.errors import BadInput, ProviderFailure, Rejected, TlsFailure, Unreachable
-from portside.flows.given import clean_model_key
-from portside.models.probe import Probe
-from portside.net import Http, Uplink
-from portside.plan.tool_keys import token_shaped
-from tests.standins.model import MODELS, Model, new_key
-from tests.standins.service import Page
+from portside.domain.tool_keys import find_token_paths
+from portside.errors import CredentialRejected, ProviderFailure, TlsFailure, Unreachable, UsageError
+from portside.flows.core.inputs import clean_model_key
+from portside.models.probe import ModelProbe
+from portside.net import Http, ProxySettings
+from tests.support.standins.model import MODELS, Model, new_key
+from tests.support.standins.service import Page
 
 HOSTED = [provider.id for provider in models.PROVIDERS.values() if provider.needs_key]
 
 
 def prove(world, provider_id, key, url="", model=MODELS[0]):
-    http = Http(Uplink(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
-    provider = models.provider(provider_id)
-    probe = Probe(http, provider, url or provider.url, key)
-    listed = probe.models()
-    probe.prove_key(model, listed)
+    http = Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    provider = models.get_provider(provider_id)
+    probe = ModelProbe(http, provider, url or provider.url, key)
+    listed = probe.list_models()
+    probe.verify_key(model, listed)
     return listed
 
 
@@ -33,14 +33,14 @@ def test_the_right_key_gets_every_page_of_chat_models(world, provider):
 
 @pytest.mark.parametrize("provider", HOSTED)
 def test_a_wrong_key_is_rejected_even_where_the_list_is_public(world, provider):
-    with pytest.raises(Rejected, match="rejected the model key") as refusal:
+    with pytest.raises(CredentialRejected, match="rejected the model key") as refusal:
         prove(world, provider, new_key())
-    assert models.provider(provider).key_page in refusal.value.remedy
+    assert models.get_provider(provider).key_page in refusal.value.remedy
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "openrouter", "gemini"])
 def test_no_key_is_told_from_a_wrong_one(world, provider):
-    with pytest.raises(Rejected, match="wants a key"):
+    with pytest.raises(CredentialRejected, match="wants a key"):
         prove(world, provider, "")
 
 
@@ -55,16 +55,16 @@ def test_a_restricted_key_needs_only_the_right_to_call_a_model(world):
     world.model.missing_scopes = {"api.model.read"}
     assert prove(world, "openai", world.model.key) == []
     world.model.missing_scopes.add("api.responses.write")
-    with pytest.raises(Rejected, match="not permitted to call models"):
+    with pytest.raises(CredentialRejected, match="not permitted to call models"):
         prove(world, "openai", world.model.key)
 
 
 @pytest.mark.parametrize(
     ("provider", "trait", "value", "kind", "words"),
     [
-        ("openrouter", "manages_keys", True, Rejected, "manages other keys"),
-        ("anthropic", "spans_workspaces", True, Rejected, "names no workspace"),
-        ("nvidia", "unserved", MODELS, BadInput, "does not serve gpt-5-mini to this account"),
+        ("openrouter", "manages_keys", True, CredentialRejected, "manages other keys"),
+        ("anthropic", "spans_workspaces", True, CredentialRejected, "names no workspace"),
+        ("nvidia", "unserved", MODELS, UsageError, "does not serve gpt-5-mini to this account"),
     ],
 )
 def test_a_real_key_that_the_agent_could_not_use_is_explained(world, provider, trait, value, kind, words):
@@ -76,7 +76,7 @@ def test_a_real_key_that_the_agent_could_not_use_is_explained(world, provider, t
 def test_ollamas_cloud_lists_its_models_to_anyone_so_a_chat_proves_the_key(world):
     assert prove(world, "ollama", world.model.key, "https://ollama.com") == list(MODELS)
     for key, words in ((new_key(), "rejected"), ("", "wants a key")):
-        with pytest.raises(Rejected, match=words):
+        with pytest.raises(CredentialRejected, match=words):
             prove(world, "ollama", key, "https://ollama.com")
 
 
@@ -106,14 +106,14 @@ def test_a_refusal_that_is_not_about_the_key_is_told_in_the_providers_words(worl
 
 def test_geminis_newer_keys_are_known_by_their_shape():
     key = new_key("AQ.Ab8")
-    assert clean_model_key(models.provider("gemini"), key, own_address=True) == key
-    assert token_shaped({"args": [key]}) == ["args[0]"]
-    with pytest.raises(BadInput, match="another service's: Gemini"):
-        clean_model_key(models.provider("openai"), key, own_address=True)
+    assert clean_model_key(models.get_provider("gemini"), key, official_url=True) == key
+    assert find_token_paths({"args": [key]}) == ["args[0]"]
+    with pytest.raises(UsageError, match="another service's: Gemini"):
+        clean_model_key(models.get_provider("openai"), key, official_url=True)
 
 
 def test_an_address_that_lacks_its_v1_is_named(world):
-    with pytest.raises(BadInput, match="no OpenAI-compatible API"):
+    with pytest.raises(UsageError, match="no OpenAI-compatible API"):
         prove(world, "compatible", "", world.internet.serve_plain(Model(key=None, hosts=())))
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.harness.findings import only
-from tests.models.choosing import choose, model_of
-from tests.standins.model import Model
-from tests.standins.model.servers import MODEL, LlamaCpp, LmStudio, Vllm
+from tests.support.harness.findings import only
+from tests.support.models.choose_model import choose, model_of
+from tests.support.standins.model import Model
+from tests.support.standins.model.servers import MODEL, LlamaCpp, LmStudio, Vllm
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from portside import schema
-from portside.errors import BadInput
-from portside.plan.change import differences, remove_channel, start_channel, stop_channel
-from portside.plan.conflicts import Claim, clashes
-from portside.plan.types import Binding, Plan, PlannedChannel, Setting, hash_of
+from portside.domain.conflicts import Claim, find_conflicts
+from portside.errors import UsageError
+from portside.plan.change import describe_changes, remove_channel, start_channel, stop_channel
+from portside.plan.types import ChannelSetting, CredentialBinding, Plan, PlannedChannel, hash_text
 
 variables = st.sampled_from(["A_TOKEN", "B_TOKEN", "C"])
-settings = st.builds(Setting, st.text(min_size=1, max_size=9), variables | st.just(""), st.text())
-bindings = st.builds(Binding, variables, st.none() | st.text().map(hash_of), st.booleans())
+settings = st.builds(ChannelSetting, st.text(min_size=1, max_size=9), variables | st.just(""), st.text())
+bindings = st.builds(CredentialBinding, variables, st.none() | st.text().map(hash_text), st.booleans())
 planned = st.builds(
     PlannedChannel,
     st.sampled_from(["telegram", "slack", "carrier"]),
@@ -30,7 +30,7 @@ plans = st.lists(planned, min_size=1, unique_by=lambda each: each.id).map(
 
 @given(plans)
 def test_a_plan_survives_json_and_its_schema(plan):
-    assert schema.checked_plan(json.loads(json.dumps(plan.to_json())), "It") == plan
+    assert schema.validate_plan(json.loads(json.dumps(plan.to_json())), "It") == plan
 
 
 @given(plans, st.sampled_from([stop_channel, start_channel, remove_channel]))
@@ -39,7 +39,7 @@ def test_a_change_touches_one_channel_and_a_repeat_touches_nothing(plan, change)
     changed = change(plan, target)
     assert change(changed, target) is changed
     assert [each for each in changed.channels if each.id != target] == list(plan.channels[1:])
-    assert bool(differences(plan, changed)) == (changed != plan)
+    assert bool(describe_changes(plan, changed)) == (changed != plan)
 
 
 def test_a_refusal_says_where_and_never_what():
@@ -47,15 +47,17 @@ def test_a_refusal_says_where_and_never_what():
     document["credentialBindings"] = [
         {"channelId": "telegram", "providerEnvKey": "T", "credentialAvailable": True, "credentialHash": "canary"}
     ]
-    with pytest.raises(BadInput, match=r"credentialBindings\[0\].credentialHash") as refusal:
-        schema.checked_plan(document, "It")
+    with pytest.raises(UsageError, match=r"credentialBindings\[0\].credentialHash") as refusal:
+        schema.validate_plan(document, "It")
     assert "canary" not in refusal.value.message
 
 
 def test_differences_show_settings_and_not_hashes():
-    old = PlannedChannel("telegram", "token-paste", settings=(Setting("a", "A", "1"),), bindings=(Binding("T", "x"),))
-    new = replace(old, settings=(Setting("a", "A", "2"),), bindings=(Binding("T", "y"),))
-    assert differences(*(Plan("ada", "openclaw", channels=(each,)) for each in (old, new))) == [
+    old = PlannedChannel(
+        "telegram", "token-paste", settings=(ChannelSetting("a", "A", "1"),), bindings=(CredentialBinding("T", "x"),)
+    )
+    new = replace(old, settings=(ChannelSetting("a", "A", "2"),), bindings=(CredentialBinding("T", "y"),))
+    assert describe_changes(*(Plan("ada", "openclaw", channels=(each,)) for each in (old, new))) == [
         "telegram: A 1 -> 2",
         "telegram: another T",
     ]
@@ -77,5 +79,5 @@ def test_conflicts(mine, theirs, kinds):
     def claimants(channel, key, value):
         return ["bob"] if key in theirs and value in (None, theirs[key]) else []
 
-    found = clashes([Claim("slack", key, value) for key, value in mine.items()], claimants)
+    found = find_conflicts([Claim("slack", key, value) for key, value in mine.items()], claimants)
     assert [clash.kind for clash in found] == kinds

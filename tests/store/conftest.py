@@ -1,11 +1,11 @@
 import pytest
 
 from portside.store import Store
-from tests.harness.state import draft
+from tests.support.harness.state import draft
 
 
 @pytest.fixture
 def store(user):
     store = Store(user.state)
-    store.tidy(store.save(draft("ada"), []))
+    store.collect_garbage(store.save(draft("ada"), []))
     return store

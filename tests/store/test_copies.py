@@ -6,8 +6,8 @@ import pytest
 
 from portside.errors import Failure
 from portside.store import Store, backups, copies, database
-from tests.harness.state import draft
-from tests.standins.service import wait_for
+from tests.support.harness.state import draft
+from tests.support.standins.service import wait_for
 
 
 def names_in(path):
@@ -21,16 +21,16 @@ def last_good(store):
 
 
 def test_a_large_store_is_copied_apart_hourly_and_after_a_destroy(store, last_good, monkeypatch):
-    monkeypatch.setattr(backups, "_CHEAP_TO_COPY", 0)
+    monkeypatch.setattr(backups, "_MAX_INLINE_BYTES", 0)
     monkeypatch.setattr(copies, "write", lambda *_: pytest.fail("the command itself made the copy"))
-    begun, write_apart = [], copies.write_apart
-    monkeypatch.setattr(copies, "write_apart", lambda home: begun.append(write_apart(home)))
+    begun, write_apart = [], copies.write_in_background
+    monkeypatch.setattr(copies, "write_in_background", lambda home: begun.append(write_apart(home)))
     bob = store.save(draft("bob"), [])
-    store.tidy(bob)
+    store.collect_garbage(bob)
     assert not begun
     os.utime(last_good, (0, 0))
-    store.tidy(bob)
-    store.tidy(bob)
+    store.collect_garbage(bob)
+    store.collect_garbage(bob)
     assert len(begun) == 1
     wait_for(lambda: names_in(last_good) == ["ada", "bob"], 60)
     store.delete(bob)
@@ -44,8 +44,8 @@ def test_a_fresh_start_keeps_the_last_copy_and_plays_no_old_log(store, last_good
         stale = log.read_bytes()
     path.unlink()
     log.write_bytes(stale)
-    store.tidy(store.save(draft("bob"), []))
-    assert list(store.names().values()) == ["bob"]
+    store.collect_garbage(store.save(draft("bob"), []))
+    assert list(store.get_names().values()) == ["bob"]
     assert names_in(next(last_good.parent.glob("before-fresh-start-*.db"))) == ["ada"]
 
 
@@ -58,28 +58,28 @@ def test_an_acknowledged_change_does_not_hang_on_the_log(store):
         assert (store.home / "portside.db-wal").stat().st_size == 0
     (store.home / "portside.db-wal").write_bytes(b"garbage" * 9999)
     store.save(draft("cy"), [])
-    assert sorted(store.names().values()) == ["ada", "bob", "cy"]
+    assert sorted(store.get_names().values()) == ["ada", "bob", "cy"]
 
 
 def test_a_copy_that_fails_fails_no_change_and_leaves_nothing(store, last_good, monkeypatch):
     def no_room(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(copies, "improves_on", no_room)
-    store.notices.choose("id-ada", ["telegram"], 1.0)
-    assert store.notices.choice("id-ada") == ("telegram",)
+    monkeypatch.setattr(copies, "is_safe_replacement", no_room)
+    store.notices.subscribe("id-ada", ["telegram"], 1.0)
+    assert store.notices.get_subscription("id-ada") == ("telegram",)
     assert list(last_good.parent.iterdir()) == [last_good]
 
 
 def test_a_checkpoint_and_a_commit_take_turns(store, monkeypatch):
     monkeypatch.setattr(database, "_BUSY_SECONDS", 0)
-    fold_log = database._fold_log
+    fold_log = database._checkpoint
 
     def with_a_rival(*arguments):
-        monkeypatch.setattr(database, "_fold_log", fold_log)
+        monkeypatch.setattr(database, "_checkpoint", fold_log)
         with pytest.raises(Failure, match=r"holds .* locked"):
             Store(store.home).save(draft("cy"), [])
 
-    monkeypatch.setattr(database, "_fold_log", with_a_rival)
+    monkeypatch.setattr(database, "_checkpoint", with_a_rival)
     store.save(draft("bob"), [])
-    assert database._fold_log is fold_log
+    assert database._checkpoint is fold_log

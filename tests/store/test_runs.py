@@ -5,14 +5,14 @@ from contextlib import closing
 
 import pytest
 
-from portside.errors import BadInput
-from portside.plan.runs import KEPT, Summary
-from portside.plan.sandbox import Sandbox, Session
+from portside.domain.runs import MAX_RUNS, RunSummary
+from portside.domain.sandbox import OnboardingSession, Sandbox
+from portside.errors import UsageError
 from portside.plan.types import Plan
-from portside.redact import remember
+from portside.redact import register_secret
 from portside.store import Store
 
-DONE = Summary("It went well.")
+DONE = RunSummary("It went well.")
 APPENDER = """
 import sys
 from pathlib import Path
@@ -28,7 +28,7 @@ def store(tmp_path):
 
 
 def made(store, name):
-    return store.save(Sandbox(f"id-{name}", name, "tiny", "bubblewrap", Session(Plan(name, "tiny"))), [])
+    return store.save(Sandbox(f"id-{name}", name, "tiny", "bubblewrap", OnboardingSession(Plan(name, "tiny"))), [])
 
 
 def sql(store, statement, *values):
@@ -40,7 +40,7 @@ def test_appends_from_several_processes_are_whole_and_in_order(store):
     run_id = store.runs.begin([made(store, "ada")], "doctor", DONE).run_id
     writers = [subprocess.Popen([sys.executable, "-c", APPENDER, store.home, run_id, mark]) for mark in "abcd"]
     assert [writer.wait() for writer in writers] == [0] * 4
-    lines = [step.text for step in store.runs.transcript(run_id)]
+    lines = [step.text for step in store.runs.read_transcript(run_id)]
     assert len(lines) == 100
     for mark in "abcd":
         assert [line for line in lines if line[0] == mark] == [f"{mark} {n} {mark * 9000}" for n in range(25)]
@@ -54,25 +54,25 @@ def test_pruning_keeps_the_last_hundred_of_each_sandbox_and_any_live_one(store):
     store.runs.append(first.run_id, [("note", "the first transcript")])
     for lease in (shared, first):
         store.runs.release(lease)
-    ids = [store.runs.record(ada, "doctor", "succeeded", DONE) for _ in range(KEPT)]
+    ids = [store.runs.record(ada, "doctor", "succeeded", DONE) for _ in range(MAX_RUNS)]
 
-    assert [run.id for run in store.runs.of(ada.id)] == [*reversed(ids), live.run_id]
-    assert [run.id for run in store.runs.of(bob.id)] == [shared.run_id, others]
+    assert [run.id for run in store.runs.list_for(ada.id)] == [*reversed(ids), live.run_id]
+    assert [run.id for run in store.runs.list_for(bob.id)] == [shared.run_id, others]
     assert store.runs.get(ids[0]).status == "succeeded"
     assert sql(store, "SELECT * FROM run_steps") == []
-    with pytest.raises(BadInput, match="no run"):
+    with pytest.raises(UsageError, match="no run"):
         store.runs.get(first.run_id)
 
     store.delete(ada)
-    assert [run.id for run in store.runs.of(None)] == [shared.run_id, live.run_id, others]
+    assert [run.id for run in store.runs.list_for(None)] == [shared.run_id, live.run_id, others]
     store.runs.end(live.run_id, "failed", DONE)
     assert store.runs.get(live.run_id).status == "failed"
 
 
 def test_runs_of_no_sandbox_are_pruned_too(store):
-    for _ in range(KEPT + 2):
+    for _ in range(MAX_RUNS + 2):
         store.runs.release(store.runs.begin([], "doctor", DONE))
-    assert len(store.runs.of(None)) == KEPT
+    assert len(store.runs.list_for(None)) == MAX_RUNS
 
 
 def test_an_id_may_be_shortened_while_it_is_unambiguous(store):
@@ -80,10 +80,10 @@ def test_an_id_may_be_shortened_while_it_is_unambiguous(store):
     ids = [store.runs.record(ada, "doctor", "succeeded", DONE) for _ in range(17)]
     common = next(each[0] for each in ids if sum(other[0] == each[0] for other in ids) > 1)
     assert store.runs.get(f" {ids[3][:7].upper()} ").id == ids[3]
-    with pytest.raises(BadInput, match="runs have an id that starts so"):
+    with pytest.raises(UsageError, match="runs have an id that starts so"):
         store.runs.get(common)
     for typed in ("", "%", "_", "../x", "\udcff", ids[0] + "0"):
-        with pytest.raises(BadInput, match="no run"):
+        with pytest.raises(UsageError, match="no run"):
             store.runs.get(typed)
 
 
@@ -103,16 +103,16 @@ def test_a_damaged_run_says_so_and_spoils_no_other(store, damage):
     ada = made(store, "ada")
     sound, spoilt = (store.runs.record(ada, "doctor", "succeeded", DONE) for _ in range(2))
     sql(store, f"UPDATE runs SET {damage} WHERE id = ?", spoilt)
-    assert [(run.id, run.status) for run in store.runs.of(ada.id)] == [(spoilt, "damaged"), (sound, "succeeded")]
+    assert [(run.id, run.status) for run in store.runs.list_for(ada.id)] == [(spoilt, "damaged"), (sound, "succeeded")]
 
 
 def test_no_secret_or_control_character_is_stored(store):
-    secret = remember("a-secret-of-a-run")
+    secret = register_secret("a-secret-of-a-run")
     lease = store.runs.begin([], "doctor", DONE)
     store.runs.append(lease.run_id, [("note", f"\x1b[2J{secret} \udcff")])
-    store.runs.end(lease.run_id, "failed", Summary(secret, secret, secret))
-    assert store.runs.transcript(lease.run_id)[0].text == "[2J[secret] ?"
-    assert store.runs.get(lease.run_id).summary == Summary(*["[secret]"] * 3)
+    store.runs.end(lease.run_id, "failed", RunSummary(secret, secret, secret))
+    assert store.runs.read_transcript(lease.run_id)[0].text == "[2J[secret] ?"
+    assert store.runs.get(lease.run_id).summary == RunSummary(*["[secret]"] * 3)
 
 
 def test_only_one_caller_may_send_a_notice(store):

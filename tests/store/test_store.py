@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import pytest
 
+from portside.domain.conflicts import Claim
 from portside.errors import Failure
-from portside.places import shipped
-from portside.plan.conflicts import Claim
-from portside.store import database, names_starting
-from tests.harness.namespaces import with_mounts
-from tests.harness.state import draft
+from portside.paths import get_data_dir
+from portside.store import complete_names, database
+from tests.support.harness.namespaces import with_mounts
+from tests.support.harness.state import draft
 
 NEWER = "INSERT INTO _sqlite_migrations (migration_set, name) VALUES ('portside', '9999_later');"
 NEWER += "INSERT INTO migrated_by VALUES ('99.0');"
@@ -59,7 +59,7 @@ def test_a_name_and_an_instance_belong_to_one_sandbox(store, path):
                 path,
                 f"INSERT INTO sandboxes SELECT 'new', {name}, agent, engine, {instance}, 1, '', 0, 0 FROM sandboxes",
             )
-    assert store.names() == {"id-ada": "ada"}
+    assert store.get_names() == {"id-ada": "ada"}
 
 
 def test_a_stale_revision_is_refused(store):
@@ -82,7 +82,7 @@ def test_nothing_but_a_listing_scans(store, path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", traced)
         store.save(store.get("ada"), claims, exclusive=["telegram"])
-        store.by_id("id-ada"), names_starting(store.home, "a"), store.clashes("other", claims)
+        store.find_by_id("id-ada"), complete_names(store.home, "a"), store.find_conflicts("other", claims)
     keyed = {each for each in statements if each.split()[0].upper() in ("SELECT", "UPDATE", "DELETE")}
     steps = [row[3] for each in keyed if "sqlite_" not in each for row in query(path, f"EXPLAIN QUERY PLAN {each}")]
     assert len(steps) >= 8
@@ -119,7 +119,7 @@ def test_a_store_that_cannot_be_trusted_is_named_and_left(user, path, spoil, wor
 def test_another_users_store_is_named_and_left(user, store, monkeypatch):
     before, owner = user.files(), os.geteuid()
     monkeypatch.setattr(os, "geteuid", lambda: owner + 1)
-    for use in (store.listing, lambda: store.save(draft("bob"), []), lambda: store.change_lock("ada", 0)):
+    for use in (store.list_all, lambda: store.save(draft("bob"), []), lambda: store.change_lock("ada", 0)):
         with pytest.raises(Failure, match=rf"{store.home} belongs to another user \(uid {owner}\)"):
             use()
     assert user.files() == before
@@ -146,10 +146,10 @@ def test_a_read_only_home_can_be_read_and_refuses_changes(user, store):
 
 
 def test_an_older_store_is_copied_and_then_migrated(store, path, tmp_path, monkeypatch):
-    later = shutil.copytree(shipped("migrations"), tmp_path / "migrations")
+    later = shutil.copytree(get_data_dir("migrations"), tmp_path / "migrations")
     (later / "9998_notes.py").write_text("def migrate(db):\n    db.execute('CREATE TABLE notes (text TEXT)')\n")
-    monkeypatch.setattr(database, "shipped", lambda _: later)
-    store.tidy(store.save(store.get("ada"), []))
+    monkeypatch.setattr(database, "get_data_dir", lambda _: later)
+    store.collect_garbage(store.save(store.get("ada"), []))
     backup = store.home / "backups" / "before-9998_notes.db"
     assert query(path, "SELECT * FROM notes") == []
     assert query(backup, "SELECT name, revision FROM sandboxes") == [("ada", 1)]

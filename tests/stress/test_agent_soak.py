@@ -9,11 +9,11 @@ from contextlib import closing, contextmanager
 import pytest
 
 from portside.agents.hermes import runtime as hermes
-from tests.agents.test_openclaw_rebuild import BROKEN, cache_with_a_broken_version
-from tests.harness.talk import recalls
-from tests.harness.user import CACHE, User
-from tests.harness.world import OWNER
-from tests.standins.service import wait_for
+from tests.agents.openclaw.test_rebuild import BROKEN, cache_with_a_broken_version
+from tests.support.harness.talk import recalls
+from tests.support.harness.user import CACHE, User
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import wait_for
 
 pytestmark = [pytest.mark.agent, pytest.mark.long_only]
 
@@ -27,15 +27,15 @@ FREEZE = "for p in /proc/[0-9]*; do grep -qsaE '^openclaw|start[.]py' $p/cmdline
 
 def cache_with_a_broken_hermes(cache):
     """Its Python passes every check, and then will not run the gateway."""
-    python = hermes.folder_of(cache, BROKEN) / "venv/bin/python"
+    python = hermes.get_install_dir(cache, BROKEN) / "venv/bin/python"
     python.parent.mkdir(parents=True)
     python.write_text('#!/bin/sh\ncase "$*" in *gateway*) echo cannot run >&2; exit 1;; esac\n')
     python.chmod(0o755)
-    for extra in ("", "telegram", hermes.TOOLS):
-        installed = hermes.folder_of(CACHE, hermes.PINNED, extra)
+    for extra in ("", "telegram", hermes.TOOLS_EXTRA):
+        installed = hermes.get_install_dir(CACHE, hermes.PINNED_VERSION, extra)
         (cache / installed.name).symlink_to(installed)
         if extra:
-            hermes.folder_of(cache, BROKEN, extra).mkdir()
+            hermes.get_install_dir(cache, BROKEN, extra).mkdir()
     return cache
 
 

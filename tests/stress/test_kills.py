@@ -14,11 +14,11 @@ from random import Random
 import pytest
 
 from portside.store import Store
-from portside.supervisor import control
-from tests.harness.world import OWNER
-from tests.standins.internet import Page
-from tests.standins.service import random_text, wait_for
-from tests.stress import changes
+from portside.supervisor import protocol
+from tests.support.harness.world import OWNER
+from tests.support.standins.internet import Page
+from tests.support.standins.service import random_text, wait_for
+from tests.support.stress import changes
 
 KILLED = -signal.SIGKILL
 
@@ -127,7 +127,7 @@ class Sweep:
         settings = self.user.state / "instances" / sandbox.instance / "settings" / "tiny.json"
 
         def matches():
-            latest, report = self.store.get(name), control.status(self.store.folder(sandbox.id))
+            latest, report = self.store.get(name), protocol.query_status(self.store.folder(sandbox.id))
             if latest.job or not report or (report.agent, report.revision) != ("running", latest.revision):
                 return False
             config = json.loads(settings.read_text())
@@ -159,7 +159,7 @@ def test_no_kill_loses_or_tears_a_change(world, user, long):
     for name in sweep.states:
         user.run("network", "deny", name, "last.example")
         sandbox = sweep.store.get(name)
-        assert {path.name for path in (user.state / "secrets" / sandbox.id).iterdir()} == sandbox.hashes()
+        assert {path.name for path in (user.state / "secrets" / sandbox.id).iterdir()} == sandbox.secret_hashes()
     assert not list(user.state.glob("secrets/*/.*")) + user.leaks()
     if long:
         assert min(sweep.tally["killed before the commit"], sweep.tally["killed after the commit"]) > 100

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.footprint import megabytes, open_files, threads
-from tests.harness.world import OWNER
-from tests.standins.service import wait_for
+from tests.support.harness.footprint import megabytes, open_files, threads
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import wait_for
 
 # The allocator's slack, and the bounded caches that each new token adds to. A leak of 250 bytes a message is more.
 MOST_GROWTH_MB = 2
@@ -19,7 +19,9 @@ def offer_steady_agent(user):
     listing.mkdir(parents=True)
     (listing / "METADATA").write_text("Metadata-Version: 2.1\nName: steady-agent\nVersion: 1.0\n")
     (listing / "entry_points.txt").write_text("[portside.agents]\nsteady = steady_agent\n")
-    user.environment["PYTHONPATH"] += os.pathsep.join(["", str(listing.parent), str(Path(__file__).parent)])
+    user.environment["PYTHONPATH"] += os.pathsep.join(
+        ["", str(listing.parent), str(Path(__file__).parents[1] / "support/stress")]
+    )
 
 
 def converse_across_a_rotation(world, texts):

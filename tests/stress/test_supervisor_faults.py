@@ -11,13 +11,25 @@ import pytest
 from portside import sockets
 from portside.egress import proxy
 from portside.errors import Failure
+from portside.launch import saved_events
+from portside.services import Services
 from portside.store import Store
-from portside.supervisor import control, keeper, serve
-from portside.supervisor.site import Site
-from tests.harness.state import entry
-from tests.harness.user import CACHE, PLUGINS
-from tests.standins.service import wait_for
-from tests.stress.sweep import CHANGES, LOOKS, OTHERS, REPORTS, assert_answers, assert_refused, furnish, some, sweeping
+from portside.supervisor import protocol
+from portside.supervisor.daemon import loop, runner
+from tests.support.harness.state import entry
+from tests.support.harness.user import CACHE, PLUGINS
+from tests.support.standins.service import wait_for
+from tests.support.stress.sweep import (
+    CHANGES,
+    LOOKS,
+    OTHERS,
+    REPORTS,
+    assert_answers,
+    assert_refused,
+    furnish,
+    some,
+    sweeping,
+)
 
 
 @pytest.mark.long
@@ -28,7 +40,7 @@ def test_a_supervisor_that_cannot_answer_is_named_and_can_be_stopped(world, user
     for spoil in (lambda: None, lambda: path.write_text("x"), path.mkdir):
         path.unlink()
         spoil()
-        wait_for(lambda: control.status(folder), what="the supervisor to listen anew")
+        wait_for(lambda: protocol.query_status(folder), what="the supervisor to listen anew")
     for garbage in (b"\xff\n", b"[]\n", b"x" * 9999):
         with sockets.connect(path, 5) as caller:
             caller.sendall(garbage)
@@ -51,7 +63,7 @@ def test_a_supervisor_that_cannot_answer_is_named_and_can_be_stopped(world, user
 
         path.unlink()
         path.mkdir()
-        control.sightings_file(folder).write_text('[{"kind": 1}]')
+        saved_events.get_path(folder).write_text('[{"kind": 1}]')
         sweeper.must("network list ada")
         sweeper.must("start ada")
         assert "a.example" in sweeper.must("network list ada").out
@@ -63,8 +75,8 @@ def test_one_that_hangs_is_killed_by_those_who_insist(user, tmp_path):
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, stdout=subprocess.PIPE) as hung:
         hung.stdout.readline()
         with pytest.raises(Failure, match="does not answer"):
-            control.ask(tmp_path, {"op": "status"}, 0)
-        control.end(tmp_path, 0)
+            protocol.send_request(tmp_path, {"op": "status"}, 0)
+        protocol.request_exit(tmp_path, 0)
         assert hung.wait(10) == -signal.SIGKILL
 
 
@@ -78,22 +90,22 @@ def test_another_program_at_the_socket_is_named(tmp_path, reply):
     with sockets.listen(tmp_path / "control.sock") as listener:
         threading.Thread(target=answer, args=[listener]).start()
         with pytest.raises(Failure, match="Another program answers"):
-            control.status(tmp_path)
+            protocol.query_status(tmp_path)
 
 
 def test_a_dead_or_hung_proxy_is_replaced_and_a_starved_agent_revived(world, user, monkeypatch):
     world.onboard()
     user.run("stop", "ada")
-    monkeypatch.setattr(proxy, "_SECONDS_TO_CLOSE", 0.1)
-    monkeypatch.setattr(keeper, "BACK_OFF", ())
+    monkeypatch.setattr(proxy, "_CLOSE_TIMEOUT", 0.1)
+    monkeypatch.setattr(runner, "BACK_OFF", ())
     monkeypatch.setenv("PORTSIDE_CACHE", str(CACHE))
     monkeypatch.syspath_prepend(PLUGINS)
-    site, release = Site.here(), threading.Event()
-    sandbox = site.store.save(entry(user).with_record(running=True), [])
-    supervisor = serve.Supervisor(site, sandbox, print)
+    services, release = Services.from_env(), threading.Event()
+    sandbox = services.store.save(entry(user).with_record(running=True), [])
+    supervisor = loop.Supervisor(services, sandbox, print)
 
     def serving(other_than=None):
-        current = supervisor._keeper._proxy
+        current = supervisor._runner._proxy
         return current if current and current._loop and current is not other_than else None
 
     thread = threading.Thread(target=supervisor.run)
@@ -111,11 +123,11 @@ def test_a_dead_or_hung_proxy_is_replaced_and_a_starved_agent_revived(world, use
         assert_answers(world.bot)
 
         with monkeypatch.context() as full_disk:
-            full_disk.setattr(serve, "is_short_of_room", lambda home: True)
+            full_disk.setattr(loop, "is_low_on_space", lambda home: True)
             user.inside("ada", "kill -KILL $(cat /tmp/pid)", code=None)
-            wait_for(lambda: supervisor._starved, what="it to give up")
+            wait_for(lambda: supervisor._disk_was_full, what="it to give up")
         assert_answers(world.bot)
     finally:
         release.set()
-        supervisor.ending = True
+        supervisor.exiting = True
         thread.join()

@@ -10,13 +10,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from portside.agents.guards import Guard
+from portside.agents.protected_rows import ProtectedDatabase
 from portside.agents.web_ui import WebUi
-from portside.errors import BadInput
-from portside.spec import ChannelHealth, Launch, ModelSetup, Outcome, Setup
+from portside.errors import UsageError
+from portside.spec import AgentInputs, ChannelHealth, CommandResult, LaunchSpec, ModelInputs
 
 if TYPE_CHECKING:
-    from portside.agents.cache import Cache
+    from portside.agents.cache import AgentCache
 
 
 class Agent(ABC):
@@ -37,9 +37,9 @@ class Agent(ABC):
     # What a snapshot holds, as patterns in its home: its own databases, and no workspace, secret or approval.
     snapshot_paths: tuple[str, ...]
     # What was held by the snapshots of 0.3.0, which list no paths. Empty if that is the same.
-    unlisted_snapshot_paths: tuple[str, ...] = ()
+    legacy_snapshot_paths: tuple[str, ...] = ()
     # The secrets and approvals that it keeps inside those databases.
-    guards: tuple[Guard, ...] = ()
+    protected_databases: tuple[ProtectedDatabase, ...] = ()
     # Patterns in its home that it makes again by itself, so a backup leaves them out.
     disposable_paths: tuple[str, ...] = ()
     # Patterns of keys that open a chat account. Like the `channel_paths` of a channel that pairs inside the sandbox,
@@ -54,49 +54,51 @@ class Agent(ABC):
     validate_command: tuple[str, ...]
 
     @abstractmethod
-    def installed(self, cache: "Cache", version: str, channels: Collection[str]) -> bool: ...
+    def is_installed(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool: ...
 
     @abstractmethod
-    def install(self, cache: "Cache", version: str, channels: Collection[str]) -> None:
+    def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
         """Fill the cache with what is missing of this version and of these channels' plugins."""
 
-    def can_run(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
+    def can_run(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
         """Whether all that `installed` misses is what it can do without."""
-        return self.installed(cache, version, channels)
+        return self.is_installed(cache, version, channels)
 
-    def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
+    def get_mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
         """`Launch.mounts`, once all this is installed in the cache at `root`. An image has them built in."""
         values: dict[str, Mapping[str, str]] = {channel_id: defaultdict(str) for channel_id in channels}
         return self.render(
-            Setup("", version, root, ModelSetup("", "openai-chat", "", "", ""), values, {}, "", "")
+            AgentInputs("", version, root, ModelInputs("", "openai-chat", "", "", ""), values, {}, "", "")
         ).mounts
 
-    def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
+    def list_plugin_channels(self, version: str, channels: Collection[str]) -> list[str]:
         """Leaves out those that a cache with the bare agent would already serve, so that they need no new image."""
         import tempfile
 
-        from portside.agents.cache import Cache
+        from portside.agents.cache import AgentCache
 
         with tempfile.TemporaryDirectory() as scratch:
-            cache = Cache(Path(scratch))
-            for folder in self.mounts(cache.root, version, ()).values():
+            cache = AgentCache(Path(scratch))
+            for folder in self.get_mounts(cache.root, version, ()).values():
                 if folder.is_relative_to(cache.root):
                     folder.mkdir(parents=True, exist_ok=True)
-            return [channel_id for channel_id in channels if not self.installed(cache, version, [channel_id])]
+            return [channel_id for channel_id in channels if not self.is_installed(cache, version, [channel_id])]
 
-    def adopted(self, root: Path, version: str) -> tuple[Path, ...]:
+    def list_imported_builds(self, root: Path, version: str) -> tuple[Path, ...]:
         """The folders of the cache that `adopt` made for this version, which no registry can supply."""
         return ()
 
-    def clean_version(self, raw: str) -> str:
+    def parse_version(self, raw: str) -> str:
         """Refuse anything that is not a version, since it goes into a path and a package manager's command."""
         if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,39}", raw.strip()):
-            raise BadInput("That is not a version.", "Give an exact one. `portside agents list` shows the pinned ones.")
+            raise UsageError(
+                "That is not a version.", "Give an exact one. `portside agents list` shows the pinned ones."
+            )
         return raw.strip()
 
-    def adopt(self, cache: "Cache", path: Path) -> str:
+    def import_build(self, cache: "AgentCache", path: Path) -> str:
         """Take a build that the user names into the cache. Return the version that stands for it from then on."""
-        raise BadInput(
+        raise UsageError(
             f"{self.name} cannot be installed from a path.", f"Give a version, such as {self.pinned_version}."
         )
 
@@ -104,7 +106,7 @@ class Agent(ABC):
     def read_overrides(self, text: str) -> Mapping[str, Any]:
         """Parse the overrides file, or raise ValueError saying where it is wrong."""
 
-    def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+    def list_ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
         """The dotted paths that `render` drops or overrules, because the plan decides them."""
         return []
 
@@ -113,18 +115,18 @@ class Agent(ABC):
         return []
 
     @abstractmethod
-    def render(self, setup: Setup) -> Launch: ...
+    def render(self, setup: AgentInputs) -> LaunchSpec: ...
 
     @abstractmethod
-    def health_command(self, patience: int) -> tuple[str, ...]:
+    def health_command(self, timeout: int) -> tuple[str, ...]:
         """Runs beside the agent. It may wait this many seconds for one that is still starting."""
 
     @abstractmethod
-    def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+    def parse_health(self, outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
         """Read `health_command`'s outcome, by channel id. None while the agent itself is not up."""
 
     @abstractmethod
-    def objections(self, outcome: Outcome) -> list[str]:
+    def parse_config_errors(self, outcome: CommandResult) -> list[str]:
         """Read `validate_command`'s outcome. Empty when the config is valid."""
 
     def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
@@ -143,7 +145,7 @@ class Agent(ABC):
         return ()
 
 
-def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def deep_merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """Objects merge key by key. Anything else in `over` replaces what `base` has."""
     both = {key for key in over if isinstance(over[key], Mapping) and isinstance(base.get(key), Mapping)}
-    return {**base, **over, **{key: merged(base[key], over[key]) for key in both}}
+    return {**base, **over, **{key: deep_merge(base[key], over[key]) for key in both}}

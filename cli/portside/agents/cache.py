@@ -19,19 +19,19 @@ from portside.errors import Failure
 from portside.files import remove_tree
 from portside.redact import redact
 
-_PATIENCE = 1200
+_TIMEOUT_SECONDS = 1200
 # What every install needs. The rest of the user's environment may hold tokens.
-_PASSED = ("PATH", "HOME", "LANG", "LC_", "XDG_", "SSL_CERT_", "SSL_CLIENT_CERT", "NODE_EXTRA")
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "NODE_EXTRA_CA_CERTS")
+_INHERITED_PREFIXES = ("PATH", "HOME", "LANG", "LC_", "XDG_", "SSL_CERT_", "SSL_CLIENT_CERT", "NODE_EXTRA")
+_CERT_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "NODE_EXTRA_CA_CERTS")
 
 
 @dataclass(frozen=True)
-class Cache:
+class AgentCache:
     root: Path
     # The company proxy, and every CA to trust where the company has one of its own.
-    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_bundle: str = field(default="", repr=False)
-    report: Callable[[str], None] = lambda _: None
+    on_progress: Callable[[str], None] = lambda _: None
     # The Python that wheels are installed and built for.
     python: str = sys.executable
     # False where commands need no sandbox of Portside's, as inside an image's build.
@@ -41,7 +41,7 @@ class Cache:
         """Build the folder elsewhere and move it in. Of two installs at once, the second finds it done."""
         if (self.root / name).is_dir():
             return
-        self.report(label)
+        self.on_progress(label)
         with self._lock(name, label):
             if (self.root / name).is_dir():
                 return
@@ -52,7 +52,7 @@ class Cache:
             partial = Path(tempfile.mkdtemp(prefix=f".{name}.partial-", dir=self.root))
             try:
                 build(partial)
-                cache_modes.close_tree(partial)
+                cache_modes.restrict_tree(partial)
                 partial.chmod(0o755)
                 os.sync()
                 partial.rename(self.root / name)
@@ -65,7 +65,7 @@ class Cache:
 
         cache_modes.make_root(self.root)
         try:
-            with FileLock(self.root / f".{name}.lock", timeout=_PATIENCE, mode=0o644):
+            with FileLock(self.root / f".{name}.lock", timeout=_TIMEOUT_SECONDS, mode=0o644):
                 yield
         except Timeout:
             raise Failure(f"Another install of {label} has not ended.", "Wait for it, then try again.") from None
@@ -75,25 +75,25 @@ class Cache:
         label: str,
         command: Sequence[str | Path],
         folder: Path,
-        reads: Iterable[Path] = (),
+        readable_paths: Iterable[Path] = (),
         settings: RegistrySettings | None = None,
         **variables: str,
     ) -> None:
         """Run a command that may write only to `folder`. Of the user's files it sees `reads` and `settings`."""
         settings = settings or RegistrySettings()
-        sandboxed = self.sandboxed and not install_sandbox.is_declined()
+        sandboxed = self.sandboxed and not install_sandbox.is_disabled()
         # Downloads go beside the install, where there is room, and where the next install clears what a kill left.
         prefix = f"{folder.relative_to(self.root).parts[0]}-" if self.root in folder.parents else None
         with (
             tempfile.TemporaryFile() as output,
             tempfile.TemporaryDirectory(prefix=prefix, dir=self.root if prefix else None) as scratch,
         ):
-            environment = self._environment(Path(scratch), settings) | variables
+            environment = self._build_env(Path(scratch), settings) | variables
             line = [str(word) for word in command]
             if sandboxed:
-                named = [part for name in (*_CERTIFICATES, "NETRC") for part in environment.get(name, "").split(":")]
-                readable = [*reads, *settings.paths, *(Path(each) for each in named if each.startswith("/"))]
-                line = install_sandbox.wrap(line, folder, Path(scratch), readable, self.python)
+                named = [part for name in (*_CERT_VARIABLES, "NETRC") for part in environment.get(name, "").split(":")]
+                readable = [*readable_paths, *settings.paths, *(Path(each) for each in named if each.startswith("/"))]
+                line = install_sandbox.wrap_command(line, folder, Path(scratch), readable, self.python)
                 # A build could poison the user's own download caches, so it gets empty ones.
                 environment = {name: value for name, value in environment.items() if name.lower() != "npm_config_cache"}
                 environment |= {"UV_CACHE_DIR": "/tmp/.uv", "npm_config_cache": "/tmp/.npm"}
@@ -111,9 +111,9 @@ class Cache:
             output.seek(0)
             last_words = [line for line in output.read().decode(errors="replace").splitlines() if line.strip()][-5:]
         if sandboxed and process.returncode and len(last_words) == 1 and last_words[0].startswith("bwrap:"):
-            raise install_sandbox.explain(redact(last_words[0][:400]))
+            raise install_sandbox.explain_bwrap_error(redact(last_words[0][:400]))
         if not finished or process.returncode:
-            reason = "failed" if finished else f"timed out after {_PATIENCE // 60} minutes"
+            reason = "failed" if finished else f"timed out after {_TIMEOUT_SECONDS // 60} minutes"
             raise Failure(
                 redact("\n  ".join([f"Installing {label} {reason}:", *(line[:200] for line in last_words)])),
                 "Check the version, the disk, and that PyPI and npm can be reached (HTTPS_PROXY, SSL_CERT_FILE).",
@@ -121,16 +121,16 @@ class Cache:
         if sandboxed:
             install_sandbox.refuse_escaping_links(folder, label)
 
-    def _environment(self, scratch: Path, settings: RegistrySettings) -> dict[str, str]:
-        environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
+    def _build_env(self, scratch: Path, settings: RegistrySettings) -> dict[str, str]:
+        environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED_PREFIXES)}
         if self.ca_bundle:
             (scratch / "ca.pem").write_text(self.ca_bundle + "\n")
             environment |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(scratch / "ca.pem"))
-        if settings.logins:
-            (scratch / "netrc").write_text(settings.logins)
+        if settings.netrc_text:
+            (scratch / "netrc").write_text(settings.netrc_text)
             environment["NETRC"] = str(scratch / "netrc")
         # Node trusts only its own roots unless it is told of the system's.
-        return {**environment, "NODE_USE_SYSTEM_CA": "1", **settings.variables, **self.variables}
+        return {**environment, "NODE_USE_SYSTEM_CA": "1", **settings.variables, **self.env}
 
     def _wait(self, process: subprocess.Popen[bytes], label: str) -> bool:
         def end() -> None:
@@ -140,10 +140,10 @@ class Cache:
 
         # Onboarding installs from a background thread, which an exit does not unwind.
         atexit.register(end)
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         try:
             while process.poll() is None and time.monotonic() < deadline:
-                self.report(label)
+                self.on_progress(label)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(1)
             return process.poll() is not None
@@ -152,23 +152,32 @@ class Cache:
             atexit.unregister(end)
 
     def run_uv(
-        self, label: str, arguments: Sequence[str | Path], folder: Path, reads: Iterable[Path] = (), **variables: str
+        self,
+        label: str,
+        arguments: Sequence[str | Path],
+        folder: Path,
+        readable_paths: Iterable[Path] = (),
+        **variables: str,
     ) -> None:
         """Run uv with the user's settings. It may read each `Path` among its arguments."""
         from uv import find_uv_bin
 
         # A build may call Node, which a version manager keeps under the home.
         node = shutil.which("node")
-        readable = [*reads, *(each for each in arguments if isinstance(each, Path)), *([Path(node)] if node else [])]
+        readable = [
+            *readable_paths,
+            *(each for each in arguments if isinstance(each, Path)),
+            *([Path(node)] if node else []),
+        ]
         command = [find_uv_bin(), *arguments]
-        self.run(label, command, folder, readable, registry_settings.for_uv(), UV_SYSTEM_CERTS="1", **variables)
+        self.run(label, command, folder, readable, registry_settings.read_uv(), UV_SYSTEM_CERTS="1", **variables)
 
     def install_wheels(
-        self, label: str, arguments: Sequence[str | Path], target: Path, reads: Iterable[Path] = ()
+        self, label: str, arguments: Sequence[str | Path], target: Path, readable_paths: Iterable[Path] = ()
     ) -> None:
         target.mkdir(exist_ok=True)
         options = ["--link-mode=copy", "--python", os.path.realpath(self.python), "--target", str(target)]
-        self.run_uv(label, ["pip", "install", *options, *arguments], target, reads)
+        self.run_uv(label, ["pip", "install", *options, *arguments], target, readable_paths)
 
     def build_wheel(self, label: str, source: Path, **variables: str) -> Path:
         """Build in `source`, which must be a copy, and return the wheel."""

@@ -7,19 +7,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from portside.errors import Failure
-from portside.files import private_folder
+from portside.files import make_private_dir
 
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _REMEDY = "Set PORTSIDE_CACHE to a folder of your own."
 
 
 def make_root(root: Path) -> None:
-    private_folder(root.parent)
+    make_private_dir(root.parent)
     root.mkdir(0o755, exist_ok=True)
-    mend(root)
+    fix_permissions(root)
 
 
-def mend(root: Path, in_use: Iterable[Path] = ()) -> None:
+def fix_permissions(root: Path, in_use: Iterable[Path] = ()) -> None:
     """Close the folders that are about to run. If the cache itself was made under a loose umask, close all of it."""
     if not root.is_dir():
         return
@@ -31,29 +31,31 @@ def mend(root: Path, in_use: Iterable[Path] = ()) -> None:
     folders = [root / "pythons", *(root / lock.name[1:].removesuffix(".lock") for lock in locks)]
     running = {root / path.relative_to(root).parts[0] for path in in_use if root in path.parents}
     for path in (*locks, *folders, *running.difference(folders)):
-        if os.path.lexists(path) and (mode & _OTHERS_WRITE or path in running or _is_open(path.lstat().st_mode)):
-            close_tree(path)
+        if os.path.lexists(path) and (
+            mode & _OTHERS_WRITE or path in running or _others_can_write(path.lstat().st_mode)
+        ):
+            restrict_tree(path)
     # The root comes last, so that a run which is killed is taken up again.
-    _close(str(root), mode)
+    _restrict(str(root), mode)
 
 
-def close_tree(top: Path) -> None:
+def restrict_tree(top: Path) -> None:
     waiting = [str(top)]
     while waiting:
         mode = os.lstat(path := waiting.pop()).st_mode
-        _close(path, mode)
+        _restrict(path, mode)
         if stat.S_ISDIR(mode):
             with os.scandir(path) as entries:
                 waiting += [entry.path for entry in entries]
 
 
-def _is_open(mode: int) -> bool:
+def _others_can_write(mode: int) -> bool:
     return bool(mode & _OTHERS_WRITE) and not stat.S_ISLNK(mode)
 
 
-def _close(path: str, mode: int) -> None:
+def _restrict(path: str, mode: int) -> None:
     try:
-        if _is_open(mode):
+        if _others_can_write(mode):
             Path(path).chmod(stat.S_IMODE(mode) & ~_OTHERS_WRITE)
     except OSError as error:
         if error.errno != errno.EROFS:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from portside import places
+from portside import paths
 from portside.bwrap import host, loaders, root, system
 from portside.errors import Failure
 
@@ -14,7 +14,7 @@ OPT_OUT_REMEDY = f"Where no sandbox can be made, {OPT_OUT}=1 lets installs run w
 
 _UID = 1000
 # How names are looked up, and where each distribution keeps its root certificates.
-_NETWORK_SETTINGS = (
+_NETWORK_FILES = (
     *(f"/etc/{name}" for name in ("resolv.conf", "hosts", "host.conf", "gai.conf", "nsswitch.conf")),
     *(f"/etc/ssl/{name}" for name in ("certs", "cert.pem", "ca-bundle.pem")),
     *(f"/etc/pki/{name}" for name in ("ca-trust", "tls/certs", "tls/cert.pem")),
@@ -23,15 +23,17 @@ _NETWORK_SETTINGS = (
 )
 
 
-def is_declined() -> bool:
+def is_disabled() -> bool:
     return os.environ.get(OPT_OUT) == "1"
 
 
-def wrap(command: Sequence[str], folder: Path, scratch: Path, readable: Iterable[Path], python: str) -> list[str]:
+def wrap_command(
+    command: Sequence[str], folder: Path, scratch: Path, readable: Iterable[Path], python: str
+) -> list[str]:
     """Return the command line that runs `command` in `folder`. Each path is the same inside, and the home is empty."""
-    private = [Path.home().resolve(), places.state_home()]
+    private = [Path.home().resolve(), paths.state_home()]
     try:
-        options = [*system.options(_UID, private), "--share-net"]
+        options = [*system.build_args(_UID, private), "--share-net"]
     except Failure as failure:
         raise Failure(failure.message, f"{failure.remedy}\n{OPT_OUT_REMEDY}") from None
     (scratch / "tmp").mkdir()
@@ -41,9 +43,9 @@ def wrap(command: Sequence[str], folder: Path, scratch: Path, readable: Iterable
 
     own = [Path(os.path.normpath(path)) for path in readable]
     program = [Path(command[0])] if command[0].startswith("/") else []
-    wanted = {*map(Path, _NETWORK_SETTINGS), *_python_paths(Path(python)), *program, *own}
-    wanted |= {path for each in program if each.is_file() for path in loaders.paths_for(each)}
-    shown = [Path(top) for top in system.TOP_FOLDERS]
+    wanted = {*map(Path, _NETWORK_FILES), *_list_python_paths(Path(python)), *program, *own}
+    wanted |= {path for each in program if each.is_file() for path in loaders.find_paths(each)}
+    shown = [Path(top) for top in system.SYSTEM_FOLDERS]
     for path in sorted(filter(os.path.exists, wanted)):
         real = path.resolve()
         if any(each.is_relative_to(real) for each in private):
@@ -52,26 +54,26 @@ def wrap(command: Sequence[str], folder: Path, scratch: Path, readable: Iterable
                 "Name a folder of its own in the settings of npm or uv, or in the variable that gives it.",
             )
         # A link in a folder that is already there needs only its target.
-        inside = real if _is_shown(path, shown, private) else path
-        if not _is_shown(inside, shown, private):
+        inside = real if _is_mounted(path, shown, private) else path
+        if not _is_mounted(inside, shown, private):
             options += ["--ro-bind", str(real), str(inside)]
             shown.append(inside)
     options += ["--bind", str(folder), str(folder), "--chdir", str(folder), "--"]
-    return root.without_root(options, command, [scratch, *(path.resolve() for path in own)])
+    return root.wrap_command(options, command, [scratch, *(path.resolve() for path in own)])
 
 
-def _is_shown(path: Path, shown: list[Path], private: list[Path]) -> bool:
+def _is_mounted(path: Path, mounted: list[Path], private: list[Path]) -> bool:
     """Return whether the innermost of these folders that holds the path is a mounted one."""
-    return next((each in shown for each in (path, *path.parents) if each in shown or each in private), False)
+    return next((each in mounted for each in (path, *path.parents) if each in mounted or each in private), False)
 
 
-def _python_paths(python: Path) -> list[Path]:
+def _list_python_paths(python: Path) -> list[Path]:
     """Return a Python's own parts. Its whole prefix may be ~/.local, which holds the state folder too."""
     real = python.resolve()
     prefixes = {real.parent.parent, Path(sys.base_prefix)}
     parts = [prefix / part for prefix in prefixes for part in ("lib", "lib64", "include", "pyvenv.cfg")]
     programs = [real, *Path(sys.base_prefix).glob("bin/python3*")]
-    return [*programs, *parts, *loaders.paths_for(real)]
+    return [*programs, *parts, *loaders.find_paths(real)]
 
 
 def refuse_escaping_links(folder: Path, label: str) -> None:
@@ -90,7 +92,7 @@ def refuse_escaping_links(folder: Path, label: str) -> None:
                     )
 
 
-def explain(words: str) -> Failure:
+def explain_bwrap_error(message: str) -> Failure:
     """Return the failure for bubblewrap's own complaint."""
-    failure = host.refusal(words)
+    failure = host.explain_error(message)
     return Failure(failure.message, f"{failure.remedy}\n{OPT_OUT_REMEDY}")

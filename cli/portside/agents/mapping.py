@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from portside.plan.values import ANYONE, split_ids
-from portside.spec import Webhook
+from portside.parsing.values import ANYONE, split_ids
+from portside.spec import WebhookTarget
 
 
 class BaseMapping:
@@ -12,14 +12,14 @@ class BaseMapping:
     # Patterns, relative to the home, of files that belong to one bot.
     paths: tuple[str, ...] = ()
     # For a provider that posts its events.
-    webhook: Webhook | None = None
+    webhook: WebhookTarget | None = None
 
-    def home_files(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_home_files(self, values: Mapping[str, str]) -> dict[str, str]:
         """For a channel that reads a file from the agent's home, and not from the config."""
         return {}
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
         return split_ids(values[self.allowlist])
 
-    def owner(self, values: Mapping[str, str]) -> str:
-        return next((entry for entry in self.allowed(values) if entry != ANYONE), "")
+    def get_owner(self, values: Mapping[str, str]) -> str:
+        return next((entry for entry in self.get_allowlist(values) if entry != ANYONE), "")

@@ -21,51 +21,51 @@ class RegistrySettings:
     # The settings files, and the certificates and local packages that they name.
     paths: list[Path] = field(default_factory=list)
     # A .netrc with the registries' logins and no others.
-    logins: str = field(default="", repr=False)
+    netrc_text: str = field(default="", repr=False)
 
 
-def for_npm() -> RegistrySettings:
+def read_npm() -> RegistrySettings:
     variables = {name: value for name, value in os.environ.items() if name.lower().startswith("npm_config_")}
     options = {name.lower().removeprefix("npm_config_"): value for name, value in variables.items()}
-    files = _existing(options.get("userconfig", "~/.npmrc"), options.get("globalconfig", ""))
+    files = _filter_readable(options.get("userconfig", "~/.npmrc"), options.get("globalconfig", ""))
     texts = [*(file.read_text(errors="replace") for file in files), *map("=".join, options.items())]
     named = _NPM_FILES.findall("\n".join(texts).replace("${HOME}", "~"))
-    return RegistrySettings(variables, files + _existing(*named))
+    return RegistrySettings(variables, files + _filter_readable(*named))
 
 
-def for_uv() -> RegistrySettings:
+def read_uv() -> RegistrySettings:
     variables = {name: value for name, value in os.environ.items() if name.startswith("UV_")}
     folders = [os.environ.get("XDG_CONFIG_HOME") or "~/.config", "/etc"]
     folders += (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    files = _existing(variables.get("UV_CONFIG_FILE", ""), *(f"{folder}/uv/uv.toml" for folder in folders))
+    files = _filter_readable(variables.get("UV_CONFIG_FILE", ""), *(f"{folder}/uv/uv.toml" for folder in folders))
     places = [each for name, value in variables.items() if _UV_PATHS.search(name) for each in re.split("[ ,]", value)]
     for file in files:
         # uv says what is wrong with a file that it cannot read.
         with suppress(OSError, ValueError):
-            places += _find_places(tomllib.loads(file.read_text()), "")
+            places += _find_locations(tomllib.loads(file.read_text()), "")
     local = (unquote(each.partition("file://")[2]) or each for each in places)
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     stored_logins = variables.get("UV_CREDENTIALS_DIR") or f"{data}/uv/credentials"
-    return RegistrySettings(variables, files + _existing(stored_logins, *local), _select_logins(places))
+    return RegistrySettings(variables, files + _filter_readable(stored_logins, *local), _build_netrc(places))
 
 
-def _find_places(value: Any, key: str) -> Iterator[str]:
+def _find_locations(value: Any, key: str) -> Iterator[str]:
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _find_places(inner, name)
+            yield from _find_locations(inner, name)
     elif isinstance(value, list):
         for inner in value:
-            yield from _find_places(inner, key)
+            yield from _find_locations(inner, key)
     elif isinstance(value, str) and _UV_PATHS.search(key):
         yield value
 
 
-def _select_logins(places: list[str]) -> str:
+def _build_netrc(locations: list[str]) -> str:
     try:
         known = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts
     except (OSError, ValueError, netrc.NetrcParseError):
         return ""
-    hosts = set(re.findall(r"://(?:[^/\s]*@)?([^/:\s]+)", " ".join(places)))
+    hosts = set(re.findall(r"://(?:[^/\s]*@)?([^/:\s]+)", " ".join(locations)))
     return "".join(
         f"machine {host} login {_escape(known[host][0])} password {_escape(known[host][2])}\n"
         for host in sorted(hosts & known.keys())
@@ -76,6 +76,6 @@ def _escape(word: str) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
 
 
-def _existing(*names: str) -> list[Path]:
+def _filter_readable(*names: str) -> list[Path]:
     paths = map(os.path.expanduser, names)
     return [Path(path) for path in paths if path.startswith("/") and os.access(path, os.R_OK)]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 
-class SwitchedOff(Exception):
+class WebUiDisabled(Exception):
     """Its argument is the override that does it."""
 
 
-def front_page(_overrides: Mapping[str, Any], _local_token: str) -> str:
+def get_root_path(_overrides: Mapping[str, Any], _local_token: str) -> str:
     return "/"
 
 
@@ -18,7 +18,7 @@ class WebUi:
     # On the sandbox's loopback.
     port: int
     # From the overrides and the agent's own token, the path and fragment that open it signed in. May raise SwitchedOff.
-    entrance: Callable[[Mapping[str, Any], str], str] = front_page
+    login_path: Callable[[Mapping[str, Any], str], str] = get_root_path
     # Serves it beside the agent, for as long as it is wanted. Empty when the agent itself serves it.
     command: tuple[str, ...] = ()
     # Paths at and below which it would change what the plan decides. They can only be read.

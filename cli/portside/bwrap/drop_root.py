@@ -28,7 +28,7 @@ _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000
 # Where the sources are mounted for bubblewrap, since the new uid cannot enter /root or the state folder.
-_STAGE = "/tmp"
+_STAGING_DIR = "/tmp"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -39,7 +39,7 @@ def _check(result: int) -> int:
     return result
 
 
-def _call(*arguments: int | bytes) -> int:
+def _syscall(*arguments: int | bytes) -> int:
     return _check(_libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)))
 
 
@@ -71,32 +71,32 @@ def _clone_sources(options: list[str], roles: dict[int, str]) -> dict[int, int]:
         option, source = options[index : index + 2]
         place = (int(source), b"") if option.endswith("-fd") else (_AT_FDCWD, os.fsencode(source))
         try:
-            trees[index] = _call(_OPEN_TREE, *place, flags)
+            trees[index] = _syscall(_OPEN_TREE, *place, flags)
         except FileNotFoundError:
             # bubblewrap skips it or names it.
             continue
         mapped = role == OWN
         change = struct.pack("=4Q", _MOUNT_ATTR_IDMAP * mapped, 0, _MS_SLAVE, id_map * mapped)
-        _call(_MOUNT_SETATTR, trees[index], b"", _AT_EMPTY_PATH | _AT_RECURSIVE, change, len(change))
+        _syscall(_MOUNT_SETATTR, trees[index], b"", _AT_EMPTY_PATH | _AT_RECURSIVE, change, len(change))
     return trees
 
 
-def _switch(options: list[str], trees: dict[int, int]) -> list[str]:
+def _switch_uid(options: list[str], trees: dict[int, int]) -> list[str]:
     _check(_libc.unshare(_CLONE_NEWNS))
     _check(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None))
-    _check(_libc.mount(b"none", _STAGE.encode(), b"tmpfs", ctypes.c_ulong(0), b"mode=711"))
+    _check(_libc.mount(b"none", _STAGING_DIR.encode(), b"tmpfs", ctypes.c_ulong(0), b"mode=711"))
     for index, option in enumerate(options):
         if option.endswith("-try") and option in BINDS and index not in trees:
             # The new uid might be refused on the way to it, which bubblewrap does not skip.
-            options[index + 1] = f"{_STAGE}/absent"
+            options[index + 1] = f"{_STAGING_DIR}/absent"
     umask = os.umask(0o022)
     for index, tree in trees.items():
         # It keeps the source's name, so that `ps` and bubblewrap's errors tell which sandbox and folder this is.
-        folder, _, name = f"{_STAGE}/{index}/{options[index + 1].strip('/')}".rpartition("/")
+        folder, _, name = f"{_STAGING_DIR}/{index}/{options[index + 1].strip('/')}".rpartition("/")
         os.makedirs(folder)  # noqa: PTH103
         staged = f"{folder}/{name}"
         (os.mkdir if stat.S_ISDIR(os.fstat(tree).st_mode) else os.mknod)(staged)
-        _call(_MOVE_MOUNT, tree, b"", _AT_FDCWD, os.fsencode(staged), _MOVE_MOUNT_F_EMPTY_PATH)
+        _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, os.fsencode(staged), _MOVE_MOUNT_F_EMPTY_PATH)
         if options[index].endswith("-fd"):
             # Left open, it would lead out of the sandbox.
             os.close(int(options[index + 1]))
@@ -113,24 +113,24 @@ def _switch(options: list[str], trees: dict[int, int]) -> list[str]:
     return options
 
 
-def _find_private(top: str, *, deep: bool = True) -> Iterator[tuple[str, bool]]:
+def _find_private(root: str, *, deep: bool = True) -> Iterator[tuple[str, bool]]:
     """Yield each path that is closed to other users, as a suffix of `top`, and whether it is a folder."""
     waiting = [""]
     while waiting:
         suffix = waiting.pop()
         try:
-            mode = (os.lstat if suffix else os.stat)(top + suffix).st_mode
+            mode = (os.lstat if suffix else os.stat)(root + suffix).st_mode
             folder = stat.S_ISDIR(mode)
             needed = 0o005 if folder else 0o004
             if mode & needed != needed:
                 yield suffix, folder
             elif folder and (deep or not suffix):
-                waiting += [f"{suffix}/{name}" for name in os.listdir(top + suffix)]  # noqa: PTH208
+                waiting += [f"{suffix}/{name}" for name in os.listdir(root + suffix)]  # noqa: PTH208
         except (FileNotFoundError, PermissionError):
             continue
 
 
-def _mask(options: list[str], roles: dict[int, str]) -> list[str]:
+def _mask_private(options: list[str], roles: dict[int, str]) -> list[str]:
     # Each mask follows its mount at once, since a later mount may lie inside it.
     for index in reversed(range(len(options))):
         if roles.get(index) == PUBLIC:
@@ -155,7 +155,7 @@ def main() -> None:
         trees = None
     try:
         program = os.open(options[0], os.O_RDONLY) if trees else options[0]
-        options = _switch(options, trees) if trees else _mask(options, roles)
+        options = _switch_uid(options, trees) if trees else _mask_private(options, roles)
         # Python ignores these, and the sandbox would inherit that.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from portside.errors import Failure
 
-_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-_NIXOS_MARK = Path("/etc/NIXOS")
+_APPARMOR_SYSCTL = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_NIXOS_MARKER = Path("/etc/NIXOS")
 _CANNOT_RUN = re.compile(r"execvp|error while loading shared libraries")
 _UBUNTU_REMEDY = """Ubuntu restricts user namespaces. Allow them for bubblewrap alone, once:
   sudo apt install apparmor-profiles
@@ -22,10 +22,10 @@ _GENERAL_REMEDY = (
 )
 
 
-def program() -> str:
+def find_bwrap() -> str:
     if sys.platform != "linux":
         raise Failure("The bubblewrap engine needs Linux.", "Run Portside on a Linux host.")
-    if _NIXOS_MARK.exists():
+    if _NIXOS_MARKER.exists():
         raise Failure(
             "The bubblewrap engine runs agents on the host's /usr and /bin, and NixOS keeps no programs there.",
             "Use `--engine podman` or `--engine docker`.",
@@ -38,15 +38,17 @@ def program() -> str:
 
 @cache
 def supports(option: str) -> bool:
-    return option in subprocess.run([program(), "--help"], capture_output=True, text=True, check=False).stdout
+    return option in subprocess.run([find_bwrap(), "--help"], capture_output=True, text=True, check=False).stdout
 
 
-def refusal(words: str, apparmor_switch: Path = _APPARMOR_SWITCH) -> Failure:
-    if _CANNOT_RUN.search(words):
+def explain_error(message: str, apparmor_sysctl: Path = _APPARMOR_SYSCTL) -> Failure:
+    if _CANNOT_RUN.search(message):
         return Failure(
-            f"The Python at {sys.executable} cannot run in a sandbox: {words}",
+            f"The Python at {sys.executable} cannot run in a sandbox: {message}",
             "Install Portside with the system's Python or with `uv tool install --managed-python`, "
             "or use `--engine podman` or `--engine docker`.",
         )
-    restricted = apparmor_switch.exists() and apparmor_switch.read_text().strip() == "1"
-    return Failure(f"bubblewrap cannot make a sandbox here: {words}", _UBUNTU_REMEDY if restricted else _GENERAL_REMEDY)
+    restricted = apparmor_sysctl.exists() and apparmor_sysctl.read_text().strip() == "1"
+    return Failure(
+        f"bubblewrap cannot make a sandbox here: {message}", _UBUNTU_REMEDY if restricted else _GENERAL_REMEDY
+    )

@@ -11,9 +11,9 @@ _STORES = (Path("/nix/store"), Path("/gnu/store"))
 _HOMEBREW_FOLDERS = ("Cellar", "opt", "lib")
 
 
-def paths_for(program: Path) -> list[Path]:
+def find_paths(program: Path) -> list[Path]:
     """Return the paths that must be the same inside a sandbox for this program to start."""
-    loader = _loader_of(program)
+    loader = _read_loader(program)
     if loader is None:
         return []
     if stores := [store for store in _STORES if loader.is_relative_to(store)]:
@@ -24,7 +24,7 @@ def paths_for(program: Path) -> list[Path]:
     return [loader.parent if loader.parent.name.startswith("lib") else loader]
 
 
-def _loader_of(program: Path) -> Path | None:
+def _read_loader(program: Path) -> Path | None:
     with program.open("rb") as file:
         header = file.read(64)
         if not header.startswith(_ELF_64_LITTLE_ENDIAN):

@@ -14,7 +14,7 @@ from pathlib import Path
 from portside.bwrap import drop_root, host, system
 
 
-def without_root(options: Sequence[str], command: Sequence[str], own: Iterable[Path]) -> list[str]:
+def wrap_command(options: Sequence[str], command: Sequence[str], own: Iterable[Path]) -> list[str]:
     """Return the command line for bubblewrap's `options` and `command`.
 
     The sandbox has the owner's rights to what is writable, to what is mounted by descriptor, and to what lies in `own`.
@@ -29,7 +29,7 @@ def without_root(options: Sequence[str], command: Sequence[str], own: Iterable[P
         if option in drop_root.BINDS:
             public = option in ("--ro-bind", "--ro-bind-try") and _is_public(Path(options[index + 1]), owned)
             roles += drop_root.PUBLIC if public else drop_root.OWN
-    method = drop_root.SWITCH if _can_switch() else drop_root.MASK
+    method = drop_root.SWITCH if _can_switch_uid() else drop_root.MASK
     return [sys.executable, "-ISB", drop_root.__file__, method, roles, str(len(options)), *options, *command]
 
 
@@ -43,9 +43,19 @@ def _is_public(source: Path, own: list[Path]) -> bool:
 
 
 @cache
-def _can_switch() -> bool:
+def _can_switch_uid() -> bool:
     """Return whether bubblewrap works for the sandbox's uid. Some hosts allow user namespaces to root alone."""
-    trial = [host.program(), "--unshare-all", "--unshare-user", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/true"]
+    trial = [
+        host.find_bwrap(),
+        "--unshare-all",
+        "--unshare-user",
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "/bin/true",
+    ]
     uid = drop_root.UID
     try:
         return not subprocess.run(trial, user=uid, group=uid, extra_groups=[], cwd="/", capture_output=True).returncode

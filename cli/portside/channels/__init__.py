@@ -5,36 +5,38 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 
 if TYPE_CHECKING:
-    from portside.channels.base import Channel
-    from portside.plan.manifest import Manifest
+    from portside.channels.base import ChannelAdapter
+    from portside.plan.manifest import ChannelManifest
 
 
-def ids() -> list[str]:
+def list_ids() -> list[str]:
     """By name. A channel's folder is named for its id, so this reads no manifest."""
     return sorted(path.parent.name for path in Path(__file__).parent.glob("*/manifest.json"))
 
 
 @cache
-def manifests() -> dict[str, "Manifest"]:
+def load_manifests() -> dict[str, "ChannelManifest"]:
     """By id, in menu order."""
     import json
 
-    from portside.plan.manifest import Manifest
+    from portside.plan.manifest import ChannelManifest
 
-    found = [Manifest.from_json(json.loads(p.read_bytes())) for p in Path(__file__).parent.glob("*/manifest.json")]
+    found = [
+        ChannelManifest.from_json(json.loads(p.read_bytes())) for p in Path(__file__).parent.glob("*/manifest.json")
+    ]
     return {manifest.id: manifest for manifest in sorted(found, key=lambda each: each.order)}
 
 
-def manifest(channel_id: str) -> "Manifest":
-    found = manifests().get(channel_id.strip().lower())
+def get_manifest(channel_id: str) -> "ChannelManifest":
+    found = load_manifests().get(channel_id.strip().lower())
     if found is None:
-        raise BadInput("Portside has no channel of that name.", f"Use one of: {', '.join(manifests())}.")
+        raise UsageError("Portside has no channel of that name.", f"Use one of: {', '.join(load_manifests())}.")
     return found
 
 
-def behaviour(channel_id: str) -> "Channel":
-    channel: Channel = import_module(f"{__name__}.{manifest(channel_id).id}").CHANNEL
+def get_adapter(channel_id: str) -> "ChannelAdapter":
+    channel: ChannelAdapter = import_module(f"{__name__}.{get_manifest(channel_id).id}").CHANNEL
     return channel

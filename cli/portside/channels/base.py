@@ -10,17 +10,17 @@ from typing import Any, Literal
 from portside import channels
 from portside.errors import ProviderFailure, RateLimited, Unreachable
 from portside.net import Http
-from portside.plan.values import ANYONE, split_ids
+from portside.parsing.values import ANYONE, split_ids
 from portside.prompter import Prompter
 
 # By input id, with defaults filled in. The secrets are the real ones.
-Values = Mapping[str, str]
+ChannelValues = Mapping[str, str]
 
-OWNER_PATIENCE = 600
+OWNER_TIMEOUT = 600
 
 
 @dataclass(frozen=True)
-class Problem:
+class ChannelProblem:
     """A setting at the provider that keeps the bot silent. Its id is the finding that `doctor` reports."""
 
     id: str
@@ -29,30 +29,30 @@ class Problem:
     # The agent may not start until it is repaired. Otherwise it is only reported.
     blocking: bool = False
     # The question to ask before `Channel.repair`. Empty where only the user can repair it.
-    offer: str = ""
+    repair_prompt: str = ""
     # What to say once `Channel.repair` has worked.
-    repaired: str = ""
+    repair_message: str = ""
     # `ok` is for a note about something that silences nothing yet.
     severity: Literal["ok", "warning", "error"] = "error"
 
 
 @dataclass(frozen=True)
-class Proof:
+class Verification:
     # Stays the same when the bot's token is reissued. Empty where the provider does not say.
     identity: str
     label: str
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[ChannelProblem, ...] = ()
     # Whatever else the channel wants to hand from `prove` to its later steps.
-    facts: Mapping[str, str] = field(default_factory=dict)
+    details: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Pairing:
+class QrPairing:
     """For `in-sandbox-qr`: what to say beside a code, and the patterns that the sandbox's reports must match."""
 
     caption: str
-    code: str
-    account: str
+    code_pattern: str
+    account_pattern: str
 
 
 @dataclass(frozen=True)
@@ -62,18 +62,18 @@ class Notice:
     owner: str
     text: str
     # The same in every attempt at one notice, and in no other notice.
-    key: str
+    dedupe_key: str
     # For a channel that `reads_agent_files`: the text of each, by its path. The agent wrote them, so trust none.
     agent_files: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def digest(self) -> str:
         """The key, in a form that every provider takes."""
-        return hashlib.sha256(self.key.encode()).hexdigest()[:24]
+        return hashlib.sha256(self.dedupe_key.encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
-class Invitation:
+class InviteText:
     """What to pass on to a guest."""
 
     # A sentence for the guest, with the code or the link in it.
@@ -83,89 +83,91 @@ class Invitation:
 
 
 @dataclass(frozen=True)
-class Approach:
+class DirectMessage:
     """Something that a person wrote to the bot alone, just now and by themselves."""
 
     sender: str
     text: str = field(repr=False)
     # For `Channel.receive`.
-    place: str = ""
+    chat_id: str = ""
 
 
-class Channel(ABC):
-    pairing: Pairing | None = None
+class ChannelAdapter(ABC):
+    pairing: QrPairing | None = None
     # Why it has no `send`, as a sentence for the user. Empty where it has.
-    cannot_send = ""
+    no_send_reason = ""
     # Why its manifest has no `inbox`, as a sentence for the user. Empty where it has.
-    cannot_invite = ""
+    no_invite_reason = ""
     # Whether `send` needs the files under the agent's `channel_paths`, and the pattern of the names that it reads.
     reads_agent_files = False
-    agent_file_names = "*"
+    agent_file_glob = "*"
     # Whether the provider drops a second message with the same `Notice.key`.
-    drops_repeats = False
+    idempotent_send = False
 
     @abstractmethod
-    def prove(self, http: Http, values: Values) -> Proof:
+    def verify(self, http: Http, values: ChannelValues) -> Verification:
         """Ask the provider whose credentials these are. It changes nothing, and disturbs no running agent."""
 
-    def review_groups(self, http: Http, values: Values, proof: Proof, groups: Sequence[str]) -> list[Problem]:
+    def check_groups(
+        self, http: Http, values: ChannelValues, verified: Verification, groups: Sequence[str]
+    ) -> list[ChannelProblem]:
         """Return what keeps the bot silent in groups. `groups` has the ids that the proxy has seen, newest first."""
         return []
 
-    def introduction(self, sandbox_name: str) -> list[str]:
+    def describe_setup(self, sandbox_name: str) -> list[str]:
         """What to do at the provider before the first question."""
         return []
 
-    def pair(self, http: Http, values: Values, prompter: Prompter) -> Values:
+    def pair(self, http: Http, values: ChannelValues, prompter: Prompter) -> ChannelValues:
         """For `host-qr`: show the codes, and return the inputs that the scan gave, the allowlist among them."""
         raise NotImplementedError
 
-    def completed(self, http: Http | None, values: Values) -> Values:
+    def derive_settings(self, http: Http | None, values: ChannelValues) -> ChannelValues:
         """The settings that follow from those given, to be stored with them. `http` is None under --no-verify."""
         return {}
 
-    def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
+    def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
         """For an owner from a `nonce` or the `provider`: their id. No agent is using the bot meanwhile."""
         raise NotImplementedError
 
-    def admits_unlisted_owner(self, values: Values) -> bool:
+    def admits_unlisted_owner(self, values: ChannelValues) -> bool:
         """Whether its owner is answered even though the allowlist is empty."""
         return False
 
-    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+    def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         """What is left to do at the provider once it is enrolled."""
         return []
 
-    def repair(self, http: Http, values: Values, problem: Problem) -> None:
+    def repair(self, http: Http, values: ChannelValues, problem: ChannelProblem) -> None:
         """Only a channel whose problems carry an offer is asked to."""
         raise NotImplementedError(problem.id)
 
-    def owner(self, values: Values) -> str:
+    def get_owner(self, values: ChannelValues) -> str:
         """Who gets notices: the first person in the allowlist, where enrolment puts the owner. Empty if nobody."""
-        allowlist = channels.manifest(type(self).__module__.rpartition(".")[2]).allowlist
+        allowlist = channels.get_manifest(type(self).__module__.rpartition(".")[2]).allowlist
         listed = split_ids(values.get(allowlist.id, "")) if allowlist else []
         return next((each for each in listed if each != ANYONE), "")
 
-    def send(self, http: Http, values: Values, notice: Notice) -> None:
+    def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
         """One attempt to show the owner plain text. It never sleeps, and disturbs no running agent."""
         raise NotImplementedError
 
-    def invitation(self, code: str, bot: Proof) -> Invitation:
+    def format_invite(self, code: str, bot: Verification) -> InviteText:
         """Under --no-verify the proof is what was stored: it has no facts, and may have no label."""
         raise NotImplementedError
 
-    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
+    def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
         """Those in one JSON reply or frame of the `inbox`, oldest first. No bot's, forward, edit or group message."""
         raise NotImplementedError
 
-    def receive(self, http: Http, values: Values, approach: Approach) -> None:
+    def accept_guest(self, http: Http, values: ChannelValues, dm: DirectMessage) -> None:
         """What is left to do at the provider for a guest who has been admitted, before `send` greets them."""
         return
 
     def may_retry(self, failure: ProviderFailure) -> bool:
         """After `send` failed: whether another attempt might work, and cannot deliver the notice twice."""
         if isinstance(failure, Unreachable):
-            return self.drops_repeats or not failure.in_doubt
+            return self.idempotent_send or not failure.in_doubt
         return isinstance(failure, RateLimited)
 
 

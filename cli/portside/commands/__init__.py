@@ -9,45 +9,35 @@ from importlib import import_module
 import click
 
 from portside import __version__
-from portside.commands import streams
-from portside.commands.output import fail
+from portside.commands.ui import stdio
+from portside.commands.ui.output import print_error
 from portside.errors import Failure
 
 BUG = "Portside has a bug"
 # The commands that each module lists in its COMMANDS.
 _MODULES = {
-    "agents": "agents",
-    "backups": "backup restore",
-    "channels": "channels",
-    "completion": "completion",
-    "config": "config",
-    "dashboard": "dashboard",
-    "doctor": "doctor",
-    "files": "cp share",
-    "lifecycle": "autostart destroy exec manifests restart serve start stop",
-    "notify": "notify",
-    "onboard": "onboard rebuild rollback",
-    "reports": "list logs plan status",
-    "runs": "runs",
-    "secrets": "secrets",
-    "settings": "model network",
+    **{name: name for name in "agents channels completion config cp dashboard doctor exec list logs".split()},  # noqa: SIM905
+    **{name: name for name in "manifests model network notify onboard plan runs secrets share status".split()},  # noqa: SIM905
+    "backup": "backup restore",
+    "lifecycle": "autostart destroy restart serve start stop",
+    "rebuild": "rebuild rollback",
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 
-class _OnDemand(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_HOMES)
+        return sorted(_MODULE_OF)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For a name that is mistyped, click suggests one from among those that are loaded.
-        for module in [_HOMES[cmd_name]] if cmd_name in _HOMES else _MODULES:
+        for module in [_MODULE_OF[cmd_name]] if cmd_name in _MODULE_OF else _MODULES:
             for command in import_module(f"{__name__}.{module}").COMMANDS:
                 self.add_command(command)
         return super().get_command(ctx, cmd_name)
 
 
-@click.group(cls=_OnDemand, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="portside", message="%(prog)s %(version)s")
 def cli() -> None:
     """Run a chat agent in a sandbox, and talk to it from your messaging apps.
@@ -57,18 +47,18 @@ def cli() -> None:
 
 
 def main() -> None:
-    streams.secure()
+    stdio.install()
     # Most of a short command is imports, which make no garbage. Looking for it costs a tenth of the time.
     gc.set_threshold(20_000)
     codes: list[int] = []
     # It is registered first, so it runs after every other exit handler.
-    atexit.register(_exit_past_threads, codes)
+    atexit.register(_exit_despite_threads, codes)
     codes.append(run(sys.argv[1:]))
     gc.freeze()
     sys.exit(codes[0])
 
 
-def _exit_past_threads(codes: list[int]) -> None:
+def _exit_despite_threads(codes: list[int]) -> None:
     """Skip OpenSSL's clean-up while a thread is still busy. A call that doctor gave up on would crash in it."""
     threading = sys.modules.get("threading")
     if codes and threading and threading.active_count() > 1:
@@ -89,31 +79,31 @@ def run(arguments: list[str]) -> int:
         path = error.ctx.command_path if error.ctx else "portside"
         # click lists the choices of a missing argument on lines of their own.
         message = error.format_message().replace("\n\t", " ")
-        fail(_without_secrets(message, arguments), f"See `{path} --help`.", as_json)
+        print_error(_redact_arguments(message, arguments), f"See `{path} --help`.", as_json)
         return 2
     except (click.Abort, KeyboardInterrupt):
-        fail("Interrupted.", "", as_json)
+        print_error("Interrupted.", "", as_json)
         return 130
     except Failure as failure:
-        fail(failure.message, failure.remedy, as_json)
+        print_error(failure.message, failure.remedy, as_json)
         return failure.exit_code
     except Exception as error:
         if sys.flags.dev_mode:
             raise
-        unforeseen = _explained(error)
-        fail(unforeseen.message, unforeseen.remedy, as_json)
+        unforeseen = _to_failure(error)
+        print_error(unforeseen.message, unforeseen.remedy, as_json)
         return 1
 
 
-def _explained(error: Exception) -> Failure:
+def _to_failure(error: Exception) -> Failure:
     import traceback
 
-    from portside.files import disk_failure
+    from portside.files import explain_os_error
 
     if isinstance(error, FileNotFoundError) and not error.filename and not _has_working_folder():
         return Failure("The current folder no longer exists.", "Change to another, then try again.")
     if isinstance(error, OSError):
-        return disk_failure(error)
+        return explain_os_error(error)
     if isinstance(error, MemoryError):
         return Failure("Portside ran out of memory.", "Free some, then try again.")
     # Not the error's own words, which may quote a secret.
@@ -133,7 +123,7 @@ def _has_working_folder() -> bool:
         return False
 
 
-def _without_secrets(message: str, arguments: list[str]) -> str:
+def _redact_arguments(message: str, arguments: list[str]) -> str:
     """click quotes a stray argument, and a long one may be a token that was put on the command line."""
     for argument in arguments:
         value = argument.partition("=")[2] if argument.startswith("-") else argument

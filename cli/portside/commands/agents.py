@@ -3,8 +3,8 @@
 import click
 
 from portside.commands import options
-from portside.commands.options import flow_context, noted, site
-from portside.commands.output import echo, emit, table
+from portside.commands.options import build_context, get_option, get_services
+from portside.commands.ui.output import echo, print_json, print_table
 
 
 @click.group()
@@ -18,11 +18,11 @@ def list_agents() -> None:
     """List the agents, their pinned versions and their channels."""
     from portside.flows import reports
 
-    rows = reports.agent_rows(site())
-    if noted("json"):
-        emit({"agents": rows})
+    rows = reports.list_agents(get_services())
+    if get_option("json"):
+        print_json({"agents": rows})
         return
-    table(
+    print_table(
         ("AGENT", "VERSION", "INSTALLED", "MEMORY", "CHANNELS"),
         (
             (
@@ -48,13 +48,14 @@ def install(
     command: click.Context, agent: str, channel_ids: tuple[str, ...], agent_version: str | None, engine: str | None
 ) -> None:
     """Download an agent now, so that later commands need no registry."""
-    from portside.flows import reports, runtime
+    from portside.flows import reports
+    from portside.flows.deploy import prepare
 
-    image = runtime.install_ahead(flow_context(), agent, agent_version, channel_ids, engine)
+    image = prepare.preinstall(build_context(), agent, agent_version, channel_ids, engine)
     if not image:
         command.invoke(list_agents)
-    elif noted("json"):
-        emit({"agents": reports.agent_rows(site()), "image": image})
+    elif get_option("json"):
+        print_json({"agents": reports.list_agents(get_services()), "image": image})
     else:
         echo(f"The image is ready: {image}")
 

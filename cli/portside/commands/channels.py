@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from portside.commands import options
-from portside.commands.options import conclude, flow_context, noted, site
-from portside.commands.output import echo, emit, table, wrapped
+from portside.commands.options import build_context, get_option, get_services, print_result
+from portside.commands.ui.output import echo, print_json, print_table, wrap
 
 if TYPE_CHECKING:
-    from portside.flows.context import Context
-    from portside.flows.invites import Issued
+    from portside.flows.channels.invites import CreatedInvite
+    from portside.flows.core.context import Context
 
 
 @click.group()
@@ -19,10 +19,10 @@ def channels() -> None:
     """Add, stop and change channels, with no rebuild."""
 
 
-def _conclude(name: str, channel: str, changed: bool, outcome: str) -> None:
-    sandbox, channel = site().store.get(name), channel.strip().lower()
+def _print_result(name: str, channel: str, changed: bool, outcome: str) -> None:
+    sandbox, channel = get_services().store.get(name), channel.strip().lower()
     done = f"{channel} on {sandbox.name}: {outcome}."
-    conclude(name, done if changed else f"{channel} on {sandbox.name}: nothing to change.", changed=changed)
+    print_result(name, done if changed else f"{channel} on {sandbox.name}: nothing to change.", changed=changed)
 
 
 @channels.command("list")
@@ -30,20 +30,26 @@ def _conclude(name: str, channel: str, changed: bool, outcome: str) -> None:
 @options.json_option
 def list_channels(name: str) -> None:
     """List a sandbox's channels, their settings and open invites."""
+    from portside.domain.invites import list_open_invites
     from portside.flows import reports
-    from portside.plan.invites import open_invites
 
-    sandbox = site().store.get(name)
-    rows, invites = reports.channel_rows(sandbox), open_invites(sandbox, time.time())
-    if noted("json"):
-        emit({"channels": rows, "invites": [{"channel": each.channel, "expires": each.expires} for each in invites]})
+    sandbox = get_services().store.get(name)
+    rows, invites = reports.list_channels(sandbox), list_open_invites(sandbox, time.time())
+    if get_option("json"):
+        print_json(
+            {"channels": rows, "invites": [{"channel": each.channel, "expires": each.expires} for each in invites]}
+        )
     elif rows:
         keys = ("id", "state", "bot", "credentials")
-        table(("CHANNEL", "STATE", "BOT", "TOKEN"), ([row[key] or "-" for key in keys] for row in rows))
+        print_table(("CHANNEL", "STATE", "BOT", "TOKEN"), ([row[key] or "-" for key in keys] for row in rows))
         if settings := [f"{key}={value}" for row in rows for key, value in row["settings"].items()]:
             echo("\n".join(["", *settings]))
         if invites:
-            echo("\n".join(["", *(f"An invite to {i.channel} is open until {_local(i.expires)}." for i in invites)]))
+            echo(
+                "\n".join(
+                    ["", *(f"An invite to {i.channel} is open until {_format_time(i.expires)}." for i in invites)]
+                )
+            )
     else:
         echo(f"{sandbox.name} has no channel. `portside channels add {sandbox.name} telegram` adds one.")
 
@@ -52,60 +58,62 @@ def list_channels(name: str) -> None:
 @options.name_argument
 @options.channel_argument
 @options.qr_file_option
-@options.asking
+@options.input_options
 def add(name: str, channel: str) -> None:
     """Connect one more channel."""
-    from portside.flows import channels
+    from portside.flows.channels import manage
 
-    _conclude(name, channel, channels.add(flow_context(), name, channel), "added")
+    _print_result(name, channel, manage.add(build_context(), name, channel), "added")
 
 
 @channels.command()
 @options.name_argument
 @options.channel_argument
-@options.asking
+@options.input_options
 def remove(name: str, channel: str) -> None:
     """Remove a channel, with its token, hosts and pairing."""
-    from portside.flows import channels
+    from portside.flows.channels import manage
 
-    _conclude(name, channel, channels.remove(flow_context(), name, channel), "removed")
+    _print_result(name, channel, manage.remove(build_context(), name, channel), "removed")
 
 
 @channels.command()
 @options.name_argument
 @options.channel_argument
 @options.qr_file_option
-@options.asking
+@options.input_options
 def start(name: str, channel: str) -> None:
     """Start a stopped channel again."""
-    from portside.flows import channels
+    from portside.flows.channels import manage
 
-    _conclude(name, channel, channels.start(flow_context(), name, channel), "started")
+    _print_result(name, channel, manage.start(build_context(), name, channel), "started")
 
 
 @channels.command()
 @options.name_argument
 @options.channel_argument
-@options.asking
+@options.input_options
 def stop(name: str, channel: str) -> None:
     """Stop a channel at once, keeping its token and settings."""
-    from portside.flows import channels
+    from portside.flows.channels import manage
 
-    _conclude(name, channel, channels.stop(flow_context(), name, channel), "stopped")
+    _print_result(name, channel, manage.stop(build_context(), name, channel), "stopped")
 
 
 @channels.command()
 @options.name_argument
 @options.channel_argument
 @options.qr_file_option
-@options.asking
+@options.input_options
 def rotate(name: str, channel: str) -> None:
     """Replace a token or pairing, once the new one is proved."""
-    from portside.channels import manifest
-    from portside.flows import channels
+    from portside.channels import get_manifest
+    from portside.flows.channels import manage
 
-    changed = channels.rotate(flow_context(), name, channel)
-    _conclude(name, channel, changed, "paired" if manifest(channel).pairs_inside else "the new token is in use")
+    changed = manage.rotate(build_context(), name, channel)
+    _print_result(
+        name, channel, changed, "paired" if get_manifest(channel).pairs_in_sandbox else "the new token is in use"
+    )
 
 
 @channels.command("set")
@@ -121,9 +129,9 @@ def set_settings(name: str, channel: str, assignments: tuple[str, ...]) -> None:
 
     An empty value goes back to the default.
     """
-    from portside.flows import channels
+    from portside.flows.channels import manage
 
-    _conclude(name, channel, channels.set_settings(flow_context(), name, channel, assignments), "settings changed")
+    _print_result(name, channel, manage.set_settings(build_context(), name, channel, assignments), "settings changed")
 
 
 @channels.command()
@@ -142,65 +150,65 @@ def invite(name: str, channel: str, expires: str | None, no_wait: bool, revoke: 
 
     They will share the agent's workspace, memory and shell. The invite stays open after this command ends.
     """
-    from portside.flows import invites
+    from portside.flows.channels import invites
 
-    context = flow_context()
+    context = build_context()
     if revoke:
-        if expires is not None or noted("qr_file"):
+        if expires is not None or get_option("qr_file"):
             raise click.UsageError("--revoke makes no invite, so it takes no --expires or --qr-file.")
         count = invites.revoke(context, name, channel)
-        _conclude(name, channel, bool(count), f"{count} invite{'s' * (count != 1)} revoked")
+        _print_result(name, channel, bool(count), f"{count} invite{'s' * (count != 1)} revoked")
         return
-    issued = invites.issue(context, name, channel, "24h" if expires is None else expires)
+    issued = invites.create(context, name, channel, "24h" if expires is None else expires)
     context.prompter.warn("Whoever uses this will share the agent's workspace, memory and shell.")
-    if not issued.heard:
+    if not issued.agent_running:
         name = issued.sandbox.name
         context.prompter.warn(f"{name} is not running, so it cannot hear the guest.", f"Run `portside start {name}`.")
-    if context.prompter.interactive and issued.heard and not no_wait:
-        _await_guest(context, issued)
+    if context.prompter.interactive and issued.agent_running and not no_wait:
+        _wait_for_guest(context, issued)
     else:
         _print_invite(context, issued)
 
 
-def _local(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+def _format_time(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
 
 
-def _print_invite(context: "Context", issued: "Issued") -> None:
-    invite, invitation = issued.invite, issued.invitation
-    caption = f"Pass this on. It works once, until {_local(invite.expires)}."
-    if noted("qr_file"):
+def _print_invite(context: "Context", created: "CreatedInvite") -> None:
+    invite, invitation = created.invite, created.invitation
+    caption = f"Pass this on. It works once, until {_format_time(invite.expires)}."
+    if get_option("qr_file"):
         with context.prompter.showing_code(caption) as show:
-            show(invitation.link or issued.code)
+            show(invitation.link or created.code)
     else:
         context.prompter.say(caption)
-    if noted("json"):
-        document = {"channel": invite.channel, "code": issued.code, "link": invitation.link or None}
-        emit(document | {"instruction": invitation.instruction, "expires": invite.expires})
+    if get_option("json"):
+        document = {"channel": invite.channel, "code": created.code, "link": invitation.link or None}
+        print_json(document | {"instruction": invitation.instruction, "expires": invite.expires})
     else:
-        echo(wrapped(invitation.instruction))
+        echo(wrap(invitation.instruction))
 
 
-def _await_guest(context: "Context", issued: "Issued") -> None:
-    from portside.flows import invites
+def _wait_for_guest(context: "Context", created: "CreatedInvite") -> None:
+    from portside.flows.channels import invites
 
-    name, invite = issued.sandbox.name, issued.invite
+    name, invite = created.sandbox.name, created.invite
     waiting = "Waiting for the guest. Ctrl-C leaves the invite open."
     try:
-        if issued.invitation.link:
+        if created.invitation.link:
             context.prompter.say(waiting)
-            caption = f"They scan or open this, then tap Start. Works once, until {_local(invite.expires)}."
+            caption = f"They scan or open this, then tap Start. Works once, until {_format_time(invite.expires)}."
             with context.prompter.showing_code(caption) as show:
-                show(issued.invitation.link)
-                guests = invites.await_guest(context, issued)
+                show(created.invitation.link)
+                guests = invites.wait_for_guest(context, created)
         else:
-            _print_invite(context, issued)
+            _print_invite(context, created)
             context.prompter.say(waiting)
-            guests = invites.await_guest(context, issued)
+            guests = invites.wait_for_guest(context, created)
     except KeyboardInterrupt:
-        echo(wrapped(f"The invite stays open. `portside channels invite {name} {invite.channel} --revoke` ends it."))
+        echo(wrap(f"The invite stays open. `portside channels invite {name} {invite.channel} --revoke` ends it."))
     else:
-        echo(wrapped(f"{', '.join(guests)} joined {name} on {invite.channel}. The bot greets them once it is ready."))
+        echo(wrap(f"{', '.join(guests)} joined {name} on {invite.channel}. The bot greets them once it is ready."))
 
 
 COMMANDS = (channels,)

@@ -18,30 +18,30 @@ def completion(context: click.Context, shell: str) -> None:
     click.echo(script(context.find_root().command, {}, "portside", "_PORTSIDE_COMPLETE").source())
 
 
-def sandboxes(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside import places
+def complete_sandbox(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside import paths
     from portside.errors import Failure
-    from portside.store import names_starting
+    from portside.store import complete_names
 
     try:
-        return names_starting(places.state_home(), typed)
+        return complete_names(paths.state_home(), typed)
     except (Failure, OSError):
         return []
 
 
-def channels(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside.channels import ids
+def complete_channel(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from portside.channels import list_ids
 
-    return [key for key in ids() if key.startswith(typed)]
+    return [key for key in list_ids() if key.startswith(typed)]
 
 
-def engines(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+def complete_engine(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     from portside.engines import IDS
 
     return [key for key in IDS if key.startswith(typed)]
 
 
-def providers(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+def complete_provider(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     from portside.models import PROVIDERS
 
     return [key for key in PROVIDERS if key.startswith(typed)]

@@ -3,7 +3,7 @@
 import click
 
 from portside.commands import options
-from portside.commands.options import conclude, flow_context, noted
+from portside.commands.options import build_context, get_option, print_result
 
 
 @click.group()
@@ -20,18 +20,18 @@ def edit(name: str, discard: bool) -> None:
 
     The agent's own validator checks them first. An edit that it refuses changes nothing, and is kept for another try.
     """
-    from portside.commands import editor
-    from portside.flows import overrides
+    from portside.commands.ui import editor
+    from portside.flows.configure import overrides
 
-    context = flow_context()
+    context = build_context()
     if discard:
         dropped = overrides.discard(context, name)
-        conclude(name, "The edit is dropped." if dropped else "No edit was kept.", changed=dropped)
+        print_result(name, "The edit is dropped." if dropped else "No edit was kept.", changed=dropped)
         return
-    context.site.store.get(name)
-    words = editor.command()
-    message, changed = overrides.edit(context, name, lambda path: editor.run(words, path, spare_stdout=noted("json")))
-    conclude(name, message, changed=changed)
+    context.services.store.get(name)
+    words = editor.find_command()
+    message, changed = overrides.edit(context, name, lambda path: editor.run(words, path, to_stderr=get_option("json")))
+    print_result(name, message, changed=changed)
 
 
 COMMANDS = (config,)

@@ -5,7 +5,7 @@ import os
 import click
 
 from portside.commands import options
-from portside.commands.output import echo, wrapped
+from portside.commands.ui.output import echo, wrap
 
 
 @click.command()
@@ -18,18 +18,18 @@ def dashboard(name: str, port: int | None) -> None:
 
     It listens on loopback only, until Ctrl-C. Each run has a new link.
     """
-    from portside.flows import dashboard
+    from portside.flows.dashboard import server
 
     def announce(link: str, chosen: int) -> None:
-        echo(wrapped(f"Open this link, and keep it to yourself: it controls {name}.\n", err=True), err=True)
+        echo(wrap(f"Open this link, and keep it to yourself: it controls {name}.\n", err=True), err=True)
         echo(link)
         echo("\nIf your browser is on another machine, first run this there:", err=True)
-        echo(f"  {_tunnel(chosen)}\n\nCtrl-C closes the dashboard. The agent keeps running.", err=True)
+        echo(f"  {_format_ssh_tunnel(chosen)}\n\nCtrl-C closes the dashboard. The agent keeps running.", err=True)
 
-    dashboard.serve(options.flow_context(), name, port, announce)
+    server.serve(options.build_context(), name, port, announce)
 
 
-def _tunnel(port: int) -> str:
+def _format_ssh_tunnel(port: int) -> str:
     import getpass
     import shlex
     import socket

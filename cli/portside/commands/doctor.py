@@ -6,8 +6,8 @@ import click
 
 from portside.commands import completion, options, runs
 from portside.commands.migrate import migrate
-from portside.commands.options import noted
-from portside.commands.output import emit
+from portside.commands.options import get_option
+from portside.commands.ui.output import print_json
 
 
 class _WithSubcommands(click.Command):
@@ -31,13 +31,13 @@ class _WithSubcommands(click.Command):
             formatter.write_dl([(name, command.get_short_help_str(70)) for name, command in self.commands.items()])
 
 
-def _targets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+def _complete_target(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     words = [word for word in _WithSubcommands.commands if word.startswith(typed)]
-    return list(dict.fromkeys([*completion.sandboxes(context, parameter, typed), *words]))
+    return list(dict.fromkeys([*completion.complete_sandbox(context, parameter, typed), *words]))
 
 
 @click.command(cls=_WithSubcommands)
-@click.argument("name", required=False, shell_complete=_targets)
+@click.argument("name", required=False, shell_complete=_complete_target)
 @click.option("--offline", is_flag=True, help="Make no call to providers.")
 @click.option("--fix", is_flag=True, help="Back up, repair what is safe, and check again.")
 @options.background_option
@@ -49,24 +49,24 @@ def doctor(name: str | None, offline: bool, fix: bool, background: bool) -> int:
     Checks this host and every sandbox, or only NAME. Without --fix it changes nothing. It exits with 1 if it finds an
     error. For a sandbox named migrate, use `portside doctor -- migrate`.
     """
-    context = options.flow_context()
+    context = options.build_context()
     if background:
-        from portside.flows.background import detach
+        from portside.flows.notifications.background import detach
 
-        sandbox = None if name is None else context.site.store.get(name)
-        runs.started(
+        sandbox = None if name is None else context.services.store.get(name)
+        runs.print_started(
             detach(context, "doctor", sandbox, {"name": sandbox and sandbox.name, "offline": offline, "fix": fix})
         )
         return 0
-    from portside.commands.findings import show
-    from portside.doctor.diagnosis import diagnose
+    from portside.commands.ui.findings import print_findings
+    from portside.doctor.command import run_doctor
     from portside.doctor.findings import has_error
 
-    findings = diagnose(context, name, offline=offline, fix=fix)
-    if noted("json"):
-        emit({"findings": [finding.to_json() for finding in findings]})
+    findings = run_doctor(context, name, offline=offline, fix=fix)
+    if get_option("json"):
+        print_json({"findings": [finding.to_json() for finding in findings]})
     else:
-        show(findings)
+        print_findings(findings)
     return int(has_error(findings))
 
 

@@ -3,8 +3,8 @@
 import click
 
 from portside.commands import completion, options
-from portside.commands.options import conclude, flow_context, noted, site
-from portside.commands.output import echo, emit, table, wrapped
+from portside.commands.options import build_context, get_option, get_services, print_result
+from portside.commands.ui.output import echo, print_json, print_table, wrap
 
 
 @click.group()
@@ -14,7 +14,9 @@ def notify() -> None:
 
 @notify.command("set")
 @options.name_argument
-@click.argument("channel_ids", metavar="CHANNEL...", nargs=-1, required=True, shell_complete=completion.channels)
+@click.argument(
+    "channel_ids", metavar="CHANNEL...", nargs=-1, required=True, shell_complete=completion.complete_channel
+)
 @options.json_option
 def set_channels(name: str, channel_ids: tuple[str, ...]) -> None:
     """Choose the channels that tell the owner.
@@ -24,12 +26,12 @@ def set_channels(name: str, channel_ids: tuple[str, ...]) -> None:
     send.
     """
     from portside import channels
-    from portside.flows import notices_choice
+    from portside.flows.notifications import subscriptions
 
-    chosen, changed = notices_choice.choose(flow_context(), name, channel_ids)
-    *others, last = (channels.manifest(each).name for each in chosen)
+    chosen, changed = subscriptions.set_channels(build_context(), name, channel_ids)
+    *others, last = (channels.get_manifest(each).name for each in chosen)
     names = f"{', '.join(others)} and {last}" if others else last
-    conclude(name, f"Notices {'now' if changed else 'already'} go to {names}.", changed=changed)
+    print_result(name, f"Notices {'now' if changed else 'already'} go to {names}.", changed=changed)
 
 
 @notify.command("list")
@@ -37,17 +39,17 @@ def set_channels(name: str, channel_ids: tuple[str, ...]) -> None:
 @options.json_option
 def list_channels(name: str) -> None:
     """Show where notices go, and where they could."""
-    from portside.flows import notices_choice
+    from portside.flows.notifications import subscriptions
 
-    here = site()
-    document = notices_choice.report(here, here.store.get(name))
-    if noted("json"):
-        emit(document)
+    here = get_services()
+    document = subscriptions.build_report(here, here.store.get(name))
+    if get_option("json"):
+        print_json(document)
         return
     name, rows = document["sandbox"], document["channels"]
     if rows:
         cells = [(row["id"], "yes" if row["chosen"] else "no", row["state"], row["owner"] or "-") for row in rows]
-        table(("CHANNEL", "CHOSEN", "STATE", "TELLS"), cells)
+        print_table(("CHANNEL", "CHOSEN", "STATE", "TELLS"), cells)
     notes = [f"{row['reason']} {row['remedy']}" for row in rows if row["chosen"] and row["reason"]]
     notes += [row["reason"] for row in rows if row["reason"] and not row["chosen"]]
     if document["choice"] != "set":
@@ -60,7 +62,7 @@ def list_channels(name: str) -> None:
             purpose = "To hear of background runs too"
         notes.append(f"{purpose}: portside notify set {name} {ready}" if ready else "No channel could send one.")
     if notes:
-        echo("\n" * bool(rows) + wrapped("\n".join(notes)))
+        echo("\n" * bool(rows) + wrap("\n".join(notes)))
 
 
 @notify.command()
@@ -68,10 +70,10 @@ def list_channels(name: str) -> None:
 @options.json_option
 def clear(name: str) -> None:
     """Send no alerts or notices, and stop suggesting them."""
-    from portside.flows import notices_choice
+    from portside.flows.notifications import subscriptions
 
-    _, changed = notices_choice.choose(flow_context(), name, ())
-    conclude(name, "Notices are off." if changed else "Notices were off already.", changed=changed)
+    _, changed = subscriptions.set_channels(build_context(), name, ())
+    print_result(name, "Notices are off." if changed else "Notices were off already.", changed=changed)
 
 
 COMMANDS = (notify,)

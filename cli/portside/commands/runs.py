@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from portside.commands import options
-from portside.commands.options import noted, site
-from portside.commands.output import echo, emit, table, wrapped
+from portside.commands.options import get_option, get_services
+from portside.commands.ui.output import echo, print_json, print_table, wrap
 
 if TYPE_CHECKING:
-    from portside.plan.runs import Run
+    from portside.domain.runs import Run
 
 _MARKS = {"step": "·", "note": " ", "done": "✓", "warning": "!", "error": "✗"}
 
@@ -20,17 +20,17 @@ def runs() -> None:
 
 
 @runs.command("list")
-@options.optional_name
+@options.optional_name_argument
 @options.json_option
 def list_runs(name: str | None) -> None:
     """List the runs that are kept, newest first."""
-    store = site().store
-    found = store.runs.of(None if name is None else store.get(name).id)
-    if noted("json"):
-        emit({"runs": list(map(_document, found))})
+    store = get_services().store
+    found = store.runs.list_for(None if name is None else store.get(name).id)
+    if get_option("json"):
+        print_json({"runs": list(map(_to_json, found))})
     elif found:
-        rows = ((run.id, run.sandbox or "-", run.kind, run.status, _local(run.started)) for run in found)
-        table(("ID", "SANDBOX", "KIND", "STATUS", "STARTED"), rows)
+        rows = ((run.id, run.sandbox or "-", run.kind, run.status, _format_time(run.started)) for run in found)
+        print_table(("ID", "SANDBOX", "KIND", "STATUS", "STARTED"), rows)
     else:
         echo("There is no run yet.")
 
@@ -43,23 +43,23 @@ def show(run_id: str) -> None:
 
     ID may be shortened while it is unambiguous.
     """
-    store = site().store
+    store = get_services().store
     run = store.runs.get(run_id)
-    steps = store.runs.transcript(run.id)
-    if noted("json"):
-        lines = [{"at": _stamp(step.at), "level": step.level, "text": step.text} for step in steps]
-        emit({"run": _document(run) | {"transcript": lines}})
+    steps = store.runs.read_transcript(run.id)
+    if get_option("json"):
+        lines = [{"at": _format_utc(step.at), "level": step.level, "text": step.text} for step in steps]
+        print_json({"run": _to_json(run) | {"transcript": lines}})
         return
     for step in steps:
-        head = f"{_local(step.at, '%H:%M:%S')} {_MARKS[step.level]} "
+        head = f"{_format_time(step.at, '%H:%M:%S')} {_MARKS[step.level]} "
         for line in step.text.split("\n"):
-            echo(wrapped(head + line, " " * len(head)))
+            echo(wrap(head + line, " " * len(head)))
             head = " " * len(head)
     took = f", took {run.ended - run.started:.0f} s" if run.ended else ""
     subject = f"{run.kind} of {run.sandbox}" if run.sandbox else run.kind
     # The summary goes last, so that a long transcript does not scroll it away.
-    echo("\n" * bool(steps) + wrapped(f"Run {run.id}, {subject}: {run.status}"))
-    rows = [("started", _local(run.started) + took)]
+    echo("\n" * bool(steps) + wrap(f"Run {run.id}, {subject}: {run.status}"))
+    rows = [("started", _format_time(run.started) + took)]
     for label, text in (
         ("outcome", run.summary.outcome),
         ("cause", run.summary.cause),
@@ -69,41 +69,41 @@ def show(run_id: str) -> None:
     for each in run.deliveries:
         where = each.channel if run.sandbox else f"{each.sandbox}, {each.channel}"
         rows.append(("notice", f"{where}: {each.result}. {each.detail}".strip()))
-    table((), ((f"  {label}", text) for label, text in rows))
+    print_table((), ((f"  {label}", text) for label, text in rows))
 
 
-def started(run_id: str) -> None:
+def print_started(run_id: str) -> None:
     """The result of --background."""
-    if noted("json"):
-        emit({"run": _document(site().store.runs.get(run_id))})
+    if get_option("json"):
+        print_json({"run": _to_json(get_services().store.runs.get(run_id))})
     else:
         echo(run_id)
 
 
-def _document(run: "Run") -> dict[str, Any]:
+def _to_json(run: "Run") -> dict[str, Any]:
     return {
         "id": run.id,
         "sandbox": run.sandbox,
         "kind": run.kind,
         "status": run.status,
         "background": run.background,
-        "started": _stamp(run.started),
-        "ended": _stamp(run.ended) if run.ended else None,
+        "started": _format_utc(run.started),
+        "ended": _format_utc(run.ended) if run.ended else None,
         "summary": {"outcome": run.summary.outcome, "cause": run.summary.cause, "next": run.summary.next_step},
-        "deliveries": [vars(each) | {"at": _stamp(each.at)} for each in run.deliveries],
+        "deliveries": [vars(each) | {"at": _format_utc(each.at)} for each in run.deliveries],
     }
 
 
-def _stamp(moment: float) -> str:
+def _format_utc(timestamp: float) -> str:
     import time
 
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(timestamp))
 
 
-def _local(moment: float, form: str = "%Y-%m-%d %H:%M") -> str:
+def _format_time(timestamp: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
     import time
 
-    return time.strftime(form, time.localtime(moment)) if moment else "unknown"
+    return time.strftime(pattern, time.localtime(timestamp)) if timestamp else "unknown"
 
 
 COMMANDS = (runs,)

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from portside.commands import options
-from portside.commands.options import conclude, flow_context, noted, site
-from portside.commands.output import echo, emit, table, wrapped
+from portside.commands.options import build_context, get_option, get_services, print_result
+from portside.commands.ui.output import echo, print_json, print_table, wrap
 
 
 @click.group()
@@ -19,7 +19,7 @@ def secrets() -> None:
 @click.argument("variable")
 @click.option("--host", metavar="HOST", help="Where the key may go, such as api.example.com. It is then allowed.")
 @click.option("--header", metavar="HEADER", help="The header that carries it, such as Authorization or X-Api-Key.")
-@options.asking
+@options.input_options
 def add(name: str, variable: str, host: str | None, header: str | None) -> None:
     """Add a key, or replace its value.
 
@@ -28,17 +28,17 @@ def add(name: str, variable: str, host: str | None, header: str | None) -> None:
 
     GITHUB_TOKEN, and the keys of web search providers such as BRAVE_API_KEY, need no --host or --header.
     """
-    from portside.flows import secrets as keys
+    from portside.flows.configure import tool_keys as keys
 
-    context = flow_context()
+    context = build_context()
     variable, changed = keys.add(context, name, variable, host, header)
-    rows = keys.report(context.site, context.site.store.get(name))["secrets"]
-    hosts = ", ".join(_hosts(row) for row in rows if row["variable"] == variable)
+    rows = keys.build_report(context.services, context.services.store.get(name))["secrets"]
+    hosts = ", ".join(_format_hosts(row) for row in rows if row["variable"] == variable)
     message = f"{variable} is saved, and not checked." if changed else f"{variable} has that value already."
-    conclude(name, f"{message} The agent holds a placeholder; the key goes only to {hosts}.", changed=changed)
+    print_result(name, f"{message} The agent holds a placeholder; the key goes only to {hosts}.", changed=changed)
 
 
-def _hosts(row: dict[str, Any]) -> str:
+def _format_hosts(row: dict[str, Any]) -> str:
     return ", ".join(dict.fromkeys(place["host"] for place in row["sentTo"]))
 
 
@@ -47,22 +47,22 @@ def _hosts(row: dict[str, Any]) -> str:
 @options.json_option
 def list_keys(name: str) -> None:
     """List the keys and where each goes, never a value."""
-    from portside.flows import secrets as keys
+    from portside.flows.configure import tool_keys as keys
 
-    here = site()
-    document = keys.report(here, here.store.get(name))
+    here = get_services()
+    document = keys.build_report(here, here.store.get(name))
     name, rows = document["sandbox"], document["secrets"]
-    if noted("json"):
-        emit(document)
+    if get_option("json"):
+        print_json(document)
     elif not rows:
-        echo(wrapped(f"{name} has no tool keys. To add one: portside secrets add {name} VARIABLE"))
+        echo(wrap(f"{name} has no tool keys. To add one: portside secrets add {name} VARIABLE"))
     else:
         cells = [
             (row["variable"], "stored" if row["stored"] else "missing", place["header"], place["host"])
             for row in rows
             for place in row["sentTo"] or [{"header": "-", "host": "-"}]
         ]
-        table(("VARIABLE", "VALUE", "HEADER", "HOST"), cells)
+        print_table(("VARIABLE", "VALUE", "HEADER", "HOST"), cells)
         if not all(row["stored"] for row in rows):
             echo(f"\nTo give a missing value: portside secrets add {name} VARIABLE")
 
@@ -73,11 +73,11 @@ def list_keys(name: str) -> None:
 @options.json_option
 def remove(name: str, variable: str) -> None:
     """Delete a key, and close the hosts that only it opened."""
-    from portside.flows import secrets as keys
+    from portside.flows.configure import tool_keys as keys
 
-    variable, changed = keys.remove(flow_context(), name, variable)
+    variable, changed = keys.remove(build_context(), name, variable)
     message = f"{variable} is removed. It works elsewhere until you revoke it where it was issued."
-    conclude(name, message if changed else "There is no such key, so nothing is changed.", changed=changed)
+    print_result(name, message if changed else "There is no such key, so nothing is changed.", changed=changed)
 
 
 COMMANDS = (secrets,)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from portside.errors import Failure
-from portside.flows.context import Context
+from portside.flows.core.context import Context
 from portside.redact import redact
 
 Severity = Literal["ok", "unchecked", "warning", "error"]
 
-_MOST_NAMED = 3
+_MAX_NAMES = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Finding:
         return self.severity in ("warning", "error")
 
     @property
-    def advice(self) -> str:
+    def full_remedy(self) -> str:
         return f"{self.remedy} {'; '.join(self.commands)}".strip()
 
     def to_json(self) -> dict[str, Any]:
@@ -52,11 +52,11 @@ class Finding:
             "sandboxes": list(self.sandboxes),
             "channel": self.channel,
             "message": redact(self.message),
-            "remedy": redact(self.advice),
+            "remedy": redact(self.full_remedy),
         }
 
 
-def error_of(finding_id: str, failure: Failure) -> Finding:
+def report_error(finding_id: str, failure: Failure) -> Finding:
     return Finding(finding_id, "error", failure.message, failure.remedy)
 
 
@@ -64,7 +64,7 @@ def has_error(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
 
-def by_sandbox(findings: Iterable[Finding]) -> defaultdict[str, list[Finding]]:
+def group_by_sandbox(findings: Iterable[Finding]) -> defaultdict[str, list[Finding]]:
     """A conflict is under each of its sandboxes, and what is the host's alone under the empty name."""
     found = defaultdict(list)
     for finding in findings:
@@ -73,7 +73,7 @@ def by_sandbox(findings: Iterable[Finding]) -> defaultdict[str, list[Finding]]:
     return found
 
 
-def guarded(
+def run_check(
     subject: str, check: Callable[[], Iterable[Finding]], sandbox: str = "", channel: str | None = None
 ) -> list[Finding]:
     """Run a check, and keep what it found before any crash. An exception's text may hold a secret."""
@@ -87,17 +87,17 @@ def guarded(
     return [replace(finding, sandboxes=(sandbox,), channel=channel) for finding in found] if sandbox else found
 
 
-def some_of(names: Sequence[str]) -> str:
-    shown = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED + 1 else names
+def join_names(names: Sequence[str]) -> str:
+    shown = [*names[:_MAX_NAMES], f"{len(names) - _MAX_NAMES} more"] if len(names) > _MAX_NAMES + 1 else names
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
 
 
-def tally(findings: list[Finding]) -> str:
+def format_counts(findings: list[Finding]) -> str:
     counts = Counter(finding.severity for finding in findings)
-    faults = [counted(counts[each], each) for each in ("error", "warning") if counts[each]]
+    faults = [pluralize(counts[each], each) for each in ("error", "warning") if counts[each]]
     others = [f"{counts[each]} {each}" for each in ("ok", "unchecked") if counts[each]]
     return ", ".join([*(faults or ["No fault found"]), *others])

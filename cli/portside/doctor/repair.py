@@ -5,25 +5,25 @@ from dataclasses import replace
 
 from portside.doctor.findings import Finding, Fix
 from portside.errors import Failure
-from portside.flows.context import Context
-from portside.store import Checkup
+from portside.flows.core.context import Context
+from portside.store import StoreInspector
 
-_Key = tuple[str, tuple[str, ...], str | None]
+_FindingKey = tuple[str, tuple[str, ...], str | None]
 
 
-def repair(context: Context, findings: list[Finding], examine: Callable[[], list[Finding]]) -> list[Finding]:
-    tried: set[_Key] = set()
-    applied: dict[_Key, Failure | None] = {}
+def apply_fixes(context: Context, findings: list[Finding], recheck: Callable[[], list[Finding]]) -> list[Finding]:
+    tried: set[_FindingKey] = set()
+    applied: dict[_FindingKey, Failure | None] = {}
     backed_up = False
     while True:
         blocked = {name for finding in findings if finding.blocking for name in finding.sandboxes}
         changed = False
         for finding in findings:
-            fix, key = finding.fix, _key(finding)
+            fix, key = finding.fix, _get_key(finding)
             if fix is None or key in tried or (fix.starts_agent and blocked.intersection(finding.sandboxes)):
                 continue
             tried.add(key)
-            if _agreed(context, finding, fix):
+            if _confirm(context, finding, fix):
                 backed_up = backed_up or _back_up(context)
                 applied[key] = _apply(context, fix)
                 if failure := applied[key]:
@@ -32,15 +32,17 @@ def repair(context: Context, findings: list[Finding], examine: Callable[[], list
         if not changed:
             if not tried:
                 context.prompter.say("There is nothing that --fix can repair.")
-            return [_outlasting(each, applied[_key(each)]) if _key(each) in applied else each for each in findings]
-        findings = examine()
+            return [
+                _mark_unfixed(each, applied[_get_key(each)]) if _get_key(each) in applied else each for each in findings
+            ]
+        findings = recheck()
 
 
-def _key(finding: Finding) -> _Key:
+def _get_key(finding: Finding) -> _FindingKey:
     return finding.id, finding.sandboxes, finding.channel
 
 
-def _outlasting(finding: Finding, failure: Failure | None) -> Finding:
+def _mark_unfixed(finding: Finding, failure: Failure | None) -> Finding:
     """What its repair did not mend gets other advice than that repair."""
     if failure:
         return replace(finding, remedy=f"The repair failed. {failure.text}")
@@ -49,7 +51,7 @@ def _outlasting(finding: Finding, failure: Failure | None) -> Finding:
     return finding
 
 
-def _agreed(context: Context, finding: Finding, fix: Fix) -> bool:
+def _confirm(context: Context, finding: Finding, fix: Fix) -> bool:
     if not fix.question:
         return True
     prompter = context.prompter
@@ -62,7 +64,7 @@ def _agreed(context: Context, finding: Finding, fix: Fix) -> bool:
 
 
 def _back_up(context: Context) -> bool:
-    if copy := Checkup(context.site.store.home).back_up():
+    if copy := StoreInspector(context.services.store.home).back_up():
         context.prompter.done(f"Backed up the database to {copy}")
     return copy is not None
 

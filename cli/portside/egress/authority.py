@@ -5,19 +5,19 @@ import re
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----\n[A-Za-z0-9+/=\n]+-----END CERTIFICATE-----\n")
 
 
-def new_authority(name: str) -> str:
-    from portside.egress import signing
+def create_ca(name: str) -> str:
+    from portside.egress import certificates
 
-    return signing.new_authority(name)
-
-
-def is_in_date(authority: str) -> bool:
-    from portside.egress import signing
-
-    return signing.is_in_date(authority)
+    return certificates.create_ca(name)
 
 
-def certificate_of(authority: str) -> str:
-    if found := _CERTIFICATE.search(authority):
+def is_ca_current(ca_pem: str) -> bool:
+    from portside.egress import certificates
+
+    return certificates.is_ca_current(ca_pem)
+
+
+def get_certificate(ca_pem: str) -> str:
+    if found := _CERTIFICATE.search(ca_pem):
         return found[0]
     raise ValueError("The sandbox's CA has no certificate.")

@@ -14,114 +14,115 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from portside import sockets
-from portside.egress import document
-from portside.egress.policy import Policy, Sighting
-from portside.egress.proxy import Proxy
+from portside.egress import policy_codec
+from portside.egress.policy import ProxyEvent, ProxyPolicy
+from portside.egress.proxy import EgressProxy
 from portside.files import write_private
-from portside.redact import redact, remember
+from portside.redact import redact, register_secret
 
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 5.0
-_NO_POLICY = Policy(authority="")
+_NO_POLICY = ProxyPolicy(authority="")
 
 
-def say(line: str) -> None:
+def write_log(line: str) -> None:
     with contextlib.suppress(OSError):
         os.write(1, f"{redact(line)}\n".encode(errors="replace"))
 
 
-class Keeper:
+class PolicyLoader:
     """Keeps the newer of the pushed and the mounted policy in force, and what must outlive a restart on disk."""
 
     def __init__(self, folder: Path, mounted: Path | None, listener: socket.socket, **options: Any) -> None:
-        self._pushed_file, self._sightings_file = folder / "policy.json", folder / "sightings.json"
+        self._pushed_file, self._events_file = folder / "policy.json", folder / "sightings.json"
         self._mounted_file = mounted
         self._mounted = b""
         self._revision: int | None = None
-        self._changing = threading.Lock()
-        self._saved = self._earlier_sightings()
-        self.proxy = Proxy(listener, _NO_POLICY, say, self._saved, **options)
+        self._lock = threading.Lock()
+        self._saved_events = self._load_events()
+        self.proxy = EgressProxy(listener, _NO_POLICY, write_log, self._saved_events, **options)
         with contextlib.suppress(FileNotFoundError):
-            self._adopt_if_newer(self._pushed_file.read_bytes(), "saved")
-        self.follow_mounted()
+            self._apply_if_newer(self._pushed_file.read_bytes(), "saved")
+        self.reload_mounted()
 
-    def push(self, pushed: bytes) -> None:
+    def push(self, data: bytes) -> None:
         """A push is the owner's latest word even if their clock went back, so it outranks all that came before it."""
-        policy, revision = document.load(pushed)
-        with self._changing:
+        policy, revision = policy_codec.load(data)
+        with self._lock:
             revision = max(revision, self._revision or 0)
             # In force first: a full disk must not hold up a stop.
-            self._adopt(policy, revision)
+            self._apply(policy, revision)
             try:
-                write_private(self._pushed_file, json.dumps(json.loads(pushed) | {"revision": revision}).encode())
+                write_private(self._pushed_file, json.dumps(json.loads(data) | {"revision": revision}).encode())
             except OSError:
                 # Nor may a restart bring back the one before.
                 self._pushed_file.unlink(missing_ok=True)
                 raise
 
-    def follow_mounted(self) -> None:
+    def reload_mounted(self) -> None:
         with contextlib.suppress(OSError):
             if self._mounted_file and (found := self._mounted_file.read_bytes()) != self._mounted:
                 self._mounted = found
-                self._adopt_if_newer(found, "mounted")
+                self._apply_if_newer(found, "mounted")
 
-    def has_learned(self) -> bool:
-        return not {each for each in self.proxy.sightings() if each.is_learned} <= set(self._saved)
+    def has_unsaved_pins(self) -> bool:
+        return not {each for each in self.proxy.list_events() if each.is_pinned} <= set(self._saved_events)
 
-    def save_sightings(self) -> None:
-        if (current := self.proxy.sightings()) != self._saved:
+    def save_events(self) -> None:
+        if (current := self.proxy.list_events()) != self._saved_events:
             with contextlib.suppress(OSError):
-                write_private(self._sightings_file, json.dumps(current, default=document.plain).encode())
-                self._saved = current
+                write_private(self._events_file, json.dumps(current, default=policy_codec.to_dict).encode())
+                self._saved_events = current
 
-    def _earlier_sightings(self) -> list[Sighting]:
+    def _load_events(self) -> list[ProxyEvent]:
         try:
-            return [document.record(Sighting, each) for each in json.loads(self._sightings_file.read_bytes())]
+            return [policy_codec.from_dict(ProxyEvent, each) for each in json.loads(self._events_file.read_bytes())]
         except (OSError, ValueError, TypeError):
             return []
 
-    def _adopt_if_newer(self, found: bytes, source: str) -> None:
+    def _apply_if_newer(self, data: bytes, source: str) -> None:
         try:
-            policy, revision = document.load(found)
-        except document.Unreadable as problem:
-            say(f"Passed over what is {source}: {problem}.")
+            policy, revision = policy_codec.load(data)
+        except policy_codec.PolicyFormatError as problem:
+            write_log(f"Passed over what is {source}: {problem}.")
             return
-        with self._changing:
+        with self._lock:
             if self._revision is None or revision > self._revision:
-                self._adopt(policy, revision)
+                self._apply(policy, revision)
 
-    def _adopt(self, policy: Policy, revision: int) -> None:
+    def _apply(self, policy: ProxyPolicy, revision: int) -> None:
         for credential in policy.credentials:
-            remember(credential.secret)
+            register_secret(credential.secret)
         with contextlib.suppress(ValueError):
-            remember(unquote(urlsplit("//" + policy.uplink.proxy.split("://")[-1]).password or ""))
+            register_secret(unquote(urlsplit("//" + policy.uplink.proxy.split("://")[-1]).password or ""))
         self.proxy.update(policy)
         self._revision = revision
 
 
-def answer(keeper: Keeper, question: dict[str, Any]) -> dict[str, Any]:
-    if question["ask"] == "sightings":
-        return {"sightings": keeper.proxy.sightings()}
-    if question["ask"] == "catches":
-        return {"catches": keeper.proxy.take_catches()}
-    if question["ask"] != "enforce":
+def handle_request(loader: PolicyLoader, request: dict[str, Any]) -> dict[str, Any]:
+    if request["ask"] == "sightings":
+        return {"sightings": loader.proxy.list_events()}
+    if request["ask"] == "catches":
+        return {"catches": loader.proxy.take_matches()}
+    if request["ask"] != "enforce":
         return {"problem": "its image is too old for the request"}
     try:
-        keeper.push(question["document"].encode())
-    except document.Unreadable as problem:
+        loader.push(request["document"].encode())
+    except policy_codec.PolicyFormatError as problem:
         return {"problem": str(problem)}
     except OSError as error:
         return {"problem": f"it is in force, but could not be saved ({error.strerror})"}
     return {"enforced": True}
 
 
-def attend(keeper: Keeper, control: socket.socket) -> None:
+def serve_control(loader: PolicyLoader, control: socket.socket) -> None:
     def converse(caller: socket.socket) -> None:
         # A traceback could quote the policy.
         with caller, caller.makefile("rb") as questions, contextlib.suppress(Exception):
-            while question := questions.readline(document.LARGEST):
+            while question := questions.readline(policy_codec.MAX_POLICY_BYTES):
                 caller.sendall(
-                    json.dumps(answer(keeper, json.loads(question)), default=document.plain).encode() + b"\n"
+                    json.dumps(handle_request(loader, json.loads(question)), default=policy_codec.to_dict).encode()
+                    + b"\n"
                 )
 
     while True:
@@ -132,7 +133,7 @@ def attend(keeper: Keeper, control: socket.socket) -> None:
             time.sleep(_TICK_SECONDS)
 
 
-def _arguments() -> argparse.Namespace:
+def _parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="portside.egress.daemon")
     parser.add_argument("--folder", type=Path, required=True, help="private, for the pushed policy and the sightings")
     parser.add_argument("--control", type=Path, required=True)
@@ -152,25 +153,25 @@ def _listen(port: int) -> socket.socket:
 
 
 def main() -> None:
-    given = _arguments()
+    given = _parse_args()
     stopping: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stopping.append(number))
-    proxy_pass = remember(os.environ.get(given.pass_variable, "").strip())
-    if not (given.socket or proxy_pass):
+    password = register_secret(os.environ.get(given.pass_variable, "").strip())
+    if not (given.socket or password):
         sys.exit("The proxy serves no port without a pass.")
     listener = sockets.listen(given.socket) if given.socket else _listen(given.port)
-    keeper = Keeper(given.folder, given.mounted, listener, proxy_pass=proxy_pass, loopback=given.loopback)
+    keeper = PolicyLoader(given.folder, given.mounted, listener, password=password, loopback=given.loopback)
     keeper.proxy.start()
-    threading.Thread(target=attend, args=[keeper, sockets.listen(given.control)], daemon=True).start()
+    threading.Thread(target=serve_control, args=[keeper, sockets.listen(given.control)], daemon=True).start()
     saved = time.monotonic()
-    while keeper.proxy.alive() and not stopping:
+    while keeper.proxy.is_alive() and not stopping:
         time.sleep(_TICK_SECONDS)
-        keeper.follow_mounted()
-        if time.monotonic() - saved > _SAVE_SECONDS or keeper.has_learned():
-            keeper.save_sightings()
+        keeper.reload_mounted()
+        if time.monotonic() - saved > _SAVE_SECONDS or keeper.has_unsaved_pins():
+            keeper.save_events()
             saved = time.monotonic()
     keeper.proxy.close()
-    keeper.save_sightings()
+    keeper.save_events()
     # The engine restarts what fails.
     sys.exit(0 if stopping else 1)
 

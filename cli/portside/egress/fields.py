@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
-from portside.egress.rules import Flag
+from portside.egress.rules import FlagRule
 
 Fields = dict[str, Any]
 
 # Parsed JSON can take 25 times the room of its text.
-LARGEST_JSON = 1 << 20
-MOST_FIELDS = 1000
+MAX_JSON_BYTES = 1 << 20
+MAX_FIELDS = 1000
 _LINK = re.compile(r"://")
 
 
@@ -30,20 +30,20 @@ def collect(pairs: Iterable[tuple[str, Any]]) -> Fields:
     return fields
 
 
-def read_form(text: str) -> Fields:
-    return collect(parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MOST_FIELDS))
+def parse_form(text: str) -> Fields:
+    return collect(parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS))
 
 
-def read_json(text: str) -> Any:
-    if len(text) > LARGEST_JSON:
+def parse_json(text: str) -> Any:
+    if len(text) > MAX_JSON_BYTES:
         raise ValueError
     return json.loads(text, object_pairs_hook=collect)
 
 
-def unpack(fields: Fields, nested: Collection[str]) -> Fields:
+def parse_nested(fields: Fields, nested: Collection[str]) -> Fields:
     """Return the fields, with those that hold JSON as text parsed."""
     return {
-        name: read_json(value) if name.lower() in nested and _is_structure(value) else value
+        name: parse_json(value) if name.lower() in nested and _is_structure(value) else value
         for name, value in fields.items()
     }
 
@@ -52,18 +52,18 @@ def _is_structure(value: object) -> bool:
     return isinstance(value, str) and any(bracket in value for bracket in "[{")
 
 
-def as_text(value: object) -> str:
+def to_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def as_pairs(fields: Fields) -> Iterator[tuple[str, str]]:
+def to_pairs(fields: Fields) -> Iterator[tuple[str, str]]:
     for name, value in fields.items():
         for each in value if name.endswith("[]") and isinstance(value, list) else [value]:
-            yield name, as_text(each)
+            yield name, to_text(each)
 
 
-def write_form(fields: Fields) -> str:
-    return urlencode(list(as_pairs(fields)), quote_via=quote)
+def encode_form(fields: Fields) -> str:
+    return urlencode(list(to_pairs(fields)), quote_via=quote)
 
 
 def flatten(value: object, name: str = "") -> Iterator[tuple[str, str]]:
@@ -76,19 +76,19 @@ def flatten(value: object, name: str = "") -> Iterator[tuple[str, str]]:
         for inner in value:
             yield from flatten(inner, name)
     elif value is not None:
-        yield name, as_text(value)
+        yield name, to_text(value)
 
 
-def set_flag(holder: object, flag: Flag) -> None:
-    if not isinstance(holder, dict):
+def set_flag(node: object, flag: FlagRule) -> None:
+    if not isinstance(node, dict):
         return
-    if _LINK.search(as_text(holder.get(flag.beside))):
-        holder[flag.name] = int(as_text(holder.get(flag.name) or 0)) | flag.bit
+    if _LINK.search(to_text(node.get(flag.beside))):
+        node[flag.name] = int(to_text(node.get(flag.name) or 0)) | flag.bit
     for name in flag.within:
-        set_flag(holder.get(name), flag)
+        set_flag(node.get(name), flag)
 
 
-def field_at(document: Any, dotted_name: str) -> Any:
+def get_field(document: Any, dotted_name: str) -> Any:
     for key in dotted_name.split("."):
         document = document.get(key) if isinstance(document, dict) else None
     return document

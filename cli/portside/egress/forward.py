@@ -5,134 +5,148 @@ from aiohttp import web
 from yarl import URL
 
 from portside.egress import websocket
-from portside.egress.bodies import Body, Content
-from portside.egress.chats import ChatTap
-from portside.egress.gate import Call, Denial, Gate
-from portside.egress.guard import Inspection, Refusal, plain_path
-from portside.egress.headers import listed, passed_on
-from portside.egress.limits import Limits
-from portside.egress.questions import Asker
-from portside.egress.reply import pass_back, scrubbed_headers
-from portside.egress.route import Route
+from portside.egress.bodies import BodyContent, RequestBody
+from portside.egress.enforcer import PolicyEnforcer, ProxiedCall, ProxyRefusal
+from portside.egress.guard import CallInspector, GuardRefusal, normalize_path
+from portside.egress.headers import forward_headers, split_header
+from portside.egress.limits import ProxyLimits
+from portside.egress.model_calls import ModelCallTap
+from portside.egress.provider_queries import ProviderQuerier
+from portside.egress.reply import relay_reply, scrub_headers
+from portside.egress.route import Destination
 from portside.egress.scrub import Scrubber
-from portside.egress.server import Request
-from portside.egress.transports import cut
-from portside.egress.upstream import FAILURES, Upstream, blocked_by_proxy
+from portside.egress.server import MeteredRequest
+from portside.egress.upstream import UPSTREAM_ERRORS, Upstream, build_proxy_error
+from portside.net.transports import abort
 
 
 class _NotUpgraded(Exception):
     """Stops aiohttp from following a handshake's redirect, or dropping the body of its refusal."""
 
 
-async def forward(request: Request, route: Route, gate: Gate, upstream: Upstream, limits: Limits) -> web.StreamResponse:
+async def forward(
+    request: MeteredRequest, route: Destination, enforcer: PolicyEnforcer, upstream: Upstream, limits: ProxyLimits
+) -> web.StreamResponse:
     transport = request.transport
     if transport is None:
         raise ConnectionResetError
-    with gate.call(route.origin.endpoint, lambda: cut(transport), tls=route.origin.tls) as call:
+    with enforcer.open_call(route.origin.endpoint, lambda: abort(transport), tls=route.origin.tls) as call:
         if request.headers.get("Expect", "").lower() == "100-continue":
             transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        return await _Exchange(request, route, call, gate, upstream, limits).run()
+        return await _Exchange(request, route, call, enforcer, upstream, limits).run()
 
 
 class _Exchange:
     def __init__(
-        self, request: Request, route: Route, call: Call, gate: Gate, upstream: Upstream, limits: Limits
+        self,
+        request: MeteredRequest,
+        route: Destination,
+        call: ProxiedCall,
+        enforcer: PolicyEnforcer,
+        upstream: Upstream,
+        limits: ProxyLimits,
     ) -> None:
         self._request = request
         self._call = call
-        self._gate = gate
+        self._enforcer = enforcer
         self._upstream = upstream
         self._limits = limits
         self._route = route
-        self._path = plain_path(route.target)
-        self._url = URL(f"{route.origin}{call.swap.target(route.target)}", encoded=True)
-        self._headers = passed_on(request.headers, call.swap.header)
-        call.swap.move_headers(self._headers)
-        self._chat = ChatTap(gate, call, request.method, self._path)
+        self._path = normalize_path(route.target)
+        self._url = URL(f"{route.origin}{call.injector.inject_target(route.target)}", encoded=True)
+        self._headers = forward_headers(request.headers, call.injector.inject_header)
+        call.injector.move_headers(self._headers)
+        self._model_tap = ModelCallTap(enforcer, call, request.method, self._path)
         self._upgrading = request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket"
-        self._inspection = Inspection(gate, call, Asker(gate, upstream, call), request.method, route.target)
-        self._body = Body(request, self._headers, call, self._inspection, limits, self._chat.sent)
+        self._inspector = CallInspector(
+            enforcer, call, ProviderQuerier(enforcer, upstream, call), request.method, route.target
+        )
+        self._body = RequestBody(request, self._headers, call, self._inspector, limits, self._model_tap.feed_request)
         self._reply: aiohttp.ClientResponse | None = None
 
     async def run(self) -> web.StreamResponse:
         if self._upgrading and not _can_upgrade(self._request):
-            raise Denial(400, "the WebSocket handshake is not valid.")
-        self._inspection.check_credentials(self._request.headers, self._headers)
+            raise ProxyRefusal(400, "the WebSocket handshake is not valid.")
+        self._inspector.check_credentials(self._request.headers, self._headers)
         body = await self._body.prepare()
-        await self._inspection.check_call()
+        await self._inspector.check_call()
         if self._body.query is not None:
             target = f"{self._route.target.partition('?')[0]}?{self._body.query}".removesuffix("?")
-            self._url = URL(f"{self._route.origin}{self._call.swap.target(target)}", encoded=True)
-        if self._call.credentials or self._chat.server:
+            self._url = URL(f"{self._route.origin}{self._call.injector.inject_target(target)}", encoded=True)
+        if self._call.credentials or self._model_tap.server:
             self._headers["Accept-Encoding"] = "identity"
         try:
             provider = await self._send(body)
             assert self._reply is not None
             if provider is not None:
-                return await self._join(provider, self._reply)
-            return await pass_back(self._request, self._reply, self._call, self._gate, self._path, self._chat)
-        except Denial as denial:
-            if not isinstance(denial, Refusal):
-                self._chat.finish(denial.status)
+                return await self._relay_websocket(provider, self._reply)
+            return await relay_reply(
+                self._request, self._reply, self._call, self._enforcer, self._path, self._model_tap
+            )
+        except ProxyRefusal as denial:
+            if not isinstance(denial, GuardRefusal):
+                self._model_tap.finish(denial.status)
             raise
         finally:
             self._drop_upstream()
 
-    async def _send(self, body: Content) -> aiohttp.ClientWebSocketResponse | None:
-        uplink = self._gate.policy.uplink
+    async def _send(self, body: BodyContent) -> aiohttp.ClientWebSocketResponse | None:
+        uplink = self._enforcer.policy.uplink
         try:
-            async with await self._upstream.session(self._call, uplink, self._watch) as session:
+            async with await self._upstream.open_session(self._call, uplink, self._intercept) as session:
                 if self._upgrading:
                     return await session.ws_connect(
                         self._url,
                         headers=self._headers,
-                        ssl=uplink.tls(),
-                        protocols=listed(self._request.headers, "sec-websocket-protocol"),
+                        ssl=uplink.get_tls_context(),
+                        protocols=split_header(self._request.headers, "sec-websocket-protocol"),
                         autoclose=False,
                         autoping=False,
-                        max_msg_size=self._limits.frame,
+                        max_msg_size=self._limits.frame_bytes,
                         timeout=aiohttp.ClientWSTimeout(ws_close=websocket.CLOSE_SECONDS),
                     )
                 await session.request(
                     self._request.method,
                     self._url,
                     headers=self._headers,
-                    ssl=uplink.tls(),
+                    ssl=uplink.get_tls_context(),
                     data=body,
                     allow_redirects=False,
                 )
         except _NotUpgraded:
             pass
-        except FAILURES as error:
-            raise self._body.denial or self._gate.failed(self._call, error) from None
+        except UPSTREAM_ERRORS as error:
+            raise self._body.refusal or self._enforcer.record_failure(self._call, error) from None
         return None
 
-    async def _watch(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-        if self._body.begun:
+    async def _intercept(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        if self._body.started:
             # aiohttp tries a PUT again when its connection breaks, but the start of a streamed body is gone.
             raise aiohttp.ServerDisconnectedError
         reply = self._reply = await send(request)
         if reply.status == 407 and request.proxy and not request.is_ssl():
-            raise blocked_by_proxy(reply.status)
+            raise build_proxy_error(reply.status)
         if self._upgrading and reply.status != 101:
             raise _NotUpgraded
         return reply
 
-    async def _join(
+    async def _relay_websocket(
         self, provider: aiohttp.ClientWebSocketResponse, reply: aiohttp.ClientResponse
     ) -> web.StreamResponse:
-        self._gate.replied(self._call, reply.status)
+        self._enforcer.record_reply(self._call, reply.status)
         agent = web.WebSocketResponse(
             protocols=[provider.protocol] if provider.protocol else [],
             autoclose=False,
             autoping=False,
             compress=False,
-            max_msg_size=self._limits.frame,
+            max_msg_size=self._limits.frame_bytes,
             timeout=websocket.CLOSE_SECONDS,
         )
-        agent.headers.extend(scrubbed_headers(reply, Scrubber(self._call.credentials)))
+        agent.headers.extend(scrub_headers(reply, Scrubber(self._call.credentials)))
         await agent.prepare(self._request)
-        await websocket.join(agent, provider, self._call, self._gate, self._request.meter.allowance, self._inspection)
+        await websocket.relay(agent, provider, self._call, self._enforcer, self._request.meter.budget, self._inspector)
         return agent
 
     def _drop_upstream(self) -> None:
@@ -141,7 +155,7 @@ class _Exchange:
             return
         connection = self._reply.connection
         if connection and connection.transport:
-            cut(connection.transport)
+            abort(connection.transport)
         self._reply.close()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from multidict import CIMultiDict
 
-_ONE_HOP = frozenset(
+_HOP_BY_HOP = frozenset(
     {
         "connection",
         "expect",
@@ -26,21 +26,21 @@ _ONE_HOP = frozenset(
 )
 
 
-def passed_on(headers: Mapping[str, str], edit: Callable[[str, str], str]) -> CIMultiDict[str]:
+def forward_headers(headers: Mapping[str, str], edit: Callable[[str, str], str]) -> CIMultiDict[str]:
     """The end-to-end headers, each with the value that `edit` gives for its name and value."""
-    dropped = _ONE_HOP | {name.lower() for name in listed(headers, "connection")}
+    dropped = _HOP_BY_HOP | {name.lower() for name in split_header(headers, "connection")}
     return CIMultiDict(
-        (name, edit(name, _writable(value))) for name, value in headers.items() if name.lower() not in dropped
+        (name, edit(name, _recode(value))) for name, value in headers.items() if name.lower() not in dropped
     )
 
 
-def listed(headers: Mapping[str, str], wanted: str) -> list[str]:
+def split_header(headers: Mapping[str, str], header: str) -> list[str]:
     """The items of a comma-separated header, which may be repeated."""
-    values = (value for name, value in headers.items() if name.lower() == wanted)
+    values = (value for name, value in headers.items() if name.lower() == header)
     return [item.strip() for value in values for item in value.split(",") if item.strip()]
 
 
-def _writable(value: str) -> str:
+def _recode(value: str) -> str:
     """aiohttp writes only UTF-8, and older servers send Latin-1."""
     raw = value.encode(errors="surrogateescape")
     try:

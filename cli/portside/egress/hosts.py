@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from portside.plan.hosts import address_in as address_in
-from portside.plan.hosts import covers as covers
-from portside.plan.hosts import normalise
+from portside.parsing.hosts import matches_host as matches_host
+from portside.parsing.hosts import normalise
+from portside.parsing.hosts import parse_ip as parse_ip
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 # Resolvers read `127.1` and `0x7f000001` as addresses, so such names would slip past a check of names.
@@ -39,17 +39,17 @@ def parse_endpoint(text: str, default_port: int = 0) -> Endpoint | None:
         return None
     host, port = normalise(found[1]), int(found[2] or default_port)
     is_name = len(host) <= 253 and _NAME.fullmatch(host) and not _ENDS_IN_NUMBER.search(host)
-    return Endpoint(host, port) if 0 < port < 65536 and (is_name or address_in(host)) else None
+    return Endpoint(host, port) if 0 < port < 65536 and (is_name or parse_ip(host)) else None
 
 
 def is_local_name(host: str) -> bool:
     """A name that only a private network can answer for, whatever this host's resolver knows of it."""
-    return address_in(host) is None and ("." not in host or host.endswith(_LOCAL_DOMAINS))
+    return parse_ip(host) is None and ("." not in host or host.endswith(_LOCAL_DOMAINS))
 
 
-def unwrapped(host: str) -> str:
+def unwrap_ipv4(host: str) -> str:
     """The IPv4 address that an IPv6 one stands for. Any other host as it is."""
-    address = address_in(host)
+    address = parse_ip(host)
     if not isinstance(address, ipaddress.IPv6Address):
         return host
     if address in _NAT64:
@@ -58,25 +58,25 @@ def unwrapped(host: str) -> str:
 
 
 def is_public(text: str) -> bool:
-    address = address_in(unwrapped(text))
+    address = parse_ip(unwrap_ipv4(text))
     if isinstance(address, ipaddress.IPv6Address):
         return address in _GLOBAL_UNICAST and address.is_global
     # Older Pythons take most of 192.0.0.0/24 for global.
     return address is not None and address.is_global and not (address.is_multicast or address in _PROTOCOL_ASSIGNMENTS)
 
 
-def public_addresses(host: str, found: Sequence[str]) -> list[str] | None:
+def filter_public(host: str, addresses: Sequence[str]) -> list[str] | None:
     """Return which of a host's addresses may be dialled, or None if the host leads to a private one.
 
     A public name may have a VPN's fake IPv4 address. The IPv6 one that comes with it could as well be a real private
     address, so it is dropped.
     """
-    is_public_name = address_in(host) is None and not is_local_name(host)
-    fake = [each for each in found if is_public_name and _is_in(each, _FAKE_IPV4)]
-    kept = [each for each in found if not (fake and _is_in(each, *_FAKE_IPV6))]
+    is_public_name = parse_ip(host) is None and not is_local_name(host)
+    fake = [each for each in addresses if is_public_name and _is_in_network(each, _FAKE_IPV4)]
+    kept = [each for each in addresses if not (fake and _is_in_network(each, *_FAKE_IPV6))]
     return kept if all(each in fake or is_public(each) for each in kept) else None
 
 
-def _is_in(text: str, *networks: ipaddress.IPv4Network | ipaddress.IPv6Network) -> bool:
-    address = address_in(text)
+def _is_in_network(text: str, *networks: ipaddress.IPv4Network | ipaddress.IPv6Network) -> bool:
+    address = parse_ip(text)
     return address is not None and any(address in network for network in networks)

@@ -8,21 +8,21 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from email.message import Message
 from email.parser import HeaderParser
 
-from portside.egress.fields import MOST_FIELDS, Fields, as_pairs, collect
+from portside.egress.fields import MAX_FIELDS, Fields, collect, to_pairs
 
-_LARGEST_HEAD = 8 << 10
-_LARGEST_FIELDS = 256 << 10
+_MAX_HEAD_BYTES = 8 << 10
+_MAX_FIELDS_BYTES = 256 << 10
 _NAME = re.compile(r"[\w.\[\]-]{1,200}", re.ASCII)
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _UNSAFE_IN_FILE_NAME = re.compile(r'["\\;\x00-\x1f]')
 
 
-class _Reader:
+class _PartReader:
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         # The first boundary has no line break before it.
         self._chunks, self._buffer = chunks, b"\r\n"
 
-    async def until(self, mark: bytes) -> AsyncIterator[bytes]:
+    async def iter_until(self, mark: bytes) -> AsyncIterator[bytes]:
         """Yield what comes before the mark, and pass over the mark."""
         while (at := self._buffer.find(mark)) < 0:
             ready, self._buffer = self._buffer[: -len(mark)], self._buffer[-len(mark) :]
@@ -33,11 +33,11 @@ class _Reader:
         if ready:
             yield ready
 
-    async def read(self, mark: bytes, most: int) -> bytes:
+    async def read(self, mark: bytes, limit: int) -> bytes:
         data = bytearray()
-        async for piece in self.until(mark):
+        async for piece in self.iter_until(mark):
             data += piece
-            if len(data) > most:
+            if len(data) > limit:
                 raise ValueError
         return bytes(data)
 
@@ -56,34 +56,34 @@ async def rewrite(
     chunks: AsyncIterator[bytes],
     old_boundary: str,
     boundary: str,
-    never_files: Collection[str],
+    text_fields: Collection[str],
     check: Callable[[Fields], Awaitable[Fields]],
 ) -> AsyncIterator[bytes]:
     """Raise ValueError for a form that cannot be read. If that or `check` raises, the new form has no end."""
-    reader, mark = _Reader(chunks), f"\r\n--{old_boundary}".encode()
+    reader, mark = _PartReader(chunks), f"\r\n--{old_boundary}".encode()
     texts: list[tuple[str, str]] = []
-    room = _LARGEST_FIELDS
-    await reader.read(mark, _LARGEST_HEAD)
+    room = _MAX_FIELDS_BYTES
+    await reader.read(mark, _MAX_HEAD_BYTES)
     while not await reader.is_at_end():
-        head = HeaderParser().parsestr((await reader.read(b"\r\n\r\n", _LARGEST_HEAD)).decode().lstrip())
+        head = HeaderParser().parsestr((await reader.read(b"\r\n\r\n", _MAX_HEAD_BYTES)).decode().lstrip())
         name, file_name = head.get_param("name", header="content-disposition"), head.get_filename()
-        if not isinstance(name, str) or not _NAME.fullmatch(name) or len(texts) > MOST_FIELDS:
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or len(texts) > MAX_FIELDS:
             raise ValueError
-        if file_name is None or name.lower() in never_files:
+        if file_name is None or name.lower() in text_fields:
             text = await reader.read(mark, room)
             texts.append((name, text.decode()))
             room -= len(text)
             continue
-        yield _file_head(boundary, name, file_name, head)
-        async for piece in reader.until(mark):
+        yield _build_file_head(boundary, name, file_name, head)
+        async for piece in reader.iter_until(mark):
             yield piece
         yield b"\r\n"
-    for name, value in as_pairs(await check(collect(texts))):
+    for name, value in to_pairs(await check(collect(texts))):
         yield f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{value}\r\n'.encode()
     yield f"--{boundary}--\r\n".encode()
 
 
-def _file_head(boundary: str, name: str, file_name: str, head: Message) -> bytes:
+def _build_file_head(boundary: str, name: str, file_name: str, head: Message) -> bytes:
     given = head.get_content_type()
     # A provider may look for more fields inside a part of these types.
     is_plain = "Content-Type" in head and _MEDIA_TYPE.fullmatch(given) and not re.search("multipart|urlencoded", given)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from portside.egress.rules import Audience, Guard
-from portside.net import Uplink
+from portside.egress.rules import ChatAccess, Guard
+from portside.net import ProxySettings
 from portside.plan.manifest import GroupFields
 
 SlotKind = Literal["path", "header", "basic", "query", "form", "frame", "assertion"]
@@ -14,7 +14,7 @@ ADDED_BY_STRANGER = 403
 
 
 @dataclass(frozen=True)
-class Rule:
+class HostRule:
     """Admits a host. `*.example.com` covers every name below example.com, and not example.com itself."""
 
     owner: str
@@ -56,7 +56,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Credential:
+class ProxyCredential:
     owner: str
     placeholder: str
     secret: str = field(repr=False)
@@ -66,7 +66,7 @@ class Credential:
 
 
 @dataclass(frozen=True)
-class Watch:
+class InviteWatch:
     """An invite's code, to be looked for in what a provider sends to the agent."""
 
     owner: str
@@ -79,7 +79,7 @@ class Watch:
 
 
 @dataclass(frozen=True)
-class Inbox:
+class UpdateFeed:
     """The call that fetches a bot's updates, and where its reply shows a group."""
 
     owner: str
@@ -89,7 +89,7 @@ class Inbox:
 
 
 @dataclass(frozen=True)
-class Catch:
+class InviteMatch:
     """A provider's reply or frame that held a watched code. Who wrote it, and where, is for the channel to say."""
 
     owner: str
@@ -110,7 +110,7 @@ class ModelServer:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ProxyEvent:
     """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text.
 
     The supervisor adds one of the kind `port` for each webhook's port that it cannot open. One of the kind
@@ -134,30 +134,30 @@ class Sighting:
     person: str = ""
 
     @property
-    def is_learned(self) -> bool:
+    def is_pinned(self) -> bool:
         """Whether a guard depends on it. No other sighting pushes such a one out."""
         return bool(self.person) or self.kind == "token"
 
 
 @dataclass(frozen=True)
-class Policy:
+class ProxyPolicy:
     # The sandbox's own CA: its certificate and private key, as one PEM text.
     authority: str = field(repr=False)
-    rules: tuple[Rule, ...] = ()
-    credentials: tuple[Credential, ...] = ()
+    rules: tuple[HostRule, ...] = ()
+    credentials: tuple[ProxyCredential, ...] = ()
     # Hosts, wildcards included, that are refused whatever a rule says.
     denied: tuple[str, ...] = ()
     # `GET /via/NAME/rest` sent to the proxy itself goes to this origin's `/rest`, if a rule admits it. That serves
     # clients that ignore proxy variables, and services on the host's loopback, which the sandbox cannot name.
     # A query after the origin is added to every request.
     aliases: Mapping[str, str] = field(default_factory=dict)
-    uplink: Uplink = field(default_factory=Uplink)
-    watches: tuple[Watch, ...] = ()
-    inboxes: tuple[Inbox, ...] = ()
+    uplink: ProxySettings = field(default_factory=ProxySettings)
+    watches: tuple[InviteWatch, ...] = ()
+    inboxes: tuple[UpdateFeed, ...] = ()
     # For the command that a refusal names.
     sandbox: str = "NAME"
     model_servers: tuple[ModelServer, ...] = ()
     guards: tuple[Guard, ...] = ()
-    audiences: tuple[Audience, ...] = ()
+    audiences: tuple[ChatAccess, ...] = ()
     # What earlier proxies learned, for one that starts with no disk of its own.
-    learned: tuple[Sighting, ...] = ()
+    learned: tuple[ProxyEvent, ...] = ()

@@ -10,49 +10,49 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from portside.egress.door import Door
-from portside.egress.journal import Journal
-from portside.egress.limits import Limits
-from portside.egress.lookup import Lookup, Resolve, system_resolve
-from portside.egress.policy import Catch, Policy, Sighting
+from portside.egress.events import EventLog
+from portside.egress.invite_scan import InviteEnforcer
+from portside.egress.limits import ProxyLimits
+from portside.egress.listener import ProxyListener
+from portside.egress.policy import InviteMatch, ProxyEvent, ProxyPolicy
+from portside.egress.resolver import ResolveFunc, Resolver, system_resolve
 from portside.egress.upstream import Upstream
-from portside.egress.watch import WatchingGate
 
 _LIBRARY_LOGGERS = (
     "asyncio",
     *(f"aiohttp.{part}" for part in ("access", "client", "internal", "server", "web", "websocket")),
 )
-_SECONDS_TO_CLOSE = 5.0
+_CLOSE_TIMEOUT = 5.0
 _HUNG_SECONDS = 20.0
 
 # asyncio fills a buffer of this size for each TLS connection. Its own 256 KiB would be most of our memory.
 asyncio.sslproto.SSLProtocol.max_size = 32 << 10
 
 
-class Proxy:
+class EgressProxy:
     """Serves a listening socket, which it owns from here on.
 
-    With `proxy_pass`, a caller must send that line first. `loopback` is a name to dial in place of the loopback.
+    With `password`, a caller must send that line first. `loopback` is a name to dial in place of the loopback.
     """
 
     def __init__(
         self,
         listener: socket.socket,
-        policy: Policy,
+        policy: ProxyPolicy,
         log: Callable[[str], None],
-        earlier: Iterable[Sighting] = (),
+        saved_events: Iterable[ProxyEvent] = (),
         *,
-        resolve: Resolve = system_resolve,
-        limits: Limits | None = None,
-        proxy_pass: str = "",
+        resolve: ResolveFunc = system_resolve,
+        limits: ProxyLimits | None = None,
+        password: str = "",
         loopback: str = "",
     ) -> None:
-        self._pass, self._loopback = proxy_pass, loopback
+        self._password, self._loopback = password, loopback
         self._listener = listener
         self._resolve = resolve
-        self._limits = limits or Limits()
-        self._journal = Journal(log, earlier)
-        self._gate = WatchingGate(policy, self._journal)
+        self._limits = limits or ProxyLimits()
+        self._events = EventLog(log, saved_events)
+        self._enforcer = InviteEnforcer(policy, self._events)
         self._thread = threading.Thread(target=self._run, name="egress", daemon=True)
         self._lock = threading.Lock()
         self._ready = threading.Event()
@@ -65,24 +65,24 @@ class Proxy:
             self._thread.start()
             self._ready.wait()
 
-    def update(self, policy: Policy) -> None:
+    def update(self, policy: ProxyPolicy) -> None:
         """Return once the policy is in force, and the connections that it no longer covers are closed."""
         with self._lock:
-            if self._loop and self.alive():
-                enforced = asyncio.run_coroutine_threadsafe(self._gate.enforce(policy), self._loop)
-                while self.alive():
+            if self._loop and self.is_alive():
+                enforced = asyncio.run_coroutine_threadsafe(self._enforcer.apply_policy(policy), self._loop)
+                while self.is_alive():
                     with contextlib.suppress(TimeoutError, concurrent.futures.CancelledError):
                         return enforced.result(timeout=0.1)
-            self._gate.adopt(policy)
+            self._enforcer.set_policy(policy)
         return None
 
-    def sightings(self) -> list[Sighting]:
-        return self._journal.sightings()
+    def list_events(self) -> list[ProxyEvent]:
+        return self._events.list_events()
 
-    def take_catches(self) -> list[Catch]:
-        return self._journal.take_catches()
+    def take_matches(self) -> list[InviteMatch]:
+        return self._events.take_matches()
 
-    def alive(self) -> bool:
+    def is_alive(self) -> bool:
         """False too once the loop has left a ping unanswered for long. Each call sends one, unless one is out."""
         loop, pinged_at = self._loop, self._pinged_at
         if loop and pinged_at is None:
@@ -96,40 +96,42 @@ class Proxy:
             if self._loop and self._thread.is_alive():
                 with contextlib.suppress(RuntimeError):  # The loop ended by itself just now.
                     self._loop.call_soon_threadsafe(self._stop)
-                self._thread.join(_SECONDS_TO_CLOSE)
+                self._thread.join(_CLOSE_TIMEOUT)
             self._loop = None
             self._listener.close()
 
     def _run(self) -> None:
         for name in _LIBRARY_LOGGERS:
-            logging.getLogger(name).addFilter(self._keep_record)
+            logging.getLogger(name).addFilter(self._filter_log)
         try:
             asyncio.run(self._serve())
         except asyncio.CancelledError:
             pass
         except Exception as error:
-            self._journal.say(f"The proxy stopped on an unexpected {type(error).__name__}.")
+            self._events.log(f"The proxy stopped on an unexpected {type(error).__name__}.")
         finally:
             self._ready.set()
             for name in _LIBRARY_LOGGERS:
-                logging.getLogger(name).removeFilter(self._keep_record)
+                logging.getLogger(name).removeFilter(self._filter_log)
 
     async def _serve(self) -> None:
-        upstream = Upstream(Lookup(self._resolve, self._limits.lookup_time), self._limits, self._loopback)
-        attending = asyncio.create_task(Door(self._gate, upstream, self._limits, self._pass).attend(self._listener))
+        upstream = Upstream(Resolver(self._resolve, self._limits.dns_timeout), self._limits, self._loopback)
+        attending = asyncio.create_task(
+            ProxyListener(self._enforcer, upstream, self._limits, self._password).serve(self._listener)
+        )
         self._loop, self._stop = asyncio.get_running_loop(), attending.cancel
         self._ready.set()
         try:
             await attending
         finally:
-            await self._gate.end_all()
+            await self._enforcer.cancel_all()
             await upstream.close()
 
-    def _keep_record(self, record: logging.LogRecord) -> bool:
+    def _filter_log(self, record: logging.LogRecord) -> bool:
         """The libraries quote URLs and headers. Of what they log in our thread, only an error's type gets out."""
         if threading.current_thread() is not self._thread:
             return True
         error = record.exc_info[1] if record.exc_info else None
         if error and not isinstance(error, ConnectionError):
-            self._journal.say(f"The proxy dropped a request ({type(error).__name__}).")
+            self._events.log(f"The proxy dropped a request ({type(error).__name__}).")
         return False

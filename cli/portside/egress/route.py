@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from portside.egress.gate import Denial
+from portside.egress.enforcer import ProxyRefusal
 from portside.egress.hosts import Endpoint, parse_endpoint
 
 # The proxy's own address, as the sandbox knows it.
@@ -26,37 +26,39 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Route:
+class Destination:
     origin: Origin
     # The path and query, encoded as they came.
     target: str = field(repr=False)
 
 
-def find_route(target: str, host_header: str | None, inside: Origin | None, aliases: Mapping[str, str]) -> Route:
+def find_destination(
+    target: str, host_header: str | None, tunnel: Origin | None, aliases: Mapping[str, str]
+) -> Destination:
     """`inside` is where the CONNECT went that this request came through, if it came through one."""
     target = quote(target.partition("#")[0], safe=string.punctuation, errors="surrogateescape")
-    absolute = None if target.startswith("/") else _absolute(target)
+    absolute = None if target.startswith("/") else _parse_absolute(target)
     if absolute:
         target = absolute.target
-    if inside:
-        named = inside.endpoint if host_header is None else parse_endpoint(host_header, inside.endpoint.port)
-        if named != inside.endpoint or (absolute and absolute.origin.endpoint != inside.endpoint):
-            raise Denial(421, f"this connection goes to {inside.endpoint}, and the request names another host.")
-        return Route(inside, target)
+    if tunnel:
+        named = tunnel.endpoint if host_header is None else parse_endpoint(host_header, tunnel.endpoint.port)
+        if named != tunnel.endpoint or (absolute and absolute.origin.endpoint != tunnel.endpoint):
+            raise ProxyRefusal(421, f"this connection goes to {tunnel.endpoint}, and the request names another host.")
+        return Destination(tunnel, target)
     if absolute and absolute.origin.endpoint not in OWN_ENDPOINTS:
         return absolute
     alias = _ALIAS.fullmatch(target)
     if not alias or alias[1] not in aliases:
-        raise Denial(404, "this is the sandbox's proxy, and it has no such alias.")
-    base = _absolute(aliases[alias[1]])
+        raise ProxyRefusal(404, "this is the sandbox's proxy, and it has no such alias.")
+    base = _parse_absolute(aliases[alias[1]])
     root, _, query = base.target.partition("?")
     added = ("&" if "?" in alias[2] else "?") + query if query else ""
-    return Route(base.origin, f"{root.rstrip('/')}/{alias[2]}{added}")
+    return Destination(base.origin, f"{root.rstrip('/')}/{alias[2]}{added}")
 
 
-def _absolute(url: str) -> Route:
+def _parse_absolute(url: str) -> Destination:
     found = _ABSOLUTE.fullmatch(url)
     endpoint = parse_endpoint(found[2], 443 if found[1] else 80) if found else None
     if not found or not endpoint:
-        raise Denial(400, "the request does not name a valid host.")
-    return Route(Origin(endpoint, tls=bool(found[1])), f"/{found[3]}")
+        raise ProxyRefusal(400, "the request does not name a valid host.")
+    return Destination(Origin(endpoint, tls=bool(found[1])), f"/{found[3]}")

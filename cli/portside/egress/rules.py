@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-FOREIGN_KEY = "it carries a credential that is not this sandbox's"
+FOREIGN_CREDENTIAL = "it carries a credential that is not this sandbox's"
 
 
 @dataclass(frozen=True)
-class Question:
+class ProviderQuery:
     """A GET that the proxy itself sends to the provider. `{0}` and `{1}` stand for what is being asked about."""
 
     url: str
@@ -34,7 +34,7 @@ class FieldRule:
 
 
 @dataclass(frozen=True)
-class Flag:
+class FlagRule:
     """Sets a bit in the field `name` of each object whose field `beside` has a link. Nested objects are `within`."""
 
     name: str
@@ -54,7 +54,7 @@ class CallRule:
     remedy: str = ""
     # Whether it holds in the open mode too.
     always: bool = False
-    unless: tuple[Question, ...] = ()
+    unless: tuple[ProviderQuery, ...] = ()
     # A reply of success to give in place of the error, where an error would make the agent give up.
     pretend: str = ""
     # Whether it must carry the owner's secret.
@@ -65,7 +65,7 @@ class CallRule:
     chat: str = ""
     # Fields that are overwritten, each with its value as JSON.
     force: Mapping[str, str] = field(default_factory=dict)
-    flags: tuple[Flag, ...] = ()
+    flags: tuple[FlagRule, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class Audience:
+class ChatAccess:
     """The chats that an owner's bot may write in. Those of people have the person's id."""
 
     owner: str
@@ -110,9 +110,9 @@ class Audience:
     group: str
     alias: str
     # Finds the id behind a public name.
-    lookup: Question
+    lookup: ProviderQuery
     # Asks whether the person {1} is in the group {0}.
-    member: Question
+    member: ProviderQuery
     people: tuple[str, ...] = ()
     # `written` admits the groups where one of the people has written.
     groups: Literal["none", "written", "any"] = "written"

@@ -8,16 +8,16 @@ from typing import Any
 
 from aiohttp import web
 
-from portside.egress.allowance import Allowance, Meter
-from portside.egress.gate import Denial
-from portside.egress.limits import Limits
-from portside.egress.transports import cut
+from portside.egress.enforcer import ProxyRefusal
+from portside.egress.limits import ProxyLimits
+from portside.net.memory_budget import MemoryBudget, MeteredProtocol
+from portside.net.transports import abort
 
 _READ_BUFFER = 64 << 10
 
 
-class Request(web.BaseRequest):
-    meter: Meter
+class MeteredRequest(web.BaseRequest):
+    meter: MeteredProtocol
 
     @property
     def target(self) -> str:
@@ -25,46 +25,46 @@ class Request(web.BaseRequest):
         return self._message.path
 
 
-Handler = Callable[[Request], Awaitable[web.StreamResponse]]
+Handler = Callable[[MeteredRequest], Awaitable[web.StreamResponse]]
 
 
 async def serve_http(
-    connection: socket.socket, tls: ssl.SSLContext | None, handler: Handler, limits: Limits, allowance: Allowance
+    connection: socket.socket, tls: ssl.SSLContext | None, handler: Handler, limits: ProxyLimits, budget: MemoryBudget
 ) -> None:
     """Return when the connection has ended."""
     loop = asyncio.get_running_loop()
-    server = _OneConnection(handler, limits, allowance)
+    server = _ConnectionServer(handler, limits, budget)
     # The transport closes its socket in its own time, so it gets a copy.
     transport, _ = await loop.connect_accepted_socket(
-        lambda: server.meter, connection.dup(), ssl=tls, ssl_handshake_timeout=limits.head_time if tls else None
+        lambda: server.meter, connection.dup(), ssl=tls, ssl_handshake_timeout=limits.head_timeout if tls else None
     )
     connection.close()
-    deadline = loop.call_later(limits.head_time, lambda: None if server.asked else cut(transport))
+    deadline = loop.call_later(limits.head_timeout, lambda: None if server.got_request else abort(transport))
     try:
         await server.ended.wait()
     finally:
         deadline.cancel()
         if not server.ended.is_set():
-            cut(transport)
+            abort(transport)
 
 
-class _OneConnection(web.Server):
-    def __init__(self, handler: Handler, limits: Limits, allowance: Allowance) -> None:
+class _ConnectionServer(web.Server):
+    def __init__(self, handler: Handler, limits: ProxyLimits, budget: MemoryBudget) -> None:
         loop = asyncio.get_running_loop()
 
-        def new_request(message: Any, payload: Any, protocol: Any, writer: Any, task: Any) -> Request:
-            request = Request(message, payload, protocol, writer, task, loop)
+        def new_request(message: Any, payload: Any, protocol: Any, writer: Any, task: Any) -> MeteredRequest:
+            request = MeteredRequest(message, payload, protocol, writer, task, loop)
             request.meter = self.meter
             return request
 
         async def answer(request: web.BaseRequest) -> web.StreamResponse:
-            assert isinstance(request, Request)
-            self.asked = True
+            assert isinstance(request, MeteredRequest)
+            self.got_request = True
             try:
-                if sum(len(name) + len(value) for name, value in request.raw_headers) > limits.head:
-                    raise Denial(431, f"the headers of a request may have {limits.head} bytes at most.")
+                if sum(len(name) + len(value) for name, value in request.raw_headers) > limits.head_bytes:
+                    raise ProxyRefusal(431, f"the headers of a request may have {limits.head_bytes} bytes at most.")
                 return await handler(request)
-            except Denial as denial:
+            except ProxyRefusal as denial:
                 response = web.Response(
                     status=denial.status, reason=denial.phrase, body=denial.body, content_type=denial.content_type
                 )
@@ -75,7 +75,7 @@ class _OneConnection(web.Server):
             finally:
                 # Requests that were sent ahead of their turn are still held.
                 if not request.protocol._messages:
-                    self.meter.emptied()
+                    self.meter.release_all()
                 # What is left of the body is read and dropped.
                 self.meter.exempt(request.content)
 
@@ -87,12 +87,12 @@ class _OneConnection(web.Server):
             access_log=None,
             auto_decompress=False,
             tcp_keepalive=False,
-            keepalive_timeout=limits.idle_time,
-            max_line_size=limits.line,
-            max_field_size=limits.line,
+            keepalive_timeout=limits.idle_timeout,
+            max_line_size=limits.line_bytes,
+            max_field_size=limits.line_bytes,
             max_headers=limits.headers,
             read_bufsize=_READ_BUFFER,
         )
-        self.asked = False
+        self.got_request = False
         self.ended = asyncio.Event()
-        self.meter = Meter(allowance, self(), ended=self.ended.set)
+        self.meter = MeteredProtocol(budget, self(), on_close=self.ended.set)

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import socket
 
-from portside.egress.gate import Call, Gate
+from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
 from portside.egress.hosts import Endpoint
-from portside.egress.transports import cut
-from portside.egress.upstream import FAILURES, Streams, Upstream
+from portside.egress.upstream import UPSTREAM_ERRORS, StreamPair, Upstream
+from portside.net.transports import abort
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
@@ -16,24 +16,24 @@ _CHUNK = 64 << 10
 _LINGER_SECONDS = 2.0
 
 
-async def tunnel(agent: socket.socket, endpoint: Endpoint, gate: Gate, upstream: Upstream) -> None:
+async def run_tunnel(agent: socket.socket, endpoint: Endpoint, enforcer: PolicyEnforcer, upstream: Upstream) -> None:
     def hang_up() -> None:
         with contextlib.suppress(OSError):
             agent.shutdown(socket.SHUT_RDWR)
 
-    with gate.call(endpoint, hang_up, tunnelled=True) as call:
+    with enforcer.open_call(endpoint, hang_up, tunnelled=True) as call:
         try:
-            provider = await upstream.tunnel(call, gate.policy.uplink)
-        except FAILURES as error:
-            raise gate.failed(call, error) from None
+            provider = await upstream.open_tunnel(call, enforcer.policy.uplink)
+        except UPSTREAM_ERRORS as error:
+            raise enforcer.record_failure(call, error) from None
         try:
             await asyncio.get_running_loop().sock_sendall(agent, ESTABLISHED)
-            await _carry(agent, provider, call)
+            await _relay(agent, provider, call)
         finally:
-            cut(provider[1].transport)
+            abort(provider[1].transport)
 
 
-async def _carry(agent: socket.socket, provider: Streams, call: Call) -> None:
+async def _relay(agent: socket.socket, provider: StreamPair, call: ProxiedCall) -> None:
     loop = asyncio.get_running_loop()
     reader, writer = provider
     moving = asyncio.Event()
@@ -41,7 +41,7 @@ async def _carry(agent: socket.socket, provider: Streams, call: Call) -> None:
     async def outward() -> None:
         try:
             while chunk := await loop.sock_recv(agent, _CHUNK):
-                call.moved()
+                call.touch()
                 writer.write(chunk)
                 await writer.drain()
                 # Neither call waits while data flows, and other connections need their turn.
@@ -49,12 +49,12 @@ async def _carry(agent: socket.socket, provider: Streams, call: Call) -> None:
             if writer.can_write_eof():
                 writer.write_eof()
         except OSError:
-            cut(writer.transport)
+            abort(writer.transport)
 
     async def inward() -> None:
         with contextlib.suppress(OSError):
             while chunk := await reader.read(_CHUNK):
-                call.moved()
+                call.touch()
                 moving.set()
                 await loop.sock_sendall(agent, chunk)
 

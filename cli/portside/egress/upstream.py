@@ -14,50 +14,50 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.client_reqrep import ConnectionKey
 from yarl import URL
 
-from portside.egress.gate import Call
-from portside.egress.hosts import Endpoint, address_in
-from portside.egress.limits import Limits
-from portside.egress.lookup import Lookup, PrivateAddress
-from portside.egress.transports import cut
-from portside.net import Uplink, is_loopback, socks
-from portside.net.uplink import SOCKS, Route
+from portside.egress.enforcer import ProxiedCall
+from portside.egress.hosts import Endpoint, parse_ip
+from portside.egress.limits import ProxyLimits
+from portside.egress.resolver import PrivateAddressError, Resolver
+from portside.net import ProxySettings, is_loopback, socks
+from portside.net.proxy_settings import SOCKS_SCHEME, Route
+from portside.net.transports import abort
 
 # All that reaching or reading an upstream can raise.
-FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, EOFError, PrivateAddress)
+UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, EOFError, PrivateAddressError)
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+StreamPair = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
-_LONGEST_REPLY_LINE = 64 << 10
+_MAX_LINE_BYTES = 64 << 10
 _READ_BUFFER = 64 << 10
 # `failures.explain` tells failures apart by aiohttp's error types, and reads none of the context that they carry.
 _NO_CONTEXT = cast(Any, None)
 
 
 class Upstream:
-    def __init__(self, lookup: Lookup, limits: Limits, loopback: str = "") -> None:
-        self._lookup = lookup
+    def __init__(self, resolver: Resolver, limits: ProxyLimits, loopback: str = "") -> None:
+        self._resolver = resolver
         self._loopback = loopback
         self._limits = limits
         self._pools: dict[tuple[bool, str], _Pool] = {}
 
-    def _pool(self, private: bool, socks_proxy: str) -> "_Pool":
+    def _get_pool(self, private: bool, socks_proxy: str) -> "_Pool":
         """Pools are kept apart, so that a connection to a private address never serves a rule that forbids one."""
         if (private, socks_proxy) not in self._pools:
-            resolver, to_dial = _Resolver(self._lookup, private), self._to_dial if private else str
-            self._pools[private, socks_proxy] = _Pool(resolver, to_dial, self._limits.kept, socks_proxy)
+            resolver, to_dial = _AiohttpResolver(self._resolver, private), self._map_loopback if private else str
+            self._pools[private, socks_proxy] = _Pool(resolver, to_dial, self._limits.pool_size, socks_proxy)
         return self._pools[private, socks_proxy]
 
-    def _socks_proxy(self, route: Route) -> str:
+    def _get_socks_proxy(self, route: Route) -> str:
         """Return the route's SOCKS proxy as this process has to dial it, or an empty string."""
         if not route.socks_proxy:
             return ""
         parts = urlsplit(route.socks_proxy)
-        if (host := self._to_dial(parts.hostname or "")) == parts.hostname:
+        if (host := self._map_loopback(parts.hostname or "")) == parts.hostname:
             return route.socks_proxy
         login, at, _ = parts.netloc.rpartition("@")
-        return f"{SOCKS}{login}{at}{Endpoint(host, parts.port or socks.DEFAULT_PORT)}"
+        return f"{SOCKS_SCHEME}{login}{at}{Endpoint(host, parts.port or socks.DEFAULT_PORT)}"
 
-    def _to_dial(self, host: str) -> str:
+    def _map_loopback(self, host: str) -> str:
         """In a container, the user's own loopback goes by another name. Only for where a private address may be."""
         return self._loopback if self._loopback and is_loopback(host) else host
 
@@ -65,59 +65,64 @@ class Upstream:
         for pool in list(self._pools.values()):
             await pool.close()
 
-    async def session(self, call: Call, uplink: Uplink, watch: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+    async def open_session(
+        self, call: ProxiedCall, settings: ProxySettings, middleware: aiohttp.ClientMiddlewareType
+    ) -> aiohttp.ClientSession:
         """A client for one call, over pooled connections. It adds nothing to a request and remembers nothing."""
-        route = await self._screened_route(call, uplink)
+        route = await self._resolve_route(call, settings)
         return aiohttp.ClientSession(
-            connector=self._pool(call.private or bool(route.proxy), self._socks_proxy(route)),
+            connector=self._get_pool(call.private or bool(route.proxy), self._get_socks_proxy(route)),
             connector_owner=False,
-            proxy=_http_proxy(route),
-            middlewares=(watch,),
+            proxy=_parse_http_proxy(route),
+            middlewares=(middleware,),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             # A reply is unpacked only to be scrubbed.
             auto_decompress=bool(call.credentials),
             requote_redirect_url=False,
-            timeout=aiohttp.ClientTimeout(total=None, connect=self._limits.connect_time),
+            timeout=aiohttp.ClientTimeout(total=None, connect=self._limits.connect_timeout),
             read_bufsize=_READ_BUFFER,
-            max_line_size=_LONGEST_REPLY_LINE,
-            max_field_size=_LONGEST_REPLY_LINE,
+            max_line_size=_MAX_LINE_BYTES,
+            max_field_size=_MAX_LINE_BYTES,
         )
 
-    async def tunnel(self, call: Call, uplink: Uplink) -> Streams:
-        async with asyncio.timeout(self._limits.connect_time):
-            route = await self._screened_route(call, uplink)
-            if socks_proxy := self._socks_proxy(route):
+    async def open_tunnel(self, call: ProxiedCall, settings: ProxySettings) -> StreamPair:
+        async with asyncio.timeout(self._limits.connect_timeout):
+            route = await self._resolve_route(call, settings)
+            if socks_proxy := self._get_socks_proxy(route):
                 return await asyncio.open_connection(sock=await socks.connect(socks_proxy, route.host, route.port))
-            if proxy := _http_proxy(route):
-                return await self._tunnel_through(proxy, call.endpoint, uplink)
-            return await asyncio.open_connection(sock=await self._dial(call.endpoint, private=call.private))
+            if proxy := _parse_http_proxy(route):
+                return await self._tunnel_through(proxy, call.endpoint, settings)
+            return await asyncio.open_connection(sock=await self._connect(call.endpoint, private=call.private))
 
-    async def _screened_route(self, call: Call, uplink: Uplink) -> Route:
+    async def _resolve_route(self, call: ProxiedCall, settings: ProxySettings) -> Route:
         """Return the call's route, after the checks that no resolver of ours will get to make."""
-        route = uplink.route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
-        if not call.private and (route.proxy or address_in(route.host)):
-            await self._lookup.screen(route.host, unlisted=call.unlisted)
+        route = settings.find_route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
+        if not call.private and (route.proxy or parse_ip(route.host)):
+            await self._resolver.check_public(route.host, unlisted=call.unlisted)
         return route
 
-    async def _dial(self, endpoint: Endpoint, *, private: bool) -> socket.socket:
+    async def _connect(self, endpoint: Endpoint, *, private: bool) -> socket.socket:
         try:
-            host = self._to_dial(endpoint.host) if private else endpoint.host
-            addresses = await self._lookup.addresses(host, private=private)
+            host = self._map_loopback(endpoint.host) if private else endpoint.host
+            addresses = await self._resolver.resolve(host, private=private)
         except OSError as error:
             raise aiohttp.ClientConnectorDNSError(_NO_CONTEXT, error) from None
         return await aiohappyeyeballs.start_connection(
-            [(_family(each), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (each, endpoint.port)) for each in addresses],
+            [
+                (_get_family(each), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (each, endpoint.port))
+                for each in addresses
+            ],
             happy_eyeballs_delay=0.25,
             socket_factory=_new_socket,
         )
 
-    async def _tunnel_through(self, proxy: URL, endpoint: Endpoint, uplink: Uplink) -> Streams:
+    async def _tunnel_through(self, proxy: URL, endpoint: Endpoint, settings: ProxySettings) -> StreamPair:
         try:
-            connection = await self._dial(Endpoint(proxy.raw_host or "", proxy.port or 80), private=True)
+            connection = await self._connect(Endpoint(proxy.raw_host or "", proxy.port or 80), private=True)
         except OSError as error:
             raise aiohttp.ClientProxyConnectionError(_NO_CONTEXT, error) from None
-        tls: dict[str, Any] = {"ssl": uplink.tls(), "server_hostname": proxy.raw_host}
+        tls: dict[str, Any] = {"ssl": settings.get_tls_context(), "server_hostname": proxy.raw_host}
         reader, writer = await asyncio.open_connection(sock=connection, **(tls if proxy.scheme == "https" else {}))
         head = f"CONNECT {endpoint} HTTP/1.1\r\nHost: {endpoint}\r\n"
         if proxy.user or proxy.password:
@@ -126,14 +131,14 @@ class Upstream:
         try:
             writer.write(f"{head}\r\n".encode())
             if (status := await _read_status(reader)) // 100 != 2:
-                raise blocked_by_proxy(status)
+                raise build_proxy_error(status)
         except BaseException:
-            cut(writer.transport)
+            abort(writer.transport)
             raise
         return reader, writer
 
 
-def _http_proxy(route: Route) -> URL | None:
+def _parse_http_proxy(route: Route) -> URL | None:
     proxy = route.http_proxy
     try:
         return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
@@ -141,7 +146,7 @@ def _http_proxy(route: Route) -> URL | None:
         raise aiohttp.ClientProxyConnectionError(_NO_CONTEXT, OSError()) from None
 
 
-def blocked_by_proxy(status: int) -> aiohttp.ClientError:
+def build_proxy_error(status: int) -> aiohttp.ClientError:
     return aiohttp.ClientHttpProxyError(_NO_CONTEXT, (), status=status)
 
 
@@ -152,44 +157,46 @@ async def _read_status(reader: asyncio.StreamReader) -> int:
         raise ConnectionError("The company proxy does not speak HTTP") from None
 
 
-class _Pool(socks.Connector):
+class _Pool(socks.SocksConnector):
     def __init__(
-        self, resolver: AbstractResolver, to_dial: Callable[[str], str], most_kept: int, socks_proxy: str
+        self, resolver: AbstractResolver, map_host: Callable[[str], str], max_idle: int, socks_proxy: str
     ) -> None:
         super().__init__(socks_proxy, resolver=resolver, use_dns_cache=False, limit=0, socket_factory=_new_socket)
-        self._to_dial, self._most_kept = to_dial, most_kept
+        self._map_host, self._max_idle = map_host, max_idle
 
     def _release(self, key: ConnectionKey, protocol: ResponseHandler, *, should_close: bool = False) -> None:
         """aiohttp keeps any number, so calls to many hosts would use up this process's descriptors."""
-        full = sum(map(len, self._conns.values())) >= self._most_kept
+        full = sum(map(len, self._conns.values())) >= self._max_idle
         super()._release(key, protocol, should_close=should_close or full)
 
     async def _resolve_host(self, host: str, port: int, traces: Any = None) -> list[ResolveResult]:
         """A resolver is never asked about an address such as 127.0.0.1."""
-        found = await super()._resolve_host(self._to_dial(host), port, traces)
+        found = await super()._resolve_host(self._map_host(host), port, traces)
         return [{**each, "hostname": host} for each in found]
 
 
-class _Resolver(AbstractResolver):
-    def __init__(self, lookup: Lookup, private: bool) -> None:
-        self._lookup = lookup
+class _AiohttpResolver(AbstractResolver):
+    def __init__(self, resolver: Resolver, private: bool) -> None:
+        self._resolver = resolver
         self._private = private
 
     async def resolve(self, host: str, port: int = 0, family: int = socket.AF_UNSPEC) -> list[ResolveResult]:
         return [
-            ResolveResult(hostname=host, host=each, port=port, family=_family(each), proto=socket.IPPROTO_TCP, flags=0)
-            for each in await self._lookup.addresses(host, private=self._private)
+            ResolveResult(
+                hostname=host, host=each, port=port, family=_get_family(each), proto=socket.IPPROTO_TCP, flags=0
+            )
+            for each in await self._resolver.resolve(host, private=self._private)
         ]
 
     async def close(self) -> None:
         """It holds nothing."""
 
 
-def _family(address: str) -> socket.AddressFamily:
+def _get_family(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _new_socket(address: aiohappyeyeballs.AddrInfoType) -> socket.socket:
     connection = socket.socket(*address[:3])
-    socks.keep_alive(connection)
+    socks.enable_keepalive(connection)
     return connection

@@ -4,25 +4,25 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 
 if TYPE_CHECKING:
+    from portside.domain.sandbox import EngineConfig
     from portside.engines.base import Engine
-    from portside.plan.sandbox import Placement
 
-_FOLDERS = {"bubblewrap": "bubblewrap", "podman": "container", "docker": "container", "kubernetes": "kubernetes"}
-IDS = tuple(_FOLDERS)
+_PACKAGES = {"bubblewrap": "bubblewrap", "podman": "container", "docker": "container", "kubernetes": "kubernetes"}
+IDS = tuple(_PACKAGES)
 # Tried in this order when none is named. A cluster is only ever used by name.
 LOCAL = IDS[:3]
 DEFAULT = IDS[0]
 
 
-def get(engine_id: str, home: Path, placement: "Placement | None" = None) -> "Engine":
+def get(engine_id: str, home: Path, config: "EngineConfig | None" = None) -> "Engine":
     """`home` is Portside's state folder, where an engine may keep what it has to keep on this host."""
-    from portside.plan.sandbox import Placement
+    from portside.domain.sandbox import EngineConfig
 
     if engine_id not in IDS:
-        raise BadInput("Portside has no engine of that name.", f"Use one of: {', '.join(IDS)}.")
-    module = import_module(f"{__name__}.{_FOLDERS[engine_id]}")
-    engine: Engine = module.open_engine(engine_id, home, placement or Placement())
+        raise UsageError("Portside has no engine of that name.", f"Use one of: {', '.join(IDS)}.")
+    module = import_module(f"{__name__}.{_PACKAGES[engine_id]}")
+    engine: Engine = module.open_engine(engine_id, home, config or EngineConfig())
     return engine

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from portside.errors import BadInput
-from portside.spec import Launch, Outcome, SharedFolder
+from portside.errors import UsageError
+from portside.spec import CommandResult, LaunchSpec, SharedFolder
 
 
 @dataclass(frozen=True)
-class Streams:
+class ExecStreams:
     """File descriptors for `exec`. With `terminal`, the command gets a terminal of its own inside."""
 
     stdin: int
@@ -43,7 +43,7 @@ class Engine(ABC):
         return self.why_no_shares()
 
     @abstractmethod
-    def publish(self, instance: str, name: str, text: str) -> None:
+    def publish_view(self, instance: str, name: str, text: str) -> None:
         """Put a file into its read-only VIEW folder, all at once, whether it runs or not. The agent is not told."""
 
     @abstractmethod
@@ -51,19 +51,19 @@ class Engine(ABC):
         """Let the agent flush, and return once it is gone. Its home stays."""
 
     @abstractmethod
-    def exec(self, instance: str, command: Sequence[str], streams: Streams) -> int | None:
+    def exec(self, instance: str, command: Sequence[str], streams: ExecStreams) -> int | None:
         """Run a command beside the live agent. None if the instance is not running."""
 
     @abstractmethod
-    def capture(self, instance: str, command: Sequence[str], timeout: float) -> Outcome | None:
+    def capture(self, instance: str, command: Sequence[str], timeout: float) -> CommandResult | None:
         """Like `exec`, with no input and a bounded output."""
 
     @abstractmethod
-    def dial(self, instance: str, port: int, timeout: float) -> socket.socket | None:
+    def connect(self, instance: str, port: int, timeout: float) -> socket.socket | None:
         """Connect to a port of its own loopback. None if it is not running, or nothing listens there."""
 
     @abstractmethod
-    def rehearse(self, instance: str, launch: Launch, command: Sequence[str], timeout: float) -> Outcome:
+    def run_isolated(self, instance: str, launch: LaunchSpec, command: Sequence[str], timeout: float) -> CommandResult:
         """Run a command with this launch's files, an empty home and no network. A running agent is not disturbed."""
 
     @abstractmethod
@@ -83,31 +83,31 @@ class Engine(ABC):
         """What `guest.transfer send` writes for this path of its home, whether it runs or not."""
 
     @abstractmethod
-    def copy_in(self, instance: str, path: str, name: str, parcel: Iterable[bytes]) -> bytes:
+    def copy_in(self, instance: str, path: str, name: str, chunks: Iterable[bytes]) -> bytes:
         """Feed `guest.transfer receive`, whether it runs or not, and return its answer."""
 
     @abstractmethod
     def destroy(self, instance: str) -> None: ...
 
 
-class ChildEngine(Engine):
+class ProcessEngine(Engine):
     """Its sandboxes are children of their supervisors, which run the proxy and restart the agent."""
 
     @abstractmethod
-    def egress_listener(self, instance: str) -> socket.socket:
+    def listen_egress(self, instance: str) -> socket.socket:
         """Where the instance's outgoing connections arrive, for the proxy."""
 
     @abstractmethod
-    def ensure(self, instance: str, launch: Launch, log: Callable[[str], None]) -> None:
+    def ensure_agent(self, instance: str, launch: LaunchSpec, log: Callable[[str], None]) -> None:
         """Have it run this launch: start it, push the settings that it reloads, or restart it."""
 
     @abstractmethod
-    def exit_code(self, instance: str) -> int | None:
+    def poll(self, instance: str) -> int | None:
         """None while the agent that `ensure` started still runs."""
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageSpec:
     """What an image holds besides Portside. With no agent, it serves only to hold a home's files."""
 
     agent: str = ""
@@ -119,16 +119,16 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildOptions:
     """How a build reaches the package registries, and says what it is doing."""
 
-    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_bundle: str = field(default="", repr=False)
     report: Callable[[str], None] = lambda _: None
 
 
 @dataclass(frozen=True)
-class Observation:
+class InstanceStatus:
     """`stuck` will not mend by itself, as with an image that cannot be pulled."""
 
     agent: Literal["absent", "starting", "running", "restarting", "stuck"]
@@ -147,7 +147,7 @@ class LogLine:
 
 
 @dataclass(frozen=True)
-class Found:
+class EngineResource:
     """Something that carries this Portside's labels."""
 
     instance: str
@@ -155,10 +155,10 @@ class Found:
     # As the engine's own tools call it.
     name: str
     # The command that would remove it.
-    removal: str
+    remove_command: str
 
 
-class ResidentEngine(Engine):
+class ManagedEngine(Engine):
     """It runs and restarts both agent and proxy, from an image, so they outlive their supervisor.
 
     An instance is found by its label, so each method can be run again after a crash. Where the engine cannot be asked,
@@ -166,7 +166,7 @@ class ResidentEngine(Engine):
     """
 
     @abstractmethod
-    def place(self, given: Mapping[str, str]) -> dict[str, str]:
+    def resolve_settings(self, env: Mapping[str, str]) -> dict[str, str]:
         """The settings to remember for a sandbox, from those that it has and the user's variables. None is a secret."""
 
     def why_not_loopback(self) -> str:
@@ -177,35 +177,35 @@ class ResidentEngine(Engine):
         """Return True if the host replaced a read-only file of a share, so that `ensure` has to run again."""
         return False
 
-    def isolation_gap(self) -> str:
+    def find_isolation_gap(self) -> str:
         """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""
         return ""
 
     @abstractmethod
-    def find_image(self, recipe: Recipe) -> str:
+    def find_image(self, spec: ImageSpec) -> str:
         """Its name, if it is there to be run. Otherwise empty."""
 
     @abstractmethod
-    def build_image(self, recipe: Recipe, workshop: Workshop) -> str:
+    def build_image(self, spec: ImageSpec, options: BuildOptions) -> str:
         """Make what is missing of it, and return its name."""
 
     @abstractmethod
-    def enforce(self, instance: str, policy: bytes) -> None:
+    def apply_policy(self, instance: str, policy: bytes) -> None:
         """Have its proxy run, and return once this document is in force and would be after the proxy's restart."""
 
     @abstractmethod
-    def proxy_line(self, instance: str) -> socket.socket | None:
+    def connect_proxy_control(self, instance: str) -> socket.socket | None:
         """A connection to the proxy's control socket. None if the proxy is not running."""
 
     @abstractmethod
-    def ensure(self, instance: str, launch: Launch) -> None:
+    def ensure_agent(self, instance: str, launch: LaunchSpec) -> None:
         """After `enforce`: adopt an agent that runs this launch, push the settings that it reloads, or replace it."""
 
     @abstractmethod
-    def observe(self, instance: str) -> Observation: ...
+    def get_status(self, instance: str) -> InstanceStatus: ...
 
     @abstractmethod
-    def logs(self, instance: str, after: float) -> list[LogLine]:
+    def read_logs(self, instance: str, after: float) -> list[LogLine]:
         """Oldest first, and bounded: the newest lines that agent and proxy printed after that time."""
 
     @abstractmethod
@@ -213,8 +213,8 @@ class ResidentEngine(Engine):
         """End agent and proxy, so that no reboot brings them back. The home stays, and no secret does."""
 
     @abstractmethod
-    def survey(self) -> list[Found]: ...
+    def list_resources(self) -> list[EngineResource]: ...
 
-    def manifests(self, instance: str, launch: Launch) -> list[dict[str, Any]]:
+    def build_manifests(self, instance: str, launch: LaunchSpec) -> list[dict[str, Any]]:
         """What it would apply for this launch, with no secret value."""
-        raise BadInput("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")
+        raise UsageError("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")

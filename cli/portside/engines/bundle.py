@@ -4,18 +4,18 @@ import io
 import zipfile
 from pathlib import Path
 
-from portside.engines import guest, layout
+from portside.engines import guest, image_layout
 
-_START = (
+_BOOTSTRAP = (
     "import os, runpy, sys; file = open(os.memfd_create('guest'), 'wb'); file.write(sys.stdin.buffer.read()); "
     "file.flush(); sys.path.append(f'/proc/self/fd/{file.fileno()}'); "
     "runpy.run_module('guest.' + sys.argv.pop(1), run_name='__main__')"
 )
 
 
-def command(module: str, *arguments: str) -> tuple[str, ...]:
+def build_command(module: str, *arguments: str) -> tuple[str, ...]:
     """Like `layout.guest_command`, but the command takes its code from stdin, as `pack` makes it."""
-    return (layout.GUEST_PYTHON, "-ISB", "-X", "utf8", "-c", _START, module, *arguments)
+    return (image_layout.GUEST_PYTHON, "-ISB", "-X", "utf8", "-c", _BOOTSTRAP, module, *arguments)
 
 
 def pack() -> bytes:

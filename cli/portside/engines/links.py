@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 def find_links(path: Path) -> Iterator[Path]:
     """Yield each link that is followed on the way to this path."""
     waiting = [path]
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_LINKS):
         if not waiting:
             return
         way = waiting.pop()

@@ -11,15 +11,15 @@ from pathlib import Path
 from portside.engines.links import find_links
 
 # bubblewrap takes 9,000 arguments, three for each mount.
-_MOST_MOUNTS = 2000
-_MOST_INCLUDES = 100
+_MAX_MOUNTS = 2000
+_MAX_INCLUDES = 100
 # These folders of a git directory are large, and hold no other repository.
 _GIT_DATA = ("objects", "refs", "logs", "lfs")
-_SETTINGS = r"^(core\.(hookspath|bare|worktree)|include\.path|includeif\..*\.path|extensions\.worktreeconfig)$"
+_CONFIG_KEYS = r"^(core\.(hookspath|bare|worktree)|include\.path|includeif\..*\.path|extensions\.worktreeconfig)$"
 
 
 @dataclass(frozen=True)
-class Protection:
+class GitProtection:
     """The mounts that protect one share. No path has a link in it, and a parent comes before its children."""
 
     # This is the share itself if nothing in it may be written.
@@ -30,18 +30,18 @@ class Protection:
     notes: tuple[str, ...] = ()
 
 
-def protect(share: Path) -> Protection:
+def protect(share: Path) -> GitProtection:
     """Find the share's repositories, and create what they lack and the agent must not add."""
-    finder = _Finder(share)
-    finder.search()
+    finder = _RepoScanner(share)
+    finder.scan()
     read_only = sorted(path for path in finder.read_only if finder.read_only.isdisjoint(path.parents))
     pinned = sorted({folder for path in read_only for folder in path.parents if share in folder.parents})
-    if len(read_only) + len(pinned) > _MOST_MOUNTS:
-        return Protection((share,), (), (f"{share} is read-only, since it holds too many git repositories.",))
-    return Protection(tuple(read_only), tuple(pinned), tuple(dict.fromkeys(finder.notes)))
+    if len(read_only) + len(pinned) > _MAX_MOUNTS:
+        return GitProtection((share,), (), (f"{share} is read-only, since it holds too many git repositories.",))
+    return GitProtection(tuple(read_only), tuple(pinned), tuple(dict.fromkeys(finder.notes)))
 
 
-def identify(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+def get_file_ids(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
     """Return which file each path is now. git replaces its config to change it, which ends a mount on that file."""
     found = {}
     for path in paths:
@@ -52,14 +52,14 @@ def identify(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
     return found
 
 
-class _Finder:
+class _RepoScanner:
     def __init__(self, share: Path) -> None:
         self._share = share
         self._global_settings: list[tuple[str, str]] = []
         self.read_only: set[Path] = set()
         self.notes: list[str] = []
 
-    def search(self) -> None:
+    def scan(self) -> None:
         settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         chosen = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
         for config in (Path("/etc/gitconfig"), settings / "git/config", Path(chosen)):
@@ -67,7 +67,7 @@ class _Finder:
         # A repository above the share may keep its hooks in it.
         for folder in self._share.parents:
             with suppress(OSError):
-                self._examine(folder, os.listdir(folder))  # noqa: PTH208 - names are wanted
+                self._check_folder(folder, os.listdir(folder))  # noqa: PTH208 - names are wanted
         waiting = [self._share]
         while waiting:
             folder = waiting.pop()
@@ -76,24 +76,24 @@ class _Finder:
                     entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in scan}
                 # This fails if the folder can be listed and not entered.
                 os.lstat(f"{folder}/.")
-                self._examine(folder, entries)
+                self._check_folder(folder, entries)
             except FileNotFoundError:
                 continue
             except OSError as error:
                 # The agent could have closed it to hide a repository, and would open it again.
-                self._widen(folder, f"it cannot be searched for git repositories ({error.strerror})")
+                self._protect_folder(folder, f"it cannot be searched for git repositories ({error.strerror})")
                 continue
             skipped = _GIT_DATA if folder.name == ".git" else ()
             waiting += [folder / name for name, is_folder in entries.items() if is_folder and name not in skipped]
 
-    def _examine(self, folder: Path, listed: Iterable[str]) -> None:
+    def _check_folder(self, folder: Path, listed: Iterable[str]) -> None:
         """Protect the repository, if this folder is the work tree or the git directory of one."""
         names = set(listed)
         if ".git" in names:
             if (folder / ".git").is_dir():
                 self._protect_repository(folder / ".git", folder)
             elif (line := _read_line(folder / ".git")).startswith("gitdir: "):
-                self._guard(folder / ".git")
+                self._protect_path(folder / ".git")
                 self._protect_repository(folder / line.removeprefix("gitdir: "), folder)
         # The agent can delete HEAD for a while, but not the files that are read-only.
         is_git_dir = {"HEAD", "objects", "refs"} <= names or {"commondir", "gitdir"} <= names
@@ -103,61 +103,61 @@ class _Finder:
             self._protect_repository(folder, None)
 
     def _protect_repository(self, git_dir: Path, work_tree: Path | None) -> None:
-        git_dir = self._follow(git_dir)
+        git_dir = self._resolve(git_dir)
         if not git_dir.is_dir():
             return
         common = git_dir / _read_line(git_dir / "commondir")
-        self._guard(common / "config", b"")
+        self._protect_path(common / "config", b"")
         own = self._read_config(common / "config", set())
         # This file says where the config and the hooks are, and with "./" it says what git assumes without it. But git
         # then ignores core.bare and core.worktree, so it is not added where those decide the work tree.
         chosen = dict(own)
         stated = Path(os.path.realpath(git_dir / chosen["core.worktree"])) if "core.worktree" in chosen else work_tree
         is_plain = work_tree and stated == work_tree and chosen.get("core.bare", "false") == "false"
-        self._guard(git_dir / "commondir", b"./\n" if is_plain else None)
-        self._guard(git_dir / "gitdir")
+        self._protect_path(git_dir / "commondir", b"./\n" if is_plain else None)
+        self._protect_path(git_dir / "gitdir")
         settings = self._global_settings + own
         per_worktree = any(key == "extensions.worktreeconfig" for key, _ in settings)
-        self._guard(git_dir / "config.worktree", b"" if per_worktree else None)
+        self._protect_path(git_dir / "config.worktree", b"" if per_worktree else None)
         settings += self._read_config(git_dir / "config.worktree", set())
-        self._guard_hooks(common / "hooks")
+        self._protect_hooks(common / "hooks")
         for key, value in settings:
             if key == "core.hookspath" and value:
                 hooks = (work_tree or git_dir) / os.path.expanduser(value)  # noqa: PTH111
                 # Husky's hooks, in .husky/_, only run the scripts of the folder above.
-                self._guard_hooks(hooks.parent if hooks.name == "_" else hooks)
+                self._protect_hooks(hooks.parent if hooks.name == "_" else hooks)
 
     def _read_config(self, config: Path, seen: set[Path]) -> list[tuple[str, str]]:
         """Return the settings that matter here, and protect each file that it includes, whatever the condition."""
         git, real = shutil.which("git"), Path(os.path.realpath(config))
-        if not git or real in seen or len(seen) > _MOST_INCLUDES or not os.path.isfile(real):  # noqa: PTH113
+        if not git or real in seen or len(seen) > _MAX_INCLUDES or not os.path.isfile(real):  # noqa: PTH113
             return []
         seen.add(real)
-        command = [git, "config", "--file", str(real), "--no-includes", "--null", "--get-regexp", _SETTINGS]
+        command = [git, "config", "--file", str(real), "--no-includes", "--null", "--get-regexp", _CONFIG_KEYS]
         output = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True).stdout
         settings = []
         for key, _, value in (entry.partition("\n") for entry in os.fsdecode(output).split("\0")):
             if key.startswith("include") and value:
                 included = config.parent / os.path.expanduser(value)  # noqa: PTH111
-                self._guard(included, b"")
+                self._protect_path(included, b"")
                 settings += self._read_config(included, seen)
             else:
                 settings.append((key, value))
         return settings
 
-    def _guard_hooks(self, folder: Path) -> None:
-        self._guard(folder, folder=True)
+    def _protect_hooks(self, folder: Path) -> None:
+        self._protect_path(folder, folder=True)
         with suppress(OSError):
             for hook in folder.iterdir():
                 if hook.is_symlink():
                     # It is in a read-only folder, so only its target can change.
-                    self._guard(Path(os.path.realpath(folder)) / hook.readlink(), b"")
+                    self._protect_path(Path(os.path.realpath(folder)) / hook.readlink(), b"")
 
-    def _guard(self, path: Path, content: bytes | None = None, *, folder: bool = False) -> None:
+    def _protect_path(self, path: Path, content: bytes | None = None, *, folder: bool = False) -> None:
         """Make a path read-only. One that is missing is first created, as a folder or with `content`, if so asked."""
-        path = self._follow(path)
+        path = self._resolve(path)
         if folder and self._share.is_relative_to(path):
-            self._widen(self._share, "git runs hooks from there")
+            self._protect_folder(self._share, "git runs hooks from there")
         elif self._share not in path.parents:
             return
         elif os.path.lexists(path):
@@ -168,16 +168,18 @@ class _Finder:
                 self.read_only.add(path)
             except OSError as error:
                 parent = next(each for each in path.parents if os.path.lexists(each))
-                self._widen(parent, f"git's {path.name} cannot be created there ({error.strerror})")
+                self._protect_folder(parent, f"git's {path.name} cannot be created there ({error.strerror})")
 
-    def _follow(self, path: Path) -> Path:
+    def _resolve(self, path: Path) -> Path:
         """Return the real path. A link cannot be mounted on, so the folder that holds one becomes read-only."""
         for link in find_links(path):
             if link.parent.is_relative_to(self._share):
-                self._widen(link.parent, f"git follows the link {link.name} there, which the agent could replace")
+                self._protect_folder(
+                    link.parent, f"git follows the link {link.name} there, which the agent could replace"
+                )
         return Path(os.path.realpath(path))
 
-    def _widen(self, folder: Path, reason: str) -> None:
+    def _protect_folder(self, folder: Path, reason: str) -> None:
         self.read_only.add(folder)
         self.notes.append(f"{folder} is read-only, since {reason}.")
 

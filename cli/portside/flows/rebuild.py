@@ -3,37 +3,40 @@
 from dataclasses import replace
 
 from portside import agents
-from portside.errors import BadInput
-from portside.flows import background, credentials, host, lifecycle, moving, placing, restore, runtime, trial
-from portside.flows.context import Context
-from portside.flows.given import staged_plan
-from portside.flows.job import changing, replace_agent
-from portside.flows.readiness import require_connected
-from portside.flows.recording import recording
-from portside.plan.change import differences
-from portside.plan.resolve import Resolution
-from portside.plan.sandbox import Sandbox, Snapshot, normalise_name
-from portside.plan.snapshot_history import find_previous
-from portside.plan.types import hash_of
-from portside.supervisor import wiring
+from portside.domain.resolve import ResolvedPlan
+from portside.domain.sandbox import Sandbox, Snapshot, normalise_name
+from portside.domain.snapshot_history import find_previous
+from portside.errors import UsageError
+from portside.flows.core import host
+from portside.flows.core.context import Context
+from portside.flows.core.inputs import read_staged_plan
+from portside.flows.core.recorder import record_run
+from portside.flows.core.wait import require_connected
+from portside.flows.credentials import channel_secrets
+from portside.flows.deploy import engine_choice, engine_move, lifecycle, plan_source, prepare, trial
+from portside.flows.deploy.upgrade import replace_agent, transaction
+from portside.flows.notifications import background
+from portside.launch import channel_setup
+from portside.plan.change import describe_changes
+from portside.plan.types import hash_text
 
 
-def _version(context: Context, sandbox: Sandbox, wanted: str | None, *, keep: bool = True) -> str:
+def _resolve_version(context: Context, sandbox: Sandbox, wanted: str | None, *, persist: bool = True) -> str:
     if not wanted:
-        return runtime.version_of(sandbox)
-    return runtime.named_version(context, sandbox, agents.get(sandbox.agent), wanted, keep=keep)
+        return prepare.get_version(sandbox)
+    return prepare.resolve_version(context, sandbox, agents.get(sandbox.agent), wanted, persist=persist)
 
 
-def _relocated(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
+def _resolve_engine(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
     """On the engine that it is to have. A rebuild also takes in such settings as a new base image."""
-    if engine_id is not None and (engine_id != sandbox.engine or not sandbox.settled):
-        return moving.destination(context, sandbox, engine_id)
-    if sandbox.settled and placing.resident(context.site, sandbox):
-        return sandbox.at(placing.checked(context, sandbox.berth))
+    if engine_id is not None and (engine_id != sandbox.engine or not sandbox.is_provisioned):
+        return engine_move.plan_move(context, sandbox, engine_id)
+    if sandbox.is_provisioned and engine_choice.get_managed(context.services, sandbox):
+        return sandbox.with_engine(engine_choice.check_engine(context, sandbox.engine_target))
     return sandbox
 
 
-def _engine_changes(before: Sandbox, target: Sandbox) -> list[str]:
+def _list_engine_changes(before: Sandbox, target: Sandbox) -> list[str]:
     if target.engine != before.engine:
         lost = [f"share: {share.path} removed" for share in before.record.shares if share not in target.record.shares]
         return [f"engine: {before.engine} -> {target.engine}", *lost]
@@ -41,63 +44,63 @@ def _engine_changes(before: Sandbox, target: Sandbox) -> list[str]:
     return [f"engine's {key}: changed" for key in sorted({*old, *new}) if old and old.get(key) != new.get(key)]
 
 
-def _other_changes(context: Context, sandbox: Sandbox, version: str) -> list[str]:
+def _list_other_changes(context: Context, sandbox: Sandbox, version: str) -> list[str]:
     name, built = agents.get(sandbox.agent).name, sandbox.record.agent_version
     lines = []
     if version != built:
         lines.append(f"{name}: {built} -> {version}" if built else f"{name}: first build, at {version}")
-    overrides = runtime.overrides_text(context.site, sandbox)
-    if (hash_of(overrides) if overrides else "") != sandbox.record.overrides:
+    overrides = prepare.read_overrides(context.services, sandbox)
+    if (hash_text(overrides) if overrides else "") != sandbox.record.overrides:
         lines.append("overrides: changed")
     return lines
 
 
 def dry_run(
     context: Context, name: str, version: str | None, engine: str | None = None
-) -> tuple[Resolution, list[str]]:
+) -> tuple[ResolvedPlan, list[str]]:
     """The plan that a rebuild would go by, and what would change. It takes no lock and writes nothing."""
-    staged = staged_plan(context)
-    sandbox = context.site.store.get(name)
-    resolution = restore.resolved(context, sandbox, staged)
-    for missing in restore.unmatched(context, sandbox, resolution.plan):
+    staged = read_staged_plan(context)
+    sandbox = context.services.store.get(name)
+    resolution = plan_source.resolve_plan(context, sandbox, staged)
+    for missing in plan_source.list_missing_secrets(context, sandbox, resolution.plan):
         context.prompter.warn(f"The rebuild would need {missing}.")
     others = []
     if agents.find(sandbox.agent):
-        others = _other_changes(context, sandbox, _version(context, sandbox, version, keep=False))
-    target = _relocated(context, sandbox, engine)
-    placing.refuse_loopback(context, target.with_plan(resolution.plan))
-    return resolution, differences(sandbox.plan, resolution.plan) + _engine_changes(sandbox, target) + others
+        others = _list_other_changes(context, sandbox, _resolve_version(context, sandbox, version, persist=False))
+    target = _resolve_engine(context, sandbox, engine)
+    engine_choice.refuse_loopback(context, target.with_plan(resolution.plan))
+    return resolution, describe_changes(sandbox.plan, resolution.plan) + _list_engine_changes(sandbox, target) + others
 
 
 def rebuild(context: Context, name: str, version: str | None, engine: str | None = None) -> str:
     """Return what came of it."""
-    staged = staged_plan(context)
-    with recording(context, "rebuild", normalise_name(name)) as run, changing(run.context, name) as change:
+    staged = read_staged_plan(context)
+    with record_run(context, "rebuild", normalise_name(name)) as run, transaction(run.context, name) as change:
         context, before = run.context, change.sandbox
         lifecycle.require_finished(before)
-        version = _version(context, before, version)
-        resolution = restore.resolved(context, before, staged)
-        located = _relocated(context, before, engine)
+        version = _resolve_version(context, before, version)
+        resolution = plan_source.resolve_plan(context, before, staged)
+        located = _resolve_engine(context, before, engine)
         moves = located.engine != before.engine
-        target = restore.adopted(change, located, resolution)
-        for line in _engine_changes(before, located) + _other_changes(context, before, version):
+        target = plan_source.apply_plan(change, located, resolution)
+        for line in _list_engine_changes(before, located) + _list_other_changes(context, before, version):
             context.prompter.say(f"  {line}")
         differs = moves or version != before.record.agent_version or target.plan != before.plan
         if before.record.phase == "built" and differs:
             context.confirm(f"Rebuild {before.name} with these changes?", default=True)
         run.begin([before])
         if moves and before.record.phase != "built":
-            moving.move_unbuilt(change, located)
-            target = replace(target.at(change.sandbox.berth), revision=change.sandbox.revision)
-        target = lifecycle.checked(change, target.with_record(agent_version=version), strict=True)
+            engine_move.move_unbuilt(change, located)
+            target = replace(target.with_engine(change.sandbox.engine_target), revision=change.sandbox.revision)
+        target = lifecycle.preflight(change, target.with_record(agent_version=version), strict=True)
         if before.record.phase != "built":
             require_connected(context, lifecycle.bring_up(change, target))
         else:
-            target = placing.with_gap_accepted(context, runtime.install(context, target))
-            runtime.validate(context, target)
-            live = wiring.live_channels(context.site, target)
+            target = engine_choice.confirm_isolation(context, prepare.install(context, target))
+            prepare.validate(context, target)
+            live = channel_setup.read_live_channels(context.services, target)
             # Without proof that a channel can work, only one that worked before counts against the new agent.
-            replace_agent(change, target, live if context.verify else trial.list_connected(context.site, before))
+            replace_agent(change, target, live if context.verify else trial.list_connected(context.services, before))
         state = "running" if change.sandbox.record.running else "stopped again, as it was"
         outcome = f"moved to {change.sandbox.engine}," if moves else "rebuilt"
         return run.succeed(f"{before.name} is {outcome} on version {change.sandbox.record.agent_version}, and {state}.")
@@ -107,24 +110,24 @@ def rebuild_in_background(
     context: Context, name: str, version: str | None, engine: str | None, qr_file: str | None
 ) -> str:
     """Return the run's id. What is wrong with the command itself is said here, while its user is still there."""
-    staged_plan(context)
-    sandbox = context.site.store.get(name)
+    read_staged_plan(context)
+    sandbox = context.services.store.get(name)
     lifecycle.require_finished(sandbox)
     if version:
-        _version(context, sandbox, version, keep=False)
+        _resolve_version(context, sandbox, version, persist=False)
     if engine is not None and not sandbox.job:
-        _relocated(context, sandbox, engine)
+        _resolve_engine(context, sandbox, engine)
     arguments = {"name": name, "version": version, "engine": engine, "qr_file": qr_file}
     return background.detach(context, "rebuild", sandbox, arguments)
 
 
 def _describe(snapshot: Snapshot) -> str:
-    return f"{snapshot.number}: {snapshot.agent_version}, before the {snapshot.occasion} of {snapshot.taken}"
+    return f"{snapshot.number}: {snapshot.agent_version}, before the {snapshot.trigger} of {snapshot.taken}"
 
 
 def _choose_snapshot(context: Context, sandbox: Sandbox, wanted: str | None) -> Snapshot:
     if not sandbox.record.snapshots:
-        raise BadInput(f"{sandbox.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
+        raise UsageError(f"{sandbox.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
     by_id = {str(each.number): each for each in reversed(sandbox.record.snapshots)}
     labels = {key: _describe(each) for key, each in by_id.items()}
     remedy = "\n  ".join(["Give --to one of these ids:", *labels.values()])
@@ -136,20 +139,20 @@ def _choose_snapshot(context: Context, sandbox: Sandbox, wanted: str | None) -> 
         elif previous:
             wanted = str(previous.number)
         else:
-            raise BadInput(f"Every rebuild of {sandbox.name} that has a snapshot is already rolled back.", remedy)
+            raise UsageError(f"Every rebuild of {sandbox.name} that has a snapshot is already rolled back.", remedy)
     if wanted.strip() not in by_id:
-        raise BadInput(f"{sandbox.name} has no such snapshot.", remedy)
+        raise UsageError(f"{sandbox.name} has no such snapshot.", remedy)
     return by_id[wanted.strip()]
 
 
 def rollback(context: Context, name: str, snapshot_id: str | None = None) -> str:
-    with recording(context, "rollback", normalise_name(name)) as run, changing(run.context, name) as change:
+    with record_run(context, "rollback", normalise_name(name)) as run, transaction(run.context, name) as change:
         context, before = run.context, change.sandbox
         snapshot, agent = _choose_snapshot(context, before, snapshot_id), agents.get(before.agent)
         # The agent gets no messages under a webhook, so that is asked about too, and named before --yes is.
-        target = credentials.prove_channels(change, before, strict=False)
+        target = channel_secrets.verify_channels(change, before, strict=False)
         regained = "What an earlier rollback discarded comes back. " if snapshot.rolled_back_to else ""
-        context.consent(
+        context.require_consent(
             f"A rollback returns {before.name} to {agent.name} {snapshot.agent_version} as of {snapshot.taken}, and "
             "discards the conversations, reminders and other database changes since then. A new snapshot keeps them. "
             f"{regained}"
@@ -158,12 +161,12 @@ def rollback(context: Context, name: str, snapshot_id: str | None = None) -> str
         )
         run.begin([before])
         target = target.with_record(agent_version=snapshot.agent_version)
-        engine = context.site.engine(before)
+        engine = context.services.engine(before)
         engine.check_host()
         host.require_resources(context, agent, engine, snapshot.agent_version)
-        target = runtime.install(context, target)
-        runtime.validate(context, target)
-        replace_agent(change, target, trial.list_connected(context.site, before), back_to=snapshot)
+        target = prepare.install(context, target)
+        prepare.validate(context, target)
+        replace_agent(change, target, trial.list_connected(context.services, before), back_to=snapshot)
         return run.succeed(
             f"{before.name} is back on version {snapshot.agent_version}. "
             f"`portside rollback {before.name} --to {change.sandbox.record.snapshots[-1].number}` takes that back."

@@ -4,20 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside import agents, channels
+from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
-from portside.flows.readiness import not_paired, trouble_of
-from portside.plan.hosts import NO_RULE, covers
-from portside.plan.sandbox import Sandbox
+from portside.flows.core.wait import find_channel_error, not_paired_error
+from portside.launch import shares
+from portside.parsing.hosts import NO_RULE, matches_host
 from portside.plan.types import PlannedChannel
+from portside.services import Services
 from portside.spec import ChannelHealth
-from portside.supervisor import control, observe, shares
-from portside.supervisor.observe import OUTDATED, is_unpaired
-from portside.supervisor.site import Site
+from portside.supervisor import protocol
+from portside.supervisor.client import observe
+from portside.supervisor.client.observe import OUTDATED, is_unpaired
 
 Document = dict[str, Any]
 
 
-def _summary(sandbox: Sandbox, state: str) -> Document:
+def _build_base(sandbox: Sandbox, state: str) -> Document:
     return {
         "id": sandbox.id,
         "name": sandbox.name,
@@ -28,44 +30,44 @@ def _summary(sandbox: Sandbox, state: str) -> Document:
     }
 
 
-def summary(site: Site, sandbox: Sandbox) -> Document:
+def summarise(services: Services, sandbox: Sandbox) -> Document:
     """Its health is what its supervisor last saw. No agent is asked, so that a long list stays quick."""
-    state, report = observe.state_of(site, sandbox)
+    state, report = observe.get_state(services, sandbox)
     if not (report and state == "running"):
-        return _summary(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": ""}
+        return _build_base(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": ""}
     down = [each.id for each in sandbox.plan.active if _is_seen_down(sandbox, each, report)]
-    problem = _name_problem(sandbox, report, down, answers=report.answers is not False)
-    return _summary(sandbox, state) | {"healthy": False if problem else report.answers, "problem": problem}
+    problem = _describe_problem(sandbox, report, down, answers=report.answers is not False)
+    return _build_base(sandbox, state) | {"healthy": False if problem else report.answers, "problem": problem}
 
 
-def _is_seen_down(sandbox: Sandbox, channel: PlannedChannel, report: control.Report) -> bool:
+def _is_seen_down(sandbox: Sandbox, channel: PlannedChannel, report: protocol.SupervisorStatus) -> bool:
     claimed = ChannelHealth(channel.id not in report.disconnected)
-    return not claimed.connected or bool(_find_trouble(sandbox, channel.id, report, claimed))
+    return not claimed.connected or bool(_find_error(sandbox, channel.id, report, claimed))
 
 
-def _find_trouble(
-    sandbox: Sandbox, channel_id: str, report: control.Report, claimed: ChannelHealth | None
+def _find_error(
+    sandbox: Sandbox, channel_id: str, report: protocol.SupervisorStatus, health: ChannelHealth | None
 ) -> Failure | None:
     """Return what the proxy or the watchdog has seen go wrong with an active channel."""
     seen = report.sightings
-    contact = observe.find_refused_poll(seen, channel_id) or observe.last_contact(seen, channel_id)
-    trouble = trouble_of(sandbox, channel_id, contact, claimed)
-    connected = bool(claimed and claimed.connected)
-    if error := observe.find_recent_5xx(seen, channel_id, blips=bool(trouble) or not connected):
+    contact = observe.find_refused_poll(seen, channel_id) or observe.find_last_event(seen, channel_id)
+    trouble = find_channel_error(sandbox, channel_id, contact, health)
+    connected = bool(health and health.connected)
+    if error := observe.find_recent_5xx(seen, channel_id, transient=bool(trouble) or not connected):
         return error
     if not trouble and connected and channel_id in report.unpolled:
         return Failure("The agent has stopped fetching messages.", f"Run `portside restart {sandbox.name}`.")
     return trouble
 
 
-def _name_problem(sandbox: Sandbox, report: control.Report, down: list[str], *, answers: bool) -> str:
+def _describe_problem(sandbox: Sandbox, report: protocol.SupervisorStatus, down: list[str], *, answers: bool) -> str:
     """Say in a few words what keeps a running sandbox from being healthy. Empty if nothing does."""
     if report.agent in ("restarting", "held"):
         return "agent restarting"
     if not answers:
         return "agent not answering"
     problems = [f"{', '.join(down)} not connected"] if down else []
-    if model := observe.model_problem(sandbox, report.sightings):
+    if model := observe.find_model_problem(sandbox, report.sightings):
         problems.append("model has no credit" if model.id == "model.no-credit" else "model failing")
     if report.stalled:
         problems.append("change not in force")
@@ -74,12 +76,12 @@ def _name_problem(sandbox: Sandbox, report: control.Report, down: list[str], *, 
     return ", ".join(problems)
 
 
-def channel_rows(sandbox: Sandbox) -> list[Document]:
-    return [_channel_row(sandbox, channel) for channel in sandbox.plan.channels]
+def list_channels(sandbox: Sandbox) -> list[Document]:
+    return [_build_channel_row(sandbox, channel) for channel in sandbox.plan.channels]
 
 
-def _channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
-    bot, manifest = sandbox.record.bots.get(channel.id), channels.manifests().get(channel.id)
+def _build_channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
+    bot, manifest = sandbox.record.bots.get(channel.id), channels.load_manifests().get(channel.id)
     needed = {item.variable for item in manifest.secrets} if manifest else set()
     if is_unpaired(sandbox, channel.id):
         credentials = "not paired"
@@ -96,68 +98,70 @@ def _channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
     }
 
 
-def status(site: Site, sandbox: Sandbox) -> Document:
-    state, report = observe.state_of(site, sandbox)
-    health = observe.health_of(site, sandbox) if report and report.agent == "running" else None
-    rows = channel_rows(sandbox)
+def build_status(services: Services, sandbox: Sandbox) -> Document:
+    state, report = observe.get_state(services, sandbox)
+    health = observe.get_health(services, sandbox) if report and report.agent == "running" else None
+    rows = list_channels(sandbox)
     for row in rows:
         claimed = health.get(row["id"]) if health else None
-        trouble = _find_trouble(sandbox, row["id"], report, claimed) if report and row["state"] == "active" else None
+        trouble = _find_error(sandbox, row["id"], report, claimed) if report and row["state"] == "active" else None
         asked = row["state"] == "active" and (health is not None or trouble is not None)
         row["connected"] = bool(claimed and claimed.connected and not trouble) if asked else None
         problem = trouble.text if trouble else claimed.error[:300] if claimed else ""
         row["problem"] = problem if row["connected"] is False else ""
         if row["state"] == "active" and is_unpaired(sandbox, row["id"]):
-            reason = trouble or not_paired(sandbox.name, channels.manifest(row["id"]))
+            reason = trouble or not_paired_error(sandbox.name, channels.get_manifest(row["id"]))
             row["connected"], row["problem"] = False, reason.text
     record, agent = sandbox.record, agents.find(sandbox.agent)
     down = [row["id"] for row in rows if row["state"] == "active" and not row["connected"]]
-    problem = _name_problem(sandbox, report, down, answers=health is not None) if report and state == "running" else ""
-    return _summary(sandbox, state) | {
+    problem = (
+        _describe_problem(sandbox, report, down, answers=health is not None) if report and state == "running" else ""
+    )
+    return _build_base(sandbox, state) | {
         "healthy": state == "running" and not problem,
         "problem": problem,
-        "detail": _detail(sandbox, state, report, answers=health is not None),
-        "model": _model_row(sandbox, report),
+        "detail": _describe_state(sandbox, state, report, answers=health is not None),
+        "model": _build_model_row(sandbox, report),
         "channels": rows,
         "network": record.network,
-        "shares": _share_rows(site, sandbox),
+        "shares": _list_shares(services, sandbox),
         "autostart": record.autostart,
-        "overrides": str(site.folder(sandbox) / agent.overrides_file) if agent else None,
+        "overrides": str(services.folder(sandbox) / agent.overrides_file) if agent else None,
         "snapshots": [
-            {"id": each.number, "agentVersion": each.agent_version, "taken": each.taken, "before": each.occasion}
+            {"id": each.number, "agentVersion": each.agent_version, "taken": each.taken, "before": each.trigger}
             for each in record.snapshots
         ],
     }
 
 
-def _model_row(sandbox: Sandbox, report: control.Report | None) -> Document | None:
+def _build_model_row(sandbox: Sandbox, report: protocol.SupervisorStatus | None) -> Document | None:
     model = sandbox.record.model
     if model is None:
         return None
-    problem = observe.model_problem(sandbox, report.sightings if report else [])
+    problem = observe.find_model_problem(sandbox, report.sightings if report else [])
     return {
         "provider": model.provider,
         "id": model.model,
         "url": model.url,
         "checked": model.checked,
-        "contextWindow": model.window_in_use,
+        "contextWindow": model.effective_window,
         "problem": f"{problem.message} {problem.remedy}" if problem else "",
     }
 
 
-def _share_rows(site: Site, sandbox: Sandbox) -> list[Document]:
+def _list_shares(services: Services, sandbox: Sandbox) -> list[Document]:
     return [
         {
             "path": share.path,
-            "inside": shares.inside(share),
+            "inside": shares.get_guest_path(share),
             "writable": share.writable,
-            "problem": shares.obstacle(site, sandbox, share),
+            "problem": shares.find_mount_error(services, sandbox, share),
         }
         for share in sandbox.record.shares
     ]
 
 
-def _detail(sandbox: Sandbox, state: str, report: control.Report | None, *, answers: bool) -> str:
+def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorStatus | None, *, answers: bool) -> str:
     name = sandbox.name
     if state == "unfinished":
         return f"Continue with `portside onboard {name} --resume`."
@@ -184,42 +188,42 @@ def _detail(sandbox: Sandbox, state: str, report: control.Report | None, *, answ
     return f"The agent has stopped answering, and is restarted if that lasts. `portside restart {name}` does so now."
 
 
-def network(site: Site, sandbox: Sandbox) -> Document:
-    from portside.supervisor import tool_keys, wiring
+def build_network(services: Services, sandbox: Sandbox) -> Document:
+    from portside.launch import channel_setup, tool_keys
 
-    record, folder = sandbox.record, site.folder(sandbox)
+    record, folder = sandbox.record, services.folder(sandbox)
     allowed = [
         {"host": rule.host + ("" if rule.ports == (443,) else f":{rule.ports[0]}"), "for": rule.owner}
-        for rule in (*wiring.needed_rules(sandbox), *tool_keys.rules(sandbox))
+        for rule in (*channel_setup.list_required_rules(sandbox), *tool_keys.build_rules(sandbox))
     ]
     allowed += [{"host": entry, "for": "user"} for entry in record.allowed_hosts]
     refused = [
         {"host": host, "count": sighting["count"], "lastSeen": sighting["last_seen"], "reason": sighting["detail"]}
-        for sighting in reversed(control.sightings(folder, observe.state_of(site, sandbox)[1]))
+        for sighting in reversed(protocol.read_events(folder, observe.get_state(services, sandbox)[1]))
         if sighting["kind"] == "refused"
         for host in [sighting["host"] + ("" if sighting["port"] in (80, 443) else f":{sighting['port']}")]
         # A refusal that has an owner was not for want of a rule.
         if sighting["owner"]
-        or not (any(covers(row["host"], host) for row in allowed) or _opened_since(sandbox, sighting))
+        or not (any(matches_host(row["host"], host) for row in allowed) or _is_open_now(sandbox, sighting))
     ]
     return {"mode": record.network, "allowed": allowed, "denied": list(record.denied_hosts), "refused": refused}
 
 
-def _opened_since(sandbox: Sandbox, sighting: Mapping[str, Any]) -> bool:
-    return sandbox.record.network == "open" and sighting["port"] in (80, 443) and sighting["detail"] == NO_RULE
+def _is_open_now(sandbox: Sandbox, event: Mapping[str, Any]) -> bool:
+    return sandbox.record.network == "open" and event["port"] in (80, 443) and event["detail"] == NO_RULE
 
 
-def agent_rows(site: Site) -> list[Document]:
-    from portside.agents.cache import Cache
+def list_agents(services: Services) -> list[Document]:
+    from portside.agents.cache import AgentCache
 
     return [
         {
             "id": agent.id,
             "name": agent.name,
             "version": agent.pinned_version,
-            "installed": agent.installed(Cache(site.cache), agent.pinned_version, ()),
+            "installed": agent.is_installed(AgentCache(services.cache), agent.pinned_version, ()),
             "memoryMb": agent.memory_mb,
-            "channels": [key for key in channels.manifests() if key in agent.channels],
+            "channels": [key for key in channels.load_manifests() if key in agent.channels],
         }
-        for agent in map(agents.get, agents.ids())
+        for agent in map(agents.get, agents.list_ids())
     ]

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 
 KEY_VARIABLE = "PORTSIDE_MODEL_KEY"
 COMPATIBLE = "compatible"
 OLLAMA = "ollama"
-MESSAGES = [{"role": "user", "content": "Say OK."}]
+PROBE_MESSAGES = [{"role": "user", "content": "Say OK."}]
 # The output limit of a chat call that only proves a model. OpenAI's Responses API takes no less.
-FEW_TOKENS = 16
+PROBE_TOKENS = 16
 
 
 @dataclass(frozen=True)
-class Api:
+class ModelApi:
     """A wire format: where its key goes, where its models are listed, and how one is asked a question."""
 
     header: str
@@ -25,20 +25,22 @@ class Api:
     headers: dict[str, str] = field(default_factory=dict)
     # The cheapest chat call, and a key of its answer. The body names the model, unless the path does.
     chat_path: str = "/chat/completions"
-    question: Mapping[str, object] = field(default_factory=lambda: {"messages": MESSAGES, "max_tokens": FEW_TOKENS})
-    answer_key: str = "choices"
+    chat_body: Mapping[str, object] = field(
+        default_factory=lambda: {"messages": PROBE_MESSAGES, "max_tokens": PROBE_TOKENS}
+    )
+    reply_key: str = "choices"
 
 
-_OPENAI = Api("Authorization", "Bearer ", "/models", "data", "id")
+_OPENAI = ModelApi("Authorization", "Bearer ", "/models", "data", "id")
 APIS = {
     "openai-chat": _OPENAI,
     "openai-responses": replace(
         _OPENAI,
         chat_path="/responses",
-        question={"input": MESSAGES, "max_output_tokens": FEW_TOKENS, "store": False},
-        answer_key="output",
+        chat_body={"input": PROBE_MESSAGES, "max_output_tokens": PROBE_TOKENS, "store": False},
+        reply_key="output",
     ),
-    "anthropic": Api(
+    "anthropic": ModelApi(
         "x-api-key",
         "",
         "/v1/models?limit=1000",
@@ -46,30 +48,30 @@ APIS = {
         "id",
         {"anthropic-version": "2023-06-01"},
         chat_path="/v1/messages",
-        answer_key="content",
+        reply_key="content",
     ),
-    "gemini": Api(
+    "gemini": ModelApi(
         "x-goog-api-key",
         "",
         "/models?pageSize=1000",
         "models",
         "name",
         chat_path="/models/{model}:generateContent",
-        question={
+        chat_body={
             "contents": [{"role": "user", "parts": [{"text": "Say OK."}]}],
-            "generationConfig": {"maxOutputTokens": FEW_TOKENS},
+            "generationConfig": {"maxOutputTokens": PROBE_TOKENS},
         },
         # A model that spends all its tokens on thinking may send no candidate.
-        answer_key="usageMetadata",
+        reply_key="usageMetadata",
     ),
-    "ollama": Api("Authorization", "Bearer ", "/api/tags", "models", "name", chat_path="/v1/chat/completions"),
+    "ollama": ModelApi("Authorization", "Bearer ", "/api/tags", "models", "name", chat_path="/v1/chat/completions"),
 }
 # Azure takes a key in this header, with no scheme.
 AZURE_HEADER = "api-key"
 
 
 @dataclass(frozen=True)
-class Provider:
+class ModelProvider:
     id: str
     name: str
     api: str
@@ -78,7 +80,7 @@ class Provider:
     key_variable: str
     # Where a key is made. Empty where a key is optional.
     key_page: str = ""
-    key_signature: str = ""
+    key_pattern: str = ""
     # Offered first, where the provider lists them.
     suggested: tuple[str, ...] = ()
     # What proves a key where the list of models is public: a path to get, or else a one-token chat.
@@ -103,7 +105,7 @@ class Provider:
 PROVIDERS = {
     provider.id: provider
     for provider in (
-        Provider(
+        ModelProvider(
             "openai",
             "OpenAI",
             "openai-responses",
@@ -115,7 +117,7 @@ PROVIDERS = {
             billing_page="https://platform.openai.com/settings/organization/billing",
             in_catalogues=True,
         ),
-        Provider(
+        ModelProvider(
             "anthropic",
             "Anthropic",
             "anthropic",
@@ -127,7 +129,7 @@ PROVIDERS = {
             billing_page="https://console.anthropic.com/settings/billing",
             in_catalogues=True,
         ),
-        Provider(
+        ModelProvider(
             "nvidia",
             "NVIDIA",
             "openai-chat",
@@ -138,7 +140,7 @@ PROVIDERS = {
             ("nvidia/nemotron-3-super-120b-a12b",),
             public_list=True,
         ),
-        Provider(
+        ModelProvider(
             "openrouter",
             "OpenRouter",
             "openai-chat",
@@ -151,7 +153,7 @@ PROVIDERS = {
             key_path="/key",
             billing_page="https://openrouter.ai/settings/credits",
         ),
-        Provider(
+        ModelProvider(
             "gemini",
             "Gemini",
             "gemini",
@@ -163,14 +165,16 @@ PROVIDERS = {
             billing_page="https://aistudio.google.com/billing",
             in_catalogues=True,
         ),
-        Provider(OLLAMA, "Ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY", public_host="ollama.com"),
-        Provider(COMPATIBLE, "OpenAI-compatible server", "openai-chat", "", "COMPATIBLE_API_KEY", public_list=True),
+        ModelProvider(OLLAMA, "Ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_API_KEY", public_host="ollama.com"),
+        ModelProvider(
+            COMPATIBLE, "OpenAI-compatible server", "openai-chat", "", "COMPATIBLE_API_KEY", public_list=True
+        ),
     )
 }
 
 
-def provider(provider_id: str) -> Provider:
+def get_provider(provider_id: str) -> ModelProvider:
     found = PROVIDERS.get(provider_id.strip().lower())
     if found is None:
-        raise BadInput("Portside has no model provider of that name.", f"Use one of: {', '.join(PROVIDERS)}.")
+        raise UsageError("Portside has no model provider of that name.", f"Use one of: {', '.join(PROVIDERS)}.")
     return found

@@ -3,13 +3,13 @@
 import re
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 from portside.net import is_loopback
-from portside.plan.hosts import address_in
-from portside.plan.tokens import visible
-from portside.plan.values import clean_url
+from portside.parsing.hosts import parse_ip
+from portside.parsing.tokens import strip_invisible
+from portside.parsing.values import clean_url
 
-_WHAT = "The model's address"
+_LABEL = "The model's address"
 _ENDPOINT = re.compile(
     r"/(chat/completions|completions|responses|messages|embeddings|models(/[^/]+:\w+)?|api/(chat|generate|tags))$"
 )
@@ -22,15 +22,15 @@ _VERSION_QUERY = re.compile(r"api-version=[\w.-]{1,24}", re.ASCII)
 
 def clean_address(raw: str, api: str = "") -> str:
     """Return the base URL that the wire format `api` adds its paths to, with Azure's api-version if it has one."""
-    address, _, query = visible(raw).partition("?")
+    address, _, query = strip_invisible(raw).partition("?")
     # Gemini's streaming address ends in alt=sse.
     query = urlencode([pair for pair in parse_qsl(query, keep_blank_values=True) if pair != ("alt", "sse")])
     if query and not _VERSION_QUERY.fullmatch(query):
-        raise BadInput(
-            f"{_WHAT} holds a query other than api-version, which may be a key.",
+        raise UsageError(
+            f"{_LABEL} holds a query other than api-version, which may be a key.",
             "Give the address without it. A key goes in PORTSIDE_MODEL_KEY, or at the prompt.",
         )
-    parts = urlsplit(clean_url(_WHAT, _add_scheme(address)))
+    parts = urlsplit(clean_url(_LABEL, _add_scheme(address)))
     path = _ENDPOINT.sub("", parts.path)
     if _DEPLOYMENT.search(path):
         query = query or f"api-version={_AZURE_VERSION}"
@@ -53,7 +53,7 @@ def _add_scheme(address: str) -> str:
     if not found:
         return address
     host = found[1].strip("[]").lower()
-    if ip := address_in(host):
+    if ip := parse_ip(host):
         local = not ip.is_global
     else:
         local = is_loopback(host) or host.endswith((".local", ".lan", ".internal", ".home.arpa"))
@@ -63,13 +63,13 @@ def _add_scheme(address: str) -> str:
     return f"{'http' if local and found[2] != ':443' else 'https'}://{address}"
 
 
-def join(url: str, path: str) -> str:
+def join_path(url: str, path: str) -> str:
     """Add an API's path, which may have a query, to an address, which may have one too."""
     base, _, query = url.partition("?")
     return base + path + (("&" if "?" in path else "?") + query if query else "")
 
 
-def deployment_of(url: str) -> str:
+def get_deployment(url: str) -> str:
     """Return the Azure deployment that the address names, or nothing."""
     found = _DEPLOYMENT.search(urlsplit(url).path)
     return found[1] if found else ""

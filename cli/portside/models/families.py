@@ -2,7 +2,7 @@
 
 import re
 
-from portside.plan.model import ModelFacts
+from portside.domain.model import ModelFacts
 
 # The first match wins. A newer model of a family is taken to do what the current ones do.
 _FAMILIES = {

@@ -5,9 +5,9 @@ One table serves every dialect, since many hosts speak several. `${model}` is th
 
 from typing import Any
 
-_HOSTED = "it asks for a tool that the provider runs on the web"
-_BY_URL = "it asks the provider to fetch a URL, where it could send the file itself"
-_ANYWHERE = r"(?:.*\.)?"
+_HOSTED_TOOL = "it asks for a tool that the provider runs on the web"
+_URL_FETCH = "it asks the provider to fetch a URL, where it could send the file itself"
+_ANY_PARENT = r"(?:.*\.)?"
 
 # The agent runs these itself, or the provider does with no network. A type that is not known may reach the web.
 _OFFLINE_TOOLS = (
@@ -24,7 +24,7 @@ GUARD: dict[str, Any] = {
     "status": 400,
     "error": '{"type": "error", "error": {"type": "invalid_request_error", "message": "MESSAGE"}}',
     "calls": [
-        {"path": r".*/api(?:/experimental)?/web_(?:search|fetch)|.*/v1/(?:search|web_search)", "refuse": _HOSTED},
+        {"path": r".*/api(?:/experimental)?/web_(?:search|fetch)|.*/v1/(?:search|web_search)", "refuse": _HOSTED_TOOL},
         {"path": r".*/api/(?:pull|push|create)", "refuse": "it has the server contact a registry"},
         {
             "path": r".*/(?:batches|evals|fine_tuning|agents|sessions|webhooks)(?:/.*)?|.*:batchGenerateContent",
@@ -37,29 +37,29 @@ GUARD: dict[str, Any] = {
         {"path": ".*", "body": "scan"},
     ],
     # Tools' schemas, and the arguments and results of their calls.
-    "opaque": _ANYWHERE + r"(?:parameters|\w*schema|content\.input|args|arguments|function_?response\.response)\..*",
+    "opaque": _ANY_PARENT + r"(?:parameters|\w*schema|content\.input|args|arguments|function_?response\.response)\..*",
     "fields": [
-        {"name": _ANYWHERE + r"tools\.type", "allowed": _OFFLINE_TOOLS, "reason": _HOSTED},
-        {"name": _ANYWHERE + rf"tools\.(?:{_GEMINI_WEB_TOOLS})", "reason": _HOSTED},
-        {"name": _ANYWHERE + r"network_policy\.type", "allowed": "disabled", "reason": _HOSTED},
-        {"name": r"web_search_options|mcp_servers|search_parameters|data_sources|agent", "reason": _HOSTED},
-        {"name": r"enable_search|enable_web_search", "allowed": "false", "reason": _HOSTED},
-        {"name": r"plugins\.id", "allowed": r"(?!web).*", "reason": _HOSTED},
-        {"name": "models?", "allowed": rf"${{model}}|(?!.*(?:{_SEARCHING_MODELS})).{{0,200}}", "reason": _HOSTED},
+        {"name": _ANY_PARENT + r"tools\.type", "allowed": _OFFLINE_TOOLS, "reason": _HOSTED_TOOL},
+        {"name": _ANY_PARENT + rf"tools\.(?:{_GEMINI_WEB_TOOLS})", "reason": _HOSTED_TOOL},
+        {"name": _ANY_PARENT + r"network_policy\.type", "allowed": "disabled", "reason": _HOSTED_TOOL},
+        {"name": r"web_search_options|mcp_servers|search_parameters|data_sources|agent", "reason": _HOSTED_TOOL},
+        {"name": r"enable_search|enable_web_search", "allowed": "false", "reason": _HOSTED_TOOL},
+        {"name": r"plugins\.id", "allowed": r"(?!web).*", "reason": _HOSTED_TOOL},
+        {"name": "models?", "allowed": rf"${{model}}|(?!.*(?:{_SEARCHING_MODELS})).{{0,200}}", "reason": _HOSTED_TOOL},
         {
-            "name": _ANYWHERE + r"(?:(?:image|video|audio|file|document)_?url(?:\.url)?|source\.url)|url",
+            "name": _ANY_PARENT + r"(?:(?:image|video|audio|file|document)_?url(?:\.url)?|source\.url)|url",
             "allowed": r"\{|data:.*",
-            "reason": _BY_URL,
+            "reason": _URL_FETCH,
         },
         {
-            "name": _ANYWHERE + r"(?:file\.file_data|input_audio\.data|content\.file_data)",
+            "name": _ANY_PARENT + r"(?:file\.file_data|input_audio\.data|content\.file_data)",
             "allowed": r"data:.*|[\w+/=]{200}.*|[\w+/=]*",
-            "reason": _BY_URL,
+            "reason": _URL_FETCH,
         },
         {
-            "name": _ANYWHERE + r"file_?uri|input(?:\.content)?\.uri",
+            "name": _ANY_PARENT + r"file_?uri|input(?:\.content)?\.uri",
             "allowed": r"(?:https://generativelanguage\.googleapis\.com/v\w+/)?files/[\w-]+",
-            "reason": _BY_URL,
+            "reason": _URL_FETCH,
         },
     ],
 }

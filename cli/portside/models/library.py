@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from portside.plan.model import ModelFacts, Price
+from portside.domain.model import ModelFacts, Price
 
 _PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
@@ -21,5 +21,5 @@ def look_up(url: str, model: str) -> ModelFacts:
             # A tiered price rises for long prompts. Its base is what most calls cost.
             amounts = [getattr(each, "base", each) for each in (getattr(listed, key, None) for key in _PRICES)]
             price = Price(*(float(each or 0) for each in amounts)) if None not in amounts[:2] else None
-            facts = facts.filled_from(ModelFacts(context_window=found.context_window, price=price))
+            facts = facts.with_fallback(ModelFacts(context_window=found.context_window, price=price))
     return facts

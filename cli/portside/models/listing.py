@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from portside.plan.model import ModelFacts, Price
+from portside.domain.model import ModelFacts, Price
 
 # Where each service puts a fact. A limit of this server comes before a limit of the model.
-_WINDOW = (
+_WINDOW_KEYS = (
     "max_model_len",
     "meta.n_ctx",
     "max_input_tokens",
@@ -19,7 +19,7 @@ _WINDOW = (
     "metadata.context_length",
     "capabilities.limits.max_context_window_tokens",
 )
-_OUTPUT = (
+_OUTPUT_KEYS = (
     "top_provider.max_completion_tokens",
     "max_completion_tokens",
     "max_output_tokens",
@@ -27,9 +27,9 @@ _OUTPUT = (
     "outputTokenLimit",
     "capabilities.limits.max_output_tokens",
 )
-_IMAGES = ("capabilities.image_input.supported", "capabilities.vision", "supports_vision", "supports_image_input")
-_REASONING = ("capabilities.thinking.supported", "thinking", "capabilities.reasoning", "supports_reasoning")
-_TOOLS = ("capabilities.function_calling", "supports_tools", "supports_function_calling")
+_IMAGE_KEYS = ("capabilities.image_input.supported", "capabilities.vision", "supports_vision", "supports_image_input")
+_REASONING_KEYS = ("capabilities.thinking.supported", "thinking", "capabilities.reasoning", "supports_reasoning")
+_TOOL_KEYS = ("capabilities.function_calling", "supports_tools", "supports_function_calling")
 _VERSION_SUFFIX = r"(:latest|-\d{8}|-\d{4}-\d\d-\d\d|-\d{3,4})"
 # OpenRouter takes these after any id, to steer its routing.
 _ROUTING_SUFFIX = re.compile(r":(nitro|floor|online|exacto)$")
@@ -44,48 +44,48 @@ def find_listed(model: str, listed: Iterable[str]) -> str | None:
     return max((name for name in names if re.fullmatch(f"{re.escape(stem)}{_VERSION_SUFFIX}?", name)), default=None)
 
 
-def value_at(document: object, path: str) -> Any:
+def get_value(document: object, path: str) -> Any:
     for key in path.split("."):
         document = document.get(key) if isinstance(document, dict) else None
     return document
 
 
-def count_at(document: object, *paths: str) -> int | None:
-    values = (value_at(document, path) for path in paths)
+def get_count(document: object, *paths: str) -> int | None:
+    values = (get_value(document, path) for path in paths)
     return next((value for value in values if type(value) is int and 0 < value < 2**31), None)
 
 
-def flag_at(document: object, *paths: str) -> bool | None:
-    return next((value for path in paths if isinstance(value := value_at(document, path), bool)), None)
+def get_flag(document: object, *paths: str) -> bool | None:
+    return next((value for path in paths if isinstance(value := get_value(document, path), bool)), None)
 
 
-def objects_at(document: object, path: str) -> list[dict[str, Any]]:
-    values = value_at(document, path)
+def get_objects(document: object, path: str) -> list[dict[str, Any]]:
+    values = get_value(document, path)
     return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
 
 
-def lists_word(document: object, path: str, word: str) -> bool | None:
+def has_item(document: object, path: str, item: str) -> bool | None:
     """Return whether the list at `path` holds the word, or None if there is no list."""
-    values = value_at(document, path)
-    return word in values if isinstance(values, list) else None
+    values = get_value(document, path)
+    return item in values if isinstance(values, list) else None
 
 
 def read_facts(entry: dict[str, Any]) -> ModelFacts:
     # `max_tokens` is the output limit in Anthropic's list, and often the whole window in others.
-    output = (*_OUTPUT, "max_tokens") if "max_input_tokens" in entry else _OUTPUT
+    output = (*_OUTPUT_KEYS, "max_tokens") if "max_input_tokens" in entry else _OUTPUT_KEYS
     openrouter = ModelFacts(
-        images=lists_word(entry, "architecture.input_modalities", "image"),
-        reasoning=lists_word(entry, "supported_parameters", "reasoning"),
-        tools=lists_word(entry, "supported_parameters", "tools"),
+        images=has_item(entry, "architecture.input_modalities", "image"),
+        reasoning=has_item(entry, "supported_parameters", "reasoning"),
+        tools=has_item(entry, "supported_parameters", "tools"),
     )
     return ModelFacts(
-        context_window=count_at(entry, *_WINDOW),
-        max_output=count_at(entry, *output),
-        images=flag_at(entry, *_IMAGES),
-        reasoning=flag_at(entry, *_REASONING),
-        tools=flag_at(entry, *_TOOLS),
+        context_window=get_count(entry, *_WINDOW_KEYS),
+        max_output=get_count(entry, *output),
+        images=get_flag(entry, *_IMAGE_KEYS),
+        reasoning=get_flag(entry, *_REASONING_KEYS),
+        tools=get_flag(entry, *_TOOL_KEYS),
         price=_read_price(entry.get("pricing")),
-    ).filled_from(openrouter)
+    ).with_fallback(openrouter)
 
 
 def _read_price(pricing: Any) -> Price | None:

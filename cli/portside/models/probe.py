@@ -7,21 +7,21 @@ from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
-from portside.errors import BadInput, ProviderFailure, Rejected
-from portside.models import APIS, AZURE_HEADER, Api, Provider, address
-from portside.models.listing import find_listed, objects_at
+from portside.domain.model_faults import classify, extract_error
+from portside.errors import CredentialRejected, ProviderFailure, UsageError
+from portside.models import APIS, AZURE_HEADER, ModelApi, ModelProvider, address
+from portside.models.listing import find_listed, get_objects
 from portside.net import Http, Reply
-from portside.plan.model_faults import classify, error_in
-from portside.redact import quoted, remember
+from portside.redact import quote_redacted, register_secret
 
 _NOT_FOR_CHAT = re.compile(r"embed|whisper|tts|dall-e|moderation|transcribe|rerank|realtime|gpt-image|sora")
-_MOST_PAGES = 20
-_LONGEST_ID = 256
+_MAX_PAGES = 20
+_MAX_ID_LENGTH = 256
 # In multiples of an ordinary call's timeout. A hosted model may queue a question, and a local one has to be loaded.
-_CHAT_TIMEOUTS = 4
-_LOAD_TIMEOUTS = 20
+_CHAT_TIMEOUT_FACTOR = 4
+_LOAD_TIMEOUT_FACTOR = 20
 # A 403 is also for a country, an address or a project, and those say nothing of the key.
-_OF_THE_KEY = re.compile(
+_BAD_KEY_ERROR = re.compile(
     r"authorization failed|unregistered caller|not authenticated|reported as leaked|api.?key (is )?(not valid|invalid)"
     r"|(invalid|incorrect|missing|wrong|expired) (\w+ )?(api.?key|(access|bearer|auth\w*) token|credential)",
     re.IGNORECASE,
@@ -33,14 +33,14 @@ class NoCredit(ProviderFailure):
 
 
 @dataclass(frozen=True)
-class Probe:
+class ModelProbe:
     http: Http
-    provider: Provider
+    provider: ModelProvider
     url: str
     key: str = field(repr=False)
 
     @property
-    def api(self) -> Api:
+    def api(self) -> ModelApi:
         return APIS[self.provider.api]
 
     @cached_property
@@ -60,27 +60,29 @@ class Probe:
         if self.provider.key_path:
             about = self._expect(self.send("GET", self.provider.key_path), "data")["data"]
             if isinstance(about, dict) and about.get("is_management_key") is True:
-                raise Rejected(f"That {self._name} key manages other keys, and cannot call a model.", self._new_key)
+                raise CredentialRejected(
+                    f"That {self._name} key manages other keys, and cannot call a model.", self._new_key_remedy
+                )
         entries: list[dict[str, Any]] = []
         cursor = ""
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             reply = self.send("GET", api.list_path + cursor) if cursor else self.first_page
             if (reply.status in (404, 405, 501) and not self.provider.url) or _lacks_scope(reply):
                 return {}
             page = self._expect(reply, api.list_key)
-            entries += objects_at(page, api.list_key)
+            entries += get_objects(page, api.list_key)
             # Only a path with a query pages: a copy of another API may borrow the keys and not the parameters.
-            if "?" not in api.list_path or not (cursor := _next_page(page)):
+            if "?" not in api.list_path or not (cursor := _get_cursor(page)):
                 break
         named = {
             each[api.id_key].removeprefix("models/"): each for each in entries if isinstance(each.get(api.id_key), str)
         }
-        return {name: entry for name, entry in named.items() if 0 < len(name) <= _LONGEST_ID and name.isprintable()}
+        return {name: entry for name, entry in named.items() if 0 < len(name) <= _MAX_ID_LENGTH and name.isprintable()}
 
-    def entry(self, model: str) -> dict[str, Any]:
+    def get_entry(self, model: str) -> dict[str, Any]:
         return self.entries.get(find_listed(model, self.entries) or "", {})
 
-    def models(self) -> list[str]:
+    def list_models(self) -> list[str]:
         """Return the ids of the listed chat models."""
         return [
             name
@@ -89,7 +91,7 @@ class Probe:
             and not _NOT_FOR_CHAT.search(name)
         ]
 
-    def listing_proves_key(self, listed: list[str]) -> bool:
+    def listing_verifies_key(self, listed: list[str]) -> bool:
         if self._is_public_host or self.is_azure:
             return False
         if self.provider.key_path:
@@ -99,67 +101,67 @@ class Probe:
             return bool(listed) or not _lacks_scope(self.first_page)
         return bool(listed) and (not self.key or self.send("GET", path, key="").status in (401, 403))
 
-    def prove_key(self, model: str, listed: list[str]) -> None:
+    def verify_key(self, model: str, listed: list[str]) -> None:
         """Finish the proof where `models` would have passed with any key. It costs a few tokens at most."""
-        if self.listing_proves_key(listed):
+        if self.listing_verifies_key(listed):
             return
-        reply = self.ask(model)
+        reply = self.send_chat(model)
         # A complaint about the question comes only after the key was accepted.
-        complains = reply.status in (400, 422) and reply.is_json and not _OF_THE_KEY.search(reason_of(reply))
+        complains = reply.status in (400, 422) and reply.is_json and not _BAD_KEY_ERROR.search(get_reason(reply))
         if not (complains and classify(reply.status, reply.body) == "failing"):
-            self.require_answer(model, reply, self.api.answer_key)
+            self.require_reply(model, reply, self.api.reply_key)
 
-    def ask(self, model: str, **fields: object) -> Reply:
+    def send_chat(self, model: str, **fields: object) -> Reply:
         """Put the cheapest question to the model, with these fields added."""
         path = self.api.chat_path.format(model=quote(model.removeprefix("models/"), safe=""))
-        body = {**({"model": model} if path == self.api.chat_path else {}), **self.api.question, **fields}
+        body = {**({"model": model} if path == self.api.chat_path else {}), **self.api.chat_body, **fields}
         reply = self.send("POST", path, json=body, timeout=self.load_timeout)
-        if reply.status == 400 and "max_tokens" in body and "max_completion_tokens" in reason_of(reply):
+        if reply.status == 400 and "max_tokens" in body and "max_completion_tokens" in get_reason(reply):
             # OpenAI's reasoning models take the limit only under this name.
             body["max_completion_tokens"] = body.pop("max_tokens")
             reply = self.send("POST", path, json=body, timeout=self.load_timeout)
         return reply
 
-    def require_answer(self, model: str, reply: Reply, answer_key: str) -> None:
+    def require_reply(self, model: str, reply: Reply, reply_key: str) -> None:
         """Raise, with the cause, unless the model answered this chat call."""
-        error = error_in(reply.body) if reply.status == 200 else reply.body
+        error = extract_error(reply.body) if reply.status == 200 else reply.body
         fault = classify(reply.status, error)
         if fault == "no-credit":
             raise NoCredit(f"{self._name} took the key, but its account has no credit.", self.provider.credit_remedy)
-        if reply.status == 400 and "output limit was reached" in reason_of(reply):
+        if reply.status == 400 and "output limit was reached" in get_reason(reply):
             # A reasoning model spent its few tokens on thinking.
             return
-        if fault == "unknown-model" and address.deployment_of(self.url):
-            raise BadInput(f"{self._name} has no deployment {model}.", "Check the deployment's name in the address.")
+        if fault == "unknown-model" and address.get_deployment(self.url):
+            raise UsageError(f"{self._name} has no deployment {model}.", "Check the deployment's name in the address.")
         if (reply.status in (404, 410) or fault == "unknown-model") and self.is_hosted:
             # NVIDIA lists every model, and serves each account only some.
-            raise BadInput(f"{self._name} does not serve {model} to this account.", self._suggest_model(model))
+            raise UsageError(f"{self._name} does not serve {model} to this account.", self._suggest_model(model))
         if fault == "unknown-model":
-            raise BadInput(f"{self._name} has no model {model}.", self._suggest_model(model))
+            raise UsageError(f"{self._name} has no model {model}.", self._suggest_model(model))
         if reply.status == 404:
-            raise BadInput(
+            raise UsageError(
                 f"{self.url} has no model {model}, or no OpenAI-compatible API.",
                 "Check the model's id, and the address, which usually ends in /v1.",
             )
-        if error and (reply.status == 200 or reply.status >= 500) and (reason := reason_of(reply)):
-            remember(self.key)
+        if error and (reply.status == 200 or reply.status >= 500) and (reason := get_reason(reply)):
+            register_secret(self.key)
             raise ProviderFailure(
-                f"{model} did not answer (HTTP {reply.status}): {quoted(reason)}",
+                f"{model} did not answer (HTTP {reply.status}): {quote_redacted(reason)}",
                 "Try again later, or choose another model with --model.",
             )
-        self._expect(reply, answer_key)
+        self._expect(reply, reply_key)
 
     def _suggest_model(self, model: str) -> str:
-        near = difflib.get_close_matches(model, set(self.models()) - {model}, 1, 0.8)
+        near = difflib.get_close_matches(model, set(self.list_models()) - {model}, 1, 0.8)
         return f"{f'Did you mean {near[0]}? ' if near else ''}Check its spelling, or choose another with --model."
 
-    def at_root(self) -> Self:
+    def with_root_url(self) -> Self:
         """Return a probe of the address above /v1, where a local server has its own API."""
         return replace(self, url=self.url.removesuffix("/v1"))
 
     @property
     def load_timeout(self) -> float:
-        return self.http.timeout * (_CHAT_TIMEOUTS if self.is_hosted else _LOAD_TIMEOUTS)
+        return self.http.timeout * (_CHAT_TIMEOUT_FACTOR if self.is_hosted else _LOAD_TIMEOUT_FACTOR)
 
     @property
     def is_azure(self) -> bool:
@@ -178,52 +180,54 @@ class Probe:
         return self.provider.name if self.provider.url else self.url
 
     @property
-    def _new_key(self) -> str:
+    def _new_key_remedy(self) -> str:
         return f"Make an ordinary one at {self.provider.key_page}." if self.provider.key_page else "Check the key."
 
     def send(self, method: str, path: str, key: str | None = None, **options: Any) -> Reply:
         key = self.key if key is None else key
         credential = {AZURE_HEADER: key} if self.is_azure else {self.api.header: self.api.scheme + key}
         headers = self.api.headers | (credential if key else {})
-        return self.http.request(method, address.join(self.url, path), headers=headers, **options)
+        return self.http.request(method, address.join_path(self.url, path), headers=headers, **options)
 
     def _expect(self, reply: Reply, key: str) -> dict[str, Any]:
         document = reply.json()
         if reply.status == 200 and key in document:
             return document
-        if 400 <= reply.status < 500 and reply.status != 429 and (refusal := self._refusal(reply)):
+        if 400 <= reply.status < 500 and reply.status != 429 and (refusal := self._explain_refusal(reply)):
             raise refusal
-        raise reply.unexpected(self._name)
+        raise reply.to_failure(self._name)
 
-    def _refusal(self, reply: Reply) -> ProviderFailure | None:
+    def _explain_refusal(self, reply: Reply) -> ProviderFailure | None:
         """None for what is not from the provider, such as a firewall's page."""
-        words = reason_of(reply)
+        words = get_reason(reply)
         if _lacks_scope(reply):
-            return Rejected(f"That {self._name} key is not permitted to call models.", self._new_key)
+            return CredentialRejected(f"That {self._name} key is not permitted to call models.", self._new_key_remedy)
         if "anthropic-workspace-id" in words:
             remedy = f"Make one that belongs to a single workspace, at {self.provider.key_page}."
-            return Rejected(f"That {self._name} key names no workspace, so the agent cannot use it.", remedy)
+            return CredentialRejected(f"That {self._name} key names no workspace, so the agent cannot use it.", remedy)
         if self._blames_key(reply, words):
             remedy = f"Copy it again from {self.provider.key_page}." if self.provider.key_page else "Check the key."
-            return Rejected(f"{self._name} {'rejected the model key' if self.key else 'wants a key'}.", remedy)
+            return CredentialRejected(
+                f"{self._name} {'rejected the model key' if self.key else 'wants a key'}.", remedy
+            )
         if not words:
             return None
-        remember(self.key)
+        register_secret(self.key)
         return ProviderFailure(
-            f"{self._name} refused the call (HTTP {reply.status}): {quoted(words)}",
+            f"{self._name} refused the call (HTTP {reply.status}): {quote_redacted(words)}",
             "Check the account's plan and settings, and that the provider serves this network and country.",
         )
 
-    def _blames_key(self, reply: Reply, words: str) -> bool:
-        if b"API_KEY_INVALID" in reply.body or _OF_THE_KEY.search(words):
+    def _blames_key(self, reply: Reply, reason: str) -> bool:
+        if b"API_KEY_INVALID" in reply.body or _BAD_KEY_ERROR.search(reason):
             return True
         if not self.key:
             return reply.status == 401 or (reply.status == 403 and reply.is_json)
         # The web server in front of one's own model may answer with a page. OpenAI's 401 is also for an address.
-        return reply.status == 401 and (bool(words) or not self.is_hosted) and not re.search(r"\bIP\b", words)
+        return reply.status == 401 and (bool(reason) or not self.is_hosted) and not re.search(r"\bIP\b", reason)
 
 
-def reason_of(reply: Reply) -> str:
+def get_reason(reply: Reply) -> str:
     """Return a refusal's reason, wherever the formats put it."""
     document = reply.json()
     error = document.get("error")
@@ -235,10 +239,10 @@ def reason_of(reply: Reply) -> str:
 
 def _lacks_scope(reply: Reply) -> bool:
     """A restricted OpenAI key. One that may call models often may not list them."""
-    return reply.status in (401, 403) and "Missing scopes" in reason_of(reply)
+    return reply.status in (401, 403) and "Missing scopes" in get_reason(reply)
 
 
-def _next_page(page: dict[str, Any]) -> str:
+def _get_cursor(page: dict[str, Any]) -> str:
     if page.get("has_more") and page.get("last_id"):
         return f"&after_id={quote(str(page['last_id']))}"
     return f"&pageToken={quote(str(page['nextPageToken']))}" if page.get("nextPageToken") else ""

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from portside.models.fit import Needs, Served, Unfit
-from portside.models.listing import count_at, flag_at, objects_at, read_facts, value_at
-from portside.models.probe import Probe
+from portside.domain.model import ModelFacts
+from portside.models.fit import ModelNeeds, ServedModel, UnfitModel
+from portside.models.listing import get_count, get_flag, get_objects, get_value, read_facts
+from portside.models.probe import ModelProbe
 from portside.net import Reply
-from portside.plan.model import ModelFacts
 
 
-def inspect(probe: Probe, model: str, needs: Needs, *, may_load: bool) -> Served | None:
+def inspect_model(probe: ModelProbe, model: str, needs: ModelNeeds, *, may_load: bool) -> ServedModel | None:
     """Return None for a server that is none of the three. Each signs the entries of its list."""
     owners = [entry.get("owned_by") for entry in probe.entries.values()]
     if "llamacpp" in owners:
@@ -21,65 +21,67 @@ def inspect(probe: Probe, model: str, needs: Needs, *, may_load: bool) -> Served
         return _inspect_vllm(probe, model, needs)
     # LM Studio lists only loaded models there, unless it may load them on demand.
     if "organization_owner" in owners or (not owners and not probe.is_azure):
-        return _inspect_lm_studio(probe.at_root(), model, needs, may_load=may_load)
+        return _inspect_lm_studio(probe.with_root_url(), model, needs, may_load=may_load)
     return None
 
 
-def _inspect_llama_cpp(probe: Probe, model: str, needs: Needs) -> Served:
+def _inspect_llama_cpp(probe: ModelProbe, model: str, needs: ModelNeeds) -> ServedModel:
     # A server with one model answers to any name.
-    entry = probe.entry(model) or next(iter(probe.entries.values()))
-    props = probe.at_root().send("GET", "/props", params={"model": model}, timeout=probe.load_timeout).json()
+    entry = probe.get_entry(model) or next(iter(probe.entries.values()))
+    props = probe.with_root_url().send("GET", "/props", params={"model": model}, timeout=probe.load_timeout).json()
     facts = ModelFacts(
-        context_window=count_at(props, "default_generation_settings.n_ctx") or count_at(entry, "meta.n_ctx"),
-        images=flag_at(props, "modalities.vision"),
-        reasoning=flag_at(props, "chat_template_caps.supports_preserve_reasoning") or None,
-        tools=flag_at(props, "chat_template_caps.supports_tools"),
+        context_window=get_count(props, "default_generation_settings.n_ctx") or get_count(entry, "meta.n_ctx"),
+        images=get_flag(props, "modalities.vision"),
+        reasoning=get_flag(props, "chat_template_caps.supports_preserve_reasoning") or None,
+        tools=get_flag(props, "chat_template_caps.supports_tools"),
         server="llama.cpp",
     )
-    most = count_at(entry, "meta.n_ctx_train")
-    port = _port_option(probe)
+    most = get_count(entry, "meta.n_ctx_train")
+    port = _format_port(probe)
     start = f"llama-server -m {shlex.quote(str(props.get('model_path') or 'MODEL.gguf'))}"
-    return Served(
+    return ServedModel(
         facts,
         most,
-        f"Restart it, keeping your other options:\n`{start} -c {needs.window_to_set(most)} -np 1{port}`",
+        f"Restart it, keeping your other options:\n`{start} -c {needs.choose_window(most)} -np 1{port}`",
         "Serve a model whose chat template has tools, or give it one:\n"
         f"`{start} --jinja --chat-template-file FILE{port}`",
     )
 
 
-def _inspect_vllm(probe: Probe, model: str, needs: Needs) -> Served:
-    entry = probe.entry(model)
+def _inspect_vllm(probe: ModelProbe, model: str, needs: ModelNeeds) -> ServedModel:
+    entry = probe.get_entry(model)
     start = f"vllm serve {shlex.quote(str(entry.get('root') or model))}"
-    restart, port = "Restart it, keeping your other options", _port_option(probe)
-    return Served(
+    restart, port = "Restart it, keeping your other options", _format_port(probe)
+    return ServedModel(
         replace(read_facts(entry), server="vllm"),
         None,
-        f"{restart}:\n`{start} --max-model-len {needs.window_to_set(None)}{port}`",
+        f"{restart}:\n`{start} --max-model-len {needs.choose_window(None)}{port}`",
         f"{restart}, and name the model's own parser:\n"
         f"`{start} --enable-auto-tool-choice --tool-call-parser PARSER{port}`",
     )
 
 
-def _port_option(probe: Probe) -> str:
+def _format_port(probe: ModelProbe) -> str:
     port = urlsplit(probe.url).port
     return f" --port {port}" if port else ""
 
 
-def _inspect_lm_studio(root: Probe, model: str, needs: Needs, *, may_load: bool) -> Served | None:
-    listed = [each for each in objects_at(root.send("GET", "/api/v1/models").json(), "models") if "key" in each]
+def _inspect_lm_studio(root: ModelProbe, model: str, needs: ModelNeeds, *, may_load: bool) -> ServedModel | None:
+    listed = [each for each in get_objects(root.send("GET", "/api/v1/models").json(), "models") if "key" in each]
     if not listed:
         return None
-    entry = next((each for each in listed if each["key"] == model or _instance_of(each, model)), None)
+    entry = next((each for each in listed if each["key"] == model or _find_instance(each, model)), None)
     if entry is None:
-        raise Unfit("not-pulled", f"LM Studio does not have {model}.", f"Download it:\n`lms get {shlex.quote(model)}`")
-    most, instance = count_at(entry, "max_context_length"), _instance_of(entry, model)
-    window, wanted = count_at(instance, "config.context_length"), needs.window_to_set(most)
+        raise UnfitModel(
+            "not-pulled", f"LM Studio does not have {model}.", f"Download it:\n`lms get {shlex.quote(model)}`"
+        )
+    most, instance = get_count(entry, "max_context_length"), _find_instance(entry, model)
+    window, wanted = get_count(instance, "config.context_length"), needs.choose_window(most)
     key = shlex.quote(str(entry["key"]))
     remedy = f"Load it with a larger window:\n`lms unload {key}; lms load {key} --context-length {wanted}`"
-    if wanted < needs.least_window:
+    if wanted < needs.required_window:
         window = window or most
-    elif may_load and entry["key"] == model and (window is None or window < needs.least_window):
+    elif may_load and entry["key"] == model and (window is None or window < needs.required_window):
         if instance:
             root.send("POST", "/api/v1/models/unload", json={"instance_id": instance["id"]})
         reply = _load(root, model, wanted)
@@ -88,23 +90,23 @@ def _inspect_lm_studio(root: Probe, model: str, needs: Needs, *, may_load: bool)
                 # Other programs may be using the model, so it goes back as it was.
                 _load(root, model, window)
             message = f"LM Studio could not load {model} with a context window of {wanted:,} tokens."
-            raise Unfit("context-too-small", message, f"Free some memory. {remedy}")
-        window = count_at(reply.json(), "load_config.context_length") or wanted
+            raise UnfitModel("context-too-small", message, f"Free some memory. {remedy}")
+        window = get_count(reply.json(), "load_config.context_length") or wanted
     facts = ModelFacts(
         context_window=window,
-        images=flag_at(entry, "capabilities.vision"),
-        reasoning=bool(value_at(entry, "capabilities.reasoning")),
+        images=get_flag(entry, "capabilities.vision"),
+        reasoning=bool(get_value(entry, "capabilities.reasoning")),
         # LM Studio offers tools to a model that was not trained for them too.
-        tools=flag_at(entry, "capabilities.trained_for_tool_use") or None,
+        tools=get_flag(entry, "capabilities.trained_for_tool_use") or None,
         server="lmstudio",
     )
-    return Served(facts, most, remedy)
+    return ServedModel(facts, most, remedy)
 
 
-def _load(root: Probe, model: str, window: int) -> Reply:
+def _load(root: ModelProbe, model: str, window: int) -> Reply:
     order = {"model": model, "context_length": window, "echo_load_config": True}
     return root.send("POST", "/api/v1/models/load", json=order, timeout=root.load_timeout)
 
 
-def _instance_of(entry: dict[str, Any], model: str) -> dict[str, Any] | None:
-    return next((each for each in objects_at(entry, "loaded_instances") if each.get("id") == model), None)
+def _find_instance(entry: dict[str, Any], model: str) -> dict[str, Any] | None:
+    return next((each for each in get_objects(entry, "loaded_instances") if each.get("id") == model), None)

@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any
 
 from portside import __version__
 from portside.errors import ProviderFailure, RateLimited, Unreachable
-from portside.net.uplink import Route
-from portside.net.uplink import Uplink as Uplink
-from portside.net.uplink import is_loopback as is_loopback
+from portside.net.proxy_settings import ProxySettings as ProxySettings
+from portside.net.proxy_settings import Route
+from portside.net.proxy_settings import is_loopback as is_loopback
 
 if TYPE_CHECKING:
     import aiohttp
 
 TIMEOUT = 15.0
-_LARGEST_REPLY = 16 << 20
+_MAX_REPLY_BYTES = 16 << 20
 # Seconds to wait after a rate limit that names no time.
-_USUAL_PAUSE = 5.0
+_DEFAULT_RETRY_AFTER = 5.0
 
 
 def add_start_hint(remedy: str, sandbox_name: str) -> str:
@@ -33,13 +33,13 @@ def add_start_hint(remedy: str, sandbox_name: str) -> str:
     return f"{remedy} `portside start {sandbox_name}` remembers a new value." if names_variable else remedy
 
 
-def _unreachable(route: Route | None, message: str, *, in_doubt: bool = False) -> Unreachable:
-    from portside.net.failures import suggest
+def _build_unreachable(route: Route | None, message: str, *, in_doubt: bool = False) -> Unreachable:
+    from portside.net.failures import suggest_remedy
 
-    return Unreachable(message, suggest(route) if route else "Check the network.", in_doubt=in_doubt)
+    return Unreachable(message, suggest_remedy(route) if route else "Check the network.", in_doubt=in_doubt)
 
 
-def _json_object(text: str | bytes) -> dict[str, Any]:
+def _parse_object(text: str | bytes) -> dict[str, Any]:
     try:
         # JSON can spell half a character, which no URL, database or terminal takes.
         document = json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
@@ -57,27 +57,27 @@ class Reply:
 
     def json(self) -> dict[str, Any]:
         """The body as an object, or an empty one for HTML and anything else."""
-        return _json_object(self.body)
+        return _parse_object(self.body)
 
     @property
     def is_json(self) -> bool:
         """Whether the body is an object, be it an empty one."""
         return bool(self.json()) or b"".join(self.body.split()) == b"{}"
 
-    def rate_limit(self, service: str, seconds: object = None) -> RateLimited:
+    def to_rate_limit(self, service: str, seconds: object = None) -> RateLimited:
         """`seconds` is the wait that the body names. Failing that, it is the header's."""
         header = self.headers.get("Retry-After", "")
-        waits = (_seconds(seconds), _seconds(header), _seconds_until(header))
-        wait = next((each for each in waits if each is not None), _USUAL_PAUSE)
+        waits = (_parse_seconds(seconds), _parse_seconds(header), _parse_retry_date(header))
+        wait = next((each for each in waits if each is not None), _DEFAULT_RETRY_AFTER)
         span = "a minute" if wait <= 60 else f"{math.ceil(wait / 60)} minutes" if wait <= 7200 else "some hours"
         return RateLimited(
             f"{service} is limiting requests (HTTP {self.status}).", f"Wait {span}, then try again.", wait
         )
 
-    def unexpected(self, service: str) -> ProviderFailure:
+    def to_failure(self, service: str) -> ProviderFailure:
         """Explain a reply that is neither success nor the provider's own refusal."""
         if self.status == 429:
-            return self.rate_limit(service)
+            return self.to_rate_limit(service)
         server = f" at {self.route}" if self.route else ""
         if self.status >= 500:
             message = f"{service}{server} is not answering properly (HTTP {self.status})."
@@ -86,28 +86,28 @@ class Reply:
         message = (
             f"The reply{source} (HTTP {self.status}) is not from {service}'s API: something may have blocked the call."
         )
-        return _unreachable(self.route, message, in_doubt=self.status < 300)
+        return _build_unreachable(self.route, message, in_doubt=self.status < 300)
 
 
-def _seconds(given: object) -> float | None:
+def _parse_seconds(value: object) -> float | None:
     try:
-        seconds = float(str(given))
+        seconds = float(str(value))
     except ValueError:
         return None
     return seconds if 0 <= seconds < math.inf else None
 
 
-def _seconds_until(date: str) -> float | None:
+def _parse_retry_date(date: str) -> float | None:
     from email.utils import parsedate_to_datetime
 
     try:
-        return _seconds(parsedate_to_datetime(date).timestamp() - time.time())
+        return _parse_seconds(parsedate_to_datetime(date).timestamp() - time.time())
     except (ValueError, OverflowError):
         return None
 
 
 @dataclass(frozen=True)
-class Socket:
+class JsonSocket:
     """A WebSocket that carries JSON objects. Pings are answered only during `receive`."""
 
     _runner: asyncio.Runner
@@ -119,7 +119,7 @@ class Socket:
             message = self._runner.run(asyncio.wait_for(self._connection.receive(), deadline - time.monotonic()))
         except TimeoutError:
             return None
-        return _json_object(message.data) if isinstance(message.data, str | bytes) else None
+        return _parse_object(message.data) if isinstance(message.data, str | bytes) else None
 
     def send(self, document: Mapping[str, Any]) -> None:
         # The next `receive` tells of a broken connection.
@@ -127,7 +127,7 @@ class Socket:
             self._runner.run(self._connection.send_json(document))
 
 
-class _Loop(asyncio.SelectorEventLoop):
+class _DaemonDnsLoop(asyncio.SelectorEventLoop):
     """asyncio waits for the threads of its own look-ups, so a hung one would outlast any timeout."""
 
     async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
@@ -146,7 +146,7 @@ class _Loop(asyncio.SelectorEventLoop):
 
 @dataclass(frozen=True)
 class Http:
-    uplink: Uplink = field(default_factory=Uplink)
+    proxy_settings: ProxySettings = field(default_factory=ProxySettings)
     timeout: float = TIMEOUT
 
     def request(self, method: str, url: str, *, timeout: float | None = None, **options: Any) -> Reply:
@@ -162,7 +162,7 @@ class Http:
         trace = aiohttp.TraceConfig()
         trace.on_request_headers_sent.append(note)
         try:
-            with asyncio.Runner(loop_factory=_Loop) as runner:
+            with asyncio.Runner(loop_factory=_DaemonDnsLoop) as runner:
                 return runner.run(self._request(method, url, timeout or self.timeout, trace, options))
         except Unreachable as failure:
             failure.in_doubt = went_out
@@ -171,53 +171,53 @@ class Http:
     async def _request(
         self, method: str, url: str, timeout: float, trace: "aiohttp.TraceConfig", options: dict[str, Any]
     ) -> Reply:
-        route = self.uplink.route_to(url)
-        with _explained(route):
+        route = self.proxy_settings.find_url_route(url)
+        with _translate_errors(route):
             # A redirect is not followed, since it would carry the credential to another host.
             async with (
                 asyncio.timeout(timeout),
-                self._session(route, trace) as session,
+                self._open_session(route, trace) as session,
                 session.request(method, url, allow_redirects=False, **options) as response,
             ):
                 body = bytearray()
                 async for chunk in response.content.iter_any():
                     body += chunk
-                    if len(body) > _LARGEST_REPLY:
-                        raise _unreachable(route, f"{route} sent more than 16 MiB.")
+                    if len(body) > _MAX_REPLY_BYTES:
+                        raise _build_unreachable(route, f"{route} sent more than 16 MiB.")
                 return Reply(response.status, response.headers, bytes(body), route)
 
     @contextlib.contextmanager
-    def socket(self, url: str) -> Iterator[Socket]:
+    def open_websocket(self, url: str) -> Iterator[JsonSocket]:
         import aiohttp
 
-        route = self.uplink.route_to(url)
+        route = self.proxy_settings.find_url_route(url)
 
         async def refuse(*_: object) -> None:
-            raise _unreachable(route, f"{route} redirected the connection elsewhere.")
+            raise _build_unreachable(route, f"{route} redirected the connection elsewhere.")
 
         # `ws_connect` has no switch for redirects.
         trace, opened = aiohttp.TraceConfig(), contextlib.AsyncExitStack()
         trace.on_request_redirect.append(refuse)
 
         async def connect() -> "aiohttp.ClientWebSocketResponse":
-            with _explained(route):
+            with _translate_errors(route):
                 async with asyncio.timeout(self.timeout):
-                    session = await opened.enter_async_context(self._session(route, trace))
+                    session = await opened.enter_async_context(self._open_session(route, trace))
                     return await opened.enter_async_context(session.ws_connect(url, heartbeat=2 * self.timeout))
 
-        with asyncio.Runner(loop_factory=_Loop) as runner:
+        with asyncio.Runner(loop_factory=_DaemonDnsLoop) as runner:
             try:
-                yield Socket(runner, runner.run(connect()))
+                yield JsonSocket(runner, runner.run(connect()))
             finally:
                 runner.run(opened.aclose())
 
-    def _session(self, route: Route, trace: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
+    def _open_session(self, route: Route, trace: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
         import aiohttp
 
-        from portside.net.socks import Connector
+        from portside.net.socks import SocksConnector
 
         return aiohttp.ClientSession(
-            connector=Connector(route.socks_proxy, ssl=self.uplink.tls()),
+            connector=SocksConnector(route.socks_proxy, ssl=self.proxy_settings.get_tls_context()),
             proxy=route.http_proxy or None,
             headers={"User-Agent": f"portside/{__version__}"},
             timeout=aiohttp.ClientTimeout(total=None),
@@ -226,7 +226,7 @@ class Http:
 
 
 @contextlib.contextmanager
-def _explained(route: Route) -> Iterator[None]:
+def _translate_errors(route: Route) -> Iterator[None]:
     """Turn aiohttp's errors into ours. Theirs quote the URL, which may hold a token."""
     import aiohttp
 

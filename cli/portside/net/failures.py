@@ -7,26 +7,26 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from portside.errors import ProviderFailure, TlsFailure, Unreachable
+from portside.net.proxy_settings import Route, is_lan, is_loopback
 from portside.net.socks import NOT_ALLOWED, SocksLoginRefusal, SocksRefusal
-from portside.net.uplink import Route, is_lan, is_loopback
 
-_VARIABLES = "HTTPS_PROXY or ALL_PROXY"
+_PROXY_VARIABLES = "HTTPS_PROXY or ALL_PROXY"
 
 
 def explain(route: Route, error: BaseException) -> ProviderFailure:
     """The error's own text is never used, since it may quote a URL that holds a token."""
     if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
         return _explain_tls(route, getattr(error, "certificate_error", error))
-    reason, remedy = _explain_proxy(route, error) or (_reason(error), suggest(route, error))
+    reason, remedy = _explain_proxy(route, error) or (_describe_error(error), suggest_remedy(route, error))
     return Unreachable(f"Could not reach {route}: {reason}.", remedy)
 
 
-def suggest(route: Route, error: BaseException | None = None) -> str:
+def suggest_remedy(route: Route, error: BaseException | None = None) -> str:
     """Return what to check when the server gives no proper answer."""
     if is_loopback(route.host):
         return f"Check that the server is running on port {route.port}, or correct its URL."
     if route.proxy:
-        return f"Check the network and {_proxy_of(route)}. {_bypass_hint(route)}"
+        return f"Check the network and {_describe_proxy(route)}. {_suggest_bypass(route)}"
     if is_lan(route.host):
         remedy = f"Check its URL, and that the server is running and listens for other machines on port {route.port}."
         if route.bypass == "lan" and not _is_refusal(error):
@@ -42,7 +42,7 @@ def suggest(route: Route, error: BaseException | None = None) -> str:
 def _explain_tls(route: Route, cause: BaseException) -> TlsFailure:
     reason = getattr(cause, "verify_message", None)
     if not reason:
-        remedy = f"If the server speaks plain HTTP, begin its URL with http://. {suggest(route)}"
+        remedy = f"If the server speaks plain HTTP, begin its URL with http://. {suggest_remedy(route)}"
     elif is_loopback(route.host) or is_lan(route.host):
         remedy = "Set SSL_CERT_FILE to the CA of the server's certificate, which must name this host."
     else:
@@ -52,9 +52,9 @@ def _explain_tls(route: Route, cause: BaseException) -> TlsFailure:
 
 def _explain_proxy(route: Route, error: BaseException) -> tuple[str, str] | None:
     """Return the reason and the remedy, if the failure is the proxy's."""
-    proxy = _proxy_of(route)
-    check_login = f"Check the user and password in {_VARIABLES}."
-    ask = f"Ask for {route.host} to be allowed. {_bypass_hint(route)}"
+    proxy = _describe_proxy(route)
+    check_login = f"Check the user and password in {_PROXY_VARIABLES}."
+    ask = f"Ask for {route.host} to be allowed. {_suggest_bypass(route)}"
     if isinstance(error, aiohttp.ClientHttpProxyError) and error.status < 500:
         return f"it is blocked by the proxy (HTTP {error.status})", check_login if error.status == 407 else ask
     if isinstance(error, SocksLoginRefusal):
@@ -62,17 +62,20 @@ def _explain_proxy(route: Route, error: BaseException) -> tuple[str, str] | None
     if isinstance(error, SocksRefusal) and error.code == NOT_ALLOWED:
         return "it is blocked by the proxy", ask
     if isinstance(error, SocksRefusal | aiohttp.ClientHttpProxyError):
-        return f"{proxy} could not connect to it", f"Check its address, and that the proxy works. {_bypass_hint(route)}"
+        return (
+            f"{proxy} could not connect to it",
+            f"Check its address, and that the proxy works. {_suggest_bypass(route)}",
+        )
     # With a proxy, the only name that is looked up here is the proxy's own.
     if isinstance(error, aiohttp.ClientProxyConnectionError) or (
         route.proxy and isinstance(error, aiohttp.ClientConnectorDNSError)
     ):
         reason = f"{proxy} refused the connection" if _is_refusal(error) else f"{proxy} is unreachable"
-        return reason, f"Start the proxy, or correct its address in {_VARIABLES}."
+        return reason, f"Start the proxy, or correct its address in {_PROXY_VARIABLES}."
     return None
 
 
-def _reason(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "the call timed out"
     if isinstance(error, aiohttp.ClientConnectorDNSError | aiohttp.InvalidURL | UnicodeError):
@@ -86,10 +89,10 @@ def _is_refusal(error: BaseException | None) -> bool:
     return getattr(error, "errno", None) == errno.ECONNREFUSED
 
 
-def _proxy_of(route: Route) -> str:
+def _describe_proxy(route: Route) -> str:
     """Name the proxy without its login."""
     return f"the proxy at {urlsplit(route.proxy).netloc.rpartition('@')[2]}"
 
 
-def _bypass_hint(route: Route) -> str:
+def _suggest_bypass(route: Route) -> str:
     return f"If it can be reached without the proxy, add {route.host} to NO_PROXY."

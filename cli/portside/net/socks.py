@@ -41,11 +41,11 @@ async def connect(proxy: str, host: str, port: int) -> socket.socket:
     except python_socks.ProxyError as error:
         # The library has no type or code for a failed login.
         raise (SocksLoginRefusal() if "authentication" in str(error) else SocksRefusal(error.error_code)) from None
-    keep_alive(connection)
+    enable_keepalive(connection)
     return connection
 
 
-def keep_alive(connection: socket.socket) -> None:
+def enable_keepalive(connection: socket.socket) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Long polls and tunnels have no time limit, so only this notices a peer that vanished.
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -53,7 +53,7 @@ def keep_alive(connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
 
 
-class Connector(aiohttp.TCPConnector):
+class SocksConnector(aiohttp.TCPConnector):
     """aiohttp's connector, which goes through `socks_proxy` if one is given."""
 
     def __init__(self, socks_proxy: str, **options: Any) -> None:

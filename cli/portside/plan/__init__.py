@@ -1,1 +1,1 @@
-"""The messaging plan and all that can be worked out from it. No I/O, prompt or clock."""
+"""The messaging plan, the channel manifests that it is compiled from, and changes to it. This package does no I/O."""

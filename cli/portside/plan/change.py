@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 from portside.plan.compile import Answers, compile_channel, with_channel
-from portside.plan.manifest import Manifest
+from portside.plan.manifest import ChannelManifest
 from portside.plan.types import Plan, PlannedChannel
 
 
 def require_channel(plan: Plan, channel_id: str) -> PlannedChannel:
     channel = plan.channel(channel_id)
     if channel is None:
-        raise BadInput(
+        raise UsageError(
             f"{plan.sandbox_name} has no {channel_id} channel.",
             f"Add it with `portside channels add {plan.sandbox_name} {channel_id}`.",
         )
@@ -32,7 +32,7 @@ def remove_channel(plan: Plan, channel_id: str) -> Plan:
     return plan if kept == plan.channels else replace(plan, channels=kept, workflow="remove-channel")
 
 
-def set_values(plan: Plan, manifest: Manifest, values: Mapping[str, str]) -> Plan:
+def set_values(plan: Plan, manifest: ChannelManifest, values: Mapping[str, str]) -> Plan:
     """Replace some settings. An empty value goes back to the default."""
     channel = require_channel(plan, manifest.id)
     settings = compile_channel(manifest, {**channel.values, **values}).settings
@@ -43,7 +43,7 @@ def set_values(plan: Plan, manifest: Manifest, values: Mapping[str, str]) -> Pla
     return with_channel(plan, replace(channel, settings=settings + foreign), "add-channel")
 
 
-def bind_secrets(plan: Plan, manifest: Manifest, secrets: Answers, workflow: str) -> Plan:
+def bind_secrets(plan: Plan, manifest: ChannelManifest, secrets: Answers, workflow: str) -> Plan:
     """Replace some credentials, and leave the rest of the channel as it is."""
     channel = require_channel(plan, manifest.id)
     fresh = compile_channel(manifest, secrets).bindings
@@ -51,7 +51,7 @@ def bind_secrets(plan: Plan, manifest: Manifest, secrets: Answers, workflow: str
     return with_channel(plan, replace(channel, bindings=tuple(bindings.values())), workflow)
 
 
-def differences(old: Plan, new: Plan) -> list[str]:
+def describe_changes(old: Plan, new: Plan) -> list[str]:
     """What would change, in words. The workflow is a note of the last operation, so it is no difference."""
     lines = [f"{channel.id}: removed" for channel in old.channels if new.channel(channel.id) is None]
     for channel in new.channels:

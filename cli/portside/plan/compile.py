@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping
 
-from portside.plan.manifest import Manifest
-from portside.plan.types import Binding, Plan, PlannedChannel, Setting, hash_of
+from portside.plan.manifest import ChannelManifest
+from portside.plan.types import ChannelSetting, CredentialBinding, Plan, PlannedChannel, hash_text
 
 # By input id, secrets included.
 Answers = Mapping[str, str]
 
 
-def compile_channel(manifest: Manifest, answers: Answers, *, configured: bool = True) -> PlannedChannel:
+def compile_channel(manifest: ChannelManifest, answers: Answers, *, configured: bool = True) -> PlannedChannel:
     """Keep each setting, and of each secret only its hash. Defaults stay in the manifest."""
     return PlannedChannel(
         id=manifest.id,
         auth_mode=manifest.auth_mode,
         configured=configured,
-        settings=tuple(Setting(i.id, i.variable, answers[i.id]) for i in manifest.settings if answers.get(i.id)),
-        bindings=tuple(Binding(i.variable, hash_of(answers[i.id])) for i in manifest.secrets if answers.get(i.id)),
+        settings=tuple(ChannelSetting(i.id, i.variable, answers[i.id]) for i in manifest.settings if answers.get(i.id)),
+        bindings=tuple(
+            CredentialBinding(i.variable, hash_text(answers[i.id])) for i in manifest.secrets if answers.get(i.id)
+        ),
     )
 
 

@@ -9,7 +9,7 @@ WEBHOOK_PORT = "webhookPort"
 
 
 @dataclass(frozen=True)
-class Input:
+class ChannelInput:
     id: str
     variable: str
     kind: str
@@ -70,13 +70,13 @@ class GroupFields:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class ChannelManifest:
     id: str
     name: str
     order: int
     auth_mode: str
     summary: str
-    inputs: tuple[Input, ...]
+    inputs: tuple[ChannelInput, ...]
     hosts: tuple[str, ...]
     text_limit: int
     text_unit: str
@@ -100,7 +100,7 @@ class Manifest:
             order=document["order"],
             auth_mode=document["authMode"],
             summary=document["summary"],
-            inputs=tuple(map(Input.from_json, document["inputs"])),
+            inputs=tuple(map(ChannelInput.from_json, document["inputs"])),
             hosts=tuple(document["hosts"]),
             text_limit=document["textLimit"]["size"],
             text_unit=document["textLimit"]["unit"],
@@ -115,19 +115,19 @@ class Manifest:
         )
 
     @property
-    def pairs_inside(self) -> bool:
+    def pairs_in_sandbox(self) -> bool:
         return self.auth_mode == "in-sandbox-qr"
 
     @property
-    def secrets(self) -> list[Input]:
+    def secrets(self) -> list[ChannelInput]:
         return [item for item in self.inputs if item.secret]
 
     @property
-    def settings(self) -> list[Input]:
+    def settings(self) -> list[ChannelInput]:
         return [item for item in self.inputs if not item.secret]
 
     @property
-    def allowlist(self) -> Input | None:
+    def allowlist(self) -> ChannelInput | None:
         """The ids of those who may talk to the agent. The first is the owner."""
         return next((item for item in self.inputs if item.allowlist), None)
 

@@ -7,12 +7,12 @@ from typing import Any, Self
 SCHEMA_VERSION = 1
 
 
-def hash_of(secret: str) -> str:
+def hash_text(secret: str) -> str:
     return hashlib.sha256(secret.strip().encode(errors="surrogatepass")).hexdigest()
 
 
 @dataclass(frozen=True)
-class Setting:
+class ChannelSetting:
     input_id: str
     # Empty only for an imported channel that has no manifest.
     variable: str
@@ -20,7 +20,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Binding:
+class CredentialBinding:
     variable: str
     hash: str | None
     available: bool = True
@@ -33,8 +33,8 @@ class PlannedChannel:
     # False while its enrolment is unfinished.
     configured: bool = True
     disabled: bool = False
-    settings: tuple[Setting, ...] = ()
-    bindings: tuple[Binding, ...] = ()
+    settings: tuple[ChannelSetting, ...] = ()
+    bindings: tuple[CredentialBinding, ...] = ()
 
     @property
     def active(self) -> bool:
@@ -44,7 +44,7 @@ class PlannedChannel:
     def values(self) -> dict[str, str]:
         return {setting.input_id: setting.value for setting in self.settings}
 
-    def binding(self, variable: str) -> Binding | None:
+    def find_binding(self, variable: str) -> CredentialBinding | None:
         return next((binding for binding in self.bindings if binding.variable == variable), None)
 
 
@@ -62,7 +62,7 @@ class SandboxMessagingPlan:
     def channel(self, channel_id: str) -> PlannedChannel | None:
         return next((channel for channel in self.channels if channel.id == channel_id), None)
 
-    def hashes(self) -> set[str]:
+    def secret_hashes(self) -> set[str]:
         return {binding.hash for channel in self.channels for binding in channel.bindings if binding.hash}
 
     def to_json(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class SandboxMessagingPlan:
             "sandboxName": self.sandbox_name,
             "agent": self.agent,
             "workflow": self.workflow,
-            "channels": [_channel_json(channel) for channel in self.channels],
+            "channels": [_dump_channel(channel) for channel in self.channels],
             "disabledChannels": [channel.id for channel in self.channels if channel.disabled],
             "credentialBindings": [
                 {"channelId": channel.id, "providerEnvKey": binding.variable, "credentialAvailable": binding.available}
@@ -90,9 +90,13 @@ class SandboxMessagingPlan:
                 auth_mode=channel["authMode"],
                 configured=channel["configured"],
                 disabled=channel["disabled"],
-                settings=tuple(Setting(i["inputId"], i.get("sourceEnv", ""), i["value"]) for i in channel["inputs"]),
+                settings=tuple(
+                    ChannelSetting(i["inputId"], i.get("sourceEnv", ""), i["value"]) for i in channel["inputs"]
+                ),
                 bindings=tuple(
-                    Binding(binding["providerEnvKey"], binding.get("credentialHash"), binding["credentialAvailable"])
+                    CredentialBinding(
+                        binding["providerEnvKey"], binding.get("credentialHash"), binding["credentialAvailable"]
+                    )
                     for binding in document["credentialBindings"]
                     if binding["channelId"] == channel["channelId"]
                 ),
@@ -105,7 +109,7 @@ class SandboxMessagingPlan:
 Plan = SandboxMessagingPlan
 
 
-def _channel_json(channel: PlannedChannel) -> dict[str, Any]:
+def _dump_channel(channel: PlannedChannel) -> dict[str, Any]:
     return {
         "channelId": channel.id,
         "authMode": channel.auth_mode,
@@ -121,7 +125,7 @@ def _channel_json(channel: PlannedChannel) -> dict[str, Any]:
     }
 
 
-def contradiction(document: dict[str, Any]) -> str | None:
+def find_inconsistency(document: dict[str, Any]) -> str | None:
     """Find what a schema cannot: two parts of a plan that disagree."""
     channels, bindings = document["channels"], document["credentialBindings"]
     ids = [channel["channelId"] for channel in channels]

@@ -4,29 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from portside.store.checkup import Checkup as Checkup
-    from portside.store.checkup import StoreFault as StoreFault
-    from portside.store.foreign import ForeignDatabase as ForeignDatabase
-    from portside.store.imports import UNTOUCHED as UNTOUCHED
-    from portside.store.imports import Receipt as Receipt
-    from portside.store.names import names_starting as names_starting
-    from portside.store.notices import DamagedChoice as DamagedChoice
-    from portside.store.registry import Store as Store
-    from portside.store.runs import Lease as Lease
+    from portside.store.completion import complete_names as complete_names
+    from portside.store.foreign_sqlite import ForeignDatabase as ForeignDatabase
+    from portside.store.imports import IMPORT_REVISION as IMPORT_REVISION
+    from portside.store.imports import ImportRecord as ImportRecord
+    from portside.store.inspect import StoreFault as StoreFault
+    from portside.store.inspect import StoreInspector as StoreInspector
+    from portside.store.notices import DamagedSubscription as DamagedSubscription
+    from portside.store.runs import RunLease as RunLease
+    from portside.store.sandboxes import Store as Store
 else:
-    _HOMES = {
-        "Checkup": "checkup",
-        "DamagedChoice": "notices",
-        "ForeignDatabase": "foreign",
-        "Lease": "runs",
-        "Receipt": "imports",
-        "Store": "registry",
-        "StoreFault": "checkup",
-        "UNTOUCHED": "imports",
-        "names_starting": "names",
+    _MODULES = {
+        "DamagedSubscription": "notices",
+        "ForeignDatabase": "foreign_sqlite",
+        "IMPORT_REVISION": "imports",
+        "ImportRecord": "imports",
+        "RunLease": "runs",
+        "Store": "sandboxes",
+        "StoreFault": "inspect",
+        "StoreInspector": "inspect",
+        "complete_names": "completion",
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(name)
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

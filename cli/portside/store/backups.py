@@ -5,17 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from portside.errors import Failure
-from portside.files import keep_reserve, private_folder
+from portside.files import make_private_dir, reserve_space
 from portside.store import copies
 from portside.store.database import Database
-from portside.store.locks import locked
+from portside.store.locks import file_lock
 
-_CHEAP_TO_COPY = 1 << 20
+_MAX_INLINE_BYTES = 1 << 20
 _INTERVAL = 3600
-_PATIENCE = 30
+_LOCK_TIMEOUT = 30
 
 
-def keep_last_good(database: Database, *, now: bool = False, outdated: bool = False) -> None:
+def save_last_good(database: Database, *, now: bool = False, outdated: bool = False) -> None:
     """A small store is copied at once. A large one is copied apart, hourly or when its copy is `outdated`.
 
     It follows a commit, so its failure must not pass for that one's. The next change tries again.
@@ -24,22 +24,22 @@ def keep_last_good(database: Database, *, now: bool = False, outdated: bool = Fa
     with suppress(Failure, OSError):
         if not database.exists():
             return
-        keep_reserve(home)
-        if now or database.path.stat().st_size < _CHEAP_TO_COPY:
-            with locked(home / "locks" / "backup", _PATIENCE) as held, database.reading() as connection:
+        reserve_space(home)
+        if now or database.path.stat().st_size < _MAX_INLINE_BYTES:
+            with file_lock(home / "locks" / "backup", _LOCK_TIMEOUT) as held, database.reading() as connection:
                 if held:
-                    copies.write(connection, last_good, lambda copy: copies.improves_on(last_good, copy))
+                    copies.write(connection, last_good, lambda copy: copies.is_safe_replacement(last_good, copy))
             return
-        begun = private_folder(home / "locks") / "copier"
+        begun = make_private_dir(home / "locks") / "copier"
         if outdated or not any(map(_is_recent, (last_good, begun))):
             begun.touch(0o600)
-            copies.write_apart(home)
+            copies.write_in_background(home)
 
 
-def keep_for_good(database: Database, occasion: str) -> Path:
+def save_permanent(database: Database, reason: str) -> Path:
     """A copy that no later one replaces."""
-    with locked(database.home / "locks" / "backup", -1), database.reading() as connection:
-        target = database.unused_backup_name(occasion)
+    with file_lock(database.home / "locks" / "backup", -1), database.reading() as connection:
+        target = database.pick_backup_path(reason)
         copies.write(connection, target)
     return target
 

@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING
 
 from portside import __version__
 from portside.errors import Failure
-from portside.files import MAKE_ROOM, DiskFull, is_short_of_room, keep_reserve, private_folder, sync_folder
-from portside.places import shipped
-from portside.store.locks import locked
+from portside.files import DISK_FULL_REMEDY, DiskFull, is_low_on_space, make_private_dir, reserve_space, sync_folder
+from portside.paths import get_data_dir
+from portside.store.locks import file_lock
 
 if TYPE_CHECKING:
     import sqlite_utils
 
 _BUSY_SECONDS = 30
 # SQLite's own wait cannot be interrupted, so it is done in short turns.
-_TURN_SECONDS = 1
+_SLICE_SECONDS = 1
 # What SQLite says when it cannot make or grow a file, for whatever reason.
 _CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
-class _Unlocked(sqlite3.Connection):
+class _LocklessConnection(sqlite3.Connection):
     """Reads with no lock, where the files that hold locks cannot be made. It counts only if nobody wrote meanwhile."""
 
     fingerprint: object
@@ -38,7 +38,7 @@ class Database:
         self.home = home
         self.path = home / "portside.db"
         self.last_good = home / "backups" / "last-good.db"
-        self._log = Path(f"{self.path}-wal")
+        self._wal = Path(f"{self.path}-wal")
         self._locked_out_until = 0.0
 
     def exists(self) -> bool:
@@ -55,47 +55,47 @@ class Database:
                     "Run Portside as that user, or set PORTSIDE_HOME to a folder of your own.",
                 )
         if not stat.S_ISREG(status.st_mode):
-            raise self.damaged("it is not a file")
+            raise self.explain_damage("it is not a file")
         return True
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """Reads use plain sqlite3, since importing sqlite-utils would double the time that a report takes."""
-        with self._explained(), closing(self._open(write=False)) as connection:
+        with self._translate_errors(), closing(self._open(write=False)) as connection:
             connection.execute("PRAGMA query_only = ON")
             try:
                 yield connection
             finally:
-                if isinstance(connection, _Unlocked) and connection.fingerprint != self.fingerprint():
+                if isinstance(connection, _LocklessConnection) and connection.fingerprint != self.fingerprint():
                     raise Failure(f"{self.path} changed while it was being read.", "Run the command again.")
 
     @contextmanager
     def writing(self) -> Iterator["sqlite_utils.Database"]:
-        with self._explained():
+        with self._translate_errors():
             self.create()
-            with closing(self._open(write=True)) as connection, self._writers_turn():
+            with closing(self._open(write=True)) as connection, self._write_lock():
                 connection.execute("PRAGMA foreign_keys = ON")
                 connection.execute("PRAGMA secure_delete = ON")
-                with _transaction(connection, lambda statement: self._patiently(connection, statement)) as db:
+                with _transaction(connection, lambda statement: self._retry_busy(connection, statement)) as db:
                     yield db
                 # SQLite passes over a damaged log in silence, so what is acknowledged should not stay in it alone.
                 with suppress(sqlite3.OperationalError):
-                    _fold_log(connection, 0.1)
+                    _checkpoint(connection, 0.1)
 
     @contextmanager
-    def _writers_turn(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         """Before SQLite 3.51.3, a checkpoint that meets another connection's commit can lose pages."""
-        with locked(self.home / "locks" / "database", self._patience()) as held:
+        with file_lock(self.home / "locks" / "database", self._get_timeout()) as held:
             if not held:
-                raise self._locked_out()
+                raise self._build_lock_error()
             yield
 
     def create(self) -> None:
         """The file appears whole, so an empty or cut-off one can only be damage."""
         if self.exists():
             return
-        private_folder(self.home).chmod(0o700)
-        with locked(self.home / "locks" / "database", -1):
+        make_private_dir(self.home).chmod(0o700)
+        with file_lock(self.home / "locks" / "database", -1):
             if self.exists():
                 return
             partial = self.path.with_suffix(".partial")
@@ -105,32 +105,32 @@ class Database:
             with closing(sqlite3.connect(partial, isolation_level=None)) as connection:
                 _migrate(connection)
                 connection.execute("PRAGMA journal_mode = WAL")
-            self._set_remains_aside()
+            self._move_stale_files()
             partial.replace(self.path)
             sync_folder(self.home)
-        keep_reserve(self.home)
+        reserve_space(self.home)
 
-    def _set_remains_aside(self) -> None:
+    def _move_stale_files(self) -> None:
         """Of a database that has gone: its log would be played into the new one, and its last copy replaced."""
-        kept = self.unused_backup_name("fresh-start")
-        for remnant, target in ((self.last_good, kept), (self._log, kept.with_suffix(".old-wal"))):
+        kept = self.pick_backup_path("fresh-start")
+        for remnant, target in ((self.last_good, kept), (self._wal, kept.with_suffix(".old-wal"))):
             if remnant.exists():
-                remnant.rename(private_folder(target.parent) / target.name)
+                remnant.rename(make_private_dir(target.parent) / target.name)
         Path(f"{self.path}-shm").unlink(missing_ok=True)
 
     def _open(self, *, write: bool) -> sqlite3.Connection:
         if self.path.stat().st_size == 0:
-            raise self.damaged("the file is empty")
-        connection = self._connect(self._gentlest_mode())
+            raise self.explain_damage("the file is empty")
+        connection = self._connect_to_read(self._choose_open_mode())
         try:
-            pending = self._pending_migrations(connection)
+            pending = self._list_pending(connection)
             if write or pending:
                 connection.close()
                 if not self._is_writable():
-                    raise self._unwritable("it is read-only")
-                connection = self._attach("mode=rw")
+                    raise self._explain_unwritable("it is read-only")
+                connection = self._connect_uri("mode=rw")
             if pending:
-                self._copy_once(connection, self.last_good.with_name(f"before-{min(pending)}.db"))
+                self._back_up_once(connection, self.last_good.with_name(f"before-{min(pending)}.db"))
                 connection.execute(f"PRAGMA busy_timeout = {int(_BUSY_SECONDS * 1000)}")
                 _migrate(connection)
         except BaseException:
@@ -138,107 +138,107 @@ class Database:
             raise
         return connection
 
-    def _connect(self, mode: str) -> sqlite3.Connection:
+    def _connect_to_read(self, mode: str) -> sqlite3.Connection:
         """To read. Even that has SQLite make a log and an index, for which a full disk has no room."""
         try:
-            return self._attach(mode)
+            return self._connect_uri(mode)
         except sqlite3.OperationalError as error:
-            if not _cause(error).startswith(_CANNOT_WRITE):
+            if not _get_error_name(error).startswith(_CANNOT_WRITE):
                 raise
-        return self._attach("mode=ro&readonly_shm=1" if self._has_log() else "mode=ro&immutable=1")
+        return self._connect_uri("mode=ro&readonly_shm=1" if self._has_wal() else "mode=ro&immutable=1")
 
-    def _attach(self, mode: str) -> sqlite3.Connection:
+    def _connect_uri(self, mode: str) -> sqlite3.Connection:
         address, before = f"{self.path.as_uri()}?{mode}", self.fingerprint()
-        kind = _Unlocked if "immutable" in mode else sqlite3.Connection
-        connection = sqlite3.connect(address, uri=True, timeout=_TURN_SECONDS, isolation_level=None, factory=kind)
-        if isinstance(connection, _Unlocked):
+        kind = _LocklessConnection if "immutable" in mode else sqlite3.Connection
+        connection = sqlite3.connect(address, uri=True, timeout=_SLICE_SECONDS, isolation_level=None, factory=kind)
+        if isinstance(connection, _LocklessConnection):
             connection.fingerprint = before
         # One row of bad UTF-8 would otherwise fail every query that meets it.
         connection.text_factory = lambda stored: stored.decode(errors="replace")
         try:
-            self._patiently(connection, "PRAGMA schema_version")
+            self._retry_busy(connection, "PRAGMA schema_version")
         except BaseException:
             connection.close()
             raise
         return connection
 
-    def _patiently(self, connection: sqlite3.Connection, statement: str) -> None:
-        deadline = time.monotonic() + self._patience()
+    def _retry_busy(self, connection: sqlite3.Connection, statement: str) -> None:
+        deadline = time.monotonic() + self._get_timeout()
         while True:
             try:
                 connection.execute(statement).fetchall()
             except sqlite3.OperationalError as error:
-                if not _cause(error).startswith("SQLITE_BUSY") or time.monotonic() >= deadline:
+                if not _get_error_name(error).startswith("SQLITE_BUSY") or time.monotonic() >= deadline:
                     raise
                 time.sleep(0.01)
             else:
                 return
 
-    def _patience(self) -> float:
+    def _get_timeout(self) -> float:
         """A command that has sat out one lock does not wait as long again at each of its steps."""
-        return _TURN_SECONDS if time.monotonic() < self._locked_out_until else _BUSY_SECONDS
+        return _SLICE_SECONDS if time.monotonic() < self._locked_out_until else _BUSY_SECONDS
 
-    def _locked_out(self) -> Failure:
+    def _build_lock_error(self) -> Failure:
         self._locked_out_until = time.monotonic() + _BUSY_SECONDS
         remedy = f"Let it finish, or end it, then try again. `fuser -v {self.path}` names it."
         return Failure(f"Another program holds {self.path} locked.", remedy)
 
-    def _has_log(self) -> bool:
+    def _has_wal(self) -> bool:
         with suppress(FileNotFoundError):
-            return self._log.stat().st_size > 0
+            return self._wal.stat().st_size > 0
         return False
 
     def _is_writable(self) -> bool:
         return all(os.access(path, os.W_OK) for path in (self.home, self.path) if path.exists())
 
-    def _gentlest_mode(self) -> str:
-        if self._has_log():
+    def _choose_open_mode(self) -> str:
+        if self._has_wal():
             # A connection that may write would, as it closed, fold a killed writer's log into the file.
             return "mode=ro"
         # One that may not would leave an empty log behind, with the file's own mode, which then stops every writer.
         return "mode=rw" if self._is_writable() else "mode=ro&immutable=1"
 
-    def _pending_migrations(self, connection: sqlite3.Connection) -> set[str]:
+    def _list_pending(self, connection: sqlite3.Connection) -> set[str]:
         applied = {name for (name,) in connection.execute("SELECT name FROM _sqlite_migrations")}
-        known = {path.stem for path in _migration_files()}
+        known = {path.stem for path in _list_migrations()}
         if applied - known:
             (release,) = connection.execute("SELECT release FROM migrated_by ORDER BY rowid DESC").fetchone() or "?"
-            raise self.newer(release)
+            raise self.explain_newer(release)
         return known - applied
 
-    def empty_log(self) -> None:
+    def truncate_wal(self) -> None:
         """While another connection is open, the log keeps the pages of rows that were deleted."""
-        with self._explained(), closing(self._open(write=True)) as connection, self._writers_turn():
-            _fold_log(connection, 5)
+        with self._translate_errors(), closing(self._open(write=True)) as connection, self._write_lock():
+            _checkpoint(connection, 5)
 
     def fingerprint(self) -> list[tuple[int, int]]:
         marks = []
-        for path in (self.path, self._log):
+        for path in (self.path, self._wal):
             with suppress(OSError):
                 status = path.stat()
                 # A mere reader makes an empty log.
                 marks += [(status.st_size, status.st_mtime_ns)] if status.st_size else []
         return marks
 
-    def unused_backup_name(self, occasion: str) -> Path:
-        stem = f"before-{occasion}-{time.strftime('%Y%m%d-%H%M%S')}"
+    def pick_backup_path(self, reason: str) -> Path:
+        stem = f"before-{reason}-{time.strftime('%Y%m%d-%H%M%S')}"
         names = (self.last_good.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in itertools.count(1))
         return next(path for path in names if not path.exists())
 
-    def _copy_once(self, connection: sqlite3.Connection, target: Path) -> None:
+    def _back_up_once(self, connection: sqlite3.Connection, target: Path) -> None:
         from portside.store import copies
 
-        with locked(self.home / "locks" / "backup", -1):
+        with file_lock(self.home / "locks" / "backup", -1):
             # Another command may have migrated meanwhile, and its copy is then the only one from before.
-            if not target.exists() or self._pending_migrations(connection):
+            if not target.exists() or self._list_pending(connection):
                 copies.write(connection, target)
 
-    def newer(self, sign: str) -> Failure:
+    def explain_newer(self, evidence: str) -> Failure:
         return Failure(
-            f"{self.path} was written by a newer Portside ({sign}), so it was left untouched.", "Upgrade Portside."
+            f"{self.path} was written by a newer Portside ({evidence}), so it was left untouched.", "Upgrade Portside."
         )
 
-    def damaged(self, reason: str) -> Failure:
+    def explain_damage(self, reason: str) -> Failure:
         remedy = "Restore it from a backup, or move it away to start afresh."
         if self.last_good.exists():
             taken = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.last_good.stat().st_mtime))
@@ -246,36 +246,36 @@ class Database:
         return Failure(f"{self.path} is damaged ({reason}), so it was left untouched.", remedy)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.IntegrityError as error:
             raise Failure(f"The store refused the change ({error}).", "Run the command again.") from None
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            if _cause(error).startswith("SQLITE_BUSY"):
-                raise self._locked_out() from None
-            if _cause(error).startswith(_CANNOT_WRITE):
-                raise self._unwritable(str(error), full=_cause(error) == "SQLITE_FULL") from None
-            raise self.damaged(str(error)) from None
+            if _get_error_name(error).startswith("SQLITE_BUSY"):
+                raise self._build_lock_error() from None
+            if _get_error_name(error).startswith(_CANNOT_WRITE):
+                raise self._explain_unwritable(str(error), full=_get_error_name(error) == "SQLITE_FULL") from None
+            raise self.explain_damage(str(error)) from None
 
-    def _unwritable(self, words: str, *, full: bool = False) -> Failure:
+    def _explain_unwritable(self, message: str, *, full: bool = False) -> Failure:
         """SQLite has the same few words for all of these, so the disk is asked."""
         if os.statvfs(self.home).f_flag & os.ST_RDONLY:
             return Failure(f"Read-only file system: {self.path}", "Mount that disk for writing, then try again.")
         if not (self._is_writable() and all(os.access(path, os.R_OK | os.W_OK) for path in self.home.glob("*.db*"))):
             return Failure(f"Permission denied: {self.path}", f"Allow yourself again: chmod -R u+rwX {self.home}")
-        if full or is_short_of_room(self.home):
-            return DiskFull(f"No space left on device: {self.path}", MAKE_ROOM)
-        return Failure(f"Cannot use {self.path}: {words}.", "Check that its disk is sound, and your quota there.")
+        if full or is_low_on_space(self.home):
+            return DiskFull(f"No space left on device: {self.path}", DISK_FULL_REMEDY)
+        return Failure(f"Cannot use {self.path}: {message}.", "Check that its disk is sound, and your quota there.")
 
 
-def _cause(error: Exception) -> str:
+def _get_error_name(error: Exception) -> str:
     return getattr(error, "sqlite_errorname", "")
 
 
-def _fold_log(connection: sqlite3.Connection, patience: float) -> None:
+def _checkpoint(connection: sqlite3.Connection, timeout: float) -> None:
     """Move the log's commits into the file, unless a reader stays in the way."""
-    connection.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
+    connection.execute(f"PRAGMA busy_timeout = {int(timeout * 1000)}")
     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
@@ -293,15 +293,15 @@ def _transaction(connection: sqlite3.Connection, begin: Callable[[str], object])
         db.rollback()
 
 
-def _migration_files() -> list[Path]:
-    return sorted(shipped("migrations").glob("[0-9]*.py"))
+def _list_migrations() -> list[Path]:
+    return sorted(get_data_dir("migrations").glob("[0-9]*.py"))
 
 
 def _migrate(connection: sqlite3.Connection) -> None:
     from sqlite_utils import Migrations
 
     migrations = Migrations("portside")
-    for path in _migration_files():
+    for path in _list_migrations():
         migrations(name=path.stem)(runpy.run_path(str(path))["migrate"])
     with _transaction(connection, connection.execute) as db:
         migrations.apply(db)

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from portside.domain.sandbox import OnboardingSession, Sandbox, SandboxRecord, UpgradeJob
+from portside.domain.shapes import has_unknown_key, has_valid_types
 from portside.errors import Failure
-from portside.plan.sandbox import Job, Record, Sandbox, Session
-from portside.plan.shapes import has_unknown_key, well_shaped
 from portside.plan.types import Plan
 
 SELECT = """
@@ -15,7 +15,7 @@ SELECT = """
 """
 
 
-def read(row: Sequence[Any]) -> Sandbox | None:
+def parse_row(row: Sequence[Any]) -> Sandbox | None:
     """None for a row that is damaged, or that a newer release wrote."""
     sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps, switches = row
     try:
@@ -24,24 +24,24 @@ def read(row: Sequence[Any]) -> Sandbox | None:
             name=name,
             agent=agent,
             engine=engine,
-            session=Session(
+            session=OnboardingSession(
                 Plan.from_json(json.loads(session_plan or plan)),
                 tuple(json.loads(steps or "[]")),
                 tuple(json.loads(switches or "[]")),
             ),
             registry_plan=Plan.from_json(json.loads(plan)) if plan else None,
-            record=Record.from_json(json.loads(record)),
-            job=Job.from_json(json.loads(job)) if job else None,
+            record=SandboxRecord.from_json(json.loads(record)),
+            job=UpgradeJob.from_json(json.loads(job)) if job else None,
             revision=revision,
         )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Failure):
         return None
-    return sandbox if well_shaped(sandbox) else None
+    return sandbox if has_valid_types(sandbox) else None
 
 
 def is_newer(row: Sequence[Any]) -> bool:
     """Whether the row's record has a field that only a later release knows."""
     try:
-        return has_unknown_key(Record, json.loads(row[5]))
+        return has_unknown_key(SandboxRecord, json.loads(row[5]))
     except (ValueError, TypeError, RecursionError):
         return False

@@ -9,18 +9,18 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from portside.plan.conflicts import Claim
-from portside.plan.sandbox import Sandbox
+from portside.domain.conflicts import Claim
+from portside.domain.sandbox import Sandbox
 from portside.store import backups, rows
 from portside.store.database import Database
-from portside.store.locks import locked
+from portside.store.locks import file_lock
 
 # The revision of a sandbox that nothing has changed since its import.
-UNTOUCHED = 1
+IMPORT_REVISION = 1
 
 
 @dataclass(frozen=True)
-class Receipt:
+class ImportRecord:
     sandbox_id: str
     run: int
     name: str
@@ -28,19 +28,19 @@ class Receipt:
     digest: str
     overrides: str
     # False before its sandbox is committed, and again once that is taken back.
-    landed: bool = False
+    committed: bool = False
 
 
-class Imports:
+class ImportStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def lock(self, patience: float) -> AbstractContextManager[bool]:
-        return locked(self._database.home / "locks" / "import", patience)
+    def lock(self, timeout: float) -> AbstractContextManager[bool]:
+        return file_lock(self._database.home / "locks" / "import", timeout)
 
-    def receipts(self) -> dict[str, Receipt]:
+    def read_records(self) -> dict[str, ImportRecord]:
         found = self._read("SELECT sandbox_id, run, name, digest, overrides, landed FROM imports ORDER BY name")
-        return {row[0]: Receipt(*row) for row in found}
+        return {row[0]: ImportRecord(*row) for row in found}
 
     def _read(self, query: str) -> list[Any]:
         if not self._database.exists():
@@ -48,15 +48,15 @@ class Imports:
         with self._database.reading() as connection:
             return connection.execute(query).fetchall()
 
-    def back_up(self, occasion: str) -> Path | None:
+    def back_up(self, reason: str) -> Path | None:
         """None where there is no store yet."""
-        return backups.keep_for_good(self._database, occasion) if self._database.exists() else None
+        return backups.save_permanent(self._database, reason) if self._database.exists() else None
 
-    def announce(self, receipts: Collection[Receipt]) -> None:
+    def mark_pending(self, records: Collection[ImportRecord]) -> None:
         with self._database.writing() as db:
-            db.conn.executemany("INSERT OR REPLACE INTO imports VALUES (?, ?, ?, ?, ?, ?)", map(astuple, receipts))
+            db.conn.executemany("INSERT OR REPLACE INTO imports VALUES (?, ?, ?, ?, ?, ?)", map(astuple, records))
 
-    def land(self, entries: Sequence[tuple[Sandbox, Collection[Claim]]]) -> set[str]:
+    def commit(self, entries: Sequence[tuple[Sandbox, Collection[Claim]]]) -> set[str]:
         """Commit new sandboxes, conflicts and all. Return the ids of those whose name was taken meanwhile."""
         refused = set()
         with self._database.writing() as db:
@@ -65,9 +65,9 @@ class Imports:
                     refused.add(sandbox.id)
                     continue
                 for table, values in (
-                    ("sandboxes", [{"id": sandbox.id} | rows.entry(sandbox)]),
-                    ("sessions", [rows.session(sandbox)]),
-                    ("claims", rows.claims(sandbox, claims)),
+                    ("sandboxes", [{"id": sandbox.id} | rows.build_entry(sandbox)]),
+                    ("sessions", [rows.build_session(sandbox)]),
+                    ("claims", rows.build_claims(sandbox, claims)),
                 ):
                     # sqlite-utils looks at the schema for each insert, which would take most of the time.
                     for row in values:
@@ -75,17 +75,17 @@ class Imports:
                 db.execute("UPDATE imports SET landed = 1 WHERE sandbox_id = ?", [sandbox.id])
         return refused
 
-    def take_back(self, sandbox_ids: Collection[str]) -> None:
+    def undo(self, sandbox_ids: Collection[str]) -> None:
         """Delete those that are still untouched. The receipts of all that are gone stay, for `forget`."""
         with self._database.writing() as db:
             for sandbox_id in sandbox_ids:
-                db.execute("DELETE FROM sandboxes WHERE id = ? AND revision = ?", [sandbox_id, UNTOUCHED])
+                db.execute("DELETE FROM sandboxes WHERE id = ? AND revision = ?", [sandbox_id, IMPORT_REVISION])
                 if not db.execute("SELECT 1 FROM sandboxes WHERE id = ?", [sandbox_id]).fetchone():
                     db.execute("UPDATE imports SET landed = 0 WHERE sandbox_id = ?", [sandbox_id])
-        self._database.empty_log()
+        self._database.truncate_wal()
 
-    def forget(self, sandbox_ids: Collection[str]) -> None:
+    def delete_records(self, sandbox_ids: Collection[str]) -> None:
         """The last step of an import, and of its undoing."""
         with self._database.writing() as db:
             db.conn.executemany("DELETE FROM imports WHERE sandbox_id = ?", ([each] for each in sandbox_ids))
-        backups.keep_last_good(self._database, now=True)
+        backups.save_last_good(self._database, now=True)

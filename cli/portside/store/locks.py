@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from portside.files import private_folder
+from portside.files import make_private_dir
 
 
 @contextmanager
-def locked(path: Path, patience: float, on_wait: Callable[[], None] = lambda: None) -> Iterator[bool]:
+def file_lock(path: Path, timeout: float, on_wait: Callable[[], None] = lambda: None) -> Iterator[bool]:
     """Yield whether the lock was got in time. A negative patience waits for ever."""
     from filelock import FileLock, Timeout
 
-    private_folder(path.parent)
+    make_private_dir(path.parent)
     lock = FileLock(path, mode=0o600)
     try:
         try:
             lock.acquire(timeout=0)
         except Timeout:
             on_wait()
-            lock.acquire(timeout=patience)
+            lock.acquire(timeout=timeout)
     except Timeout:
         yield False
         return

@@ -14,7 +14,7 @@ from portside.store.database import Database
 _CHANNEL_ID = re.compile(r"[a-z][a-z0-9-]{0,62}")
 
 
-class DamagedChoice(Failure):
+class DamagedSubscription(Failure):
     def __init__(self, name: str) -> None:
         super().__init__(
             f"The choice of where {name}'s notices go is damaged, so none are sent.",
@@ -22,16 +22,18 @@ class DamagedChoice(Failure):
         )
 
 
-def write_choice(connection: sqlite3.Connection, sandbox_id: str, channel_ids: Sequence[str], since: float) -> None:
+def write_subscription(
+    connection: sqlite3.Connection, sandbox_id: str, channel_ids: Sequence[str], since: float
+) -> None:
     row = [sandbox_id, json.dumps(list(channel_ids)), since]
     connection.execute("INSERT OR REPLACE INTO notice_choices VALUES (?, ?, ?)", row)
 
 
-class Notices:
+class NoticeStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def choice(self, sandbox_id: str) -> tuple[str, ...] | None:
+    def get_subscription(self, sandbox_id: str) -> tuple[str, ...] | None:
         """None if none was ever made, and empty once it is cleared."""
         query = """
             SELECT name, CAST(channels AS BLOB), typeof(since)
@@ -45,32 +47,32 @@ class Notices:
             ids = json.loads(stored)
             if isinstance(ids, list) and all(map(_CHANNEL_ID.fullmatch, ids)) and since_type == "real":
                 return tuple(dict.fromkeys(ids))
-        raise DamagedChoice(name)
+        raise DamagedSubscription(name)
 
-    def since(self, sandbox_id: str) -> float | None:
+    def get_subscribed_at(self, sandbox_id: str) -> float | None:
         """Runs that began before this are owed no late notice."""
         found = self._read("SELECT CAST(since AS REAL) FROM notice_choices WHERE sandbox_id = ?", sandbox_id)
         return found[0][0] if found else None
 
-    def choose(self, sandbox_id: str, channel_ids: Sequence[str], since: float) -> None:
+    def subscribe(self, sandbox_id: str, channel_ids: Sequence[str], since: float) -> None:
         with self._database.writing() as db:
-            write_choice(db.conn, sandbox_id, channel_ids, since)
-        backups.keep_last_good(self._database)
+            write_subscription(db.conn, sandbox_id, channel_ids, since)
+        backups.save_last_good(self._database)
 
-    def told(self, sandbox_id: str) -> dict[str, str]:
+    def get_sent_alerts(self, sandbox_id: str) -> dict[str, str]:
         """The episode of each trouble, by its subject."""
         return dict(self._read("SELECT subject, episode FROM alerts WHERE sandbox_id = ?", sandbox_id))
 
-    def claim_alert(self, sandbox_id: str, subject: str, episode: str) -> bool:
+    def claim_alert(self, sandbox_id: str, subject: str, dedupe_key: str) -> bool:
         """True once for an episode."""
         query = """
             INSERT INTO alerts VALUES (?, ?, ?)
             ON CONFLICT (sandbox_id, subject) DO UPDATE SET episode = excluded.episode WHERE episode != excluded.episode
         """
         with self._database.writing() as db:
-            return bool(db.execute(query, [sandbox_id, subject, episode]).rowcount)
+            return bool(db.execute(query, [sandbox_id, subject, dedupe_key]).rowcount)
 
-    def end_alert(self, sandbox_id: str, subject: str) -> None:
+    def clear_alert(self, sandbox_id: str, subject: str) -> None:
         with self._database.writing() as db:
             db.execute("DELETE FROM alerts WHERE sandbox_id = ? AND subject = ?", [sandbox_id, subject])
 

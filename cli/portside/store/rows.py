@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from portside.plan.conflicts import Claim
-from portside.plan.sandbox import Sandbox
+from portside.domain.conflicts import Claim
+from portside.domain.sandbox import Sandbox
 
 
-def entry(sandbox: Sandbox) -> dict[str, Any]:
+def build_entry(sandbox: Sandbox) -> dict[str, Any]:
     return {
         "name": sandbox.name,
         "agent": sandbox.agent,
@@ -22,7 +22,7 @@ def entry(sandbox: Sandbox) -> dict[str, Any]:
     }
 
 
-def session(sandbox: Sandbox) -> dict[str, Any]:
+def build_session(sandbox: Sandbox) -> dict[str, Any]:
     return {
         "sandbox_id": sandbox.id,
         "plan": json.dumps(sandbox.session.plan.to_json()),
@@ -31,5 +31,5 @@ def session(sandbox: Sandbox) -> dict[str, Any]:
     }
 
 
-def claims(sandbox: Sandbox, made: Collection[Claim]) -> list[dict[str, Any]]:
+def build_claims(sandbox: Sandbox, made: Collection[Claim]) -> list[dict[str, Any]]:
     return [{"sandbox_id": sandbox.id} | asdict(claim) for claim in made]

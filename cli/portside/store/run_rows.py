@@ -8,30 +8,30 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any, get_args
 
-from portside.plan.runs import Delivery, Kind, Result, Run, Status, Summary
+from portside.domain.runs import DeliveryResult, NoticeDelivery, Run, RunKind, RunStatus, RunSummary
 from portside.redact import redact
 
 # Longer than any sender tries for, so its process must have died.
 _SENDING_SECONDS = 900
-_WHOLE = "SELECT id, sandbox, kind, status, background, started, ended, summary FROM runs"
-_PART = """
+_SELECT_RUNS = "SELECT id, sandbox, kind, status, background, started, ended, summary FROM runs"
+_SELECT_PARTS = """
     SELECT runs.id, name, kind, coalesce(part.status, runs.status), background, started, ended,
            coalesce(part.summary, runs.summary)
     FROM run_parts AS part JOIN runs ON runs.id = run_id JOIN sandboxes ON sandboxes.id = sandbox_id
 """
-_DELIVERIES = """
+_SELECT_DELIVERIES = """
     SELECT run_id, name, channel, result, at, detail FROM run_deliveries JOIN sandboxes ON id = sandbox_id
     WHERE run_id IN (SELECT value FROM json_each(:runs)) AND coalesce(:sandbox, sandbox_id) = sandbox_id
     ORDER BY name, channel
 """
 
 
-def storable(text: str) -> str:
+def sanitize(text: str) -> str:
     return redact(text).encode(errors="replace").decode()
 
 
-def summary_text(summary: Summary) -> str:
-    return json.dumps([storable(part) for part in astuple(summary)], ensure_ascii=False)
+def dump_summary(summary: RunSummary) -> str:
+    return json.dumps([sanitize(part) for part in astuple(summary)], ensure_ascii=False)
 
 
 def select(connection: sqlite3.Connection, sandbox_id: str | None, prefix: str) -> list[Run]:
@@ -39,41 +39,42 @@ def select(connection: sqlite3.Connection, sandbox_id: str | None, prefix: str) 
     connection.text_factory = lambda stored: stored.decode(errors="replace")
     conditions = ["sandbox_id = :sandbox"] if sandbox_id else []
     conditions += ["runs.id >= :prefix AND runs.id < :prefix || '~'"] if prefix else []
-    query = f"{_PART if sandbox_id else _WHOLE} WHERE {' AND '.join(conditions) or 1} ORDER BY runs.number DESC"
+    select = _SELECT_PARTS if sandbox_id else _SELECT_RUNS
+    query = f"{select} WHERE {' AND '.join(conditions) or 1} ORDER BY runs.number DESC"
     found = connection.execute(query, {"sandbox": sandbox_id, "prefix": prefix}).fetchall()
     deliveries = defaultdict(list)
     wanted = {"runs": json.dumps([str(row[0]) for row in found]), "sandbox": sandbox_id}
-    for run_id, *row in connection.execute(_DELIVERIES, wanted):
-        deliveries[run_id].append(_delivery(row))
-    return [_run(row, tuple(deliveries[row[0]])) for row in found]
+    for run_id, *row in connection.execute(_SELECT_DELIVERIES, wanted):
+        deliveries[run_id].append(_parse_delivery(row))
+    return [_parse_run(row, tuple(deliveries[row[0]])) for row in found]
 
 
-def _delivery(row: Sequence[Any]) -> Delivery:
+def _parse_delivery(row: Sequence[Any]) -> NoticeDelivery:
     name, channel, result, at, detail = row
-    if result not in get_args(Result) or not _is_time(at):
-        return Delivery(name, str(channel), "failed", 0, "Its record is damaged.")
+    if result not in get_args(DeliveryResult) or not _is_time(at):
+        return NoticeDelivery(name, str(channel), "failed", 0, "Its record is damaged.")
     if result == "sending" and time.time() - at > _SENDING_SECONDS:
-        return Delivery(name, str(channel), "failed", at, "It was cut off, and may or may not have arrived.")
-    return Delivery(name, str(channel), result, at, str(detail))
+        return NoticeDelivery(name, str(channel), "failed", at, "It was cut off, and may or may not have arrived.")
+    return NoticeDelivery(name, str(channel), result, at, str(detail))
 
 
-def _run(row: Sequence[Any], deliveries: tuple[Delivery, ...]) -> Run:
+def _parse_run(row: Sequence[Any], deliveries: tuple[NoticeDelivery, ...]) -> Run:
     run_id, name, kind, status, background, started, ended, summary = row
     try:
         parts = json.loads(summary)
     except (ValueError, TypeError, RecursionError):
         parts = None
-    known_kind, name = kind in get_args(Kind), name if isinstance(name, str) else None
+    known_kind, name = kind in get_args(RunKind), name if isinstance(name, str) else None
     if (
         known_kind
-        and status in get_args(Status)
+        and status in get_args(RunStatus)
         and _is_time(started)
         and (ended is None or _is_time(ended))
         and isinstance(parts, list)
         and list(map(type, parts)) == [str] * 3
     ):
-        return Run(run_id, name, kind, status, bool(background), started, ended, Summary(*parts), deliveries)
-    unreadable = Summary("The record of this run is damaged, so how it went is not known.")
+        return Run(run_id, name, kind, status, bool(background), started, ended, RunSummary(*parts), deliveries)
+    unreadable = RunSummary("The record of this run is damaged, so how it went is not known.")
     started = started if _is_time(started) else 0
     return Run(str(run_id), name, kind if known_kind else "unknown", "damaged", False, started, None, unreadable)
 

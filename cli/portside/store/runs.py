@@ -11,34 +11,34 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from portside.errors import BadInput
-from portside.files import private_folder
-from portside.plan.runs import KEPT, Kind, Level, Result, Run, Status, Step, Summary
-from portside.plan.sandbox import Sandbox
+from portside.domain.runs import MAX_RUNS, DeliveryResult, Run, RunKind, RunStatus, RunStep, RunSummary, StepLevel
+from portside.domain.sandbox import Sandbox
+from portside.errors import UsageError
+from portside.files import make_private_dir
 from portside.store import run_rows
 from portside.store.database import Database
-from portside.store.run_rows import storable, summary_text
+from portside.store.run_rows import dump_summary, sanitize
 
-_MOST_CANDIDATES = 5
+_MAX_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
-class Lease:
+class RunLease:
     """A hold on a live run. A child that inherits the descriptor keeps the run live."""
 
     run_id: str
     descriptor: int
 
 
-class Runs:
+class RunStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def of(self, sandbox_id: str | None) -> list[Run]:
+    def list_for(self, sandbox_id: str | None) -> list[Run]:
         """Newest first: one sandbox's, as it sees them, or with None every run, whole."""
         return self._select(sandbox_id, "")
 
-    def seen_from(self, run_id: str, sandbox_id: str | None) -> Run | None:
+    def find(self, run_id: str, sandbox_id: str | None) -> Run | None:
         return next(iter(self._select(sandbox_id, run_id)), None)
 
     def get(self, typed: str) -> Run:
@@ -47,10 +47,10 @@ class Runs:
         found = self._select(None, prefix) if prefix.isascii() and prefix.isalnum() else []
         if not found:
             # What was typed is not repeated, since it may be a token pasted in the wrong place.
-            raise BadInput("There is no run with that id.", "`portside runs list` shows those that are kept.")
+            raise UsageError("There is no run with that id.", "`portside runs list` shows those that are kept.")
         if len(found) > 1:
-            ids = ", ".join(run.id for run in found[:_MOST_CANDIDATES]) + ", ..." * (len(found) > _MOST_CANDIDATES)
-            raise BadInput(f"{len(found)} runs have an id that starts so: {ids}", "Give more of the id.")
+            ids = ", ".join(run.id for run in found[:_MAX_CANDIDATES]) + ", ..." * (len(found) > _MAX_CANDIDATES)
+            raise UsageError(f"{len(found)} runs have an id that starts so: {ids}", "Give more of the id.")
         return found[0]
 
     def _select(self, sandbox_id: str | None, prefix: str) -> list[Run]:
@@ -58,41 +58,43 @@ class Runs:
             return []
         with self._database.reading() as connection:
             found = run_rows.select(connection, sandbox_id, prefix)
-            dead = {run.id for run in found if run.status == "running" and not self.alive(run.id)}
+            dead = {run.id for run in found if run.status == "running" and not self.is_alive(run.id)}
             # One may have ended properly between the two looks.
             found = run_rows.select(connection, sandbox_id, prefix) if dead else found
-        return [_observed(run, run.id in dead) if run.status == "running" else run for run in found]
+        return [_apply_liveness(run, run.id in dead) if run.status == "running" else run for run in found]
 
-    def transcript(self, run_id: str) -> list[Step]:
+    def read_transcript(self, run_id: str) -> list[RunStep]:
         with self._database.reading() as connection:
             connection.text_factory = lambda stored: stored.decode(errors="replace")
             query = "SELECT min(max(at + 0.0, 0), 1e10), level, text || '' FROM run_steps WHERE run_id = ?"
             found = connection.execute(f"{query} ORDER BY number", [run_id]).fetchall()
-        return [Step(at, level if level in get_args(Level) else "note", text) for at, level, text in found]
+        return [RunStep(at, level if level in get_args(StepLevel) else "note", text) for at, level, text in found]
 
-    def alive(self, run_id: str) -> bool:
+    def is_alive(self, run_id: str) -> bool:
         try:
-            with self._lock(run_id).open("rb") as file:
+            with self._get_lock_path(run_id).open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except (OSError, ValueError) as error:
             return isinstance(error, BlockingIOError)
         return False
 
-    def _lock(self, run_id: str) -> Path:
+    def _get_lock_path(self, run_id: str) -> Path:
         return self._database.home / "runs" / Path(run_id).name
 
-    def _lease(self, run_id: str) -> Lease:
-        private_folder(self._lock(run_id).parent)
-        descriptor = os.open(self._lock(run_id), os.O_CREAT | os.O_RDONLY, 0o600)
+    def _acquire(self, run_id: str) -> RunLease:
+        make_private_dir(self._get_lock_path(run_id).parent)
+        descriptor = os.open(self._get_lock_path(run_id), os.O_CREAT | os.O_RDONLY, 0o600)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        return Lease(run_id, descriptor)
+        return RunLease(run_id, descriptor)
 
-    def release(self, lease: Lease) -> None:
+    def release(self, lease: RunLease) -> None:
         with suppress(OSError):
-            self._lock(lease.run_id).unlink()
+            self._get_lock_path(lease.run_id).unlink()
         os.close(lease.descriptor)
 
-    def begin(self, sandboxes: Collection[Sandbox], kind: Kind, summary: Summary, *, background: bool = False) -> Lease:
+    def begin(
+        self, sandboxes: Collection[Sandbox], kind: RunKind, summary: RunSummary, *, background: bool = False
+    ) -> RunLease:
         """`summary` says what is under way, and its next step what to do if that is cut off."""
         lease = None
         try:
@@ -100,55 +102,59 @@ class Runs:
                 run_id = secrets.token_hex(4)
                 while db.execute("SELECT 1 FROM runs WHERE id = ?", [run_id]).fetchone():
                     run_id = secrets.token_hex(4)
-                lease = self._lease(run_id)
+                lease = self._acquire(run_id)
                 db.execute(
                     "INSERT INTO runs (id, kind, status, background, started, summary) VALUES (?, ?, ?, ?, ?, ?)",
-                    [run_id, kind, "running", background, time.time(), summary_text(summary)],
+                    [run_id, kind, "running", background, time.time(), dump_summary(summary)],
                 )
-                self._share(db.conn, run_id, [sandbox.id for sandbox in sandboxes])
+                self._link_sandboxes(db.conn, run_id, [sandbox.id for sandbox in sandboxes])
                 if not sandboxes:
-                    self._prune_unshared(db.conn)
+                    self._prune_unlinked(db.conn)
         except BaseException:
             if lease:
                 self.release(lease)
             raise
         return lease
 
-    def resume(self, sandbox: Sandbox, kind: Kind, summary: Summary) -> Lease:
+    def resume(self, sandbox: Sandbox, kind: RunKind, summary: RunSummary) -> RunLease:
         """Continue the sandbox's last run of this kind, if it has one. The caller has its change lock."""
-        last = next((run for run in self.of(sandbox.id) if run.kind == kind and run.status != "damaged"), None)
+        last = next((run for run in self.list_for(sandbox.id) if run.kind == kind and run.status != "damaged"), None)
         if last is None:
             return self.begin([sandbox], kind, summary)
-        lease = self._lease(last.id)
+        lease = self._acquire(last.id)
         try:
             with self._database.writing() as db:
                 query = "UPDATE runs SET status = 'running', ended = NULL, summary = ? WHERE id = ?"
-                db.execute(query, [summary_text(summary), last.id])
+                db.execute(query, [dump_summary(summary), last.id])
         except BaseException:
             self.release(lease)
             raise
         return lease
 
-    def append(self, run_id: str, steps: Collection[tuple[Level, str]]) -> None:
+    def append(self, run_id: str, steps: Collection[tuple[StepLevel, str]]) -> None:
         with self._database.writing() as db:
             query = "INSERT INTO run_steps (run_id, at, level, text) SELECT id, ?, ?, ? FROM runs WHERE id = ?"
-            db.conn.executemany(query, ([time.time(), level, storable(text), run_id] for level, text in steps))
+            db.conn.executemany(query, ([time.time(), level, sanitize(text), run_id] for level, text in steps))
 
     def end(
-        self, run_id: str, status: Status, summary: Summary, parts: Mapping[str, tuple[Status, Summary]] | None = None
+        self,
+        run_id: str,
+        status: RunStatus,
+        summary: RunSummary,
+        parts: Mapping[str, tuple[RunStatus, RunSummary]] | None = None,
     ) -> None:
         """`parts` says how it went for each sandbox, by id, where the whole does not."""
         with self._database.writing() as db:
             if parts:
-                self._share(db.conn, run_id, parts)
+                self._link_sandboxes(db.conn, run_id, parts)
                 db.conn.executemany(
                     "UPDATE run_parts SET status = ?, summary = ? WHERE run_id = ? AND sandbox_id = ?",
-                    ([state, summary_text(words), run_id, key] for key, (state, words) in parts.items()),
+                    ([state, dump_summary(words), run_id, key] for key, (state, words) in parts.items()),
                 )
             query = "UPDATE runs SET status = ?, summary = ?, ended = ? WHERE id = ?"
-            db.execute(query, [status, summary_text(summary), time.time(), run_id])
+            db.execute(query, [status, dump_summary(summary), time.time(), run_id])
 
-    def record(self, sandbox: Sandbox, kind: Kind, status: Status, summary: Summary) -> str:
+    def record(self, sandbox: Sandbox, kind: RunKind, status: RunStatus, summary: RunSummary) -> str:
         """Keep a run that has already ended, and return its id."""
         lease = self.begin([sandbox], kind, summary)
         try:
@@ -166,44 +172,46 @@ class Runs:
         with self._database.writing() as db:
             return bool(db.conn.execute(query, [channel, time.time(), run_id, sandbox_id]).rowcount)
 
-    def settle_delivery(self, run_id: str, sandbox_id: str, channel: str, result: Result, detail: str = "") -> None:
+    def finish_delivery(
+        self, run_id: str, sandbox_id: str, channel: str, result: DeliveryResult, detail: str = ""
+    ) -> None:
         query = "UPDATE run_deliveries SET result = ?, at = ?, detail = ? WHERE (run_id, sandbox_id, channel) = (?,?,?)"
         with self._database.writing() as db:
-            db.execute(query, [result, time.time(), storable(detail), run_id, sandbox_id, channel])
+            db.execute(query, [result, time.time(), sanitize(detail), run_id, sandbox_id, channel])
 
-    def _share(self, connection: sqlite3.Connection, run_id: str, sandbox_ids: Collection[str]) -> None:
+    def _link_sandboxes(self, connection: sqlite3.Connection, run_id: str, sandbox_ids: Collection[str]) -> None:
         for sandbox_id in sandbox_ids:
             query = "INSERT OR IGNORE INTO run_parts (sandbox_id, run_id) SELECT id, ? FROM sandboxes WHERE id = ?"
             connection.execute(query, [run_id, sandbox_id])
-            self.prune(connection, sandbox_id, KEPT)
+            self.prune(connection, sandbox_id, MAX_RUNS)
         query = "SELECT name FROM run_parts JOIN sandboxes ON id = sandbox_id WHERE run_id = ? LIMIT 2"
         if names := connection.execute(query, [run_id]).fetchall():
             only = names[0][0] if len(names) == 1 else None
             connection.execute("UPDATE runs SET shared = 1, sandbox = ? WHERE id = ?", [only, run_id])
 
-    def prune(self, connection: sqlite3.Connection, sandbox_id: str, kept: int) -> None:
+    def prune(self, connection: sqlite3.Connection, sandbox_id: str, keep: int) -> None:
         """Inside a transaction: drop its part in all but the newest runs, and each run that nobody else shares."""
         query = "SELECT id FROM run_parts JOIN runs ON id = run_id WHERE sandbox_id = ? ORDER BY number DESC"
-        for (run_id,) in connection.execute(f"{query} LIMIT -1 OFFSET ?", [sandbox_id, kept]).fetchall():
-            if not self.alive(run_id):
+        for (run_id,) in connection.execute(f"{query} LIMIT -1 OFFSET ?", [sandbox_id, keep]).fetchall():
+            if not self.is_alive(run_id):
                 connection.execute("DELETE FROM run_parts WHERE sandbox_id = ? AND run_id = ?", [sandbox_id, run_id])
                 if not connection.execute("SELECT 1 FROM run_parts WHERE run_id = ?", [run_id]).fetchone():
                     self._delete(connection, run_id)
 
-    def _prune_unshared(self, connection: sqlite3.Connection) -> None:
+    def _prune_unlinked(self, connection: sqlite3.Connection) -> None:
         query = "SELECT id FROM runs WHERE NOT shared ORDER BY number DESC LIMIT -1 OFFSET ?"
-        for (run_id,) in connection.execute(query, [KEPT]).fetchall():
-            if not self.alive(run_id):
+        for (run_id,) in connection.execute(query, [MAX_RUNS]).fetchall():
+            if not self.is_alive(run_id):
                 self._delete(connection, run_id)
 
     def _delete(self, connection: sqlite3.Connection, run_id: str) -> None:
         connection.execute("DELETE FROM runs WHERE id = ?", [run_id])
         with suppress(OSError, ValueError):
-            self._lock(run_id).unlink()
+            self._get_lock_path(run_id).unlink()
 
 
-def _observed(run: Run, dead: bool) -> Run:
+def _apply_liveness(run: Run, dead: bool) -> Run:
     if not dead:
-        return replace(run, summary=Summary(run.summary.outcome))
-    summary = Summary("It was cut off.", "Its process was killed, or the machine went down.", run.summary.next_step)
+        return replace(run, summary=RunSummary(run.summary.outcome))
+    summary = RunSummary("It was cut off.", "Its process was killed, or the machine went down.", run.summary.next_step)
     return replace(run, status="interrupted", summary=summary)

@@ -7,24 +7,24 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
-from portside.files import private_folder, remove_tree, write_private
-from portside.plan.types import hash_of
-from portside.redact import remember
+from portside.files import make_private_dir, remove_tree, write_private
+from portside.plan.types import hash_text
+from portside.redact import register_secret
 
 
-class Secrets:
+class SecretStore:
     def __init__(self, home: Path) -> None:
         self._root = home / "secrets"
-        self._retained: dict[str, str] | None = None
+        self._cache: dict[str, str] | None = None
 
-    def retain(self) -> None:
+    def enable_cache(self) -> None:
         """For a supervisor: a secret that it has read outlasts its file, so that a lost file silences no bot."""
-        self._retained = {}
+        self._cache = {}
 
     def put(self, sandbox_id: str, secret: str) -> str:
-        digest = hash_of(remember(secret))
+        digest = hash_text(register_secret(secret))
         if self.get(sandbox_id, digest) is None:
-            write_private(private_folder(self._root / sandbox_id) / digest, secret.encode())
+            write_private(make_private_dir(self._root / sandbox_id) / digest, secret.encode())
         return digest
 
     def get(self, sandbox_id: str, digest: str | None) -> str | None:
@@ -34,11 +34,11 @@ class Secrets:
         secret = None
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             secret = (self._root / sandbox_id / digest).read_bytes().decode(errors="replace")
-        if secret is None or hash_of(secret) != digest:
-            return self._retained.get(digest) if self._retained else None
-        if self._retained is not None:
-            self._retained[digest] = secret
-        return remember(secret)
+        if secret is None or hash_text(secret) != digest:
+            return self._cache.get(digest) if self._cache else None
+        if self._cache is not None:
+            self._cache[digest] = secret
+        return register_secret(secret)
 
     def sweep(self, sandbox_id: str, needed: Set[str]) -> None:
         folder = self._root / sandbox_id

@@ -7,9 +7,9 @@ import sys
 from importlib import import_module
 
 from portside.errors import Failure
-from portside.files import disk_failure
-from portside.supervisor.serve import Supervisor
-from portside.supervisor.site import Site
+from portside.files import explain_os_error
+from portside.services import Services
+from portside.supervisor.daemon.loop import Supervisor
 
 
 def echo(line: str) -> None:
@@ -18,21 +18,21 @@ def echo(line: str) -> None:
 
 
 def serve(sandbox_id: str, standby: bool) -> int:
-    site = Site.here()
-    site.store.secrets.retain()
+    services = Services.from_env()
+    services.store.secrets.enable_cache()
     received = [0]
-    sandbox = site.store.by_id(sandbox_id)
+    sandbox = services.store.find_by_id(sandbox_id)
     if sandbox is None:
         return 0
     # Under a service manager it waits its turn, so turning autostart on restarts nothing.
-    with site.store.serve_lock(sandbox_id, -1 if standby else 3) as alone:
+    with services.store.serve_lock(sandbox_id, -1 if standby else 3) as alone:
         if not alone:
             raise Failure(f"{sandbox.name} is already being served.", f"`portside stop {sandbox.name}` stops it.")
-        supervisor = Supervisor(site, sandbox, echo)
+        supervisor = Supervisor(services, sandbox, echo)
 
         def end(number: int, _: object) -> None:
             received.append(number)
-            supervisor.ending = True
+            supervisor.exiting = True
             # A logout or a shutdown leaves a container running. Ctrl-C at `portside serve` does not.
             if number == signal.SIGINT:
                 supervisor.stop()
@@ -43,9 +43,9 @@ def serve(sandbox_id: str, standby: bool) -> int:
     return 130 if signal.SIGINT in received else 0
 
 
-def is_cued() -> bool:
+def wait_for_cue() -> bool:
     """Load what takes longest, then wait for a byte. A command that ends without sending one has no need of us."""
-    for module in ("supervisor.children", "egress.signing"):
+    for module in ("supervisor.daemon.process_runner", "egress.certificates"):
         import_module(f"portside.{module}")
     return bool(os.read(0, 1))
 
@@ -53,12 +53,12 @@ def is_cued() -> bool:
 if __name__ == "__main__":
     os.umask(0o077)
     try:
-        if "--cued" in sys.argv and not is_cued():
+        if "--cued" in sys.argv and not wait_for_cue():
             sys.exit(0)
         sys.exit(serve(sys.argv[1], "--standby" in sys.argv))
     except Failure as failure:
         sys.exit(failure.text)
     except OSError as error:
-        sys.exit(disk_failure(error).text)
+        sys.exit(explain_os_error(error).text)
     except KeyboardInterrupt:
         sys.exit(130)

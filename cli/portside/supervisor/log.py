@@ -12,72 +12,72 @@ from typing import BinaryIO
 
 from portside.redact import redact
 
-_LARGEST = 4 << 20
-_LONGEST_LINE = 16 << 10
+_MAX_FILE_BYTES = 4 << 20
+_MAX_LINE_LENGTH = 16 << 10
 # Bytes that one source may write at once, and then in each second.
-_BURST = 1 << 20
-_PACE = 128 << 10
+_BURST_BYTES = 1 << 20
+_BYTES_PER_SECOND = 128 << 10
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def line_of(source: str, text: str, at: float) -> str:
+def format_line(source: str, text: str, at: float) -> str:
     # Cut last, so that no half of a secret is left.
-    clean = redact(_COLOURS.sub("", text))[:_LONGEST_LINE]
+    clean = redact(_COLOURS.sub("", text))[:_MAX_LINE_LENGTH]
     return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(at))} {source}: {clean}"
 
 
-class Log:
+class SandboxLog:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "sandbox.log"
-        self._older = folder / "sandbox.log.1"
-        self._writing = threading.Lock()
+        self._rotated = folder / "sandbox.log.1"
+        self._lock = threading.Lock()
         # For each source, when all that it has written would have been written at the pace.
         self._due: dict[str, float] = {}
 
     def write(self, source: str, text: str, at: float | None = None) -> str:
         """A full disk costs the line, never the bot. Without `at` the line is live, and a flood is held back."""
-        line = line_of(source, text, at or time.time())
-        with self._writing, contextlib.suppress(OSError):
+        line = format_line(source, text, at or time.time())
+        with self._lock, contextlib.suppress(OSError):
             with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
                 file.write(f"{line}\n".encode(errors="replace"))
                 size = file.tell()
-            if size > _LARGEST:
-                self.path.replace(self._older)
+            if size > _MAX_FILE_BYTES:
+                self.path.replace(self._rotated)
         if at is None:
-            self._keep_pace(source, len(line))
+            self._throttle(source, len(line))
         return line
 
-    def _keep_pace(self, source: str, size: int) -> None:
+    def _throttle(self, source: str, size: int) -> None:
         """An agent that prints without end then waits on its pipe, and takes neither the disk nor the proxy's time."""
         now = time.monotonic()
-        due = self._due[source] = max(self._due.get(source, now), now) + size / _PACE
-        if (ahead := due - now - _BURST / _PACE) > 0:
+        due = self._due[source] = max(self._due.get(source, now), now) + size / _BYTES_PER_SECOND
+        if (ahead := due - now - _BURST_BYTES / _BYTES_PER_SECOND) > 0:
             time.sleep(ahead)
 
     def tail(self, count: int) -> list[str]:
         lines: deque[str] = deque(maxlen=count)
-        for path in (self._older, self.path):
+        for path in (self._rotated, self.path):
             with contextlib.suppress(FileNotFoundError), path.open(errors="replace") as file:
                 lines.extend(line.rstrip("\n") for line in file)
         return list(lines)
 
     def follow(self) -> Iterator[str]:
         """Lines from now on, across rotations, until the sandbox is destroyed."""
-        file = self._opened()
+        file = self._open()
         if file:
             file.seek(0, os.SEEK_END)
-        return self._lines_from(file)
+        return self._follow_file(file)
 
-    def _opened(self) -> BinaryIO | None:
+    def _open(self) -> BinaryIO | None:
         try:
             return self.path.open("rb")
         except FileNotFoundError:
             return None
 
-    def _lines_from(self, file: BinaryIO | None) -> Iterator[str]:
+    def _follow_file(self, file: BinaryIO | None) -> Iterator[str]:
         try:
             while self.path.parent.exists():
-                newest = self._opened()
+                newest = self._open()
                 if file:
                     yield from (line.decode(errors="replace").rstrip("\n") for line in file)
                 if file and newest and os.path.sameopenfile(file.fileno(), newest.fileno()):

@@ -3,7 +3,7 @@
 from portside import agents
 from tests.bench.bare import BARE, first_reply
 from tests.bench.figures import Figure
-from tests.harness.user import CACHE
+from tests.support.harness.user import CACHE
 
 NEEDS_AGENT = False
 # Portside's own files for a sandbox: its settings, CA bundle, keys, log and entry.

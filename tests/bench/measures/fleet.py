@@ -9,8 +9,8 @@ from functools import partial
 from tests.bench import quick
 from tests.bench.figures import Figure, interleaved, seconds
 from tests.bench.usage import growth, usage_of
-from tests.harness import nemoclaw
-from tests.harness.world import World
+from tests.support.harness import nemoclaw
+from tests.support.harness.world import World
 
 NEEDS_AGENT = False
 FEW, FLEETS = 10, (5_000, 10_000)

@@ -2,8 +2,8 @@
 
 from tests.bench.bulk import DECRYPTED, TUNNELLED, model_placeholder
 from tests.bench.figures import Figure
-from tests.harness.footprint import forget_peak, megabytes
-from tests.harness.world import OWNER
+from tests.support.harness.footprint import forget_peak, megabytes
+from tests.support.harness.world import OWNER
 
 MEGABYTES = 500
 TARGET = 80

@@ -4,7 +4,7 @@ import shutil
 from functools import partial
 
 from tests.bench.usage import growth, usage_of
-from tests.harness import nemoclaw
+from tests.support.harness import nemoclaw
 
 NEEDS_AGENT = False
 SIZES = (500, 5000)

@@ -13,7 +13,7 @@ from statistics import median
 from tests.bench.bare import BareOpenClaw, first_reply
 from tests.bench.bulk import DECRYPTED, model_placeholder
 from tests.bench.figures import Figure, interleaved
-from tests.harness.world import OWNER
+from tests.support.harness.world import OWNER
 
 REPLIES_A_ROUND = 8
 WARMING_REPLIES = 3

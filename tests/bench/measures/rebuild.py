@@ -11,9 +11,9 @@ from contextlib import contextmanager
 
 from tests.bench.bare import BareOpenClaw
 from tests.bench.figures import Figure, interleaved
-from tests.harness.state import entry
-from tests.harness.world import OWNER
-from tests.standins.service import random_text
+from tests.support.harness.state import entry
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import random_text
 
 PATIENCE = 300
 SECONDS_BETWEEN_MESSAGES = 4

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.bench.figures import Figure, seconds
-from tests.standins.service import wait_for
+from tests.support.standins.service import wait_for
 
 # The agent reloads after each change, which should not fall into the next sample.
 SETTLING_SECONDS = 3

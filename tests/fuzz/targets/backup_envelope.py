@@ -5,7 +5,7 @@ import tempfile
 
 import pyrage
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 from portside.flows.backup.envelope import Envelope
 
 # The passphrase is passed over, since each try at one takes a second.
@@ -23,10 +23,10 @@ def feed(data):
             file.write(whole)
             file.seek(0)
             try:
-                envelope = Envelope.of(file)
+                envelope = Envelope.parse(file)
                 envelope.verify(lambda _: None)
-                envelope.open(KEY, len)
-            except BadInput as refusal:
+                envelope.extract(KEY, len)
+            except UsageError as refusal:
                 assert refusal.remedy
             else:
                 assert hashlib.sha256(whole[:-32]).digest() == whole[-32:]

@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict
 
 from portside import channels
-from portside.errors import BadInput
+from portside.domain.conflicts import list_claims
+from portside.errors import UsageError
 from portside.flows.backup import manifest
-from portside.plan.conflicts import claims_of
 from tests.fuzz import shapes
-from tests.harness.archives import MANIFEST, TOKEN
+from tests.support.harness.archives import MANIFEST, TOKEN
 
 PLAN = MANIFEST["plan"] | {"agent": "openclaw"}
 SEEDS = shapes.seeds(MANIFEST | {"plan": PLAN, "secrets": [TOKEN], "homeFiles": 0, "homeBytes": 0})
@@ -18,10 +18,10 @@ mutate = shapes.mutator(SEEDS, "plan")
 
 def feed(data):
     try:
-        described = manifest.read(data)
-        sandbox = manifest.sandbox_of(described)
-    except BadInput as refusal:
+        described = manifest.parse(data)
+        sandbox = manifest.to_sandbox(described)
+    except UsageError as refusal:
         assert data not in SEEDS and refusal.remedy
         return
-    json.dumps([asdict(sandbox), manifest.secrets_of(described)], ensure_ascii=False).encode()
-    claims_of(sandbox, channels.manifests())
+    json.dumps([asdict(sandbox), manifest.index_secrets(described)], ensure_ascii=False).encode()
+    list_claims(sandbox, channels.load_manifests())

@@ -8,9 +8,9 @@ from unittest import mock
 
 import zstandard
 
-from portside.errors import BadInput
-from portside.flows.backup import reading, room
-from tests.harness.archives import MANIFEST, folder, member
+from portside.errors import UsageError
+from portside.flows.backup import disk_space, reader
+from tests.support.harness.archives import MANIFEST, folder, member
 
 BLOCK = tarfile.BLOCKSIZE
 HOME = [
@@ -40,9 +40,9 @@ def _with_checksums(data):
 def feed(data):
     payload, copy = zstandard.compress(FIRST + b"".join(_with_checksums(data)) + bytes(2 * BLOCK)), io.BytesIO()
     try:
-        with mock.patch.object(room, "require"):
-            reading.Archive(SimpleNamespace(site=None), io.BytesIO(payload)).copy_home(copy, len)
-    except BadInput as refusal:
+        with mock.patch.object(disk_space, "require_space"):
+            reader.BackupArchive(SimpleNamespace(services=None), io.BytesIO(payload)).copy_home(copy, len)
+    except UsageError as refusal:
         assert data not in SEEDS and refusal.remedy
         return
     folders = {""}

@@ -1,7 +1,7 @@
 """Text on its way to a chat: it is inert and fits. Repeating it shows a pattern that backtracks, as a timeout."""
 
-from portside.plan import chat_clean
-from portside.plan.chat_fit import trim, weight
+from portside.chat import sanitize
+from portside.chat.truncate import escaped_length, trim
 
 SEEDS = [
     b"Cannot use /home/ann/My Files/a.txt: [Errno 13] denied. See https://a.test/x_?token=1 and `C:\\a b`.",
@@ -16,9 +16,9 @@ def feed(data):
     text = data.decode(errors="surrogateescape")
     if 0 < len(text) <= _LONGEST_UNIT:
         text *= 8000 // len(text)
-    for clean in (chat_clean.account, chat_clean.remedy):
+    for clean in (sanitize.sanitize_summary, sanitize.sanitize_remedy):
         cleaned = clean(text, ["/home/ann"])
         cleaned.encode()
         assert not set(cleaned) & set("`[]<*~|\\\0\x1b")
         for room in (0, 1, len(data) % 97, 3900):
-            assert weight(trim(cleaned, room)) <= room
+            assert escaped_length(trim(cleaned, room)) <= room

@@ -2,7 +2,7 @@
 
 import json
 
-from portside.plan.documents import Unreadable, parse_json, parse_json5, parse_yaml
+from portside.parsing.documents import ParseError, parse_json, parse_json5, parse_yaml
 
 SEEDS = [
     rb'{"a": [1, -2.5e3, null, true, "\ud83d\ude00 \ud800 \\ud800"], "b": {}}',
@@ -17,7 +17,7 @@ def feed(data):
     for parse in (parse_json, parse_json5, parse_yaml):
         try:
             document = parse(text)
-        except Unreadable as refusal:
+        except ParseError as refusal:
             assert refusal.remedy
             continue
         json.dumps(document, ensure_ascii=False, default=str, skipkeys=True).encode()

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from wsproto.utilities import ProtocolError
 
-from portside.engines.kubernetes.stream import Channels
-from portside.engines.stamped import log_lines
+from portside.engines.kubernetes.exec import ExecProtocol
+from portside.engines.log_parsing import parse_lines
 
 SEEDS = [
     b"2026-01-02T03:04:05.123456789Z booted\n2026-01-02T04:04:06.1+01:00 \xff\rmore\nno stamp\n",
@@ -18,16 +18,16 @@ SEEDS = [
 
 
 def output_of(pieces):
-    channels = Channels()
+    channels = ExecProtocol()
     with suppress(ProtocolError):
         for piece in pieces:
             if not channels.ended:
-                channels.take(piece)
-    return bytes(channels.inward)
+                channels.receive(piece)
+    return bytes(channels.incoming)
 
 
 def feed(data):
-    for line in log_lines("agent", data.decode(errors="replace"), 0):
+    for line in parse_lines("agent", data.decode(errors="replace"), 0):
         assert math.isfinite(line.at) and "\n" not in line.text
     # However the network cuts it, the same output comes, as far as a fault lets it.
     whole, cut = output_of([data]), output_of(data[at : at + 3] for at in range(0, len(data), 3))

@@ -6,10 +6,10 @@ import socket
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from portside.engines import remote
-from portside.engines.base import Streams
-from portside.engines.guest.frames import Wire
-from portside.engines.streams import Cut, Session
+from portside.engines import guest_client
+from portside.engines.base import ExecStreams
+from portside.engines.guest.frames import FramedSocket
+from portside.engines.guest_connection import GuestConnection, StreamClosed
 
 
 def frame(kind, payload):
@@ -43,14 +43,14 @@ def answering(data):
 
 def feed(data):
     with answering(data) as door:
-        assert 0 <= remote.capture(Wire(door), ["true"], 10).exit_code < 256
+        assert 0 <= guest_client.capture(FramedSocket(door), ["true"], 10).exit_code < 256
     with answering(data) as door, Path(os.devnull).open("r+b") as nowhere:
-        assert 0 <= remote.attach(Wire(door), ["true"], Streams(*[nowhere.fileno()] * 3)) < 256
+        assert 0 <= guest_client.attach(FramedSocket(door), ["true"], ExecStreams(*[nowhere.fileno()] * 3)) < 256
     with answering(data) as door:
-        remote.dial(door, 80)
-    with answering(data) as stream, Session(stream) as session, suppress(Cut):
-        if session.greeted(10):
-            assert math.isfinite(session.clock_lead)
+        guest_client.connect(door, 80)
+    with answering(data) as stream, GuestConnection(stream) as session, suppress(StreamClosed):
+        if session.read_handshake(10):
+            assert math.isfinite(session.clock_skew)
             run = session.run(["true"], (), 10)
             run.read()
-            assert run.complaint.isprintable()
+            assert run.error_message.isprintable()

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from portside.doctor.importers.hermes import IMPORTER
+from portside.legacy.importers.hermes import IMPORTER
 from tests.fuzz import installs, shapes
 
 CHANNELS = {
@@ -49,5 +49,5 @@ SETTINGS = {
 }
 SEEDS = shapes.seeds(CHANNELS, SETTINGS)
 
-mutate = shapes.mutator(SEEDS, "doctor/importers/hermes")
+mutate = shapes.mutator(SEEDS, "legacy/importers/hermes")
 feed = partial(installs.feed, IMPORTER, ".hermes", CHANNELS | SETTINGS)

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from portside.doctor.importers.nemoclaw import IMPORTER
+from portside.legacy.importers.nemoclaw import IMPORTER
 from tests.fuzz import installs, shapes
-from tests.harness.nemoclaw import entry, flat, plan, planned, row, session
+from tests.support.harness.nemoclaw import entry, flat, plan, planned, row, session
 
 ACCOUNT = {"accountId": "a1", "baseUrl": "https://ilinkai.weixin.qq.com", "userId": "me"}
 MIXED = row(policies=["wechat"], agent="hermes", endpointUrl="https://a.test/v1", provider="compatible-endpoint")
@@ -17,5 +17,5 @@ FILES = {
 }
 SEEDS = shapes.seeds(FILES, FILES | {"onboard-session.json": session("ada", telegramConfig={"requireMention": True})})
 
-mutate = shapes.mutator(SEEDS, "doctor/importers/nemoclaw")
+mutate = shapes.mutator(SEEDS, "legacy/importers/nemoclaw")
 feed = partial(installs.feed, IMPORTER, ".nemoclaw", FILES)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from portside.doctor.importers.openclaw import IMPORTER
+from portside.legacy.importers.openclaw import IMPORTER
 from tests.fuzz import installs, shapes
 
 GROUP = {"requireMention": False, "users": ["1"], "roles": ["2"], "allowFrom": ["3"], "enabled": True}
@@ -51,5 +51,5 @@ SETTINGS = {
 }
 SEEDS = shapes.seeds(CHANNELS, SETTINGS)
 
-mutate = shapes.mutator(SEEDS, "doctor/importers/openclaw")
+mutate = shapes.mutator(SEEDS, "legacy/importers/openclaw")
 feed = partial(installs.feed, IMPORTER, ".openclaw", CHANNELS | SETTINGS)

@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 
 from portside import sockets
-from portside.egress.authority import new_authority
-from portside.egress.limits import Limits
-from portside.egress.policy import Credential, Policy, Rule, Slot
-from portside.egress.proxy import Proxy
+from portside.egress.authority import create_ca
+from portside.egress.limits import ProxyLimits
+from portside.egress.policy import HostRule, ProxyCredential, ProxyPolicy, Slot
+from portside.egress.proxy import EgressProxy
 
 SEEDS = [
     b"CONNECT a.test:80 HTTP/1.1\r\n\r\nGET /botPH/x?key=PH HTTP/1.1\r\nHost: a.test\r\nAuthorization: PH\r\n\r\n",
@@ -32,12 +32,14 @@ def running():
     folder, log = tempfile.TemporaryDirectory(), []
     path = Path(folder.name, "proxy.sock")
     slots = tuple(Slot("a.test", kind, name, port=80, tls=False) for kind, name in SLOTS)
-    credentials = (Credential("chat", "PH", "the-real-secret", slots),)
-    policy = Policy(
-        new_authority("fuzz"), (Rule("chat", "a.test", (80,)),), credentials, (), {"model": "http://a.test"}
+    credentials = (ProxyCredential("chat", "PH", "the-real-secret", slots),)
+    policy = ProxyPolicy(
+        create_ca("fuzz"), (HostRule("chat", "a.test", (80,)),), credentials, (), {"model": "http://a.test"}
     )
     # No name has an address, so nothing is ever dialled.
-    proxy = Proxy(sockets.listen(path), policy, log.append, resolve=lambda _: (), limits=Limits(line=1000))
+    proxy = EgressProxy(
+        sockets.listen(path), policy, log.append, resolve=lambda _: (), limits=ProxyLimits(line_bytes=1000)
+    )
     proxy.start()
     return proxy, path, folder
 
@@ -54,4 +56,4 @@ def feed(data):
                 connection.shutdown(socket.SHUT_WR)
     assert b" 500 Internal Server Error" not in answer
     assert b"the-real-secret" not in answer
-    assert proxy.alive()
+    assert proxy.is_alive()

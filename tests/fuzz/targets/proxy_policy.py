@@ -1,22 +1,22 @@
 """A policy's document is refused as unreadable, or gives a policy that survives another trip."""
 
-from portside.egress import document
-from portside.egress.policy import Credential, Policy, Rule, Slot, Watch
+from portside.egress import policy_codec
+from portside.egress.policy import HostRule, InviteWatch, ProxyCredential, ProxyPolicy, Slot
 
-POLICY = Policy(
+POLICY = ProxyPolicy(
     "CA",
-    (Rule("chat", "*.a.test"),),
-    (Credential("chat", "PH", "secret", (Slot("a.test", "frame", "d.token", when={"op": (2, "x")}),), (4004,)),),
+    (HostRule("chat", "*.a.test"),),
+    (ProxyCredential("chat", "PH", "secret", (Slot("a.test", "frame", "d.token", when={"op": (2, "x")}),), (4004,)),),
     aliases={"model": "http://localhost:1"},
-    watches=(Watch("chat", "hash", 1.5, "/bot.*"),),
+    watches=(InviteWatch("chat", "hash", 1.5, "/bot.*"),),
 )
-SEEDS = [document.dump(POLICY, 3), b'{"version": 2}', b"[]"]
+SEEDS = [policy_codec.dump(POLICY, 3), b'{"version": 2}', b"[]"]
 
 
 def feed(data):
     try:
-        loaded = document.load(data)
-    except document.Unreadable:
+        loaded = policy_codec.load(data)
+    except policy_codec.PolicyFormatError:
         return
-    again = document.dump(*loaded)
-    assert document.dump(*document.load(again)) == again
+    again = policy_codec.dump(*loaded)
+    assert policy_codec.dump(*policy_codec.load(again)) == again

@@ -4,13 +4,13 @@ import zlib
 
 import zstandard
 
-from portside.egress.policy import Credential, Slot
-from portside.egress.reply import _reason_in
+from portside.egress.invite_scan import MAX_SCAN_BYTES, _Decompressor
+from portside.egress.policy import ProxyCredential, Slot
+from portside.egress.reply import _parse_reason
 from portside.egress.scrub import Scrubber
-from portside.egress.watch import LARGEST, _Unpacker
 
 SECRET = "11:ab/ab+ab"
-CREDENTIALS = [Credential("chat", "<placeholder>", SECRET, (Slot("a.test", "header", "authorization"),))]
+CREDENTIALS = [ProxyCredential("chat", "<placeholder>", SECRET, (Slot("a.test", "header", "authorization"),))]
 SEEDS = [
     b'\x03{"error":{"message":"no /bot11:ab/ab+ab at https://a.test \\ud83d"}}',
     b"\x0111%3Aab%2Fab%2Bab 11:ab/ab+ab11:ab/a MTE6YWIvYWIrYWI=",
@@ -25,10 +25,10 @@ def feed(data):
     for keep_length in (False, True):
         scrubber = Scrubber(CREDENTIALS, keep_length=keep_length)
         passed = b"".join(map(scrubber.feed, parts)) + scrubber.finish()
-        assert passed == scrubber.whole(body)
+        assert passed == scrubber.scrub(body)
         assert SECRET.encode() not in passed
         assert not keep_length or len(passed) == len(body)
-    reason = _reason_in(bytearray(body), Scrubber(CREDENTIALS))
+    reason = _parse_reason(bytearray(body), Scrubber(CREDENTIALS))
     assert reason.isprintable() and SECRET not in reason
-    unpacker = _Unpacker()
-    assert all(len(unpacker.message(part)) <= LARGEST for part in parts)
+    unpacker = _Decompressor()
+    assert all(len(unpacker.decompress(part)) <= MAX_SCAN_BYTES for part in parts)

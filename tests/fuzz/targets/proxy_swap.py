@@ -5,11 +5,11 @@ import contextlib
 import json
 from urllib.parse import parse_qsl, urlsplit
 
-from portside.egress.gate import Denial
+from portside.egress.enforcer import ProxyRefusal
 from portside.egress.hosts import Endpoint, is_local_name, is_public, parse_endpoint
-from portside.egress.policy import Credential, Policy, Slot
-from portside.egress.route import Origin, find_route
-from portside.egress.swap import Swap
+from portside.egress.inject import SecretInjector
+from portside.egress.policy import ProxyCredential, ProxyPolicy, Slot
+from portside.egress.route import Origin, find_destination
 
 HOME = Endpoint("a.test", 443)
 SECRET = "q7ZsecretW9x"
@@ -22,7 +22,7 @@ SLOTS = (
     Slot(HOME.host, "assertion", "assertion", at="/token"),
     Slot(HOME.host, "frame", "d.token", when={"op": (2,)}),
 )
-POLICY = Policy("", credentials=(Credential("chat", "1:PH", SECRET, SLOTS),))
+POLICY = ProxyPolicy("", credentials=(ProxyCredential("chat", "1:PH", SECRET, SLOTS),))
 JWT = b"e30." + base64.urlsafe_b64encode(b'{"iss":"1:PH"}') + b".x"
 SEEDS = [
     b'/bot1%3APH/x?a=b&key=1:PH\na.test\nBearer 1:PH\ntoken=1:PH&text=1:PH\n{"op":2,"d":{"token":"1:PH"}}',
@@ -41,19 +41,23 @@ def feed(data):
         assert parse_endpoint(str(endpoint)) == endpoint
         assert not (is_public(endpoint.host) and is_local_name(endpoint.host))
     for inside in (None, Origin(HOME, tls=True)):
-        with contextlib.suppress(Denial):
-            route = find_route(target, host, inside, {"model": "https://a.test/"})
+        with contextlib.suppress(ProxyRefusal):
+            route = find_destination(target, host, inside, {"model": "https://a.test/"})
             assert inside in (None, route.origin)
             _swap(route, *(part.encode(errors="replace").decode() for part in (header, form, frame)))
 
 
 def _swap(route, header, form, frame):
-    swap = Swap(POLICY, route.origin.endpoint, tls=route.origin.tls)
-    url = urlsplit(f"{route.origin}{swap.target(route.target)}")
+    swap = SecretInjector(POLICY, route.origin.endpoint, tls=route.origin.tls)
+    url = urlsplit(f"{route.origin}{swap.inject_target(route.target)}")
     assert (url.hostname, url.port) == (route.origin.endpoint.host, route.origin.endpoint.port)
-    header, form, frame = swap.header("Authorization", header), swap.form(form.encode()).decode(), swap.frame(frame)
+    header, form, frame = (
+        swap.inject_header("Authorization", header),
+        swap.inject_form(form.encode()).decode(),
+        swap.inject_frame(frame),
+    )
     if route.origin != Origin(HOME, tls=True):
-        assert not swap.made
+        assert not swap.injected
     assert SECRET not in f"{url.path}/".removeprefix(f"/bot{SECRET}/")
     for fields, name in [(url.query, "key"), (form, "token")]:
         assert [pair for pair in parse_qsl(fields) if SECRET in "=".join(pair)] in ([], [(name, SECRET)])

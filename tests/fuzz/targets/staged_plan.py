@@ -5,13 +5,13 @@ import json
 from types import SimpleNamespace
 
 from portside import channels, schema
-from portside.errors import BadInput
-from portside.flows.given import staged_plan
-from portside.plan.change import differences
-from portside.plan.conflicts import claims_of
-from portside.plan.sandbox import Record, Sandbox, Session
+from portside.domain.conflicts import list_claims
+from portside.domain.sandbox import OnboardingSession, Sandbox, SandboxRecord
+from portside.errors import UsageError
+from portside.flows.core.inputs import read_staged_plan
+from portside.plan.change import describe_changes
 from tests.fuzz import shapes
-from tests.harness.archives import MANIFEST
+from tests.support.harness.archives import MANIFEST
 
 SEEDS = shapes.seeds(MANIFEST["plan"])
 
@@ -20,13 +20,15 @@ mutate = shapes.mutator(SEEDS, "plan")
 
 def feed(data):
     try:
-        plan = staged_plan(SimpleNamespace(value=lambda _: base64.b64encode(data).decode()))
-    except BadInput as refusal:
+        plan = read_staged_plan(SimpleNamespace(get_env=lambda _: base64.b64encode(data).decode()))
+    except UsageError as refusal:
         assert refusal.remedy
         return
     if plan:
         stored = json.dumps(plan.to_json(), ensure_ascii=False).encode()
-        assert schema.checked_plan(json.loads(stored), "It") == plan
-        assert differences(plan, plan) == []
-        sandbox = Sandbox("0123456789ab", plan.sandbox_name, plan.agent, "bubblewrap", Session(plan), plan, Record())
-        claims_of(sandbox, channels.manifests())
+        assert schema.validate_plan(json.loads(stored), "It") == plan
+        assert describe_changes(plan, plan) == []
+        sandbox = Sandbox(
+            "0123456789ab", plan.sandbox_name, plan.agent, "bubblewrap", OnboardingSession(plan), plan, SandboxRecord()
+        )
+        list_claims(sandbox, channels.load_manifests())

@@ -1,10 +1,10 @@
 """The token cleaner: a paste is refused in fixed words, or gives a token that is already clean."""
 
-from portside.errors import BadInput
-from portside.flows.given import known_kinds
-from portside.plan.tokens import clean_token
+from portside.errors import UsageError
+from portside.flows.core.inputs import list_token_formats
+from portside.parsing.tokens import clean_token
 
-KINDS = known_kinds()
+KINDS = list_token_formats()
 SEEDS = [
     b"123456789:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw1",
     b"\x1b[200~'xoxb-1234567890-1234567890-abcdefghijKLMNOPqrstuvwx'\x1b[201~\r\n",
@@ -20,7 +20,7 @@ def feed(data):
     for kind in KINDS:
         try:
             token = clean_token(raw, kind, KINDS)
-        except BadInput as refusal:
+        except UsageError as refusal:
             assert refusal.remedy
             continue
         assert token.isascii() and token.isprintable() and " " not in token

@@ -1,10 +1,10 @@
 """Id lists, phone numbers, addresses and choices: each is refused, or comes out in a form that is already clean."""
 
 from portside import channels
-from portside.errors import BadInput
-from portside.plan.values import ANYONE, clean_value, split_ids
+from portside.errors import UsageError
+from portside.parsing.values import ANYONE, clean_value, split_ids
 
-INPUTS = [item for manifest in channels.manifests().values() for item in manifest.settings]
+INPUTS = [item for manifest in channels.load_manifests().values() for item in manifest.settings]
 SEEDS = [
     b"42; 43 42, *",
     b'["U012AB", "W345CD"]',
@@ -22,7 +22,7 @@ def feed(data):
     for item in INPUTS:
         try:
             value = clean_value(item, raw)
-        except BadInput as refusal:
+        except UsageError as refusal:
             assert refusal.message
             continue
         assert value.isprintable(), item.variable

@@ -5,8 +5,8 @@ import logging
 import socket
 from functools import cache
 
-from portside.spec import Webhook
-from portside.supervisor.inbound import Inbound, Opening
+from portside.spec import WebhookTarget
+from portside.supervisor.daemon.webhooks import WebhookManager, WebhookRoute
 
 POST = b"POST /hook HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer x\r\nContent-Type: a/b\r\n"
 SEEDS = [
@@ -40,7 +40,7 @@ def port():
     # What asyncio logs goes to the supervisor's stderr, which has no bound.
     logging.getLogger("asyncio").addFilter(lambda record: complaints.append(record) or True)
     said = []
-    Inbound(dial, said.append).follow([Opening("chat", number, "/hook", Webhook(8080, "/inner"))])
+    WebhookManager(dial, said.append).sync([WebhookRoute("chat", number, "/hook", WebhookTarget(8080, "/inner"))])
     assert "listens" in said[0]
     return number
 

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
 from portside.agents.hermes import health, runtime, web_ui
-from portside.agents.hermes.channels import mappings
-from portside.spec import ChannelHealth, Launch, Outcome, Setup
+from portside.agents.hermes.channels import get_mappings
+from portside.spec import AgentInputs, ChannelHealth, CommandResult, LaunchSpec
 
 if TYPE_CHECKING:
-    from portside.agents.cache import Cache
+    from portside.agents.cache import AgentCache
 
 # Without the mark of a clean shutdown, Hermes takes up the last conversation unprompted.
-_FIRST_STATE = ("*.db", "*.db-*", "sessions", "cron", ".clean_shutdown")
+_LEGACY_STATE_PATHS = ("*.db", "*.db-*", "sessions", "cron", ".clean_shutdown")
 # Never config.yaml, which has the approved commands, nor .env and auth.json, which have secrets.
-_FURTHER_STATE = (
+_EXTRA_STATE_PATHS = (
     "channel_aliases.json",
     "channel_directory.json",
     "gateway/*.db*",
@@ -24,23 +24,25 @@ _FURTHER_STATE = (
 )
 
 
-def _extras(channels: Collection[str]) -> list[str]:
-    return sorted({mappings()[channel_id].extra for channel_id in channels} - {""})
+def _list_extras(channels: Collection[str]) -> list[str]:
+    return sorted({get_mappings()[channel_id].extra for channel_id in channels} - {""})
 
 
 class Hermes(Agent):
     id = "hermes"
     name = "Hermes"
-    pinned_version = runtime.PINNED
+    pinned_version = runtime.PINNED_VERSION
     memory_mb = 500
     disk_mb = 500
     min_context_window = 64_000
     needs_tools = True
     overrides_file = "overrides.yaml"
     snapshot_paths = tuple(
-        f"{home}/{path}" for home in (".hermes", ".hermes/profiles/*") for path in (*_FIRST_STATE, *_FURTHER_STATE)
+        f"{home}/{path}"
+        for home in (".hermes", ".hermes/profiles/*")
+        for path in (*_LEGACY_STATE_PATHS, *_EXTRA_STATE_PATHS)
     )
-    unlisted_snapshot_paths = tuple(f".hermes/{path}" for path in _FIRST_STATE)
+    legacy_snapshot_paths = tuple(f".hermes/{path}" for path in _LEGACY_STATE_PATHS)
     # Attachments are in .hermes/cache too, and conversations refer to them.
     disposable_paths = (
         ".cache",
@@ -67,40 +69,40 @@ class Hermes(Agent):
     )
     clean_exit_files = (".hermes/.clean_shutdown",)
     web_ui = web_ui.WEB_UI
-    validate_command = runtime.guest_command("validate")
+    validate_command = runtime.build_command("validate")
 
     def __init__(self) -> None:
-        self.channels = mappings().keys()
+        self.channels = get_mappings().keys()
 
-    def installed(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
-        return runtime.installed(cache.root, version, [runtime.TOOLS, *_extras(channels)])
+    def is_installed(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
+        return runtime.is_installed(cache.root, version, [runtime.TOOLS_EXTRA, *_list_extras(channels)])
 
-    def can_run(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
-        return runtime.installed(cache.root, version, _extras(channels))
+    def can_run(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
+        return runtime.is_installed(cache.root, version, _list_extras(channels))
 
-    def install(self, cache: "Cache", version: str, channels: Collection[str]) -> None:
+    def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
         from portside.agents.hermes import installer
 
-        installer.install(cache, version, _extras(channels))
+        installer.install(cache, version, _list_extras(channels))
 
-    def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
-        return runtime.mounts(root, version, _extras(channels))
+    def get_mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
+        return runtime.get_mounts(root, version, _list_extras(channels))
 
-    def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
-        return [channel_id for channel_id in channels if mappings()[channel_id].extra]
+    def list_plugin_channels(self, version: str, channels: Collection[str]) -> list[str]:
+        return [channel_id for channel_id in channels if get_mappings()[channel_id].extra]
 
-    def adopted(self, root: Path, version: str) -> tuple[Path, ...]:
+    def list_imported_builds(self, root: Path, version: str) -> tuple[Path, ...]:
         from portside.agents.hermes import source
 
-        return source.folders(root, version)
+        return source.list_folders(root, version)
 
-    def adopt(self, cache: "Cache", path: Path) -> str:
+    def import_build(self, cache: "AgentCache", path: Path) -> str:
         from portside.agents.hermes import source
 
-        return source.adopt(cache, path)
+        return source.import_build(cache, path)
 
     def read_overrides(self, text: str) -> Mapping[str, Any]:
-        from portside.plan.documents import parse_yaml
+        from portside.parsing.documents import parse_yaml
 
         overrides = parse_yaml(text, aliases=False)
         if overrides is None:
@@ -109,30 +111,30 @@ class Hermes(Agent):
             raise ValueError("it is not a mapping of `name: value`")
         return overrides
 
-    def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+    def list_ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
         from portside.agents.hermes import config
 
-        return config.ignored(overrides)
+        return config.list_ignored(overrides)
 
-    def render(self, setup: Setup) -> Launch:
+    def render(self, setup: AgentInputs) -> LaunchSpec:
         from portside.agents.hermes import launch
 
-        return launch.render(setup, self.mounts(setup.cache, setup.version, setup.channels))
+        return launch.render(setup, self.get_mounts(setup.cache, setup.version, setup.channels))
 
-    def health_command(self, patience: int) -> tuple[str, ...]:
-        return (*runtime.guest_command("health"), str(patience))
+    def health_command(self, timeout: int) -> tuple[str, ...]:
+        return (*runtime.build_command("health"), str(timeout))
 
-    def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+    def parse_health(self, outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
         return health.read_channels(outcome)
 
-    def objections(self, outcome: Outcome) -> list[str]:
+    def parse_config_errors(self, outcome: CommandResult) -> list[str]:
         if outcome.exit_code == 0:
             return []
-        said = outcome.output.strip().splitlines() or outcome.errors.strip().splitlines()[-3:]
+        said = outcome.stdout.strip().splitlines() or outcome.stderr.strip().splitlines()[-3:]
         return said or [f"exit code {outcome.exit_code}"]
 
     def channel_paths(self, channel_id: str) -> tuple[str, ...]:
-        return mappings()[channel_id].paths if channel_id in self.channels else ()
+        return get_mappings()[channel_id].paths if channel_id in self.channels else ()
 
 
 AGENT = Hermes()

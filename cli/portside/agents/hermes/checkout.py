@@ -12,13 +12,13 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from portside.errors import BadInput
+from portside.errors import UsageError
 from portside.files import read_text
 
 ARCHIVE = "checkout.zip"
 BUILD_VARIABLES = {"HERMES_NIX_BUILD": "1"}
 # The folders beside the packages that Hermes reads.
-DATA = ("locales", "optional-mcps", "skills", "optional-skills")
+DATA_FOLDERS = ("locales", "optional-mcps", "skills", "optional-skills")
 REMEDY = "Name a hermes_agent-*.whl file, or a checkout of hermes-agent."
 
 _NEVER_PACKED = re.compile(r"\.git|\.env|\.?venv|node_modules|__pycache__|.*\.egg-info")
@@ -28,18 +28,18 @@ _NOT_PACKED_AT_TOP = re.compile(r"\..*|build|dist|apps|website|tests")
 
 def read_version(checkout: Path) -> str:
     if not (checkout / "pyproject.toml").is_file():
-        raise BadInput(f"{checkout} has no pyproject.toml.", REMEDY)
+        raise UsageError(f"{checkout} has no pyproject.toml.", REMEDY)
     try:
         project = tomllib.loads(read_text(checkout / "pyproject.toml")).get("project")
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{checkout}/pyproject.toml is not valid: {error}.", "Mend it, then try again.") from None
+        raise UsageError(f"{checkout}/pyproject.toml is not valid: {error}.", "Mend it, then try again.") from None
     if not isinstance(project, dict) or not re.fullmatch(r"(?i)hermes[-_.]agent", str(project.get("name"))):
-        raise BadInput(f"{checkout} is not a checkout of Hermes.", REMEDY)
+        raise UsageError(f"{checkout} is not a checkout of Hermes.", REMEDY)
     stated = re.match(r"[0-9][0-9A-Za-z.]{0,19}", str(project.get("version")))
     return stated[0] if stated else "0"
 
 
-def digest(checkout: Path) -> str:
+def hash_files(checkout: Path) -> str:
     """Hash the names and contents, so that the same source gives the same version on another day."""
     total = hashlib.sha256()
     for name, path in _list_files(checkout):
@@ -74,7 +74,7 @@ def unpack(packed: Path, target: Path) -> None:
 def add_missing_files(packed: Path, wheel: Path, packages: Path) -> None:
     """Give the installed packages, and the data folders, every file that they have in the checkout."""
     with zipfile.ZipFile(wheel) as built:
-        tops = {name.partition("/")[0] for name in built.namelist() if "/" in name}.union(DATA)
+        tops = {name.partition("/")[0] for name in built.namelist() if "/" in name}.union(DATA_FOLDERS)
     with zipfile.ZipFile(packed) as archive:
         for entry in archive.infolist():
             if entry.filename.partition("/")[0] in tops and not (packages / entry.filename).exists():

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from portside.agents import guidance
-from portside.agents.base import merged
+from portside.agents.base import deep_merge
 from portside.agents.hermes import model
-from portside.agents.hermes.channels import mappings
-from portside.spec import HOME, Setup
+from portside.agents.hermes.channels import get_mappings
+from portside.spec import HOME, AgentInputs
 
-STATE = f"{HOME}/.hermes"
-WORKSPACE = f"{STATE}/workspace"
+STATE_DIR = f"{HOME}/.hermes"
+WORKSPACE = f"{STATE_DIR}/workspace"
 # Hermes expands `${NAME}` in its config, and has no escape for it.
 _DOLLAR = "PORTSIDE_DOLLAR"
 # In a platform's block, at any depth, these admit senders or name another bot.
@@ -22,32 +22,35 @@ ACCESS_KEY = re.compile(
 # These serve other profiles, each with channels and allowlists of its own.
 PROFILE_KEYS = ("multiplex_profiles", "profile_routes")
 # What `_decided` sets, whichever the model.
-_DECIDED = re.compile(
+_ENFORCED_KEYS = re.compile(
     rf"model\.(provider|default|base_url)|providers\.{model.CUSTOM}\.(base_url|api_key|api_mode)"
     r"|security\.allow_lazy_installs|unauthorized_dm_behavior"
 )
 # The services that read pages as well as search.
-_READERS = ("tavily", "exa", "parallel", "firecrawl")
+_EXTRACT_BACKENDS = ("tavily", "exa", "parallel", "firecrawl")
 
 
-def owned_prefixes() -> tuple[str, ...]:
+def list_owned_prefixes() -> tuple[str, ...]:
     """Of the variables that the plan alone may set."""
-    return ("GATEWAY_", "HERMES_MANAGED", "HERMES_HOME", *(f"{each.key.upper()}_" for each in mappings().values()))
+    return ("GATEWAY_", "HERMES_MANAGED", "HERMES_HOME", *(f"{each.key.upper()}_" for each in get_mappings().values()))
 
 
-def render(setup: Setup) -> dict[str, Any]:
-    return merged(merged(_as_text(_defaults(setup)), _allowed_in(setup)), _as_text(_decided(setup)))
+def render(setup: AgentInputs) -> dict[str, Any]:
+    return deep_merge(
+        deep_merge(_escape_variables(_render_defaults(setup)), _get_overrides(setup)),
+        _escape_variables(_render_enforced(setup)),
+    )
 
 
-def render_managed(setup: Setup) -> dict[str, Any]:
+def render_managed(setup: AgentInputs) -> dict[str, Any]:
     """Return the part that wins over what Hermes saves: all but the defaults."""
-    return merged(_allowed_in(setup), _as_text(_decided(setup)))
+    return deep_merge(_get_overrides(setup), _escape_variables(_render_enforced(setup)))
 
 
-def decided_pattern(setup: Setup) -> str:
+def build_locked_pattern(setup: AgentInputs) -> str:
     """Return a pattern for the dotted keys that Hermes cannot save: those of admission, channels and the model."""
-    known = "|".join(each.key for each in mappings().values())
-    variables = "|".join((*owned_prefixes(), *model.render_variables(setup.model)))
+    known = "|".join(each.key for each in get_mappings().values())
+    variables = "|".join((*list_owned_prefixes(), *model.render_env(setup.model)))
     sections = (
         rf"(gateway\.)?((platforms\.)?({known})\.(.*\.)?({ACCESS_KEY.pattern})|platforms\.(?!({known})\.)[^.]*)",
         rf"(gateway\.)?({'|'.join(PROFILE_KEYS)}|unauthorized_dm_behavior)|security\.allow_lazy_installs",
@@ -58,61 +61,61 @@ def decided_pattern(setup: Setup) -> str:
     return rf"({'|'.join(sections)})(\..*)?"
 
 
-def _allowed_in(setup: Setup) -> dict[str, Any]:
-    return _allowed(setup.overrides, {mappings()[channel].key for channel in setup.channels})
+def _get_overrides(setup: AgentInputs) -> dict[str, Any]:
+    return _filter_overrides(setup.overrides, {get_mappings()[channel].key for channel in setup.channels})
 
 
-def ignored(overrides: Mapping[str, Any]) -> list[str]:
+def list_ignored(overrides: Mapping[str, Any]) -> list[str]:
     """A stopped channel's other settings are not among these, since they count again once it runs."""
-    return list(_lost(overrides, _allowed(overrides, {each.key for each in mappings().values()})))
+    return list(_find_dropped(overrides, _filter_overrides(overrides, {each.key for each in get_mappings().values()})))
 
 
-def _lost(given: Mapping[str, Any], kept: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in given.items():
+def _find_dropped(original: Mapping[str, Any], kept: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in original.items():
         path = f"{prefix}{key}"
-        if key not in kept or _DECIDED.fullmatch(path):
+        if key not in kept or _ENFORCED_KEYS.fullmatch(path):
             yield path
         elif isinstance(value, Mapping):
-            yield from _lost(value, kept[key], f"{path}.")
+            yield from _find_dropped(value, kept[key], f"{path}.")
         elif path in ("model", "security"):
             yield path
 
 
-def _allowed(overrides: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
-    kept = _confined(overrides, active)
+def _filter_overrides(overrides: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
+    kept = _filter_section(overrides, active)
     if isinstance(kept.get("gateway"), Mapping):
-        kept["gateway"] = _confined(kept["gateway"], active)
+        kept["gateway"] = _filter_section(kept["gateway"], active)
     return kept
 
 
-def _confined(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
+def _filter_section(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
     """Hermes reads a platform's block under `platforms` and beside it, and exports any other scalar as a variable."""
-    known = {each.key for each in mappings().values()}
+    known = {each.key for each in get_mappings().values()}
     kept = {
-        key: _without_access(value) if key in known else value
+        key: _strip_access_keys(value) if key in known else value
         for key, value in section.items()
-        if key not in (*(known - active), *PROFILE_KEYS, "platforms") and not str(key).startswith(owned_prefixes())
+        if key not in (*(known - active), *PROFILE_KEYS, "platforms") and not str(key).startswith(list_owned_prefixes())
     }
     if isinstance(platforms := section.get("platforms"), Mapping):
-        kept["platforms"] = {key: _without_access(block) for key, block in platforms.items() if key in active}
+        kept["platforms"] = {key: _strip_access_keys(block) for key, block in platforms.items() if key in active}
     return kept
 
 
-def _without_access(value: Any) -> Any:
+def _strip_access_keys(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
-    return {key: _without_access(item) for key, item in value.items() if not ACCESS_KEY.fullmatch(str(key))}
+    return {key: _strip_access_keys(item) for key, item in value.items() if not ACCESS_KEY.fullmatch(str(key))}
 
 
-def _defaults(setup: Setup) -> dict[str, Any]:
-    active = [mappings()[channel] for channel in setup.channels]
+def _render_defaults(setup: AgentInputs) -> dict[str, Any]:
+    active = [get_mappings()[channel] for channel in setup.channels]
     web = setup.overrides.get("web")
-    has_reader = isinstance(web, Mapping) and web.get("backend") in _READERS
+    has_reader = isinstance(web, Mapping) and web.get("backend") in _EXTRACT_BACKENDS
     return {
         **model.render_defaults(setup.model),
         "agent": {"environment_hint": _describe_sandbox(setup.name)},
         "model_catalog": {"enabled": False},
-        "platforms": {each.key: {"gateway_restart_notification": False, **each.defaults()} for each in active},
+        "platforms": {each.key: {"gateway_restart_notification": False, **each.render_defaults()} for each in active},
         # The scanner is a download from GitHub at each first boot.
         "security": {"tirith_enabled": False},
         "terminal": {"backend": "local", "cwd": WORKSPACE},
@@ -132,12 +135,12 @@ def _describe_sandbox(name: str) -> str:
     return guidance.describe_sandbox("Hermes", name, replacements)
 
 
-def _decided(setup: Setup) -> dict[str, Any]:
-    platforms: dict[str, Any] = {each.key: {"enabled": False} for each in mappings().values()}
+def _render_enforced(setup: AgentInputs) -> dict[str, Any]:
+    platforms: dict[str, Any] = {each.key: {"enabled": False} for each in get_mappings().values()}
     for channel, values in setup.channels.items():
-        platforms[mappings()[channel].key] = {"enabled": True, **mappings()[channel].render(values)}
+        platforms[get_mappings()[channel].key] = {"enabled": True, **get_mappings()[channel].render(values)}
     return {
-        **model.render_decided(setup.model),
+        **model.render_enforced(setup.model),
         "platforms": platforms,
         "security": {"allow_lazy_installs": False},
         # Otherwise a stranger is handed a pairing code.
@@ -145,15 +148,15 @@ def _decided(setup: Setup) -> dict[str, Any]:
     }
 
 
-def variables(setup: Setup) -> dict[str, str]:
+def render_env(setup: AgentInputs) -> dict[str, str]:
     decided = {_DOLLAR: "$", "GATEWAY_ALLOWED_USERS": "", "GATEWAY_ALLOW_ALL_USERS": "false"}
-    decided |= model.render_variables(setup.model)
+    decided |= model.render_env(setup.model)
     for channel, values in setup.channels.items():
-        decided |= mappings()[channel].access(values) | mappings()[channel].variables(values)
+        decided |= get_mappings()[channel].render_access_env(values) | get_mappings()[channel].render_env(values)
     return decided
 
 
-def dotenv(values: Mapping[str, str]) -> str:
+def format_dotenv(values: Mapping[str, str]) -> str:
     """Pins all but the home channels, which /sethome may move."""
 
     def quoted(value: str) -> str:
@@ -164,9 +167,9 @@ def dotenv(values: Mapping[str, str]) -> str:
     return "".join(f'{name}="{quoted(value)}"\n' for name, value in values.items() if "_HOME_" not in name)
 
 
-def _as_text(value: Any) -> Any:
+def _escape_variables(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_text(item) for key, item in value.items()}
+        return {key: _escape_variables(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_text(item) for item in value]
+        return [_escape_variables(item) for item in value]
     return value.replace("${", f"${{{_DOLLAR}}}{{") if isinstance(value, str) else value

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Mapping
 
-from portside.agents.hermes.channels import mappings
-from portside.spec import ChannelHealth, Outcome
+from portside.agents.hermes.channels import get_mappings
+from portside.spec import ChannelHealth, CommandResult
 
 
-def read_channels(outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+def read_channels(outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
     try:
-        report = json.loads(outcome.output)
+        report = json.loads(outcome.stdout)
         platforms, busy = report["platforms"], bool(report.get("turns"))
         return {
             channel_id: ChannelHealth(state["state"] == "connected", str(state.get("error_message") or ""), busy=busy)
-            for channel_id, mapping in mappings().items()
+            for channel_id, mapping in get_mappings().items()
             if (state := platforms.get(mapping.key))
         }
     except (ValueError, LookupError, TypeError, AttributeError):

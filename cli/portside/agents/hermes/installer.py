@@ -6,22 +6,30 @@ from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 
-from portside.agents.cache import Cache
+from portside.agents.cache import AgentCache
 from portside.agents.hermes import checkout, interpreter, source
-from portside.agents.hermes.runtime import GUEST, LOCKS, PINNED, PYTHON, TOOLS, Interpreter, folder_of
+from portside.agents.hermes.runtime import (
+    GUEST,
+    LOCKS,
+    PINNED_VERSION,
+    PYTHON,
+    TOOLS_EXTRA,
+    Interpreter,
+    get_install_dir,
+)
 from portside.errors import Failure
 from portside.files import remove_tree
 from portside.spec import CA_BUNDLE
 
 _PACKAGE = "hermes-agent[anthropic]"
-_LOCKED = ("--require-hashes", "--no-deps", "-r")
+_LOCKFILE_ARGS = ("--require-hashes", "--no-deps", "-r")
 
 
-def _packages(python: Interpreter) -> str:
+def _get_site_packages(python: Interpreter) -> str:
     return f"venv/lib/{python.name}/site-packages"
 
 
-def _own_files(python: Interpreter) -> dict[str, str]:
+def _render_venv_files(python: Interpreter) -> dict[str, str]:
     # Nothing here goes by PYTHONPATH, which the agent's shell would hand on to the user's own Python.
     return {
         "bin/hermes": f'#!/bin/sh\nexec {PYTHON} -IB {GUEST}/command.py "$@"\n',
@@ -31,35 +39,35 @@ exec -a {PYTHON} {python.folder}/bin/python "$@"
 """,
         "venv/pyvenv.cfg": f"home = {python.folder}/bin\ninclude-system-site-packages = false\n",
         # The one kind of install that Hermes neither updates nor checks for updates.
-        f"{_packages(python)}/.install_method": "docker",
-        f"{_packages(python)}/portside.pth": f"import runpy; runpy.run_path('{GUEST}/prelude.py')\n",
+        f"{_get_site_packages(python)}/.install_method": "docker",
+        f"{_get_site_packages(python)}/portside.pth": f"import runpy; runpy.run_path('{GUEST}/prelude.py')\n",
     }
 
 
-def install(cache: Cache, version: str, extras: Iterable[str]) -> None:
-    python = interpreter.provide(cache)
+def install(cache: AgentCache, version: str, extras: Iterable[str]) -> None:
+    python = interpreter.ensure_python(cache)
     cache = replace(cache, python=python.executable)
-    core = folder_of(cache.root, version)
+    core = get_install_dir(cache.root, version)
     was_there = core.is_dir()
     cache.ensure(core.name, f"Hermes {version}", lambda folder: _build_core(cache, python, version, folder))
     for extra in extras:
         _install_extra(cache, python, version, extra)
     try:
-        _install_extra(cache, python, version, TOOLS)
+        _install_extra(cache, python, version, TOOLS_EXTRA)
     except (Failure, OSError):
         # What started before an upgrade must still start with no registry. `doctor` says that these are missing.
         if not was_there:
             raise
 
 
-def _build_core(cache: Cache, python: Interpreter, version: str, folder: Path) -> None:
-    packages = folder / _packages(python)
+def _build_core(cache: AgentCache, python: Interpreter, version: str, folder: Path) -> None:
+    packages = folder / _get_site_packages(python)
     packages.parent.mkdir(parents=True)
-    kept = source.find(cache, version)
+    kept = source.find_build(cache, version)
     label = f"Hermes {version}"
     if kept is None:
         named = [f"{_PACKAGE}=={version}", "aiohttp"]
-        wanted = [*_LOCKED, LOCKS / "core.txt"] if version == PINNED else named
+        wanted = [*_LOCKFILE_ARGS, LOCKS / "core.txt"] if version == PINNED_VERSION else named
         cache.install_wheels(label, ["--compile-bytecode", *wanted], packages)
     elif kept.name == checkout.ARCHIVE:
         checkout.unpack(kept, folder / "checkout")
@@ -77,7 +85,7 @@ def _build_core(cache: Cache, python: Interpreter, version: str, folder: Path) -
     # These scripts name the host's Python.
     remove_tree(packages / "bin")
     # PyPI's Hermes looks for its data files at the environment's root, and a later one beside its packages.
-    for data in checkout.DATA:
+    for data in checkout.DATA_FOLDERS:
         if (packages / data).is_dir():
             (packages / data).rename(folder / "venv" / data)
             if kept:
@@ -86,7 +94,7 @@ def _build_core(cache: Cache, python: Interpreter, version: str, folder: Path) -
     (packages / "certifi/cacert.pem").unlink()
     (packages / "certifi/cacert.pem").symlink_to(CA_BUNDLE)
     (folder / "venv/lib64").symlink_to("lib")
-    for name, text in _own_files(python).items():
+    for name, text in _render_venv_files(python).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
         (folder / name).chmod(0o755 if text.startswith("#!") else 0o644)
@@ -94,26 +102,26 @@ def _build_core(cache: Cache, python: Interpreter, version: str, folder: Path) -
         (folder / made).chmod(0o755)
 
 
-def _install_wheel(cache: Cache, label: str, wheel: Path, packages: Path) -> None:
+def _install_wheel(cache: AgentCache, label: str, wheel: Path, packages: Path) -> None:
     cache.install_wheels(label, ["--compile-bytecode", f"{_PACKAGE} @ {wheel.as_uri()}", "aiohttp"], packages, [wheel])
 
 
-def _install_extra(cache: Cache, python: Interpreter, version: str, extra: str) -> None:
+def _install_extra(cache: AgentCache, python: Interpreter, version: str, extra: str) -> None:
     label = f"Hermes's {extra} libraries"
-    core = folder_of(cache.root, version) / _packages(python)
+    core = get_install_dir(cache.root, version) / _get_site_packages(python)
 
     def build(folder: Path) -> None:
-        wanted: list[str | Path] = [*_LOCKED, LOCKS / f"{extra}.txt"]
-        if version != PINNED:
+        wanted: list[str | Path] = [*_LOCKFILE_ARGS, LOCKS / f"{extra}.txt"]
+        if version != PINNED_VERSION:
             pins = folder / "core.txt"
             pins.write_text("".join(f"{each.name}=={each.version}\n" for each in distributions(path=[str(core)])))
-            wanted = ["-c", pins, *_requirements(core, extra)]
+            wanted = ["-c", pins, *_list_requirements(core, extra)]
         cache.install_wheels(label, ["--compile-bytecode", *wanted], folder)
 
-    cache.ensure(folder_of(cache.root, version, extra).name, label, build)
+    cache.ensure(get_install_dir(cache.root, version, extra).name, label, build)
 
 
-def _requirements(core: Path, extra: str) -> list[str]:
+def _list_requirements(core: Path, extra: str) -> list[str]:
     """Our choice of libraries, at the versions that this Hermes would install for itself."""
     table = core / "tools/lazy_deps.py"
     nodes = ast.walk(ast.parse(table.read_bytes() if table.exists() else ""))

@@ -8,32 +8,32 @@ import yaml
 
 from portside.agents import guidance
 from portside.agents.hermes import config, model, runtime
-from portside.agents.hermes.channels import mappings
-from portside.spec import RUNS_VIEW, SETTINGS, Launch, Setup
+from portside.agents.hermes.channels import get_mappings
+from portside.spec import RUNS_VIEW, SETTINGS_DIR, AgentInputs, LaunchSpec
 
 _GUEST = Path(__file__).with_name("guest")
-_EDITIONS = "editions.json"
+_VERSIONS_FILE = "editions.json"
 
 
-def render(setup: Setup, mounts: Mapping[str, Path]) -> Launch:
-    active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
-    variables = config.variables(setup)
+def render(setup: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
+    active = [(get_mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
+    variables = config.render_env(setup)
     order = {
         "name": setup.name,
-        "is_pinned": setup.version == runtime.PINNED,
-        "decided": config.decided_pattern(setup),
+        "is_pinned": setup.version == runtime.PINNED_VERSION,
+        "decided": config.build_locked_pattern(setup),
         "update": guidance.explain_update("Hermes", setup.name),
-        "owned": [*config.owned_prefixes(), *model.render_variables(setup.model)],
-        "model": model.render_order(setup.model),
+        "owned": [*config.list_owned_prefixes(), *model.render_env(setup.model)],
+        "model": model.render_guest_config(setup.model),
         # /sethome may move a home channel.
         "pinned": ["HERMES_HOME", "HERMES_MANAGED_DIR", *(name for name in variables if "_HOME_" not in name)],
         "tool_keys": list(setup.tool_keys),
         "platforms": [each.key for each, _ in active],
-        "mends": [name for each, _ in active for name in each.mends],
-        "runs": {"view": RUNS_VIEW, "channels": {each.key: channel for channel, each in mappings().items()}},
+        "patches": [name for each, _ in active for name in each.patches],
+        "runs": {"view": RUNS_VIEW, "channels": {each.key: channel for channel, each in get_mappings().items()}},
     }
-    return Launch(
-        command=(*runtime.guest_command("start"), "hermes", "gateway", "run"),
+    return LaunchSpec(
+        command=(*runtime.build_command("start"), "hermes", "gateway", "run"),
         environment={
             **variables,
             "PATH": f"{runtime.FOLDER}/bin",
@@ -42,21 +42,21 @@ def render(setup: Setup, mounts: Mapping[str, Path]) -> Launch:
             "HERMES_GATEWAY_EXTERNAL_SUPERVISOR": "1",
             # From the sixth start in two minutes it would sleep for up to five. The supervisor backs off itself.
             "HERMES_GATEWAY_MAX_STARTS": "0",
-            "HERMES_HOME": config.STATE,
+            "HERMES_HOME": config.STATE_DIR,
             # Read-only, and what is there wins over the agent's own config.yaml and .env.
-            "HERMES_MANAGED_DIR": f"{SETTINGS}/hermes",
+            "HERMES_MANAGED_DIR": f"{SETTINGS_DIR}/hermes",
         },
         mounts=mounts,
-        home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
+        home_files={path: text for each, values in active for path, text in each.render_home_files(values).items()},
         settings={
             "hermes/config.yaml": yaml.safe_dump(config.render_managed(setup), sort_keys=False),
             "hermes/rendered.yaml": yaml.safe_dump(config.render(setup), sort_keys=False),
-            "hermes/.env": config.dotenv(variables),
+            "hermes/.env": config.format_dotenv(variables),
             "order.json": json.dumps(order),
             "catalogues.json": json.dumps(model.render_catalogues(setup.model)),
-            _EDITIONS: json.dumps({each.key: values["edition"] for each, values in active}),
+            _VERSIONS_FILE: json.dumps({each.key: values["edition"] for each, values in active}),
             **{f"guest/{path.name}": path.read_text() for path in sorted(_GUEST.glob("*.py"))},
         },
-        reloaded=frozenset({_EDITIONS}),
-        webhooks={key: hook for key in setup.channels if (hook := mappings()[key].webhook)},
+        hot_reloaded=frozenset({_VERSIONS_FILE}),
+        webhooks={key: hook for key in setup.channels if (hook := get_mappings()[key].webhook)},
     )

@@ -5,91 +5,91 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from portside.agents.hermes import runtime
-from portside.spec import ModelSetup
+from portside.spec import ModelInputs
 
 # The entry under `providers` for a server that Hermes has no name for.
 CUSTOM = "portside"
-_MODES = {
+_API_MODES = {
     "openai-chat": "chat_completions",
     "openai-responses": "codex_responses",
     "anthropic": "anthropic_messages",
     "ollama": "chat_completions",
 }
 # Hermes asks every Gemini model for this many tokens.
-_GEMINI_OUTPUT = 65_535
+_GEMINI_MAX_TOKENS = 65_535
 
 
 @dataclass(frozen=True)
-class Provider:
+class HermesProvider:
     name: str
     key_variable: str = ""
     # Its id at models.dev, if Hermes looks its models up there.
-    catalogue: str = ""
+    catalogue_id: str = ""
     # Whether Hermes can find the context window of its models.
-    knows_windows: bool = True
+    detects_context: bool = True
     # Whether its models see images, unless the facts say otherwise.
     images: bool | None = None
 
 
 _HOSTED = {
-    "openai": Provider("openai-api", "OPENAI_API_KEY"),
-    "anthropic": Provider("anthropic", "ANTHROPIC_API_KEY", "anthropic", images=True),
-    "gemini": Provider("gemini", "GEMINI_API_KEY", "google", images=True),
-    "openrouter": Provider("openrouter", "OPENROUTER_API_KEY", "openrouter"),
-    "nvidia": Provider("nvidia", "NVIDIA_API_KEY", "nvidia"),
+    "openai": HermesProvider("openai-api", "OPENAI_API_KEY"),
+    "anthropic": HermesProvider("anthropic", "ANTHROPIC_API_KEY", "anthropic", images=True),
+    "gemini": HermesProvider("gemini", "GEMINI_API_KEY", "google", images=True),
+    "openrouter": HermesProvider("openrouter", "OPENROUTER_API_KEY", "openrouter"),
+    "nvidia": HermesProvider("nvidia", "NVIDIA_API_KEY", "nvidia"),
 }
-_OLLAMA_CLOUD = Provider("ollama-cloud", "OLLAMA_API_KEY", "ollama-cloud")
+_OLLAMA_CLOUD = HermesProvider("ollama-cloud", "OLLAMA_API_KEY", "ollama-cloud")
 # For a self-hosted model, Hermes may detect the largest window that it supports, and not the one in use.
-_LM_STUDIO = Provider("lmstudio", "LM_API_KEY", knows_windows=False)
-_OTHER = Provider(f"custom:{CUSTOM}", knows_windows=False)
+_LM_STUDIO = HermesProvider("lmstudio", "LM_API_KEY", detects_context=False)
+_CUSTOM_PROVIDER = HermesProvider(f"custom:{CUSTOM}", detects_context=False)
 
 
-def find_provider(model: ModelSetup) -> Provider:
+def find_provider(model: ModelInputs) -> HermesProvider:
     # Hermes speaks Gemini's format only under its own name for the provider.
     if model.provider in _HOSTED and (model.hosted or model.api == "gemini"):
         return _HOSTED[model.provider]
     if model.api == "ollama" and urlsplit(model.upstream).netloc == "ollama.com":
         return _OLLAMA_CLOUD
-    return _LM_STUDIO if model.facts.server == "lmstudio" else _OTHER
+    return _LM_STUDIO if model.facts.server == "lmstudio" else _CUSTOM_PROVIDER
 
 
-def _base_url(model: ModelSetup) -> str:
+def _get_base_url(model: ModelInputs) -> str:
     # Hermes recognises Ollama's cloud by its host, which the proxy's alias would hide.
     url = model.upstream if find_provider(model) is _OLLAMA_CLOUD else model.url
     return f"{url.rstrip('/')}/v1" if model.api == "ollama" else url
 
 
-def _sees_images(model: ModelSetup) -> bool | None:
+def _supports_images(model: ModelInputs) -> bool | None:
     return find_provider(model).images if model.facts.images is None else model.facts.images
 
 
-def render_decided(model: ModelSetup) -> dict[str, Any]:
+def render_enforced(model: ModelInputs) -> dict[str, Any]:
     """Return the settings that overrides cannot change."""
-    provider, url = find_provider(model), _base_url(model)
+    provider, url = find_provider(model), _get_base_url(model)
     block: dict[str, Any] = {"provider": provider.name, "default": model.model, "base_url": url}
     if model.context_window:
         block["context_length"] = model.context_window
-    if provider is not _OTHER:
+    if provider is not _CUSTOM_PROVIDER:
         return {"model": block}
-    entry = {"base_url": url, "api_key": model.placeholder, "api_mode": _MODES[model.api]}
+    entry = {"base_url": url, "api_key": model.placeholder, "api_mode": _API_MODES[model.api]}
     return {"model": block, "providers": {CUSTOM: entry}}
 
 
-def render_defaults(model: ModelSetup) -> dict[str, Any]:
+def render_defaults(model: ModelInputs) -> dict[str, Any]:
     """Return the facts that Hermes cannot find for itself, and the provider's services for voice and pictures."""
     provider, facts = find_provider(model), model.facts
     block: dict[str, Any] = {}
-    unlisted = provider.catalogue and _sees_images(model) is None
-    if facts.context_window and (unlisted or not provider.knows_windows):
+    unlisted = provider.catalogue_id and _supports_images(model) is None
+    if facts.context_window and (unlisted or not provider.detects_context):
         block["context_length"] = facts.context_window
-    if facts.images is not None and not provider.catalogue:
+    if facts.images is not None and not provider.catalogue_id:
         block["supports_vision"] = facts.images
-    if model.api == "gemini" and facts.max_output and facts.max_output < _GEMINI_OUTPUT:
+    if model.api == "gemini" and facts.max_output and facts.max_output < _GEMINI_MAX_TOKENS:
         block["max_tokens"] = facts.max_output
     return {"model": block, **(_render_media(model) if model.hosted else {})}
 
 
-def _render_media(model: ModelSetup) -> dict[str, Any]:
+def _render_media(model: ModelInputs) -> dict[str, Any]:
     """Replace Hermes's default voice services, which need libraries that it would install when first used."""
 
     def command(action: str, **options: object) -> dict[str, Any]:
@@ -118,7 +118,7 @@ def _render_media(model: ModelSetup) -> dict[str, Any]:
     return {}
 
 
-def render_variables(model: ModelSetup) -> dict[str, str]:
+def render_env(model: ModelInputs) -> dict[str, str]:
     provider = find_provider(model)
     variables = {provider.key_variable: model.placeholder} if provider.key_variable else {}
     if model.api == "gemini":
@@ -128,7 +128,7 @@ def render_variables(model: ModelSetup) -> dict[str, str]:
     return variables
 
 
-def render_catalogues(model: ModelSetup) -> dict[str, Any]:
+def render_catalogues(model: ModelInputs) -> dict[str, Any]:
     """Return Hermes's caches of models.dev and openrouter.ai by path. It would fetch one that is empty."""
     caches = {"models_dev_cache.json": _render_models_dev(model)}
     if find_provider(model).name != "openrouter":
@@ -138,8 +138,8 @@ def render_catalogues(model: ModelSetup) -> dict[str, Any]:
     return caches
 
 
-def _render_models_dev(model: ModelSetup) -> dict[str, Any]:
-    provider, facts, images = find_provider(model), model.facts, _sees_images(model)
+def _render_models_dev(model: ModelInputs) -> dict[str, Any]:
+    provider, facts, images = find_provider(model), model.facts, _supports_images(model)
     entry: dict[str, Any] = {
         "id": model.model,
         "tool_call": facts.tools is not False,
@@ -150,24 +150,24 @@ def _render_models_dev(model: ModelSetup) -> dict[str, Any]:
     }
     # An entry cannot leave images unknown, and Hermes withholds its vision tool from a model that is listed as blind.
     models = {} if images is None else {model.model: entry}
-    listed = {"env": [provider.key_variable], "api": _base_url(model), "models": models}
-    return {provider.catalogue: listed} if provider.catalogue else {CUSTOM: {"models": {}}}
+    listed = {"env": [provider.key_variable], "api": _get_base_url(model), "models": models}
+    return {provider.catalogue_id: listed} if provider.catalogue_id else {CUSTOM: {"models": {}}}
 
 
-def render_order(model: ModelSetup) -> dict[str, Any]:
-    """Return what guest/model_switch.py and guest/output_limit.py need to know."""
+def render_guest_config(model: ModelInputs) -> dict[str, Any]:
+    """Return what guest/model_switch.py and guest/patch_output_limit.py need to know."""
     provider, facts = find_provider(model), model.facts
     # Hermes guesses 65,536 for these servers. Ollama takes any number, and the others refuse one that is too high.
-    refuses_guess = not provider.knows_windows and model.api == "openai-chat" and facts.server != "ollama"
+    refuses_guess = not provider.detects_context and model.api == "openai-chat" and facts.server != "ollama"
     # They count the limit against the window, so one that is near the window leaves no room for the prompt.
     crowds_prompt = refuses_guess and (facts.max_output or 0) * 2 > (facts.context_window or float("inf"))
     return {
         "provider": provider.name,
         "id": model.model,
-        "url": _base_url(model),
+        "url": _get_base_url(model),
         "upstream": model.upstream,
         # A new key restarts Hermes, which then forgets that the old one was refused.
-        "key_edition": model.key_edition,
+        "key_edition": model.key_version,
         "max_output": None if crowds_prompt else facts.max_output,
         "refuses_guess": refuses_guess,
     }

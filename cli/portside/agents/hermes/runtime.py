@@ -6,22 +6,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from portside.spec import PYTHON_FOLDER, SETTINGS
+from portside.spec import PYTHON_FOLDER, SETTINGS_DIR
 
-PINNED = "0.19.0"
+PINNED_VERSION = "0.19.0"
 LOCKS = Path(__file__).with_name("lock")
 
 FOLDER = "/opt/hermes"
 PYTHON = f"{FOLDER}/venv/bin/python"
-GUEST = f"{SETTINGS}/guest"
+GUEST = f"{SETTINGS_DIR}/guest"
 # The libraries for MCP, search and reading pages. A cache from an earlier release lacks them, and Hermes runs without.
-TOOLS = "tools"
+TOOLS_EXTRA = "tools"
 _EXTRAS = "/opt/hermes-extras"
 
-OWN_PYTHON_SUITS = sys.version_info < (3, 14)
+OWN_PYTHON_SUPPORTED = sys.version_info < (3, 14)
 # The file in the cache that names the Python chosen for Hermes, when Portside's own does not suit it.
-INTERPRETER_RECORD = "python-for-hermes.json"
-_SEPARATE_FOLDER = "/opt/hermes-python"
+INTERPRETER_FILE = "python-for-hermes.json"
+_SEPARATE_PYTHON_DIR = "/opt/hermes-python"
 
 
 @dataclass(frozen=True)
@@ -36,44 +36,44 @@ class Interpreter:
     @property
     def folder(self) -> str:
         """Where a sandbox has it."""
-        return _SEPARATE_FOLDER if self.libraries else PYTHON_FOLDER
+        return _SEPARATE_PYTHON_DIR if self.libraries else PYTHON_FOLDER
 
 
-def guest_command(name: str) -> tuple[str, ...]:
+def build_command(name: str) -> tuple[str, ...]:
     """Return the command that runs a script of guest/ inside the sandbox."""
     return (PYTHON, "-IB", f"{GUEST}/{name}.py")
 
 
-def interpreter(root: Path) -> Interpreter | None:
+def find_interpreter(root: Path) -> Interpreter | None:
     """Return the Python that Hermes runs on, or None if none is chosen yet or the chosen one was uninstalled."""
-    if OWN_PYTHON_SUITS:
+    if OWN_PYTHON_SUPPORTED:
         return Interpreter(f"python3.{sys.version_info.minor}", sys.executable, "", sys.platlibdir)
     try:
-        recorded = Interpreter(**json.loads((root / INTERPRETER_RECORD).read_text()))
+        recorded = Interpreter(**json.loads((root / INTERPRETER_FILE).read_text()))
     except (OSError, ValueError, TypeError):
         return None
     return recorded if Path(recorded.executable).exists() else None
 
 
-def folder_of(root: Path, version: str, extra: str = "") -> Path:
-    python = interpreter(root)
+def get_install_dir(root: Path, version: str, extra: str = "") -> Path:
+    python = find_interpreter(root)
     # An install holds the path of its Python, so one that was made for Portside's own cannot serve a separate one.
-    parts = ["hermes", version, "" if OWN_PYTHON_SUITS else "separate", python.name if python else "", extra]
+    parts = ["hermes", version, "" if OWN_PYTHON_SUPPORTED else "separate", python.name if python else "", extra]
     return root / "-".join(filter(None, parts))
 
 
-def installed(root: Path, version: str, extras: Iterable[str]) -> bool:
-    return all(folder_of(root, version, extra).is_dir() for extra in ("", *extras))
+def is_installed(root: Path, version: str, extras: Iterable[str]) -> bool:
+    return all(get_install_dir(root, version, extra).is_dir() for extra in ("", *extras))
 
 
-def mounts(root: Path, version: str, extras: Iterable[str]) -> dict[str, Path]:
-    if folder_of(root, version, TOOLS).is_dir():
-        extras = [*extras, TOOLS]
+def get_mounts(root: Path, version: str, extras: Iterable[str]) -> dict[str, Path]:
+    if get_install_dir(root, version, TOOLS_EXTRA).is_dir():
+        extras = [*extras, TOOLS_EXTRA]
     found = {
-        FOLDER: folder_of(root, version),
-        **{f"{_EXTRAS}/{e}": folder_of(root, version, e) for e in sorted(extras)},
+        FOLDER: get_install_dir(root, version),
+        **{f"{_EXTRAS}/{e}": get_install_dir(root, version, e) for e in sorted(extras)},
     }
-    if (python := interpreter(root)) and python.libraries:
+    if (python := find_interpreter(root)) and python.libraries:
         found[f"{python.folder}/bin/python"] = Path(python.executable)
         found[f"{python.folder}/{python.platlibdir}"] = Path(python.libraries)
     return found

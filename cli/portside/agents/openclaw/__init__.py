@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
 from portside.agents.openclaw import backups, health, runtime, state, web_ui
-from portside.agents.openclaw.channels import mappings
-from portside.spec import SETTINGS, ChannelHealth, Launch, Outcome, Setup
+from portside.agents.openclaw.channels import get_mappings
+from portside.spec import SETTINGS_DIR, AgentInputs, ChannelHealth, CommandResult, LaunchSpec
 
 if TYPE_CHECKING:
-    from portside.agents.cache import Cache
+    from portside.agents.cache import AgentCache
 
 
 class OpenClaw(Agent):
     id = "openclaw"
     name = "OpenClaw"
-    pinned_version = runtime.PINNED
+    pinned_version = runtime.PINNED_VERSION
     memory_mb = 1500
     disk_mb = 1500
     min_context_window = 24_000
     ollama_context_window = 32_768
     overrides_file = "overrides.json"
     snapshot_paths = state.PATHS
-    unlisted_snapshot_paths = state.UNLISTED_PATHS
-    guards = state.GUARDS
+    legacy_snapshot_paths = state.LEGACY_PATHS
+    protected_databases = state.PROTECTED_DATABASES
     disposable_paths = (
         ".cache",
         ".npm/_cacache",
@@ -45,82 +45,86 @@ class OpenClaw(Agent):
     validate_command = (*runtime.CHECKED_NODE, runtime.ENTRY, "config", "validate", "--json")
 
     def __init__(self) -> None:
-        self.channels = mappings().keys()
+        self.channels = get_mappings().keys()
 
-    def installed(self, cache: "Cache", version: str, channels: Collection[str]) -> bool:
+    def is_installed(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
         from portside.agents.openclaw import plugins
 
-        core = all(folder.is_dir() for folder in runtime.mounts(cache.root, version).values())
-        return core and all(plugins.installed(cache.root, version, each) for each in channels if plugins.needed(each))
+        core = all(folder.is_dir() for folder in runtime.get_mounts(cache.root, version).values())
+        return core and all(
+            plugins.is_installed(cache.root, version, each) for each in channels if plugins.is_needed(each)
+        )
 
-    def install(self, cache: "Cache", version: str, channels: Collection[str]) -> None:
+    def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
         from portside.agents.openclaw import installer, plugins
 
         installer.install(cache, version)
-        for channel_id in filter(plugins.needed, channels):
+        for channel_id in filter(plugins.is_needed, channels):
             plugins.install(cache, version, channel_id)
 
-    def mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
+    def get_mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
         from portside.agents.openclaw import plugins
 
-        mounts = runtime.mounts(root, version)
-        for channel_id in sorted(filter(plugins.needed, channels)):
-            mounts |= plugins.mounts(root, version, channel_id)
+        mounts = runtime.get_mounts(root, version)
+        for channel_id in sorted(filter(plugins.is_needed, channels)):
+            mounts |= plugins.get_mounts(root, version, channel_id)
         return mounts
 
-    def channels_with_plugins(self, version: str, channels: Collection[str]) -> list[str]:
+    def list_plugin_channels(self, version: str, channels: Collection[str]) -> list[str]:
         from portside.agents.openclaw import plugins
 
-        return list(filter(plugins.needed, channels))
+        return list(filter(plugins.is_needed, channels))
 
     def read_overrides(self, text: str) -> Mapping[str, Any]:
-        from portside.plan.documents import parse_json5
+        from portside.parsing.documents import parse_json5
 
         overrides = parse_json5(text)
         if not isinstance(overrides, dict):
             raise ValueError("it is not an object in { }")
         return overrides
 
-    def ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
+    def list_ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
         from portside.agents.openclaw import config
 
-        return config.ignored(overrides)
+        return config.list_ignored(overrides)
 
     def list_configured_paths(self, overrides: Mapping[str, Any]) -> list[str]:
         return state.list_configured_paths(overrides)
 
-    def render(self, setup: Setup) -> Launch:
+    def render(self, setup: AgentInputs) -> LaunchSpec:
         from portside.agents.openclaw import launch, plugins
 
         # A stopped channel's plugin stays mounted, so that stopping and starting it restart nothing.
         cached = [
-            each for each in {*setup.channels, *setup.idle} if plugins.installed(setup.cache, setup.version, each)
+            each
+            for each in {*setup.channels, *setup.idle_channels}
+            if plugins.is_installed(setup.cache, setup.version, each)
         ]
-        return launch.render(setup, self.mounts(setup.cache, setup.version, cached))
+        return launch.render(setup, self.get_mounts(setup.cache, setup.version, cached))
 
-    def health_command(self, patience: int) -> tuple[str, ...]:
-        return (runtime.NODE, f"{SETTINGS}/health.mjs", str(patience))
+    def health_command(self, timeout: int) -> tuple[str, ...]:
+        return (runtime.NODE, f"{SETTINGS_DIR}/health.mjs", str(timeout))
 
-    def health(self, outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+    def parse_health(self, outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
         return health.read_channels(outcome)
 
-    def objections(self, outcome: Outcome) -> list[str]:
+    def parse_config_errors(self, outcome: CommandResult) -> list[str]:
         if outcome.exit_code == 0:
             return []
         try:
-            return [f"{issue['path']}: {issue['message']}" for issue in json.loads(outcome.output)["issues"]]
+            return [f"{issue['path']}: {issue['message']}" for issue in json.loads(outcome.stdout)["issues"]]
         except (ValueError, LookupError, TypeError):
-            return (outcome.errors or outcome.output).strip().splitlines()[-3:] or [f"exit code {outcome.exit_code}"]
+            return (outcome.stderr or outcome.stdout).strip().splitlines()[-3:] or [f"exit code {outcome.exit_code}"]
 
     def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
         from portside.agents.openclaw import plugins
 
         # Outside the gateway, nothing else sends a library's plain `fetch` through the proxy.
-        script = f"{SETTINGS}/pair-{channel_id}.mjs"
-        return (runtime.NODE, "--use-env-proxy", script, plugins.extension(channel_id), step)
+        script = f"{SETTINGS_DIR}/pair-{channel_id}.mjs"
+        return (runtime.NODE, "--use-env-proxy", script, plugins.get_extension_dir(channel_id), step)
 
     def channel_paths(self, channel_id: str) -> tuple[str, ...]:
-        return mappings()[channel_id].paths if channel_id in self.channels else ()
+        return get_mappings()[channel_id].paths if channel_id in self.channels else ()
 
 
 AGENT = OpenClaw()

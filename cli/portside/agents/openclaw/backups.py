@@ -3,7 +3,7 @@
 import json
 
 # A merge patch that ends a session's turn as OpenClaw does. It refuses new messages while a recovery seems pending.
-_ENDED = {
+_END_TURN_PATCH = {
     "status": "killed",
     "abortedLastRun": False,
     "lifecycleRunId": None,
@@ -22,7 +22,8 @@ STATEMENTS = {
     # It would take a running turn for one that a crash cut off, and run it again.
     ".openclaw/agents/*/agent/openclaw-agent.sqlite": (
         "DELETE FROM state_leases",
-        f"UPDATE session_nodes SET status = 'killed', entry_json = json_patch(entry_json, '{json.dumps(_ENDED)}') "
+        "UPDATE session_nodes SET status = 'killed', "
+        f"entry_json = json_patch(entry_json, '{json.dumps(_END_TURN_PATCH)}') "
         "WHERE status = 'running'",
     ),
 }

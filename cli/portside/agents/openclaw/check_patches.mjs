@@ -43,7 +43,7 @@ function* findFaults(core) {
   for (const [patch, files] of Object.entries(FILES)) {
     for (const file of files) if (!existsSync(join(core, file))) yield [patch, `this version has no ${file}`];
   }
-  // mends/slack.py links the plugin's undici to the one beside OpenClaw, which must be the one that OpenClaw uses.
+  // patches/slack.py links the plugin's undici to the one beside OpenClaw, which must be the one that OpenClaw uses.
   const sharesUndici = existsSync(join(dirname(core), "undici")) && !existsSync(join(core, "node_modules/undici"));
   if (existsSync(join(core, "dist/extensions/slack/package.json")) && !sharesUndici) {
     yield ["Slack through the proxy", "this version has no undici that the plugin can share"];

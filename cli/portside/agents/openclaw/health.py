@@ -4,17 +4,17 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
-from portside.agents.openclaw.channels import mappings
-from portside.spec import ChannelHealth, Outcome
+from portside.agents.openclaw.channels import get_mappings
+from portside.spec import ChannelHealth, CommandResult
 
 
-def read_channels(outcome: Outcome) -> Mapping[str, ChannelHealth] | None:
+def read_channels(outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
     try:
-        report = json.loads(outcome.output)
+        report = json.loads(outcome.stdout)
         accounts, busy = report["channelAccounts"], bool(report.get("turns"))
         return {
-            channel_id: replace(mapping.health(accounts[mapping.key][0]), busy=busy)
-            for channel_id, mapping in mappings().items()
+            channel_id: replace(mapping.parse_health(accounts[mapping.key][0]), busy=busy)
+            for channel_id, mapping in get_mappings().items()
             if accounts.get(mapping.key)
         }
     except (ValueError, LookupError, TypeError, AttributeError):

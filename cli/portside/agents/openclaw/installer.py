@@ -5,18 +5,18 @@ import shutil
 from pathlib import Path
 
 from portside.agents import registry_settings
-from portside.agents.cache import Cache
-from portside.agents.openclaw.runtime import LOCKS, NODE_FOLDER, NODE_VERSION, PINNED, mounts
+from portside.agents.cache import AgentCache
+from portside.agents.openclaw.runtime import LOCKS, NODE_FOLDER, NODE_VERSION, PINNED_VERSION, get_mounts
 from portside.files import remove_tree
 
 
-def install(cache: Cache, version: str) -> None:
-    node, openclaw = mounts(cache.root, version).values()
+def install(cache: AgentCache, version: str) -> None:
+    node, openclaw = get_mounts(cache.root, version).values()
     cache.ensure(node.name, f"Node {NODE_VERSION}", lambda folder: _build_node(cache, folder))
     cache.ensure(openclaw.name, f"OpenClaw {version}", lambda folder: _build_openclaw(cache, node, version, folder))
 
 
-def _build_node(cache: Cache, folder: Path) -> None:
+def _build_node(cache: AgentCache, folder: Path) -> None:
     wheel = folder / "wheel"
     cache.install_wheels(f"Node {NODE_VERSION}", ["--require-hashes", "--no-deps", "-r", LOCKS / "node.txt"], wheel)
     for part in ("bin", "lib"):
@@ -30,22 +30,22 @@ def _build_node(cache: Cache, folder: Path) -> None:
         (folder / "bin" / tool).chmod(0o755)
 
 
-def npm_install(cache: Cache, label: str, folder: Path, wanted: Path | dict[str, str], *options: str) -> None:
+def npm_install(cache: AgentCache, label: str, folder: Path, wanted: Path | dict[str, str], *options: str) -> None:
     """`wanted` is a folder with a lock file, or else versions by package."""
     if isinstance(wanted, Path):
         for name in ("package.json", "package-lock.json"):
             shutil.copy(wanted / name, folder)
     else:
         (folder / "package.json").write_text(json.dumps({"private": True, "dependencies": wanted}))
-    node = mounts(cache.root, PINNED)[NODE_FOLDER] / "bin"
+    node = get_mounts(cache.root, PINNED_VERSION)[NODE_FOLDER] / "bin"
     command: list[str | Path] = [node / "node", node / "npm", "ci" if isinstance(wanted, Path) else "install", *options]
     command += ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-    cache.run(label, command, folder, [node.parent], registry_settings.for_npm(), PATH=f"{node}:/usr/bin:/bin")
+    cache.run(label, command, folder, [node.parent], registry_settings.read_npm(), PATH=f"{node}:/usr/bin:/bin")
 
 
-def _build_openclaw(cache: Cache, node: Path, version: str, folder: Path) -> None:
+def _build_openclaw(cache: AgentCache, node: Path, version: str, folder: Path) -> None:
     label = f"OpenClaw {version}"
-    npm_install(cache, label, folder, LOCKS if version == PINNED else {"openclaw": version})
+    npm_install(cache, label, folder, LOCKS if version == PINNED_VERSION else {"openclaw": version})
     # Its first launch finishes the install, which a read-only mount would not let it do.
     (home := folder / "home").mkdir()
     launch: list[str | Path] = [node / "bin/node", "node_modules/openclaw/openclaw.mjs", "--version"]

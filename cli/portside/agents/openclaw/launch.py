@@ -4,24 +4,24 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from portside.agents.openclaw import config, model, own_plugins, runtime, tools
-from portside.agents.openclaw.channels import mappings
-from portside.spec import HOME, SETTINGS, Launch, Setup
+from portside.agents.openclaw import bundled_plugins, config, model, runtime, tools
+from portside.agents.openclaw.channels import get_mappings
+from portside.spec import HOME, SETTINGS_DIR, AgentInputs, LaunchSpec
 
 _CONFIG = "openclaw.json"
 _SCRIPTS = ("check_patches.mjs", "drain.mjs", "extend.mjs", "health.mjs")
 
 
-def render(setup: Setup, mounts: Mapping[str, Path]) -> Launch:
-    active = [(mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
-    return Launch(
-        command=(*runtime.CHECKED_NODE, "--import", f"{SETTINGS}/drain.mjs", runtime.ENTRY, "gateway"),
+def render(setup: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
+    active = [(get_mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
+    return LaunchSpec(
+        command=(*runtime.CHECKED_NODE, "--import", f"{SETTINGS_DIR}/drain.mjs", runtime.ENTRY, "gateway"),
         environment={
             "PATH": f"{runtime.NODE_FOLDER}/bin:{runtime.FOLDER}/node_modules/.bin",
             "NODE_COMPILE_CACHE": f"{HOME}/.cache/node",
             "NPM_CONFIG_PREFIX": f"{HOME}/.local",
             "NPM_CONFIG_UPDATE_NOTIFIER": "false",
-            "OPENCLAW_CONFIG_PATH": f"{SETTINGS}/{_CONFIG}",
+            "OPENCLAW_CONFIG_PATH": f"{SETTINGS_DIR}/{_CONFIG}",
             "OPENCLAW_CONFIG_READONLY": "1",
             "OPENCLAW_DISABLE_BONJOUR": "1",
             "OPENCLAW_GATEWAY_TOKEN": setup.local_token,
@@ -32,24 +32,24 @@ def render(setup: Setup, mounts: Mapping[str, Path]) -> Launch:
             "OPENCLAW_PACKAGED_COMPILE_CACHE_RESPAWNED": "1",
             # Otherwise it fetches attachments past the proxy, and the sandbox has no DNS.
             "OPENCLAW_PROXY_ACTIVE": "1",
-            "OPENCLAW_STATE_DIR": config.STATE,
-            **tools.GIT_TRUST,
-            **model.render_variables(setup.model, setup.tool_keys),
+            "OPENCLAW_STATE_DIR": config.STATE_DIR,
+            **tools.GIT_CA_ENV,
+            **model.render_env(setup.model, setup.tool_keys),
         },
         mounts=mounts,
-        home_files={path: text for each, values in active for path, text in each.home_files(values).items()},
+        home_files={path: text for each, values in active for path, text in each.render_home_files(values).items()},
         settings={
             _CONFIG: json.dumps(config.render(setup), indent=2),
             **{name: Path(__file__).with_name(name).read_text() for name in _SCRIPTS},
-            "pinned-version": runtime.PINNED,
-            "mcp-server.sh": tools.server_launcher(setup),
-            **own_plugins.files(),
+            "pinned-version": runtime.PINNED_VERSION,
+            "mcp-server.sh": tools.render_mcp_launcher(setup),
+            **bundled_plugins.read_files(),
             **{
                 f"pair-{channel_id}.mjs": script.read_text()
-                for channel_id in (*setup.channels, *setup.idle)
-                if (script := mappings()[channel_id].pairing_script)
+                for channel_id in (*setup.channels, *setup.idle_channels)
+                if (script := get_mappings()[channel_id].pairing_script)
             },
         },
-        reloaded=frozenset({_CONFIG}),
-        webhooks={key: hook for key in setup.channels if (hook := mappings()[key].webhook)},
+        hot_reloaded=frozenset({_CONFIG}),
+        webhooks={key: hook for key in setup.channels if (hook := get_mappings()[key].webhook)},
     )

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from portside.agents.openclaw.channels import mappings
-from portside.plan.values import ANYONE
+from portside.agents.openclaw.channels import get_mappings
+from portside.parsing.values import ANYONE
 
-Keys = tuple[str, ...]
+KeyPath = tuple[str, ...]
 
 # Under `channels`, at any depth, these admit senders or name another bot.
 _ACCESS_KEYS = {
@@ -28,8 +28,8 @@ _ACCESS_KEYS = {
 }
 
 
-def _is_withheld(keys: Keys) -> bool:
-    channel_keys = {mapping.key for mapping in mappings().values()}
+def _is_forbidden(keys: KeyPath) -> bool:
+    channel_keys = {mapping.key for mapping in get_mappings().values()}
     match keys:
         # OpenClaw joins an included file's lists to ours.
         case (*_, "$include") | ("accessGroups",) | ("gateway", "auth" | "tls"):
@@ -46,60 +46,60 @@ def _is_withheld(keys: Keys) -> bool:
     return False
 
 
-def screened(value: Any, at: Keys = ()) -> Any:
+def strip_forbidden(value: Any, at: KeyPath = ()) -> Any:
     """A copy without what no plan lets through."""
     if isinstance(value, list):
-        return [screened(item, (*at, str(index))) for index, item in enumerate(value)]
+        return [strip_forbidden(item, (*at, str(index))) for index, item in enumerate(value)]
     if isinstance(value, Mapping):
-        return {key: screened(item, (*at, key)) for key, item in value.items() if not _is_withheld((*at, key))}
+        return {key: strip_forbidden(item, (*at, key)) for key, item in value.items() if not _is_forbidden((*at, key))}
     return value
 
 
-def overruled(value: Any, decided: Any, at: Keys = ()) -> Iterator[Keys]:
+def find_ignored(value: Any, enforced: Any, at: KeyPath = ()) -> Iterator[KeyPath]:
     """What is screened out, and what `decided` replaces. None stands for nothing decided."""
-    if (at and _is_withheld(at)) or (
-        decided is not None and not (isinstance(value, Mapping) and isinstance(decided, Mapping))
+    if (at and _is_forbidden(at)) or (
+        enforced is not None and not (isinstance(value, Mapping) and isinstance(enforced, Mapping))
     ):
         yield at
     elif isinstance(value, Mapping | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from overruled(item, (decided or {}).get(key), (*at, str(key)))
+            yield from find_ignored(item, (enforced or {}).get(key), (*at, str(key)))
 
 
-def confined(
+def restrict(
     overrides: Mapping[str, Any], channels: Mapping[str, Mapping[str, str]], blocks: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`channels` has the values of each active channel by id, and `blocks` what the plan renders for it, by key."""
-    kept: dict[str, Any] = screened(overrides)
+    kept: dict[str, Any] = strip_forbidden(overrides)
     tuned = kept.get("channels")
     tuned = tuned if isinstance(tuned, dict) else {}
     kept["channels"] = {key: block for key, block in tuned.items() if key == "defaults" or key in blocks}
     admitted = {}
     for channel, values in channels.items():
-        mapping = mappings()[channel]
-        admitted[mapping.key] = mapping.allowed(values)
+        mapping = get_mappings()[channel]
+        admitted[mapping.key] = mapping.get_allowlist(values)
         if not isinstance(block := tuned.get(mapping.key), dict):
             continue
         if isinstance(groups := block.get(mapping.groups_key), dict):
-            block[mapping.groups_key] = _groups(groups, blocks[mapping.key][mapping.groups_key])
+            block[mapping.groups_key] = _restrict_groups(groups, blocks[mapping.key][mapping.groups_key])
         if not admitted[mapping.key]:
             # With no list of senders, a group that is named admits all its members.
             block.pop("groups", None)
     if isinstance(commands := kept.get("commands"), dict) and isinstance(commands.get("allowFrom"), dict):
-        commands["allowFrom"] = _commanders(commands["allowFrom"], admitted)
+        commands["allowFrom"] = _restrict_commands(commands["allowFrom"], admitted)
     return kept
 
 
-def _groups(tuned: dict[str, Any], admitted: Mapping[str, Any]) -> dict[str, Any]:
+def _restrict_groups(overrides: dict[str, Any], admitted: Mapping[str, Any]) -> dict[str, Any]:
     """Overrides may tune a group that the plan admits, for the users that it admits."""
     return {
         group: rule | settings
-        for group, settings in tuned.items()
+        for group, settings in overrides.items()
         if (rule := admitted.get(group) or admitted.get("*")) and isinstance(settings, dict)
     }
 
 
-def _commanders(wanted: Mapping[str, Any], admitted: Mapping[str, list[str]]) -> dict[str, list[str]]:
+def _restrict_commands(wanted: Mapping[str, Any], admitted: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """For commands this list takes the allowlist's place, so it may only narrow it."""
     found = {}
     for key, allowed in admitted.items():

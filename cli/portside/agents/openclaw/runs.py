@@ -4,22 +4,22 @@ from pathlib import Path
 from typing import Any
 
 from portside.agents import guidance
-from portside.agents.openclaw.channels import mappings
-from portside.spec import RUNS_VIEW, SETTINGS
+from portside.agents.openclaw.channels import get_mappings
+from portside.spec import RUNS_VIEW, SETTINGS_DIR
 
 ID = "portside-runs"
 SOURCE = Path(__file__).with_name("runs_plugin")
 
 
-def entry(name: str) -> dict[str, Any]:
-    channels = {mapping.key: channel for channel, mapping in mappings().items()}
+def render_entry(name: str) -> dict[str, Any]:
+    channels = {mapping.key: channel for channel, mapping in get_mappings().items()}
     replacements = {
         "`openclaw config set`, `openclaw configure` or `/config set`": f"`portside config edit {name}`",
         "`/update`, `openclaw update` or the gateway tool's `update.run`": f"`portside rebuild {name}`",
         "`openclaw doctor --fix`": f"`portside doctor {name} --fix`",
         "`openclaw gateway restart`, `start`, `stop` or `install`": f"`portside restart {name}`",
-        "`openclaw plugins install`": f"run `node {SETTINGS}/extend.mjs plugin PACKAGE` yourself",
-        "`openclaw mcp add`": f"run `node {SETTINGS}/extend.mjs mcp NAME COMMAND...` yourself",
+        "`openclaw plugins install`": f"run `node {SETTINGS_DIR}/extend.mjs plugin PACKAGE` yourself",
+        "`openclaw mcp add`": f"run `node {SETTINGS_DIR}/extend.mjs mcp NAME COMMAND...` yourself",
     }
     texts = {
         "prompt": guidance.describe_sandbox("OpenClaw", name, replacements),

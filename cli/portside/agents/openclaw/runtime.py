@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from portside.spec import SETTINGS
+from portside.spec import SETTINGS_DIR
 
-PINNED = "2026.9.6"
+PINNED_VERSION = "2026.9.6"
 NODE_VERSION = "24.19.0"
 LOCKS = Path(__file__).with_name("lock")
 
@@ -14,8 +14,8 @@ NODE = f"{NODE_FOLDER}/bin/node"
 CORE = f"{FOLDER}/node_modules/openclaw"
 ENTRY = f"{CORE}/openclaw.mjs"
 # Node, refusing an OpenClaw that Portside's patches do not fit.
-CHECKED_NODE = (NODE, "--import", f"{SETTINGS}/check_patches.mjs")
+CHECKED_NODE = (NODE, "--import", f"{SETTINGS_DIR}/check_patches.mjs")
 
 
-def mounts(root: Path, version: str) -> dict[str, Path]:
+def get_mounts(root: Path, version: str) -> dict[str, Path]:
     return {NODE_FOLDER: root / f"node-{NODE_VERSION}", FOLDER: root / f"openclaw-{version}"}

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from portside.agents.guards import Guard, Rows
+from portside.agents.protected_rows import ProtectedDatabase, ProtectedRows
 from portside.spec import HOME
 
 _AGENT_DATABASE = "openclaw-agent.sqlite"
 _MATRIX_DATABASE = ".openclaw/matrix/accounts/*/*/*/state/openclaw.sqlite"
 
-UNLISTED_PATHS = (".openclaw/state", ".openclaw/agents")
-PATHS = (*UNLISTED_PATHS, ".openclaw/plugins/*/*.sqlite*", ".openclaw/logbook/*.sqlite*", _MATRIX_DATABASE)
+LEGACY_PATHS = (".openclaw/state", ".openclaw/agents")
+PATHS = (*LEGACY_PATHS, ".openclaw/plugins/*/*.sqlite*", ".openclaw/logbook/*.sqlite*", _MATRIX_DATABASE)
 
 _SECRET_TABLES = (
     "apns_registrations",
@@ -48,20 +48,24 @@ _EMPTY_ALLOWLISTS = """
     ))) WHERE json_valid(raw_json)
 """
 
-GUARDS = (
-    Guard(
+PROTECTED_DATABASES = (
+    ProtectedDatabase(
         ".openclaw/state/openclaw.sqlite",
         (
-            *map(Rows, _SECRET_TABLES),
-            Rows("config_machine_state", _SECRET_STATE),
-            Rows("plugin_state_entries", "namespace = 'credentials'"),
-            *(Rows(table, secret=False) for table in _APPROVAL_TABLES),
-            Rows("exec_approvals_config", secret=False, otherwise=_EMPTY_ALLOWLISTS),
+            *map(ProtectedRows, _SECRET_TABLES),
+            ProtectedRows("config_machine_state", _SECRET_STATE),
+            ProtectedRows("plugin_state_entries", "namespace = 'credentials'"),
+            *(ProtectedRows(table, secret=False) for table in _APPROVAL_TABLES),
+            ProtectedRows("exec_approvals_config", secret=False, otherwise=_EMPTY_ALLOWLISTS),
         ),
     ),
-    Guard(f"**/{_AGENT_DATABASE}", (Rows("auth_profile_store"), Rows("auth_profile_state"))),
+    ProtectedDatabase(
+        f"**/{_AGENT_DATABASE}", (ProtectedRows("auth_profile_store"), ProtectedRows("auth_profile_state"))
+    ),
     # Its rows are the device's keys and its place in the rooms, so only its schema goes back with the version.
-    Guard(_MATRIX_DATABASE, (Rows("plugin_state_entries"), Rows("plugin_blob_entries")), pairing=True),
+    ProtectedDatabase(
+        _MATRIX_DATABASE, (ProtectedRows("plugin_state_entries"), ProtectedRows("plugin_blob_entries")), pairing=True
+    ),
 )
 
 

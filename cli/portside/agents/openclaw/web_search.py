@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from portside.agents.openclaw import model
-from portside.spec import Setup
+from portside.spec import AgentInputs
 
 # OpenClaw's search provider for each tool key, in its order of preference. tools_plugin has the `portside-` ones.
 _BY_TOOL_KEY = {
@@ -24,21 +24,21 @@ _BY_TOOL_KEY = {
 _WITH_HOSTED_SEARCH = ("openai", "google", "openrouter")
 
 
-def render(setup: Setup) -> dict[str, Any]:
+def render(setup: AgentInputs) -> dict[str, Any]:
     """Return the settings of `tools.web.search`, which are empty where OpenClaw's own choice is right."""
-    if _at(setup.overrides, "tools", "web", "search", "provider") not in (None, "auto"):
+    if _get_nested(setup.overrides, "tools", "web", "search", "provider") not in (None, "auto"):
         return {}
-    has_hosted = model.provider_of(setup.model).id in _WITH_HOSTED_SEARCH
+    has_hosted = model.find_provider(setup.model).id in _WITH_HOSTED_SEARCH
     keyed = next((name for variable, name in _BY_TOOL_KEY.items() if variable in setup.tool_keys), None)
     if keyed:
         return {"provider": keyed} if has_hosted else {}
     if has_hosted:
         return {} if setup.open_network else {"enabled": False}
     # Any other key, or a plugin's settings, may serve a search plugin that the user has added.
-    return {} if setup.tool_keys or _at(setup.overrides, "plugins", "entries") else {"enabled": False}
+    return {} if setup.tool_keys or _get_nested(setup.overrides, "plugins", "entries") else {"enabled": False}
 
 
-def _at(value: Any, *keys: str) -> Any:
+def _get_nested(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, Mapping) else None
     return value

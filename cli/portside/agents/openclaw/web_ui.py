@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from portside.agents.openclaw import runtime
-from portside.agents.web_ui import SwitchedOff, WebUi
+from portside.agents.web_ui import WebUi, WebUiDisabled
 
 # Unless it is told where its own pages are, OpenClaw copies them into each home.
 GATEWAY_DEFAULTS: dict[str, Any] = {"controlUi": {"root": f"{runtime.CORE}/dist/control-ui"}}
@@ -13,14 +13,14 @@ GATEWAY_DEFAULTS: dict[str, Any] = {"controlUi": {"root": f"{runtime.CORE}/dist/
 GATEWAY_SETTINGS: dict[str, Any] = {"nodes": {"pairing": {"autoApproveLocal": True}}}
 
 
-def _entrance(overrides: Mapping[str, Any], local_token: str) -> str:
+def _build_login_path(overrides: Mapping[str, Any], local_token: str) -> str:
     gateway = overrides.get("gateway")
     settings = gateway.get("controlUi") if isinstance(gateway, Mapping) else None
     settings = settings if isinstance(settings, Mapping) else {}
     if settings.get("enabled") is False:
-        raise SwitchedOff("gateway.controlUi.enabled")
+        raise WebUiDisabled("gateway.controlUi.enabled")
     base = quote(str(settings.get("basePath") or "").strip().strip("/"))
     return f"/{base}{base and '/'}#token={local_token}"
 
 
-WEB_UI = WebUi(18789, _entrance)
+WEB_UI = WebUi(18789, _build_login_path)

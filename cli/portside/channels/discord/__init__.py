@@ -6,10 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from portside import __version__, channels
-from portside.channels import shapes
-from portside.channels.base import Approach, Channel, Invitation, Notice, Problem, Proof, Values
-from portside.channels.escaping import escaped_within
-from portside.errors import ProviderFailure, Rejected, Unreachable
+from portside.channels import json_fields
+from portside.channels.base import (
+    ChannelAdapter,
+    ChannelProblem,
+    ChannelValues,
+    DirectMessage,
+    InviteText,
+    Notice,
+    Verification,
+)
+from portside.channels.escaping import escape_to_fit
+from portside.errors import CredentialRejected, ProviderFailure, Unreachable
 from portside.net import Http
 from portside.prompter import Prompter
 
@@ -18,91 +26,99 @@ _CONTENT_GRANTED, _CONTENT_ON, _MEMBERS_ON, _PRESENCE_ON = 1 << 18, 1 << 19, 1 <
 # View, send, embed, attach, react, read history, and make and send in public threads.
 _PERMISSIONS = 309237763136
 _BLOCKED_BY_CLOUDFLARE = 40333
-_PORTAL = "https://discord.com/developers/applications"
+_PORTAL_URL = "https://discord.com/developers/applications"
 _SUPPRESS_EMBEDS = 1 << 2
-_DIRECT_CHANNEL = 1
+_DM_CHANNEL_TYPE = 1
 _ID = r"[0-9]{1,20}"
 # A link is matched so as to be left alone, since a backslash in one would show.
 _MARKUP = re.compile(r"https?://[A-Za-z0-9][\w./?=&%#:-]*|([\\*_~|`\[<@])|^ *([>#-]|[0-9]+\.(?= ))", re.MULTILINE)
 _NO_SUCH_OWNER = ("Discord knows no such person.", "Put your user id first in DISCORD_USER_ID.")
-_UNDELIVERED = {
+_SEND_ERRORS = {
     10013: _NO_SUCH_OWNER,
     50033: _NO_SUCH_OWNER,
     50007: (
         "Discord does not let the bot write to its owner.",
         "Unblock the bot, and allow direct messages in the privacy settings of a server that you share with it.",
     ),
-    50278: ("The Discord bot shares no server with its owner.", f"Invite it to one from the OAuth2 page at {_PORTAL}"),
+    50278: (
+        "The Discord bot shares no server with its owner.",
+        f"Invite it to one from the OAuth2 page at {_PORTAL_URL}",
+    ),
 }
 
 
-class Discord(Channel):
+class Discord(ChannelAdapter):
     # For a few minutes.
-    drops_repeats = True
+    idempotent_send = True
 
-    def prove(self, http: Http, values: Values) -> Proof:
-        application = _call(http, values, "GET", "applications/@me")
-        bot = shapes.mapping(application, "bot")
-        if not shapes.matching(_ID, bot, "id"):
-            bot = _call(http, values, "GET", "users/@me")
-        label = f"@{shapes.name(bot, 'username')}"
+    def verify(self, http: Http, values: ChannelValues) -> Verification:
+        application = _call_api(http, values, "GET", "applications/@me")
+        bot = json_fields.get_dict(application, "bot")
+        if not json_fields.get_match(_ID, bot, "id"):
+            bot = _call_api(http, values, "GET", "users/@me")
+        label = f"@{json_fields.get_name(bot, 'username')}"
         problems = []
-        if not shapes.number(application, "flags") & (_CONTENT_GRANTED | _CONTENT_ON):
+        if not json_fields.get_int(application, "flags") & (_CONTENT_GRANTED | _CONTENT_ON):
             problems.append(
-                Problem(
+                ChannelProblem(
                     "channel.intent-off",
                     f"The Message Content intent of {label} is off, so Discord will not let the agent connect.",
-                    f"Let Portside switch it on (--yes agrees), or do it at {_PORTAL}/{application['id']}/bot",
-                    offer="Switch it on?",
-                    repaired=f"Switched on the Message Content intent of {label}.",
+                    f"Let Portside switch it on (--yes agrees), or do it at {_PORTAL_URL}/{application['id']}/bot",
+                    repair_prompt="Switch it on?",
+                    repair_message=f"Switched on the Message Content intent of {label}.",
                 )
             )
         # A team's application names a made-up user as its owner.
         owner = ("team", "owner_user_id") if application.get("team") else ("owner", "id")
-        facts = {"application": str(application["id"]), "owner": shapes.person("discord", application, *owner)}
+        facts = {
+            "application": str(application["id"]),
+            "owner": json_fields.get_user_id("discord", application, *owner),
+        }
         # The bot's id as its tokens begin with it, so that an unchecked token can be compared with a checked one.
         identity = base64.b64encode(str(bot["id"]).encode()).decode().rstrip("=")
-        return Proof(identity, label, tuple(problems), facts)
+        return Verification(identity, label, tuple(problems), facts)
 
-    def repair(self, http: Http, values: Values, problem: Problem) -> None:
+    def repair(self, http: Http, values: ChannelValues, problem: ChannelProblem) -> None:
         # A switch that is left out would be turned off.
-        others = shapes.number(_call(http, values, "GET", "applications/@me"), "flags") & (_MEMBERS_ON | _PRESENCE_ON)
-        changed = _call(http, values, "PATCH", "applications/@me", json={"flags": others | _CONTENT_ON})
-        if not shapes.number(changed, "flags") & _CONTENT_ON:
-            raise ProviderFailure("Discord left the intent off.", f"Switch it on at {_PORTAL}/{changed['id']}/bot")
+        others = json_fields.get_int(_call_api(http, values, "GET", "applications/@me"), "flags") & (
+            _MEMBERS_ON | _PRESENCE_ON
+        )
+        changed = _call_api(http, values, "PATCH", "applications/@me", json={"flags": others | _CONTENT_ON})
+        if not json_fields.get_int(changed, "flags") & _CONTENT_ON:
+            raise ProviderFailure("Discord left the intent off.", f"Switch it on at {_PORTAL_URL}/{changed['id']}/bot")
 
-    def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
-        if not proof.facts["owner"]:
+    def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
+        if not verified.details["owner"]:
             raise ProviderFailure("Discord did not say who owns the application.", "Set DISCORD_USER_ID.")
-        return proof.facts["owner"]
+        return verified.details["owner"]
 
-    def send(self, http: Http, values: Values, notice: Notice) -> None:
-        chat = _call(http, values, "POST", "users/@me/channels", json={"recipient_id": notice.owner})
+    def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
+        chat = _call_api(http, values, "POST", "users/@me/channels", json={"recipient_id": notice.owner})
         message = {
-            "content": escaped_within(notice.text, _escape, channels.manifest("discord").text_limit),
+            "content": escape_to_fit(notice.text, _escape, channels.get_manifest("discord").text_limit),
             "allowed_mentions": {"parse": []},
             "flags": _SUPPRESS_EMBEDS,
             "nonce": notice.digest,
             "enforce_nonce": True,
         }
-        _call(http, values, "POST", f"channels/{chat['id']}/messages", json=message)
+        _call_api(http, values, "POST", f"channels/{chat['id']}/messages", json=message)
 
-    def invitation(self, code: str, bot: Proof) -> Invitation:
-        return Invitation(f"Join a Discord server that {bot.label or 'the bot'} is in, and send it this DM: {code}")
+    def format_invite(self, code: str, bot: Verification) -> InviteText:
+        return InviteText(f"Join a Discord server that {bot.label or 'the bot'} is in, and send it this DM: {code}")
 
-    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
-        message = shapes.mapping(delivery, "d") if shapes.text(delivery, "t") == "MESSAGE_CREATE" else {}
-        sender = shapes.person("discord", message, "author", "id")
-        is_direct = "guild_id" not in message and message.get("channel_type", _DIRECT_CHANNEL) == _DIRECT_CHANNEL
+    def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
+        message = json_fields.get_dict(payload, "d") if json_fields.get_str(payload, "t") == "MESSAGE_CREATE" else {}
+        sender = json_fields.get_user_id("discord", message, "author", "id")
+        is_direct = "guild_id" not in message and message.get("channel_type", _DM_CHANNEL_TYPE) == _DM_CHANNEL_TYPE
         # A forward has no content of its own.
         if sender and is_direct and not (message["author"].get("bot") or message.get("webhook_id")):
-            yield Approach(sender, shapes.text(message, "content"))
+            yield DirectMessage(sender, json_fields.get_str(message, "content"))
 
-    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+    def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         reason = "Discord lets you write to the bot once you share a server with it."
-        application = proof.facts["application"] if proof else _id_in(values["botToken"])
+        application = verified.details["application"] if verified else _parse_bot_id(values["botToken"])
         if not application:
-            return [f"{reason} Invite it from the OAuth2 page at {_PORTAL}"]
+            return [f"{reason} Invite it from the OAuth2 page at {_PORTAL_URL}"]
         link = f"https://discord.com/oauth2/authorize?client_id={application}&scope=bot&permissions={_PERMISSIONS}"
         return [f"{reason} Invite it:", link]
 
@@ -112,7 +128,7 @@ def _escape(text: str) -> str:
     return _MARKUP.sub(lambda found: f"{found[0][:-1]}\\{found[0][-1]}" if found.lastindex else found[0], text)
 
 
-def _id_in(token: str) -> str:
+def _parse_bot_id(token: str) -> str:
     """The bot's id, which is its application's too unless that is very old."""
     try:
         decoded = base64.b64decode(token.partition(".")[0] + "==")
@@ -121,7 +137,7 @@ def _id_in(token: str) -> str:
     return decoded.decode() if decoded.isdigit() else ""
 
 
-def _call(http: Http, values: Values, method: str, path: str, **options: Any) -> dict[str, Any]:
+def _call_api(http: Http, values: ChannelValues, method: str, path: str, **options: Any) -> dict[str, Any]:
     headers = {
         "Authorization": f"Bot {values['botToken']}",
         # Cloudflare turns away any other form.
@@ -129,23 +145,25 @@ def _call(http: Http, values: Values, method: str, path: str, **options: Any) ->
     }
     reply = http.request(method, f"https://discord.com/api/v10/{path}", headers=headers, **options)
     answer = reply.json()
-    if reply.status == 200 and shapes.matching(_ID, answer, "id"):
+    if reply.status == 200 and json_fields.get_match(_ID, answer, "id"):
         return answer
     code = answer.get("code")
     if reply.status == 401 and isinstance(code, int):
-        raise Rejected("Discord rejected the bot token.", f"Open the Bot page at {_PORTAL} and choose Reset Token.")
+        raise CredentialRejected(
+            "Discord rejected the bot token.", f"Open the Bot page at {_PORTAL_URL} and choose Reset Token."
+        )
     if code == _BLOCKED_BY_CLOUDFLARE or (reply.status in (403, 429) and not answer and "CF-Ray" in reply.headers):
         raise Unreachable(
             f"Cloudflare blocked the call to Discord (HTTP {reply.status}), so the token was not checked.",
             "Wait, or try from another network. Addresses of VPNs and hosting firms are often blocked.",
         )
     if reply.status == 429:
-        raise reply.rate_limit("Discord", answer.get("retry_after"))
-    if isinstance(code, int) and code in _UNDELIVERED:
-        raise ProviderFailure(*_UNDELIVERED[code])
+        raise reply.to_rate_limit("Discord", answer.get("retry_after"))
+    if isinstance(code, int) and code in _SEND_ERRORS:
+        raise ProviderFailure(*_SEND_ERRORS[code])
     if reply.status in (400, 403) and isinstance(code, int):
-        raise ProviderFailure(f"Discord refused the call (code {code}).", f"Check the Bot page at {_PORTAL}")
-    raise reply.unexpected("Discord")
+        raise ProviderFailure(f"Discord refused the call (code {code}).", f"Check the Bot page at {_PORTAL_URL}")
+    raise reply.to_failure("Discord")
 
 
 CHANNEL = Discord()

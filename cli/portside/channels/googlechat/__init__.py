@@ -3,49 +3,53 @@
 import time
 
 from portside import channels
-from portside.channels import shapes
-from portside.channels.base import Channel, Problem, Proof, Values
-from portside.errors import BadInput, ProviderFailure, Rejected
+from portside.channels import json_fields
+from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, Verification
+from portside.errors import CredentialRejected, ProviderFailure, UsageError
 from portside.net import Http
-from portside.plan import keys
+from portside.parsing import service_account
 
 _CONSOLE = "https://console.cloud.google.com/apis/api/chat.googleapis.com/hangouts-chat"
-_NEW_KEY = "Make a new JSON key under the service account's Keys."
-_BAD_KEY = ("invalid_grant", "invalid_client", "unauthorized_client", "disabled_client", "deleted_client")
+_NEW_KEY_REMEDY = "Make a new JSON key under the service account's Keys."
+_BAD_KEY_ERRORS = ("invalid_grant", "invalid_client", "unauthorized_client", "disabled_client", "deleted_client")
 
 
-class GoogleChat(Channel):
-    cannot_send = "Google Chat tells only the agent which space is yours, and an app cannot find it by email address."
-    cannot_invite = "Google Chat posts its messages to the agent, and only the agent checks that they are from Google."
+class GoogleChat(ChannelAdapter):
+    no_send_reason = (
+        "Google Chat tells only the agent which space is yours, and an app cannot find it by email address."
+    )
+    no_invite_reason = (
+        "Google Chat posts its messages to the agent, and only the agent checks that they are from Google."
+    )
 
-    def introduction(self, sandbox_name: str) -> list[str]:
+    def describe_setup(self, sandbox_name: str) -> list[str]:
         return [
             f"Enable the Google Chat API and configure an app, not as a Workspace add-on: {_CONSOLE}",
             "Google posts messages to a public HTTPS address, so you also need a tunnel or a reverse proxy.",
         ]
 
-    def prove(self, http: Http, values: Values) -> Proof:
-        headers = {"Authorization": f"Bearer {_access_token(http, values['serviceAccount'])}"}
-        account = keys.account_of(values["serviceAccount"])
+    def verify(self, http: Http, values: ChannelValues) -> Verification:
+        headers = {"Authorization": f"Bearer {_fetch_token(http, values['serviceAccount'])}"}
+        account = service_account.get_email(values["serviceAccount"])
         reply = http.request("GET", "https://chat.googleapis.com/v1/spaces?pageSize=1", headers=headers)
         problems = []
-        if reply.status in (403, 404) and shapes.number(reply.json(), "error", "code") == reply.status:
+        if reply.status in (403, 404) and json_fields.get_int(reply.json(), "error", "code") == reply.status:
             fault = "has no Chat app configured" if reply.status == 404 else "may not use the Google Chat API"
             remedy = f"Enable the API in that project, and save the app's configuration: {_CONSOLE}"
-            problems.append(Problem("channel.missing-scope", f"The project of {account} {fault}.", remedy))
+            problems.append(ChannelProblem("channel.missing-scope", f"The project of {account} {fault}.", remedy))
         elif reply.status != 200 or not reply.is_json:
-            raise reply.unexpected("Google Chat")
+            raise reply.to_failure("Google Chat")
         if values["audience"].isdigit() != (values["audienceType"] == "project-number"):
             problems.append(
-                Problem(
+                ChannelProblem(
                     "channel.wrong-audience",
                     f"GOOGLECHAT_AUDIENCE does not fit the type {values['audienceType']}, so every message is refused.",
                     "Set GOOGLECHAT_AUDIENCE_TYPE to app-url for a URL, or to project-number for a number.",
                 )
             )
-        return Proof(account, account, tuple(problems))
+        return Verification(account, account, tuple(problems))
 
-    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+    def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         public = values["audience"] if values["audience"].startswith("https:") else "the app's HTTP endpoint URL"
         unused = ["GOOGLE_CHAT_SUBSCRIPTION_NAME is not used: messages come by HTTP, and not by Pub/Sub."]
         return [
@@ -55,25 +59,27 @@ class GoogleChat(Channel):
         ]
 
 
-def _access_token(http: Http, key_file: str) -> str:
+def _fetch_token(http: Http, key_file: str) -> str:
     """Asked for as the proxy will ask."""
-    (item,) = channels.manifest("googlechat").secrets
+    (item,) = channels.get_manifest("googlechat").secrets
     try:
-        signed = keys.assertion(key_file, item.token_url, item.slots[0]["scope"], time.time())
-    except BadInput as refusal:
-        raise Rejected(refusal.message, refusal.remedy, item.id) from None
-    reply = http.request("POST", item.token_url, data={"grant_type": keys.GRANT, "assertion": signed})
+        signed = service_account.sign_assertion(key_file, item.token_url, item.slots[0]["scope"], time.time())
+    except UsageError as refusal:
+        raise CredentialRejected(refusal.message, refusal.remedy, item.id) from None
+    reply = http.request("POST", item.token_url, data={"grant_type": service_account.GRANT, "assertion": signed})
     answer = reply.json()
-    if reply.status == 200 and (token := shapes.matching(r"[!-~]{1,4096}", answer, "access_token")):
+    if reply.status == 200 and (token := json_fields.get_match(r"[!-~]{1,4096}", answer, "access_token")):
         return token
-    if reply.status not in (400, 401, 403) or answer.get("error") not in _BAD_KEY:
-        raise reply.unexpected("Google")
+    if reply.status not in (400, 401, 403) or answer.get("error") not in _BAD_KEY_ERRORS:
+        raise reply.to_failure("Google")
     description = str(answer.get("error_description")).lower()
     if "timeframe" in description:
         raise ProviderFailure("Google says that this computer's clock is wrong.", "Set the clock, then try again.")
     if "not found" in description:
-        raise Rejected("Google does not know the key's service account.", "Make a new account, and a key.", item.id)
-    raise Rejected("Google rejected the key: it may have been deleted or disabled.", _NEW_KEY, item.id)
+        raise CredentialRejected(
+            "Google does not know the key's service account.", "Make a new account, and a key.", item.id
+        )
+    raise CredentialRejected("Google rejected the key: it may have been deleted or disabled.", _NEW_KEY_REMEDY, item.id)
 
 
 CHANNEL = GoogleChat()

@@ -3,79 +3,87 @@
 from collections.abc import Iterator
 from typing import Any
 
-from portside.channels import shapes
-from portside.channels.base import Approach, Channel, Invitation, Notice, Problem, Proof, Values
-from portside.channels.matrix.client import Client, discover
-from portside.channels.matrix.direct import direct_room
+from portside.channels import json_fields
+from portside.channels.base import (
+    ChannelAdapter,
+    ChannelProblem,
+    ChannelValues,
+    DirectMessage,
+    InviteText,
+    Notice,
+    Verification,
+)
+from portside.channels.matrix.client import MatrixClient, find_homeserver
+from portside.channels.matrix.direct import ensure_direct_room
 from portside.channels.matrix.owner import OwnerSearch
 from portside.errors import ProviderFailure
 from portside.net import Http
 from portside.prompter import Prompter
 
-_ROOMS_LOOKED_AT = 10
+_MAX_ROOMS = 10
 
 
-class Matrix(Channel):
-    drops_repeats = True
+class Matrix(ChannelAdapter):
+    idempotent_send = True
 
-    def completed(self, http: Http | None, values: Values) -> Values:
-        return {"homeserver": discover(http, values["homeserver"])} if http else {}
+    def derive_settings(self, http: Http | None, values: ChannelValues) -> ChannelValues:
+        return {"homeserver": find_homeserver(http, values["homeserver"])} if http else {}
 
-    def prove(self, http: Http, values: Values) -> Proof:
-        client = Client.of(http, values)
-        bot = _bot_id(client)
-        rooms = client.joined_rooms()
+    def verify(self, http: Http, values: ChannelValues) -> Verification:
+        client = MatrixClient.from_values(http, values)
+        bot = _fetch_bot_id(client)
+        rooms = client.list_rooms()
         problems = []
-        if 0 < len(rooms) <= _ROOMS_LOOKED_AT and all(client.state(room, "m.room.encryption") for room in rooms):
+        if 0 < len(rooms) <= _MAX_ROOMS and all(client.get_state(room, "m.room.encryption") for room in rooms):
             problems.append(
-                Problem(
+                ChannelProblem(
                     "channel.encrypted-room",
                     f"Every room that {bot} is in is encrypted, and the agent cannot read those.",
                     "Make a room with encryption off, and invite the bot to it.",
                 )
             )
-        return Proof(bot, bot, tuple(problems))
+        return Verification(bot, bot, tuple(problems))
 
-    def find_owner(self, http: Http, values: Values, proof: Proof, prompter: Prompter) -> str:
-        return OwnerSearch(Client.of(http, values), proof.identity, prompter).run()
+    def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
+        return OwnerSearch(MatrixClient.from_values(http, values), verified.identity, prompter).run()
 
-    def send(self, http: Http, values: Values, notice: Notice) -> None:
-        client = Client.of(http, values, tries=1)
-        room = direct_room(client, _bot_id(client), notice.owner)
+    def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
+        client = MatrixClient.from_values(http, values, tries=1)
+        room = ensure_direct_room(client, _fetch_bot_id(client), notice.owner)
         # The default push rules keep an `m.notice` from the phone. Without `m.mentions`, @room would be one.
         content = {"msgtype": "m.text", "body": notice.text, "m.mentions": {}}
         transaction = f"portside-{notice.digest}"
-        client.call("PUT", "rooms", room, "send", "m.room.message", transaction, gives="event_id", json=content)
+        client.call("PUT", "rooms", room, "send", "m.room.message", transaction, expect="event_id", json=content)
 
-    def invitation(self, code: str, bot: Proof) -> Invitation:
-        return Invitation(
+    def format_invite(self, code: str, bot: Verification) -> InviteText:
+        return InviteText(
             f"Make a private Matrix room named {code} and invite {bot.label or 'the bot'} to it. "
             "The bot then invites you to a chat of its own."
         )
 
-    def approaches(self, delivery: Any, identity: str) -> Iterator[Approach]:
+    def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
         """The bot joins no stranger's room. All that it sees of one is the invite, with the room's name."""
-        for room, news in shapes.mapping(delivery, "rooms", "invite").items():
-            events = shapes.items(news, "invite_state", "events")
-            names = [each for each in events if shapes.text(each, "type") == "m.room.name"]
-            members = [each for each in events if shapes.text(each, "type") == "m.room.member"]
-            invites = [each for each in members if shapes.text(each, "content", "membership") == "invite"]
+        for room, news in json_fields.get_dict(payload, "rooms", "invite").items():
+            events = json_fields.get_list(news, "invite_state", "events")
+            names = [each for each in events if json_fields.get_str(each, "type") == "m.room.name"]
+            members = [each for each in events if json_fields.get_str(each, "type") == "m.room.member"]
+            invites = [each for each in members if json_fields.get_str(each, "content", "membership") == "invite"]
             # The homeserver puts the invite itself last, after what the inviter's server says of the room.
-            if invites and (sender := shapes.person("matrix", invites[-1], "sender")):
-                words = [shapes.text(each, "content", "name") for each in names if each.get("sender") == sender]
-                yield Approach(sender, " ".join(words), room)
+            if invites and (sender := json_fields.get_user_id("matrix", invites[-1], "sender")):
+                words = [json_fields.get_str(each, "content", "name") for each in names if each.get("sender") == sender]
+                yield DirectMessage(sender, " ".join(words), room)
 
-    def receive(self, http: Http, values: Values, approach: Approach) -> None:
+    def accept_guest(self, http: Http, values: ChannelValues, dm: DirectMessage) -> None:
         """Their room may be encrypted, or hold others. `send` opens one that is neither."""
         reason = "You are admitted. Accept the bot's invite to a direct chat."
-        Client.of(http, values).call("POST", "rooms", approach.place, "leave", json={"reason": reason})
+        MatrixClient.from_values(http, values).call("POST", "rooms", dm.chat_id, "leave", json={"reason": reason})
 
-    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+    def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         return ["The bot joins rooms that you invite it to. It cannot read encrypted ones."]
 
 
-def _bot_id(client: Client) -> str:
-    if not (bot := shapes.matching(r"@[!-~]{3,254}", client.call("GET", "account", "whoami"), "user_id")):
+def _fetch_bot_id(client: MatrixClient) -> str:
+    if not (bot := json_fields.get_match(r"@[!-~]{3,254}", client.call("GET", "account", "whoami"), "user_id")):
         raise ProviderFailure("The Matrix homeserver did not say whose token this is.", "Check MATRIX_HOMESERVER.")
     return bot
 

@@ -5,23 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, urljoin, urlsplit
 
-from portside.channels import shapes
-from portside.channels.base import Values
-from portside.errors import BadInput, ProviderFailure, Rejected
+from portside.channels import json_fields
+from portside.channels.base import ChannelValues
+from portside.errors import CredentialRejected, ProviderFailure, UsageError
 from portside.net import Http, Reply
-from portside.plan.values import clean_url
+from portside.parsing.values import clean_url
 
 _TRIES = 3
-_LONGEST_BACKOFF = 15
-_MOST_REDIRECTS = 5
+_MAX_BACKOFF = 15
+_MAX_REDIRECTS = 5
 
 
-class Refused(ProviderFailure):
+class MatrixRefusal(ProviderFailure):
     """The homeserver took the token, and would not do this one thing."""
 
 
 @dataclass(frozen=True)
-class Client:
+class MatrixClient:
     http: Http
     homeserver: str
     token: str = field(repr=False)
@@ -29,10 +29,10 @@ class Client:
     tries: int = _TRIES
 
     @classmethod
-    def of(cls, http: Http, values: Values, tries: int = _TRIES) -> Self:
+    def from_values(cls, http: Http, values: ChannelValues, tries: int = _TRIES) -> Self:
         return cls(http, values["homeserver"], values["accessToken"], tries)
 
-    def call(self, method: str, *path: str, wait: float = 0, gives: str = "", **options: Any) -> dict[str, Any]:
+    def call(self, method: str, *path: str, wait: float = 0, expect: str = "", **options: Any) -> dict[str, Any]:
         """`wait` is how long the server may hold the call. `gives` is a key that its answer must have."""
         url = f"{self.homeserver}/_matrix/client/v3/{'/'.join(quote(part, safe='') for part in path)}"
         headers, server = {"Authorization": f"Bearer {self.token}"}, urlsplit(url).netloc
@@ -41,76 +41,76 @@ class Client:
             if reply.status != 429:
                 break
             # The body's wait is deprecated, but finer than the header's.
-            milliseconds = min(shapes.number(reply.json(), "retry_after_ms"), 1 << 53)
-            limit = reply.rate_limit("Matrix", milliseconds / 1000 if milliseconds > 0 else None)
-            if not tries_left or limit.retry_after > _LONGEST_BACKOFF:
+            milliseconds = min(json_fields.get_int(reply.json(), "retry_after_ms"), 1 << 53)
+            limit = reply.to_rate_limit("Matrix", milliseconds / 1000 if milliseconds > 0 else None)
+            if not tries_left or limit.retry_after > _MAX_BACKOFF:
                 raise limit
             time.sleep(limit.retry_after)
-        if reply.status == 200 and (gives in reply.json() if gives else reply.is_json):
+        if reply.status == 200 and (expect in reply.json() if expect else reply.is_json):
             return reply.json()
-        code = shapes.matching(r"[A-Za-z0-9_.]{1,60}", reply.json(), "errcode")
+        code = json_fields.get_match(r"[A-Za-z0-9_.]{1,60}", reply.json(), "errcode")
         if not (code and 400 <= reply.status < 500):
-            raise reply.unexpected("Matrix")
+            raise reply.to_failure("Matrix")
         # A locked account gets a 401 too, and keeps its token.
         if code == "M_UNKNOWN_TOKEN":
-            raise Rejected(
+            raise CredentialRejected(
                 f"{server} rejected the Matrix access token.",
                 "Log the bot in again for a new one. Logging out ends a token, and each is for one homeserver.",
                 "accessToken",
             )
-        raise Refused(f"{server} refused a call ({code}).", "Check the bot's account there.")
+        raise MatrixRefusal(f"{server} refused a call ({code}).", "Check the bot's account there.")
 
-    def joined_rooms(self) -> list[str]:
+    def list_rooms(self) -> list[str]:
         rooms = self.call("GET", "joined_rooms").get("joined_rooms")
         # Taking it for none would have every notice open a room.
         if not isinstance(rooms, list):
             raise ProviderFailure("The Matrix homeserver did not list the bot's rooms.", "Check MATRIX_HOMESERVER.")
         return [room for room in rooms if isinstance(room, str)]
 
-    def state(self, room: str, kind: str) -> dict[str, Any]:
+    def get_state(self, room: str, kind: str) -> dict[str, Any]:
         """Empty where the room has none of that kind."""
         try:
             return self.call("GET", "rooms", room, "state", kind)
-        except Refused:
+        except MatrixRefusal:
             return {}
 
 
-def discover(http: Http, address: str) -> str:
+def find_homeserver(http: Http, address: str) -> str:
     """The homeserver at this address, or the one that its domain names. No token is sent."""
     reply = http.request("GET", f"{address}/_matrix/client/versions")
     if "versions" in reply.json():
         return address
-    named = _well_known(http, address)
-    if found := _usable(shapes.text(named.json(), "m.homeserver", "base_url"), address):
+    named = _fetch_well_known(http, address)
+    if found := _resolve_link(json_fields.get_str(named.json(), "m.homeserver", "base_url"), address):
         reply = http.request("GET", f"{found}/_matrix/client/versions")
         if "versions" in reply.json():
             return found
     elif named.status == 429 or named.status >= 500:
         reply = named
     if reply.status == 404 or 300 <= reply.status < 400:
-        raise Rejected(
+        raise CredentialRejected(
             f"There is no Matrix homeserver at {address}.",
             "Set MATRIX_HOMESERVER to the address that your client shows, such as https://matrix.org.",
             "homeserver",
         )
-    raise reply.unexpected("Matrix")
+    raise reply.to_failure("Matrix")
 
 
-def _well_known(http: Http, address: str) -> Reply:
+def _fetch_well_known(http: Http, address: str) -> Reply:
     """Many domains redirect it, to their www name or to the homeserver."""
     url = urljoin(address, "/.well-known/matrix/client")
-    for _ in range(_MOST_REDIRECTS):
+    for _ in range(_MAX_REDIRECTS):
         reply = http.request("GET", url)
         location = reply.headers.get("Location", "") if 300 <= reply.status < 400 else ""
-        if not (location and (url := _usable(location, url))):
+        if not (location and (url := _resolve_link(location, url))):
             break
     return reply
 
 
-def _usable(link: str, source: str) -> str:
+def _resolve_link(link: str, base_url: str) -> str:
     """The address that `source` names, or empty. Only the user may choose to do without TLS."""
     try:
-        found = clean_url("It", urljoin(source, link) if link.startswith("/") else link)
-    except (BadInput, ValueError):
+        found = clean_url("It", urljoin(base_url, link) if link.startswith("/") else link)
+    except (UsageError, ValueError):
         return ""
-    return found if urlsplit(found).scheme in ("https", urlsplit(source).scheme) else ""
+    return found if urlsplit(found).scheme in ("https", urlsplit(base_url).scheme) else ""

@@ -8,11 +8,11 @@ from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
-from portside.channels import shapes
-from portside.channels.base import OWNER_PATIENCE, new_nonce
-from portside.channels.matrix.client import Client, Refused
-from portside.channels.matrix.direct import mark_direct, open_room
-from portside.channels.patience import Patience
+from portside.channels import json_fields
+from portside.channels.base import OWNER_TIMEOUT, new_nonce
+from portside.channels.matrix.client import MatrixClient, MatrixRefusal
+from portside.channels.matrix.direct import create_room, mark_direct
+from portside.channels.polling import Poller
 from portside.errors import Failure, ProviderFailure
 from portside.prompter import Prompter
 
@@ -22,12 +22,12 @@ _FILTER = json.dumps({"presence": {"types": []}, "room": {"timeline": {"limit": 
 
 
 class OwnerSearch:
-    def __init__(self, client: Client, bot: str, prompter: Prompter) -> None:
+    def __init__(self, client: MatrixClient, bot: str, prompter: Prompter) -> None:
         self._client, self._bot, self._prompter = client, bot, prompter
         self._nonce = new_nonce()
         # The rooms that this search has entered, and those that it has given up on.
-        self._entered: set[str] = set()
-        self._dropped: set[str] = set()
+        self._joined: set[str] = set()
+        self._ignored: set[str] = set()
         self._redirected: set[str] = set()
         # A sync tells of an invite only once, so those that are yet to be joined are kept, with the tries left.
         self._invites: dict[str, int] = {}
@@ -37,26 +37,26 @@ class OwnerSearch:
     def run(self) -> str:
         try:
             room, owner = self._await_nonce()
-            self._entered.discard(room)
+            self._joined.discard(room)
             self._mark_direct(room, owner)
             return owner
         finally:
-            for other in list(self._entered):
+            for other in list(self._joined):
                 self._leave(other, "This bot answers only its owner.")
 
     def _await_nonce(self) -> tuple[str, str]:
-        batches = Patience(self._prompter, time.monotonic() + OWNER_PATIENCE).answers(self._sync)
+        batches = Poller(self._prompter, time.monotonic() + OWNER_TIMEOUT).poll(self._sync)
         # What was said before the nonce existed is of no interest, but waiting invites are.
-        waiting = {"invite": shapes.mapping(self._sync(), "invite")}
+        waiting = {"invite": json_fields.get_dict(self._sync(), "invite")}
         caption = f"Scan this, start a chat, and send {self._nonce} to become the owner."
         with self._prompter.showing_code(caption) as show:
             show(f"https://matrix.to/#/{quote(self._bot, safe='@:')}")
             for rooms in chain([waiting], batches):
-                for room, news in shapes.mapping(rooms, "join").items():
-                    if owner := self._read(room, shapes.items(news, "timeline", "events")):
+                for room, news in json_fields.get_dict(rooms, "join").items():
+                    if owner := self._find_nonce_sender(room, json_fields.get_list(news, "timeline", "events")):
                         return room, owner
-                for room, news in shapes.mapping(rooms, "invite").items():
-                    self._consider(room, shapes.items(news, "invite_state", "events"))
+                for room, news in json_fields.get_dict(rooms, "invite").items():
+                    self._handle_invite(room, json_fields.get_list(news, "invite_state", "events"))
                 for room in list(self._invites):
                     self._join(room)
         raise Failure("Nobody sent the code in 10 minutes.", "Try again, or set MATRIX_ALLOWED_USERS.")
@@ -66,14 +66,16 @@ class OwnerSearch:
         query = {"filter": _FILTER, "set_presence": "offline"}
         if self._since:
             query |= {"since": self._since, "timeout": "1000" if self._invites else str(_POLL_SECONDS * 1000)}
-        batch = self._client.call("GET", "sync", wait=_POLL_SECONDS, gives="next_batch", params=query)
-        self._since = shapes.text(batch, "next_batch") or self._since
-        return shapes.mapping(batch, "rooms")
+        batch = self._client.call("GET", "sync", wait=_POLL_SECONDS, expect="next_batch", params=query)
+        self._since = json_fields.get_str(batch, "next_batch") or self._since
+        return json_fields.get_dict(batch, "rooms")
 
-    def _consider(self, room: str, state: list[object]) -> None:
-        if any(shapes.text(event, "type") == "m.room.encryption" for event in state):
+    def _handle_invite(self, room: str, state: list[object]) -> None:
+        if any(json_fields.get_str(event, "type") == "m.room.encryption" for event in state):
             self._leave(room, "This bot cannot read encrypted rooms.")
-            self._redirect(next((_sender(each) for each in state if shapes.text(each, "state_key") == self._bot), ""))
+            self._offer_plain_room(
+                next((_get_sender(each) for each in state if json_fields.get_str(each, "state_key") == self._bot), "")
+            )
         else:
             self._invites[room] = _JOIN_TRIES
 
@@ -83,29 +85,29 @@ class OwnerSearch:
         try:
             self._client.call("POST", "join", room, json={})
         except ProviderFailure as failure:
-            if tries_left and not isinstance(failure, Refused):
+            if tries_left and not isinstance(failure, MatrixRefusal):
                 self._invites[room] = tries_left
         else:
-            self._entered.add(room)
-            self._dropped.discard(room)
+            self._joined.add(room)
+            self._ignored.discard(room)
 
-    def _read(self, room: str, events: list[object]) -> str:
+    def _find_nonce_sender(self, room: str, events: list[object]) -> str:
         for event in events:
-            sender, kind = _sender(event), shapes.text(event, "type")
-            if sender in ("", self._bot) or room in self._dropped:
+            sender, kind = _get_sender(event), json_fields.get_str(event, "type")
+            if sender in ("", self._bot) or room in self._ignored:
                 continue
             if kind == "m.room.encrypted":
-                self._dropped.add(room)
-                self._redirect(sender)
+                self._ignored.add(room)
+                self._offer_plain_room(sender)
             elif kind == "m.room.message":
-                if self._nonce in re.findall(r"[0-9a-z]+", shapes.text(event, "content", "body").lower()):
+                if self._nonce in re.findall(r"[0-9a-z]+", json_fields.get_str(event, "content", "body").lower()):
                     return sender
                 if not self._hinted:
                     self._prompter.say(f"A message without the code was ignored. Send {self._nonce}")
                     self._hinted = True
         return ""
 
-    def _redirect(self, person: str) -> None:
+    def _offer_plain_room(self, person: str) -> None:
         """Most clients encrypt a new chat and offer no way not to, so the bot opens one of its own."""
         if not person:
             return
@@ -114,20 +116,20 @@ class OwnerSearch:
         if person not in self._redirected:
             self._redirected.add(person)
             with suppress(ProviderFailure):
-                self._entered.add(open_room(self._client, person))
+                self._joined.add(create_room(self._client, person))
                 remedy = "Accept the bot's invite to a plain room, and there send"
         self._prompter.warn(encrypted, f"{remedy} {self._nonce}")
 
     def _mark_direct(self, room: str, owner: str) -> None:
         with suppress(ProviderFailure):
-            if len(shapes.mapping(self._client.call("GET", "rooms", room, "joined_members"), "joined")) == 2:
+            if len(json_fields.get_dict(self._client.call("GET", "rooms", room, "joined_members"), "joined")) == 2:
                 mark_direct(self._client, self._bot, owner, room)
 
     def _leave(self, room: str, reason: str) -> None:
-        self._dropped.add(room)
+        self._ignored.add(room)
         with suppress(ProviderFailure):
             self._client.call("POST", "rooms", room, "leave", json={"reason": reason})
 
 
-def _sender(event: object) -> str:
-    return shapes.person("matrix", event, "sender")
+def _get_sender(event: object) -> str:
+    return json_fields.get_user_id("matrix", event, "sender")

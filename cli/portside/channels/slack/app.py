@@ -2,23 +2,23 @@
 
 from urllib.parse import quote
 
-from portside.channels.base import Values
+from portside.channels.base import ChannelValues
 
 _DIRECT_SCOPES = ("chat:write", "im:history", "im:write", "users:read")
 _CHANNEL_SCOPES = ("app_mentions:read", "channels:history", "channels:read")
 # For attachments, private channels and progress marks. The bot answers without them.
 _OTHER_SCOPES = ("files:read", "files:write", "groups:history", "groups:read", "im:read", "reactions:write")
 _EVENTS = ("app_mention", "message.channels", "message.groups", "message.im")
-_LONGEST_NAME = 35
+_MAX_NAME_LENGTH = 35
 
 
-def needed_scopes(values: Values) -> tuple[str, ...]:
+def list_needed_scopes(values: ChannelValues) -> tuple[str, ...]:
     return _DIRECT_SCOPES + (_CHANNEL_SCOPES if values["allowedChannels"] else ())
 
 
-def creation_link(sandbox_name: str) -> str:
+def build_app_link(sandbox_name: str) -> str:
     """The manifest is YAML, since JSON's quotes would take a third of the link."""
-    name = f'"{sandbox_name[:_LONGEST_NAME]}"'
+    name = f'"{sandbox_name[:_MAX_NAME_LENGTH]}"'
     scopes = ",".join(_DIRECT_SCOPES + _CHANNEL_SCOPES + _OTHER_SCOPES)
     manifest = (
         f"display_information:\n name: {name}\n"

@@ -2,38 +2,40 @@
 
 from urllib.parse import quote
 
-from portside.channels import shapes
-from portside.channels.base import Channel, Proof, Values
-from portside.errors import ProviderFailure, Rejected
+from portside.channels import json_fields
+from portside.channels.base import ChannelAdapter, ChannelValues, Verification
+from portside.errors import CredentialRejected, ProviderFailure
 from portside.net import Http
 
-_OVERVIEW = "Copy it again from the app's Overview, under App registrations at https://entra.microsoft.com."
-_NEW_SECRET = "Make a new one under the app's Certificates & secrets, and copy its Value."
-_NO_TENANT = ("Microsoft knows no tenant with that tenant id.", _OVERVIEW, "tenantId")
+_COPY_ID_REMEDY = "Copy it again from the app's Overview, under App registrations at https://entra.microsoft.com."
+_SECRET_REMEDY = "Make a new one under the app's Certificates & secrets, and copy its Value."
+_NO_TENANT = ("Microsoft knows no tenant with that tenant id.", _COPY_ID_REMEDY, "tenantId")
 # By Entra's AADSTS number. Its own words are not shown, since they quote what was sent.
 _REFUSALS = {
     90002: _NO_TENANT,
     900021: _NO_TENANT,
     900023: _NO_TENANT,
-    700016: ("That tenant has no app with that app id.", f"{_OVERVIEW} Check the tenant id there too.", "appId"),
+    700016: ("That tenant has no app with that app id.", f"{_COPY_ID_REMEDY} Check the tenant id there too.", "appId"),
     7000112: ("The app with that app id is disabled.", "Enable it under Enterprise applications.", "appId"),
-    7000215: ("Microsoft rejected the client secret.", _NEW_SECRET, "clientSecret"),
-    7000222: ("The client secret has expired.", _NEW_SECRET, "clientSecret"),
+    7000215: ("Microsoft rejected the client secret.", _SECRET_REMEDY, "clientSecret"),
+    7000222: ("The client secret has expired.", _SECRET_REMEDY, "clientSecret"),
 }
 _NO_SERVICE_PRINCIPAL = 7000229
 
 
-class Teams(Channel):
-    cannot_send = "A Teams bot needs a conversation's address to write to it, and Teams tells that only to the agent."
-    cannot_invite = "Teams posts its messages to the agent, and only the agent checks that they are from Microsoft."
+class Teams(ChannelAdapter):
+    no_send_reason = (
+        "A Teams bot needs a conversation's address to write to it, and Teams tells that only to the agent."
+    )
+    no_invite_reason = "Teams posts its messages to the agent, and only the agent checks that they are from Microsoft."
 
-    def introduction(self, sandbox_name: str) -> list[str]:
+    def describe_setup(self, sandbox_name: str) -> list[str]:
         return [
             "Create a single-tenant Azure Bot at https://portal.azure.com, and add Microsoft Teams under its Channels.",
             "Teams posts messages to a public HTTPS address, so you also need a tunnel or a reverse proxy.",
         ]
 
-    def prove(self, http: Http, values: Values) -> Proof:
+    def verify(self, http: Http, values: ChannelValues) -> Verification:
         form = {
             "grant_type": "client_credentials",
             "client_id": values["appId"],
@@ -43,13 +45,13 @@ class Teams(Channel):
         tenant = quote(values["tenantId"], safe="")
         reply = http.request("POST", f"https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token", data=form)
         answer = reply.json()
-        if reply.status == 200 and shapes.text(answer, "access_token"):
-            return Proof(values["appId"].lower(), f"app {values['appId'].lower()}")
-        code = next(iter(shapes.items(answer, "error_codes")), None)
+        if reply.status == 200 and json_fields.get_str(answer, "access_token"):
+            return Verification(values["appId"].lower(), f"app {values['appId'].lower()}")
+        code = next(iter(json_fields.get_list(answer, "error_codes")), None)
         if reply.status not in (400, 401, 403) or not isinstance(code, int):
-            raise reply.unexpected("Microsoft")
+            raise reply.to_failure("Microsoft")
         if code in _REFUSALS:
-            raise Rejected(*_REFUSALS[code])
+            raise CredentialRejected(*_REFUSALS[code])
         if code == _NO_SERVICE_PRINCIPAL:
             raise ProviderFailure(
                 "The app has no service principal in that tenant.",
@@ -60,7 +62,7 @@ class Teams(Channel):
             f"https://login.microsoftonline.com/error?code={code} says why.",
         )
 
-    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+    def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         return [
             f"Point a public HTTPS address at http://127.0.0.1:{values['webhookPort']}, with a tunnel or a reverse "
             "proxy. Then set the Azure Bot's messaging endpoint to https://THAT-ADDRESS/api/messages.",

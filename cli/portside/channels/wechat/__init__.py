@@ -4,42 +4,42 @@ import re
 from typing import Any
 
 from portside import channels
-from portside.channels.base import Channel, Notice, Problem, Proof, Values
+from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, Notice, Verification
 from portside.channels.wechat import ilink, login, sending
 from portside.errors import Failure, ProviderFailure
 from portside.net import Http
-from portside.plan.values import split_ids
+from portside.parsing.values import split_ids
 from portside.prompter import Prompter
 
 
-class WeChat(Channel):
-    cannot_invite = "Its bot belongs to the account that scanned, and has no link or name for a guest to find it by."
+class WeChat(ChannelAdapter):
+    no_invite_reason = "Its bot belongs to the account that scanned, and has no link or name for a guest to find it by."
     reads_agent_files = True
-    agent_file_names = sending.TOKEN_FILES
+    agent_file_glob = sending.TOKEN_FILES
 
-    def owner(self, values: Values) -> str:
-        return values.get("userId") or super().owner(values)
+    def get_owner(self, values: ChannelValues) -> str:
+        return values.get("userId") or super().get_owner(values)
 
-    def send(self, http: Http, values: Values, notice: Notice) -> None:
+    def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
         # iLink does not promise to drop a repeated client id, so `drops_repeats` stays off.
         sending.send(http, values, notice)
 
-    def prove(self, http: Http, values: Values) -> Proof:
+    def verify(self, http: Http, values: ChannelValues) -> Verification:
         """iLink has no call that names the bot. This one needs the token, and reads no message."""
-        url = f"{ilink.checked_origin(values['baseUrl'])}/ilink/bot/getconfig"
+        url = f"{ilink.require_origin(values['baseUrl'])}/ilink/bot/getconfig"
         answer = ilink.post(http, url, {"ilink_user_id": values["userId"]}, values["botToken"])
         problems = []
-        if code := ilink.error_in(answer):
+        if code := ilink.get_error_code(answer):
             problems.append(
-                Problem(
+                ChannelProblem(
                     "channel.unreachable",
                     f"WeChat answered with error {str(code)[:12]}, which says nothing about the token.",
                     "Write to the bot to see whether it answers.",
                 )
             )
-        return Proof("", values["accountId"], tuple(problems))
+        return Verification("", values["accountId"], tuple(problems))
 
-    def pair(self, http: Http, values: Values, prompter: Prompter) -> Values:
+    def pair(self, http: Http, values: ChannelValues, prompter: Prompter) -> ChannelValues:
         answer = login.log_in(http, prompter)
         if answer["status"] == "binded_redirect":
             if not values["botToken"]:
@@ -49,32 +49,32 @@ class WeChat(Channel):
                 )
             prompter.say("This WeChat account is already bound, so the token stays as it is.")
             return {"botToken": values["botToken"]}
-        owner = _field(answer, "ilink_user_id", "userId")
+        owner = _require_field(answer, "ilink_user_id", "userId")
         # Whoever scanned the last time was admitted only for that.
         others = [each for each in split_ids(values["allowedIds"]) if each not in (owner, values["userId"])]
         return {
-            "botToken": _field(answer, "bot_token", "botToken"),
-            "accountId": re.sub(r"[@.]", "-", _field(answer, "ilink_bot_id", "accountId")),
-            "baseUrl": ilink.checked_origin(answer.get("baseurl") or ilink.LOGIN_URL),
+            "botToken": _require_field(answer, "bot_token", "botToken"),
+            "accountId": re.sub(r"[@.]", "-", _require_field(answer, "ilink_bot_id", "accountId")),
+            "baseUrl": ilink.require_origin(answer.get("baseurl") or ilink.LOGIN_URL),
             "userId": owner,
             "allowedIds": ",".join([owner, *others]),
         }
 
-    def completed(self, http: Http | None, values: Values) -> Values:
+    def derive_settings(self, http: Http | None, values: ChannelValues) -> ChannelValues:
         return {"allowedIds": ",".join(split_ids(f"{values['userId']},{values['allowedIds']}"))}
 
-    def admits_unlisted_owner(self, values: Values) -> bool:
+    def admits_unlisted_owner(self, values: ChannelValues) -> bool:
         return bool(values["userId"])
 
-    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+    def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         if values["userId"] or values["allowedIds"]:
             return []
         return ["Nobody is answered on WeChat until WECHAT_USER_ID or WECHAT_ALLOWED_IDS is set."]
 
 
-def _field(answer: dict[str, Any], name: str, input_id: str) -> str:
+def _require_field(answer: dict[str, Any], name: str, input_id: str) -> str:
     """These become file names, headers and list entries, so they are held to the same rules as typed ones."""
-    pattern = next(item.pattern for item in channels.manifest("wechat").inputs if item.id == input_id)
+    pattern = next(item.pattern for item in channels.get_manifest("wechat").inputs if item.id == input_id)
     value = answer.get(name)
     if not isinstance(value, str) or not re.fullmatch(pattern, value.strip()):
         raise ProviderFailure(f"WeChat confirmed the scan without a usable {name}.", "Try again.")

@@ -6,20 +6,20 @@ import secrets
 from typing import Any
 
 from portside import channels
-from portside.channels import shapes
-from portside.errors import ProviderFailure, Rejected
+from portside.channels import json_fields
+from portside.errors import CredentialRejected, ProviderFailure
 from portside.net import Http
 
 LOGIN_URL = "https://ilinkai.weixin.qq.com"
 STALE_TOKEN = -14
 # The release of Tencent's plugin whose protocol this follows, also packed into one number.
 _VERSION = "2.4.9"
-_CLIENT = {"iLink-App-Id": "bot", "iLink-App-ClientVersion": str(2 << 16 | 4 << 8 | 9)}
+_CLIENT_HEADERS = {"iLink-App-Id": "bot", "iLink-App-ClientVersion": str(2 << 16 | 4 << 8 | 9)}
 
 
-def checked_origin(url: object) -> str:
+def require_origin(url: object) -> str:
     """The server names further hosts, and those are given the login's handle and the token."""
-    pattern = next(item.pattern for item in channels.manifest("wechat").inputs if item.server)
+    pattern = next(item.pattern for item in channels.get_manifest("wechat").inputs if item.server)
     origin = str(url).lower().removesuffix("/").removesuffix(":443")
     if not re.fullmatch(pattern, origin):
         raise ProviderFailure(
@@ -30,7 +30,7 @@ def checked_origin(url: object) -> str:
 
 
 def get(http: Http, url: str, timeout: float, **query: str) -> dict[str, Any]:
-    reply = http.request("GET", url, params=query, headers=_CLIENT, timeout=timeout)
+    reply = http.request("GET", url, params=query, headers=_CLIENT_HEADERS, timeout=timeout)
     if reply.status == 200 and (answer := reply.json()):
         return answer
     if 400 <= reply.status < 500 and reply.status not in (408, 429):
@@ -38,12 +38,12 @@ def get(http: Http, url: str, timeout: float, **query: str) -> dict[str, Any]:
             f"WeChat, or something on the way to it, ended the pairing (HTTP {reply.status}).",
             "Try again. If it happens again, check the network.",
         )
-    raise reply.unexpected("WeChat")
+    raise reply.to_failure("WeChat")
 
 
 def post(http: Http, url: str, body: dict[str, Any], token: str = "") -> dict[str, Any]:
     uin = base64.b64encode(str(secrets.randbits(32)).encode()).decode()
-    headers = _CLIENT | {"AuthorizationType": "ilink_bot_token", "X-WECHAT-UIN": uin}
+    headers = _CLIENT_HEADERS | {"AuthorizationType": "ilink_bot_token", "X-WECHAT-UIN": uin}
     if token:
         headers["Authorization"] = f"Bearer {token}"
         body = body | {"base_info": {"channel_version": _VERSION}}
@@ -51,14 +51,16 @@ def post(http: Http, url: str, body: dict[str, Any], token: str = "") -> dict[st
     answer = reply.json()
     # Success may be an empty object.
     if not (reply.is_json and all(type(answer.get(name) or 0) is int for name in ("ret", "errcode"))):
-        raise reply.unexpected("WeChat")
+        raise reply.to_failure("WeChat")
     if token and reply.status < 500 and STALE_TOKEN in (answer.get("ret"), answer.get("errcode")):
-        raise Rejected("WeChat rejected the bot token.", "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code.")
+        raise CredentialRejected(
+            "WeChat rejected the bot token.", "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code."
+        )
     if reply.status != 200:
-        raise reply.unexpected("WeChat")
+        raise reply.to_failure("WeChat")
     return answer
 
 
-def error_in(answer: dict[str, Any]) -> int:
+def get_error_code(answer: dict[str, Any]) -> int:
     """Zero for none."""
-    return shapes.number(answer, "ret") or shapes.number(answer, "errcode")
+    return json_fields.get_int(answer, "ret") or json_fields.get_int(answer, "errcode")

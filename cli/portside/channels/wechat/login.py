@@ -6,33 +6,33 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from portside.channels.patience import Patience
+from portside.channels.polling import Poller
 from portside.channels.wechat import ilink
-from portside.errors import BadInput, Failure, ProviderFailure
+from portside.errors import Failure, ProviderFailure, UsageError
 from portside.net import Http
 from portside.prompter import Prompter
 
-_PATIENCE = 480
-_CODES = 4
+_LOGIN_TIMEOUT = 480
+_MAX_CODES = 4
 # The server holds a poll for 35 seconds.
 _POLL_SECONDS = 40
-_PAUSE = 1.0
+_PAUSE_SECONDS = 1.0
 
 
 def log_in(http: Http, prompter: Prompter) -> dict[str, Any]:
     """The last reply, whose status is `confirmed` or `binded_redirect`."""
-    patience = Patience(prompter, time.monotonic() + _PATIENCE)
+    patience = Poller(prompter, time.monotonic() + _LOGIN_TIMEOUT)
     with prompter.showing_code("Scan this in WeChat, then confirm there. That makes you the owner.") as show:
-        for _ in range(_CODES):
-            answer = _outcome(http, prompter, _new_code(http, show), patience)
+        for _ in range(_MAX_CODES):
+            answer = _wait_for_scan(http, prompter, _show_new_code(http, show), patience)
             if answer["status"] == "verify_code_blocked":
                 prompter.warn("The number was wrong too often, so WeChat withdrew that code.")
             elif answer["status"] != "expired":
                 return answer
-    raise Failure(f"{_CODES} WeChat codes ran out before one was confirmed.", "Try again with the phone at hand.")
+    raise Failure(f"{_MAX_CODES} WeChat codes ran out before one was confirmed.", "Try again with the phone at hand.")
 
 
-def _new_code(http: Http, show: Callable[[str], None]) -> str:
+def _show_new_code(http: Http, show: Callable[[str], None]) -> str:
     # Listing the token that is held would make the server keep it, and a new one is wanted.
     answer = ilink.post(http, f"{ilink.LOGIN_URL}/ilink/bot/get_bot_qrcode?bot_type=3", {"local_token_list": []})
     handle, link = answer.get("qrcode"), answer.get("qrcode_img_content")
@@ -42,41 +42,41 @@ def _new_code(http: Http, show: Callable[[str], None]) -> str:
     return handle
 
 
-def _outcome(http: Http, prompter: Prompter, handle: str, patience: Patience) -> dict[str, Any]:
+def _wait_for_scan(http: Http, prompter: Prompter, handle: str, poller: Poller) -> dict[str, Any]:
     origin, query, last, told = ilink.LOGIN_URL, {"qrcode": handle}, "wait", False
 
     def poll() -> dict[str, Any]:
         return ilink.get(http, f"{origin}/ilink/bot/get_qrcode_status", _POLL_SECONDS, **query)
 
-    for answer in patience.answers(poll):
+    for answer in poller.poll(poll):
         status = answer.get("status")
         if status in ("confirmed", "binded_redirect", "expired", "verify_code_blocked"):
             return answer
         if status == "need_verifycode":
             asked = time.monotonic()
             query["verify_code"] = _ask_number(prompter, again="verify_code" in query)
-            patience.deadline += time.monotonic() - asked
+            poller.deadline += time.monotonic() - asked
         elif status == "scaned":
             query.pop("verify_code", None)
             if not told:
                 prompter.say("Scanned. Now confirm on the phone.")
                 told = True
         elif status == "scaned_but_redirect":
-            origin = ilink.checked_origin(f"https://{host}") if (host := answer.get("redirect_host")) else origin
+            origin = ilink.require_origin(f"https://{host}") if (host := answer.get("redirect_host")) else origin
         elif status != "wait":
             raise ProviderFailure(
                 f"WeChat's pairing took a step that Portside does not know: {str(status)[:40]!a}.",
                 "Try again. If it happens again, upgrade Portside.",
             )
         if status in ("wait", last) and status != "need_verifycode":
-            time.sleep(_PAUSE)
+            time.sleep(_PAUSE_SECONDS)
         last = last if status == "wait" else status
     raise Failure("Nobody confirmed the WeChat code in 8 minutes.", "Try again with the phone at hand.")
 
 
 def _ask_number(prompter: Prompter, *, again: bool) -> str:
     if not prompter.interactive:
-        raise BadInput(
+        raise UsageError(
             "WeChat wants the number that the phone shows, and there is no terminal to ask in.",
             "Run the command in a terminal.",
         )

@@ -4,34 +4,34 @@ import json
 import re
 from typing import Any
 
-from portside.channels.base import Notice, Values
+from portside.channels.base import ChannelValues, Notice
 from portside.channels.wechat import ilink
-from portside.errors import ProviderFailure, RateLimited, Rejected
+from portside.errors import CredentialRejected, ProviderFailure, RateLimited
 from portside.net import Http
 
 # Both agents keep an object of tokens by user id, in a file that is named after the account.
 TOKEN_FILES = "*.context-tokens.json"
 _DECLINED = -2
 # iLink names no time.
-_PAUSE = 10.0
-_WRITE_FIRST = "Write to the bot in WeChat. It can write to you only for a while after your last message."
+_RETRY_SECONDS = 10.0
+_WRITE_FIRST_REMEDY = "Write to the bot in WeChat. It can write to you only for a while after your last message."
 
 
-def send(http: Http, values: Values, notice: Notice) -> None:
-    context = _context_token(notice, values["accountId"])
+def send(http: Http, values: ChannelValues, notice: Notice) -> None:
+    context = _find_context_token(notice, values["accountId"])
     answer = _post(http, values, notice, context)
-    if context and ilink.error_in(answer) and not _says_too_often(answer):
+    if context and ilink.get_error_code(answer) and not _is_rate_limited(answer):
         # A stale token is refused, where none at all may pass.
         answer = _post(http, values, notice, "")
-    if not (code := ilink.error_in(answer)):
+    if not (code := ilink.get_error_code(answer)):
         return
     # With no reason given, this code stands for either trouble.
-    if _says_too_often(answer) or (code == _DECLINED and not answer.get("errmsg")):
-        raise RateLimited("WeChat is limiting the bot's messages.", _WRITE_FIRST, _PAUSE)
-    raise ProviderFailure(f"WeChat refused the message (error {str(code)[:12]}).", _WRITE_FIRST)
+    if _is_rate_limited(answer) or (code == _DECLINED and not answer.get("errmsg")):
+        raise RateLimited("WeChat is limiting the bot's messages.", _WRITE_FIRST_REMEDY, _RETRY_SECONDS)
+    raise ProviderFailure(f"WeChat refused the message (error {str(code)[:12]}).", _WRITE_FIRST_REMEDY)
 
 
-def _post(http: Http, values: Values, notice: Notice, context: str) -> dict[str, Any]:
+def _post(http: Http, values: ChannelValues, notice: Notice, context: str) -> dict[str, Any]:
     message = {
         "from_user_id": "",
         "to_user_id": notice.owner,
@@ -41,22 +41,22 @@ def _post(http: Http, values: Values, notice: Notice, context: str) -> dict[str,
         "message_state": 2,
         "item_list": [{"type": 1, "text_item": {"text": notice.text}}],
     } | ({"context_token": context} if context else {})
-    api = f"{ilink.checked_origin(values['baseUrl'])}/ilink/bot"
+    api = f"{ilink.require_origin(values['baseUrl'])}/ilink/bot"
     try:
         return ilink.post(http, f"{api}/sendmessage", {"msg": message}, values["botToken"])
-    except Rejected:
+    except CredentialRejected:
         # A lapsed conversation gets the same code as a dead bot token. This call fails only for the second.
         ilink.post(http, f"{api}/getconfig", {"ilink_user_id": notice.owner}, values["botToken"])
         return {"ret": ilink.STALE_TOKEN}
 
 
-def _says_too_often(answer: dict[str, Any]) -> bool:
-    return ilink.error_in(answer) == _DECLINED and bool(re.search(r"(?i)limit|freq", str(answer.get("errmsg"))))
+def _is_rate_limited(answer: dict[str, Any]) -> bool:
+    return ilink.get_error_code(answer) == _DECLINED and bool(re.search(r"(?i)limit|freq", str(answer.get("errmsg"))))
 
 
-def _context_token(notice: Notice, account: str) -> str:
+def _find_context_token(notice: Notice, account: str) -> str:
     for path, text in sorted(notice.agent_files.items()):
-        if _spelling(path.rpartition("/")[2]) != _spelling(TOKEN_FILES.replace("*", account)):
+        if _normalize(path.rpartition("/")[2]) != _normalize(TOKEN_FILES.replace("*", account)):
             continue
         try:
             tokens = json.loads(text)
@@ -68,6 +68,6 @@ def _context_token(notice: Notice, account: str) -> str:
     return ""
 
 
-def _spelling(name: str) -> str:
+def _normalize(name: str) -> str:
     """The agents differ in which signs of an account's id they keep."""
     return re.sub(r"[^a-z0-9]", "", name.lower())

@@ -1,35 +1,35 @@
 """WhatsApp, as a linked device. There is no token: the agent's own library pairs, and holds the keys."""
 
-from portside.channels.base import Channel, Pairing, Problem, Proof, Values
+from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, QrPairing, Verification
 from portside.net import Http
 
 
-class WhatsApp(Channel):
-    cannot_send = "Only the agent holds WhatsApp's keys, and a second client with them would throw it off."
-    cannot_invite = "Its messages are end-to-end encrypted, so only the agent can see who sent a code."
-    pairing = Pairing(
+class WhatsApp(ChannelAdapter):
+    no_send_reason = "Only the agent holds WhatsApp's keys, and a second client with them would throw it off."
+    no_invite_reason = "Its messages are end-to-end encrypted, so only the agent can see who sent a code."
+    pairing = QrPairing(
         caption="In WhatsApp, open Settings > Linked devices > Link a device, and scan this.",
         # A reference and some keys. Older libraries leave the link off.
-        code=r"(?:https://wa\.me/settings/linked_devices#)?[\w@+/=-]+(?:,[\w+/=-]*){3,8}",
-        account=r"\+[1-9][0-9]{6,14}",
+        code_pattern=r"(?:https://wa\.me/settings/linked_devices#)?[\w@+/=-]+(?:,[\w+/=-]*){3,8}",
+        account_pattern=r"\+[1-9][0-9]{6,14}",
     )
 
-    def prove(self, http: Http, values: Values) -> Proof:
+    def verify(self, http: Http, values: ChannelValues) -> Verification:
         """Only the agent can try the keys, and a second client with them would throw it off."""
         reply = http.request("GET", "https://web.whatsapp.com/")
         if reply.status >= 500:
-            raise reply.unexpected("WhatsApp")
+            raise reply.to_failure("WhatsApp")
         if reply.status in (403, 407, 451):
             # WhatsApp's own page may turn away what is not a browser, so this is no verdict.
             message = f"web.whatsapp.com answered HTTP {reply.status}, so this network may be blocking WhatsApp."
             remedy = "If no code appears, or the agent does not connect, ask for that host to be allowed."
-            return Proof("", "", (Problem("channel.unreachable", message, remedy),))
-        return Proof("", "")
+            return Verification("", "", (ChannelProblem("channel.unreachable", message, remedy),))
+        return Verification("", "")
 
-    def admits_unlisted_owner(self, values: Values) -> bool:
+    def admits_unlisted_owner(self, values: ChannelValues) -> bool:
         return values["mode"] == "self-chat"
 
-    def next_steps(self, values: Values, proof: Proof | None) -> list[str]:
+    def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         if values["mode"] == "self-chat":
             use = "You will talk to the agent in WhatsApp's chat with yourself."
         elif values["allowedIds"]:

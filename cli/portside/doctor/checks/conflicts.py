@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from portside import channels
-from portside.doctor.findings import Finding, some_of
-from portside.plan.conflicts import UNKNOWN, Claim, claims_of
+from portside.doctor.findings import Finding, join_names
+from portside.domain.conflicts import UNKNOWN, Claim, list_claims
+from portside.domain.sandbox import Sandbox
 from portside.plan.manifest import WEBHOOK_PORT
-from portside.plan.sandbox import Sandbox
 
 
 def check_conflicts(sandboxes: Iterable[Sandbox]) -> Iterator[Finding]:
     holders: dict[Claim, list[str]] = defaultdict(list)
     for sandbox in sandboxes:
-        for claim in claims_of(sandbox, channels.manifests()):
+        for claim in list_claims(sandbox, channels.load_manifests()):
             holders[claim].append(sandbox.name)
     sharing: dict[str, list[list[str]]] = defaultdict(list)
     ports: dict[str, list[Claim]] = defaultdict(list)
@@ -26,25 +26,25 @@ def check_conflicts(sandboxes: Iterable[Sandbox]) -> Iterator[Finding]:
             sharing[claim.channel].append(names)
         if Claim(claim.channel, claim.key, UNKNOWN) in holders:
             in_doubt[claim.channel].update(names)
-    bots = {channel: _joined(groups) for channel, groups in sharing.items()}
+    bots = {channel: _merge_groups(groups) for channel, groups in sharing.items()}
     for channel, groups in bots.items():
-        yield from (_same_bot(channel, tuple(sorted(group))) for group in groups)
+        yield from (_report_same_bot(channel, tuple(sorted(group))) for group in groups)
     for channel, doubted in in_doubt.items():
         if len(doubted) > 1 and not any(doubted <= group for group in bots.get(channel, ())):
-            yield _perhaps_same_bot(channel, tuple(sorted(doubted)))
+            yield _report_unknown_bot(channel, tuple(sorted(doubted)))
     for port, claims in ports.items():
         if len(users := sorted({name for claim in claims for name in holders[claim]})) > 1:
             yield Finding(
                 "conflict.port",
                 "error",
-                f"{some_of(users)} each listen on port {port}, and only one can have it.",
+                f"{join_names(users)} each listen on port {port}, and only one can have it.",
                 f"Give the others another: portside channels set NAME CHANNEL {WEBHOOK_PORT}=PORT",
                 tuple(users),
                 claims[0].channel if len(claims) == 1 else None,
             )
 
 
-def _joined(groups: list[list[str]]) -> list[set[str]]:
+def _merge_groups(groups: list[list[str]]) -> list[set[str]]:
     """Groups that overlap become one, since a bot is claimed by its identity and by each of its tokens."""
     memberships = defaultdict(list)
     for number, group in enumerate(groups):
@@ -60,11 +60,11 @@ def _joined(groups: list[list[str]]) -> list[set[str]]:
     return joined
 
 
-def _same_bot(channel: str, names: tuple[str, ...]) -> Finding:
+def _report_same_bot(channel: str, names: tuple[str, ...]) -> Finding:
     return Finding(
         "conflict.matching-token",
         "error",
-        f"{some_of(names)} have the same {channel} bot active, so they take each other's messages.",
+        f"{join_names(names)} have the same {channel} bot active, so they take each other's messages.",
         f"Keep it in one, and stop it in the rest: portside channels stop {names[-1]} {channel}",
         names,
         channel,
@@ -72,11 +72,11 @@ def _same_bot(channel: str, names: tuple[str, ...]) -> Finding:
     )
 
 
-def _perhaps_same_bot(channel: str, names: tuple[str, ...]) -> Finding:
+def _report_unknown_bot(channel: str, names: tuple[str, ...]) -> Finding:
     return Finding(
         "conflict.unknown-token",
         "warning",
-        f"Cannot tell whether {some_of(names)} share a {channel} bot, since not every token is known.",
+        f"Cannot tell whether {join_names(names)} share a {channel} bot, since not every token is known.",
         f"Give the missing one: portside channels rotate NAME {channel}",
         names,
         channel,

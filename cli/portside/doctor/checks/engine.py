@@ -7,110 +7,114 @@ from dataclasses import dataclass
 from functools import partial
 
 from portside import engines
-from portside.doctor.crew import Crew, NoTimeLeft, TimedOut
-from portside.doctor.findings import Finding, error_of, some_of
-from portside.engines.base import Engine, Found, ResidentEngine
+from portside.doctor.findings import Finding, join_names, report_error
+from portside.doctor.pool import DeadlinePool, TaskSkipped, TaskTimeout
+from portside.domain.sandbox import EngineConfig, Sandbox, get_instance_name
+from portside.engines.base import Engine, EngineResource, ManagedEngine
 from portside.errors import EngineUnreachable, Failure
-from portside.plan.sandbox import Placement, Sandbox, instance_of
-from portside.store import Checkup
+from portside.store import StoreInspector
 
 
 @dataclass(frozen=True, order=True)
-class Place:
+class EngineKey:
     """An engine as a sandbox remembers it. With no settings, as this shell finds it."""
 
     engine: str
     settings: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, sandbox: Sandbox) -> "Place":
+    def from_sandbox(cls, sandbox: Sandbox) -> "EngineKey":
         return cls(sandbox.engine, tuple(sorted(sandbox.record.placement.settings.items())))
 
 
-class Engines:
+class EngineChecks:
     """Begins every question to an engine at once. `name` narrows them to that sandbox's."""
 
-    def __init__(self, store: Checkup, sandboxes: Sequence[Sandbox], name: str | None, crew: Crew) -> None:
+    def __init__(
+        self, store: StoreInspector, sandboxes: Sequence[Sandbox], name: str | None, pool: DeadlinePool
+    ) -> None:
         self._store, self._name = store, name
-        self._used = sorted({Place.of(each) for each in sandboxes if each.record.footing != "any"})
-        local = list(map(Place, engines.LOCAL))
+        self._used = sorted({EngineKey.from_sandbox(each) for each in sandboxes if each.record.footing != "any"})
+        local = list(map(EngineKey, engines.LOCAL))
         undecided = not sandboxes or any(each.record.footing == "any" for each in sandboxes)
-        self._offered = local if undecided else []
+        self._candidates = local if undecided else []
         # Orphans may well be on an engine that no sandbox uses any more.
         unused = [each for each in local if name is None and each.engine not in {place.engine for place in self._used}]
-        opened = {place: self._open(place) for place in {*self._used, *self._offered, *unused}}
-        self._trials = {place: crew.begin(partial(_try, opened[place])) for place in {*self._used, *self._offered}}
-        self._verdicts: dict[Place, Finding] = {}
-        self._surveys = {
-            place: crew.begin(engine.survey)
+        opened = {place: self._open(place) for place in {*self._used, *self._candidates, *unused}}
+        self._probes = {
+            place: pool.submit(partial(_probe, opened[place])) for place in {*self._used, *self._candidates}
+        }
+        self._findings: dict[EngineKey, Finding] = {}
+        self._listings = {
+            place: pool.submit(engine.list_resources)
             for place in (*self._used, *unused)
-            if isinstance(engine := opened[place], ResidentEngine)
+            if isinstance(engine := opened[place], ManagedEngine)
         }
 
-    def _open(self, place: Place) -> Engine | Failure:
+    def _open(self, key: EngineKey) -> Engine | Failure:
         """Not in a thread, since threads that import one package at once can see it half made."""
         try:
-            return engines.get(place.engine, self._store.home, Placement(dict(place.settings)))
+            return engines.get(key.engine, self._store.home, EngineConfig(dict(key.settings)))
         except Failure as failure:
             return failure
 
-    def _verdict(self, place: Place) -> Finding:
-        if place not in self._verdicts:
-            self._verdicts[place] = self._await_trial(place)
-        return self._verdicts[place]
+    def _get_finding(self, key: EngineKey) -> Finding:
+        if key not in self._findings:
+            self._findings[key] = self._await_probe(key)
+        return self._findings[key]
 
-    def _await_trial(self, place: Place) -> Finding:
+    def _await_probe(self, key: EngineKey) -> Finding:
         try:
-            self._trials[place].get()
+            self._probes[key].get()
         except EngineUnreachable as failure:
-            return error_of("engine.unreachable", failure)
+            return report_error("engine.unreachable", failure)
         except Failure as failure:
-            return error_of("engine.unusable", failure)
-        except (TimedOut, NoTimeLeft):
-            return Finding("engine.unchecked", "unchecked", f"{place.engine} gave no answer in time.", "Try again.")
-        return Finding("engine.ok", "ok", f"{place.engine} can make a sandbox.")
+            return report_error("engine.unusable", failure)
+        except (TaskTimeout, TaskSkipped):
+            return Finding("engine.unchecked", "unchecked", f"{key.engine} gave no answer in time.", "Try again.")
+        return Finding("engine.ok", "ok", f"{key.engine} can make a sandbox.")
 
-    def fails(self, sandbox: Sandbox) -> bool:
+    def is_broken_for(self, sandbox: Sandbox) -> bool:
         with suppress(Exception):
-            return self._verdict(Place.of(sandbox)).severity == "error"
+            return self._get_finding(EngineKey.from_sandbox(sandbox)).severity == "error"
         return False
 
     def check(self) -> Iterator[Finding]:
-        found = list(map(self._verdict, self._used))
-        if self._offered:
-            found.append(_choice({place.engine: self._verdict(place) for place in self._offered}))
+        found = list(map(self._get_finding, self._used))
+        if self._candidates:
+            found.append(_check_candidates({place.engine: self._get_finding(place) for place in self._candidates}))
         yield from dict.fromkeys(found)
 
     def check_instances(self) -> Iterator[Finding]:
         """Nothing here has a fix: an orphan's volume may be the only copy of an agent's home."""
         found: list[Finding] = []
-        for place, survey in self._surveys.items():
+        for place, survey in self._listings.items():
             # The engine's own check says why it gives no answer.
-            with suppress(Failure, TimedOut, NoTimeLeft):
-                found += _strays(place.engine, survey.get(), self._store, self._name)
+            with suppress(Failure, TaskTimeout, TaskSkipped):
+                found += _find_strays(place.engine, survey.get(), self._store, self._name)
         yield from dict.fromkeys(found)
 
 
-def _try(engine: Engine | Failure) -> None:
+def _probe(engine: Engine | Failure) -> None:
     if isinstance(engine, Failure):
         raise engine
     engine.check_host()
 
 
-def _choice(verdicts: Mapping[str, Finding]) -> Finding:
+def _check_candidates(findings: Mapping[str, Finding]) -> Finding:
     """Where no engine has been chosen, one that works is enough."""
     working, silent, broken = (
-        [engine_id for engine_id, verdict in verdicts.items() if verdict.severity == severity]
+        [engine_id for engine_id, verdict in findings.items() if verdict.severity == severity]
         for severity in ("ok", "unchecked", "error")
     )
     if working:
-        others = f" {some_of(broken)} cannot." if broken else ""
-        others += f" {some_of(silent)} gave no answer in time." if silent else ""
-        return Finding("engine.ok", "ok", f"{some_of(working)} can make a sandbox.{others}")
+        others = f" {join_names(broken)} cannot." if broken else ""
+        others += f" {join_names(silent)} gave no answer in time." if silent else ""
+        return Finding("engine.ok", "ok", f"{join_names(working)} can make a sandbox.{others}")
     if silent:
-        return verdicts[silent[0]]
-    reasons = [f"{engine_id}: {verdict.message}" for engine_id, verdict in verdicts.items()]
-    remedies = [f"{engine_id}: {verdict.remedy}" for engine_id, verdict in verdicts.items()]
+        return findings[silent[0]]
+    reasons = [f"{engine_id}: {verdict.message}" for engine_id, verdict in findings.items()]
+    remedies = [f"{engine_id}: {verdict.remedy}" for engine_id, verdict in findings.items()]
     return Finding(
         "engine.unusable",
         "error",
@@ -119,55 +123,59 @@ def _choice(verdicts: Mapping[str, Finding]) -> Finding:
     )
 
 
-def _strays(engine_id: str, surveyed: Sequence[Found], store: Checkup, name: str | None) -> Iterator[Finding]:
+def _find_strays(
+    engine_id: str, resources: Sequence[EngineResource], store: StoreInspector, name: str | None
+) -> Iterator[Finding]:
     by_instance = defaultdict(list)
-    for thing in surveyed:
+    for thing in resources:
         by_instance[thing.instance].append(thing)
     if not by_instance:
         return
     # Read after the survey, since an entry is committed before its instance is made.
-    everyone, fault = store.survey()
+    everyone, fault = store.scan()
     owners = {sandbox.instance: sandbox for sandbox in everyone}
-    arriving = set(map(instance_of, store.restores.announced()))
+    arriving = set(map(get_instance_name, store.restores.list_pending()))
     for instance, things in sorted(by_instance.items()):
         owner = owners.get(instance)
         if owner is None:
             if name is None and not fault and instance not in arriving:
-                yield _orphan(f"On {engine_id}, no sandbox owns", things)
+                yield _report_orphan(f"On {engine_id}, no sandbox owns", things)
         elif name not in (None, owner.name) or owner.job or store.is_changing(owner.name):
             continue
         elif owner.engine == engine_id:
-            yield from _duplicates(owner, things)
-        elif not _may_be_one(engine_id, owner.engine):
-            yield _orphan(f"{owner.name} is on {owner.engine}, but {engine_id} still has", things)
+            yield from _find_duplicates(owner, things)
+        elif not _may_be_same_engine(engine_id, owner.engine):
+            yield _report_orphan(f"{owner.name} is on {owner.engine}, but {engine_id} still has", things)
 
 
-def _may_be_one(*engine_ids: str) -> bool:
+def _may_be_same_engine(*engine_ids: str) -> bool:
     """One container engine can answer under the other's name, and then nothing was left behind."""
     return all(each in engines.LOCAL and each != engines.DEFAULT for each in engine_ids)
 
 
-def _orphan(lead: str, things: Sequence[Found]) -> Finding:
+def _report_orphan(prefix: str, resources: Sequence[EngineResource]) -> Finding:
     # What runs goes first, since storage that is in use cannot be removed.
-    things = sorted(things, key=lambda thing: (thing.role not in ("agent", "proxy"), thing.name))
-    loss = ", with the agent's files" if any(thing.role == "storage" for thing in things) else ""
-    message = f"{lead} {some_of([thing.name for thing in things])}."
-    return Finding("engine.orphan", "warning", message, f"To delete that for good{loss}:", commands=_removal(things))
+    resources = sorted(resources, key=lambda thing: (thing.role not in ("agent", "proxy"), thing.name))
+    loss = ", with the agent's files" if any(thing.role == "storage" for thing in resources) else ""
+    message = f"{prefix} {join_names([thing.name for thing in resources])}."
+    return Finding(
+        "engine.orphan", "warning", message, f"To delete that for good{loss}:", commands=_list_removals(resources)
+    )
 
 
-def _duplicates(owner: Sandbox, things: Sequence[Found]) -> Iterator[Finding]:
+def _find_duplicates(owner: Sandbox, resources: Sequence[EngineResource]) -> Iterator[Finding]:
     for role in ("agent", "proxy"):
-        same = [thing for thing in things if thing.role == role]
+        same = [thing for thing in resources if thing.role == role]
         if len(same) > 1:
             yield Finding(
                 "engine.duplicate",
                 "error",
-                f"It has more than one {role}: {some_of([thing.name for thing in same])}.",
+                f"It has more than one {role}: {join_names([thing.name for thing in same])}.",
                 f"Remove them, which keeps its home, then run `portside start {owner.name}`:",
                 (owner.name,),
-                commands=_removal(same),
+                commands=_list_removals(same),
             )
 
 
-def _removal(things: Sequence[Found]) -> tuple[str, ...]:
-    return tuple(thing.removal for thing in things)
+def _list_removals(resources: Sequence[EngineResource]) -> tuple[str, ...]:
+    return tuple(thing.remove_command for thing in resources)

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from portside import models
-from portside.doctor.checks.patient import CALL_FAILURES, Patient
-from portside.doctor.crew import Pending
+from portside.doctor.checks.context import CALL_FAILURES, CheckContext
 from portside.doctor.findings import Finding
-from portside.errors import BadInput, Rejected
-from portside.flows import model_facts
+from portside.doctor.pool import PoolTask
+from portside.domain.model import ModelChoice
+from portside.errors import CredentialRejected, UsageError
+from portside.flows.credentials import model_facts
+from portside.launch import channel_setup
 from portside.models import discovery
-from portside.models.fit import Served, Unfit, find_shortfall
+from portside.models.fit import ServedModel, UnfitModel, find_shortfall
 from portside.models.listing import find_listed
-from portside.models.probe import Probe
-from portside.plan.model import ModelChoice
-from portside.supervisor import observe, wiring
+from portside.models.probe import ModelProbe
+from portside.supervisor.client import observe
 
 _SHORTFALL_IDS = {
     "context-too-small": "model.context-too-small",
@@ -24,77 +25,77 @@ _SHORTFALL_IDS = {
 
 
 @dataclass(frozen=True)
-class Listing:
+class ModelListing:
     models: list[str]
     # Whether listing them proved the key.
-    proved: bool
-    served: Served
-    shortfall: Unfit | None
+    key_verified: bool
+    served: ServedModel
+    shortfall: UnfitModel | None
 
 
-def ask_provider(patient: Patient) -> Listing | None:
-    choice = patient.record.model
-    if choice is None or _obstacle(patient) or not patient.may_call():
+def query_provider(target: CheckContext) -> ModelListing | None:
+    choice = target.record.model
+    if choice is None or _find_blocker(target) or not target.can_connect():
         return None
-    provider, key = models.provider(choice.provider), patient.site.secret(patient.sandbox, choice.key)
-    probe = discovery.locate(Probe(patient.http(), provider, choice.url or provider.url, key or ""))
-    listed, needs = probe.models(), model_facts.needs_of(patient.sandbox, choice)
+    provider, key = models.get_provider(choice.provider), target.services.get_secret(target.sandbox, choice.key)
+    probe = discovery.detect_api(ModelProbe(target.build_http(), provider, choice.url or provider.url, key or ""))
+    listed, needs = probe.list_models(), model_facts.get_requirements(target.sandbox, choice)
     try:
-        served = discovery.inspect(probe, choice.model, needs, choice.facts, may_load=False)
+        served = discovery.inspect_model(probe, choice.model, needs, choice.facts, may_load=False)
         shortfall = find_shortfall(choice.model, served, needs)
-    except Unfit as unfit:
-        served, shortfall = Served(), unfit
-    return Listing(listed, probe.listing_proves_key(listed), served, shortfall)
+    except UnfitModel as unfit:
+        served, shortfall = ServedModel(), unfit
+    return ModelListing(listed, probe.listing_verifies_key(listed), served, shortfall)
 
 
-def _obstacle(patient: Patient) -> Finding | None:
-    choice, command = patient.record.model, f"`portside model set {patient.name}`"
+def _find_blocker(target: CheckContext) -> Finding | None:
+    choice, command = target.record.model, f"`portside model set {target.name}`"
     if choice is None or not choice.model:
         return Finding("model.missing", "error", "No model is chosen.", f"Choose one with {command}.")
     try:
-        provider = models.provider(choice.provider)
-    except BadInput:
+        provider = models.get_provider(choice.provider)
+    except UsageError:
         message = f"Portside does not know the provider {choice.provider}."
         return Finding("model.missing", "error", message, f"Choose another with {command}.")
-    if (choice.key or (provider.needs_key and not choice.url)) and not patient.has_secret(choice.key):
+    if (choice.key or (provider.needs_key and not choice.url)) and not target.has_secret(choice.key):
         return Finding("model.key-missing", "error", "The model's key is not in the store.", f"Give it to {command}.")
-    return patient.denied("model", wiring.MODEL)
+    return target.check_denied("model", channel_setup.MODEL_OWNER)
 
 
-def check_model(patient: Patient, call: Pending[Listing | None] | None) -> Iterator[Finding]:
-    choice, obstacle = patient.record.model, _obstacle(patient)
-    if obstacle and patient.record.phase == "unfinished":
+def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None) -> Iterator[Finding]:
+    choice, obstacle = target.record.model, _find_blocker(target)
+    if obstacle and target.record.phase == "unfinished":
         yield Finding("model.unchecked", "unchecked", "Onboarding has not settled the model yet.")
         return
     if obstacle or choice is None:
         yield from filter(None, [obstacle])
         return
-    provider, command = choice.url or models.provider(choice.provider).name, f"`portside model set {patient.name}`"
+    provider, command = choice.url or models.get_provider(choice.provider).name, f"`portside model set {target.name}`"
     error: Exception | None = None
     try:
         listing = call.get() if call else None
     except CALL_FAILURES as failure:
         listing, error = None, failure
-    listed, proved = (listing.models, listing.proved) if listing else ([], False)
-    if not proved and error is None and patient.report:
-        contact = observe.last_contact(patient.sightings, wiring.MODEL)
+    listed, proved = (listing.models, listing.key_verified) if listing else ([], False)
+    if not proved and error is None and target.status:
+        contact = observe.find_last_event(target.events, channel_setup.MODEL_OWNER)
         # What got through just now outweighs an older failure to, but says nothing of the key.
         if contact and (contact["status"] == 401 or (listing is None and contact["kind"] != "reply")):
-            error = observe.trouble(contact, patient.name, wiring.MODEL)
-    seen = observe.model_problem(patient.sandbox, patient.sightings)
-    if isinstance(error, Rejected):
+            error = observe.explain_event(contact, target.name, channel_setup.MODEL_OWNER)
+    seen = observe.find_model_problem(target.sandbox, target.events)
+    if isinstance(error, CredentialRejected):
         yield Finding("model.key-rejected", "error", error.message, f"Give a new one to {command}.")
     elif error and not (seen and seen.id == "model.no-credit"):
-        yield patient.no_answer("model", provider, error)
-    elif listing and (finding := _check_server(patient.name, choice, listing)):
+        yield target.report_no_answer("model", provider, error)
+    elif listing and (finding := _check_server(target.name, choice, listing)):
         yield finding
     elif seen:
         yield Finding(seen.id, "error", seen.message, seen.remedy)
     elif listing is None:
-        yield patient.no_answer("model", provider, None)
+        yield target.report_no_answer("model", provider, None)
     elif listing.served.facts.server and not listing.served.facts.context_window:
         message = f"{provider} has not loaded {choice.model}, so its context window is unknown."
-        yield Finding("model.unchecked", "unchecked", message, f"`portside start {patient.name}` loads it.")
+        yield Finding("model.unchecked", "unchecked", message, f"`portside start {target.name}` loads it.")
     # llama.cpp answers to any name, and Ollama and LM Studio have been asked for this one.
     elif listed and listing.served.facts.server in ("", "vllm") and not find_listed(choice.model, listed):
         message = f"{provider} does not list a model {choice.model}."
@@ -109,11 +110,11 @@ def check_model(patient: Patient, call: Pending[Listing | None] | None) -> Itera
         )
 
 
-def _check_server(name: str, choice: ModelChoice, listing: Listing) -> Finding | None:
+def _check_server(name: str, choice: ModelChoice, listing: ModelListing) -> Finding | None:
     if unfit := listing.shortfall:
-        remedy = model_facts.remedy_for_sandbox(unfit, name)
+        remedy = model_facts.format_remedy(unfit, name)
         return Finding(_SHORTFALL_IDS[unfit.shortfall], "error", unfit.message, remedy)
-    told, served = choice.window_in_use, listing.served.facts
+    told, served = choice.effective_window, listing.served.facts
     if served.server and told and served.context_window and served.context_window < told:
         message = f"The context window is now {served.context_window:,} tokens, and the agent expects {told:,}."
         return Finding("model.context-too-small", "error", message, f"`portside start {name}` tells the agent.")

@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from portside.doctor.checks.patient import Patient
+from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding
-from portside.flows.notices_choice import standing_of
-from portside.store import DamagedChoice, StoreFault
+from portside.flows.notifications.subscriptions import get_status
+from portside.store import DamagedSubscription, StoreFault
 
 
-def check_notices(patient: Patient) -> Iterator[Finding]:
+def check_notices(target: CheckContext) -> Iterator[Finding]:
     # Either is a finding of the store's.
     with suppress(StoreFault, PermissionError):
         try:
-            chosen = patient.store.notices.choice(patient.sandbox.id) or ()
-        except DamagedChoice as damage:
+            chosen = target.store.notices.get_subscription(target.sandbox.id) or ()
+        except DamagedSubscription as damage:
             yield Finding("sandbox.notices-damaged", "warning", damage.message, damage.remedy)
             return
-        standings = [standing_of(patient.site, patient.sandbox, each) for each in chosen]
+        standings = [get_status(target.services, target.sandbox, each) for each in chosen]
         if standings and not any(each.ready for each in standings):
             yield Finding(
                 "sandbox.notices-silent",
                 "warning",
                 f"No notice can be sent. {' '.join(each.reason for each in standings)}",
-                f"{standings[0].remedy} Or turn notices off with `portside notify clear {patient.name}`.",
+                f"{standings[0].remedy} Or turn notices off with `portside notify clear {target.name}`.",
             )

@@ -4,27 +4,32 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from portside.doctor.findings import Finding, Fix, counted, error_of, some_of
-from portside.store import Checkup, StoreFault
+from portside.doctor.findings import Finding, Fix, join_names, pluralize, report_error
+from portside.store import StoreFault, StoreInspector
 
-_IDS = {"damaged": "store.damaged", "newer": "store.newer", "foreign": "store.foreign", "unusable": "store.unusable"}
+_FINDING_IDS = {
+    "damaged": "store.damaged",
+    "newer": "store.newer",
+    "foreign": "store.foreign",
+    "unusable": "store.unusable",
+}
 
 
-def check_store(store: Checkup, fault: StoreFault | None, entries: int) -> Iterator[Finding]:
-    found = [] if fault and fault.kind == "foreign" else list(_permissions(store))
+def check_store(store: StoreInspector, fault: StoreFault | None, entries: int) -> Iterator[Finding]:
+    found = [] if fault and fault.kind == "foreign" else list(_check_permissions(store))
     if fault is None:
-        found += _orphans(store)
+        found += _check_orphans(store)
     elif fault.kind == "damaged":
-        found.append(_damaged(store, fault))
+        found.append(_report_damage(store, fault))
     # A database that its owner may not open is one fault, not two.
     elif not (fault.kind == "unusable" and any(each.severity == "error" for each in found)):
-        found.append(error_of(_IDS[fault.kind], fault))
-    state = f"It is sound and private, with {counted(entries, 'sandbox')}." if entries else "It holds no sandbox yet."
+        found.append(report_error(_FINDING_IDS[fault.kind], fault))
+    state = f"It is sound and private, with {pluralize(entries, 'sandbox')}." if entries else "It holds no sandbox yet."
     yield from found or [Finding("store.ok", "ok", state)]
 
 
-def _permissions(store: Checkup) -> Iterator[Finding]:
-    wrong = store.wrong_modes() if store.home.is_dir() else {}
+def _check_permissions(store: StoreInspector) -> Iterator[Finding]:
+    wrong = store.find_wrong_modes() if store.home.is_dir() else {}
     if not wrong:
         return
 
@@ -35,7 +40,7 @@ def _permissions(store: Checkup) -> Iterator[Finding]:
     shut = any(not mode & 0o400 or (path.is_dir() and not mode & 0o100) for path, mode in wrong.items())
     # Nobody else gets past a private home.
     exposed = store.home in wrong and len(wrong) > 1
-    paths = some_of([f"{path} ({wrong[path]:03o})" for path in sorted(wrong)])
+    paths = join_names([f"{path} ({wrong[path]:03o})" for path in sorted(wrong)])
     yield Finding(
         "store.permissions",
         "error" if shut or exposed else "warning",
@@ -45,24 +50,24 @@ def _permissions(store: Checkup) -> Iterator[Finding]:
     )
 
 
-def _orphans(store: Checkup) -> Iterator[Finding]:
+def _check_orphans(store: StoreInspector) -> Iterator[Finding]:
     def clear(_: object) -> str:
-        aside = store.clear()
+        aside = store.clear_orphans()
         return f"Set aside what belongs to no sandbox, in {aside}" if aside else "Deleted the leftover secrets."
 
-    if paths := [str(path.relative_to(store.home)) for group in store.orphans().values() for path in group]:
+    if paths := [str(path.relative_to(store.home)) for group in store.find_orphans().values() for path in group]:
         yield Finding(
             "store.orphans",
             "warning",
-            f"In {store.home}, no sandbox owns {some_of(paths)}.",
+            f"In {store.home}, no sandbox owns {join_names(paths)}.",
             "`portside doctor --fix` clears that away, and keeps any agent's files in backups/.",
             fix=Fix(clear),
         )
 
 
-def _damaged(store: Checkup, fault: StoreFault) -> Finding:
-    finding = error_of(_IDS[fault.kind], fault)
-    if (seconds := store.last_good_time()) is None:
+def _report_damage(store: StoreInspector, fault: StoreFault) -> Finding:
+    finding = report_error(_FINDING_IDS[fault.kind], fault)
+    if (seconds := store.get_last_good_time()) is None:
         return replace(finding, remedy="Restore it from a backup of your own, or move it away to start afresh.")
     taken = time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
     return replace(

@@ -18,73 +18,79 @@ from typing import IO
 
 from portside import sockets
 from portside.bwrap import host
-from portside.engines import layout, remote
-from portside.engines.base import ChildEngine, Streams
-from portside.engines.bubblewrap import remounting, shares, walls
-from portside.engines.guest.folders import remove_path
-from portside.engines.guest.frames import Wire
-from portside.engines.guest.furnish import mirror
+from portside.domain.sandbox import EngineConfig
+from portside.engines import guest_client, image_layout
+from portside.engines.base import ExecStreams, ProcessEngine
+from portside.engines.bubblewrap import args, remount_watcher, shares
+from portside.engines.guest.frames import FramedSocket
+from portside.engines.guest.furnish import sync_folder
+from portside.engines.guest.safe_fs import remove_path
 from portside.errors import Failure
-from portside.files import private_folder, write_private
-from portside.plan.sandbox import Placement
-from portside.spec import HOME, PROXY_PORT, VIEW, Launch, Outcome
+from portside.files import make_private_dir, write_private
+from portside.spec import HOME, PROXY_PORT, VIEW_DIR, CommandResult, LaunchSpec
 
-_LONGEST_LINE = 8192
-_STATE_SECONDS = 3600
+_MAX_LINE_BYTES = 8192
+_STATE_TIMEOUT = 3600
 
 
 @dataclass
-class _Child:
+class _AgentProcess:
     process: subprocess.Popen[bytes]
-    launch: Launch
+    launch: LaunchSpec
     reader: threading.Thread
 
 
-class Bubblewrap(ChildEngine):
+class BubblewrapEngine(ProcessEngine):
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._children: dict[str, _Child] = {}
+        self._agents: dict[str, _AgentProcess] = {}
 
-    def _folder(self, instance: str) -> Path:
+    def _instance_dir(self, instance: str) -> Path:
         return self._home / "instances" / instance
 
-    def _walls(self, instance: str | None) -> list[str]:
-        home = private_folder(self._folder(instance) / "home") if instance else None
-        return walls.walls([self._home, Path.home()], home)
+    def _build_args(self, instance: str | None) -> list[str]:
+        home = make_private_dir(self._instance_dir(instance) / "home") if instance else None
+        return args.build_base([self._home, Path.home()], home)
 
     def check_host(self) -> None:
-        self._guest_state(None, ["export", "0"], subprocess.DEVNULL, subprocess.DEVNULL, host.refusal)
+        self._run_guest(None, ["export", "0"], subprocess.DEVNULL, subprocess.DEVNULL, host.explain_error)
 
-    def egress_listener(self, instance: str) -> socket.socket:
-        return sockets.listen(private_folder(self._folder(instance) / "egress") / "proxy.sock")
+    def listen_egress(self, instance: str) -> socket.socket:
+        return sockets.listen(make_private_dir(self._instance_dir(instance) / "egress") / "proxy.sock")
 
-    def ensure(self, instance: str, launch: Launch, log: Callable[[str], None]) -> None:
-        child = self._children.get(instance)
+    def ensure_agent(self, instance: str, launch: LaunchSpec, log: Callable[[str], None]) -> None:
+        child = self._agents.get(instance)
         if child and child.process.poll() is None and not launch.needs_restart(child.launch):
-            mirror(self._folder(instance) / "settings", launch.settings)
+            sync_folder(self._instance_dir(instance) / "settings", launch.settings)
             child.launch = launch
             return
         self.stop(instance)
-        self._children[instance] = self._start(instance, launch, log)
+        self._agents[instance] = self._start(instance, launch, log)
 
-    def _start(self, instance: str, launch: Launch, log: Callable[[str], None]) -> _Child:
+    def _start(self, instance: str, launch: LaunchSpec, log: Callable[[str], None]) -> _AgentProcess:
         """Call it from the main thread: --die-with-parent follows the thread, not the process."""
-        folder = self._folder(instance)
+        folder = self._instance_dir(instance)
         with (
-            self._vacant(instance) as lock,
+            self._lock_instance(instance) as lock,
             sockets.listen(folder / "door.sock") as door,
-            shares.opened(launch.shares, log) as shared,
+            shares.open_mounts(launch.shares, log) as shared,
         ):
-            _furnish(folder, launch)
+            _write_settings(folder, launch)
             if launch.home_files:
-                self.import_state(instance, [], _archive(launch.home_files))
-            arguments = self._walls(instance) + walls.furnishings(folder, launch.mounts) + shared.options
-            arguments += ["--ro-bind", str(private_folder(folder / "egress")), layout.EGRESS, "--sync-fd", str(lock)]
-            arguments += ["--ro-bind", str(private_folder(folder / "view")), VIEW]
-            own = [self._home, *(share.outside for share in launch.shares.values())]
+                self.import_state(instance, [], _build_tar(launch.home_files))
+            arguments = self._build_args(instance) + args.mount_agent(folder, launch.mounts) + shared.options
+            arguments += [
+                "--ro-bind",
+                str(make_private_dir(folder / "egress")),
+                image_layout.EGRESS_DIR,
+                "--sync-fd",
+                str(lock),
+            ]
+            arguments += ["--ro-bind", str(make_private_dir(folder / "view")), VIEW_DIR]
+            own = [self._home, *(share.host_path for share in launch.shares.values())]
             process = subprocess.Popen(
-                walls.for_agent([*arguments, *walls.GUEST_OPTIONS], walls.guest_command("init"), own),
-                env=walls.GUEST_VARIABLES,
+                args.wrap_command([*arguments, *args.GUEST_OPTIONS], args.guest_command("init"), own),
+                env=args.GUEST_ENV,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -97,7 +103,7 @@ class Bubblewrap(ChildEngine):
                 "environment": dict(launch.environment),
                 "door": door.fileno(),
                 "proxyPort": PROXY_PORT,
-                "proxySocket": layout.PROXY_SOCKET,
+                "proxySocket": image_layout.PROXY_SOCKET,
             }
         assert process.stdin and process.stdout
         with contextlib.suppress(BrokenPipeError):
@@ -105,14 +111,14 @@ class Bubblewrap(ChildEngine):
             process.stdin.flush()
         reader = threading.Thread(target=_copy_lines, args=[process.stdout, log], daemon=True)
         reader.start()
-        remounting.watch(process, shared, log)
-        return _Child(process, launch, reader)
+        remount_watcher.start(process, shared, log)
+        return _AgentProcess(process, launch, reader)
 
     @contextlib.contextmanager
-    def _vacant(self, instance: str) -> Iterator[int]:
+    def _lock_instance(self, instance: str) -> Iterator[int]:
         """A running sandbox holds this lock, so an agent of a killed supervisor is gone before the next one starts."""
-        lock = os.open(private_folder(self._folder(instance)) / "running.lock", os.O_CREAT | os.O_RDONLY, 0o600)
-        deadline = time.monotonic() + layout.FLUSH_SECONDS
+        lock = os.open(make_private_dir(self._instance_dir(instance)) / "running.lock", os.O_CREAT | os.O_RDONLY, 0o600)
+        deadline = time.monotonic() + image_layout.STOP_TIMEOUT
         try:
             while not _try_lock(lock):
                 if time.monotonic() > deadline:
@@ -122,74 +128,80 @@ class Bubblewrap(ChildEngine):
         finally:
             os.close(lock)
 
-    def publish(self, instance: str, name: str, text: str) -> None:
-        write_private(private_folder(self._folder(instance) / "view") / name, text.encode())
+    def publish_view(self, instance: str, name: str, text: str) -> None:
+        write_private(make_private_dir(self._instance_dir(instance) / "view") / name, text.encode())
 
-    def exit_code(self, instance: str) -> int | None:
-        return self._children[instance].process.poll()
+    def poll(self, instance: str) -> int | None:
+        return self._agents[instance].process.poll()
 
     def stop(self, instance: str) -> None:
-        if child := self._children.pop(instance, None):
+        if child := self._agents.pop(instance, None):
             assert child.process.stdin
             with contextlib.suppress(BrokenPipeError):
                 child.process.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.process.wait(layout.FLUSH_SECONDS)
+                child.process.wait(image_layout.STOP_TIMEOUT)
             child.process.kill()
             child.process.wait()
             child.reader.join(5)
-        if self._folder(instance).is_dir():
-            with self._vacant(instance):
-                (self._folder(instance) / "door.sock").unlink(missing_ok=True)
+        if self._instance_dir(instance).is_dir():
+            with self._lock_instance(instance):
+                (self._instance_dir(instance) / "door.sock").unlink(missing_ok=True)
 
-    def exec(self, instance: str, command: Sequence[str], streams: Streams) -> int | None:
-        if (door := sockets.connect(self._folder(instance) / "door.sock", None)) is None:
+    def exec(self, instance: str, command: Sequence[str], streams: ExecStreams) -> int | None:
+        if (door := sockets.connect(self._instance_dir(instance) / "door.sock", None)) is None:
             return None
         with door:
-            return remote.attach(Wire(door), command, streams)
+            return guest_client.attach(FramedSocket(door), command, streams)
 
-    def capture(self, instance: str, command: Sequence[str], timeout: float) -> Outcome | None:
-        if (door := sockets.connect(self._folder(instance) / "door.sock", timeout)) is None:
+    def capture(self, instance: str, command: Sequence[str], timeout: float) -> CommandResult | None:
+        if (door := sockets.connect(self._instance_dir(instance) / "door.sock", timeout)) is None:
             return None
         with door:
-            return remote.capture(Wire(door), command, timeout)
+            return guest_client.capture(FramedSocket(door), command, timeout)
 
-    def dial(self, instance: str, port: int, timeout: float) -> socket.socket | None:
-        door = sockets.connect(self._folder(instance) / "door.sock", timeout)
-        return remote.dial(door, port) if door else None
+    def connect(self, instance: str, port: int, timeout: float) -> socket.socket | None:
+        door = sockets.connect(self._instance_dir(instance) / "door.sock", timeout)
+        return guest_client.connect(door, port) if door else None
 
-    def rehearse(self, instance: str, launch: Launch, command: Sequence[str], timeout: float) -> Outcome:
-        folder = self._folder(instance) / "rehearsal"
+    def run_isolated(self, instance: str, launch: LaunchSpec, command: Sequence[str], timeout: float) -> CommandResult:
+        folder = self._instance_dir(instance) / "rehearsal"
         remove_path(folder)
-        _furnish(folder, launch)
+        _write_settings(folder, launch)
         for name, text in launch.home_files.items():
-            write_private(private_folder((folder / "home" / name).parent) / Path(name).name, text.encode())
-        arguments = walls.walls([self._home, Path.home()], private_folder(folder / "home"))
-        arguments += [*walls.furnishings(folder, launch.mounts), "--chdir", HOME, "--remount-ro", "/"]
-        arguments = walls.for_agent(arguments, command, [self._home])
+            write_private(make_private_dir((folder / "home" / name).parent) / Path(name).name, text.encode())
+        arguments = args.build_base([self._home, Path.home()], make_private_dir(folder / "home"))
+        arguments += [*args.mount_agent(folder, launch.mounts), "--chdir", HOME, "--remount-ro", "/"]
+        arguments = args.wrap_command(arguments, command, [self._home])
         try:
             done = subprocess.run(
                 arguments, env=launch.environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
             )
         except subprocess.TimeoutExpired:
-            return remote.unanswered(timeout)
+            return guest_client.timeout_result(timeout)
         finally:
             remove_path(folder)
-        return Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+        return CommandResult(
+            done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+        )
 
     def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
-        self._guest_state(instance, ["export", str(since), *paths], subprocess.DEVNULL, sink, remote.state_failure)
+        self._run_guest(
+            instance, ["export", str(since), *paths], subprocess.DEVNULL, sink, guest_client.explain_state_error
+        )
 
     def export_home(self, instance: str, rules: str, sink: IO[bytes]) -> None:
-        self._guest_state(instance, [rules], subprocess.DEVNULL, sink, remote.state_failure, "backup")
+        self._run_guest(instance, [rules], subprocess.DEVNULL, sink, guest_client.explain_state_error, "backup")
 
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
         # A sandbox that never ran has nothing to delete, and its host may have no bubblewrap.
-        if source or (self._folder(instance) / "home").is_dir():
+        if source or (self._instance_dir(instance) / "home").is_dir():
             stdin = source or subprocess.DEVNULL
-            self._guest_state(instance, ["import", *replaced], stdin, subprocess.DEVNULL, remote.state_failure)
+            self._run_guest(
+                instance, ["import", *replaced], stdin, subprocess.DEVNULL, guest_client.explain_state_error
+            )
 
-    def _guest_state(
+    def _run_guest(
         self,
         instance: str | None,
         arguments: list[str],
@@ -198,39 +210,39 @@ class Bubblewrap(ChildEngine):
         explain: Callable[[str], Failure],
         program: str = "state",
     ) -> None:
-        command = self._walls(instance) + walls.guest_program(program) + arguments
+        command = self._build_args(instance) + args.build_guest_args(program) + arguments
         try:
             done = subprocess.run(
                 command,
-                env=walls.GUEST_VARIABLES,
+                env=args.GUEST_ENV,
                 stdin=stdin,
                 stdout=stdout,
                 stderr=subprocess.PIPE,
-                timeout=_STATE_SECONDS,
+                timeout=_STATE_TIMEOUT,
             )
         except subprocess.TimeoutExpired:
             raise explain("it timed out") from None
         if done.returncode:
-            raise explain(remote.last_line(done.stderr))
+            raise explain(guest_client.last_line(done.stderr))
 
     @contextlib.contextmanager
     def copy_out(self, instance: str, path: str) -> Iterator[IO[bytes]]:
-        with self._transfer(instance, "send", path) as (_, output):
+        with self._open_transfer(instance, "send", path) as (_, output):
             yield output
 
-    def copy_in(self, instance: str, path: str, name: str, parcel: Iterable[bytes]) -> bytes:
-        with self._transfer(instance, "receive", path, name) as (feed, output):
+    def copy_in(self, instance: str, path: str, name: str, chunks: Iterable[bytes]) -> bytes:
+        with self._open_transfer(instance, "receive", path, name) as (feed, output):
             # It stops reading at the first problem, which its answer then names.
             with contextlib.suppress(BrokenPipeError):
-                feed.writelines(parcel)
+                feed.writelines(chunks)
                 feed.close()
             return output.read()
 
     @contextlib.contextmanager
-    def _transfer(self, instance: str, *arguments: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        command = [*self._walls(instance), *walls.guest_program("transfer"), *arguments]
+    def _open_transfer(self, instance: str, *arguments: str) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        command = [*self._build_args(instance), *args.build_guest_args("transfer"), *arguments]
         pipe = subprocess.PIPE
-        process = subprocess.Popen(command, env=walls.GUEST_VARIABLES, stdin=pipe, stdout=pipe, stderr=pipe)
+        process = subprocess.Popen(command, env=args.GUEST_ENV, stdin=pipe, stdout=pipe, stderr=pipe)
         assert process.stdin and process.stdout and process.stderr
         try:
             yield process.stdin, process.stdout
@@ -246,11 +258,11 @@ class Bubblewrap(ChildEngine):
             with process.stderr:
                 words = process.stderr.read().decode(errors="replace").strip()
             if words.startswith("bwrap:"):
-                raise host.refusal(words)
+                raise host.explain_error(words)
 
     def destroy(self, instance: str) -> None:
         self.stop(instance)
-        remove_path(self._folder(instance))
+        remove_path(self._instance_dir(instance))
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -261,12 +273,12 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _furnish(folder: Path, launch: Launch) -> None:
-    mirror(folder / "etc", walls.OWN_SETTINGS)
-    mirror(folder / "settings", launch.settings)
+def _write_settings(folder: Path, launch: LaunchSpec) -> None:
+    sync_folder(folder / "etc", args.ETC_CONTENTS)
+    sync_folder(folder / "settings", launch.settings)
 
 
-def _archive(files: Mapping[str, str]) -> IO[bytes]:
+def _build_tar(files: Mapping[str, str]) -> IO[bytes]:
     stream = tempfile.TemporaryFile()  # noqa: SIM115
     with tarfile.open(fileobj=stream, mode="w") as archive:
         for name, text in files.items():
@@ -279,9 +291,9 @@ def _archive(files: Mapping[str, str]) -> IO[bytes]:
 
 def _copy_lines(output: IO[bytes], log: Callable[[str], None]) -> None:
     with output:
-        while line := output.readline(_LONGEST_LINE):
+        while line := output.readline(_MAX_LINE_BYTES):
             log(line.decode(errors="replace").rstrip())
 
 
-def open_engine(_engine_id: str, home: Path, _placement: Placement) -> Bubblewrap:
-    return Bubblewrap(home)
+def open_engine(_engine_id: str, home: Path, _config: EngineConfig) -> BubblewrapEngine:
+    return BubblewrapEngine(home)

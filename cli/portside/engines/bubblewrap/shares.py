@@ -15,37 +15,39 @@ _SPARE_DESCRIPTORS = 512
 
 
 @dataclass
-class Mounts:
+class ShareMounts:
     # bubblewrap's options, and the descriptors to pass with them.
     options: list[str] = field(default_factory=list)
     descriptors: list[int] = field(default_factory=list)
     # What is read-only within a writable share: its path inside, by its path on the host.
     protected: list[tuple[Path, str]] = field(default_factory=list)
-    identities: dict[Path, tuple[int, int]] = field(default_factory=dict)
+    file_ids: dict[Path, tuple[int, int]] = field(default_factory=dict)
 
 
 @contextmanager
-def opened(shares: Mapping[str, SharedFolder], log: Callable[[str], None]) -> Iterator[Mounts]:
+def open_mounts(shares: Mapping[str, SharedFolder], log: Callable[[str], None]) -> Iterator[ShareMounts]:
     """Yield the mounts of every share that can be opened.
 
     A launch outlives its checks, as at a restart after a crash. So each path is opened, seen to be the one that was
     checked, and mounted by descriptor: a link that is swapped in meanwhile leads nowhere.
     """
-    mounts = Mounts()
+    mounts = ShareMounts()
     with ExitStack() as stack:
         for inside, share in shares.items():
             try:
-                _add(mounts, stack, inside, share, log)
+                _add_share(mounts, stack, inside, share, log)
             except OSError as error:
                 log(f"{inside} is left out: {error.strerror}")
         yield mounts
 
 
-def _add(mounts: Mounts, stack: ExitStack, inside: str, share: SharedFolder, log: Callable[[str], None]) -> None:
+def _add_share(
+    mounts: ShareMounts, stack: ExitStack, inside: str, share: SharedFolder, log: Callable[[str], None]
+) -> None:
     """Add all of a share's mounts, or none."""
-    top = share.outside
-    os.close(_open(top, os.O_RDONLY | os.O_DIRECTORY))
-    protection = repositories.protect(top) if share.writable else repositories.Protection()
+    top = share.host_path
+    os.close(_open_no_links(top, os.O_RDONLY | os.O_DIRECTORY))
+    protection = repositories.protect(top) if share.writable else repositories.GitProtection()
     for note in protection.notes:
         log(note)
     binds = [("--bind" if share.writable else "--ro-bind", top)]
@@ -53,11 +55,11 @@ def _add(mounts: Mounts, stack: ExitStack, inside: str, share: SharedFolder, log
         # The share is mounted again over the pins. They still forbid a rename, and a file can be moved across them.
         binds += [*(("--bind", path) for path in protection.pinned), ("--bind", top)]
     binds += [("--ro-bind", path) for path in protection.read_only]
-    identities = repositories.identify(protection.read_only)
-    _allow_descriptors(len(mounts.descriptors) + len(binds))
+    identities = repositories.get_file_ids(protection.read_only)
+    _raise_fd_limit(len(mounts.descriptors) + len(binds))
     options, descriptors = [], []
     for bind, path in binds:
-        descriptor = _open(path, os.O_PATH)
+        descriptor = _open_no_links(path, os.O_PATH)
         stack.callback(os.close, descriptor)
         target = str(inside / path.relative_to(top))
         if host.supports("--bind-fd"):
@@ -69,10 +71,10 @@ def _add(mounts: Mounts, stack: ExitStack, inside: str, share: SharedFolder, log
     mounts.options += options
     mounts.descriptors += descriptors
     mounts.protected += [(path, str(inside / path.relative_to(top))) for path in protection.read_only]
-    mounts.identities |= identities
+    mounts.file_ids |= identities
 
 
-def _open(path: Path, flags: int) -> int:
+def _open_no_links(path: Path, flags: int) -> int:
     descriptor = os.open(path, flags)
     if Path(f"/proc/self/fd/{descriptor}").readlink() != path:
         os.close(descriptor)
@@ -80,7 +82,7 @@ def _open(path: Path, flags: int) -> int:
     return descriptor
 
 
-def _allow_descriptors(mounts: int) -> None:
+def _raise_fd_limit(mounts: int) -> None:
     """Raise the usual limit of 1,024, which a folder of repositories passes. As root, each mount takes two."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * mounts + _SPARE_DESCRIPTORS)), hard))

@@ -10,22 +10,22 @@ import threading
 import time
 from collections.abc import Sequence
 
-from portside.engines.container.client import Client
+from portside.engines.container.cli import EngineCli
 
-_PARTING_SECONDS = 10.0
-_KEPT_ERRORS = 4096
+_EXIT_TIMEOUT = 10.0
+_MAX_STDERR_BYTES = 4096
 _CHUNK = 1 << 16
 
 
-class Attached:
+class AttachedProcess:
     """The command is ended and reaped once `stream` is closed, even where the engine hangs."""
 
-    def __init__(self, client: Client, arguments: Sequence[str]) -> None:
+    def __init__(self, client: EngineCli, arguments: Sequence[str]) -> None:
         self.stream, self._inner = socket.socketpair()
-        self._errors = b""
+        self._stderr = b""
         try:
             self._process = subprocess.Popen(
-                [client.program(), *arguments],
+                [client.find_program(), *arguments],
                 env=client.environment,
                 stdin=self._inner.fileno(),
                 stdout=self._inner.fileno(),
@@ -37,16 +37,16 @@ class Attached:
             self.stream.close()
             self._inner.close()
             raise
-        self._attendant = threading.Thread(target=self._attend, daemon=True)
-        self._attendant.start()
+        self._monitor = threading.Thread(target=self._watch, daemon=True)
+        self._monitor.start()
 
     def finish(self) -> tuple[int, str]:
         """Its exit code, and what the engine said."""
         self.stream.close()
-        self._attendant.join()
-        return self._process.returncode, self._errors.decode(errors="replace")
+        self._monitor.join()
+        return self._process.returncode, self._stderr.decode(errors="replace")
 
-    def _attend(self) -> None:
+    def _watch(self) -> None:
         process = self._process
         assert process.stderr
         errors = process.stderr.fileno()
@@ -59,8 +59,8 @@ class Attached:
                 for descriptor, _ in watch.poll(1000):
                     if descriptor != errors:
                         watch.unregister(descriptor)
-                        deadline = time.monotonic() + _PARTING_SECONDS
-                    elif not self._hear(errors):
+                        deadline = time.monotonic() + _EXIT_TIMEOUT
+                    elif not self._read_stderr(errors):
                         deadline = 0
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
@@ -68,12 +68,12 @@ class Attached:
             process.wait()
             os.set_blocking(errors, False)
             with contextlib.suppress(OSError):
-                self._hear(errors)
+                self._read_stderr(errors)
             # A helper of the engine's may still hold the socket open.
             with contextlib.suppress(OSError):
                 self._inner.shutdown(socket.SHUT_RDWR)
 
-    def _hear(self, descriptor: int) -> bool:
+    def _read_stderr(self, descriptor: int) -> bool:
         words = os.read(descriptor, _CHUNK)
-        self._errors = (self._errors + words)[-_KEPT_ERRORS:]
+        self._stderr = (self._stderr + words)[-_MAX_STDERR_BYTES:]
         return bool(words)

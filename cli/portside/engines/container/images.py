@@ -3,71 +3,74 @@
 import secrets
 import time
 
-from portside.engines import layout
-from portside.engines.base import Recipe, Workshop
-from portside.engines.container.client import MAKING_SECONDS, Client
-from portside.engines.container.settings import Nature
-from portside.engines.image import Builder, workbench
+from portside.engines import image_layout
+from portside.engines.base import BuildOptions, ImageSpec
+from portside.engines.container.cli import CREATE_TIMEOUT, EngineCli
+from portside.engines.container.settings import EngineProfile
+from portside.engines.image import ImageBuilder, stage_builder
 
-_OFFLINE = (f"--label={workbench.LABEL}=user", "--pull=never", "--network=none")
+_OFFLINE_ARGS = (f"--label={stage_builder.LABEL}=user", "--pull=never", "--network=none")
 
 
-class Images:
-    def __init__(self, client: Client, base: str, nature: Nature) -> None:
-        self._client, self._nature, self._user = client, nature, nature.user
-        self._builder = Builder(
-            [client.program()], client.environment, base, find_loopback=lambda: nature.loopback(client.dialect)
+class LocalImages:
+    def __init__(self, client: EngineCli, base: str, profile: EngineProfile) -> None:
+        self._client, self._profile, self._user = client, profile, profile.user
+        self._builder = ImageBuilder(
+            [client.find_program()],
+            client.environment,
+            base,
+            find_loopback=lambda: profile.loopback_mode(client.flavor),
         )
 
-    def find(self, recipe: Recipe) -> str:
-        name = _name_for(self._builder.name(recipe), self._user)
+    def find(self, spec: ImageSpec) -> str:
+        name = _tag_for_user(self._builder.image_name(spec), self._user)
         return name if self._client.inspect("image", [name]) else ""
 
-    def build(self, recipe: Recipe, workshop: Workshop) -> str:
-        common = self._builder.build(recipe, workshop)
-        name = _name_for(common, self._user)
+    def build(self, spec: ImageSpec, options: BuildOptions) -> str:
+        common = self._builder.build(spec, options)
+        name = _tag_for_user(common, self._user)
         if name != common and not self._builder.exists(name):
-            _refit(self._client, common, self._user)
-        if self._nature.ids == "kept":
+            _build_user_layer(self._client, common, self._user)
+        if self._profile.id_mapping == "kept":
             # Podman may copy the whole image for the first container of a mapping. A start should not wait for that.
-            workshop.report("mapping the image to your user")
-            mapping = self._client.dialect.keep_id.format(uid=layout.UID)
+            options.report("mapping the image to your user")
+            mapping = self._client.flavor.keep_id.format(uid=image_layout.UID)
             arguments = [
                 "run",
                 "--rm",
-                f"--name={_bench_name()}",
-                *_OFFLINE,
+                f"--name={_make_container_name()}",
+                *_OFFLINE_ARGS,
                 mapping,
                 "--entrypoint=",
                 name,
                 "/bin/true",
             ]
-            self._client.run(*arguments, seconds=workbench.PATIENCE)
+            self._client.run(*arguments, timeout=stage_builder.BUILD_TIMEOUT)
         return name
 
 
-def _bench_name() -> str:
+def _make_container_name() -> str:
     """Named as the builder's containers are, so that it sweeps up one that a kill left."""
     return f"portside-build-{int(time.time())}-{secrets.token_hex(4)}"
 
 
-def _name_for(image: str, user: str) -> str:
-    return image if user == layout.USER else f"{image}-u{user.replace(':', '-')}"
+def _tag_for_user(image: str, user: str) -> str:
+    return image if user == image_layout.USER else f"{image}-u{user.replace(':', '-')}"
 
 
-def _refit(client: Client, image: str, user: str) -> None:
+def _build_user_layer(client: EngineCli, image: str, user: str) -> None:
     """One small layer more, in which the agent's account and its empty folders are this user's."""
     script = (
-        f'sed -i -E "s/^([^:]*:[^:]*):{layout.USER}:/\\1:{user}:/" /etc/passwd'
-        f' && sed -i -E "s/^([^:]*:[^:]*):{layout.GID}:/\\1:{user.partition(":")[2]}:/" /etc/group'
-        f" && chown -R {user} {' '.join(layout.OWNED_FOLDERS)}"
+        f'sed -i -E "s/^([^:]*:[^:]*):{image_layout.USER}:/\\1:{user}:/" /etc/passwd'
+        f' && sed -i -E "s/^([^:]*:[^:]*):{image_layout.GID}:/\\1:{user.partition(":")[2]}:/" /etc/group'
+        f" && chown -R {user} {' '.join(image_layout.OWNED_FOLDERS)}"
     )
-    container = _bench_name()
-    arguments = ["run", f"--name={container}", *_OFFLINE, "--user=0:0", *client.dialect.no_proxy_variables]
+    container = _make_container_name()
+    arguments = ["run", f"--name={container}", *_OFFLINE_ARGS, "--user=0:0", *client.flavor.no_proxy_args]
     arguments += ["--entrypoint=", image, "/bin/sh", "-c", script]
     try:
-        client.run(*arguments, seconds=MAKING_SECONDS)
+        client.run(*arguments, timeout=CREATE_TIMEOUT)
         changes = [f"--change=USER {user}", '--change=CMD ["/bin/bash"]']
-        client.run("commit", *changes, container, _name_for(image, user), seconds=MAKING_SECONDS)
+        client.run("commit", *changes, container, _tag_for_user(image, user), timeout=CREATE_TIMEOUT)
     finally:
         client.remove("rm", "--force", container)

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from portside.engines.container.client import Client
-from portside.engines.stamped import moment
+from portside.engines.container.cli import EngineCli
+from portside.engines.log_parsing import parse_time
 from portside.errors import Failure
 
 INSTANCE, ROLE, OWNER = "portside.instance", "portside.role", "portside.home"
 # A hash of all that a container was made from.
-MADE_FROM = "portside.made-from"
+CONFIG_HASH = "portside.made-from"
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Container:
     exit_code: int
     error: str
     # When it was last made, started or ended.
-    changed: float
+    changed_at: float
     # As the engine wrote them.
-    started: str = ""
-    finished: str = ""
+    started_at: str = ""
+    finished_at: str = ""
 
     @classmethod
-    def of(cls, document: Mapping[str, Any]) -> Self:
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
         state = document["State"]
         stamps = (document.get("Created"), state.get("StartedAt"), state.get("FinishedAt"))
         return cls(
@@ -40,9 +40,9 @@ class Container:
             restarts=document.get("RestartCount", 0),
             exit_code=state.get("ExitCode", 0),
             error=state.get("Error", ""),
-            changed=max(moment(stamp or "") for stamp in stamps),
-            started=state.get("StartedAt", ""),
-            finished=state.get("FinishedAt", ""),
+            changed_at=max(parse_time(stamp or "") for stamp in stamps),
+            started_at=state.get("StartedAt", ""),
+            finished_at=state.get("FinishedAt", ""),
         )
 
     @property
@@ -54,81 +54,81 @@ class Container:
         return self.status == "running"
 
 
-def name_of(instance: str, part: str) -> str:
+def resource_name(instance: str, part: str) -> str:
     return f"{instance}-{part}"
 
 
 class Inventory:
-    def __init__(self, client: Client, owner: str) -> None:
+    def __init__(self, client: EngineCli, owner: str) -> None:
         self._client, self._owner = client, owner
         self._last_exit: tuple[object, int | None] = (None, None)
 
-    def labels(self, instance: str, role: str) -> list[str]:
+    def label_args(self, instance: str, role: str) -> list[str]:
         return [f"--label={INSTANCE}={instance}", f"--label={ROLE}={role}", f"--label={OWNER}={self._owner}"]
 
-    def containers(self, instance: str = "") -> list[Container]:
+    def list_containers(self, instance: str = "") -> list[Container]:
         """All of an instance's, or of every instance's. Those that run come first."""
-        ids = self._client.ask("ps", "--all", "--quiet", "--no-trunc", self._filter(instance)).split()
-        return sorted(self._ours(ids, instance), key=lambda each: (not each.running, each.name))
+        ids = self._client.query("ps", "--all", "--quiet", "--no-trunc", self._label_filter(instance)).split()
+        return sorted(self._inspect_owned(ids, instance), key=lambda each: (not each.running, each.name))
 
-    def by_role(self, instance: str, roles: Sequence[str]) -> dict[str, Container]:
+    def find_by_role(self, instance: str, roles: Sequence[str]) -> dict[str, Container]:
         """In one call, as long as they have the names that they were given."""
-        found = self._ours([name_of(instance, role) for role in roles], instance)
+        found = self._inspect_owned([resource_name(instance, role) for role in roles], instance)
         if not set(roles) <= {each.role for each in found}:
-            found = self.containers(instance)
+            found = self.list_containers(instance)
         return {each.role: each for each in reversed(found) if each.role in roles}
 
     def last_exit_code(self, container: Container) -> int | None:
         """Of one that runs again, and so shows 0. The engine's events have it, for a while."""
         asked = container.id, container.restarts
         if self._last_exit[0] != asked:
-            options = [f"--filter=container={container.id}", f"--since={int(moment(container.finished)) - 1}"]
+            options = [f"--filter=container={container.id}", f"--since={int(parse_time(container.finished_at)) - 1}"]
             # By the engine's own clock, since Docker waits for a time that is still to come.
-            options += [each.replace("{now}", container.started) for each in self._client.dialect.exit_codes]
-            codes = [int(word) for word in self._client.attempt("events", *options).stdout.split() if word.isdecimal()]
+            options += [each.replace("{now}", container.started_at) for each in self._client.flavor.exit_event_args]
+            codes = [int(word) for word in self._client.try_run("events", *options).stdout.split() if word.isdecimal()]
             self._last_exit = asked, codes[-1] if codes else None
         return self._last_exit[1]
 
-    def volumes(self, instance: str = "") -> dict[str, Mapping[str, str]]:
+    def list_volumes(self, instance: str = "") -> dict[str, Mapping[str, str]]:
         """Their labels, by name."""
-        names = self._client.ask("volume", "ls", "--quiet", self._filter(instance)).split()
-        return {name: labels for name, labels in self._volumes(names).items() if self._owns(labels, instance)}
+        names = self._client.query("volume", "ls", "--quiet", self._label_filter(instance)).split()
+        return {name: labels for name, labels in self._inspect_volumes(names).items() if self._owns(labels, instance)}
 
-    def provide_volumes(self, instance: str, parts: Sequence[str]) -> None:
+    def ensure_volumes(self, instance: str, parts: Sequence[str]) -> None:
         """Both engines would mount a stranger's volume by its name, and make a missing one with no label."""
-        names = [name_of(instance, part) for part in parts]
-        existing = self._volumes(names)
+        names = [resource_name(instance, part) for part in parts]
+        existing = self._inspect_volumes(names)
         for name, labels in existing.items():
             if name in names and not self._owns(labels, instance):
-                raise self.taken("volume", name)
+                raise self.conflict_error("volume", name)
         for name, part in zip(names, parts, strict=True):
             if name not in existing:
-                done = self._client.attempt("volume", "create", *self.labels(instance, part), name)
+                done = self._client.try_run("volume", "create", *self.label_args(instance, part), name)
                 # Another command of ours may have made it meanwhile.
-                if done.returncode and not self._owns(self._volumes([name]).get(name, {}), instance):
-                    raise self._client.explain(done.stderr)
+                if done.returncode and not self._owns(self._inspect_volumes([name]).get(name, {}), instance):
+                    raise self._client.explain_error(done.stderr)
 
     def is_foreign(self, instance: str, name: str) -> bool:
-        found = map(Container.of, self._client.inspect("container", [name]))
+        found = map(Container.from_json, self._client.inspect("container", [name]))
         return any(not self._owns(each.labels, instance) for each in found)
 
-    def taken(self, kind: str, name: str) -> Failure:
-        dialect = self._client.dialect
+    def conflict_error(self, kind: str, name: str) -> Failure:
+        dialect = self._client.flavor
         return Failure(
             f"{dialect.title} has a {kind} named {name} that this Portside did not make, so it was left alone.",
             f"See whose it is with `{dialect.program} {kind} inspect {name}`. Once it is gone, try again.",
         )
 
-    def _volumes(self, names: Sequence[str]) -> dict[str, Mapping[str, str]]:
+    def _inspect_volumes(self, names: Sequence[str]) -> dict[str, Mapping[str, str]]:
         return {each["Name"]: each.get("Labels") or {} for each in self._client.inspect("volume", names)}
 
-    def _ours(self, names: Sequence[str], instance: str) -> list[Container]:
-        found = map(Container.of, self._client.inspect("container", names))
+    def _inspect_owned(self, names: Sequence[str], instance: str) -> list[Container]:
+        found = map(Container.from_json, self._client.inspect("container", names))
         return [each for each in found if self._owns(each.labels, instance)]
 
     def _owns(self, labels: Mapping[str, str], instance: str) -> bool:
         return labels.get(OWNER) == self._owner and INSTANCE in labels and instance in ("", labels[INSTANCE])
 
-    def _filter(self, instance: str) -> str:
+    def _label_filter(self, instance: str) -> str:
         # One only, since Podman lists the volumes that match any of several.
         return f"--filter=label={INSTANCE}={instance}" if instance else f"--filter=label={OWNER}={self._owner}"

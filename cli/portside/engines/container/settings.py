@@ -5,57 +5,64 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Self, cast
 
-from portside.engines import layout
+from portside.engines import image_layout
 from portside.engines.container import host
-from portside.engines.container.client import Client
-from portside.engines.container.dialects import Dialect
-from portside.engines.container.host import Where
+from portside.engines.container.cli import EngineCli
+from portside.engines.container.flavors import CliFlavor
+from portside.engines.container.host import EngineLocation
 
 BASE_VARIABLE = "PORTSIDE_BASE_IMAGE"
 OWNER = "home"
 
 
 @dataclass(frozen=True)
-class Nature:
+class EngineProfile:
     """It is settled once, since the files in a sandbox's volumes belong to the user that follows from it."""
 
-    where: Where
+    location: EngineLocation
     # `kept`: the engine maps the user to the sandbox's uid. `shifted`: that uid is nobody's on the host.
-    ids: str
+    id_mapping: str
     rootless: bool
     user: str
     snap: bool = False
 
     @classmethod
-    def found(cls, client: Client) -> Self:
-        facts = host.examine(client)
-        ids = "kept" if facts.rootless and client.dialect.keep_id else "plain"
+    def detect(cls, client: EngineCli) -> Self:
+        facts = host.read_info(client)
+        ids = "kept" if facts.rootless and client.flavor.keep_id else "plain"
         if ids == "plain" and (facts.rootless or facts.remapped):
             ids = "shifted"
         # With no mapping to be had, only the user's own uid can use the user's folders. It is never root's.
-        own = facts.where == "native" and ids == "plain" and os.getuid() not in (0, layout.UID)
-        user = f"{os.getuid()}:{os.getgid() or layout.GID}" if own else layout.USER
-        return cls(facts.where, ids, facts.rootless, user, facts.snap)
+        own = facts.location == "native" and ids == "plain" and os.getuid() not in (0, image_layout.UID)
+        user = f"{os.getuid()}:{os.getgid() or image_layout.GID}" if own else image_layout.USER
+        return cls(facts.location, ids, facts.rootless, user, facts.snap)
 
     @classmethod
-    def recalled(cls, settings: Mapping[str, str]) -> Self | None:
+    def from_settings(cls, settings: Mapping[str, str]) -> Self | None:
         if not settings.keys() >= {"where", "ids", "rootless", "user"}:
             return None
-        where, rootless = cast(Where, settings["where"]), settings["rootless"] == "yes"
+        where, rootless = cast(EngineLocation, settings["where"]), settings["rootless"] == "yes"
         return cls(where, settings["ids"], rootless, settings["user"], "snap" in settings)
 
-    def remembered(self) -> dict[str, str]:
-        kept = {"where": self.where, "ids": self.ids, "rootless": "yes" if self.rootless else "no", "user": self.user}
+    def to_settings(self) -> dict[str, str]:
+        kept = {
+            "where": self.location,
+            "ids": self.id_mapping,
+            "rootless": "yes" if self.rootless else "no",
+            "user": self.user,
+        }
         return kept | ({"snap": "yes"} if self.snap else {})
 
-    def sees_host(self, dialect: Dialect) -> bool:
+    def has_host_network(self, flavor: CliFlavor) -> bool:
         """Whether a container can be put on this host's own network. Docker refuses that under userns-remap."""
-        return self.where == "native" and (dialect.rootless_sees_host or not (self.rootless or self.ids == "shifted"))
+        return self.location == "native" and (
+            flavor.rootless_sees_host or not (self.rootless or self.id_mapping == "shifted")
+        )
 
-    def loopback(self, dialect: Dialect) -> Literal["shared", "named", "closed"]:
+    def loopback_mode(self, flavor: CliFlavor) -> Literal["shared", "named", "closed"]:
         """Return how a container reaches this host's loopback."""
-        return "shared" if self.sees_host(dialect) else "named" if self.where == "vm" else "closed"
+        return "shared" if self.has_host_network(flavor) else "named" if self.location == "vm" else "closed"
 
 
-def variables_in(source: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
-    return {name: source[name] for name in dialect.variables if source.get(name)}
+def select_env(source: Mapping[str, str], flavor: CliFlavor) -> dict[str, str]:
+    return {name: source[name] for name in flavor.variables if source.get(name)}

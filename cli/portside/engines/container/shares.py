@@ -4,31 +4,31 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from portside.engines.container.settings import Nature
+from portside.engines.container.settings import EngineProfile
 from portside.spec import SharedFolder
 
 
-def obstacle(nature: Nature, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
+def find_mount_error(profile: EngineProfile, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
     """Why it cannot be mounted so that it works, or nothing."""
     for other in others:
-        if other.writable and other.outside in share.outside.parents:
+        if other.writable and other.host_path in share.host_path.parents:
             # The engine follows the path anew at each restart, with nobody to check it.
-            return f"it lies within the writable {other.outside}, where the agent could put a link in its place"
-    if nature.snap and not share.outside.is_relative_to(Path.home().resolve()):
+            return f"it lies within the writable {other.host_path}, where the agent could put a link in its place"
+    if profile.snap and not share.host_path.is_relative_to(Path.home().resolve()):
         return "Docker is installed as a snap, which sees only the folders in your home"
     # A virtual machine's file sharing lets any uid act as the user.
-    if nature.where != "native" or nature.ids == "kept":
+    if profile.location != "native" or profile.id_mapping == "kept":
         return ""
-    uid, gid = map(int, nature.user.split(":")) if nature.ids == "plain" else (-1, -1)
+    uid, gid = map(int, profile.user.split(":")) if profile.id_mapping == "plain" else (-1, -1)
     try:
-        status = share.outside.stat()
+        status = share.host_path.stat()
     except OSError as error:
         return f"it cannot be read ({error.strerror})"
     granted = status.st_mode >> (6 if status.st_uid == uid else 3 if status.st_gid == gid else 0)
     needed, verb = (0o7, "write to") if share.writable else (0o5, "read")
     if granted & needed == needed:
         return ""
-    if nature.ids == "shifted":
+    if profile.id_mapping == "shifted":
         return f"this engine runs the agent under a uid that is not yours, and only its owner can {verb} it"
-    giving = f"chown -R {uid} {shlex.quote(str(share.outside))}"
+    giving = f"chown -R {uid} {shlex.quote(str(share.host_path))}"
     return f"the agent runs as uid {uid}, which cannot {verb} it (`{giving}` would let it)"

@@ -21,24 +21,24 @@ from pathlib import Path
 from typing import IO
 
 from . import databases
-from .databases import SIDECARS, TRIES, is_unchanged, let_tick
-from .folders import CHANGED, FOLDER, READING, closing, go_home
-from .parcel import CHUNK, DEEPEST
-from .state import Trouble, at, fits
+from .copy_protocol import CHUNK, MAX_DEPTH
+from .databases import MAX_ATTEMPTS, SIDECARS, is_unchanged, wait_mtime_tick
+from .safe_fs import DIR_FLAGS, RACE_ERRNOS, READ_FLAGS, chdir_home, closing_fd
+from .state import ArchiveError, errors_at, matches
 
 # Marks a file that was rewritten during every try, so that its copy may mix two versions.
-UNSETTLED = "PORTSIDE.unsettled"
-_LONGEST_PATH = 4000
-_TOO_DEEP = f"its folders are nested over the limit of {DEEPEST} levels, or of {_LONGEST_PATH} bytes for a path"
-_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
+UNSTABLE = "PORTSIDE.unsettled"
+_MAX_PATH_BYTES = 4000
+_TOO_DEEP = f"its folders are nested over the limit of {MAX_DEPTH} levels, or of {_MAX_PATH_BYTES} bytes for a path"
+_TAR_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 # File times are coarser than the clock.
 _CLOCK_MARGIN = 2
 
-Parts = tuple[str, ...]
+PathParts = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Rules:
+class BackupRules:
     """Each path is a pattern relative to the home, but for the markers."""
 
     excluded: Sequence[str] = ()
@@ -50,22 +50,22 @@ class Rules:
     statements: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
-class Backup:
-    def __init__(self, output: IO[bytes], rules: Rules) -> None:
+class BackupWriter:
+    def __init__(self, output: IO[bytes], rules: BackupRules) -> None:
         self._output, self._rules = output, rules
-        patterns = (databases.STAGING, *rules.excluded, *rules.secret, *_real_paths(rules.secret))
+        patterns = (databases.STAGING, *rules.excluded, *rules.secret, *_resolve_patterns(rules.secret))
         self._excluded = [Path(pattern).parts for pattern in patterns]
-        self._databases: set[Parts] = set()
+        self._databases: set[PathParts] = set()
         # The names that each folder has had, joined by slashes to save memory.
-        self._seen: dict[Parts, str] = {}
+        self._seen: dict[PathParts, str] = {}
 
     def write(self) -> None:
         since = time.time() - _CLOCK_MARGIN
-        with at(Path()), closing(os.open(".", FOLDER)) as home:
+        with errors_at(Path()), closing_fd(os.open(".", DIR_FLAGS)) as home:
             self._add_new_names(home, ())
         # What the agent moves from ahead of the walk to behind it would otherwise be in neither place.
-        for _ in range(TRIES):
-            if not sum(self._revisit(parts, since) for parts in list(self._seen)):
+        for _ in range(MAX_ATTEMPTS):
+            if not sum(self._rescan(parts, since) for parts in list(self._seen)):
                 break
         for marker in (Path(each).parts for each in self._rules.markers):
             if marker[:-1] in self._seen and marker not in self._seen:
@@ -75,53 +75,53 @@ class Backup:
         self._output.write(bytes(2 * tarfile.BLOCKSIZE))
         self._output.flush()
 
-    def _revisit(self, parts: Parts, since: float) -> int:
+    def _rescan(self, parts: PathParts, since: float) -> int:
         """Add what is new in a folder, and return how many names that is."""
-        with at(Path(*parts), CHANGED):
+        with errors_at(Path(*parts), RACE_ERRNOS):
             if os.lstat(Path(*parts)).st_ctime >= since:
-                with closing(_open_folder(parts)) as folder:
+                with closing_fd(_open_folder(parts)) as folder:
                     return self._add_new_names(folder, parts)
         return 0
 
-    def _add_new_names(self, folder: int, parts: Parts) -> int:
+    def _add_new_names(self, folder: int, parts: PathParts) -> int:
         seen = set(self._seen.get(parts, "").split("/"))
         names = sorted(set(os.listdir(folder)) - seen)
         # Most patterns cannot match anything in this folder.
-        excluded = [each for each in self._excluded if "**" in each or fits(parts, each[:-1])]
+        excluded = [each for each in self._excluded if "**" in each or matches(parts, each[:-1])]
         for name in names:
             path = (*parts, name)
-            if any(fits(path, pattern) for pattern in excluded) or self._add(folder, path):
+            if any(matches(path, pattern) for pattern in excluded) or self._add(folder, path):
                 seen.add(name)
         self._seen[parts] = "/".join(seen)
         return len(names)
 
-    def _add(self, parent: int, parts: Parts) -> bool:
+    def _add(self, parent: int, parts: PathParts) -> bool:
         """Return False if it has vanished, or has become another kind of thing."""
-        if len(parts) > DEEPEST or len(os.fsencode("/".join(parts))) > _LONGEST_PATH:
-            raise Trouble(Path(*parts), _TOO_DEEP)
+        if len(parts) > MAX_DEPTH or len(os.fsencode("/".join(parts))) > _MAX_PATH_BYTES:
+            raise ArchiveError(Path(*parts), _TOO_DEEP)
         try:
             status = os.lstat(parts[-1], dir_fd=parent)
             if stat.S_ISLNK(status.st_mode):
-                self._write_header(parts, status, leads_to=os.readlink(parts[-1], dir_fd=parent))
+                self._write_header(parts, status, link_target=os.readlink(parts[-1], dir_fd=parent))
             elif stat.S_ISDIR(status.st_mode):
-                with closing(os.open(parts[-1], FOLDER, dir_fd=parent)) as folder:
+                with closing_fd(os.open(parts[-1], DIR_FLAGS, dir_fd=parent)) as folder:
                     self._write_header(parts, status)
                     self._add_new_names(folder, parts)
             elif stat.S_ISREG(status.st_mode) and not self._is_sidecar(parts):
                 return self._add_file(parent, parts)
         except OSError as error:
             # EINVAL is for a link that is one no longer.
-            if error.errno not in (*CHANGED, errno.EINVAL):
-                raise Trouble(Path(*parts), error.strerror) from None
+            if error.errno not in (*RACE_ERRNOS, errno.EINVAL):
+                raise ArchiveError(Path(*parts), error.strerror) from None
             return False
         return True
 
-    def _is_sidecar(self, parts: Parts) -> bool:
+    def _is_sidecar(self, parts: PathParts) -> bool:
         name, dash, suffix = parts[-1].rpartition("-")
         return dash + suffix in SIDECARS and (*parts[:-1], name) in self._databases
 
-    def _add_file(self, parent: int, parts: Parts) -> bool:
-        with closing(os.open(parts[-1], READING, dir_fd=parent)) as descriptor:
+    def _add_file(self, parent: int, parts: PathParts) -> bool:
+        with closing_fd(os.open(parts[-1], READ_FLAGS, dir_fd=parent)) as descriptor:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 return False
@@ -130,11 +130,11 @@ class Backup:
                 return True
         return self._add_database(parent, parts, status)
 
-    def _add_plain_file(self, descriptor: int, parts: Parts) -> None:
-        for tries_left in reversed(range(TRIES)):
+    def _add_plain_file(self, descriptor: int, parts: PathParts) -> None:
+        for tries_left in reversed(range(MAX_ATTEMPTS)):
             before = os.fstat(descriptor)
-            let_tick(before)
-            checksum = self._write_file(parts, before, descriptor, unsettled=not tries_left)
+            wait_mtime_tick(before)
+            checksum = self._write_file(parts, before, descriptor, unstable=not tries_left)
             after = os.fstat(descriptor)
             if checksum is None:
                 continue
@@ -143,27 +143,33 @@ class Backup:
             # A file that was only appended to, such as a log, is whole as far as it was read.
             if 0 < before.st_size < after.st_size and checksum == _checksum(descriptor, before.st_size):
                 return
-        raise Trouble(Path(*parts), "a program keeps cutting it short")
+        raise ArchiveError(Path(*parts), "a program keeps cutting it short")
 
-    def _add_database(self, parent: int, parts: Parts, status: os.stat_result) -> bool:
+    def _add_database(self, parent: int, parts: PathParts, status: os.stat_result) -> bool:
         rules = self._rules.statements.items()
-        statements = [each for pattern, listed in rules if fits(parts, Path(pattern).parts) for each in listed]
+        statements = [each for pattern, listed in rules if matches(parts, Path(pattern).parts) for each in listed]
         with databases.copy_database(parent, parts[-1], statements) as files:
             for suffix, path in files.items():
-                with closing(os.open(path, READING)) as descriptor:
+                with closing_fd(os.open(path, READ_FLAGS)) as descriptor:
                     self._write_file((*parts[:-1], parts[-1] + suffix), status, descriptor, size=path.stat().st_size)
         if files:
             self._databases.add(parts)
         return bool(files)
 
     def _write_file(
-        self, parts: Parts, status: os.stat_result, descriptor: int, *, size: int | None = None, unsettled: bool = False
+        self,
+        parts: PathParts,
+        status: os.stat_result,
+        descriptor: int,
+        *,
+        size: int | None = None,
+        unstable: bool = False,
     ) -> int | None:
         """Return the content's checksum, or None if the file ended early and the member was filled with zeros."""
         missing = size = status.st_size if size is None else size
-        self._write_header(parts, status, size=size, unsettled=unsettled)
+        self._write_header(parts, status, size=size, unstable=unstable)
         checksum = 0
-        for chunk in _chunks(descriptor, size):
+        for chunk in _read_chunks(descriptor, size):
             self._output.write(chunk)
             checksum, missing = zlib.crc32(chunk, checksum), missing - len(chunk)
         for left in range(missing + -size % tarfile.BLOCKSIZE, 0, -CHUNK):
@@ -171,17 +177,17 @@ class Backup:
         return None if missing else checksum
 
     def _write_header(
-        self, parts: Parts, status: os.stat_result, *, size: int = 0, leads_to: str = "", unsettled: bool = False
+        self, parts: PathParts, status: os.stat_result, *, size: int = 0, link_target: str = "", unstable: bool = False
     ) -> None:
         """Hard links become separate files. A fraction of a second would cost each member a second header."""
         entry = tarfile.TarInfo("/".join(parts))
-        entry.type, entry.size, entry.linkname = _TYPES[stat.S_IFMT(status.st_mode)], size, leads_to
+        entry.type, entry.size, entry.linkname = _TAR_TYPES[stat.S_IFMT(status.st_mode)], size, link_target
         entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
-        entry.pax_headers = {UNSETTLED: "1"} if unsettled else {}
+        entry.pax_headers = {UNSTABLE: "1"} if unstable else {}
         self._output.write(entry.tobuf(tarfile.PAX_FORMAT))
 
 
-def _chunks(descriptor: int, size: int) -> Iterator[bytes]:
+def _read_chunks(descriptor: int, size: int) -> Iterator[bytes]:
     done = 0
     while done < size and (chunk := os.pread(descriptor, min(CHUNK, size - done), done)):
         done += len(chunk)
@@ -190,21 +196,21 @@ def _chunks(descriptor: int, size: int) -> Iterator[bytes]:
 
 def _checksum(descriptor: int, size: int) -> int:
     checksum = 0
-    for chunk in _chunks(descriptor, size):
+    for chunk in _read_chunks(descriptor, size):
         checksum = zlib.crc32(chunk, checksum)
     return checksum
 
 
-def _open_folder(parts: Parts) -> int:
+def _open_folder(parts: PathParts) -> int:
     """Open a folder of the home through no link."""
-    folder = os.open(".", FOLDER)
+    folder = os.open(".", DIR_FLAGS)
     for name in parts:
-        with closing(folder) as parent:
-            folder = os.open(name, FOLDER, dir_fd=parent)
+        with closing_fd(folder) as parent:
+            folder = os.open(name, DIR_FLAGS, dir_fd=parent)
     return folder
 
 
-def _real_paths(patterns: Sequence[str]) -> list[str]:
+def _resolve_patterns(patterns: Sequence[str]) -> list[str]:
     home = Path.cwd()
     real = (Path(os.path.realpath(path)) for pattern in patterns if "**" not in pattern for path in home.glob(pattern))
     return [glob.escape(str(path.relative_to(home))) for path in real if home in path.parents]
@@ -212,10 +218,12 @@ def _real_paths(patterns: Sequence[str]) -> list[str]:
 
 if __name__ == "__main__":
     try:
-        go_home(os.environ["HOME"])
+        chdir_home(os.environ["HOME"])
         os.umask(0o077)
-        Backup(os.fdopen(sys.stdout.fileno(), "wb", 1 << 16, closefd=False), Rules(**json.loads(sys.argv[1]))).write()
-    except (Trouble, OSError) as error:
+        BackupWriter(
+            os.fdopen(sys.stdout.fileno(), "wb", 1 << 16, closefd=False), BackupRules(**json.loads(sys.argv[1]))
+        ).write()
+    except (ArchiveError, OSError) as error:
         print(getattr(error, "strerror", None) or error, file=sys.stderr, flush=True)
         # Python's own exit would try the broken output again, and have the last word.
         os._exit(1)

@@ -15,30 +15,30 @@ from contextlib import closing as closing_connection
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .folders import CHANGED, FOLDER, READING, closing, remove
-from .parcel import CHUNK
+from .copy_protocol import CHUNK
+from .safe_fs import DIR_FLAGS, RACE_ERRNOS, READ_FLAGS, closing_fd, remove
 
 HEADER = b"SQLite format 3\0"
 # What SQLite appends to a database's name for the files that it keeps beside it.
 SIDECARS = ("-journal", "-wal", "-shm")
 # The folder of the home in which a database is staged when it is too large for /tmp, which is memory.
 STAGING = ".portside-backup"
-TRIES = 6
+MAX_ATTEMPTS = 6
 
 _COPY = "copy"
-_LARGEST_IN_MEMORY = 64 << 20
-_SPARE = 64 << 20
-_LOCK_SECONDS = 1
+_MAX_IN_MEMORY_BYTES = 64 << 20
+_SPARE_BYTES = 64 << 20
+_LOCK_TIMEOUT = 1
 # File times are coarser than the clock, so a change this soon after another may leave them as they were.
-_TICK = 0.02
+_MTIME_RESOLUTION = 0.02
 
-Versions = dict[str, os.stat_result]
+FileStats = dict[str, os.stat_result]
 
 
-def let_tick(status: os.stat_result) -> None:
+def wait_mtime_tick(status: os.stat_result) -> None:
     """Wait until a further change to this file is sure to show in its time."""
-    if 0 <= (age := time.time() - status.st_mtime) < _TICK:
-        time.sleep(_TICK - age)
+    if 0 <= (age := time.time() - status.st_mtime) < _MTIME_RESOLUTION:
+        time.sleep(_MTIME_RESOLUTION - age)
 
 
 def is_unchanged(before: os.stat_result, after: os.stat_result) -> bool:
@@ -52,24 +52,24 @@ def copy_database(parent: int, name: str, statements: Sequence[str]) -> Iterator
     SQLite's backup API gives one whole file. A database that is closed, locked or damaged is copied with its journal
     at a moment when neither changes, which SQLite recovers from as it does after a crash.
     """
-    for attempt in range(TRIES):
-        before = _look(parent, name)
+    for attempt in range(MAX_ATTEMPTS):
+        before = _stat_files(parent, name)
         if "" not in before or not stat.S_ISREG(before[""].st_mode):
             yield {}
             return
         # Opening a closed database would leave a -wal and a -shm beside it, and a pipe in their place would hang.
         in_use = attempt > 0 or "-shm" in before or "-journal" in before
         openable = all(stat.S_ISREG(status.st_mode) for status in before.values())
-        with _staging(sum(status.st_size for status in before.values())) as folder:
+        with _staging_dir(sum(status.st_size for status in before.values())) as folder:
             copy = folder / _COPY
             if (in_use and openable and _back_up(parent, name, copy)) or _copy_files(parent, name, copy):
-                _run(copy, statements)
+                _run_statements(copy, statements)
                 yield {path.name.removeprefix(_COPY): path for path in sorted(folder.iterdir())}
                 return
     raise OSError(errno.EBUSY, "a program keeps this database locked and keeps writing to it")
 
 
-def _look(parent: int, name: str) -> Versions:
+def _stat_files(parent: int, name: str) -> FileStats:
     found = {}
     for suffix in ("", *SIDECARS):
         try:
@@ -81,16 +81,16 @@ def _look(parent: int, name: str) -> Versions:
 
 
 @contextmanager
-def _staging(size: int) -> Iterator[Path]:
-    if size <= _LARGEST_IN_MEMORY:
+def _staging_dir(size: int) -> Iterator[Path]:
+    if size <= _MAX_IN_MEMORY_BYTES:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder)
         return
-    with closing(os.open(".", FOLDER)) as home:
+    with closing_fd(os.open(".", DIR_FLAGS)) as home:
         # Two backups take turns, so whatever is there was left by one that was killed.
         fcntl.flock(home, fcntl.LOCK_EX)
         remove(home, STAGING)
-        if shutil.disk_usage(".").free < size + _SPARE:
+        if shutil.disk_usage(".").free < size + _SPARE_BYTES:
             raise OSError(errno.ENOSPC, f"the agent's disk has no room for a temporary copy of {size >> 20} MB")
         os.mkdir(STAGING, 0o700, dir_fd=home)
         try:
@@ -103,7 +103,7 @@ def _back_up(parent: int, name: str, copy: Path) -> bool:
     address = Path(f"/proc/self/fd/{parent}", name).as_uri() + "?mode=ro"
     try:
         with (
-            closing_connection(sqlite3.connect(address, _LOCK_SECONDS, uri=True, isolation_level=None)) as source,
+            closing_connection(sqlite3.connect(address, _LOCK_TIMEOUT, uri=True, isolation_level=None)) as source,
             closing_connection(sqlite3.connect(copy)) as target,
         ):
             # `backup` would wait for a lock without end. This takes it, and parses no schema of a newer SQLite.
@@ -121,21 +121,21 @@ def _back_up(parent: int, name: str, copy: Path) -> bool:
 def _copy_files(parent: int, name: str, copy: Path) -> bool:
     """Return False if any of them changed meanwhile."""
 
-    def look() -> Versions:
-        files = _look(parent, name).items()
+    def look() -> FileStats:
+        files = _stat_files(parent, name).items()
         return {suffix: status for suffix, status in files if suffix != "-shm" and stat.S_ISREG(status.st_mode)}
 
     before = look()
     for status in before.values():
-        let_tick(status)
+        wait_mtime_tick(status)
     for suffix in before:
         try:
-            descriptor = os.open(name + suffix, READING, dir_fd=parent)
+            descriptor = os.open(name + suffix, READ_FLAGS, dir_fd=parent)
         except OSError as error:
-            if error.errno not in CHANGED:
+            if error.errno not in RACE_ERRNOS:
                 raise
             return False
-        with closing(descriptor), open(f"{copy}{suffix}", "wb") as target:
+        with closing_fd(descriptor), open(f"{copy}{suffix}", "wb") as target:
             if not is_unchanged(before[suffix], os.fstat(descriptor)):
                 return False
             while target.tell() < before[suffix].st_size and (chunk := os.read(descriptor, CHUNK)):
@@ -144,7 +144,7 @@ def _copy_files(parent: int, name: str, copy: Path) -> bool:
     return "" in before and before.keys() == after.keys() and all(is_unchanged(before[at], after[at]) for at in before)
 
 
-def _run(copy: Path, statements: Sequence[str]) -> None:
+def _run_statements(copy: Path, statements: Sequence[str]) -> None:
     """A statement that does not fit, as in another version's database or a damaged one, leaves the copy as it is."""
     if statements:
         with closing_connection(sqlite3.connect(copy, isolation_level=None)) as database:

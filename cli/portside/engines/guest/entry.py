@@ -14,21 +14,21 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from .commands import shell_code
-from .folders import closing, go_home, make_way, remove, remove_path
-from .furnish import put
-from .init import join, serve
+from .exec_server import to_exit_code
+from .furnish import write_atomic
+from .init import serve, splice
+from .safe_fs import chdir_home, closing_fd, ensure_folder, remove, remove_path
 
-_ORDER_SECONDS = 120
+_CONFIG_TIMEOUT = 120
 # After a reboot, an engine starts its containers in any order.
-_PROXY_SECONDS = 15
-_CONNECT_SECONDS = 5
+_PROXY_TIMEOUT = 15
+_CONNECT_TIMEOUT = 5
 
 
-def reach_proxy(path: str, address: str, proxy_pass: str) -> socket.socket:
+def connect_proxy(path: str, address: str, proxy_pass: str) -> socket.socket:
     host, _, port = address.rpartition(":")
     proxy = (
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS)
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT)
         if address
         else socket.socket(socket.AF_UNIX)
     )
@@ -49,8 +49,8 @@ def reach_proxy(path: str, address: str, proxy_pass: str) -> socket.socket:
     return proxy
 
 
-def within(seconds: float, attempt: Callable[[], object]) -> bool:
-    deadline = time.monotonic() + seconds
+def retry(timeout: float, attempt: Callable[[], object]) -> bool:
+    deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
             attempt()
@@ -63,41 +63,41 @@ def write_home(files: Mapping[str, str]) -> None:
     """Whatever the agent left in their place gives way."""
     for name, text in files.items():
         path = Path(name)
-        with closing(make_way(path.parent)) as parent:
+        with closing_fd(ensure_folder(path.parent)) as parent:
             if path.is_symlink() or not (path.is_file() and os.access(path, os.R_OK)):
                 remove(parent, path.name)
-        put(path, text)
+        write_atomic(path, text)
 
 
-def wait_for(agent: int) -> int:
+def reap_until(agent: int) -> int:
     """Process 1 inherits every orphan, and has to collect them."""
     while (ended := os.wait())[0] != agent:
         pass
-    return shell_code(os.waitstatus_to_exitcode(ended[1]))
+    return to_exit_code(os.waitstatus_to_exitcode(ended[1]))
 
 
-def main(order_file: str, proxy_socket: str, address_variable: str, pass_variable: str) -> None:
+def main(config_file: str, proxy_socket: str, address_variable: str, pass_variable: str) -> None:
     stopping: list[int] = []
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
-    if not within(_ORDER_SECONDS, Path(order_file).stat):
+    if not retry(_CONFIG_TIMEOUT, Path(config_file).stat):
         sys.exit("cannot start the agent: its settings were never written")
-    order = json.loads(Path(order_file).read_bytes())
+    order = json.loads(Path(config_file).read_bytes())
     way = proxy_socket, os.environ.get(address_variable, ""), os.environ.get(pass_variable, "").strip()
 
     def relay(client: socket.socket) -> None:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with reach_proxy(*way) as proxy:
-            join(client, proxy)
+        with connect_proxy(*way) as proxy:
+            splice(client, proxy)
 
     try:
         # A pod keeps its /tmp when a container restarts, and with it the last agent's locks.
         for leftover in Path(order["scratch"]).iterdir():
             with contextlib.suppress(OSError):
                 remove_path(leftover)
-        go_home(order["environment"]["HOME"])
+        chdir_home(order["environment"]["HOME"])
         write_home(order["homeFiles"])
         serve(socket.create_server(("127.0.0.1", order["proxyPort"])), relay)
-        if not within(_PROXY_SECONDS, lambda: reach_proxy(*way).close()):
+        if not retry(_PROXY_TIMEOUT, lambda: connect_proxy(*way).close()):
             print("The proxy does not answer yet. Starting the agent without it.", flush=True)
         signal.signal(signal.SIGTERM, lambda number, _: stopping.append(number))
         agent = subprocess.Popen(
@@ -114,7 +114,7 @@ def main(order_file: str, proxy_socket: str, address_variable: str, pass_variabl
     signal.signal(signal.SIGTERM, pass_on)
     if stopping:
         pass_on()
-    os._exit(wait_for(agent.pid))
+    os._exit(reap_until(agent.pid))
 
 
 if __name__ == "__main__":

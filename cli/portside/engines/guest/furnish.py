@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 
-def put(path: Path, text: str) -> None:
+def write_atomic(path: Path, text: str) -> None:
     """All at once. An equal file is left alone, since an agent reloads at every write."""
     content = text.encode()
     if path.is_file() and path.read_bytes() == content:
@@ -33,44 +33,44 @@ def put(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def mirror(folder: Path, files: Mapping[str, str]) -> None:
+def sync_folder(folder: Path, files: Mapping[str, str]) -> None:
     """Have the folder hold these files and no others."""
     for name, text in files.items():
-        put(folder / name, text)
+        write_atomic(folder / name, text)
     for path in folder.rglob("*"):
         if path.is_file() and str(path.relative_to(folder)) not in files:
             path.unlink()
 
 
-def furnish(wanted: Mapping[str, Any], unless: Path | None = None) -> None:
+def write_files(request: Mapping[str, Any], skip_if_exists: Path | None = None) -> None:
     """In the order given. Writers take turns, by a lock on the first folder."""
-    folders = wanted.get("folders", {})
+    folders = request.get("folders", {})
     lock = os.open(next(iter(folders)), os.O_RDONLY) if folders else None
     try:
         if lock is not None:
             fcntl.flock(lock, fcntl.LOCK_EX)
-        if unless and unless.exists():
+        if skip_if_exists and skip_if_exists.exists():
             return
         for folder, files in folders.items():
-            mirror(Path(folder), files)
-        for path, text in wanted.get("files", {}).items():
-            put(Path(path), text)
+            sync_folder(Path(folder), files)
+        for path, text in request.get("files", {}).items():
+            write_atomic(Path(path), text)
     finally:
         if lock is not None:
             os.close(lock)
 
 
-def keep(seed: Path, order: Path) -> None:
+def run_sidecar(seed: Path, config_file: Path) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # After a restart of this container alone, what was pushed since may be newer than the seed.
-    furnish(json.loads(seed.read_bytes()), unless=order)
+    write_files(json.loads(seed.read_bytes()), skip_if_exists=config_file)
     while True:
         signal.pause()
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "keep":
-        keep(*map(Path, sys.argv[2:]))
+        run_sidecar(*map(Path, sys.argv[2:]))
     else:
-        furnish(json.load(sys.stdin.buffer))
+        write_files(json.load(sys.stdin.buffer))

@@ -13,9 +13,9 @@ import sys
 import threading
 from collections.abc import Callable
 
-from .commands import run_requested, shell_code
-from .folders import go_home
-from .frames import CHUNK, DIAL, Wire
+from .exec_server import run_request, to_exit_code
+from .frames import CHUNK, CONNECT, FramedSocket
+from .safe_fs import chdir_home
 
 
 def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> None:
@@ -34,7 +34,7 @@ def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> N
     threading.Thread(target=accept, daemon=True).start()
 
 
-def join(client: socket.socket, server: socket.socket) -> None:
+def splice(client: socket.socket, server: socket.socket) -> None:
     def pump(source: socket.socket, target: socket.socket, ending: int) -> None:
         with contextlib.suppress(OSError):
             while data := source.recv(CHUNK):
@@ -52,27 +52,27 @@ def relay(client: socket.socket, proxy_socket: str) -> None:
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with socket.socket(socket.AF_UNIX) as proxy:
         proxy.connect(proxy_socket)
-        join(client, proxy)
+        splice(client, proxy)
 
 
-def answer_door(connection: socket.socket, environment: dict[str, str]) -> None:
-    wire = Wire(connection)
+def handle_request(connection: socket.socket, environment: dict[str, str]) -> None:
+    wire = FramedSocket(connection)
     kind, payload = wire.receive()
-    if kind != DIAL:
-        run_requested(wire, payload, environment)
+    if kind != CONNECT:
+        run_request(wire, payload, environment)
         return
     with socket.create_connection(("127.0.0.1", int(payload))) as server:
-        wire.send(DIAL, b"")
-        join(connection, server)
+        wire.send(CONNECT, b"")
+        splice(connection, server)
 
 
 def main() -> None:
     order = json.loads(sys.stdin.buffer.readline())
     environment = order["environment"]
-    go_home(environment["HOME"])
+    chdir_home(environment["HOME"])
     door = socket.socket(fileno=order["door"])
     serve(socket.create_server(("127.0.0.1", order["proxyPort"])), lambda client: relay(client, order["proxySocket"]))
-    serve(door, lambda connection: answer_door(connection, environment))
+    serve(door, lambda connection: handle_request(connection, environment))
     try:
         agent = subprocess.Popen(order["command"], env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
@@ -85,7 +85,7 @@ def main() -> None:
 
     threading.Thread(target=stop_when_told, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: agent.terminate())
-    os._exit(shell_code(agent.wait()))
+    os._exit(to_exit_code(agent.wait()))
 
 
 if __name__ == "__main__":

@@ -10,45 +10,45 @@ import socket
 import time
 from pathlib import Path
 
-from .commands import run_requested
-from .frames import DIAL, ERRORS, EXIT, GREETING, SILENCE_SECONDS, STAGE, Wire, carry
-from .furnish import put
+from .exec_server import run_request
+from .frames import CONNECT, EXIT, HANDSHAKE, IDLE_TIMEOUT, STAGE, STDERR, FramedSocket, tunnel
+from .furnish import write_atomic
 
 
-class Stdio:
+class StdioSocket:
     def fileno(self) -> int:
         return 0
 
-    def recv(self, most: int, /) -> bytes:
-        return os.read(0, most)
+    def recv(self, size: int, /) -> bytes:
+        return os.read(0, size)
 
     def sendall(self, data: bytes, /) -> None:
         while data:
             data = data[os.write(1, data) :]
 
 
-def dial(wire: Wire, address: int | str) -> None:
+def connect(wire: FramedSocket, address: int | str) -> None:
     """A port of the loopback, or a socket's path."""
     with socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET) as server:
         try:
             server.connect(address if isinstance(address, str) else ("127.0.0.1", address))
         except OSError:
-            wire.part()
+            wire.send_goodbye()
             return
-        wire.send(DIAL, b"")
-        carry(wire, server)
+        wire.send(CONNECT, b"")
+        tunnel(wire, server)
 
 
-def stage(path: str, text: str) -> str:
+def stage_file(path: str, text: str) -> str:
     """What went wrong, if anything."""
     try:
-        put(Path(path), text)
+        write_atomic(Path(path), text)
     except OSError as error:
         return f"cannot write {path}: {error.strerror}\n"
     return ""
 
 
-def run(wire: Wire, payload: bytes) -> None:
+def run_command(wire: FramedSocket, payload: bytes) -> None:
     request = json.loads(payload)
     try:
         environment = (json.loads(Path(request["order"]).read_bytes()) if "order" in request else request)[
@@ -56,30 +56,30 @@ def run(wire: Wire, payload: bytes) -> None:
         ]
     except FileNotFoundError:
         # The agent's container is up, and still waits for its order.
-        wire.part()
+        wire.send_goodbye()
         return
     with contextlib.suppress(OSError):
         os.chdir(environment["HOME"])
-    run_requested(wire, payload, environment)
+    run_request(wire, payload, environment)
 
 
 def main() -> None:
-    wire = Wire(Stdio(), SILENCE_SECONDS)
+    wire = FramedSocket(StdioSocket(), IDLE_TIMEOUT)
     with contextlib.suppress(EOFError, OSError):
-        wire.send(GREETING, json.dumps({"time": time.time()}).encode())
+        wire.send(HANDSHAKE, json.dumps({"time": time.time()}).encode())
         wire.keep_alive()
         kind, payload = wire.receive()
         problem = ""
         while kind == STAGE:
-            problem = problem or stage(*json.loads(payload))
+            problem = problem or stage_file(*json.loads(payload))
             kind, payload = wire.receive()
         if problem:
-            wire.send(ERRORS, problem.encode())
+            wire.send(STDERR, problem.encode())
             wire.send(EXIT, b"126")
-        elif kind == DIAL:
-            dial(wire, json.loads(payload))
+        elif kind == CONNECT:
+            connect(wire, json.loads(payload))
         else:
-            run(wire, payload)
+            run_command(wire, payload)
         # An engine may drop what is still on its way out when the program ends.
         while True:
             wire.receive()

@@ -23,75 +23,75 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from . import guarded
+from . import protected_rows
+from .copy_protocol import CHUNK, MAX_DEPTH, make_printable
 from .databases import SIDECARS
-from .folders import CHANGED, READING, closing, enter, go_home, make_way, remove, unlocked
-from .parcel import CHUNK, DEEPEST, printable
+from .safe_fs import RACE_ERRNOS, READ_FLAGS, chdir_home, closing_fd, ensure_folder, open_in_home, open_writable, remove
 
 # Marks an empty entry that stands for a file which an earlier export holds.
 UNCHANGED = "PORTSIDE.unchanged"
 # Marks an empty entry that stands for a guarded database of this many bytes, which a later export holds.
 DEFERRED = "PORTSIDE.deferred"
-_GUARDS = "PORTSIDE.guards="
-_LONGEST_PATH = 4000
-_TOO_DEEP = f"its folders are nested over the limit of {DEEPEST} levels, or of {_LONGEST_PATH} bytes for a path"
-_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
+_GUARDS_PREFIX = "PORTSIDE.guards="
+_MAX_PATH_BYTES = 4000
+_TOO_DEEP = f"its folders are nested over the limit of {MAX_DEPTH} levels, or of {_MAX_PATH_BYTES} bytes for a path"
+_TAR_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 
 
-def excluding(patterns: Sequence[str]) -> list[str]:
+def encode_excludes(patterns: Sequence[str]) -> list[str]:
     """To follow an export's patterns. The empty one names no file, so a `!` before it is only a name's first letter."""
     return ["", *(f"!{pattern}" for pattern in patterns)]
 
 
-def guarding(guards: Sequence[Mapping[str, Any]], *, running: bool = False) -> str:
+def encode_guards(guards: Sequence[Mapping[str, Any]], *, running: bool = False) -> str:
     """Return the guards as a pattern that names no file, since that is all that engines pass on."""
-    return _GUARDS + json.dumps({"guards": guards, "running": running})
+    return _GUARDS_PREFIX + json.dumps({"guards": guards, "running": running})
 
 
-def fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+def matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     """`**` stands for any number of folders."""
     if not (parts and pattern):
         return not (parts or pattern)
     if pattern[0] == "**":
-        return fits(parts, pattern[1:]) or fits(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and fits(parts[1:], pattern[1:])
+        return matches(parts, pattern[1:]) or matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])
 
 
-class Guards:
-    def __init__(self, guards: Sequence[guarded.Guard] = (), running: bool = False) -> None:
+class RowGuards:
+    def __init__(self, guards: Sequence[protected_rows.RowGuard] = (), running: bool = False) -> None:
         self.all, self.running = guards, running
 
-    def find(self, path: Path) -> guarded.Guard | None:
-        return next((guard for guard in self.all if fits(path.parts, Path(guard["path"]).parts)), None)
+    def find(self, path: Path) -> protected_rows.RowGuard | None:
+        return next((guard for guard in self.all if matches(path.parts, Path(guard["path"]).parts)), None)
 
 
-class Trouble(Exception):
+class ArchiveError(Exception):
     def __init__(self, path: Path, reason: str | None) -> None:
-        shown = printable(str(path))
+        shown = make_printable(str(path))
         super().__init__(f"~/{shown[:100]}{'...' * (len(shown) > 100)}: {reason}")
 
 
 @contextmanager
-def at(path: Path, passing: Sequence[int] = ()) -> Iterator[None]:
+def errors_at(path: Path, ignored: Sequence[int] = ()) -> Iterator[None]:
     """Name the path in any error but these."""
     try:
         yield
     except OSError as error:
-        if error.errno not in passing:
-            raise Trouble(path, error.strerror) from None
+        if error.errno not in ignored:
+            raise ArchiveError(path, error.strerror) from None
 
 
-def matching(pattern: Sequence[str], within: Path, *, changing: bool) -> Iterator[tuple[int, Path]]:
+def find_matches(pattern: Sequence[str], within: Path, *, writable: bool) -> Iterator[tuple[int, Path]]:
     """Each match, with its open folder. What lies behind a link out of the home is no part of the home."""
-    with at(within, CHANGED), closing(enter(within, changing=changing)) as folder:
+    with errors_at(within, RACE_ERRNOS), closing_fd(open_in_home(within, writable=writable)) as folder:
         for name in sorted(name for name in os.listdir(folder) if fnmatchcase(name, pattern[0])):
             if pattern[1:]:
-                yield from matching(pattern[1:], within / name, changing=changing)
+                yield from find_matches(pattern[1:], within / name, writable=writable)
             else:
                 yield folder, within / name
 
 
-class Exactly:
+class PaddedReader:
     """A file that a running agent may cut short meanwhile. The export after its stop has the true content."""
 
     def __init__(self, descriptor: int) -> None:
@@ -101,33 +101,33 @@ class Exactly:
         return os.read(self._descriptor, size).ljust(size, b"\0")
 
 
-class Export:
+class StateExporter:
     def __init__(
-        self, archive: tarfile.TarFile, since: float, excluded: Sequence[Sequence[str]], guards: Guards
+        self, archive: tarfile.TarFile, since: float, excluded: Sequence[Sequence[str]], guards: RowGuards
     ) -> None:
         self._archive, self._since, self._excluded, self._guards = archive, since, excluded, guards
         self._skipped: set[str] = set()
 
     def add(self, parent: int, path: Path) -> None:
         """What a running agent changes under its hands is left to the export after its stop."""
-        if str(path) in self._skipped or any(fits(path.parts, pattern) for pattern in self._excluded):
+        if str(path) in self._skipped or any(matches(path.parts, pattern) for pattern in self._excluded):
             return
-        if len(path.parts) > DEEPEST or len(os.fsencode(path)) > _LONGEST_PATH:
-            raise Trouble(path, _TOO_DEEP)
+        if len(path.parts) > MAX_DEPTH or len(os.fsencode(path)) > _MAX_PATH_BYTES:
+            raise ArchiveError(path, _TOO_DEEP)
         # EINVAL is for a link that is one no longer.
-        with at(path, (*CHANGED, errno.EINVAL)):
+        with errors_at(path, (*RACE_ERRNOS, errno.EINVAL)):
             status = os.lstat(path.name, dir_fd=parent)
             if stat.S_ISLNK(status.st_mode):
-                self._write(path, status, leads_to=os.readlink(path.name, dir_fd=parent))
+                self._write(path, status, link_target=os.readlink(path.name, dir_fd=parent))
             elif stat.S_ISREG(status.st_mode) and (guard := self._guards.find(path)):
                 self._add_guarded(path, status, guard)
             elif stat.S_ISREG(status.st_mode) and status.st_ctime < self._since:
                 self._write(path, status)
-            elif stat.S_IFMT(status.st_mode) in _TYPES:
-                with closing(os.open(path.name, READING, dir_fd=parent)) as descriptor:
+            elif stat.S_IFMT(status.st_mode) in _TAR_TYPES:
+                with closing_fd(os.open(path.name, READ_FLAGS, dir_fd=parent)) as descriptor:
                     self._add_opened(descriptor, path)
 
-    def _add_guarded(self, path: Path, status: os.stat_result, guard: guarded.Guard) -> None:
+    def _add_guarded(self, path: Path, status: os.stat_result, guard: protected_rows.RowGuard) -> None:
         sidecars = {f"{path}{suffix}" for suffix in SIDECARS}
         if self._guards.running:
             self._skipped |= sidecars
@@ -136,12 +136,12 @@ class Export:
             self._archive.addfile(entry)
             return
         try:
-            copy = guarded.set_aside(path, guard)
-        except guarded.Unreadable:
+            copy = protected_rows.stash_rows(path, guard)
+        except protected_rows.UnreadableDatabase:
             if guard["pairing"]:
                 return
             copy = None
-        with closing(os.open(copy or path, READING)) as descriptor:
+        with closing_fd(os.open(copy or path, READ_FLAGS)) as descriptor:
             if copy:
                 self._skipped |= sidecars
                 copy.unlink()
@@ -150,16 +150,18 @@ class Export:
     def _add_opened(self, descriptor: int, path: Path) -> None:
         status = os.fstat(descriptor)
         if stat.S_ISREG(status.st_mode):
-            self._write(path, status, content=Exactly(descriptor))
+            self._write(path, status, content=PaddedReader(descriptor))
         elif stat.S_ISDIR(status.st_mode):
             self._write(path, status)
             for name in sorted(os.listdir(descriptor)):
                 self.add(descriptor, path / name)
 
-    def _write(self, path: Path, status: os.stat_result, leads_to: str = "", content: Exactly | None = None) -> None:
+    def _write(
+        self, path: Path, status: os.stat_result, link_target: str = "", content: PaddedReader | None = None
+    ) -> None:
         """Hard links become separate files, so that each entry stands alone."""
         entry = tarfile.TarInfo(str(path))
-        entry.type, entry.linkname = _TYPES[stat.S_IFMT(status.st_mode)], leads_to
+        entry.type, entry.linkname = _TAR_TYPES[stat.S_IFMT(status.st_mode)], link_target
         entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), status.st_mtime
         if content:
             entry.size = status.st_size
@@ -169,36 +171,36 @@ class Export:
         self._archive.members.clear()  # type: ignore[attr-defined]
 
 
-def export(since: float, patterns: list[str], guards: Guards) -> None:
+def export_state(since: float, patterns: list[str], guards: RowGuards) -> None:
     if guards.all and not guards.running:
-        with at(guarded.ASIDE):
-            guarded.clear_aside()
+        with errors_at(protected_rows.STASH_DIR):
+            protected_rows.clear_stash()
     divide = patterns.index("") if "" in patterns else len(patterns)
     patterns, excluded = patterns[:divide], [Path(each.removeprefix("!")).parts for each in patterns[divide + 1 :]]
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
         archive.copybufsize = CHUNK  # type: ignore[attr-defined]
-        exported = Export(archive, since, excluded, guards)
+        exported = StateExporter(archive, since, excluded, guards)
         for pattern in patterns:
-            for parent, path in matching(Path(pattern).parts, Path(), changing=False):
+            for parent, path in find_matches(Path(pattern).parts, Path(), writable=False):
                 exported.add(parent, path)
     sys.stdout.buffer.flush()
 
 
-def replace(patterns: list[str], guards: Guards) -> None:
+def import_state(patterns: list[str], guards: RowGuards) -> None:
     for pattern in patterns:
-        for parent, path in matching(Path(pattern).parts, Path(), changing=True):
+        for parent, path in find_matches(Path(pattern).parts, Path(), writable=True):
             if not ((guard := guards.find(path)) and guard["pairing"]):
-                with at(path):
+                with errors_at(path):
                     remove(parent, path.name)
     if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         return
     databases = []
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r|", bufsize=1 << 16) as archive:
         wanted = (member for member in iter(archive.next, None) if not _is_unpaired(member, guards))
-        for folder, members in groupby(wanted, lambda member: _path_of(member).parent):
-            with at(folder), closing(make_way(folder)) as parent:
+        for folder, members in groupby(wanted, lambda member: _safe_path(member).parent):
+            with errors_at(folder), closing_fd(ensure_folder(folder)) as parent:
                 for member in members:
-                    with at(Path(member.name)):
+                    with errors_at(Path(member.name)):
                         if member.isfile() and (guard := guards.find(Path(member.name))):
                             databases.append((Path(member.name), guard))
                             for suffix in SIDECARS:
@@ -206,20 +208,20 @@ def replace(patterns: list[str], guards: Guards) -> None:
                         _unpack(archive, member, parent)
                     archive.members.clear()  # type: ignore[attr-defined]
     for path, guard in databases:
-        with at(path), suppress(guarded.Unreadable):
-            guarded.put_back(path, guard)
+        with errors_at(path), suppress(protected_rows.UnreadableDatabase):
+            protected_rows.restore_rows(path, guard)
 
 
-def _is_unpaired(member: tarfile.TarInfo, guards: Guards) -> bool:
+def _is_unpaired(member: tarfile.TarInfo, guards: RowGuards) -> bool:
     """Return True for the database of a pairing that is gone."""
     guard = guards.find(Path(member.name))
-    return bool(guard and guard["pairing"] and not guarded.aside_of(Path(member.name)).is_file())
+    return bool(guard and guard["pairing"] and not protected_rows.stash_path(Path(member.name)).is_file())
 
 
-def _path_of(member: tarfile.TarInfo) -> Path:
+def _safe_path(member: tarfile.TarInfo) -> Path:
     path = Path(member.name)
     if path.is_absolute() or ".." in path.parts or not path.name:
-        raise Trouble(path, "it would land outside the home")
+        raise ArchiveError(path, "it would land outside the home")
     return path
 
 
@@ -227,12 +229,12 @@ def _unpack(archive: tarfile.TarFile, member: tarfile.TarInfo, parent: int) -> N
     name, times = Path(member.name).name, (member.mtime, member.mtime)
     if member.isdir():
         try:
-            folder = unlocked(parent, name)
+            folder = open_writable(parent, name)
         except (FileNotFoundError, NotADirectoryError):
             remove(parent, name)
             os.mkdir(name, dir_fd=parent)
-            folder = unlocked(parent, name)
-        with closing(folder), suppress(PermissionError):
+            folder = open_writable(parent, name)
+        with closing_fd(folder), suppress(PermissionError):
             os.fchmod(folder, member.mode | 0o700)
     elif member.issym():
         remove(parent, name)
@@ -248,21 +250,21 @@ def _unpack(archive: tarfile.TarFile, member: tarfile.TarInfo, parent: int) -> N
 
 
 def main(verb: str, *arguments: str) -> None:
-    go_home(os.environ["HOME"])
+    chdir_home(os.environ["HOME"])
     os.umask(0o077)
-    given = [each for each in arguments if each.startswith(_GUARDS)]
-    guards = Guards(**json.loads(given[0].removeprefix(_GUARDS))) if given else Guards()
+    given = [each for each in arguments if each.startswith(_GUARDS_PREFIX)]
+    guards = RowGuards(**json.loads(given[0].removeprefix(_GUARDS_PREFIX))) if given else RowGuards()
     plain = [each for each in arguments if each not in given]
     if verb == "export":
-        export(float(plain[0]), plain[1:], guards)
+        export_state(float(plain[0]), plain[1:], guards)
     else:
-        replace(plain, guards)
+        import_state(plain, guards)
 
 
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
-    except (Trouble, OSError, tarfile.TarError) as error:
+    except (ArchiveError, OSError, tarfile.TarError) as error:
         print(getattr(error, "strerror", None) or error, file=sys.stderr, flush=True)
         # Python's own exit would try a full disk again, and have the last word.
         os._exit(1)

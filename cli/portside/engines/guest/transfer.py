@@ -9,17 +9,17 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from .folders import enter, go_home
-from .landing import Landing
-from .packing import pack
-from .parcel import Problem, line
+from .copy_protocol import CopyError, encode_line
+from .copy_receive import Unpacker
+from .copy_send import pack
+from .safe_fs import chdir_home, open_in_home
 
 
-def at_home(path: str) -> str:
+def resolve_in_home(path: str) -> str:
     """With its links followed, and its last slash kept."""
     real = os.path.realpath(path)
     if not Path(real).is_relative_to(Path.home()):
-        raise Problem("outside", real)
+        raise CopyError("outside", real)
     return real + "/" if path.endswith(("/", "/.")) else real
 
 
@@ -27,13 +27,18 @@ def main(verb: str, path: str, name: str = "") -> None:
     output = sys.stdout.buffer
     try:
         if verb == "send":
-            output.writelines(pack(at_home(path), enter=enter))
+            output.writelines(pack(resolve_in_home(path), open_dir=open_in_home))
         else:
-            output.write(line("landed", **asdict(Landing(sys.stdin.buffer, enter=enter).land(at_home(path), name))))
-    except Problem as problem:
+            output.write(
+                encode_line(
+                    "landed",
+                    **asdict(Unpacker(sys.stdin.buffer, open_dir=open_in_home).unpack(resolve_in_home(path), name)),
+                )
+            )
+    except CopyError as problem:
         output.write(problem.to_line())
 
 
 if __name__ == "__main__":
-    go_home(str(Path.home()))
+    chdir_home(str(Path.home()))
     main(*sys.argv[1:])

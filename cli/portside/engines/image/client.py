@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from portside.engines.image import troubles
+from portside.engines.image import errors
 from portside.errors import EngineUnreachable
-from portside.spec import Outcome
+from portside.spec import CommandResult
 
-_ABSENT = re.compile(r"no such (image|object)|image not known|not found: manifest|failed to find image", re.IGNORECASE)
+_NOT_FOUND = re.compile(
+    r"no such (image|object)|image not known|not found: manifest|failed to find image", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
-class Client:
+class ImageCli:
     program: tuple[str, ...]
     environment: Mapping[str, str] = field(repr=False)
     platform: str = ""
@@ -27,37 +29,37 @@ class Client:
     def platform_option(self) -> list[str]:
         return ["--platform", self.platform] if self.platform else []
 
-    def start(self, arguments: Sequence[str], errors: int, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    def start(self, arguments: Sequence[str], stderr: int, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
                 [*self.program, *arguments],
-                env={**self.environment, **variables},
+                env={**self.environment, **env},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=errors,
+                stderr=stderr,
             )
         except OSError as error:
             remedy = "Install Podman or Docker, which builds the image."
             raise EngineUnreachable(f"Cannot run {self.title}: {error.strerror}.", remedy) from None
 
-    def run(self, arguments: Sequence[str], timeout: float = 60, variables: Mapping[str, str] | None = None) -> Outcome:
-        with self.start(arguments, subprocess.PIPE, variables or {}) as process:
+    def run(self, arguments: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None) -> CommandResult:
+        with self.start(arguments, subprocess.PIPE, env or {}) as process:
             try:
                 output, errors = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
-                return Outcome(-1, "", f"no answer in {timeout:.0f} seconds")
+                return CommandResult(-1, "", f"no answer in {timeout:.0f} seconds")
             finally:
                 process.kill()
-        return Outcome(process.returncode, output.decode(errors="replace"), errors.decode(errors="replace"))
+        return CommandResult(process.returncode, output.decode(errors="replace"), errors.decode(errors="replace"))
 
     def has_image(self, name: str) -> bool:
         outcome = self.run(["image", "inspect", "--format", "{{.Id}}", name])
-        if outcome.exit_code and not _ABSENT.search(outcome.errors):
+        if outcome.exit_code and not _NOT_FOUND.search(outcome.stderr):
             raise EngineUnreachable(
-                troubles.quoting(f"Cannot ask {self.title} for its images:", outcome.errors),
+                errors.format_error(f"Cannot ask {self.title} for its images:", outcome.stderr),
                 f"Start it, check that `{self.title} info` works, then try again.",
             )
         return outcome.exit_code == 0
 
-    def architecture_of(self, name: str) -> str:
-        return self.run(["image", "inspect", "--format", "{{.Architecture}}", name]).output.strip()
+    def get_architecture(self, name: str) -> str:
+        return self.run(["image", "inspect", "--format", "{{.Architecture}}", name]).stdout.strip()

@@ -10,87 +10,96 @@ from pathlib import Path
 from typing import Any
 
 import portside
-from portside import places
-from portside.engines import layout
-from portside.engines.base import Recipe
+from portside import paths
+from portside.engines import image_layout
+from portside.engines.base import ImageSpec
 from portside.errors import Failure
 from portside.spec import CA_BUNDLE, HOME, PYTHON_FOLDER
 
 _REPOSITORY = "localhost/portside"
 _PACKAGE = Path(portside.__file__).resolve().parent
-_INSIDE = Path(__file__).with_name("inside")
+_STEPS_DIR = Path(__file__).with_name("inside")
 # The rest of a package's metadata tells of this host, and may hold the password of an index.
 _METADATA = ("METADATA", "PKG-INFO", "entry_points.txt")
 
 
 @dataclass(frozen=True)
-class File:
+class BuildFile:
     content: bytes
     executable: bool = False
 
 
-Files = dict[str, File]
+BuildFiles = dict[str, BuildFile]
 
 
 @dataclass(frozen=True)
-class Stage:
+class BuildStage:
     kind: str
     name: str
     parent: str
     label: str
     online: bool
     # For its step in `inside`.
-    order: Mapping[str, Any]
+    config: Mapping[str, Any]
     # By path on the bench.
-    files: Callable[[], Files]
+    files: Callable[[], BuildFiles]
 
 
-def stages(recipe: Recipe, base: str, platform: str = "") -> list[Stage]:
-    made: list[Stage] = []
-    source, packages = _source(), _packages(recipe.packages)
-    steps = _tree(_INSIDE, "inside")
+def plan_stages(spec: ImageSpec, base: str, platform: str = "") -> list[BuildStage]:
+    made: list[BuildStage] = []
+    source, packages = _read_source(), _read_packages(spec.packages)
+    steps = _read_tree(_STEPS_DIR, "inside")
 
-    def add(kind: str, label: str, order: dict[str, Any], deciding: Files, files: Callable[[], Files]) -> None:
+    def add(
+        kind: str, label: str, order: dict[str, Any], deciding: BuildFiles, files: Callable[[], BuildFiles]
+    ) -> None:
         parent = made[-1].name if made else base
-        words = ["system"] if kind == "system" else [recipe.agent or "bare", *([] if kind == "portside" else [kind])]
+        words = ["system"] if kind == "system" else [spec.agent or "bare", *([] if kind == "portside" else [kind])]
         stem = re.sub(r"[^A-Za-z0-9]+", "-", "-".join(words)).strip("-")[:80]
         name = f"{_REPOSITORY}:{stem}-{_digest([parent, platform, order], deciding)}"
-        made.append(Stage(kind, name, parent, label, kind != "portside", {**order, "kind": kind}, files))
+        made.append(BuildStage(kind, name, parent, label, kind != "portside", {**order, "kind": kind}, files))
 
-    places_inside = {"python": PYTHON_FOLDER, "venv": layout.PORTSIDE_FOLDER}
-    system = {**places_inside, "home": HOME, "uid": layout.UID, "requirements": requirements()}
+    places_inside = {"python": PYTHON_FOLDER, "venv": image_layout.PORTSIDE_VENV}
+    system = {**places_inside, "home": HOME, "uid": image_layout.UID, "requirements": read_requirements()}
     system["constraints"] = (_PACKAGE / "constraints.txt").read_text()
-    add("system", "the system's tools", system, _only(steps, "inside/system.py"), lambda: steps)
-    if recipe.agent:
-        agent = {**places_inside, "agent": recipe.agent, "version": recipe.version, "channels": []}
-        installer = _only(steps, "inside/agent.py") | _only(source, "source/portside/agents/cache.py") | packages
+    add("system", "the system's tools", system, _pick_file(steps, "inside/system.py"), lambda: steps)
+    if spec.agent:
+        agent = {**places_inside, "agent": spec.agent, "version": spec.version, "channels": []}
+        installer = (
+            _pick_file(steps, "inside/agent.py") | _pick_file(source, "source/portside/agents/cache.py") | packages
+        )
         # A named build's version holds its hash, so its image is found even when the cache has lost it.
         add(
             "agent",
-            f"{recipe.agent} {recipe.version}",
+            f"{spec.agent} {spec.version}",
             agent,
-            installer | _installer(recipe, "agent"),
-            lambda: steps | source | packages | _trees(recipe.cache_folders, "adopted"),
+            installer | _read_installer(spec, "agent"),
+            lambda: steps | source | packages | _read_trees(spec.cache_folders, "adopted"),
         )
-        if recipe.channels:
-            plugins = {**agent, "channels": sorted(recipe.channels)}
+        if spec.channels:
+            plugins = {**agent, "channels": sorted(spec.channels)}
             add(
                 "plugins",
                 "the channels' plugins",
                 plugins,
-                _installer(recipe, "plugins"),
+                _read_installer(spec, "plugins"),
                 lambda: steps | source | packages,
             )
-    finish = {**places_inside, "library": layout.LIBRARY, "uid": layout.UID, "owned": layout.OWNED_FOLDERS}
+    finish = {
+        **places_inside,
+        "library": image_layout.LIBRARY_DIR,
+        "uid": image_layout.UID,
+        "owned": image_layout.OWNED_FOLDERS,
+    }
     add("portside", "Portside", {**finish, "ca_bundle": CA_BUNDLE}, source, lambda: steps | source)
     return made
 
 
-def requirements() -> list[str]:
+def read_requirements() -> list[str]:
     """Portside's own, without its extras. A checkout's installed metadata may be older than its pyproject.toml."""
     from importlib.metadata import requires
 
-    schemas = places.shipped("schemas")
+    schemas = paths.get_data_dir("schemas")
     if schemas.parent == _PACKAGE:
         wanted = [line for line in requires("portside") or () if not re.search(r"\bextra\s*==", line)]
     else:
@@ -98,57 +107,57 @@ def requirements() -> list[str]:
     return sorted(wanted)
 
 
-def _digest(values: object, files: Files) -> str:
+def _digest(values: object, files: BuildFiles) -> str:
     hashes = {name: hashlib.sha256(file.content).hexdigest() for name, file in files.items()}
     return hashlib.sha256(json.dumps([values, hashes], sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _only(files: Files, name: str) -> Files:
+def _pick_file(files: BuildFiles, name: str) -> BuildFiles:
     return {name: files[name]}
 
 
-def _source() -> Files:
-    files = _tree(_PACKAGE, "source/portside")
+def _read_source() -> BuildFiles:
+    files = _read_tree(_PACKAGE, "source/portside")
     for folder in ("schemas", "migrations"):
-        files |= _tree(places.shipped(folder), f"source/portside/{folder}")
+        files |= _read_tree(paths.get_data_dir(folder), f"source/portside/{folder}")
     return files
 
 
-def _installer(recipe: Recipe, part: str) -> Files:
+def _read_installer(spec: ImageSpec, part: str) -> BuildFiles:
     """What a built-in agent lists in its installer.toml. Any other is decided by the whole of its package."""
-    if recipe.packages:
+    if spec.packages:
         return {}
-    folder = _PACKAGE / "agents" / recipe.agent
+    folder = _PACKAGE / "agents" / spec.agent
     patterns = tomllib.loads((folder / "installer.toml").read_text())[part]
-    filled = {pattern.format(channel=channel) for pattern in patterns for channel in recipe.channels or [""]}
-    return {str(path.relative_to(folder)): _read(path) for pattern in filled for path in folder.glob(pattern)}
+    filled = {pattern.format(channel=channel) for pattern in patterns for channel in spec.channels or [""]}
+    return {str(path.relative_to(folder)): _read_file(path) for pattern in filled for path in folder.glob(pattern)}
 
 
-def _packages(paths: Iterable[Path]) -> Files:
+def _read_packages(paths: Iterable[Path]) -> BuildFiles:
     return {
         name: file
-        for name, file in _trees(paths, "packages").items()
+        for name, file in _read_trees(paths, "packages").items()
         if not name.split("/")[1].endswith("-info") or name.split("/", 2)[-1] in _METADATA
     }
 
 
-def _trees(paths: Iterable[Path], under: str) -> Files:
-    return {name: file for path in paths for name, file in _tree(path, f"{under}/{path.name}").items()}
+def _read_trees(paths: Iterable[Path], prefix: str) -> BuildFiles:
+    return {name: file for path in paths for name, file in _read_tree(path, f"{prefix}/{path.name}").items()}
 
 
-def _tree(path: Path, name: str) -> Files:
+def _read_tree(path: Path, name: str) -> BuildFiles:
     if path.is_file():
-        return {name: _read(path)}
-    files: Files = {}
+        return {name: _read_file(path)}
+    files: BuildFiles = {}
     for child in sorted(path.iterdir()) if path.is_dir() else ():
         # Hidden files are an editor's, or a developer's own .env.
         if child.name != "__pycache__" and not child.name.startswith("."):
-            files |= _tree(child, f"{name}/{child.name}")
+            files |= _read_tree(child, f"{name}/{child.name}")
     return files
 
 
-def _read(path: Path) -> File:
+def _read_file(path: Path) -> BuildFile:
     try:
-        return File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+        return BuildFile(path.read_bytes(), bool(path.stat().st_mode & 0o100))
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror}.", "Check its permissions, or install it again.") from None

@@ -3,17 +3,17 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from portside.domain.sandbox import EngineConfig
 from portside.engines.base import Engine
 from portside.errors import EngineUnreachable
-from portside.plan.sandbox import Placement
 
 
-def open_engine(_engine_id: str, home: Path, placement: Placement) -> Engine:
+def open_engine(_engine_id: str, home: Path, config: EngineConfig) -> Engine:
     if not all(map(find_spec, ("lightkube", "httpx2", "wsproto"))):
         raise EngineUnreachable(
             "The kubernetes engine needs lightkube, which is not installed.",
             "In Portside's folder, run: pipx install --force '.[kubernetes]'",
         )
-    from portside.engines.kubernetes.engine import Kubernetes
+    from portside.engines.kubernetes.engine import KubernetesEngine
 
-    return Kubernetes(home, placement)
+    return KubernetesEngine(home, config)

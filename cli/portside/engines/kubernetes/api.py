@@ -12,7 +12,7 @@ import httpx2 as httpx
 from lightkube.core.exceptions import ConfigError
 
 from portside.engines.kubernetes import kubeconfig
-from portside.engines.kubernetes.objects import Object
+from portside.engines.kubernetes.manifests import KubeObject
 from portside.errors import EngineUnreachable, Failure
 from portside.redact import redact
 
@@ -32,43 +32,43 @@ KINDS = {
 _RETRY_SECONDS = 10
 
 
-class Refused(Failure):
+class ApiError(Failure):
     """The API server answered, and said no."""
 
-    def __init__(self, status: int, words: str) -> None:
-        lacks_rights = status == 403 and "cannot" in words
+    def __init__(self, status: int, detail: str) -> None:
+        lacks_rights = status == 403 and "cannot" in detail
         super().__init__(
-            f"The cluster refused a request:\n  {words}",
+            f"The cluster refused a request:\n  {detail}",
             "Ask its administrator for the Role in docs/engines/kubernetes.md."
             if lacks_rights
             else "Correct that in the cluster or in the PORTSIDE_* variables, then try again.",
         )
         self.status = status
-        self.words = words
+        self.detail = detail
 
 
-class Faltered(Refused, EngineUnreachable):
+class ApiServerError(ApiError, EngineUnreachable):
     """A 500, as while etcd elects a leader. It says nothing of the request, so it is no reason to end a sandbox."""
 
-    def __init__(self, status: int, words: str) -> None:
-        super().__init__(status, words)
-        self.message = f"The cluster could not serve a request:\n  {words}"
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(status, detail)
+        self.message = f"The cluster could not serve a request:\n  {detail}"
         self.remedy = "Try again. If it lasts, tell its administrator."
 
 
-class Api:
-    def __init__(self, access: kubeconfig.Access, namespace: str) -> None:
+class KubeApi:
+    def __init__(self, cluster: kubeconfig.ClusterConfig, namespace: str) -> None:
         self.namespace = namespace
-        self.context = access.config.context_name
-        self._client = kubeconfig.client(access)
-        self._extensions = {"sni_hostname": access.server_name} if access.server_name else {}
-        self._clock_lead = 0.0
+        self.context = cluster.config.context_name
+        self._client = kubeconfig.build_client(cluster)
+        self._extensions = {"sni_hostname": cluster.server_name} if cluster.server_name else {}
+        self._clock_skew = 0.0
 
     def now(self) -> float:
         """By the cluster's clock, to about a second."""
-        return time.time() + self._clock_lead
+        return time.time() + self._clock_skew
 
-    def kubectl(self, *arguments: str) -> str:
+    def format_kubectl(self, *arguments: str) -> str:
         """A command for the user to run."""
         return shlex.join(["kubectl", "--context", self.context, "-n", self.namespace, *arguments])
 
@@ -79,24 +79,24 @@ class Api:
 
     def send(self, method: str, path: str, **details: Any) -> httpx.Response:
         """The body is read, unless the connection was upgraded."""
-        response = self._exchange(method, path, details)
+        response = self._send_once(method, path, details)
         deadline = time.monotonic() + _RETRY_SECONDS
         while (pause := _retry_after(response)) is not None and time.monotonic() + pause < deadline:
             time.sleep(pause)
-            response = self._exchange(method, path, details)
+            response = self._send_once(method, path, details)
         if response.status_code < 300:
             return response
-        words = _words(response)
+        words = _read_message(response)
         if response.status_code == 401:
             raise EngineUnreachable(
                 f"The cluster of context {self.context!r} does not accept your credentials.",
                 "Sign in to it again, and check that `kubectl get pods` works.",
             )
         if response.status_code in (408, 429) or response.status_code > 500:
-            raise self._unreachable(words)
-        raise (Faltered if response.status_code == 500 else Refused)(response.status_code, words)
+            raise self._unreachable_error(words)
+        raise (ApiServerError if response.status_code == 500 else ApiError)(response.status_code, words)
 
-    def _exchange(self, method: str, path: str, details: Mapping[str, Any]) -> httpx.Response:
+    def _send_once(self, method: str, path: str, details: Mapping[str, Any]) -> httpx.Response:
         try:
             request = self._client.build_request(method, path, extensions=self._extensions, **details)
             response = self._client.send(request, stream=True)
@@ -104,62 +104,62 @@ class Api:
                 with contextlib.closing(response):
                     response.read()
         except (httpx.HTTPError, ConfigError) as error:
-            raise self._unreachable(str(error) or type(error).__name__) from None
+            raise self._unreachable_error(str(error) or type(error).__name__) from None
         with contextlib.suppress(KeyError, ValueError, OverflowError):
-            self._clock_lead = parsedate_to_datetime(response.headers["Date"]).timestamp() - time.time()
+            self._clock_skew = parsedate_to_datetime(response.headers["Date"]).timestamp() - time.time()
         return response
 
-    def _unreachable(self, words: str) -> EngineUnreachable:
+    def _unreachable_error(self, message: str) -> EngineUnreachable:
         return EngineUnreachable(
-            f"The cluster of context {self.context!r} does not answer:\n  {redact(words)}",
+            f"The cluster of context {self.context!r} does not answer:\n  {redact(message)}",
             "Check your connection to it, as with `kubectl get pods`, then try again.",
         )
 
-    def document(self, method: str, path: str, **details: Any) -> Object:
+    def request_json(self, method: str, path: str, **details: Any) -> KubeObject:
         try:
             return dict(self.send(method, path, **details).json())
         except (ValueError, TypeError):
-            raise self._unreachable("what answers there is not a Kubernetes API server") from None
+            raise self._unreachable_error("what answers there is not a Kubernetes API server") from None
 
-    def get(self, kind: str, name: str) -> Object | None:
+    def get(self, kind: str, name: str) -> KubeObject | None:
         try:
-            return self.document("GET", self.path(kind, name))
-        except Refused as refusal:
+            return self.request_json("GET", self.path(kind, name))
+        except ApiError as refusal:
             if refusal.status == 404:
                 return None
             raise
 
-    def find(self, kind: str, labels: Mapping[str, str], fields: str = "") -> list[Object]:
+    def find(self, kind: str, labels: Mapping[str, str], fields: str = "") -> list[KubeObject]:
         selectors = {"labelSelector": ",".join(map("=".join, labels.items())), "fieldSelector": fields}
         return [
-            item | {"kind": kind} for item in self.document("GET", self.path(kind), params=selectors)["items"] or []
+            item | {"kind": kind} for item in self.request_json("GET", self.path(kind), params=selectors)["items"] or []
         ]
 
-    def apply(self, wanted: Object) -> Object:
+    def apply(self, manifest: KubeObject) -> KubeObject:
         """Fields that Portside applied before, and now leaves out, are removed."""
-        return self.document(
+        return self.request_json(
             "PATCH",
-            self.path(wanted["kind"], wanted["metadata"]["name"]),
+            self.path(manifest["kind"], manifest["metadata"]["name"]),
             params={"fieldManager": "portside", "force": "true", "fieldValidation": "Strict"},
             headers={"Content-Type": "application/apply-patch+yaml"},
             # It is read as YAML, which has no surrogate pairs.
-            content=json.dumps(wanted, ensure_ascii=False).encode(),
+            content=json.dumps(manifest, ensure_ascii=False).encode(),
         )
 
-    def delete(self, found: Object, grace: int | None = None) -> None:
+    def delete(self, resource: KubeObject, grace: int | None = None) -> None:
         """That very object, and not one that has since taken its name."""
-        options = {"preconditions": {"uid": found["metadata"]["uid"]}, "gracePeriodSeconds": grace}
+        options = {"preconditions": {"uid": resource["metadata"]["uid"]}, "gracePeriodSeconds": grace}
         try:
-            self.send("DELETE", self.path(found["kind"], found["metadata"]["name"]), json=options)
-        except Refused as refusal:
+            self.send("DELETE", self.path(resource["kind"], resource["metadata"]["name"]), json=options)
+        except ApiError as refusal:
             if refusal.status not in (404, 409):
                 raise
 
-    def allows(self, verb: str, group: str, resource: str) -> bool:
+    def is_allowed(self, verb: str, group: str, resource: str) -> bool:
         plural, _, part = resource.partition("/")
         asked = {"namespace": self.namespace, "verb": verb, "group": group, "resource": plural, "subresource": part}
         review = {"spec": {"resourceAttributes": asked}}
-        answer = self.document("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", json=review)
+        answer = self.request_json("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", json=review)
         return bool(answer["status"]["allowed"])
 
 
@@ -170,7 +170,7 @@ def _retry_after(response: httpx.Response) -> float | None:
     return max(float(seconds), 0.1) if busy and seconds.isdecimal() else None
 
 
-def _words(response: httpx.Response) -> str:
+def _read_message(response: httpx.Response) -> str:
     try:
         words = str(response.json()["message"])
     except (ValueError, KeyError, TypeError):

@@ -5,47 +5,49 @@ import os
 import shutil
 from collections.abc import Mapping
 
-from portside.engines.base import Recipe, Workshop
-from portside.engines.image import DEFAULT_BASE, Builder, own_architecture
-from portside.engines.image.client import Client
-from portside.engines.image.surroundings import Loopback
+from portside.engines.base import BuildOptions, ImageSpec
+from portside.engines.image import DEFAULT_BASE, ImageBuilder, host_architecture
+from portside.engines.image.build_env import LoopbackMode
+from portside.engines.image.client import ImageCli
 from portside.engines.kubernetes.settings import ARCHITECTURE, BASE_IMAGE, BUILDER, REGISTRY
 from portside.errors import EngineUnreachable, Failure
 
 _PROGRAMS = ("podman", "docker")
 
 
-def find(settings: Mapping[str, str], recipe: Recipe) -> str:
-    builder = _builder(settings)
-    name = builder.name(recipe)
-    return builder.reference(name, settings[REGISTRY]) if builder.pushed(name, settings[REGISTRY]) else ""
+def find(settings: Mapping[str, str], spec: ImageSpec) -> str:
+    builder = _make_builder(settings)
+    name = builder.image_name(spec)
+    return builder.reference(name, settings[REGISTRY]) if builder.is_pushed(name, settings[REGISTRY]) else ""
 
 
-def build(settings: Mapping[str, str], recipe: Recipe, workshop: Workshop) -> str:
-    builder = _builder(settings)
-    name = builder.build(recipe, workshop)
-    workshop.report(f"pushing to {settings[REGISTRY]}")
+def build(settings: Mapping[str, str], spec: ImageSpec, options: BuildOptions) -> str:
+    builder = _make_builder(settings)
+    name = builder.build(spec, options)
+    options.report(f"pushing to {settings[REGISTRY]}")
     return builder.push(name, settings[REGISTRY])
 
 
-def _builder(settings: Mapping[str, str]) -> Builder:
-    own = own_architecture()
+def _make_builder(settings: Mapping[str, str]) -> ImageBuilder:
+    own = host_architecture()
     wanted = settings.get(ARCHITECTURE) or own
     base = settings.get(BASE_IMAGE) or DEFAULT_BASE
-    program = settings.get(BUILDER) or _program(base)
-    return Builder(
+    program = settings.get(BUILDER) or _pick_program(base)
+    return ImageBuilder(
         [program], os.environ, base, "" if wanted == own else f"linux/{wanted}", lambda: _find_loopback(program)
     )
 
 
-def _find_loopback(program: str) -> Loopback:
-    from portside.engines.container import client, dialects, settings
+def _find_loopback(program: str) -> LoopbackMode:
+    from portside.engines.container import cli, flavors, settings
 
-    dialect = dialects.PODMAN if "podman" in program else dialects.DOCKER
-    return settings.Nature.found(client.Client(dialect, settings.variables_in(os.environ, dialect))).loopback(dialect)
+    dialect = flavors.PODMAN if "podman" in program else flavors.DOCKER
+    return settings.EngineProfile.detect(
+        cli.EngineCli(dialect, settings.select_env(os.environ, dialect))
+    ).loopback_mode(dialect)
 
 
-def _program(base: str) -> str:
+def _pick_program(base: str) -> str:
     """The one that has the base image, or else the first that works."""
     installed = list(filter(shutil.which, _PROGRAMS))
     if not installed:
@@ -56,7 +58,7 @@ def _program(base: str) -> str:
     working = []
     for name in installed:
         with contextlib.suppress(EngineUnreachable):
-            if Client((name,), os.environ).has_image(base):
+            if ImageCli((name,), os.environ).has_image(base):
                 return name
             working.append(name)
     # With none working, the builder says what is wrong.

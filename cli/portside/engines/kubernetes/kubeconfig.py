@@ -18,16 +18,16 @@ from lightkube.config.models import User, UserExec
 from lightkube.core.exceptions import ConfigError
 
 from portside.errors import EngineUnreachable
-from portside.redact import redact, remember
+from portside.redact import redact, register_secret
 
 TIMEOUT = httpx.Timeout(15, connect=5)
-_PLUGIN_SECONDS = 30
+_PLUGIN_TIMEOUT = 30
 _SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 @dataclass(frozen=True)
-class Access:
+class ClusterConfig:
     config: SingleConfig
     # What lightkube leaves out.
     proxy_url: str
@@ -35,7 +35,7 @@ class Access:
     impersonation: tuple[tuple[str, str], ...]
 
 
-def read(paths: str, context: str) -> Access:
+def read(paths: str, context: str) -> ClusterConfig:
     """`paths` is a list like KUBECONFIG. The first file to define a name wins."""
     files = [Path(path) for path in paths.split(os.pathsep) if path and Path(path).is_file()]
     if not files:
@@ -47,7 +47,7 @@ def read(paths: str, context: str) -> Access:
             context = context or document.get("current-context") or ""
             for section, key in _SECTIONS.items():
                 for entry in document.get(section) or []:
-                    named[section].setdefault(entry["name"], _anchored(entry.get(key) or {}, file.parent))
+                    named[section].setdefault(entry["name"], _resolve_paths(entry.get(key) or {}, file.parent))
         if context not in named["contexts"]:
             problem = f"has no context {context!r}" if context else "has no current context"
             known = ", ".join(map(str, named["contexts"])) or "none"
@@ -55,7 +55,7 @@ def read(paths: str, context: str) -> Access:
                 f"The kubeconfig at {paths} {problem}. Its contexts: {known}.",
                 "Add the context, or name another in PORTSIDE_KUBE_CONTEXT.",
             )
-        return _select(named, context)
+        return _select_context(named, context)
     except (OSError, ValueError, TypeError, KeyError, AttributeError, yaml.YAMLError):
         # A parser's own words would quote the file, which holds credentials.
         raise EngineUnreachable(
@@ -63,7 +63,7 @@ def read(paths: str, context: str) -> Access:
         ) from None
 
 
-def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _resolve_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Paths are relative to the file that names them."""
     entry |= {key: str(folder / entry[key]) for key in _PATH_KEYS if entry.get(key)}
     if os.sep in (entry.get("exec") or {}).get("command", ""):
@@ -71,7 +71,7 @@ def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     return entry
 
 
-def _select(named: dict[str, dict[str, Any]], name: str) -> Access:
+def _select_context(named: dict[str, dict[str, Any]], name: str) -> ClusterConfig:
     context = named["contexts"][name]
     cluster, user = named["clusters"][context["cluster"]], context.get("user")
     details = named["users"][user] if user else {}
@@ -85,12 +85,12 @@ def _select(named: dict[str, dict[str, Any]], name: str) -> Access:
     roles = [("User", details.get("as")), ("Uid", details.get("as-uid"))]
     roles += [("Group", group) for group in details.get("as-groups") or []]
     impersonation = tuple((f"Impersonate-{what}", str(value)) for what, value in roles if value)
-    return Access(config, cluster.get("proxy-url", ""), cluster.get("tls-server-name", ""), impersonation)
+    return ClusterConfig(config, cluster.get("proxy-url", ""), cluster.get("tls-server-name", ""), impersonation)
 
 
-def client(access: Access) -> httpx.Client:
+def build_client(cluster: ClusterConfig) -> httpx.Client:
     """It ignores proxy variables, which the supervisor does not have."""
-    config = access.config
+    config = cluster.config
     user = config.user or User()
     try:
         tls = verify_cluster(config.cluster, user, config.abs_file, trust_env=False)
@@ -99,9 +99,9 @@ def client(access: Access) -> httpx.Client:
         return httpx.Client(
             base_url=config.cluster.server,
             verify=tls,
-            auth=_Plugin(user.exec) if user.exec and not (user.token or user.token_file) else user_auth(user),
-            headers=access.impersonation,
-            proxy=access.proxy_url or None,
+            auth=_ExecAuth(user.exec) if user.exec and not (user.token or user.token_file) else user_auth(user),
+            headers=cluster.impersonation,
+            proxy=cluster.proxy_url or None,
             timeout=TIMEOUT,
             # Each open exec holds a connection.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=4),
@@ -114,7 +114,7 @@ def client(access: Access) -> httpx.Client:
         ) from None
 
 
-class _Plugin(httpx.Auth):
+class _ExecAuth(httpx.Auth):
     """A credential plugin. lightkube's own refuses those of API version v1, and waits for ever on one that hangs."""
 
     def __init__(self, plugin: UserExec) -> None:
@@ -123,15 +123,15 @@ class _Plugin(httpx.Auth):
         self._lock = threading.Lock()
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
-        request.headers["Authorization"] = f"Bearer {(token := self._other_than(''))}"
+        request.headers["Authorization"] = f"Bearer {(token := self._get_token(''))}"
         if (yield request).status_code == 401:
-            request.headers["Authorization"] = f"Bearer {self._other_than(token)}"
+            request.headers["Authorization"] = f"Bearer {self._get_token(token)}"
             yield request
 
-    def _other_than(self, refused: str) -> str:
+    def _get_token(self, rejected: str) -> str:
         with self._lock:
-            if self._token == refused:
-                self._token = remember(self._run())
+            if self._token == rejected:
+                self._token = register_secret(self._run())
             return self._token
 
     def _run(self) -> str:
@@ -144,7 +144,7 @@ class _Plugin(httpx.Auth):
                 env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(question)},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_PLUGIN_SECONDS,
+                timeout=_PLUGIN_TIMEOUT,
             )
             if not done.returncode:
                 return str(json.loads(done.stdout)["status"]["token"])
@@ -152,7 +152,7 @@ class _Plugin(httpx.Auth):
         except OSError as error:
             words = error.strerror or ""
         except subprocess.TimeoutExpired:
-            words = f"it gave no answer in {_PLUGIN_SECONDS} seconds"
+            words = f"it gave no answer in {_PLUGIN_TIMEOUT} seconds"
         except (ValueError, KeyError, TypeError):
             words = "it printed no token"
         raise EngineUnreachable(

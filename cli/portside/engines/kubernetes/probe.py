@@ -3,18 +3,18 @@
 import contextlib
 from collections.abc import Mapping
 
-from portside.engines.kubernetes import helpers, resources
-from portside.engines.kubernetes.holdings import Holdings, polls
-from portside.engines.kubernetes.objects import OWNER, Object
-from portside.engines.kubernetes.stream import Stream
+from portside.engines.kubernetes import helper_pods, quotas
+from portside.engines.kubernetes.exec import ExecStream
+from portside.engines.kubernetes.manifests import OWNER, KubeObject
+from portside.engines.kubernetes.resources import SandboxResources, poll_ticks
 from portside.errors import Failure
 from portside.spec import PROXY_PORT
 
 UNENFORCED = "the cluster does not enforce NetworkPolicy: a pod got through the fence that an agent would have"
 # How long a policy may take to hold, once the pods run, and a route to come up.
-_SETTLING_SECONDS = 5
-_ROUTE_SECONDS = 20
-_LISTEN = f"""\
+_POLICY_TIMEOUT = 5
+_ROUTE_TIMEOUT = 20
+_LISTEN_SCRIPT = f"""\
 import socket, threading
 both = socket.has_dualstack_ipv6()
 family = socket.AF_INET6 if both else socket.AF_INET
@@ -25,7 +25,7 @@ def serve():
 threading.Thread(target=serve, daemon=True).start()
 """
 # One lost packet is not a fence, so it takes three failures in a row.
-_CALL = f"""\
+_CONNECT_SCRIPT = f"""\
 import socket, sys, time
 for _ in range(3):
     try:
@@ -40,40 +40,47 @@ else:
 """
 
 
-def find_gap(holdings: Holdings) -> str:
+def find_gap(objects: SandboxResources) -> str:
     """`holdings` is of an instance that exists only for this."""
-    blueprint = holdings.blueprint
+    blueprint = objects.builder
     fences = {
         # These two admit what they need, so that a namespace that denies all by default is no false pass.
-        "listener": blueprint.helper_fence("listener", callers=["control", "fenced"]),
-        "control": blueprint.helper_fence("control", callees=["listener"]),
+        "listener": blueprint.helper_netpol("listener", callers=["control", "fenced"]),
+        "control": blueprint.helper_netpol("control", callees=["listener"]),
         # As an agent may call its proxy and nothing else.
-        "fenced": blueprint.helper_fence("fenced", callees=["control"]),
+        "fenced": blueprint.helper_netpol("fenced", callees=["control"]),
     }
     pairs = [
-        (fence, blueprint.helper(part, helpers.idle(_LISTEN if part == "listener" else ""), size=resources.PROBE))
+        (
+            fence,
+            blueprint.helper_pod(
+                part, helper_pods.idle_command(_LISTEN_SCRIPT if part == "listener" else ""), size=quotas.PROBE
+            ),
+        )
         for part, fence in fences.items()
     ]
-    with helpers.launched(holdings, pairs) as (listener, control, fenced):
+    with helper_pods.run_pods(objects, pairs) as (listener, control, fenced):
         address = listener["status"]["podIP"]
 
         def check_control() -> None:
-            if not any(_reaches(holdings, control, address) for _ in polls(_ROUTE_SECONDS)):
+            if not any(_can_reach(objects, control, address) for _ in poll_ticks(_ROUTE_TIMEOUT)):
                 raise Failure(
                     "One pod cannot reach another in this namespace, so an agent could not reach its proxy.",
                     "Check the cluster's network and its cluster-wide policies, then try again.",
                 )
 
         check_control()
-        leaks = all(_reaches(holdings, fenced, address) for _ in polls(_SETTLING_SECONDS))
+        leaks = all(_can_reach(objects, fenced, address) for _ in poll_ticks(_POLICY_TIMEOUT))
         if not leaks:
             check_control()
-    return _wider_policy(holdings) or (UNENFORCED if leaks else "")
+    return _find_wider_policy(objects) or (UNENFORCED if leaks else "")
 
 
-def _reaches(holdings: Holdings, pod: Object, address: str) -> bool:
+def _can_reach(objects: SandboxResources, pod: KubeObject, address: str) -> bool:
     answer = b""
-    stream = Stream(holdings.api, pod["metadata"]["name"], "helper", helpers.python(_CALL, address)).socket
+    stream = ExecStream(
+        objects.api, pod["metadata"]["name"], "helper", helper_pods.python_command(_CONNECT_SCRIPT, address)
+    ).socket
     with stream, stream.makefile("rb") as output, contextlib.suppress(OSError):
         stream.settimeout(60)
         answer = output.readline(100).strip()
@@ -82,22 +89,22 @@ def _reaches(holdings: Holdings, pod: Object, address: str) -> bool:
     return answer == b"reached"
 
 
-def _wider_policy(holdings: Holdings) -> str:
+def _find_wider_policy(objects: SandboxResources) -> str:
     """Policies add up, and another's may open a way to somewhere that the probe does not try."""
-    labels = holdings.blueprint.agent_fence()["metadata"]["labels"]
+    labels = objects.builder.agent_netpol()["metadata"]["labels"]
     names = sorted(
         policy["metadata"]["name"]
-        for policy in holdings.api.find("NetworkPolicy", {})
+        for policy in objects.api.find("NetworkPolicy", {})
         if OWNER not in policy["metadata"].get("labels", {})
         and "Egress" in policy["spec"].get("policyTypes", [])
         and policy["spec"].get("egress")
-        and selects(policy["spec"].get("podSelector", {}), labels)
+        and matches_selector(policy["spec"].get("podSelector", {}), labels)
     )
     return f"another NetworkPolicy in the namespace lets agents' pods out: {', '.join(names)}" if names else ""
 
 
-def selects(selector: Object, labels: Mapping[str, str]) -> bool:
-    def holds(term: Object) -> bool:
+def matches_selector(selector: KubeObject, labels: Mapping[str, str]) -> bool:
+    def holds(term: KubeObject) -> bool:
         found = labels.get(term["key"]) in term["values"] if term.get("values") else term["key"] in labels
         return found == (term["operator"] in ("In", "Exists"))
 

@@ -1,117 +1,130 @@
-"""The CPU and memory of each container, fitted to the namespace's LimitRanges and ResourceQuotas."""
+"""One sandbox's objects in the cluster. An object without its labels is never read as its own, changed or deleted."""
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+import time
+from collections.abc import Iterator
 
-from lightkube.utils.quantity import parse_quantity
-
+from portside.engines import image_layout
+from portside.engines.kubernetes.api import ApiError, KubeApi
+from portside.engines.kubernetes.manifests import KubeObject, ManifestBuilder, get_spec_hash
 from portside.errors import Failure
 
-# Amounts are whole numbers of these units: thousandths of a core, and MiB.
-_UNITS = {"cpu": "m", "memory": "Mi"}
-_SMALLEST_REQUEST_MB = 64
-_SMALLEST_AGENT_LIMIT_MB = 2048
+_DELETE_TIMEOUT = image_layout.STOP_TIMEOUT + 60
 
 
-@dataclass(frozen=True)
-class Size:
-    # Each is a request and a limit.
-    cpu: tuple[int, int]
-    memory: tuple[int, int]
-    # Its largest part of a quota, so that agent, sidecar, proxy and one helper fit in it together.
-    share: float
+def poll_ticks(timeout: float) -> Iterator[None]:
+    """Often at first, then less and less."""
+    began = time.monotonic()
+    yield
+    while (passed := time.monotonic() - began) < timeout:
+        time.sleep(min(0.1 + passed / 50, 2))
+        yield
 
 
-PROXY = Size((10, 1000), (96, 512), 0.15)
-SIDECAR = Size((5, 500), (32, 128), 0.05)
-# It runs the agent's own check of its config.
-HELPER = Size((10, 1000), (64, 1024), 0.2)
-# Three run at once.
-PROBE = Size((5, 500), (32, 128), 0.05)
+class SandboxResources:
+    def __init__(self, api: KubeApi, builder: ManifestBuilder) -> None:
+        self.api, self.builder = api, builder
 
+    def _is_owned(self, resource: KubeObject) -> bool:
+        return bool(self.builder.owner_labels.items() <= resource["metadata"].get("labels", {}).items())
 
-def agent_size(needed_mb: int, limit_mb: int = 0) -> Size:
-    """By default the limit leaves as much again for the programs that the agent starts."""
-    request = max(needed_mb, _SMALLEST_REQUEST_MB)
-    return Size((50, 2000), (request, limit_mb or max(2 * request, _SMALLEST_AGENT_LIMIT_MB)), 0.6)
+    def get_by_name(self, kind: str, name: str) -> KubeObject | None:
+        found = self.api.get(kind, name)
+        return found if found and self._is_owned(found) else None
 
+    def get(self, kind: str, part: str) -> KubeObject | None:
+        return self.get_by_name(kind, self.builder.name(part))
 
-def amount(resource: str, quantity: str) -> int:
-    number = parse_quantity(quantity) or 0
-    return int(number * 1000 if resource == "cpu" else number / (1 << 20))
+    def get_pod(self, role: str) -> KubeObject | None:
+        return self.get_by_name("Pod", self.builder.pod_name(role))
 
+    def _check_name(self, kind: str, name: str) -> KubeObject | None:
+        found = self.api.get(kind, name)
+        if found and not self._is_owned(found):
+            raise Failure(
+                f"The namespace {self.api.namespace} has a {kind} named {name} that is not this sandbox's.",
+                "Portside has left it alone. Remove it, or use another namespace.",
+            )
+        return found
 
-@dataclass(frozen=True)
-class Bounds:
-    """What a namespace asks of one resource."""
+    def _get_existing(self, manifest: KubeObject) -> KubeObject | None:
+        """What has its name now. One that is being deleted is waited out."""
+        found = self._check_name(manifest["kind"], manifest["metadata"]["name"])
+        if found and found["metadata"].get("deletionTimestamp"):
+            self._delete_and_wait(found["kind"], found["metadata"]["name"])
+            return None
+        return found
 
-    least: int = 0
-    most: float = math.inf
-    most_in_pod: float = math.inf
-    ratio: float = math.inf
-    quota: float = math.inf
-    # Whether it would refuse a container with no limit, or give it a default one.
-    wants_limit: bool = False
+    def apply(self, manifest: KubeObject) -> KubeObject:
+        self._get_existing(manifest)
+        return self.api.apply(manifest)
 
-    @classmethod
-    def read(cls, resource: str, ranges: list[Mapping[str, Any]], quotas: list[Mapping[str, str]]) -> Self:
-        def values(key: str, kind: str) -> list[str]:
-            return [each[key][resource] for each in ranges if each["type"] == kind and resource in each.get(key, {})]
+    def get_or_create(self, manifest: KubeObject) -> KubeObject:
+        """Make it if there is none. One that is there stays as it is."""
+        return self._get_existing(manifest) or self.api.apply(manifest)
 
-        def lowest(quantities: Iterable[str]) -> float:
-            return min((amount(resource, each) for each in quantities), default=math.inf)
+    def roll_out(self, role: str, manifest: KubeObject) -> None:
+        """Apply a StatefulSet, and return once no pod of an earlier revision is left."""
+        self._check_name("Pod", self.builder.pod_name(role))
+        owner = self.apply(manifest)
+        for _ in poll_ticks(_DELETE_TIMEOUT):
+            if not (pod := self.get_pod(role)) or _is_current(pod, owner):
+                return
+            # Some releases of Kubernetes never replace a pod that is not ready.
+            self._delete(pod)
+        raise self._timeout_error("Pod", self.builder.pod_name(role))
 
-        hard = [each[key] for each in quotas if (key := f"limits.{resource}") in each]
-        ratios = values("maxLimitRequestRatio", "Container") + values("maxLimitRequestRatio", "Pod")
-        return cls(
-            least=max(
-                (amount(resource, each) for each in values("min", "Container") + values("min", "Pod")), default=0
-            ),
-            most=lowest(values("max", "Container")),
-            most_in_pod=lowest(values("max", "Pod")),
-            ratio=min((float(parse_quantity(each) or 1) for each in ratios), default=math.inf),
-            quota=lowest(hard),
-            wants_limit=bool(hard or ratios or values("default", "Container") or values("max", "Pod")),
+    def stop(self, role: str) -> None:
+        self.delete("StatefulSet", role)
+        self._delete_and_wait("Pod", self.builder.pod_name(role))
+
+    def delete(self, kind: str, part: str) -> None:
+        if found := self.get(kind, part):
+            self._delete(found)
+
+    def delete_all(self, kind: str) -> None:
+        """Delete all that it has of a kind, and wait until they are gone."""
+        found = self.api.find(kind, self.builder.owner_labels)
+        for each in found:
+            self._delete(each)
+        for each in found:
+            self._delete_and_wait(kind, each["metadata"]["name"])
+
+    def _delete_and_wait(self, kind: str, name: str) -> None:
+        for _ in poll_ticks(_DELETE_TIMEOUT):
+            if not (found := self.get_by_name(kind, name)):
+                return
+            self._delete(found)
+        raise self._timeout_error(kind, name)
+
+    def _delete(self, resource: KubeObject) -> None:
+        """Never by force, which frees a pod's name while it may still run."""
+        if not resource["metadata"].get("deletionTimestamp"):
+            self.api.delete(resource)
+
+    def _timeout_error(self, kind: str, name: str) -> Failure:
+        return Failure(
+            f"The {kind} {name} has not gone in {_DELETE_TIMEOUT} seconds. Its node may be down.",
+            f"See `{self.api.format_kubectl('describe', kind.lower(), name)}`, then try again.",
         )
 
-    def ceiling(self, size: Size) -> float:
-        # The agent and its sidecar share a pod.
-        in_pod = self.most_in_pod * (0.1 if size is SIDECAR else 0.9)
-        return min(self.most, in_pod, self.quota * size.share)
+    def try_update(self, current: KubeObject, manifest: KubeObject) -> bool:
+        """Apply it unless it has changed since it was read."""
+        manifest["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"]
+        try:
+            self.api.apply(manifest)
+        except ApiError as refusal:
+            if refusal.status == 409:
+                return False
+            raise
+        return True
 
-    def fit(self, size: Size, request: int, limit: int) -> tuple[int, int]:
-        request = max(request, self.least)
-        limit = max(request, int(min(limit, self.ceiling(size))))
-        return max(request, math.ceil(limit / self.ratio)), limit
 
-
-@dataclass(frozen=True)
-class Allowance:
-    cpu: Bounds = field(default_factory=Bounds)
-    memory: Bounds = field(default_factory=Bounds)
-
-    @classmethod
-    def read(cls, limit_ranges: Iterable[Mapping[str, Any]], quotas: Iterable[Mapping[str, Any]]) -> Self:
-        ranges = [limit for each in limit_ranges for limit in each["spec"].get("limits") or ()]
-        specs = [each["spec"] for each in quotas]
-        # A quota with a scope may be meant for other pods.
-        hard = [spec.get("hard", {}) for spec in specs if not spec.get("scopes") and not spec.get("scopeSelector")]
-        return cls(Bounds.read("cpu", ranges, hard), Bounds.read("memory", ranges, hard))
-
-    def resources(self, size: Size) -> dict[str, dict[str, str]]:
-        """Return a container's `resources`. CPU gets a limit only where the namespace wants one."""
-        fitted = {"cpu": self.cpu.fit(size, *size.cpu), "memory": self.memory.fit(size, *size.memory)}
-        requests = {name: f"{request}{_UNITS[name]}" for name, (request, _) in fitted.items()}
-        limits = {name: f"{limit}{_UNITS[name]}" for name, (_, limit) in fitted.items()}
-        return {"requests": requests, "limits": limits if self.cpu.wants_limit else {"memory": limits["memory"]}}
-
-    def require_memory(self, agent_name: str, needed_mb: int, namespace: str) -> None:
-        if (ceiling := self.memory.ceiling(agent_size(needed_mb))) < needed_mb:
-            raise Failure(
-                f"{agent_name} needs about {needed_mb} MB of memory, and the namespace {namespace} "
-                f"leaves it {ceiling:.0f} MB.",
-                "Ask for a larger LimitRange or ResourceQuota (`kubectl describe limitrange,quota` shows them), "
-                "or choose a lighter agent: see `portside agents list`.",
-            )
+def _is_current(pod: KubeObject, owner: KubeObject) -> bool:
+    metadata = pod["metadata"]
+    # One of a StatefulSet that was deleted is about to follow it.
+    doomed = any(each["uid"] != owner["metadata"]["uid"] for each in metadata.get("ownerReferences", []))
+    return (
+        get_spec_hash(pod) == get_spec_hash(owner["spec"]["template"])
+        and not doomed
+        and not metadata.get("deletionTimestamp")
+    )

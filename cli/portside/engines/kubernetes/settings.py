@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from portside.engines.kubernetes import kubeconfig
-from portside.engines.kubernetes.api import Api, Refused
-from portside.errors import BadInput
+from portside.engines.kubernetes.api import ApiError, KubeApi
+from portside.errors import UsageError
 
 KUBECONFIG = "KUBECONFIG"
 CONTEXT = "PORTSIDE_KUBE_CONTEXT"
@@ -23,10 +23,10 @@ MEMORY_LIMIT = "PORTSIDE_KUBE_MEMORY_LIMIT"
 OWNER = "home"
 DEFAULT_SIZE = "10Gi"
 
-_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-_FORMS = {
-    NAMESPACE: (_LABEL, "a namespace's name, such as agents"),
-    STORAGE_CLASS: (rf"{_LABEL}(\.{_LABEL})*", "a name that `kubectl get storageclass` lists"),
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_FORMATS = {
+    NAMESPACE: (_DNS_LABEL, "a namespace's name, such as agents"),
+    STORAGE_CLASS: (rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a name that `kubectl get storageclass` lists"),
     VOLUME_SIZE: (r"[1-9][0-9]{0,5}(\.[0-9]{1,3})?[MGT]i?", "a size with its unit, such as 10Gi"),
     MEMORY_LIMIT: (r"[1-9][0-9]{0,5}(\.[0-9]{1,3})?[MG]i?", "a size with its unit, such as 4Gi"),
     BUILDER: (r"podman|docker", "podman or docker"),
@@ -34,48 +34,48 @@ _FORMS = {
 }
 
 
-def connect(source: Mapping[str, str]) -> Api:
-    access = kubeconfig.read(paths_in(source), source.get(CONTEXT, ""))
-    return Api(access, _checked(NAMESPACE, source.get(NAMESPACE) or access.config.namespace))
+def connect(source: Mapping[str, str]) -> KubeApi:
+    access = kubeconfig.read(kubeconfig_paths(source), source.get(CONTEXT, ""))
+    return KubeApi(access, _validate(NAMESPACE, source.get(NAMESPACE) or access.config.namespace))
 
 
-def paths_in(source: Mapping[str, str]) -> str:
+def kubeconfig_paths(source: Mapping[str, str]) -> str:
     paths = (source.get(KUBECONFIG) or "~/.kube/config").split(os.pathsep)
     return os.pathsep.join(str(Path(path).expanduser().absolute()) for path in paths if path)
 
 
-def place(had: Mapping[str, str], given: Mapping[str, str], owner: str) -> dict[str, str]:
+def resolve(saved: Mapping[str, str], env: Mapping[str, str], owner: str) -> dict[str, str]:
     """The cluster and namespace never change, since the home is there. A variable replaces any of the rest."""
-    placed = {VOLUME_SIZE: DEFAULT_SIZE, OWNER: owner, **had}
+    placed = {VOLUME_SIZE: DEFAULT_SIZE, OWNER: owner, **saved}
     for name in (REGISTRY, BASE_IMAGE, BUILDER, STORAGE_CLASS, VOLUME_SIZE, ARCHITECTURE, MEMORY_LIMIT):
-        if value := given.get(name, "").strip():
-            placed[name] = _checked(name, value)
+        if value := env.get(name, "").strip():
+            placed[name] = _validate(name, value)
     if REGISTRY not in placed:
-        raise BadInput(
+        raise UsageError(
             "The cluster needs a registry to pull the agent's image from.",
             f"Name one that you can push to, as in {REGISTRY}=registry.example.com/team.",
         )
     from portside.engines.image import registry
 
-    registry.reference("portside", placed[REGISTRY])
-    if CONTEXT not in had:
-        api = connect(given)
-        placed |= {KUBECONFIG: paths_in(given), CONTEXT: api.context, NAMESPACE: api.namespace}
-        placed[ARCHITECTURE] = placed.get(ARCHITECTURE) or _architecture(api)
+    registry.build_reference("portside", placed[REGISTRY])
+    if CONTEXT not in saved:
+        api = connect(env)
+        placed |= {KUBECONFIG: kubeconfig_paths(env), CONTEXT: api.context, NAMESPACE: api.namespace}
+        placed[ARCHITECTURE] = placed.get(ARCHITECTURE) or _detect_architecture(api)
     return placed
 
 
-def _checked(name: str, value: str) -> str:
-    if name in _FORMS and not re.fullmatch(_FORMS[name][0], value):
-        raise BadInput(f"{name} is not valid.", f"Give {_FORMS[name][1]}.")
+def _validate(name: str, value: str) -> str:
+    if name in _FORMATS and not re.fullmatch(_FORMATS[name][0], value):
+        raise UsageError(f"{name} is not valid.", f"Give {_FORMATS[name][1]}.")
     return value
 
 
-def _architecture(api: Api) -> str:
+def _detect_architecture(api: KubeApi) -> str:
     """That of most nodes. A user who may not list them gets the API server's."""
     try:
-        nodes = api.document("GET", "/api/v1/nodes", params={"limit": 50})["items"]
-    except Refused:
+        nodes = api.request_json("GET", "/api/v1/nodes", params={"limit": 50})["items"]
+    except ApiError:
         nodes = []
     counted = Counter(node["status"]["nodeInfo"]["architecture"] for node in nodes).most_common(1)
-    return str(counted[0][0] if counted else api.document("GET", "/version").get("platform", "").rpartition("/")[2])
+    return str(counted[0][0] if counted else api.request_json("GET", "/version").get("platform", "").rpartition("/")[2])

@@ -11,78 +11,80 @@ from itertools import groupby, pairwise
 from typing import IO, NamedTuple
 
 from portside import agents, channels
-from portside.engines.guest.backup import UNSETTLED, Rules
+from portside.domain.sandbox import Sandbox
+from portside.engines.guest.backup import UNSTABLE, BackupRules
 from portside.errors import Failure
-from portside.flows.backup import manifest, members, room
-from portside.flows.backup.envelope import CHUNK
-from portside.flows.piping import piped
-from portside.plan.sandbox import Sandbox
-from portside.supervisor.site import Site
+from portside.flows.backup import disk_space, manifest, tar
+from portside.flows.backup.envelope import CHUNK_BYTES
+from portside.flows.deploy.pipe import run_piped
+from portside.services import Services
 
 # Precedes each member in the copy: the lengths of its name, of its header and of its content. The name follows.
 _PREFIX = struct.Struct("<IIQ")
 
 
-class _Member(NamedTuple):
+class _StoredMember(NamedTuple):
     parts: list[str]
     offset: int
     length: int
     size: int
 
 
-def rules_for(sandbox: Sandbox, *, with_secrets: bool) -> Rules:
+def build_rules(sandbox: Sandbox, *, with_secrets: bool) -> BackupRules:
     agent = agents.get(sandbox.agent)
     # The plan is not asked, since an import can bring the keys of a channel that is not in it.
-    paired_inside = (each.id for each in channels.manifests().values() if each.pairs_inside)
+    paired_inside = (each.id for each in channels.load_manifests().values() if each.pairs_in_sandbox)
     keys = [*agent.key_paths, *(path for channel_id in paired_inside for path in agent.channel_paths(channel_id))]
-    return Rules(agent.disposable_paths, () if with_secrets else keys, agent.clean_exit_files, agent.backup_statements)
+    return BackupRules(
+        agent.disposable_paths, () if with_secrets else keys, agent.clean_exit_files, agent.backup_statements
+    )
 
 
-class Capture:
+class HomeCapture:
     """The sandbox sends sorted runs of members. They are stored as they come, and merged when they are read."""
 
-    def __init__(self, site: Site, scratch: IO[bytes]) -> None:
-        self._site, self._scratch = site, scratch
+    def __init__(self, services: Services, scratch: IO[bytes]) -> None:
+        self._services, self._scratch = services, scratch
         # Where each run begins, and where the last one ends.
-        self._bounds: list[int] = []
+        self._run_offsets: list[int] = []
         # The files that were rewritten during every try to read them.
-        self.unsettled: list[str] = []
+        self.unstable_files: list[str] = []
 
-    def take(self, sandbox: Sandbox, rules: Rules, progress: Callable[[int], None]) -> None:
-        self._bounds, self.unsettled = [0], []
+    def copy_home(self, sandbox: Sandbox, rules: BackupRules, progress: Callable[[int], None]) -> None:
+        self._run_offsets, self.unstable_files = [0], []
         self._scratch.seek(0)
         self._scratch.truncate()
-        engine = self._site.engine(sandbox)
-        piped(
+        engine = self._services.engine(sandbox)
+        run_piped(
             lambda pipe: engine.export_home(sandbox.instance, json.dumps(asdict(rules)), pipe),
-            lambda pipe: self._store(pipe, progress),
+            lambda pipe: self._store_members(pipe, progress),
         )
 
     def count(self) -> tuple[int, int]:
         """Return how many members it has, and the size of their content."""
         files = size = 0
-        for member in self._merged():
+        for member in self._merge_runs():
             files, size = files + 1, size + member.size
         return files, size
 
-    def chunks(self) -> Iterator[bytes]:
+    def iter_chunks(self) -> Iterator[bytes]:
         """Yield its members as they stand in a backup."""
-        for member in self._merged():
-            for done in range(0, member.length, CHUNK):
-                yield os.pread(self._scratch.fileno(), min(CHUNK, member.length - done), member.offset + done)
+        for member in self._merge_runs():
+            for done in range(0, member.length, CHUNK_BYTES):
+                yield os.pread(self._scratch.fileno(), min(CHUNK_BYTES, member.length - done), member.offset + done)
 
-    def _store(self, pipe: IO[bytes], progress: Callable[[int], None]) -> None:
-        sink = room.Guarded(self._scratch, self._site.store.home, self._no_room)
+    def _store_members(self, pipe: IO[bytes], progress: Callable[[int], None]) -> None:
+        sink = disk_space.SpaceCheckedWriter(self._scratch, self._services.store.home, self._disk_full_error)
         last: list[str] = []
         try:
-            archive = members.reading(pipe, seekable=False)
-            for entry in members.entries(archive):
+            archive = tar.open_reader(pipe, seekable=False)
+            for entry in tar.iter_entries(archive):
                 if (parts := entry.name.split("/")) <= last:
-                    self._bounds.append(self._scratch.tell())
+                    self._run_offsets.append(self._scratch.tell())
                 last = parts
-                if UNSETTLED in entry.pax_headers:
-                    self.unsettled.append(entry.name)
-                packed = members.packed(f"{manifest.HOME}/{entry.name}", entry, members.content(archive, entry))
+                if UNSTABLE in entry.pax_headers:
+                    self.unstable_files.append(entry.name)
+                packed = tar.pack_member(f"{manifest.HOME}/{entry.name}", entry, tar.iter_content(archive, entry))
                 name, header = entry.name.encode(errors="surrogateescape"), next(packed)
                 sink.write(_PREFIX.pack(len(name), len(header), entry.size if entry.isfile() else 0) + name + header)
                 for chunk in packed:
@@ -91,25 +93,25 @@ class Capture:
         except tarfile.TarError:
             raise Failure("The copy of the agent's files broke off.", "Run the command again.") from None
         self._scratch.flush()
-        self._bounds.append(self._scratch.tell())
+        self._run_offsets.append(self._scratch.tell())
 
-    def _merged(self) -> Iterator[_Member]:
-        runs = (self._read_run(start, end) for start, end in pairwise(self._bounds))
+    def _merge_runs(self) -> Iterator[_StoredMember]:
+        runs = (self._read_run(start, end) for start, end in pairwise(self._run_offsets))
         for _, versions in groupby(heapq.merge(*runs), lambda member: member.parts):
             yield max(versions)
 
-    def _read_run(self, offset: int, end: int) -> Iterator[_Member]:
+    def _read_run(self, offset: int, end: int) -> Iterator[_StoredMember]:
         descriptor = self._scratch.fileno()
         while offset < end:
             name_length, header_length, size = _PREFIX.unpack(os.pread(descriptor, _PREFIX.size, offset))
             name = os.pread(descriptor, name_length, offset + _PREFIX.size).decode(errors="surrogateescape")
             offset += _PREFIX.size + name_length
             length = header_length + size + -size % tarfile.BLOCKSIZE
-            yield _Member(name.split("/"), offset, length, size)
+            yield _StoredMember(name.split("/"), offset, length, size)
             offset += length
 
-    def _no_room(self) -> Failure:
+    def _disk_full_error(self) -> Failure:
         return Failure(
-            f"{self._site.store.home} has no room for a temporary copy of the agent's files.",
+            f"{self._services.store.home} has no room for a temporary copy of the agent's files.",
             "Free as much there as the agent's home takes, then try again.",
         )

@@ -12,17 +12,17 @@ from typing import IO, Any
 import pyrage  # type: ignore[import-untyped]
 
 from portside import __version__
-from portside.errors import BadInput
+from portside.errors import UsageError
 
 VERSION = 1
-CHUNK = 1 << 20
+CHUNK_BYTES = 1 << 20
 _FIRST_LINE = re.compile(rb"portside-backup ([1-9][0-9]{0,8}) ([0-9][0-9A-Za-z.+-]{0,39})\n")
-_LONGEST_LINE = 4096
+_MAX_LINE_BYTES = 4096
 _CHECKSUM_BYTES = 32
 
 
-def damaged(reason: str = "it is cut off, or was altered") -> BadInput:
-    return BadInput(f"The backup cannot be restored: {reason}.", "Copy the file again, or use another backup.")
+def damaged_error(reason: str = "it is cut off, or was altered") -> UsageError:
+    return UsageError(f"The backup cannot be restored: {reason}.", "Copy the file again, or use another backup.")
 
 
 def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: str) -> None:
@@ -38,7 +38,7 @@ def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: 
         identity = pyrage.x25519.Identity.generate()
         locked = pyrage.passphrase.encrypt(f"{identity}\n".encode(), passphrase)
         write(b"age " + base64.b64encode(locked) + b"\n")
-        _Relay(payload, write).run(pyrage.encrypt_io, [identity.to_public()])
+        _AgeStream(payload, write).run(pyrage.encrypt_io, [identity.to_public()])
     else:
         write(b"plain\n")
         for chunk in payload:
@@ -50,85 +50,85 @@ def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: 
 class Envelope:
     source: IO[bytes]
     # Empty when it is not encrypted.
-    locked_key: bytes
+    encrypted_key: bytes
     start: int
     end: int
 
     @classmethod
-    def of(cls, source: IO[bytes]) -> "Envelope":
-        first = _FIRST_LINE.fullmatch(source.readline(_LONGEST_LINE))
+    def parse(cls, source: IO[bytes]) -> "Envelope":
+        first = _FIRST_LINE.fullmatch(source.readline(_MAX_LINE_BYTES))
         if first is None:
-            raise BadInput("That file is not a Portside backup.", "Name a file that `portside backup` wrote.")
+            raise UsageError("That file is not a Portside backup.", "Name a file that `portside backup` wrote.")
         if int(first[1]) > VERSION:
-            raise BadInput(
+            raise UsageError(
                 f"The backup has format {int(first[1])}, from Portside {first[2].decode()}, which is newer than this.",
                 "Upgrade Portside.",
             )
         second = re.fullmatch(
             rb"(?:plain|age ((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?))\n",
-            source.readline(_LONGEST_LINE),
+            source.readline(_MAX_LINE_BYTES),
         )
         start, end = source.tell(), os.fstat(source.fileno()).st_size - _CHECKSUM_BYTES
         if second is None or end < start:
-            raise damaged()
+            raise damaged_error()
         return cls(source, base64.b64decode(second[1] or b""), start, end)
 
     def verify(self, progress: Callable[[int], None]) -> None:
         checksum = hashlib.sha256()
-        for chunk in self._chunks(0):
+        for chunk in self._read_chunks(0):
             checksum.update(chunk)
             progress(len(chunk))
         if self.source.read() != checksum.digest():
-            raise damaged()
+            raise damaged_error()
 
     def unlock(self, passphrase: str) -> Any:
         """The archive's key, or None for a wrong passphrase."""
         try:
             return pyrage.x25519.Identity.from_str(
-                pyrage.passphrase.decrypt(self.locked_key, passphrase).decode().strip()
+                pyrage.passphrase.decrypt(self.encrypted_key, passphrase).decode().strip()
             )
         except pyrage.DecryptError as error:
             if "work" in str(error).lower():
-                raise BadInput(
+                raise UsageError(
                     "The passphrase would take too long to check on this machine.", "Try again when it is less busy."
                 ) from None
             return None
         except (pyrage.IdentityError, UnicodeDecodeError):
-            raise damaged() from None
+            raise damaged_error() from None
 
-    def open(self, key: Any, write: Callable[[bytes], object]) -> None:
-        if not self.locked_key:
-            for chunk in self._chunks(self.start):
+    def extract(self, key: Any, write: Callable[[bytes], object]) -> None:
+        if not self.encrypted_key:
+            for chunk in self._read_chunks(self.start):
                 write(chunk)
             return
         try:
-            _Relay(self._chunks(self.start), write).run(pyrage.decrypt_io, [key])
-        except _Refused:
-            raise damaged() from None
+            _AgeStream(self._read_chunks(self.start), write).run(pyrage.decrypt_io, [key])
+        except _AgeError:
+            raise damaged_error() from None
 
-    def _chunks(self, start: int) -> Iterator[bytes]:
+    def _read_chunks(self, start: int) -> Iterator[bytes]:
         self.source.seek(start)
-        while chunk := self.source.read(min(CHUNK, self.end - self.source.tell())):
+        while chunk := self.source.read(min(CHUNK_BYTES, self.end - self.source.tell())):
             yield chunk
 
 
-class _Refused(OSError):
+class _AgeError(OSError):
     """pyrage's own complaint, as against a failure of what it reads or writes."""
 
 
-class _Relay:
+class _AgeStream:
     """Both ends of a pyrage stream. It keeps their exceptions, a full disk or Ctrl-C, which pyrage would reword."""
 
     def __init__(self, chunks: Iterable[bytes], write: Callable[[bytes], object]) -> None:
         self._chunks, self._write = filter(None, chunks), write
-        self._waiting = io.BytesIO()
+        self._buffer = io.BytesIO()
         self._error: BaseException | None = None
 
     def read(self, size: int) -> bytes:
         try:
-            if not (data := self._waiting.read(size)) and size:
-                self._waiting = io.BytesIO(next(self._chunks, b""))
-                data = self._waiting.read(size)
+            if not (data := self._buffer.read(size)) and size:
+                self._buffer = io.BytesIO(next(self._chunks, b""))
+                data = self._buffer.read(size)
         except BaseException as error:
             self._error = self._error or error
             raise
@@ -149,6 +149,6 @@ class _Relay:
         try:
             stream(self, self, keys)
         except (pyrage.EncryptError, pyrage.DecryptError, OSError) as error:
-            self._error = self._error or _Refused(str(error))
+            self._error = self._error or _AgeError(str(error))
         if self._error:
             raise self._error

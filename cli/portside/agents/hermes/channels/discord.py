@@ -1,16 +1,16 @@
 from collections.abc import Mapping
 
-from portside.agents.hermes.channels import ChannelMapping
-from portside.plan.values import ANYONE, split_ids
+from portside.agents.hermes.channels import HermesMapping
+from portside.parsing.values import ANYONE, split_ids
 
 
-class Discord(ChannelMapping):
+class Discord(HermesMapping):
     key = "discord"
     allowlist = "userId"
     extra = "discord"
-    mends = ("chosen_servers.py",)
+    patches = ("patch_discord.py",)
 
-    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
         return {
             "DISCORD_BOT_TOKEN": values["botToken"],
             "DISCORD_REQUIRE_MENTION": str(values["requireMention"] != "0").lower(),
@@ -19,9 +19,9 @@ class Discord(ChannelMapping):
             "DISCORD_ALLOWED_CHANNELS": "",
         }
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
         """Hermes would match anything else against display names, which anybody can take."""
-        return [entry for entry in super().allowed(values) if entry == ANYONE or entry.isdecimal()]
+        return [entry for entry in super().get_allowlist(values) if entry == ANYONE or entry.isdecimal()]
 
 
 MAPPING = Discord()

@@ -1,22 +1,22 @@
 import hashlib
 from collections.abc import Mapping
 
-from portside.agents.hermes.channels import ChannelMapping
-from portside.spec import CA_BUNDLE, Webhook
+from portside.agents.hermes.channels import HermesMapping
+from portside.spec import CA_BUNDLE, WebhookTarget
 
 # The port of Hermes's API server, so nothing but this path may be forwarded.
-_WEBHOOK = Webhook(8642, "/api/platforms/google_chat/events")
+_WEBHOOK = WebhookTarget(8642, "/api/platforms/google_chat/events")
 
 
-class GoogleChat(ChannelMapping):
+class GoogleChat(HermesMapping):
     key = "google_chat"
     allowlist = "allowFrom"
     extra = "googlechat"
-    mends = ("googlechat.py",)
+    patches = ("patch_googlechat.py",)
     paths = (".hermes/google_chat_*",)
     webhook = _WEBHOOK
 
-    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
         return {
             "GOOGLE_CHAT_SERVICE_ACCOUNT_JSON": values["serviceAccount"],
             # Its Pub/Sub client would sign tokens with the decoy key itself, and never ask the token endpoint.
@@ -31,8 +31,8 @@ class GoogleChat(ChannelMapping):
             "API_SERVER_KEY": hashlib.sha256(values["serviceAccount"].encode()).hexdigest(),
         }
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
-        return [entry.lower() for entry in super().allowed(values)]
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
+        return [entry.lower() for entry in super().get_allowlist(values)]
 
 
 MAPPING = GoogleChat()

@@ -1,16 +1,16 @@
 from collections.abc import Mapping
 
-from portside.agents.hermes.channels import ChannelMapping
+from portside.agents.hermes.channels import HermesMapping
 
 
-class Matrix(ChannelMapping):
+class Matrix(HermesMapping):
     key = "matrix"
     allowlist = "allowedUsers"
     extra = "matrix"
     paths = (".hermes/platforms/matrix", ".hermes/matrix*")
-    mends = ("matrix_invites.py",)
+    patches = ("patch_matrix.py",)
 
-    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
         return {
             "MATRIX_HOMESERVER": values["homeserver"],
             "MATRIX_ACCESS_TOKEN": values["accessToken"],

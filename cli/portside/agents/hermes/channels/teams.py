@@ -1,18 +1,18 @@
 from collections.abc import Mapping
 
-from portside.agents.hermes.channels import ChannelMapping
-from portside.spec import Webhook
+from portside.agents.hermes.channels import HermesMapping
+from portside.spec import WebhookTarget
 
-_WEBHOOK = Webhook(3978, "/api/messages")
+_WEBHOOK = WebhookTarget(3978, "/api/messages")
 
 
-class Teams(ChannelMapping):
+class Teams(HermesMapping):
     key = "teams"
     allowlist = "allowedUsers"
     extra = "teams"
     webhook = _WEBHOOK
 
-    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
         return {
             # It is compared with the audience of each request's token, letter for letter.
             "TEAMS_CLIENT_ID": values["appId"].lower(),
@@ -21,8 +21,8 @@ class Teams(ChannelMapping):
             "TEAMS_PORT": str(_WEBHOOK.port),
         }
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
-        return [entry.lower() for entry in super().allowed(values)]
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
+        return [entry.lower() for entry in super().get_allowlist(values)]
 
 
 MAPPING = Teams()

@@ -1,19 +1,19 @@
 from collections.abc import Mapping
 
-from portside.agents.hermes.channels import ChannelMapping
+from portside.agents.hermes.channels import HermesMapping
 
 
-class Telegram(ChannelMapping):
+class Telegram(HermesMapping):
     key = "telegram"
     allowlist = "allowedIds"
     extra = "telegram"
-    mends = ("keep_updates.py", "telegram.py")
+    patches = ("patch_telegram_updates.py", "patch_telegram_commands.py")
 
-    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
         return {
             "TELEGRAM_BOT_TOKEN": values["botToken"],
             # Where reminders go. A private chat has its person's id.
-            "TELEGRAM_HOME_CHANNEL": self.owner(values),
+            "TELEGRAM_HOME_CHANNEL": self.get_owner(values),
             "TELEGRAM_REQUIRE_MENTION": str(values["requireMention"] == "1").lower(),
             "TELEGRAM_GROUP_ALLOWED_USERS": "",
             "TELEGRAM_GROUP_ALLOWED_CHATS": "*" if values["groupPolicy"] == "open" else "",

@@ -1,27 +1,27 @@
 import re
 from collections.abc import Mapping
 
-from portside.agents.hermes.channels import ChannelMapping
-from portside.plan.values import ANYONE, split_ids
+from portside.agents.hermes.channels import HermesMapping
+from portside.parsing.values import ANYONE, split_ids
 
 
-class WeChat(ChannelMapping):
+class WeChat(HermesMapping):
     key = "weixin"
     allowlist = "allowedIds"
     paths = (".hermes/weixin",)
 
-    def variables(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
         return {
             "WEIXIN_TOKEN": values["botToken"],
             # It names the files of the account's cursor.
             "WEIXIN_ACCOUNT_ID": re.sub(r"[^\w@.-]", "-", values["accountId"])[:64],
             "WEIXIN_BASE_URL": values["baseUrl"],
-            "WEIXIN_HOME_CHANNEL": self.owner(values),
-            "WEIXIN_DM_POLICY": "open" if ANYONE in self.allowed(values) else "allowlist",
+            "WEIXIN_HOME_CHANNEL": self.get_owner(values),
+            "WEIXIN_DM_POLICY": "open" if ANYONE in self.get_allowlist(values) else "allowlist",
             "WEIXIN_GROUP_POLICY": "disabled",
         }
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
         return split_ids(f"{values['userId']},{values[self.allowlist]}")
 
 

@@ -113,15 +113,17 @@ def find_faults(home: Path) -> Iterator[str]:
     if missing:
         yield from missing
         return
-    patch_with = runpy.run_path(str(HERE / "imports.py"))["patch_with"]
-    patch_with("admission.py", "drain.py", "saving.py", "tool_mends.py", "output_limit.py")
-    for name in ORDER["mends"]:
+    patch_with = runpy.run_path(str(HERE / "patch_loader.py"))["patch_with"]
+    patch_with(
+        "patch_access.py", "patch_shutdown.py", "patch_config_writes.py", "patch_tools.py", "patch_output_limit.py"
+    )
+    for name in ORDER["patches"]:
         try:
             runpy.run_path(str(HERE / name))
         except Exception as error:
             yield _report(name.removesuffix(".py"), error)
     try:
-        runpy.run_path(str(HERE / "admission.py"))["pin_variables"]()
+        runpy.run_path(str(HERE / "patch_access.py"))["pin_variables"]()
         if _admits_stranger(home):
             yield _report("admission by the plan alone", "this version admits somebody whom the plan does not")
     except Exception as error:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
-runpy.run_path(str(HERE / "imports.py"))["patch_with"]("saving.py", "tool_mends.py", "output_limit.py")
+runpy.run_path(str(HERE / "patch_loader.py"))["patch_with"](
+    "patch_config_writes.py", "patch_tools.py", "patch_output_limit.py"
+)
 main = import_module("hermes_cli.main").main
 sys.argv[0] = "/opt/hermes/bin/hermes"
 sys.exit(main())

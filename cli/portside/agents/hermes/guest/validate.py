@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
-home = runpy.run_path(str(Path(__file__).with_name("home.py")))
-misshapen = runpy.run_path(str(Path(__file__).with_name("layers.py")))["misshapen"]
+home = runpy.run_path(str(Path(__file__).with_name("prepare_home.py")))
+misshapen = runpy.run_path(str(Path(__file__).with_name("config_layers.py")))["misshapen"]
 
 
 def objections() -> Iterator[str]:
@@ -27,7 +27,7 @@ def objections() -> Iterator[str]:
     runtime_provider.resolve_runtime_provider()
     enabled = {platform.value for platform, block in load_gateway_config().platforms.items() if block.enabled}
     planned = set(home["ORDER"]["platforms"])
-    # A variable can switch one on too, as Google Chat's does the API server. admission.py sees to those.
+    # A variable can switch one on too, as Google Chat's does the API server. patch_access.py sees to those.
     asked = enabled & {*given, *(given.get("gateway") or {})}
     yield from (f"{key}: not a channel of the plan" for key in sorted(asked - planned))
     yield from (f"{key}: this version does not start the channel" for key in sorted(planned - enabled))

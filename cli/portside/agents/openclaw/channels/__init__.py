@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from portside.agents.mapping import BaseMapping
-from portside.plan.values import ANYONE
+from portside.parsing.values import ANYONE
 from portside.spec import ChannelHealth
 
 
-class ChannelMapping(BaseMapping, ABC):
+class OpenClawMapping(BaseMapping, ABC):
     # OpenClaw's name for the channel.
     key: str
     # The key under which each group has its own list of users. A group that is there without one admits everybody.
@@ -24,17 +24,17 @@ class ChannelMapping(BaseMapping, ABC):
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
         """The block under `channels.<key>`."""
 
-    def direct_messages(self, values: Mapping[str, str]) -> dict[str, Any]:
-        allowed = self.allowed(values)
+    def render_dm_policy(self, values: Mapping[str, str]) -> dict[str, Any]:
+        allowed = self.get_allowlist(values)
         policy = "open" if ANYONE in allowed else "allowlist" if allowed else "disabled"
         return {"dmPolicy": policy, "allowFrom": allowed}
 
-    def health(self, account: Mapping[str, Any]) -> ChannelHealth:
+    def parse_health(self, account: Mapping[str, Any]) -> ChannelHealth:
         connected = account.get("running") is True and account.get("connected") is True
         return ChannelHealth(connected, str(account.get("lastError") or ""))
 
 
 @cache
-def mappings() -> dict[str, ChannelMapping]:
+def get_mappings() -> dict[str, OpenClawMapping]:
     names = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
     return {name: import_module(f"{__name__}.{name}").MAPPING for name in names}

@@ -1,18 +1,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping
-from portside.plan.values import split_ids
+from portside.agents.openclaw.channels import OpenClawMapping
+from portside.parsing.values import split_ids
 from portside.spec import PROXY_URL
 
 
-class Discord(ChannelMapping):
+class Discord(OpenClawMapping):
     key = "discord"
     allowlist = "userId"
     groups_key = "guilds"
 
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
-        allowed = self.allowed(values)
+        allowed = self.get_allowlist(values)
         # To OpenClaw, an empty list of users means everybody.
         servers = (split_ids(values["serverId"]) or ["*"]) if allowed else []
         rule = {"requireMention": values["requireMention"] != "0", "users": allowed}
@@ -22,7 +22,7 @@ class Discord(ChannelMapping):
             "name": f"portside-{values['edition']}",
             # The gateway's socket ignores HTTPS_PROXY.
             "proxy": PROXY_URL,
-            **self.direct_messages(values),
+            **self.render_dm_policy(values),
             "groupPolicy": "allowlist" if allowed else "disabled",
             "guilds": dict.fromkeys(servers, rule),
             # Otherwise anybody who adds the bot to a server gets a turn of the model.

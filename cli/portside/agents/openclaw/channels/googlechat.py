@@ -1,27 +1,27 @@
 from collections.abc import Mapping
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping
-from portside.spec import Webhook
+from portside.agents.openclaw.channels import OpenClawMapping
+from portside.spec import WebhookTarget
 
 # The gateway's own port, so nothing but this path may be forwarded.
-_WEBHOOK = Webhook(18789, "/googlechat")
+_WEBHOOK = WebhookTarget(18789, "/googlechat")
 
 
-class GoogleChat(ChannelMapping):
+class GoogleChat(OpenClawMapping):
     key = "googlechat"
     allowlist = "allowFrom"
     webhook = _WEBHOOK
 
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
-        allowed = self.allowed(values)
+        allowed = self.get_allowlist(values)
         return {
             "serviceAccount": values["serviceAccount"],
             "audienceType": "project-number" if values["audienceType"] == "project-number" else "app-url",
             "audience": values["audience"],
             **({"appPrincipal": values["appPrincipal"]} if values["appPrincipal"] else {}),
             "webhookPath": _WEBHOOK.path,
-            **self.direct_messages(values),
+            **self.render_dm_policy(values),
             # Here it means the address that Google gives for the sender. Display names are never matched.
             "dangerouslyAllowNameMatching": any("@" in entry for entry in allowed),
             "groupPolicy": "allowlist" if allowed else "disabled",

@@ -1,16 +1,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping
+from portside.agents.openclaw.channels import OpenClawMapping
 
 
-class Matrix(ChannelMapping):
+class Matrix(OpenClawMapping):
     key = "matrix"
     allowlist = "allowedUsers"
     paths = (".openclaw/matrix", ".openclaw/credentials/matrix*")
 
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
-        allowed = self.allowed(values)
+        allowed = self.get_allowlist(values)
         return {
             # The plugin ignores proxy variables, so this is an alias on the sandbox's loopback.
             "homeserver": values["homeserver"],
@@ -22,7 +22,7 @@ class Matrix(ChannelMapping):
             "autoJoin": "always",
             # An introduction hands the room's history to the model, whoever wrote it.
             "joinIntro": False,
-            "dm": {"policy": self.direct_messages(values)["dmPolicy"], "allowFrom": allowed},
+            "dm": {"policy": self.render_dm_policy(values)["dmPolicy"], "allowFrom": allowed},
             "groupPolicy": "allowlist" if allowed else "disabled",
             "groupAllowFrom": allowed,
             "groups": {"*": {"requireMention": True}},

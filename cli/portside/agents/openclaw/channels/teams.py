@@ -1,13 +1,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping
-from portside.spec import Webhook
+from portside.agents.openclaw.channels import OpenClawMapping
+from portside.spec import WebhookTarget
 
-_WEBHOOK = Webhook(3978, "/api/messages")
+_WEBHOOK = WebhookTarget(3978, "/api/messages")
 
 
-class Teams(ChannelMapping):
+class Teams(OpenClawMapping):
     key = "msteams"
     allowlist = "allowedUsers"
     webhook = _WEBHOOK
@@ -19,16 +19,16 @@ class Teams(ChannelMapping):
             "appPassword": values["clientSecret"],
             "tenantId": values["tenantId"].lower(),
             "webhook": {"port": _WEBHOOK.port, "path": _WEBHOOK.path},
-            **self.direct_messages(values),
-            "groupPolicy": "allowlist" if self.allowed(values) else "disabled",
-            "groupAllowFrom": self.allowed(values),
+            **self.render_dm_policy(values),
+            "groupPolicy": "allowlist" if self.get_allowlist(values) else "disabled",
+            "groupAllowFrom": self.get_allowlist(values),
             "requireMention": values["requireMention"] != "0",
             # It would greet anyone who installs the app.
             "welcomeCard": False,
         }
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
-        return [entry.lower() for entry in super().allowed(values)]
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
+        return [entry.lower() for entry in super().get_allowlist(values)]
 
 
 MAPPING = Teams()

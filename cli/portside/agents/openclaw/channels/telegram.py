@@ -1,11 +1,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping
+from portside.agents.openclaw.channels import OpenClawMapping
 from portside.spec import PROXY_URL
 
 
-class Telegram(ChannelMapping):
+class Telegram(OpenClawMapping):
     key = "telegram"
     allowlist = "allowedIds"
 
@@ -17,9 +17,9 @@ class Telegram(ChannelMapping):
             "name": f"portside-{values['edition']}",
             # Without it, media downloads look the host up first, and the sandbox has no DNS.
             "proxy": PROXY_URL,
-            **self.direct_messages(values),
+            **self.render_dm_policy(values),
             "groupPolicy": values["groupPolicy"],
-            "groupAllowFrom": self.allowed(values),
+            "groupAllowFrom": self.get_allowlist(values),
             "groups": {"*": {"requireMention": values["requireMention"] == "1"}},
         }
 

@@ -2,12 +2,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping
-from portside.plan.values import split_ids
+from portside.agents.openclaw.channels import OpenClawMapping
+from portside.parsing.values import split_ids
 from portside.spec import ChannelHealth
 
 
-class WeChat(ChannelMapping):
+class WeChat(OpenClawMapping):
     key = "openclaw-weixin"
     allowlist = "allowedIds"
     paths = (
@@ -21,14 +21,14 @@ class WeChat(ChannelMapping):
         name = re.sub(r"[^a-z0-9_-]+", "-", values["accountId"].lower()).strip("-_")[:64] or "default"
         # A new name restarts the channel, which is asleep if its last token went stale.
         account = {"token": values["botToken"], "baseUrl": values["baseUrl"], "name": f"portside-{values['edition']}"}
-        return {"accounts": {name: account}, "allowFrom": self.allowed(values)}
+        return {"accounts": {name: account}, "allowFrom": self.get_allowlist(values)}
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
         return split_ids(f"{values['userId']},{values[self.allowlist]}")
 
-    def health(self, account: Mapping[str, Any]) -> ChannelHealth:
+    def parse_health(self, account: Mapping[str, Any]) -> ChannelHealth:
         """The plugin never sets `connected`."""
-        return super().health({**account, "connected": not account.get("lastError")})
+        return super().parse_health({**account, "connected": not account.get("lastError")})
 
 
 MAPPING = WeChat()

@@ -2,42 +2,42 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from portside.agents.openclaw.channels import ChannelMapping
-from portside.plan.phones import international, split_phones
-from portside.plan.values import ANYONE
+from portside.agents.openclaw.channels import OpenClawMapping
+from portside.parsing.phones import split_phones, to_e164
+from portside.parsing.values import ANYONE
 from portside.spec import HOME, ChannelHealth
 
 _KEYS = ".openclaw/credentials/whatsapp"
 
 
-class WhatsApp(ChannelMapping):
+class WhatsApp(OpenClawMapping):
     key = "whatsapp"
     allowlist = "allowedIds"
     paths = (f"{_KEYS}*",)
     pairing_script = Path(__file__).with_suffix(".mjs")
 
     def render(self, values: Mapping[str, str]) -> dict[str, Any]:
-        own_phone, allowed = _is_own_phone(values), self.allowed(values)
+        own_phone, allowed = _is_own_phone(values), self.get_allowlist(values)
         return {
             # The gateway keeps off until a pairing is recorded, so it never shares keys with the pairing socket.
             "accounts": {"default": {"enabled": bool(values.get("account")), "authDir": f"{HOME}/{_KEYS}/default"}},
             "selfChatMode": own_phone,
             # Never OpenClaw's default, `pairing`, which would answer each of the user's contacts with a code.
-            **self.direct_messages(values),
+            **self.render_dm_policy(values),
             # On the user's own account, the agent would speak in their groups under their name.
             "groupPolicy": "allowlist" if allowed and not own_phone else "disabled",
             "groupAllowFrom": allowed,
             "groups": {"*": {"requireMention": True}},
         }
 
-    def allowed(self, values: Mapping[str, str]) -> list[str]:
+    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
         linked = values.get("account", "") if _is_own_phone(values) else ""
         # OpenClaw would keep the digits of an imported entry that is no number, and admit whoever has them.
-        listed = [each if each == ANYONE else international(each) for each in split_phones(values[self.allowlist])]
+        listed = [each if each == ANYONE else to_e164(each) for each in split_phones(values[self.allowlist])]
         return list(dict.fromkeys(filter(None, [linked, *listed])))
 
-    def health(self, account: Mapping[str, Any]) -> ChannelHealth:
-        health = super().health(account)
+    def parse_health(self, account: Mapping[str, Any]) -> ChannelHealth:
+        health = super().parse_health(account)
         # `linked` only says that there are keys, and stays true when the phone has revoked them.
         unpaired = account.get("linked") is False or account.get("healthState") == "logged-out"
         return ChannelHealth(health.connected, health.error, unpaired)

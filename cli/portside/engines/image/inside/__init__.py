@@ -4,12 +4,12 @@ import subprocess
 from pathlib import Path
 
 # Holds all that a step is given, with its HOME and TMPDIR. It is gone before the container is committed.
-BENCH = Path("/tmp/portside-build")
-MARK = "portside-build:"
+BUILD_DIR = Path("/tmp/portside-build")
+LOG_PREFIX = "portside-build:"
 
 
-def note(kind: str, text: str = "") -> None:
-    print(f"\n{MARK} {kind} {' '.join(text.split())}", flush=True)
+def emit(kind: str, text: str = "") -> None:
+    print(f"\n{LOG_PREFIX} {kind} {' '.join(text.split())}", flush=True)
 
 
 def run(*command: str | Path) -> None:

@@ -13,37 +13,37 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from . import BENCH, note, run
+from . import BUILD_DIR, emit, run
 
 # It keeps a link to each folder that has moved, so that a later stage finds the agent installed.
 CACHE = Path("/opt/portside/cache")
 
 
 def main() -> None:
-    sys.path += [str(BENCH / "source"), str(BENCH / "packages")]
+    sys.path += [str(BUILD_DIR / "source"), str(BUILD_DIR / "packages")]
     from portside.errors import Failure
 
     try:
-        _install(json.loads((BENCH / "order.json").read_text()))
+        _install(json.loads((BUILD_DIR / "order.json").read_text()))
     except Failure as failure:
-        note("remedy", failure.remedy)
+        emit("remedy", failure.remedy)
         sys.exit(failure.message)
     except OSError as error:
         sys.exit(str(error))
 
 
-def _install(order: Mapping[str, Any]) -> None:
+def _install(config: Mapping[str, Any]) -> None:
     from portside import agents
-    from portside.agents.cache import Cache
+    from portside.agents.cache import AgentCache
 
-    _install_requirements(order["python"])
+    _install_requirements(config["python"])
     CACHE.mkdir(parents=True, exist_ok=True)
-    adopted = [Path(shutil.move(folder, CACHE)) for folder in BENCH.glob("adopted/*")]
-    agent = agents.get(order["agent"])
-    cache = Cache(CACHE, order["variables"], report=lambda doing: note("doing", doing), sandboxed=False)
-    agent.install(cache, order["version"], order["channels"])
-    mounts = agent.mounts(CACHE, order["version"], order["channels"])
-    place(mounts, CACHE)
+    adopted = [Path(shutil.move(folder, CACHE)) for folder in BUILD_DIR.glob("adopted/*")]
+    agent = agents.get(config["agent"])
+    cache = AgentCache(CACHE, config["variables"], on_progress=lambda doing: emit("doing", doing), sandboxed=False)
+    agent.install(cache, config["version"], config["channels"])
+    mounts = agent.get_mounts(CACHE, config["version"], config["channels"])
+    apply_mounts(mounts, CACHE)
     for folder in adopted:
         if not folder.is_symlink():
             shutil.rmtree(folder)
@@ -51,12 +51,12 @@ def _install(order: Mapping[str, Any]) -> None:
 
 def _install_requirements(python_folder: str) -> None:
     """Those of an agent that is not built in, whose own code has to be imported here."""
-    required = [line for each in distributions(path=[str(BENCH / "packages")]) for line in each.requires or ()]
+    required = [line for each in distributions(path=[str(BUILD_DIR / "packages")]) for line in each.requires or ()]
     if wanted := [line for line in required if not re.match(r"portside(?![\w.-])", line, re.IGNORECASE)]:
         run(f"{python_folder}/bin/python", "-m", "pip", "--python", sys.executable, "install", "--quiet", *wanted)
 
 
-def place(mounts: Mapping[str, Path], cache: Path) -> None:
+def apply_mounts(mounts: Mapping[str, Path], cache: Path) -> None:
     """Give each path what a mount would show there. Folders of the cache are moved, so that none is stored twice.
 
     Those that came on the bench are copied. Anything else is the image's own, such as a Python, and gets a link.
@@ -68,7 +68,7 @@ def place(mounts: Mapping[str, Path], cache: Path) -> None:
             target, source = Path(inside), outside.resolve()
             if source == target or (not outside.is_relative_to(cache) and target.exists()):
                 continue
-            if not outside.is_relative_to(cache) and not source.is_relative_to(BENCH):
+            if not outside.is_relative_to(cache) and not source.is_relative_to(BUILD_DIR):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.symlink_to(source)
                 continue
@@ -79,14 +79,14 @@ def place(mounts: Mapping[str, Path], cache: Path) -> None:
             else:
                 shutil.copytree(moving.get(source, source), moving[target], symlinks=True)
         for target, folder in sorted(moving.items()):
-            _open_to_all(folder)
+            _make_world_readable(folder)
             with contextlib.suppress(FileNotFoundError):
                 shutil.rmtree(target)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(folder, target)
 
 
-def _open_to_all(top: Path) -> None:
+def _make_world_readable(top: Path) -> None:
     """On a host, the agent's user owns these. Here root does, whatever owner an archive named."""
     below = (Path(folder, name) for folder, folders, files in os.walk(top) for name in (*folders, *files))
     for path in (top, *below):

@@ -7,24 +7,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import BENCH
+from . import BUILD_DIR
 
 
-def finish(order: Mapping[str, Any]) -> None:
-    (packages,) = Path(order["venv"]).glob("lib/python*/site-packages")
-    package = Path(shutil.move(BENCH / "source/portside", packages))
+def finish(config: Mapping[str, Any]) -> None:
+    (packages,) = Path(config["venv"]).glob("lib/python*/site-packages")
+    package = Path(shutil.move(BUILD_DIR / "source/portside", packages))
     # A read-only root could not keep what each start would compile.
     for part in package.glob("*.py"):
         compileall.compile_file(part, quiet=2)
     for folder in ("egress", "engines/guest", "net", "plan"):
         compileall.compile_dir(package / folder, quiet=2)
-    Path(order["library"]).mkdir(parents=True, exist_ok=True)
-    Path(order["library"], "guest").symlink_to(package / "engines/guest")
-    for owned in map(Path, order["owned"]):
+    Path(config["library"]).mkdir(parents=True, exist_ok=True)
+    Path(config["library"], "guest").symlink_to(package / "engines/guest")
+    for owned in map(Path, config["owned"]):
         shutil.rmtree(owned, ignore_errors=True)
         owned.mkdir(parents=True)
-        os.chown(owned, order["uid"], order["uid"])
+        os.chown(owned, config["uid"], config["uid"])
     # As in every sandbox, for programs that read no variable. The proxy finds the base's CAs by their hashes.
     bundle = Path("/etc/ssl/certs/ca-certificates.crt")
     bundle.unlink()
-    bundle.symlink_to(order["ca_bundle"])
+    bundle.symlink_to(config["ca_bundle"])

@@ -9,25 +9,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import BENCH, note, run
+from . import BUILD_DIR, emit, run
 
 # What an agent's shell commands expect of a desktop or server. A base that has all it must have is left as it is.
 _USUAL_TOOLS = ("file", "jq", "less", "procps", "ripgrep", "unzip", "xz-utils")
 
 
-def prepare(order: Mapping[str, Any]) -> None:
+def prepare(config: Mapping[str, Any]) -> None:
     python = Path(sys.executable).resolve()
     _install_tools(python)
-    _add_user(order["uid"], order["home"])
-    _link(Path(order["python"], "bin/python"), python)
-    _link(Path(order["python"], sys.platlibdir), Path(sysconfig.get_path("stdlib")).parent)
-    _link(Path("/usr/bin/python3"), python)
-    note("doing", "Portside's libraries")
-    run(python, "-m", "venv", "--without-pip", order["venv"])
-    pip = (python, "-m", "pip", "--python", f"{order['venv']}/bin/python")
-    (BENCH / "constraints.txt").write_text(order["constraints"])
+    _add_user(config["uid"], config["home"])
+    _ensure_link(Path(config["python"], "bin/python"), python)
+    _ensure_link(Path(config["python"], sys.platlibdir), Path(sysconfig.get_path("stdlib")).parent)
+    _ensure_link(Path("/usr/bin/python3"), python)
+    emit("doing", "Portside's libraries")
+    run(python, "-m", "venv", "--without-pip", config["venv"])
+    pip = (python, "-m", "pip", "--python", f"{config['venv']}/bin/python")
+    (BUILD_DIR / "constraints.txt").write_text(config["constraints"])
     options = ("--quiet", "--no-cache-dir", "--prefer-binary", "--retries", "2")
-    run(*pip, "install", *options, "--constraint", BENCH / "constraints.txt", *order["requirements"])
+    run(*pip, "install", *options, "--constraint", BUILD_DIR / "constraints.txt", *config["requirements"])
 
 
 def _install_tools(python: Path) -> None:
@@ -40,9 +40,9 @@ def _install_tools(python: Path) -> None:
     if not (missing := [package for package, found in present.items() if not found]):
         return
     if not shutil.which("apt-get"):
-        note("remedy", "Set PORTSIDE_BASE_IMAGE to a Debian-like image, or to one that has these.")
+        emit("remedy", "Set PORTSIDE_BASE_IMAGE to a Debian-like image, or to one that has these.")
         sys.exit(f"The base image has no apt-get, and lacks {', '.join(missing)}.")
-    note("doing", ", ".join(missing))
+    emit("doing", ", ".join(missing))
     os.environ["DEBIAN_FRONTEND"] = "noninteractive"
     apt = ["apt-get", "-qq", "-o", "Acquire::Retries=2", "-o", "APT::Update::Error-Mode=any"]
     if bundle := os.environ.get("SSL_CERT_FILE"):
@@ -63,7 +63,7 @@ def _add_user(uid: int, home: str) -> None:
         table.write_text("\n".join([*kept, line, ""]))
 
 
-def _link(link: Path, target: Path) -> None:
+def _ensure_link(link: Path, target: Path) -> None:
     link.parent.mkdir(parents=True, exist_ok=True)
     if not os.path.lexists(link):
         link.symlink_to(target)

@@ -1,0 +1,35 @@
+"""Keeps the output limit of each request within the server's.
+
+No setting can: Hermes always sends a limit to a custom server, and doubles `model.max_tokens` after a reply is cut.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+MODEL = json.loads(Path(__file__).parent.with_name("order.json").read_text())["model"]
+_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+def _limit_requests(helpers: Any) -> None:
+    build = helpers.build_api_kwargs
+
+    def build_within_limit(agent: Any, *arguments: Any, **options: Any) -> Any:
+        request = build(agent, *arguments, **options)
+        if agent.base_url.rstrip("/") != MODEL["url"].rstrip("/"):
+            return request
+        known = MODEL["max_output"] if agent.model == MODEL["id"] else None
+        for field in request.keys() & _FIELDS:
+            if known:
+                request[field] = min(request[field], known)
+            elif MODEL["refuses_guess"] and agent.max_tokens:
+                request[field] = min(request[field], agent.max_tokens)
+            elif MODEL["refuses_guess"]:
+                # The server then applies its own limit.
+                del request[field]
+        return request
+
+    helpers.build_api_kwargs = build_within_limit
+
+
+PATCHES = {"agent.chat_completion_helpers": _limit_requests}

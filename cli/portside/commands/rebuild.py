@@ -1,0 +1,59 @@
+"""`portside rebuild` and `portside rollback`."""
+
+import click
+
+from portside.commands import options, runs
+from portside.commands.options import build_context, get_option, print_result
+from portside.commands.ui.output import echo, print_json
+
+
+@click.command()
+@options.name_argument
+@click.option("--dry-run", is_flag=True, help="Show the plan's source and what would change; write nothing.")
+@click.option("--agent-version", metavar="V", help="Move to this version of the agent, or to a wheel or checkout.")
+@options.engine_option("Move it to this engine, with its conversations and pairings.")
+@options.unenforced_option
+@options.background_option
+@options.qr_file_option
+@options.input_options
+def rebuild(name: str, dry_run: bool, agent_version: str | None, engine: str | None, background: bool) -> None:
+    """Start the agent anew from its plan, keeping its state.
+
+    Everything is checked first, a snapshot is taken, and a failure puts the previous agent back.
+    """
+    if dry_run and background:
+        raise click.UsageError("--dry-run and --background exclude each other.")
+    from portside.flows import rebuild
+
+    context = build_context()
+    if background:
+        runs.print_started(rebuild.rebuild_in_background(context, name, agent_version, engine, get_option("qr_file")))
+        return
+    if not dry_run:
+        print_result(name, rebuild.rebuild(context, name, agent_version, engine))
+        return
+    resolution, changes = rebuild.dry_run(context, name, agent_version, engine)
+    if get_option("json"):
+        print_json({"source": resolution.source, "plan": resolution.plan.to_json(), "changes": changes})
+    else:
+        verdict = "A rebuild would change:" if changes else "A rebuild would restart the agent and change nothing else."
+        echo("\n".join([f"Plan: from the {resolution.source}", verdict, *(f"  {line}" for line in changes)]))
+
+
+@click.command()
+@options.name_argument
+@click.option("--to", "snapshot", metavar="SNAPSHOT", help="Return to the snapshot with this id, as `status` lists it.")
+@options.yes_option
+@options.json_option
+def rollback(name: str, snapshot: str | None) -> None:
+    """Return to the snapshot of an earlier rebuild.
+
+    The agent's version and databases go back, one rebuild further each time, and a new snapshot keeps what that
+    discards. The workspace, plan, tokens, pairings and approvals stay as they are. Without a terminal it needs --yes.
+    """
+    from portside.flows import rebuild
+
+    print_result(name, rebuild.rollback(build_context(), name, snapshot))
+
+
+COMMANDS = (rebuild, rollback)

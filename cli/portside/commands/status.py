@@ -1,0 +1,79 @@
+"""`portside status`."""
+
+from typing import Any
+
+import click
+
+from portside.commands import options
+from portside.commands.network import MODES
+from portside.commands.options import get_option, get_services
+from portside.commands.ui.output import echo, print_json, print_table, wrap
+
+
+@click.command()
+@options.name_argument
+@click.option("--check", is_flag=True, help="Exit 1 unless it is healthy.")
+@options.json_option
+def status(name: str, check: bool) -> int:
+    """Show whether a sandbox is healthy.
+
+    It is healthy when its agent answers, every active channel is connected, and its model's calls are not failing.
+    """
+    from portside.flows import reports
+
+    here = get_services()
+    document = reports.build_status(here, here.store.get(name))
+    if get_option("json"):
+        print_json(document)
+    else:
+        _print_status(document)
+    return int(check and not document["healthy"])
+
+
+def _print_status(document: dict[str, Any]) -> None:
+    verdict = "running and healthy" if document["healthy"] else document["state"]
+    if document["problem"]:
+        verdict = f"not healthy: {document['problem']}"
+    echo(wrap(f"{document['name']} is {verdict}. {document['detail']}".strip()))
+    model = document["model"]
+    rows = [
+        ("  agent", f"{document['agent']} {document['agentVersion'] or '(not built)'}, in {document['engine']}"),
+        ("  model", _format_model(model) if model and model["id"] else "none yet"),
+        *((f"  {row['id']}", _format_channel(row)) for row in document["channels"]),
+        ("  network", f"{document['network']}: {MODES[document['network']]}"),
+        *(("  share", _format_share(row)) for row in document["shares"]),
+        ("  autostart", "on" if document["autostart"] else "off"),
+        *((f"  snapshot {each['id']}", _format_snapshot(each)) for each in document["snapshots"]),
+    ]
+    print_table((), rows)
+    if document["overrides"]:
+        echo(f"Your own settings go in:\n{document['overrides']}")
+
+
+def _format_model(model: dict[str, Any]) -> str:
+    window = f"{model['contextWindow']:,}-token window" if model["contextWindow"] else ""
+    parts = [f"{model['id']} at {model['url'] or model['provider']}", window, "" if model["checked"] else "not checked"]
+    return ", ".join(filter(None, parts)) + (f". {model['problem']}" if model["problem"] else "")
+
+
+def _format_snapshot(row: dict[str, Any]) -> str:
+    return f"{row['agentVersion']}, before the {row['before']} of {row['taken']}"
+
+
+def _format_share(row: dict[str, Any]) -> str:
+    path = "".join(letter if letter.isprintable() else "?" for letter in f"{row['path']} at {row['inside']}")
+    access = "writable" if row["writable"] else "read-only"
+    return f"{path}, {access}" + (f". Not mounted: {row['problem']}" if row["problem"] else "")
+
+
+def _format_channel(row: dict[str, Any]) -> str:
+    state = row["state"]
+    if state == "active":
+        state = {True: "connected", False: "not connected", None: "active, connection not checked"}[row["connected"]]
+    token = f"token {row['credentials']}" if row["credentials"] != "checked" and not row["connected"] else ""
+    if row["credentials"] == "not paired":
+        token = "" if row["problem"].count("not paired") else "not paired"
+    return ", ".join(filter(None, [row["bot"], state, token])) + (f". {row['problem']}" if row["problem"] else "")
+
+
+COMMANDS = (status,)

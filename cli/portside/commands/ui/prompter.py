@@ -1,0 +1,127 @@
+"""The prompter for a terminal, or for a script that has none."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Protocol
+
+import click
+
+from portside.commands.ui import screen
+from portside.commands.ui.output import echo, style_text, wrap
+from portside.redact import redact
+
+_HEARTBEAT_SECONDS = 20
+
+
+class _Prompts(Protocol):
+    def text(self, question: str, default: str) -> str: ...
+
+    def secret(self, question: str) -> str: ...
+
+    def choose(self, question: str, labels: Mapping[str, str], default: str | None) -> str: ...
+
+    def confirm(self, question: str, default: bool) -> bool: ...
+
+
+class TerminalPrompter:
+    def __init__(self, interactive: bool, qr_file: Path | None) -> None:
+        self.interactive = interactive
+        self.can_show_code = interactive or qr_file is not None
+        self._qr_file = qr_file
+
+    def say(self, text: str) -> None:
+        if text:
+            echo(wrap(f"  {text}" if self.interactive else text, "  ", err=True), err=True)
+
+    def done(self, text: str) -> None:
+        click.echo(style_text("✓ ", fg="green"), nl=False, err=True)
+        echo(wrap(text, "  ", err=True), err=True)
+
+    def warn(self, text: str, remedy: str = "") -> None:
+        line = f"! {text}" if self.interactive else f"Warning: {text}"
+        echo(wrap(line, "  ", err=True), err=True, colour="yellow")
+        self.say(remedy)
+
+    @contextmanager
+    def working(self, label: str) -> Iterator[Callable[[str], None]]:
+        started, doing = time.monotonic(), [""]
+
+        def line() -> str:
+            seconds = int(time.monotonic() - started)
+            return redact(label + (f": {doing[0]}" if doing[0] else "") + (f" ({seconds} s)" if seconds > 1 else ""))
+
+        progress = _spinner if sys.stderr.isatty() and not screen.is_dumb() else _heartbeat
+        with self._ignore_input(), progress(line):
+            yield lambda detail: doing.__setitem__(0, detail)
+
+    @contextmanager
+    def showing_code(self, caption: str) -> Iterator[Callable[[str], None]]:
+        from portside.commands.ui.qr import QrDisplay
+
+        with self._ignore_input(), QrDisplay(self.say, caption, self._qr_file, draw=self.interactive) as display:
+            yield display.show
+
+    def _ignore_input(self) -> AbstractContextManager[None]:
+        """While nothing is asked, a paste would show in the clear, and an Enter would answer the next question."""
+        return screen.no_echo() if self.interactive else nullcontext()
+
+    def text(self, question: str, default: str = "") -> str:
+        return _load_prompts().text(question, default)
+
+    def secret(self, question: str) -> str:
+        return _load_prompts().secret(question)
+
+    def choose(self, question: str, labels: Mapping[str, str], default: str | None = None) -> str:
+        return _load_prompts().choose(question, labels, default)
+
+    def confirm(self, question: str, default: bool) -> bool:
+        return _load_prompts().confirm(question, default)
+
+
+def _load_prompts() -> _Prompts:
+    if screen.is_dumb():
+        from portside.commands.ui import prompts_plain
+
+        return prompts_plain
+    from portside.commands.ui import prompts
+
+    return prompts
+
+
+@contextmanager
+def _spinner(line: Callable[[], str]) -> Iterator[None]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots")
+
+    def frame() -> Spinner:
+        spinner.update(text=Text(line()))
+        return spinner
+
+    with Live(console=Console(stderr=True), get_renderable=frame, transient=True, refresh_per_second=8):
+        yield
+
+
+@contextmanager
+def _heartbeat(line: Callable[[], str]) -> Iterator[None]:
+    """A log gets a line for a step that takes a while, and another now and then."""
+    ended = threading.Event()
+
+    def beat() -> None:
+        pause = 2
+        while not ended.wait(pause):
+            echo(f"{line()} ...", err=True)
+            pause = _HEARTBEAT_SECONDS
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

@@ -1,0 +1,108 @@
+"""What a channel's stored settings show, with no call to anybody."""
+
+import errno
+import socket
+from collections.abc import Iterator
+
+from portside import agents, channels
+from portside.doctor.checks.context import CheckContext
+from portside.doctor.findings import Finding, Severity
+from portside.domain.conflicts import PortTaken, check_unique_ports
+from portside.errors import UsageError
+from portside.parsing.values import clean_value, split_ids
+from portside.plan.manifest import WEBHOOK_PORT, ChannelInput, ChannelManifest
+from portside.plan.types import PlannedChannel
+
+
+def check_supported(target: CheckContext, channel: PlannedChannel) -> Finding | None:
+    agent, manifest = agents.find(target.sandbox.agent), channels.load_manifests().get(channel.id)
+    if manifest and (agent is None or channel.id in agent.channels):
+        return None
+    message = f"{agent.name} cannot run {manifest.name}." if agent and manifest else "Portside has no such channel."
+    remedy = f"Stop it with `portside channels stop {target.name} {channel.id}`, which keeps its settings."
+    return Finding("channel.unsupported", "error", message, remedy)
+
+
+def find_blockers(target: CheckContext, manifest: ChannelManifest, channel: PlannedChannel) -> Iterator[Finding]:
+    """What makes a call to the provider pointless, or unsafe."""
+    bindings = {item.variable: channel.find_binding(item.variable) for item in manifest.secrets}
+    if missing := [name for name, binding in bindings.items() if not (binding and target.has_secret(binding.hash))]:
+        yield Finding(
+            "channel.token-missing",
+            "error",
+            f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not in the store.",
+            f"Scan again with `portside channels rotate {target.name} {channel.id}`."
+            if manifest.auth_mode == "host-qr"
+            else f"`portside start {target.name}` asks once, or reads the environment.",
+        )
+    for item in filter(_is_essential, manifest.settings):
+        if reason := _find_error(item, channel.values.get(item.id) or item.default):
+            yield Finding("channel.invalid-setting", "error", reason, _format_remedy(target, channel, item))
+    if denied := target.check_denied("channel", channel.id):
+        yield denied
+
+
+def check_optional(target: CheckContext, manifest: ChannelManifest, channel: PlannedChannel) -> Iterator[Finding]:
+    values = manifest.with_defaults(channel.values)
+    unlisted = channels.get_adapter(channel.id).admits_unlisted_owner(values)
+    for item in manifest.settings:
+        entries = split_ids(values[item.id]) if item.allowlist else []
+        if item.allowlist and not entries and not unlisted:
+            message = f"{item.variable} is empty, so nobody is answered."
+            yield Finding("channel.nobody-allowed", "error", message, _format_remedy(target, channel, item))
+        elif not _is_essential(item) and (reason := _find_error(item, values[item.id])):
+            nobody = item.allowlist and not unlisted and all(_find_error(item, entry) for entry in entries)
+            severity: Severity = "error" if nobody or item.id == WEBHOOK_PORT else "warning"
+            yield Finding("channel.invalid-setting", severity, reason, _format_remedy(target, channel, item))
+
+
+def check_port(target: CheckContext, manifest: ChannelManifest, channel: PlannedChannel) -> Iterator[Finding]:
+    item = next((each for each in manifest.settings if each.id == WEBHOOK_PORT), None)
+    if item is None or _find_error(item, port := channel.values.get(item.id) or item.default):
+        return
+    reason = ""
+    if target.status:
+        reason = next((s["detail"] for s in target.events if (s["kind"], s["owner"]) == ("port", channel.id)), "")
+    elif _is_port_taken(int(clean_value(item, port))):
+        reason = f"Another program listens on port {port}."
+    elif channel == [each for each in target.sandbox.plan.active if _has_port(each)][-1]:
+        try:
+            check_unique_ports(target.sandbox, channels.load_manifests(), [channel.id])
+        except PortTaken as taken:
+            reason = taken.message
+    if reason:
+        yield Finding(
+            "channel.port-taken", "error", reason, _format_remedy(target, channel, item, "Free it, or choose another")
+        )
+
+
+def _has_port(channel: PlannedChannel) -> bool:
+    manifest = channels.load_manifests().get(channel.id)
+    return bool(manifest and manifest.webhook_path)
+
+
+def _is_port_taken(port: int) -> bool:
+    """It binds without listening, so no connection is made or taken."""
+    with socket.socket() as trial:
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            trial.bind(("127.0.0.1", port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+    return False
+
+
+def _is_essential(item: ChannelInput) -> bool:
+    return item.required or bool(item.server)
+
+
+def _find_error(item: ChannelInput, value: str) -> str:
+    try:
+        return "" if clean_value(item, value) or not item.required else f"{item.variable} is not set."
+    except UsageError as refusal:
+        return refusal.message
+
+
+def _format_remedy(target: CheckContext, channel: PlannedChannel, item: ChannelInput, advice: str = "Set it") -> str:
+    value = "IDS" if item.allowlist else "PORT" if item.id == WEBHOOK_PORT else "VALUE"
+    return f"{advice}: portside channels set {target.name} {channel.id} {item.id}={value}"

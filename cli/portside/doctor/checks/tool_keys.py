@@ -1,0 +1,56 @@
+"""What the user gave the agent: tool keys and shared folders. No key is tried, since a search is billed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from portside import agents
+from portside.doctor.checks.context import CheckContext
+from portside.doctor.findings import Finding, join_names
+from portside.domain.sandbox import ToolKey
+from portside.domain.tool_keys import find_token_paths, group_by_variable, list_destinations
+from portside.errors import UsageError
+from portside.flows.deploy import prepare
+from portside.parsing.values import matches_host
+
+
+def check_tool_keys(target: CheckContext) -> Iterator[Finding]:
+    for variable, keys in group_by_variable(target.record.tool_keys).items():
+        yield _check_key(target, variable, keys)
+
+
+def _check_key(target: CheckContext, variable: str, keys: list[ToolKey]) -> Finding:
+    give = f"`portside secrets add {target.name} {variable}`"
+    if not target.has_secret(keys[0].hash):
+        return Finding("key.missing", "warning", f"{variable} is not in the store.", f"Give it to {give}.")
+    for host in (place.host for key in keys for place in list_destinations(key) if place.header):
+        if entry := next((each for each in target.record.denied_hosts if matches_host(each, host)), None):
+            remedy = f"Run `portside network allow {target.name} '{entry}'`, or remove the key."
+            return Finding("key.denied", "warning", f"{variable} is for {host}, which is denied.", remedy)
+    # A running proxy forgets what was said of a key that is replaced. A stopped one cannot.
+    replies = [
+        each
+        for each in (target.events if target.status else ())
+        if (each["kind"], each["owner"]) == ("reply", variable) and (each["status"] == 401 or each["status"] < 300)
+    ]
+    last = max(replies, key=lambda each: each["last_seen"], default=None)
+    if last is None:
+        return Finding("key.unchecked", "unchecked", f"{variable} is stored. No host has been seen to take it.")
+    if last["status"] == 401:
+        message = f"{last['host']} rejected {variable} when it was last used."
+        return Finding("key.rejected", "warning", message, f"Unless you have since, give a new one to {give}.")
+    return Finding("key.ok", "ok", f"{last['host']} took {variable} when it was last used.")
+
+
+def check_override_tokens(target: CheckContext) -> Iterator[Finding]:
+    agent = agents.find(target.sandbox.agent)
+    # A file that cannot be read is a finding of its own.
+    with suppress(UsageError):
+        text = prepare.read_overrides(target.services, target.sandbox) if agent else ""
+        if agent and text and (paths := find_token_paths(agent.read_overrides(text))):
+            yield Finding(
+                "sandbox.overrides-token",
+                "warning",
+                f"The overrides, which the agent can read, hold what looks like a token at {join_names(paths)}.",
+                f"Move it to `portside secrets add {target.name} VARIABLE`, "
+                f"and take it out with `portside config edit {target.name}`.",
+            )

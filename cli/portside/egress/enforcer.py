@@ -1,0 +1,206 @@
+"""The policy in force: which calls it admits, and which live ones end when it changes."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+from portside.egress.events import EventKind, EventLog
+from portside.egress.hosts import Endpoint, is_local_name, is_public, matches_host, parse_ip, unwrap_ipv4
+from portside.egress.inject import SecretInjector, find_slots
+from portside.egress.policy import HostRule, ProxyCredential, ProxyPolicy
+from portside.egress.resolver import PrivateAddressError
+from portside.egress.rules import Guard, ProviderQuery
+from portside.errors import TlsFailure
+from portside.net import add_start_hint, failures
+from portside.parsing.hosts import NO_RULE
+
+_CANCEL_TIMEOUT = 5.0
+_PRIVATE_REASON = "it leads to a private address"
+_NO_REMEDY = "Those stay closed in every mode."
+
+
+class ProxyRefusal(Exception):
+    """The proxy's own answer to a request: a status, and one line that is safe to show."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = f"Portside: {message}\n".encode()
+        self.content_type = "text/plain"
+        # Clients drop the body of a refused CONNECT, but many show its status line.
+        self.phrase = f"Forbidden. Portside {message}" if status == 403 else HTTPStatus(status).phrase
+
+
+@dataclass(eq=False)
+class ProxiedCall:
+    """One request, WebSocket or tunnel, for as long as it lasts."""
+
+    endpoint: Endpoint
+    # Every rule that admitted it, the most exact first.
+    rules: list[HostRule]
+    injector: SecretInjector
+    tunnelled: bool
+    disconnect: Callable[[], None]
+    last_active: float = field(default_factory=time.monotonic)
+
+    def touch(self) -> None:
+        self.last_active = time.monotonic()
+
+    @property
+    def credentials(self) -> list[ProxyCredential]:
+        return [credential for credential, _ in self.injector.injected]
+
+    @property
+    def owners(self) -> list[str]:
+        """Whose secrets went out."""
+        return list(dict.fromkeys(credential.owner for credential in self.credentials))
+
+    @property
+    def rule(self) -> HostRule:
+        """Where owners share a host, a call belongs to the one whose secret it carries."""
+        return next((rule for rule in self.rules if rule.owner in self.owners), self.rules[0])
+
+    @property
+    def private(self) -> bool:
+        return any(rule.private for rule in self.rules)
+
+    @property
+    def unlisted(self) -> bool:
+        """Only the open mode admits it."""
+        return all(rule.host == "*" for rule in self.rules)
+
+
+class PolicyEnforcer:
+    def __init__(self, policy: ProxyPolicy, events: EventLog) -> None:
+        self.policy = policy
+        self.events = events
+        self._active: dict[ProxiedCall, asyncio.Task[object]] = {}
+        # The lasting questions to which a provider has said yes, each with its subjects.
+        self.confirmed: set[tuple[ProviderQuery, tuple[str, ...]]] = set()
+        self.set_policy(policy)
+
+    def admit(self, endpoint: Endpoint) -> list[HostRule]:
+        if rules := self._find_rules(endpoint):
+            return rules
+        host = endpoint.host
+        if is_local_name(host) or (parse_ip(host) and not is_public(host)):
+            raise self._refuse(endpoint, "", _PRIVATE_REASON)
+        if pattern := self._find_deny_pattern(endpoint):
+            raise self._refuse(endpoint, "", "it is denied", f"'{pattern}'" if "*" in pattern else pattern)
+        raise self._refuse(endpoint, "", NO_RULE, host if endpoint.port in (80, 443) else str(endpoint))
+
+    def should_decrypt(self, endpoint: Endpoint) -> bool:
+        return bool(find_slots(self.policy, endpoint) or self.find_guards(endpoint))
+
+    def find_guards(self, endpoint: Endpoint) -> list[Guard]:
+        at_port = (guard for guard in self.policy.guards if guard.port == endpoint.port)
+        return [guard for guard in at_port if any(matches_host(host, endpoint.host) for host in guard.hosts)]
+
+    @contextmanager
+    def open_call(
+        self, endpoint: Endpoint, disconnect: Callable[[], None], *, tls: bool = False, tunnelled: bool = False
+    ) -> Iterator[ProxiedCall]:
+        """Admit a call, and watch over the task that makes it."""
+        call = ProxiedCall(
+            endpoint, self.admit(endpoint), SecretInjector(self.policy, endpoint, tls=tls), tunnelled, disconnect
+        )
+        task = asyncio.current_task()
+        assert task is not None
+        self._active[call] = task
+        try:
+            yield call
+        finally:
+            del self._active[call]
+
+    def record_failure(self, call: ProxiedCall, error: BaseException) -> ProxyRefusal:
+        """Note why the upstream was not reached. The error's own text may quote a URL, so it is never used."""
+        owner = next(iter(call.owners), call.rule.owner)
+        if isinstance(error, PrivateAddressError):
+            return self._refuse(call.endpoint, owner, _PRIVATE_REASON)
+        route = self.policy.uplink.find_route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
+        failure = failures.explain(route, error)
+        kind: EventKind = "tls" if isinstance(failure, TlsFailure) else "unreachable"
+        remedy = add_start_hint(failure.remedy, self.policy.sandbox)
+        self.events.record(kind, call.endpoint, owner, detail=failure.message, remedy=remedy)
+        self.events.log(failure.message)
+        return ProxyRefusal(502, f"{failure.message} {remedy}")
+
+    def record_reply(self, call: ProxiedCall, status: int, error: str = "") -> None:
+        if any(status in each.refusals or error in each.refusals for each in call.credentials):
+            status = 401
+        # A token endpoint refuses a key with 400, and the proxy wrote all the rest of that request.
+        if status == 400 and any(slot.kind == "assertion" for _, slot in call.injector.injected):
+            status = 401
+        for owner in call.owners:
+            self.events.record("reply", call.endpoint, owner, status=status)
+
+    def set_policy(self, policy: ProxyPolicy) -> None:
+        kept = {(credential.owner, credential.secret) for credential in policy.credentials}
+        self.events.clear_replies({old.owner for old in self.policy.credentials if (old.owner, old.secret) not in kept})
+        self.confirmed.clear()
+        for sighting in policy.learned:
+            self.events.pin(sighting)
+        self.policy = policy
+
+    async def apply_policy(self, policy: ProxyPolicy) -> None:
+        """Adopt the policy, and return once the calls that it no longer covers have ended."""
+        self.set_policy(policy)
+        for call in self._active:
+            call.injector.set_policy(policy)
+        await self._cancel([call for call in self._active if not self._is_still_allowed(call)])
+
+    def evict_idle(self, seconds: float, *, decrypted: bool = False) -> bool:
+        """Make room, if a call has been silent for so long. Leaked connections must not cut the agent off for good."""
+        calls = (call for call in self._active if not decrypted or self.should_decrypt(call.endpoint))
+        call = min(calls, key=lambda call: call.last_active, default=None)
+        if call is None or time.monotonic() - call.last_active < seconds:
+            return False
+        self.events.log(f"Closed a silent connection to {call.endpoint}, to make room for a new one.")
+        # It takes a moment to end, and must not make room twice.
+        call.touch()
+        call.disconnect()
+        self._active[call].cancel()
+        return True
+
+    async def cancel_all(self) -> None:
+        await self._cancel(list(self._active))
+
+    async def _cancel(self, calls: list[ProxiedCall]) -> None:
+        for call in calls:
+            call.disconnect()
+            self._active[call].cancel()
+        if calls:
+            await asyncio.wait([self._active[call] for call in calls], timeout=_CANCEL_TIMEOUT)
+
+    def _is_still_allowed(self, call: ProxiedCall) -> bool:
+        rules = self._find_rules(call.endpoint)
+        return (
+            # Another owner's wildcard must not keep a stopped channel connected.
+            any(rule.owner == call.rule.owner for rule in rules)
+            and (not call.private or any(rule.private for rule in rules))
+            and call.injector.is_still_valid()
+            # A tunnel would go on carrying a new credential's placeholder unswapped.
+            and not (call.tunnelled and self.should_decrypt(call.endpoint))
+        )
+
+    def _find_deny_pattern(self, endpoint: Endpoint) -> str | None:
+        host = unwrap_ipv4(endpoint.host)
+        return next((pattern for pattern in self.policy.denied if matches_host(pattern, host)), None)
+
+    def _find_rules(self, endpoint: Endpoint) -> list[HostRule]:
+        if self._find_deny_pattern(endpoint):
+            return []
+        rules = [
+            rule for rule in self.policy.rules if endpoint.port in rule.ports and matches_host(rule.host, endpoint.host)
+        ]
+        return sorted(rules, key=lambda rule: (rule.host.startswith("*"), -len(rule.host)))
+
+    def _refuse(self, endpoint: Endpoint, owner: str, reason: str, to_allow: str = "") -> ProxyRefusal:
+        command = f"portside network allow {self.policy.sandbox} {to_allow}"
+        remedy = f"The sandbox's owner can run: {command}" if to_allow else _NO_REMEDY
+        self.events.record("refused", endpoint, owner, detail=reason)
+        self.events.log(f"Refused {endpoint}: {reason}. {remedy}")
+        return ProxyRefusal(403, f"refused {endpoint}: {reason}. {remedy}")

@@ -1,0 +1,198 @@
+"""Placeholders become secrets, each in its own slot and nowhere else. All other bytes stay as they came."""
+
+import base64
+import json
+import re
+import time
+from collections.abc import Iterator, MutableMapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+from portside.egress.hosts import Endpoint, matches_host
+from portside.egress.policy import ProxyCredential, ProxyPolicy, Slot, SlotKind
+from portside.errors import UsageError
+from portside.parsing import service_account
+
+# A message that logs in is small, and parsing a large one would cost many times its size.
+_MAX_LOGIN_BYTES = 64 << 10
+_SCHEME = re.compile(r"([A-Za-z][\w-]* +)?")
+
+CredentialSlot = tuple[ProxyCredential, Slot]
+
+
+def find_slots(policy: ProxyPolicy, endpoint: Endpoint) -> list[CredentialSlot]:
+    return [
+        (credential, slot)
+        for credential in policy.credentials
+        if credential.placeholder and credential.secret
+        for slot in credential.slots
+        if slot.port == endpoint.port and matches_host(slot.host, endpoint.host)
+    ]
+
+
+def quote_path(secret: str) -> str:
+    return quote(secret, safe=":@")
+
+
+def quote_field(secret: str) -> str:
+    return quote(secret, safe="")
+
+
+class SecretInjector:
+    """The swaps open to one call, and a record of those that were made."""
+
+    def __init__(self, policy: ProxyPolicy, endpoint: Endpoint, *, tls: bool) -> None:
+        self._endpoint = endpoint
+        self._tls = tls
+        self._path = ""
+        self.injected: list[CredentialSlot] = []
+        self.set_policy(policy)
+
+    def set_policy(self, policy: ProxyPolicy) -> None:
+        self._available = [binding for binding in find_slots(policy, self._endpoint) if self._tls or not binding[1].tls]
+
+    def is_still_valid(self) -> bool:
+        """Whether every secret that went out would still go out."""
+        return all(
+            any(
+                (old.placeholder, old.secret, was) == (new.placeholder, new.secret, slot)
+                for new, slot in self._available
+            )
+            for old, was in self.injected
+        )
+
+    def has_slot(self, kind: SlotKind) -> bool:
+        return any(self._list_slots(kind))
+
+    def inject_target(self, target: str) -> str:
+        path, mark, query = target.partition("?")
+        self._path = path
+        for credential, slot in self._list_slots("path"):
+            if found := re.match(rf"{re.escape(slot.name)}{_build_pattern(credential.placeholder)}(?=/|\Z)", path):
+                path = slot.name + quote_path(credential.secret) + path[found.end() :]
+                self._record(credential, slot)
+                break
+        return path + mark + self._inject_fields("query", query)
+
+    def inject_header(self, name: str, value: str) -> str:
+        for credential, slot in self._list_slots("header"):
+            scheme = value.removesuffix(credential.placeholder)
+            if slot.name.lower() == name.lower() and scheme != value and _SCHEME.fullmatch(scheme):
+                self._record(credential, slot)
+                return scheme + credential.secret
+        for credential, slot in self._list_slots("basic"):
+            if slot.name.lower() == name.lower() and (swapped := _inject_basic(value, credential)):
+                self._record(credential, slot)
+                return swapped
+        return value
+
+    def move_headers(self, headers: MutableMapping[str, str]) -> None:
+        """Move each swapped secret whose provider wants it in another header than the agent uses."""
+        for credential, slot in self.injected:
+            if slot.sent_as:
+                headers.pop(slot.name, None)
+                headers[slot.sent_as] = credential.secret
+
+    def inject_form(self, body: bytes) -> bytes:
+        fields = body.decode("latin-1")
+        return (self._sign_assertion(fields) or self._inject_fields("form", fields)).encode("latin-1")
+
+    def inject_frame(self, text: str) -> str:
+        if len(text) > _MAX_LOGIN_BYTES or not self.has_slot("frame"):
+            return text
+        try:
+            message = json.loads(text)
+            swapped = [binding for binding in self._list_slots("frame") if _inject_json(message, *binding)]
+            # Writing it anew leaves no repeated key for the provider to read differently.
+            text = json.dumps(message, separators=(",", ":")) if swapped else text
+        except (ValueError, RecursionError):
+            return text
+        for binding in swapped:
+            self._record(*binding)
+        return text
+
+    def _sign_assertion(self, fields: str) -> str | None:
+        """Nothing of the agent's is signed, so it cannot ask for another scope or to act as a user."""
+        for credential, slot in self._list_slots("assertion") if len(fields) <= _MAX_LOGIN_BYTES else ():
+            if service_account.get_issuer(dict(parse_qsl(fields)).get(slot.name, "")) == credential.placeholder:
+                try:
+                    signed = service_account.sign_assertion(
+                        credential.secret, f"https://{slot.host}{slot.at}", slot.scope, time.time()
+                    )
+                except UsageError:
+                    # An import may have brought a key that is none. The provider then refuses the decoy's.
+                    signed = ""
+                self._record(credential, slot)
+                return urlencode({"grant_type": service_account.GRANT, slot.name: signed}) if signed else None
+        return None
+
+    def _inject_fields(self, kind: SlotKind, fields: str) -> str:
+        for credential, slot in self._list_slots(kind):
+            pattern = rf"(?:\A|&){_build_pattern(slot.name)}=({_build_pattern(credential.placeholder)})(?=&|\Z)"
+            if found := re.search(pattern, fields):
+                fields = fields[: found.start(1)] + quote_field(credential.secret) + fields[found.end(1) :]
+                self._record(credential, slot)
+        return fields
+
+    def _list_slots(self, kind: SlotKind) -> Iterator[CredentialSlot]:
+        return (
+            binding for binding in self._available if binding[1].kind == kind and _matches_path(binding[1], self._path)
+        )
+
+    def _record(self, credential: ProxyCredential, slot: Slot) -> None:
+        if (credential, slot) not in self.injected:
+            self.injected.append((credential, slot))
+
+
+def has_placeholder(header: str, placeholder: str) -> bool:
+    """Whether a header's value is the placeholder, bare, after a scheme or in Basic credentials."""
+    scheme = header.removesuffix(placeholder)
+    return bool(scheme != header and _SCHEME.fullmatch(scheme)) or placeholder.encode() in _parse_basic(header)
+
+
+def _parse_basic(header: str) -> list[bytes]:
+    """Return the user and the password, or nothing if these are not Basic credentials."""
+    scheme, _, encoded = header.partition(" ")
+    try:
+        user, colon, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
+    except ValueError:
+        return []
+    return [user, password] if colon and scheme.lower() == "basic" else []
+
+
+def _inject_basic(value: str, credential: ProxyCredential) -> str:
+    """The header with the secret as its password, or else as its user. Empty if the placeholder is neither."""
+    placeholder, secret = credential.placeholder.encode(), credential.secret.encode()
+    if placeholder not in (given := _parse_basic(value)):
+        return ""
+    user, password = given
+    pair = (user, secret) if password == placeholder else (secret, password)
+    return f"{value.partition(' ')[0]} {base64.b64encode(b':'.join(pair)).decode()}"
+
+
+def _matches_path(slot: Slot, path: str) -> bool:
+    return not slot.at or bool(re.fullmatch(re.escape(slot.at).replace(r"\*", r"\w[\w.-]*"), path))
+
+
+@lru_cache(maxsize=128)
+def _build_pattern(text: str) -> str:
+    """A pattern for the text, with any of its characters percent-encoded."""
+    return "".join(f"(?:{re.escape(letter)}|(?i:%{letter.encode().hex('%')}))" for letter in text)
+
+
+def _inject_json(message: Any, credential: ProxyCredential, slot: Slot) -> bool:
+    if not isinstance(message, dict):
+        return False
+    for key, values in slot.when.items():
+        # Python holds 2.0 equal to 2 and True to 1, which the provider may not.
+        if type(message.get(key)) not in (int, str) or message[key] not in values:
+            return False
+    *parents, last = slot.name.split(".")
+    holder: Any = message
+    for parent in parents:
+        holder = holder.get(parent) if isinstance(holder, dict) else None
+    if not isinstance(holder, dict) or holder.get(last) != credential.placeholder:
+        return False
+    holder[last] = credential.secret
+    return True

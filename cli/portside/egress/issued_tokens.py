@@ -1,0 +1,63 @@
+"""Knows again the short-lived tokens that a provider has issued for one of the sandbox's secrets.
+
+A channel's token gets a seal: a keyed hash at its end, which is taken off on the way out. The proxy then has nothing to
+remember, so no restart or flood can make it forget. Of a tool key's token it keeps the hash.
+"""
+
+import base64
+import hmac
+import json
+import re
+import time
+
+from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
+from portside.egress.policy import ProxyEvent
+from portside.plan.types import hash_text
+
+# A seal is 32 letters of base64url, so a sealed JWT still parses.
+_SEAL_PREFIX = "-portside-"
+_MAX_REPLY_BYTES = 256 << 10
+
+
+def seal_token(ca_pem: str, owner: str, token: str) -> str:
+    digest = hmac.digest(ca_pem.encode(), f"issued\n{owner}\n{token}".encode(errors="replace"), "sha256")
+    return token + _SEAL_PREFIX + base64.urlsafe_b64encode(digest[:16]).decode().rstrip("=")
+
+
+def unseal_token(enforcer: PolicyEnforcer, owner: str, presented: str) -> str:
+    """Return the provider's own form of a token that was issued to this owner, or else an empty string."""
+    token = presented.rpartition(_SEAL_PREFIX)[0]
+    if presented.isascii() and hmac.compare_digest(seal_token(enforcer.policy.authority, owner, token), presented):
+        return token
+    return presented if hash_text(presented) in (each.detail for each in enforcer.events.list_pinned(owner)) else ""
+
+
+class TokenTap:
+    """Holds a reply that issues a token back until it is whole, and marks the token. Any other flows through."""
+
+    def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall, method: str, path: str) -> None:
+        self._enforcer, self._endpoint = enforcer, call.endpoint
+        guards = enforcer.find_guards(call.endpoint) if method == "POST" else []
+        own = (guard for guard in guards if guard.issues and guard.owner in call.owners)
+        self.guard = next((guard for guard in own if re.fullmatch(guard.issuer, path)), None)
+        self._buffer = b""
+
+    def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
+        if self.guard is None:
+            return chunk
+        self._buffer += chunk
+        if not last and len(self._buffer) <= _MAX_REPLY_BYTES:
+            return b""
+        guard, self.guard = self.guard, None
+        try:
+            reply = json.loads(self._buffer)
+            token = str(reply[guard.issues])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return self._buffer
+        if guard.sealed:
+            return json.dumps(
+                reply | {guard.issues: seal_token(self._enforcer.policy.authority, guard.owner, token)}
+            ).encode()
+        host, port = self._endpoint.host, self._endpoint.port
+        self._enforcer.events.pin(ProxyEvent("token", host, port, guard.owner, 0, hash_text(token), 1, time.time()))
+        return self._buffer

@@ -1,0 +1,75 @@
+"""Records how each chat call to a model ended. Only the status and the cause's name are kept, never any text."""
+
+import re
+
+from portside.domain.model_faults import CAUSES, ModelFault, classify, extract_error
+from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
+
+# Agents also list models, probe for other servers' paths and make embeddings. None of that says how chat is going.
+_CHAT_PATH = re.compile(r"(/chat/completions|/responses|/v1/messages|/api/chat|:(streamG|g)enerateContent)$")
+# A stream's last event can repeat the whole system prompt and every tool.
+_TAIL_BYTES = 256 << 10
+_MEDIA = re.compile(rb';base64,|"images"')
+_PROMPT_TOKENS = re.compile(rb'"(?:prompt_tokens|prompt_eval_count)": ?(\d{1,9})')
+# Prose and JSON run to about four bytes a token.
+_MAX_BYTES_PER_TOKEN = 5
+# Ollama keeps a few tokens from the start of a prompt, on top of the part that fits.
+_KEPT_TOKENS = 8
+_MIN_WINDOW = 2048
+# An agent's turn is larger than this, and a side call, such as for a title, is smaller.
+_TURN_BYTES = 16 << 10
+
+
+class ModelCallTap:
+    """Watches one call, and does nothing unless it is a chat call to a model."""
+
+    def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall, method: str, path: str) -> None:
+        self._events, self._endpoint, self._sandbox = enforcer.events, call.endpoint, enforcer.policy.sandbox
+        servers = enforcer.policy.model_servers if method == "POST" and _CHAT_PATH.search(path) else ()
+        here = (each for each in servers if (each.host, each.port) == (call.endpoint.host, call.endpoint.port))
+        self.server = next(here, None)
+        self._request_bytes, self._has_media, self._request_tail = 0, False, b""
+        self._reply = bytearray()
+
+    def feed_request(self, chunk: bytes) -> None:
+        self._request_bytes += len(chunk)
+        if self.server and self.server.cuts_prompts:
+            text = self._request_tail + chunk
+            self._has_media, self._request_tail = self._has_media or bool(_MEDIA.search(text)), text[-8:]
+
+    def feed_reply(self, chunk: bytes) -> None:
+        if self.server:
+            self._reply += chunk
+            del self._reply[:-_TAIL_BYTES]
+
+    def finish(self, status: int) -> None:
+        if self.server is None:
+            return
+        error = extract_error(bytes(self._reply)) if status == 200 else bytes(self._reply)
+        fault: ModelFault | None = classify(status, error) if error or status != 200 else None
+        if fault == "unknown-model" and self.server.model.encode() not in error:
+            # An agent may try a smaller model for a title, and do without it. That counts only if it repeats.
+            fault = "failing"
+        if fault is None and self.server.cuts_prompts and self._was_truncated():
+            fault = "prompt-cut"
+        if fault is None:
+            # A side call fits in any window, so it does not show that turns do.
+            self._events.clear_model_faults(
+                self.server.owner, keep="" if self._request_bytes > _TURN_BYTES else "prompt-cut"
+            )
+            return
+        self._events.record("chat", self._endpoint, self.server.owner, status=status, detail=fault)
+        self._events.log(
+            f"A chat call to {self._endpoint} failed (HTTP {status}): {CAUSES[fault]}. "
+            f"See `portside doctor {self._sandbox}`."
+        )
+
+    def _was_truncated(self) -> bool:
+        """Ollama cuts a prompt to its window, or to half of it, and reports only the tokens that were left.
+
+        Its default windows are powers of two. A count that is one, and is too low for the request, is no accident.
+        """
+        counts = _PROMPT_TOKENS.findall(self._reply)
+        tokens = int(counts[-1]) if counts else 0
+        at_limit = tokens >= _MIN_WINDOW and tokens - (1 << tokens.bit_length() - 1) <= _KEPT_TOKENS
+        return at_limit and not self._has_media and self._request_bytes > tokens * _MAX_BYTES_PER_TOKEN

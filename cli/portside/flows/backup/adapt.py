@@ -1,0 +1,117 @@
+"""Fits a restored sandbox to this machine, and says what is left for its user."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from portside import agents, channels, engines, models
+from portside.agents.cache import AgentCache
+from portside.domain.conflicts import list_claims
+from portside.domain.sandbox import EngineTarget, HostEnvironment, Sandbox
+from portside.errors import Failure
+from portside.flows.backup.manifest import BackupManifest, list_secret_hashes
+from portside.flows.core.context import Context
+from portside.flows.credentials import model, pairing
+from portside.flows.deploy import engine_choice
+from portside.launch import host_env
+from portside.parsing.tokens import strip_invisible
+from portside.plan.change import stop_channel
+from portside.plan.types import hash_text
+
+
+def fit_to_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
+    services, agent, version = context.services, agents.get(sandbox.agent), sandbox.record.first_version
+    berth = engine_choice.select_engine(context, engine_id) if engine_id else _prefer_engine(context, sandbox.engine)
+    if engine_id is None and berth.engine != sandbox.engine:
+        context.prompter.warn(
+            f"It ran on the engine {sandbox.engine}, and here it gets {berth.engine}.",
+            f"To move it: portside rebuild {sandbox.name} --engine ENGINE",
+        )
+    sandbox = sandbox.with_engine(berth)
+    # No registry has a local version, which is what a build from a path gets.
+    if "+" in version and not agent.is_installed(AgentCache(services.cache), version, ()):
+        context.prompter.warn(
+            f"It ran a build of your own, {agent.name} {version}, which is not here. It gets {agent.pinned_version}.",
+            f"To keep yours, start it with: portside rebuild {sandbox.name} --agent-version PATH",
+        )
+        sandbox = sandbox.with_record(first_version="")
+    # A zone that is this host's too goes on following the host.
+    following = sandbox.with_record(surroundings=HostEnvironment())
+    return following if host_env.get_timezone(following) == sandbox.record.surroundings.timezone else sandbox
+
+
+def _prefer_engine(context: Context, engine_id: str) -> EngineTarget:
+    """The engine that it ran on, if that works here. A cluster is only ever used by name."""
+    if engine_id in engines.LOCAL:
+        with suppress(Failure):
+            return engine_choice.select_engine(context, engine_id)
+    return engine_choice.select_engine(context, None)
+
+
+def _list_credentials(sandbox: Sandbox) -> list[tuple[str, str]]:
+    """Each credential that it needs in order to start, as a variable and a hash."""
+    record = sandbox.record
+    found = [(each.variable, each.hash or "") for channel in sandbox.plan.active for each in channel.bindings]
+    if record.model and record.model.key:
+        found.append((models.KEY_VARIABLE, record.model.key))
+    return found + [(key.variable, key.hash) for key in record.tool_keys]
+
+
+def bind_credentials(context: Context, sandbox: Sandbox, archived: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
+    """And its secrets by hash: the archive's, and any exported value that has the right hash."""
+    exported = {hash_text(value): value for value in map(strip_invisible, context.env.values()) if value.isprintable()}
+    known = {
+        digest: secret
+        for digest in list_secret_hashes(sandbox)
+        if (secret := archived.get(digest) or exported.get(digest))
+    }
+    planned = tuple(
+        replace(channel, bindings=tuple(replace(each, available=each.hash in known) for each in channel.bindings))
+        for channel in sandbox.plan.channels
+    )
+    return sandbox.with_plan(replace(sandbox.plan, channels=planned)), known
+
+
+def stop_conflicting(context: Context, sandbox: Sandbox) -> Sandbox:
+    for clash in context.services.store.find_conflicts(sandbox.id, list_claims(sandbox, channels.load_manifests())):
+        if clash.kind == "matching-token":
+            sandbox = sandbox.with_plan(stop_channel(sandbox.plan, clash.channel))
+            context.prompter.warn(
+                f"{clash.message} So {clash.channel} is stopped in {sandbox.name}.",
+                f"To move it: `portside channels stop {clash.other} {clash.channel}`, "
+                f"then `portside channels start {sandbox.name} {clash.channel}`.",
+            )
+    return sandbox
+
+
+def print_next_steps(context: Context, sandbox: Sandbox, metadata: BackupManifest) -> None:
+    prompter, name, record = context.prompter, sandbox.name, sandbox.record
+    prompter.say(f"The backup was taken at {metadata['taken'].replace('T', ' ').replace('Z', ' UTC')}.")
+    # The archive decides where keys go, so that is shown before any is given.
+    if record.model:
+        prompter.say(f"Model: {model.describe(record.model)}")
+    for key in record.tool_keys:
+        prompter.say(f"Tool key: {key.variable}, for {key.preset or key.host}")
+    if record.network == "open":
+        prompter.say("Its network is open, so the agent can reach any public host.")
+    missing = [
+        variable for variable, digest in _list_credentials(sandbox) if not context.services.get_secret(sandbox, digest)
+    ]
+    for variable in filter(context.get_env, missing):
+        prompter.warn(f"{variable} is not the value that {name} had, so it is not stored yet.")
+    if missing:
+        prompter.say(f"The first start asks for these, unless they are exported: {', '.join(missing)}.")
+    for channel in sandbox.plan.channels:
+        if pairing.has_lost_keys(sandbox, channel.id):
+            command = f"channels start {name} {channel.id}" if channel.disabled else f"start {name}"
+            prompter.warn(
+                f"{channels.get_manifest(channel.id).name} needs a new scan, since the backup holds no pairing keys. "
+                f"It was paired with {record.bots[channel.id].label}.",
+                f"Run `portside {command}` in a terminal, or with --qr-file. The other channels work without it.",
+            )
+    if metadata["hadShares"]:
+        prompter.say(f"Folders to share again, with `portside share`: {', '.join(metadata['hadShares'])}.")
+    if metadata["hadAutostart"]:
+        prompter.say(f"Autostart is off. To turn it on again: portside autostart {name} on")
+    if sandbox.plan.active:
+        prompter.warn("If the original still runs elsewhere, stop it first. Two would take each other's messages.")

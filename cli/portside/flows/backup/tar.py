@@ -1,0 +1,79 @@
+"""Tar streams, a member at a time. Members come in the order of a sorted walk, so nothing has to be remembered."""
+
+import tarfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+from portside.flows.backup.envelope import CHUNK_BYTES, damaged_error
+
+END = bytes(2 * tarfile.BLOCKSIZE)
+_MAX_HEADER_BYTES = 64 << 10
+_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 4095
+_MAX_MTIME = 1 << 33
+
+
+class _BoundedTarInfo(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        # tarfile reads an extended header into memory, whatever size it claims.
+        if self.type == tarfile.GNUTYPE_SPARSE or (not self.isfile() and self.size > _MAX_HEADER_BYTES):
+            raise tarfile.ReadError("oversized header")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+    def _proc_gnusparse_10(self, *_: object) -> None:
+        # It would read a map of any length, before anything could refuse the file.
+        raise tarfile.ReadError("sparse file")
+
+
+def open_reader(stream: IO[bytes], *, seekable: bool) -> tarfile.TarFile:
+    if seekable:
+        stream.seek(0)
+        return tarfile.open(fileobj=stream, mode="r:", tarinfo=_BoundedTarInfo)
+    return tarfile.open(fileobj=stream, mode="r|", tarinfo=_BoundedTarInfo)
+
+
+def iter_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    while entry := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]
+        yield entry
+
+
+def iter_content(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[bytes]:
+    file = archive.extractfile(entry) if entry.isfile() else None
+    while file and (chunk := file.read(CHUNK_BYTES)):
+        yield chunk
+
+
+def pack_member(name: str, original: tarfile.TarInfo, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """With no owner, special bit or extended header of the original."""
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.size = (tarfile.REGTYPE, original.size) if original.isfile() else (original.type, 0)
+    entry.mode, entry.linkname = original.mode & 0o777, original.linkname
+    entry.mtime = original.mtime if 0 <= original.mtime < _MAX_MTIME else 0
+    yield entry.tobuf(tarfile.PAX_FORMAT)
+    yield from chunks
+    yield bytes(-entry.size % tarfile.BLOCKSIZE)
+
+
+class MemberValidator:
+    """Admits a member only into a folder that the archive itself has just made, and only once."""
+
+    def __init__(self, root: str) -> None:
+        self._last = self._folder = [root]
+
+    def validate(self, entry: tarfile.TarInfo) -> str:
+        """Return its path below the root."""
+        parts = entry.name.split("/")
+        if not (entry.isfile() or entry.isdir() or entry.issym()) or entry.issparse():
+            raise damaged_error("it holds a hard link, a device or another special file")
+        if len(parts) < 2 or {"", ".", ".."} & set(parts) or parts[:-1] != self._folder[: len(parts) - 1]:
+            raise damaged_error("it holds a file that would land outside the sandbox")
+        if parts <= self._last:
+            raise damaged_error("it holds a file twice, or out of order")
+        path = "/".join(parts[1:])
+        fitting = [(path, _MAX_PATH_BYTES), (entry.linkname, _MAX_PATH_BYTES), (parts[-1], _MAX_NAME_BYTES)]
+        if any("\0" in text or len(text.encode(errors="surrogateescape")) > most for text, most in fitting):
+            raise damaged_error("it holds a file with an impossible name")
+        if entry.size < 0 or (entry.issym() and not entry.linkname):
+            raise damaged_error()
+        self._last, self._folder = parts, parts if entry.isdir() else parts[:-1]
+        return path

@@ -1,0 +1,1 @@
+"""`channels`: adds, changes and removes a sandbox's channels, and invites people to them."""

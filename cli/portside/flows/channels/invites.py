@@ -1,0 +1,117 @@
+"""`channels invite`: makes an invite, takes it back, and waits for its end."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from portside import channels
+from portside.channels.base import InviteText, Verification
+from portside.domain.invites import ALPHABET, LENGTH, PREFIX, drop_invites, list_open_invites, parse_lifetime
+from portside.domain.sandbox import Invite, Sandbox
+from portside.errors import Failure, UsageError
+from portside.flows.core.context import Context
+from portside.flows.credentials import channel_secrets
+from portside.flows.deploy.upgrade import transaction
+from portside.launch import channel_setup
+from portside.parsing.values import ANYONE, split_ids
+from portside.plan.change import require_channel
+from portside.plan.manifest import ChannelManifest
+from portside.plan.types import hash_text
+
+_MAX_OPEN = 20
+_POLL_SECONDS = 0.2
+# For a code that came at the last moment to be judged.
+_GRACE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class CreatedInvite:
+    sandbox: Sandbox
+    invite: Invite
+    code: str = field(repr=False)
+    invitation: InviteText = field(repr=False)
+    # Whether an agent is there for the code to be sent to.
+    agent_running: bool
+
+
+def get_allowlist(sandbox: Sandbox, manifest: ChannelManifest) -> list[str]:
+    channel = sandbox.plan.channel(manifest.id)
+    return split_ids(channel.values.get(manifest.allowlist.id, "")) if channel and manifest.allowlist else []
+
+
+def create(context: Context, name: str, channel_id: str, expires: str) -> CreatedInvite:
+    manifest, seconds = channels.get_manifest(channel_id), parse_lifetime(expires)
+    with transaction(context, name) as change:
+        sandbox = change.sandbox
+        values = _require_invitable(context, sandbox, manifest)
+        standing = list_open_invites(sandbox, time.time())
+        if sum(each.channel == manifest.id for each in standing) >= _MAX_OPEN:
+            raise Failure(
+                f"{sandbox.name} already has {_MAX_OPEN} open invites on {manifest.name}.",
+                f"`portside channels invite {sandbox.name} {manifest.id} --revoke` ends them.",
+            )
+        # A bot can be renamed, and its old name taken by somebody else.
+        proof, known = channel_secrets.verify(context, sandbox, manifest, values), sandbox.record.bots.get(manifest.id)
+        proof = proof or (Verification(known.identity, known.label) if known else Verification("", ""))
+        code = PREFIX + "".join(secrets.choice(ALPHABET) for _ in range(LENGTH))
+        invite = Invite(manifest.id, hash_text(code), int(time.time()) + seconds)
+        change.commit(sandbox.with_record(invites=(*standing, invite)))
+        report = change.reload()
+        heard = bool(report and report.agent != "failed")
+        return CreatedInvite(
+            change.sandbox, invite, code, channels.get_adapter(manifest.id).format_invite(code, proof), heard
+        )
+
+
+def _require_invitable(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> dict[str, str]:
+    channel, target = require_channel(sandbox.plan, manifest.id), f"{sandbox.name} {manifest.id}"
+    assert manifest.allowlist
+    listed, setting = get_allowlist(sandbox, manifest), f"portside channels set {target} {manifest.allowlist.variable}="
+    if reason := channels.get_adapter(manifest.id).no_invite_reason:
+        ids = ",".join([*(each for each in listed if each != ANYONE), "THEIR_ID"])
+        raise UsageError(f"{manifest.name} takes no invites. {reason}", f"Add the person by id: `{setting}{ids}`")
+    if channel.disabled:
+        raise Failure(f"{manifest.name} is stopped on {sandbox.name}.", f"Run `portside channels start {target}`.")
+    values = channel_setup.read_live_channels(context.services, sandbox).get(manifest.id)
+    if values is None:
+        step = "rotate" if channel.configured else "add"
+        raise Failure(f"{manifest.name} is not set up on {sandbox.name}.", f"Run `portside channels {step} {target}`.")
+    if ANYONE in listed:
+        raise Failure(
+            f"{sandbox.name} already answers anyone on {manifest.name}.",
+            f"To admit people by invite, first narrow the list: `{setting}YOUR_ID`",
+        )
+    if not listed:
+        raise Failure(
+            f"{sandbox.name} has no owner on {manifest.name}, so the guest would become the owner.",
+            f"Put yourself first: `{setting}YOUR_ID`",
+        )
+    return values
+
+
+def revoke(context: Context, name: str, channel_id: str) -> int:
+    """Return how many were open."""
+    manifest = channels.get_manifest(channel_id)
+    with transaction(context, name) as change:
+        require_channel(change.sandbox.plan, manifest.id)
+        count = sum(each.channel == manifest.id for each in list_open_invites(change.sandbox, time.time()))
+        change.commit(drop_invites(change.sandbox, manifest.id))
+        change.reload()
+        return count
+
+
+def wait_for_guest(context: Context, created: CreatedInvite) -> list[str]:
+    """Who came in as the invite was spent. It only reads, so ending it changes nothing."""
+    manifest, invite = channels.get_manifest(created.invite.channel), created.invite
+    again = f"`portside channels invite {created.sandbox.name} {manifest.id}` makes another."
+    before = get_allowlist(created.sandbox, manifest)
+    while time.time() < invite.expires + _GRACE_SECONDS:
+        time.sleep(_POLL_SECONDS)
+        sandbox = context.services.store.find_by_id(created.sandbox.id)
+        listed = get_allowlist(sandbox, manifest) if sandbox else []
+        if sandbox is None or invite not in sandbox.record.invites:
+            if guests := [each for each in listed if each not in before]:
+                return guests
+            raise Failure("Another command ended the invite before anybody used it.", again)
+        before = listed
+    raise Failure("The invite expired, and nobody has used it.", again)

@@ -1,0 +1,1 @@
+"""The commands that change a sandbox's model, network rules, tool keys, shares and overrides."""

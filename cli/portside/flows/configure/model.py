@@ -1,0 +1,54 @@
+"""`model set`: changes the model, its provider or its key."""
+
+import time
+from dataclasses import replace
+
+from portside import models
+from portside.domain.model import ModelChoice
+from portside.domain.sandbox import Sandbox
+from portside.errors import MissingInput
+from portside.flows.core import host
+from portside.flows.core.context import Context
+from portside.flows.credentials import model
+from portside.flows.credentials.model import ModelFlags
+from portside.flows.deploy.apply import apply_with_rollback
+from portside.flows.deploy.upgrade import transaction
+from portside.supervisor import protocol
+from portside.supervisor.client import observe
+
+
+def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
+    with transaction(context, name) as change:
+        saved = change.sandbox.record.model
+        choice = model.apply_flags(context, saved, flags)
+        key = model.read_env_key(context, choice) if choice else ""
+        if not flags and choice and context.prompter.interactive:
+            choice, key = _ask_again(context, choice)
+        elif not (flags or key) and choice:
+            raise MissingInput(
+                [f"--provider, --model, --model-url or --context-window, or a new key in {models.KEY_VARIABLE}"]
+            )
+        if choice and key:
+            choice = replace(choice, key=change.put_secret(key))
+        choice = model.configure(change, choice, flags)
+        changed = not (saved and replace(choice, checked=saved.checked, set_at=saved.set_at) == saved and saved.checked)
+        changed = changed or change.secret_restored
+        if not (changed or (context.verify and _is_model_failing(context, change.sandbox))):
+            return False
+        if choice != saved or context.verify:
+            choice = replace(choice, set_at=time.time())
+        target = host.capture_env(change, change.sandbox).with_record(model=choice)
+        return apply_with_rollback(change, target.with_step("model")) and changed
+
+
+def _is_model_failing(context: Context, sandbox: Sandbox) -> bool:
+    sightings = protocol.read_events(context.services.folder(sandbox), observe.get_state(context.services, sandbox)[1])
+    return observe.find_model_problem(sandbox, sightings) is not None
+
+
+def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, str]:
+    chosen = model.choose_provider(context, saved.provider)
+    choice = model.with_model(saved, "") if chosen.provider == saved.provider else chosen
+    if choice.url or not models.get_provider(choice.provider).needs_key:
+        choice = model.ask_address(context, choice)
+    return choice, model.ask_key(context, choice, optional=True) if choice.key else ""

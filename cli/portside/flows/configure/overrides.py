@@ -1,0 +1,210 @@
+"""`config edit`: the user edits a copy of the overrides, which replaces them once the agent has accepted it."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from portside import agents
+from portside.agents.base import Agent
+from portside.domain.sandbox import Sandbox
+from portside.domain.tool_keys import find_token_paths
+from portside.errors import Failure, UsageError
+from portside.files import make_private_dir, read_text, write_private
+from portside.flows.core import host
+from portside.flows.core.context import Context
+from portside.flows.core.transaction import SandboxTransaction
+from portside.flows.deploy import engine_choice, prepare
+from portside.flows.deploy.apply import apply_with_rollback, may_be_running
+from portside.flows.deploy.upgrade import transaction
+from portside.launch import channel_setup
+from portside.launch.build import build_launch
+from portside.plan.types import hash_text
+
+_TEMPLATE_HEADER = (
+    "Your own settings for {agent}, with the keys of its own config file.",
+    "They are laid over Portside's: objects merge key by key, and lists replace.",
+    "Portside decides the tokens, the model, the channels and who is admitted.",
+    "The agent can read this, so give it keys with `portside secrets add`.",
+)
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """An edit that is not applied yet, and the hash of the overrides that it started from."""
+
+    text_file: Path
+    base_file: Path
+
+    def save(self, text: str, base: str) -> None:
+        write_private(self.base_file, base.encode())
+        write_private(self.text_file, text.encode())
+
+    def discard(self) -> bool:
+        existed = self.text_file.exists()
+        self.text_file.unlink(missing_ok=True)
+        self.base_file.unlink(missing_ok=True)
+        return existed
+
+
+def discard(context: Context, name: str) -> bool:
+    return _get_draft(context, context.services.store.get(name)).discard()
+
+
+def edit(context: Context, name: str, editor: Callable[[Path], None]) -> tuple[str, bool]:
+    """Return what to tell the user, and whether anything changed."""
+    sandbox = context.services.store.get(name)
+    kept, prompter = _get_draft(context, sandbox), context.prompter
+    discarding = f"portside config edit {sandbox.name} --discard"
+    if kept.text_file.exists():
+        prompter.say(f"Opening the edit that you did not finish. To drop it: {discarding}")
+    while True:
+        text, base = _run_editor(context, sandbox, kept, editor)
+        try:
+            return _apply(context, sandbox.name, kept, text, base)
+        except Failure as failure:
+            if prompter.interactive:
+                prompter.warn(failure.message, failure.remedy)
+                if prompter.confirm("Open your edit again?", True):
+                    continue
+                failure = Failure("Nothing was changed.", "")
+            again = f"Your edit is kept for the next `portside config edit {sandbox.name}`. To drop it: {discarding}"
+            failure.remedy = f"{failure.remedy}\n{again}".strip()
+            raise failure from None
+
+
+def _get_draft(context: Context, sandbox: Sandbox) -> _Draft:
+    folder = make_private_dir(context.services.folder(sandbox))
+    return _Draft(folder / f"kept-{agents.get(sandbox.agent).overrides_file}", folder / "kept-base")
+
+
+def _read_saved(context: Context, sandbox: Sandbox) -> str:
+    """Unparsed, since a file that was spoilt by hand is there to be mended."""
+    path = prepare.get_overrides_path(context.services, sandbox)
+    return read_text(path) if path.exists() else ""
+
+
+def _build_template(agent: Agent) -> str:
+    lines = [line.format(agent=agent.name) for line in _TEMPLATE_HEADER]
+    for mark, body in (("#", ""), ("//", "{\n}\n")):
+        text = "".join(f"{mark} {line}\n" for line in lines) + body
+        try:
+            agent.read_overrides(text)
+        except ValueError:
+            continue
+        return text
+    return "{\n}\n"
+
+
+def _run_editor(context: Context, sandbox: Sandbox, draft: _Draft, editor: Callable[[Path], None]) -> tuple[str, str]:
+    """Whatever was saved in the editor is kept, however that ends."""
+    agent = agents.get(sandbox.agent)
+    saved = _read_saved(context, sandbox)
+    opened, base = saved if saved.strip() else _build_template(agent), hash_text(saved)
+    if draft.text_file.exists():
+        opened, base = read_text(draft.text_file), read_text(draft.base_file) if draft.base_file.exists() else ""
+    with tempfile.TemporaryDirectory(prefix="editing-", dir=draft.text_file.parent) as folder:
+        copy = Path(folder) / agent.overrides_file
+        write_private(copy, opened.encode())
+        try:
+            editor(copy)
+        finally:
+            text = read_text(copy) if copy.exists() else opened
+            if text != opened:
+                draft.save(text, base)
+    return text, base
+
+
+def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> tuple[str, bool]:
+    with transaction(context, name) as change:
+        sandbox, agent = change.sandbox, agents.get(change.sandbox.agent)
+        path, saved = prepare.get_overrides_path(context.services, sandbox), _read_saved(context, sandbox)
+        wanted = "" if text.strip() == _build_template(agent).strip() else text.strip()
+        untouched = hash_text(wanted) == base and not draft.text_file.exists()
+        pending = sandbox.record.phase == "built" and sandbox.record.overrides != (hash_text(wanted) if wanted else "")
+        if (untouched and hash_text(saved) != base) or (wanted == saved.strip() and not pending):
+            if wanted == saved.strip():
+                _check_syntax(agent, wanted, draft, base)
+                draft.discard()
+            return "Nothing to change.", False
+        draft.save(text, hash_text(saved))
+        if hash_text(saved) != base:
+            raise Failure(
+                f"The overrides of {name} were changed after your edit began.",
+                f"Take what you want from {path}. Your next edit replaces that file.",
+            )
+        _check_syntax(agent, wanted, draft, base)
+        _warn_about_keys(context, sandbox, agent, wanted)
+        if sandbox.record.phase == "built":
+            message = _apply_to_built(change, wanted, path)
+        else:
+            checked = not wanted or _check_unbuilt(change, wanted)
+            _write_overrides(path, wanted)
+            message = f"Saved for when {name} is built." + ("" if checked else f" {agent.name} will check it then.")
+        draft.discard()
+        return message, True
+
+
+def _check_syntax(agent: Agent, text: str, draft: _Draft, base: str) -> None:
+    try:
+        if text:
+            agent.read_overrides(text)
+    except ValueError as error:
+        draft.save(f"{text}\n", base)
+        raise UsageError(f"Your edit cannot be read: {error}.", "") from None
+
+
+def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None:
+    overrides = agent.read_overrides(text) if text else {}
+    if ignored := agent.list_ignored_overrides(overrides):
+        context.prompter.warn(
+            f"These are ignored, since Portside decides them: {', '.join(ignored)}.",
+            "`portside channels` and `portside model set` change the channels, who is admitted and the model.",
+        )
+    if shaped := find_token_paths(overrides):
+        context.prompter.warn(
+            f"These look like tokens, and the agent can read them: {', '.join(shaped)}.",
+            f"`portside secrets add {sandbox.name}` keeps a key outside the sandbox.",
+        )
+
+
+def _apply_to_built(change: SandboxTransaction, text: str, path: Path) -> str:
+    target = change.sandbox.with_record(overrides=change.put_secret(text) if text else "")
+    if text:
+        target = prepare.install_for_change(change.context, change.sandbox, target)
+        prepare.validate(change.context, target, remedy="")
+    try:
+        apply_with_rollback(change, target, watch_channels=True)
+    finally:
+        # After a Ctrl-C too, or the next start would bring the old file back.
+        if change.sandbox.record.overrides == target.record.overrides:
+            _write_overrides(path, text)
+    return "Applied." if may_be_running(change) else f"Saved for when {target.name} starts."
+
+
+def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
+    """Return whether the agent could be asked. Nothing is installed for it, and the build checks again."""
+    services, sandbox = change.context.services, change.sandbox
+    # Its first build makes the image.
+    if engine_choice.get_managed(services, sandbox):
+        return False
+    channel_ids = [channel.id for channel in channel_setup.list_supported(sandbox)]
+    if not agents.get(sandbox.agent).is_installed(
+        host.make_cache(change.context, sandbox), prepare.get_version(sandbox), channel_ids
+    ):
+        return False
+    target = prepare.prepare_runtime(change, sandbox, text)
+    try:
+        services.engine(sandbox).check_host()
+        build_launch(services, target)
+    except Failure:
+        return False
+    prepare.validate(change.context, target, remedy="")
+    return True
+
+
+def _write_overrides(path: Path, text: str) -> None:
+    if text:
+        write_private(path, f"{text}\n".encode())
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,114 @@
+"""`secrets add|list|remove`."""
+
+from dataclasses import replace
+from typing import Any
+
+from portside import channels, models
+from portside.domain import tool_keys
+from portside.domain.sandbox import Sandbox, ToolKey
+from portside.domain.tool_keys import PRESETS, find_preset, group_by_variable, list_destinations
+from portside.errors import UsageError
+from portside.flows.core.context import Context
+from portside.flows.credentials.tool_keys import ask_value, list_missing, read_env_value
+from portside.flows.deploy.apply import apply_with_rollback
+from portside.flows.deploy.upgrade import transaction
+from portside.parsing.values import matches_host
+from portside.services import Services
+
+
+def add(context: Context, name: str, raw: str, host: str | None, header: str | None) -> tuple[str, bool]:
+    """Bind a key, give it one more host, or replace its value. Return its variable, and whether anything changed."""
+    variable = tool_keys.clean_variable(raw)
+    if (host is None) != (header is None):
+        raise UsageError("--host and --header go together.", "Give both: --host api.example.com --header Authorization")
+    wanted = None
+    if host is not None and header is not None:
+        wanted = ToolKey(variable, "", host=tool_keys.clean_key_host(host), header=tool_keys.clean_header(header))
+    with transaction(context, name) as change:
+        sandbox = change.sandbox
+        _refuse_reserved(sandbox, variable)
+        held = group_by_variable(sandbox.record.tool_keys)
+        bound = variable if wanted else _resolve_variable(sandbox, variable)
+        before = held.get(bound, [])
+        if wanted:
+            keys = list({key.host: key for key in (*before, wanted)}.values())
+        else:
+            keys = before or [_from_preset(variable)]
+        _refuse_denied(sandbox, [key for key in keys if key not in before])
+        stored = context.services.get_secret(sandbox, before[0].hash) if before else None
+        only_a_new_place = [replace(key, hash="") for key in keys] != [replace(key, hash="") for key in before]
+        secret = read_env_value(context, variable) or (only_a_new_place and stored) or ask_value(context, variable)
+        digest = change.put_secret(secret)
+        held[bound] = [replace(key, hash=digest) for key in keys]
+        target = sandbox.with_record(tool_keys=tuple(key for keys in held.values() for key in keys))
+        return bound, apply_with_rollback(change, target)
+
+
+def remove(context: Context, name: str, raw: str) -> tuple[str, bool]:
+    variable = tool_keys.clean_variable(raw)
+    with transaction(context, name) as change:
+        bound = _resolve_variable(change.sandbox, variable)
+        kept = tuple(key for key in change.sandbox.record.tool_keys if key.variable != bound)
+        # Not through `go_live`: a key that was taken away stays away, however the agent's restart goes.
+        changed = change.commit(change.sandbox.with_record(tool_keys=kept))
+        change.reload()
+        return bound, changed
+
+
+def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
+    absent = list_missing(services, sandbox)
+    rows = [
+        {
+            "variable": variable,
+            "preset": next((key.preset for key in keys if key.preset), None),
+            "sentTo": [
+                {"host": place.address, "header": place.header}
+                for key in keys
+                for place in list_destinations(key)
+                if place.header
+            ],
+            "stored": variable not in absent,
+        }
+        for variable, keys in sorted(group_by_variable(sandbox.record.tool_keys).items())
+    ]
+    return {"sandbox": sandbox.name, "secrets": rows}
+
+
+def _resolve_variable(sandbox: Sandbox, variable: str) -> str:
+    """GH_TOKEN names the key that was added as GITHUB_TOKEN, unless it is a key of its own."""
+    keys, preset = sandbox.record.tool_keys, find_preset(variable)
+    if preset is None or variable in group_by_variable(keys):
+        return variable
+    return next((key.variable for key in keys if key.preset == preset.id), variable)
+
+
+def _from_preset(variable: str) -> ToolKey:
+    preset = find_preset(variable)
+    if preset is None:
+        raise UsageError(
+            f"Portside does not know where {variable} goes.",
+            "Say where with --host and --header. These need neither: "
+            f"{', '.join(each.variables[0] for each in PRESETS.values())}.",
+        )
+    return ToolKey(variable, "", preset.id)
+
+
+def _refuse_reserved(sandbox: Sandbox, variable: str) -> None:
+    another = "For a tool, choose another name, such as MY_SERVICE_KEY."
+    if owner := tool_keys.find_reserved_use(variable, channels.load_manifests()):
+        raise UsageError(f"{variable} belongs to {owner}.", another)
+    choice = sandbox.record.model
+    provider = models.PROVIDERS.get(choice.provider) if choice else None
+    if provider and variable == provider.key_variable and variable not in group_by_variable(sandbox.record.tool_keys):
+        raise UsageError(
+            f"{variable} belongs to the model.", f"Change that key with `portside model set {sandbox.name}`. {another}"
+        )
+
+
+def _refuse_denied(sandbox: Sandbox, keys: list[ToolKey]) -> None:
+    for host in (place.host for key in keys for place in list_destinations(key) if place.header):
+        if entry := next((each for each in sandbox.record.denied_hosts if matches_host(each, host)), None):
+            raise UsageError(
+                f"{host} is denied, so no key can go there.",
+                f"Open it first with `portside network allow {sandbox.name} '{entry}'`.",
+            )

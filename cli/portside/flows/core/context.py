@@ -1,0 +1,40 @@
+"""What every flow is handed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from portside.errors import Failure, UsageError
+from portside.prompter import Prompter
+from portside.services import Services
+from portside.store import RunLease
+
+
+@dataclass(frozen=True)
+class Context:
+    services: Services
+    prompter: Prompter
+    # The environment, with --env-file laid over it.
+    env: Mapping[str, str] = field(repr=False)
+    verify: bool = True
+    assume_yes: bool = False
+    # In the background: the run that was begun for this work.
+    lease: RunLease | None = None
+    # The user has said in so many words that an engine may leave the agent a way past its proxy.
+    accept_unenforced: bool = False
+
+    def get_env(self, variable: str) -> str:
+        """A variable that is set but blank counts as not set."""
+        value = self.env.get(variable, "")
+        return value if value.strip() else ""
+
+    def require_consent(self, consequence: str, question: str, remedy: str = "Add --yes to agree to that.") -> None:
+        """For what cannot be taken back. Without a terminal it takes --yes."""
+        if not (self.assume_yes or self.prompter.interactive):
+            raise UsageError(consequence, remedy)
+        self.prompter.warn(consequence)
+        self.confirm(question, default=False)
+
+    def confirm(self, question: str, *, default: bool) -> None:
+        """A last chance at a terminal. Without one, the command was asked for by name and goes ahead."""
+        if self.prompter.interactive and not self.assume_yes and not self.prompter.confirm(question, default):
+            raise Failure("You answered no, so nothing was changed.", "Run the command again if you change your mind.")

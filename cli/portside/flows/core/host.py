@@ -1,0 +1,172 @@
+"""What a sandbox needs of this host, and what it remembers of the user's shell."""
+
+import os
+import re
+import shutil
+import ssl
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from portside.agents.base import Agent
+from portside.agents.cache import AgentCache
+from portside.domain.sandbox import HostEnvironment, Sandbox
+from portside.engines.base import Engine, ManagedEngine
+from portside.errors import Failure, UsageError
+from portside.flows.core.context import Context
+from portside.flows.core.transaction import SandboxTransaction
+from portside.net import Http
+from portside.net.proxy_settings import SOCKS_SCHEME, ProxySettings, read_certificates, read_system_cas
+from portside.redact import register_secret
+
+STATE_MB = 200
+_PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
+_MEMINFO = Path("/proc/meminfo")
+_MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+def require_resources(context: Context, agent: Agent, engine: Engine, version: str) -> None:
+    """An engine that runs images has a disk of its own, and its memory may be another machine's."""
+    if engine.uses_host_memory():
+        require_memory(agent)
+    else:
+        engine.require_memory(agent.name, agent.memory_mb)
+    require_space(context.services.store.home, STATE_MB, "PORTSIDE_HOME")
+    if not isinstance(engine, ManagedEngine):
+        require_install_space(context, agent, version)
+
+
+def require_memory(agent: Agent) -> None:
+    memory_mb = _read_memory_mb()
+    if memory_mb < agent.memory_mb:
+        raise Failure(
+            f"{agent.name} needs about {agent.memory_mb} MB of memory, and this host has {memory_mb} MB.",
+            "Add memory or swap, or choose a lighter agent: see `portside agents list`.",
+        )
+
+
+def require_install_space(context: Context, agent: Agent, version: str) -> None:
+    if not agent.is_installed(AgentCache(context.services.cache), version, ()):
+        require_space(context.services.cache, agent.disk_mb, "PORTSIDE_CACHE")
+
+
+def get_free_mb(folder: Path) -> int:
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free >> 20
+
+
+def require_space(folder: Path, needed_mb: int, variable: str) -> None:
+    if (free := get_free_mb(folder)) < needed_mb:
+        raise Failure(
+            f"{folder} needs {needed_mb} MB of free disk, and has {free} MB.",
+            f"Free some space, or set {variable} to a folder on a larger disk.",
+        )
+
+
+def _read_memory_mb() -> int:
+    """With swap, and within a container's limit."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for limit in _MEMORY_LIMITS:
+        if limit.exists() and (text := limit.read_text().strip()).isdigit():
+            total = min(total, int(text))
+    if _MEMINFO.exists():
+        total += sum(int(line.split()[1]) << 10 for line in _MEMINFO.read_text().splitlines() if "SwapTotal" in line)
+    return total >> 20
+
+
+def _get_variable(context: Context, name: str) -> str | None:
+    found = context.env.get(name, context.env.get(name.lower()))
+    return None if found is None else found.strip()
+
+
+def _read_proxy(context: Context) -> str | None:
+    """Return the URL in the first proxy variable that has one. Empty if they are only empty, None if none is set."""
+    given = {name: context.env[name].strip() for name in _PROXY_VARIABLES if name in context.env}
+    return next((_clean_proxy(name, raw) for name, raw in given.items() if raw), "" if given else None)
+
+
+def _clean_proxy(variable: str, raw: str) -> str:
+    # GNOME exports socks://. The proxy always looks names up, since the host's own DNS may be absent or blocked.
+    url = re.sub(r"(?i)^socks(5h?)?://", SOCKS_SCHEME, raw) if "://" in raw else f"http://{raw}"
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https", "socks5h") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isascii() or not url.isprintable() or " " in url:
+        raise UsageError(
+            f"{variable} is not the address of an HTTP or SOCKS5 proxy.",
+            "Give it as http://HOST:PORT or socks5h://HOST:PORT, or unset it.",
+        )
+    return url
+
+
+def _resolve_ca_file(context: Context, saved: str) -> str:
+    given = context.env.get("SSL_CERT_FILE")
+    if not given:
+        return saved if given is None else ""
+    path = Path(given).expanduser().absolute()
+    # The system's bundle is always trusted, so a shell that names it takes nothing away.
+    if (pem := read_certificates(path)) and set(pem.split()) == set(read_system_cas().split()):
+        return saved
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError):
+        raise UsageError(
+            f"SSL_CERT_FILE ({path}) is not a readable PEM certificate.", "Correct it, or unset it."
+        ) from None
+    return str(path)
+
+
+def _require_root_cas(ca_file: str) -> None:
+    if not (ca_file or read_system_cas()):
+        paths = ssl.get_default_verify_paths()
+        raise Failure(
+            f"This host has no root certificates in {paths.openssl_cafile} or {paths.openssl_capath}, "
+            "so no HTTPS server can be trusted.",
+            "Install the ca-certificates package, or set SSL_CERT_FILE to a bundle of them.",
+        )
+
+
+def _resolve_timezone(context: Context, saved: str) -> str:
+    if "TZ" not in context.env:
+        return saved
+    from portside.launch import timezones
+
+    return timezones.parse_tz(context.env["TZ"])
+
+
+def _resolve_host_env(context: Context, sandbox: Sandbox | None) -> tuple[str, HostEnvironment]:
+    """The proxy's URL and the rest. A variable that is set wins over what is remembered; an empty one clears it."""
+    kept = sandbox.record.surroundings if sandbox else HostEnvironment()
+    proxy, no_proxy = _read_proxy(context), _get_variable(context, "NO_PROXY")
+    if proxy is None:
+        proxy = (context.services.get_secret(sandbox, kept.proxy) if sandbox else None) or ""
+    register_secret(unquote(urlsplit(proxy).password or ""))
+    ca_file = _resolve_ca_file(context, kept.ca_file)
+    _require_root_cas(ca_file)
+    return proxy, replace(
+        kept,
+        no_proxy=kept.no_proxy if no_proxy is None else no_proxy,
+        ca_file=ca_file,
+        timezone=_resolve_timezone(context, kept.timezone),
+    )
+
+
+def capture_env(change: SandboxTransaction, sandbox: Sandbox) -> Sandbox:
+    proxy, current = _resolve_host_env(change.context, sandbox)
+    return sandbox.with_record(surroundings=replace(current, proxy=change.put_secret(proxy) if proxy else ""))
+
+
+def make_http(context: Context, sandbox: Sandbox | None) -> Http:
+    proxy, current = _resolve_host_env(context, sandbox)
+    ca_pem = read_certificates(Path(current.ca_file)) if current.ca_file else ""
+    return Http(ProxySettings(proxy, current.no_proxy, ca_pem))
+
+
+def make_cache(context: Context, sandbox: Sandbox | None) -> AgentCache:
+    """The package managers get the same way out."""
+    uplink = make_http(context, sandbox).proxy_settings
+    variables = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), uplink.proxy)
+    variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), uplink.no_proxy)
+    bundle = uplink.ca_pem and read_system_cas() + uplink.ca_pem
+    return AgentCache(context.services.cache, {name: value for name, value in variables.items() if value}, bundle)

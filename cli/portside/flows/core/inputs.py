@@ -1,0 +1,138 @@
+"""Input that comes from variables and from --env-file."""
+
+import base64
+import contextlib
+import os
+from pathlib import Path
+
+from portside import channels, models, schema
+from portside.domain.resolve import STAGING_VARIABLE
+from portside.errors import UsageError
+from portside.files import read_text
+from portside.flows.core.context import Context
+from portside.parsing import documents, service_account
+from portside.parsing.tokens import TokenFormat, clean_token, strip_invisible
+from portside.parsing.values import clean_value
+from portside.plan.manifest import ChannelInput, ChannelManifest
+from portside.plan.types import Plan
+from portside.redact import register_secret
+
+_OTHER_FORMATS = (
+    TokenFormat("GitHub token", signature=r"(?:gh[pousr]_|github_pat_)"),
+    TokenFormat("Slack token", signature=r"(?:xox[abeprs][-.]|xapp-)"),
+)
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """`$NAME` is not expanded, since a secret may hold a dollar sign."""
+    try:
+        lines = list(documents.parse_env(read_text(path)))
+    except documents.ParseError as error:
+        raise error.to_usage_error(path) from None
+    values = {}
+    for line in lines:
+        if not line.name or line.value is None:
+            raise UsageError(
+                f"Line {line.number} of {path} is not NAME=value.",
+                "Put each variable on one line, and close its quotes.",
+            )
+        values[line.name] = line.value
+    return values
+
+
+def _build_format(manifest: ChannelManifest, item: ChannelInput) -> TokenFormat:
+    return TokenFormat(
+        f"{manifest.name} {item.label}", item.pattern, item.shape, item.signature, item.mistakes, item.help
+    )
+
+
+def _list_channel_formats() -> list[TokenFormat]:
+    return [
+        _build_format(manifest, item) for manifest in channels.load_manifests().values() for item in manifest.secrets
+    ]
+
+
+def _list_model_formats() -> list[TokenFormat]:
+    return [TokenFormat(f"{each.name} key", signature=each.key_pattern) for each in models.PROVIDERS.values()]
+
+
+def list_token_formats() -> list[TokenFormat]:
+    return [*_list_channel_formats(), *_list_model_formats(), *_OTHER_FORMATS]
+
+
+def clean_input(manifest: ChannelManifest, item: ChannelInput, raw: str) -> str:
+    if not item.secret:
+        return clean_value(item, raw)
+    if item.token_url:
+        return register_secret(_read_key_file(raw))
+    return register_secret(
+        clean_token(
+            raw, _build_format(manifest, item), [*list_token_formats(), TokenFormat("model key", signature="sk-")]
+        )
+    )
+
+
+def _read_key_file(raw: str) -> str:
+    """Its JSON, or its path. What names no file is not repeated, since it may be the key in some other form."""
+    text = documents.remove_invisible(strip_invisible(raw))
+    if not text.startswith("{"):
+        # A terminal escapes the spaces in the path of a file that is dropped on it.
+        paths = map(os.path.expanduser, (strip_invisible(raw), text.replace("\\ ", " ")))
+        if not (path := next(filter(os.path.isfile, paths), None)):
+            raise UsageError(
+                "That is neither JSON nor the path of a file.", "Give the key file's path, or all its text."
+            )
+        text = read_text(Path(path))
+    return service_account.canonicalize(text)
+
+
+def normalise_secret(channel_id: str, variable: str, raw: str) -> str:
+    """Return an exported secret in the form that is stored and hashed. It refuses nothing."""
+    manifest = channels.load_manifests().get(channel_id)
+    if manifest and any(item.token_url and item.variable == variable for item in manifest.secrets):
+        with contextlib.suppress(UsageError):
+            return register_secret(_read_key_file(raw))
+    return "".join(strip_invisible(raw).split())
+
+
+def clean_model_key(provider: models.ModelProvider, raw: str, *, official_url: bool) -> str:
+    if strip_invisible(raw).startswith("sk-ant-oat"):
+        raise UsageError(
+            "That is a Claude subscription token, which Portside does not support.",
+            f"Use an Anthropic API key, from {models.get_provider('anthropic').key_page}.",
+        )
+    if not official_url:
+        # A gateway may pass on any provider's key, so only a chat token is surely wrong.
+        any_key = "|".join(kind.signature for kind in _list_model_formats() if kind.signature)
+        return register_secret(clean_token(raw, TokenFormat("model key", signature=any_key), _list_channel_formats()))
+    return register_secret(
+        clean_token(raw, TokenFormat(f"{provider.name} key", signature=provider.key_pattern), list_token_formats())
+    )
+
+
+def read_inputs(context: Context, manifest: ChannelManifest, items: list[ChannelInput] | None = None) -> dict[str, str]:
+    """The inputs that variables give, cleaned, by input id."""
+    values = {}
+    for item in manifest.inputs if items is None else items:
+        if raw := context.get_env(item.variable):
+            try:
+                values[item.id] = clean_input(manifest, item, raw)
+            except UsageError as refusal:
+                where = f"{item.variable}: " if item.secret else ""
+                raise UsageError(where + refusal.message, refusal.remedy) from None
+    return {key: value for key, value in values.items() if value}
+
+
+def read_staged_plan(context: Context) -> Plan | None:
+    encoded = "".join(context.get_env(STAGING_VARIABLE).split())
+    if not encoded:
+        return None
+    origin, remedy = f"The plan in {STAGING_VARIABLE}", "Unset it, or set it to what `portside plan NAME --b64` prints."
+    try:
+        text = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True).decode("utf-8-sig")
+        document = documents.parse_json(text)
+    except documents.ParseLimitError as error:
+        raise UsageError(error.to_usage_error(origin).message, remedy) from None
+    except ValueError:
+        raise UsageError(f"{STAGING_VARIABLE} is malformed: it is not JSON in base64.", remedy) from None
+    return schema.validate_plan(document, origin)

@@ -1,0 +1,145 @@
+"""Checks a chosen model with its provider, and keeps its facts up to date."""
+
+import re
+from dataclasses import replace
+
+from portside import agents, models
+from portside.domain.model import ModelChoice, ModelFacts
+from portside.domain.sandbox import Sandbox
+from portside.errors import RateLimited, Unreachable, UsageError
+from portside.flows.core import host
+from portside.flows.core.context import Context
+from portside.models import chat, discovery
+from portside.models.fit import ModelNeeds, UnfitModel, find_shortfall
+from portside.models.listing import find_listed
+from portside.models.probe import ModelProbe
+from portside.parsing.tokens import strip_invisible
+
+_WINDOW_RANGE = range(1024, 100_000_001)
+
+
+def parse_window(raw: str) -> int:
+    """Read 32768, 32,768, 32k or 1m. `auto` is 0, which means the detected window."""
+    if strip_invisible(raw).lower() == "auto":
+        return 0
+    found = re.fullmatch(r"(\d{1,9}|\d{1,3}(?:[,._ ]\d{3})+)|(\d{1,5}(?:\.\d+)?) ?([km])", strip_invisible(raw).lower())
+    tokens = 0
+    if found and found[1]:
+        tokens = int(re.sub(r"\D", "", found[1]))
+    elif found:
+        # 32k is 32,768 and 200k is 200,000. 128k is used for both kinds, so it gets the smaller, which is safe.
+        binary = found[2] in ("2", "4", "8", "16", "32", "64")
+        tokens = round(float(found[2]) * (10**6 if found[3] == "m" else 1024 if binary else 1000))
+    if tokens not in _WINDOW_RANGE:
+        raise UsageError(
+            "That is not a context window.",
+            "Give from 1,024 to 100 million tokens, as 32768, 32,768 or 32k, or give `auto`.",
+        )
+    return tokens
+
+
+def get_requirements(sandbox: Sandbox, choice: ModelChoice) -> ModelNeeds:
+    agent = agents.find(sandbox.agent)
+    if agent is None:
+        return ModelNeeds(chosen_window=choice.context_window)
+    windows = agent.min_context_window, agent.ollama_context_window
+    return ModelNeeds(agent.name, *windows, agent.needs_tools, choice.context_window)
+
+
+def require_enough_window(sandbox: Sandbox, choice: ModelChoice) -> None:
+    needs = get_requirements(sandbox, choice)
+    if 0 < choice.context_window < needs.min_context_window:
+        raise UsageError(
+            f"{needs.agent} needs a context window of {needs.min_context_window:,} tokens or more.",
+            "Give a larger --context-window, or choose another model with --model.",
+        )
+
+
+def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> tuple[ModelChoice, ModelProbe]:
+    """Fetch the list of models. Return the choice with the provider and address that are really there."""
+    provider = models.get_provider(choice.provider)
+    with context.prompter.working(f"Checking with {provider.name}"):
+        try:
+            probe = discovery.detect_api(
+                ModelProbe(host.make_http(context, sandbox), provider, choice.url or provider.url, key)
+            )
+            probe.list_models()
+        except Unreachable as failure:
+            if provider.id == models.OLLAMA and not choice.url:
+                failure.remedy += " `ollama serve` starts it."
+            raise
+    return replace(choice, provider=probe.provider.id, url="" if probe.url == probe.provider.url else probe.url), probe
+
+
+def verify(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: ModelProbe) -> ModelChoice:
+    """Learn the model's facts afresh, and have it answer once. Raise if the agent could not use it."""
+    needs, name, answered_by = get_requirements(sandbox, choice), probe.provider.name, ""
+    with context.prompter.working(f"Checking {choice.model} with {name}"):
+        served = discovery.inspect_model(probe, choice.model, needs, ModelFacts())
+        if shortfall := find_shortfall(choice.model, served, needs):
+            raise shortfall
+        try:
+            proof = chat.verify(probe, choice.model, served.facts, needs)
+            served, answered_by = replace(served, facts=proof.facts), proof.answered_by
+        except RateLimited as limit:
+            context.prompter.warn(limit.message, "It took the key, but the model has not answered yet.")
+    if shortfall := find_shortfall(choice.model, served, needs):
+        raise shortfall
+    if (
+        not answered_by
+        and probe.list_models()
+        and not served.facts.server
+        and not find_listed(choice.model, probe.entries)
+    ):
+        context.prompter.warn(f"{name} does not list a model {choice.model}.", "Check its spelling.")
+    return fill_unknown(sandbox, replace(choice, facts=served.facts, checked=True), answered_by)
+
+
+def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> tuple[ModelChoice, UnfitModel | None]:
+    """Before a start: prove the key, and ask the server again. Return also why the agent cannot use the model."""
+    choice, probe = connect(context, sandbox, choice, key)
+    needs = get_requirements(sandbox, choice)
+    with context.prompter.working(f"Checking with {probe.provider.name}"):
+        served = discovery.inspect_model(probe, choice.model, needs, choice.facts)
+        probe.verify_key(choice.model, probe.list_models())
+    earlier = choice.facts if choice.facts.server == served.facts.server else ModelFacts()
+    choice = replace(choice, facts=served.facts.with_fallback(earlier), checked=True)
+    return choice, find_shortfall(choice.model, served, needs)
+
+
+def format_remedy(shortfall: UnfitModel, name: str) -> str:
+    """Return the remedy for a model that a sandbox already has."""
+    return f"{shortfall.remedy}\nThen run `portside start {name}`. `portside model set {name}` changes the model."
+
+
+def fill_unknown(sandbox: Sandbox, choice: ModelChoice, answered_by: str = "") -> ModelChoice:
+    provider = models.get_provider(choice.provider)
+    url, names = choice.url or provider.url, [answered_by, choice.model]
+    return replace(
+        choice, facts=discovery.complete_facts(choice.facts, provider, url, names, get_requirements(sandbox, choice))
+    )
+
+
+def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> ModelChoice:
+    """Ask for the context window if nobody knows it. Without a terminal, only warn."""
+    provider, prompter = models.get_provider(choice.provider), context.prompter
+    if choice.context_window or choice.facts.context_window or (provider.in_catalogues and not choice.url):
+        return choice
+    unknown = f"The context window of {choice.model} is not known."
+    if not prompter.interactive:
+        prompter.warn(
+            unknown, f"The agent will guess. Set it: portside model set {sandbox.name} --context-window TOKENS"
+        )
+        return choice
+    if not context.verify and provider.id == models.OLLAMA:
+        # The first start asks the server.
+        return choice
+    prompter.say(f"{unknown} Its provider's documentation has it.")
+    while answer := prompter.text("Context window in tokens, such as 128k (Enter lets the agent guess)").strip():
+        try:
+            answered = replace(choice, context_window=parse_window(answer))
+            require_enough_window(sandbox, answered)
+            return answered
+        except UsageError as refusal:
+            prompter.warn(refusal.message, refusal.remedy)
+    return choice

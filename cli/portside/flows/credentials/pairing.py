@@ -1,0 +1,171 @@
+"""Pairs the channels whose keys only the agent can hold. The keys in the sandbox decide; the record follows them."""
+
+import math
+import tarfile
+import tempfile
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from portside import agents, channels
+from portside.domain.sandbox import BotIdentity, Sandbox
+from portside.errors import AgentFailure, Conflict, Failure
+from portside.flows.core.context import Context
+from portside.flows.core.transaction import SandboxTransaction
+from portside.flows.core.wait import not_paired_error, wait_for_channels
+from portside.flows.credentials.pairing_protocol import PairingStatus, run_step
+from portside.launch import channel_setup
+from portside.plan.manifest import ChannelManifest
+from portside.supervisor.client import observe
+from portside.supervisor.client.observe import is_unpaired
+
+_DISCONNECT_TIMEOUT = 30
+
+
+def list_missing_inputs(context: Context, sandbox: Sandbox, channel_ids: Collection[str]) -> list[str]:
+    """What a run with no terminal would need in order to pair these."""
+    return [
+        f"--qr-file (to scan the {channels.get_manifest(channel_id).name} code)"
+        for channel_id in channel_ids
+        if not context.prompter.can_show_code
+        if is_unpaired(sandbox, channel_id) and not has_lost_keys(sandbox, channel_id)
+        if not _has_files(context, sandbox, channel_id)
+    ]
+
+
+def has_lost_keys(sandbox: Sandbox, channel_id: str) -> bool:
+    """Whether it was paired, and was restored without its keys. That must not keep the other channels down."""
+    bot = sandbox.record.bots.get(channel_id)
+    return bool(is_unpaired(sandbox, channel_id) and bot and bot.label)
+
+
+def _has_files(context: Context, sandbox: Sandbox, channel_id: str) -> bool:
+    """An import, or a command killed just after its scan, leaves keys that the record does not know."""
+    if sandbox.revision == 0 or not sandbox.is_provisioned:
+        return False
+    paths = agents.get(sandbox.agent).channel_paths(channel_id)
+    with suppress(Failure, tarfile.TarError), tempfile.TemporaryFile() as listing:
+        context.services.engine(sandbox).export_state(sandbox.instance, paths, listing, since=math.inf)
+        listing.seek(0)
+        with tarfile.open(fileobj=listing, mode="r:") as archive:
+            return any(member.isfile() for member in archive)
+    return False
+
+
+def pair_pending(
+    change: SandboxTransaction, channel_ids: Collection[str], failures: dict[str, Failure]
+) -> dict[str, Failure]:
+    """Once the agent is up, pair those of these that need it. Return `silent`, brought up to date."""
+    failures = dict(failures)
+    for channel in channel_setup.list_supported(change.sandbox):
+        manifest = channels.get_manifest(channel.id)
+        if not (manifest.pairs_in_sandbox and channel.id in channel_ids):
+            continue
+        before = change.sandbox.record.bots.get(channel.id)
+        try:
+            _pair_or_skip(change, manifest)
+        except AgentFailure:
+            raise
+        except Failure as failure:
+            failures[channel.id] = failure
+        else:
+            if change.sandbox.record.bots.get(channel.id) != before:
+                failures.pop(channel.id, None)
+    return failures
+
+
+def _pair_or_skip(change: SandboxTransaction, manifest: ChannelManifest) -> None:
+    prompter = change.context.prompter
+    while True:
+        try:
+            pair(change, manifest)
+            return
+        except Failure as failure:
+            if isinstance(failure, AgentFailure) or not prompter.interactive:
+                raise
+            prompter.warn(failure.message, failure.remedy if isinstance(failure, Conflict) else "")
+        if prompter.choose("What now?", {"retry": "Try again", "skip": f"Skip {manifest.name} for now"}) == "skip":
+            if is_unpaired(change.sandbox, manifest.id):
+                later = not_paired_error(change.sandbox.name, manifest)
+                prompter.warn(later.message, later.remedy)
+                return
+            raise Failure(
+                f"{manifest.name} is paired, and not connected.", f"See `portside logs {change.sandbox.name}`."
+            )
+
+
+def pair(change: SandboxTransaction, manifest: ChannelManifest, *, force: bool = False) -> None:
+    """Safe to run twice. With `anew`, the old keys work until the new ones are whole."""
+    context = change.context
+    keys = run_step(context, change.sandbox, manifest.id, "check")
+    if keys.state == "unpaired":
+        _record_account(change, manifest, "")
+    if _needs_scan(change, manifest, keys, force=force):
+        keys = _scan(change, manifest)
+    if keys.state == "scanned":
+        change.refuse_conflicts(_with_account(change.sandbox, manifest, keys.account), [manifest.id])
+        _disconnect(change, manifest)
+        keys = run_step(context, change.sandbox, manifest.id, "adopt")
+    if keys.state != "paired":
+        raise not_paired_error(change.sandbox.name, manifest)
+    since = time.time()
+    if _record_account(change, manifest, keys.account):
+        context.prompter.done(f"{manifest.name}: paired with {keys.account}")
+        for failure in wait_for_channels(
+            context, change.sandbox, [manifest.id] if context.verify else [], since
+        ).values():
+            raise failure
+
+
+def _needs_scan(change: SandboxTransaction, manifest: ChannelManifest, keys: PairingStatus, *, force: bool) -> bool:
+    if keys.state != "scanned":
+        return force or keys.state == "unpaired"
+    try:
+        change.refuse_conflicts(_with_account(change.sandbox, manifest, keys.account), [manifest.id])
+    except Conflict:
+        # A waiting scan that cannot be used must not keep another account out.
+        return change.context.prompter.can_show_code
+    return False
+
+
+def _scan(change: SandboxTransaction, manifest: ChannelManifest) -> PairingStatus:
+    prompter, form = change.context.prompter, channels.get_adapter(manifest.id).pairing
+    assert form
+    if not prompter.can_show_code:
+        raise not_paired_error(change.sandbox.name, manifest)
+    prompter.say(f"Asking {manifest.name} for a code.")
+    with prompter.showing_code(form.caption) as show:
+        return run_step(change.context, change.sandbox, manifest.id, "scan", show)
+
+
+def _disconnect(change: SandboxTransaction, manifest: ChannelManifest) -> None:
+    """A client that still ran would write its old keys over the new ones."""
+    context = change.context
+    _record_account(change, manifest, "")
+    wait_for_channels(context, change.sandbox, (), 0)
+    deadline = time.monotonic() + _DISCONNECT_TIMEOUT
+    while (
+        claimed := (observe.get_health(context.services, change.sandbox) or {}).get(manifest.id)
+    ) and claimed.connected:
+        if time.monotonic() > deadline:
+            name = change.sandbox.name
+            raise Failure(
+                f"The agent does not let go of its old {manifest.name} keys.",
+                f"The scan is saved. Run `portside stop {name}`, then `portside start {name}`.",
+            )
+        time.sleep(0.25)
+
+
+def _with_account(sandbox: Sandbox, manifest: ChannelManifest, account: str) -> Sandbox:
+    known = sandbox.record.bots.get(manifest.id)
+    if account == (known.identity if known else ""):
+        return sandbox
+    return sandbox.with_bot(manifest.id, BotIdentity(account, account, account, checked=bool(account)))
+
+
+def _record_account(change: SandboxTransaction, manifest: ChannelManifest, account: str) -> bool:
+    """The agent runs the channel only while an account is on record."""
+    changed = change.commit(_with_account(change.sandbox, manifest, account), [manifest.id] if account else [])
+    if changed:
+        change.reload()
+    return changed

@@ -1,0 +1,304 @@
+"""Start, restart, stop, serve, autostart and destroy."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from portside import agents
+from portside.domain.sandbox import Sandbox
+from portside.errors import EngineUnreachable, Failure, MissingInput, UsageError
+from portside.flows.core import host
+from portside.flows.core.context import Context
+from portside.flows.core.transaction import SandboxTransaction, change_lock
+from portside.flows.core.wait import require_connected, wait_for_channels
+from portside.flows.credentials import channel_secrets, model, pairing, tool_keys
+from portside.flows.deploy import engine_choice, prepare, trial
+from portside.flows.deploy.upgrade import recover, transaction
+from portside.launch import channel_setup
+from portside.services import Services
+from portside.supervisor import protocol
+from portside.supervisor.client import control, observe, systemd
+
+
+def require_finished(sandbox: Sandbox) -> None:
+    if sandbox.record.phase == "unfinished":
+        raise UsageError(
+            f"The onboarding of {sandbox.name} is unfinished.", f"Run `portside onboard {sandbox.name} --resume`."
+        )
+
+
+def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, will_pair: bool = True) -> Sandbox:
+    """All that can be found wrong before anything is installed or stopped. Only missing secrets are committed."""
+    context = change.context
+    if agents.find(sandbox.agent) is None:
+        raise Failure(
+            f"Portside cannot run {sandbox.agent}, the agent of {sandbox.name}.",
+            f"`portside plan {sandbox.name}` shows its channels, and `portside onboard` makes a sandbox for them.",
+        )
+    if not context.prompter.interactive:
+        _require_inputs(context, sandbox, will_pair=will_pair)
+    sandbox = engine_choice.assign_engine(context, sandbox)
+    host.require_resources(
+        context, agents.get(sandbox.agent), context.services.engine(sandbox), prepare.get_version(sandbox)
+    )
+    for channel in sandbox.plan.active:
+        if channel not in channel_setup.list_supported(sandbox):
+            context.prompter.warn(f"{channel.id} is kept in the plan, but this agent cannot run it.")
+        elif silence := channel_secrets.describe_no_allowlist(sandbox.name, channel):
+            context.prompter.warn(silence)
+    sandbox = prepare.prepare_runtime(change, host.capture_env(change, sandbox))
+    engine_choice.refuse_loopback(context, sandbox)
+    supplied = bool(channel_secrets.list_missing(context, sandbox))
+    sandbox = channel_secrets.verify_channels(
+        change, channel_secrets.supply_missing(change, sandbox), strict=strict or supplied
+    )
+    return tool_keys.supply_missing(change, model.preflight(change, sandbox, strict=strict))
+
+
+def _require_inputs(context: Context, sandbox: Sandbox, *, will_pair: bool) -> None:
+    choice = model.apply_flags(context, sandbox.record.model, model.ModelFlags())
+    needed = channel_secrets.list_missing_inputs(context, sandbox) + model.list_missing_inputs(context, sandbox, choice)
+    # Once it is built, an unpaired channel is no reason to keep the others down.
+    if will_pair and sandbox.record.phase != "built":
+        needed += pairing.list_missing_inputs(
+            context, sandbox, [channel.id for channel in channel_setup.list_supported(sandbox)]
+        )
+    if needed:
+        raise MissingInput(needed)
+
+
+def _prepare(change: SandboxTransaction, target: Sandbox) -> Sandbox:
+    """Save the answers first, so that a failed install loses none. Return it with its image."""
+    context, before = change.context, change.sandbox.record
+    if not engine_choice.get_managed(context.services, target):
+        target = target.with_record(footing="settled")
+    waiting = target.with_record(agent_version=before.agent_version, overrides=before.overrides)
+    change.commit(waiting, exclusive=[channel.id for channel in target.plan.active])
+    target = prepare.install(context, target)
+    if not before.agent_version:
+        target = engine_choice.confirm_isolation(context, target).with_record(footing="settled")
+        # A first start that fails leaves a home, and it takes an image to reach that.
+        change.commit(change.sandbox.with_record(placement=target.record.placement, footing="settled"))
+    if target.record.overrides not in ("", before.overrides):
+        prepare.validate(context, target)
+    return target
+
+
+def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = False) -> list[Failure]:
+    """Build and run it, and return why any channel is silent. If the agent fails, leave it as it was found."""
+    context, services = change.context, change.context.services
+    target = _prepare(change, target)
+    before = change.sandbox.record
+    report = observe.get_status(services, change.sandbox)
+    was_up = report is not None
+    phase = "unfinished" if before.phase == "unfinished" else "built"
+    since = 0 if was_up and not restart else time.time()
+    change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase=phase))
+    try:
+        control.start(services, change.sandbox)
+        change.reload()
+        # A failed agent has just been started anew.
+        if restart and report and report.agent != "failed":
+            with context.prompter.working("Stopping the agent"):
+                control.restart(services, change.sandbox)
+        live = channel_setup.read_live_channels(services, change.sandbox)
+        # Onboarding goes on waiting through a provider's outage, since it would end unfinished.
+        find_outage = partial(_explain_outage, name=target.name, since=since) if phase == "built" else None
+        silent = wait_for_channels(context, change.sandbox, live, since, find_outage)
+    except EngineUnreachable:
+        # For all that is known, it runs.
+        raise
+    except Failure:
+        change.commit(replace(change.sandbox, record=replace(before, running=before.running and was_up, leftovers=())))
+        if change.sandbox.record.running:
+            change.reload()
+        else:
+            control.stop(services, change.sandbox)
+        raise
+    return list(pairing.pair_pending(change, live, silent).values())
+
+
+def _explain_outage(events: list[dict[str, Any]], channel_id: str, *, name: str, since: float) -> Failure | None:
+    error = trial.find_server_error(events, channel_id, since)
+    return error and Failure(error.message, f"{name} is running, and its agent keeps trying.")
+
+
+def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandbox:
+    with transaction(context, name) as change:
+        sandbox = change.sandbox
+        if not unless_stopped:
+            require_finished(sandbox)
+            require_connected(context, bring_up(change, preflight(change, sandbox, strict=False)))
+        elif sandbox.record.running:
+            control.start(context.services, sandbox)
+        return change.sandbox
+
+
+def restart(context: Context, name: str) -> Sandbox:
+    """Its supervisor does the restart, so a command that is killed halfway cannot leave the bot down."""
+    with transaction(context, name) as change:
+        require_finished(change.sandbox)
+        require_connected(context, bring_up(change, preflight(change, change.sandbox, strict=False), restart=True))
+        return change.sandbox
+
+
+def reconnect(context: Context, name: str, channel_id: str) -> None:
+    """Restart a running agent with no checks, and wait for one channel. The caller reports one that stays silent."""
+    with transaction(context, name) as change:
+        since = time.time()
+        if change.reload():
+            with context.prompter.working("Stopping the agent"):
+                control.restart(context.services, change.sandbox)
+            wait_for_channels(context, change.sandbox, [channel_id], since)
+
+
+def stop(context: Context, name: str) -> Sandbox:
+    context.services.store.get(name)
+    with change_lock(context, name):
+        change = SandboxTransaction(context, context.services.store.get(name))
+        try:
+            recover(change)
+        except (Failure, OSError) as error:
+            reason = error.message if isinstance(error, Failure) else str(error)
+            context.prompter.warn(f"A change that was cut off is still open. {reason}", "The next start tries again.")
+        change.commit(_mark_stopped(change.sandbox))
+        if change.sandbox.is_provisioned:
+            with context.prompter.working(f"Stopping {change.sandbox.name}"):
+                control.stop(context.services, change.sandbox)
+        return change.sandbox
+
+
+def _mark_stopped(sandbox: Sandbox) -> Sandbox:
+    """Whoever ends its job later must not start the agent again."""
+    if job := sandbox.job:
+        job = replace(job, previous_record=replace(job.previous_record, running=False))
+    return replace(sandbox, job=job).with_record(running=False)
+
+
+def prepare_to_serve(context: Context, name: str) -> Sandbox:
+    """The supervisor itself sees to a job that was cut off, so a service needs nobody's help after a reboot."""
+    sandbox = context.services.store.get(name)
+    require_finished(sandbox)
+    with change_lock(context, name):
+        change = SandboxTransaction(context, context.services.store.get(name))
+        # It is the supervisor that there must not be two of. A sandbox that outlived its own is adopted.
+        if protocol.query_status(context.services.folder(sandbox)):
+            raise Failure(f"{sandbox.name} is already running.", f"Stop it first, with `portside stop {sandbox.name}`.")
+        target = change.sandbox
+        if not target.job:
+            target = preflight(change, target, strict=False, will_pair=False)
+            target = _prepare(change, target)
+        change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase="built"))
+        if engine_choice.get_managed(context.services, change.sandbox):
+            context.prompter.say(f"{_describe_roles(change.sandbox)} To end the bot too: portside stop {sandbox.name}")
+        return change.sandbox
+
+
+def _describe_roles(sandbox: Sandbox) -> str:
+    return (
+        f"On {sandbox.engine}, the engine itself keeps the bot running and restarts it. The supervisor on this host "
+        "only adds webhooks, invites, alerts and updates to /runs."
+    )
+
+
+def describe_reboot_risk(services: Services, sandbox: Sandbox) -> str:
+    """Return why the bot or its supervisor will not come back after a reboot, with the remedy. Empty if both will."""
+    name = sandbox.name
+    linger = "" if systemd.is_lingering() else "loginctl enable-linger"
+    if sandbox.record.autostart:
+        return linger and f"It starts only when you log in, and ends when you log out. To change that, run: {linger}"
+    if engine_choice.get_managed(services, sandbox):
+        warning = f"After a reboot, {name} will have no supervisor, and so no alerts, webhooks or restart on a hang."
+    else:
+        warning = f"{name} will not come back after a reboot."
+    if not systemd.is_available():
+        return f"{warning} To change that, have your service manager run: portside serve {name} --unless-stopped"
+    return "\n  ".join(filter(None, [f"{warning} To change that, run:", f"portside autostart {name} on", linger]))
+
+
+def set_autostart(change: SandboxTransaction, enabled: bool) -> None:
+    services = change.context.services
+    if engine_choice.get_managed(services, change.sandbox):
+        change.context.prompter.say(f"{_describe_roles(change.sandbox)} Autostart is for that supervisor.")
+    if enabled:
+        systemd.install(services, change.sandbox)
+        change.commit(change.sandbox.with_record(autostart=True))
+        change.context.prompter.say(describe_reboot_risk(services, change.sandbox) or "It starts at boot.")
+    elif change.sandbox.record.autostart:
+        was_up = protocol.query_status(services.folder(change.sandbox)) is not None
+        systemd.uninstall(services, change.sandbox)
+        change.commit(change.sandbox.with_record(autostart=False))
+        # It may have been the unit that ran it.
+        if was_up and change.sandbox.record.running:
+            control.start(services, change.sandbox)
+
+
+def destroy(
+    context: Context, name: str, offer_backup: Callable[[Context, Sandbox], None], *, abandon: bool = False
+) -> Sandbox:
+    services = context.services
+    sandbox = services.store.get(name)
+    if not abandon:
+        _require_reachable(services, sandbox)
+    if context.prompter.interactive and not (context.assume_yes or abandon):
+        offer_backup(context, sandbox)
+    context.require_consent(
+        f"This deletes {sandbox.name} for good: its conversations, memory, workspace, pairings and tokens.",
+        f"Destroy {sandbox.name}?",
+    )
+    with change_lock(context, name), context.prompter.working(f"Destroying {sandbox.name}"):
+        erase(SandboxTransaction(context, services.store.get(name)), abandon=abandon)
+    return sandbox
+
+
+def _list_per_engine(sandbox: Sandbox) -> list[Sandbox]:
+    """A move that was cut off has it on two."""
+    move = sandbox.job.move if sandbox.job else None
+    return (
+        [sandbox, *([sandbox.with_engine(move.get_other_end(sandbox.engine))] if move else [])]
+        if sandbox.is_provisioned
+        else []
+    )
+
+
+def _not_destroyed_error(sandbox: Sandbox, failure: Failure) -> Failure:
+    return EngineUnreachable(
+        f"{sandbox.name} is not destroyed, since its engine cannot be asked. {failure.message}",
+        f"{failure.remedy}\nIf that engine is gone for good: portside destroy {sandbox.name} --abandon",
+    )
+
+
+def _require_reachable(services: Services, sandbox: Sandbox) -> None:
+    for each in _list_per_engine(sandbox):
+        if engine := engine_choice.get_managed(services, each):
+            try:
+                engine.get_status(each.instance)
+            except Failure as failure:
+                raise _not_destroyed_error(sandbox, failure) from None
+
+
+def erase(change: SandboxTransaction, *, abandon: bool = False) -> None:
+    """With `abandon`, the entry goes even if an engine keeps its part."""
+    services = change.context.services
+    # A job that was cut off needs no undoing now, but only a move's names the other engine.
+    moving = change.sandbox.job and change.sandbox.job.move
+    change.commit(_mark_stopped(change.sandbox if moving else replace(change.sandbox, job=None)))
+    sandbox = change.sandbox
+    if sandbox.record.autostart:
+        systemd.uninstall(services, sandbox)
+    for each in _list_per_engine(sandbox):
+        try:
+            control.stop(services, each)
+            services.engine(each).destroy(each.instance)
+        except Failure as failure:
+            if not engine_choice.get_managed(services, each):
+                raise
+            if not abandon:
+                raise _not_destroyed_error(sandbox, failure) from None
+            change.context.prompter.warn(
+                f"Whatever {each.engine} still has of {each.name} stays there, and may go on running with its tokens.",
+                f"If that engine comes back, remove what is labelled portside.instance={each.instance}.",
+            )
+    services.store.delete(sandbox)

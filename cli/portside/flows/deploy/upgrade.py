@@ -1,0 +1,310 @@
+"""Replaces a running agent as one job, which is journalled so that any later command can finish or undo it."""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+from portside import channels
+from portside.domain.narrowing import keep_restrictions
+from portside.domain.sandbox import EngineMove, Sandbox, Snapshot, UpgradeJob
+from portside.domain.snapshot_history import add_snapshot
+from portside.errors import AgentFailure, EngineUnreachable, Failure
+from portside.flows.core import host
+from portside.flows.core.context import Context
+from portside.flows.core.transaction import SandboxTransaction, change_lock
+from portside.flows.core.wait import wait_for_channels
+from portside.flows.credentials import channel_secrets, pairing
+from portside.flows.deploy import engine_move, snapshots, trial
+from portside.flows.deploy.snapshots import DamagedSnapshot, SnapshotFiles
+from portside.launch import channel_setup
+from portside.supervisor.client import control
+from portside.supervisor.log import SandboxLog
+
+
+@contextmanager
+def transaction(context: Context, name: str) -> Iterator[SandboxTransaction]:
+    """Take the sandbox's lock, read it again, and deal with whatever a killed command left."""
+    context.services.store.get(name)
+    with change_lock(context, name):
+        change = SandboxTransaction(context, context.services.store.get(name))
+        recover(change)
+        yield change
+
+
+def replace_agent(
+    change: SandboxTransaction, target: Sandbox, required: Collection[str], back_to: Snapshot | None = None
+) -> None:
+    """Stop, snapshot, start `target`, verify, commit. If a required channel stays silent, go back.
+
+    Nothing that the new agent wrote is discarded once it may have answered somebody.
+    If `target` is on another engine, the home is copied there once the agent has stopped.
+    """
+    context, services, before = change.context, change.context.services, change.sandbox
+    move = EngineMove(before.engine_target, target.engine_target) if target.engine != before.engine else None
+    snapshot = snapshots.plan_snapshot(services, before, back_to)
+    undo_plan = keep_restrictions(before.plan, target.plan, channels.load_manifests())
+    job = UpgradeJob("rollback" if back_to else "rebuild", "stopping", snapshot, undo_plan, before.record, move)
+    # Files are unpacked by code in the image, and only one of this release is sure to guard approvals.
+    packer = before.with_engine(target.engine_target) if back_to else before
+    files = SnapshotFiles(services, packer, job.snapshot)
+    earlier = SnapshotFiles(services, packer, back_to) if back_to else None
+    required = [channel_id for channel_id in required if _is_required(change, channel_id)]
+    try:
+        with context.prompter.working("Copying the agent's databases"):
+            wanted = earlier.measure() if earlier else 0
+            # Once for what changes before the stop, and once for what a new version makes of its databases.
+            host.require_space(services.store.home, (2 * files.begin() + wanted) >> 20, "PORTSIDE_HOME")
+        with context.prompter.working("Stopping the agent"):
+            _enter_stage(change, before, job)
+            job = replace(job, snapshot=files.finish())
+            if earlier:
+                _enter_stage(change, packer, replace(job, stage="replacing"))
+                earlier.restore()
+        if move:
+            engine_move.copy_home(context, before, target)
+        since = time.time()
+        trying = replace(target.with_record(running=True), job=replace(job, stage="trying"))
+        change.commit(
+            replace(trying, revision=change.sandbox.revision), exclusive=() if back_to else _list_active(target)
+        )
+        _bring_up(change)
+        _verify(change, before, required, since)
+    except (Failure, OSError, KeyboardInterrupt) as error:
+        if move:
+            # Ctrl-C may have fallen inside a commit, and which engine has the agent must not be guessed.
+            change.sandbox = services.store.get(before.name)
+        if isinstance(error, EngineUnreachable) and change.sandbox.job and change.sandbox.job.stage == "trying":
+            # The new agent may be answering, so the old one must not be started beside it.
+            error.remedy += f"\nOnce it answers, `portside start {before.name}` finishes or undoes the {job.kind}."
+            raise
+        if not isinstance(error, AgentFailure) and _must_keep_new_agent(change):
+            context.prompter.warn(
+                f"{before.name} stays on version {target.record.agent_version}, since it already takes messages.",
+                f"`portside rollback {before.name} --to {snapshot.number}` returns to the time before this {job.kind}.",
+            )
+            _finish(change)
+            raise
+        if isinstance(error, Failure) and change.sandbox.job:
+            context.prompter.warn(f"The {job.kind} failed, so {before.name} goes back to what it was.")
+        _undo(change)
+        raise
+    _finish(change)
+    if change.sandbox.record.running:
+        for failure in pairing.pair_pending(change, _list_active(change.sandbox), {}).values():
+            context.prompter.warn(failure.message, failure.remedy)
+
+
+def _verify(change: SandboxTransaction, before: Sandbox, required: Collection[str], since: float) -> None:
+    """Raise if a required channel stays silent while its provider is fine."""
+    context = change.context
+    live = channel_setup.read_live_channels(context.services, change.sandbox)
+    silent = wait_for_channels(context, change.sandbox, live, since, partial(trial.find_server_error, since=since))
+    for channel_id, failure in silent.items():
+        if channel_id not in required:
+            context.prompter.warn(failure.message, failure.remedy)
+        elif outage := trial.find_outage(context, before, change.sandbox, channel_id, live[channel_id], since):
+            context.prompter.warn(
+                f"{channels.get_manifest(channel_id).name} is down, so that channel is not checked: {outage}",
+                f"The agent keeps trying. `portside status {before.name}` shows when it has connected.",
+            )
+        else:
+            raise failure
+
+
+def _alters_databases(sandbox: Sandbox, job: UpgradeJob) -> bool:
+    """Return False if the old agent can go on with the databases as the new one leaves them."""
+    return job.kind == "rollback" or sandbox.record.agent_version != job.previous_record.agent_version
+
+
+def _must_keep_new_agent(change: SandboxTransaction) -> bool:
+    """Return True if the new agent takes messages, into databases that the old one may misread."""
+    sandbox, job = change.sandbox, change.sandbox.job
+    if not (job and job.stage == "trying" and _alters_databases(sandbox, job)):
+        return False
+    return bool(trial.list_connected(change.context.services, sandbox))
+
+
+def _is_required(change: SandboxTransaction, channel_id: str) -> bool:
+    """Keys in the sandbox cannot be proved beforehand, so they count against the new agent only if they worked."""
+    if not channels.get_manifest(channel_id).pairs_in_sandbox:
+        return True
+    return channel_id in trial.list_connected(change.context.services, change.sandbox)
+
+
+def recover(change: SandboxTransaction) -> None:
+    job, prompter = change.sandbox.job, change.context.prompter
+    if job is None:
+        if change.sandbox.is_paused:
+            change.reload()
+        return
+    if job.stage == "leaving":
+        prompter.say(f"Finishing a move of {change.sandbox.name} that was cut off.")
+        _clean_up(change)
+        return
+    if job.stage == "trying":
+        # It may have been talking for a while, so only an agent that does not come up is withdrawn.
+        prompter.say(f"Finishing a {job.kind} of {change.sandbox.name} that was cut off.")
+        try:
+            _bring_up(change)
+            wait_for_channels(change.context, change.sandbox, (), 0)
+        except AgentFailure as failure:
+            prompter.warn(failure.message)
+        else:
+            _finish(change)
+            return
+    prompter.say(f"Undoing a {job.kind} of {change.sandbox.name} that was cut off.")
+    _undo(change)
+
+
+def _list_active(sandbox: Sandbox) -> list[str]:
+    return [channel.id for channel in sandbox.plan.active]
+
+
+def _enter_stage(change: SandboxTransaction, sandbox: Sandbox, job: UpgradeJob) -> None:
+    """Commit a stage that holds the agent down, and return once it is down."""
+    change.commit(replace(sandbox, job=job, revision=change.sandbox.revision))
+    if control.reload(change.context.services, change.sandbox) is None:
+        change.context.services.engine(sandbox).stop(sandbox.instance)
+
+
+def _bring_up(change: SandboxTransaction) -> None:
+    control.start(change.context.services, change.sandbox)
+    change.reload()
+
+
+def _finish(change: SandboxTransaction) -> None:
+    job = change.sandbox.job
+    assert job
+    kept = add_snapshot(job.previous_record.snapshots, job.snapshot, change.sandbox.record.agent_version)
+    # A stopped sandbox was only started to be verified.
+    running = job.previous_record.running or job.previous_record.phase != "built"
+    left = replace(job, stage="leaving") if job.move else None
+    finished = channel_secrets.queue_dropped_files(replace(change.sandbox, job=left), job.previous_plan)
+    change.commit(finished.with_record(snapshots=kept, running=running))
+    _clean_up(change)
+
+
+def _clean_up(change: SandboxTransaction) -> None:
+    """What follows the commit from which there is no way back."""
+    if (job := change.sandbox.job) and job.move:
+        engine_move.remove_from_engine(change.context, change.sandbox, job.move.origin)
+        change.commit(replace(change.sandbox, job=None))
+    if not change.sandbox.record.running:
+        control.stop(change.context.services, change.sandbox)
+    if change.sandbox.is_paused and change.reload():
+        wait_for_channels(change.context, change.sandbox, (), 0)
+    snapshots.drop_saved_rows(change.context.services, change.sandbox)
+    snapshots.prune(change.context.services, change.sandbox)
+
+
+def _undo(change: SandboxTransaction) -> None:
+    context, job = change.context, change.sandbox.job
+    if job:
+        altered, whole = _alters_databases(change.sandbox, job), True
+        if job.stage in ("trying", "withdrawing"):
+            job = _abandon_new_agent(change, job)
+        if job.move:
+            _move_back(change, job, job.move)
+        elif job.stage == "replacing" or (job.stage == "withdrawing" and altered and not job.served):
+            with context.prompter.working("Restoring the snapshot"):
+                _enter_stage(change, _with_previous_image(change.sandbox, job), replace(job, stage="replacing"))
+                whole = _try_restore(change, job.snapshot)
+        record, since = job.previous_record, time.time()
+        if altered and job.served:
+            whole = False
+            record = replace(record, snapshots=add_snapshot(record.snapshots, job.snapshot, record.agent_version))
+        change.commit(replace(change.sandbox.with_plan(job.previous_plan), record=record, job=None))
+        if altered and job.served:
+            _warn_kept_databases(change, job.snapshot)
+        if record.running:
+            _restart_old_agent(change, since, intact=whole)
+        else:
+            control.stop(context.services, change.sandbox)
+        snapshots.drop_saved_rows(context.services, change.sandbox)
+    snapshots.prune(context.services, change.sandbox)
+
+
+def _with_previous_image(sandbox: Sandbox, job: UpgradeJob) -> Sandbox:
+    """Return it with the image that took the job's snapshot. In a move it stays where it is."""
+    if job.move or job.kind == "rollback":
+        return sandbox
+    return sandbox.with_record(placement=job.previous_record.placement)
+
+
+def _abandon_new_agent(change: SandboxTransaction, job: UpgradeJob) -> UpgradeJob:
+    """Stop the new agent, and return the job with the verdict on whether it served anybody."""
+    services, sandbox = change.context.services, change.sandbox
+    since = SnapshotFiles(services, sandbox, job.snapshot).read_finish_time()
+    with change.context.prompter.working("Stopping the new agent"):
+        served = (
+            job.served
+            or trial.may_have_served(services, sandbox, since)
+            or bool(trial.list_connected(services, sandbox))
+        )
+        job = replace(job, stage="withdrawing", served=served)
+        _enter_stage(change, _with_previous_image(sandbox, job), job)
+    # It may have answered while it was being stopped.
+    job = replace(job, served=served or trial.may_have_served(services, change.sandbox, since))
+    change.commit(replace(change.sandbox, job=job))
+    return job
+
+
+def _warn_kept_databases(change: SandboxTransaction, snapshot: Snapshot) -> None:
+    name = change.sandbox.name
+    message = f"The new agent may have answered somebody, so {name} keeps the databases as it left them."
+    remedy = (
+        f"If version {snapshot.agent_version} cannot use them, `portside rollback {name} --to {snapshot.number}` "
+        "restores the earlier ones, and keeps these in a snapshot."
+    )
+    change.context.prompter.warn(message, remedy)
+    # The supervisor may have begun this recovery, with nobody watching.
+    SandboxLog(change.context.services.folder(change.sandbox)).write("portside", f"{message} {remedy}")
+
+
+def _move_back(change: SandboxTransaction, job: UpgradeJob, move: EngineMove) -> None:
+    """The old engine gets the sandbox back only once the new agent is surely down, and with all that it answered."""
+    if job.stage != "stopping":
+        _enter_stage(change, change.sandbox, job)
+        if job.served:
+            engine_move.copy_home(change.context, change.sandbox, change.sandbox.with_engine(move.origin))
+        change.commit(replace(change.sandbox.with_engine(move.origin), job=replace(job, stage="stopping")))
+    # Until it has let go of the new engine, its supervisor would put a proxy back there.
+    with suppress(EngineUnreachable):
+        control.reload(change.context.services, change.sandbox)
+    engine_move.remove_from_engine(change.context, change.sandbox, move.destination)
+
+
+def _try_restore(change: SandboxTransaction, snapshot: Snapshot) -> bool:
+    """A damaged snapshot never mends, so to wait for it would hold the agent down for good."""
+    services, name = change.context.services, change.sandbox.name
+    try:
+        SnapshotFiles(services, change.sandbox, snapshot).restore()
+    except DamagedSnapshot as failure:
+        loss = f"{failure.message} So {name} goes on with the agent's databases as they are now."
+        earlier = (
+            f"`portside rollback {name}` or "
+            if change.sandbox.job and change.sandbox.job.previous_record.snapshots
+            else ""
+        )
+        remedy = f"If it cannot use them, try `portside rebuild {name} --agent-version VERSION` with the newer version"
+        change.context.prompter.warn(loss, f"{remedy}, or go back with {earlier}`portside restore FILE --name NAME`.")
+        # The supervisor may have begun this recovery, with nobody watching.
+        SandboxLog(services.folder(change.sandbox)).write("portside", loss)
+        return False
+    return True
+
+
+def _restart_old_agent(change: SandboxTransaction, since: float, *, intact: bool) -> None:
+    context = change.context
+    try:
+        _bring_up(change)
+        live = channel_setup.read_live_channels(context.services, change.sandbox)
+        silent = wait_for_channels(context, change.sandbox, live, since, partial(trial.find_server_error, since=since))
+    except AgentFailure as failure:
+        silent = {"": failure}
+    for reason in silent.values():
+        context.prompter.warn(reason.message, reason.remedy)
+    if not silent:
+        context.prompter.done(f"{change.sandbox.name} is running {'as it was before' if intact else 'again'}.")

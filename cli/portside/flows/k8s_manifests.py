@@ -1,0 +1,21 @@
+"""`manifests`: what a sandbox's engine applies for it. Nothing here writes."""
+
+from typing import Any
+
+from portside.domain.sandbox import Sandbox
+from portside.errors import UsageError
+from portside.flows.deploy import engine_choice
+from portside.launch.build import build_launch
+from portside.services import Services
+
+
+def build_manifests(services: Services, sandbox: Sandbox) -> list[dict[str, Any]]:
+    engine = engine_choice.get_managed(services, sandbox)
+    if engine is None:
+        raise UsageError("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")
+    if not sandbox.record.agent_version:
+        raise UsageError(
+            f"{sandbox.name} is not built, so there is no image for its manifests to name.",
+            f"Run `portside start {sandbox.name}` first.",
+        )
+    return engine.build_manifests(sandbox.instance, build_launch(services, sandbox)[0])

@@ -1,0 +1,147 @@
+"""Tells a sandbox's owner how a run ended. Portside sends it, so it arrives while the agent is down."""
+
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from importlib import import_module
+
+from portside import agents, channels
+from portside.channels.base import Notice
+from portside.chat.messages import format_notice
+from portside.domain.runs import DeliveryResult, Run, RunSummary
+from portside.domain.sandbox import Sandbox
+from portside.errors import Failure, ProviderFailure, RateLimited
+from portside.flows.core import host
+from portside.flows.core.context import Context
+from portside.flows.notifications.subscriptions import get_status, list_ready, list_recipients, load_values
+from portside.net import Http
+from portside.services import Services
+from portside.supervisor.daemon.runs_view import list_private_dirs
+
+# Seconds before each further attempt, unless the provider asks for longer.
+RETRY_DELAYS = (1, 3, 9)
+# No attempt begins later than this after the first.
+RETRY_TIMEOUT = 120
+_MAX_AGENT_FILE_BYTES = 1 << 20
+_MAX_AGENT_FILES = 16
+
+
+def suggest_notify(context: Context, sandbox: Sandbox) -> str:
+    """For the first background run of a sandbox that has made no choice. Ask before that run exists."""
+    store = context.services.store
+    with suppress(Failure, OSError):
+        if store.notices.get_subscription(sandbox.id) is None and not any(
+            run.background for run in store.runs.list_for(sandbox.id)
+        ):
+            for channel_id in list_ready(context.services, sandbox):
+                return f"To hear in chat when it ends: portside notify set {sandbox.name} {channel_id}"
+    return ""
+
+
+def notify_run_finished(context: Context, run_id: str, sandbox_id: str) -> None:
+    """It never raises: each delivery's result is kept with the run."""
+    deliver(context.services, run_id, sandbox_id, partial(host.make_http, context))
+
+
+def deliver(services: Services, run_id: str, sandbox_id: str, http_factory: Callable[[Sandbox], Http]) -> None:
+    with suppress(Exception):
+        sandbox, run = services.store.find_by_id(sandbox_id), services.store.runs.find(run_id, sandbox_id)
+        if sandbox and run:
+            _send_in_parallel(
+                list_recipients(services, sandbox, run.kind),
+                partial(_deliver_once, services, run, sandbox_id, http_factory=http_factory),
+            )
+
+
+def send_unrecorded(
+    services: Services, sandbox: Sandbox, summary: RunSummary, http_factory: Callable[[Sandbox], Http]
+) -> None:
+    """Send an alert that the store has no room for. It has no id, and its results are not kept."""
+    now = time.time()
+    run = Run("", sandbox.name, "alert", "failed", False, now, now, summary)
+    _send_in_parallel(
+        list_recipients(services, sandbox, run.kind),
+        partial(_send_with_retries, services, run, sandbox.id, http_factory=http_factory),
+    )
+
+
+def _send_in_parallel(channel_ids: Sequence[str], send: Callable[[str], object]) -> None:
+    if not channel_ids:
+        return
+    # Here, since threads that import one package at once can see it half made.
+    import_module("aiohttp")
+    for channel_id in channels.load_manifests().keys() & channel_ids:
+        channels.get_adapter(channel_id)
+    with ThreadPoolExecutor(len(channel_ids)) as pool:
+        for channel_id in channel_ids:
+            pool.submit(send, channel_id)
+
+
+def _deliver_once(
+    services: Services, run: Run, sandbox_id: str, channel_id: str, http_factory: Callable[[Sandbox], Http]
+) -> None:
+    # The claim comes first, so a kill can lose a notice and cannot repeat one.
+    if not services.store.runs.claim_delivery(run.id, sandbox_id, channel_id):
+        return
+    try:
+        result, detail = _send_with_retries(services, run, sandbox_id, channel_id, http_factory)
+    except Failure as failure:
+        result, detail = "failed", failure.text
+    except Exception as error:
+        # Its text may hold a secret.
+        result, detail = "failed", f"Sending crashed ({type(error).__name__})."
+    services.store.runs.finish_delivery(run.id, sandbox_id, channel_id, result, detail)
+
+
+def _send_with_retries(
+    services: Services, run: Run, sandbox_id: str, channel_id: str, http_factory: Callable[[Sandbox], Http]
+) -> tuple[DeliveryResult, str]:
+    deadline, pauses = time.monotonic() + RETRY_TIMEOUT, iter(RETRY_DELAYS)
+    while True:
+        # Read each time, since the channel may be stopped or given a new token during a pause.
+        sandbox = services.store.find_by_id(sandbox_id)
+        if sandbox is None or channel_id not in list_recipients(services, sandbox, run.kind):
+            return "skipped", "It is no longer chosen."
+        if not (standing := get_status(services, sandbox, channel_id)).ready:
+            return "skipped", standing.reason
+        channel, values = channels.get_adapter(channel_id), load_values(services, sandbox, channel_id)
+        text = format_notice(run, channels.get_manifest(channel_id), list_private_dirs(services))
+        files = _read_agent_files(services, sandbox, channel_id) if channel.reads_agent_files else {}
+        key = f"{run.id or run.started}-{sandbox_id}"
+        try:
+            channel.send(http_factory(sandbox), values, Notice(channel.get_owner(values), text, key, files))
+        except ProviderFailure as failure:
+            pause = next(pauses, None)
+            if pause is None or not channel.may_retry(failure):
+                raise
+            wait = max(pause, failure.retry_after if isinstance(failure, RateLimited) else 0)
+            if time.monotonic() + wait > deadline:
+                raise
+            time.sleep(wait)
+        else:
+            return "sent", ""
+
+
+def _read_agent_files(services: Services, sandbox: Sandbox, channel_id: str) -> dict[str, str]:
+    """Copied out by the engine, which needs no running agent. Without them, the provider has the last word."""
+    found: dict[str, str] = {}
+    names = channels.get_adapter(channel_id).agent_file_glob
+    with suppress(Failure, OSError, tarfile.TarError), tempfile.TemporaryFile(dir=services.store.home) as packed:
+        if sandbox.record.phase != "built":
+            return found
+        services.engine(sandbox).export_state(
+            sandbox.instance, agents.get(sandbox.agent).channel_paths(channel_id), packed
+        )
+        packed.seek(0)
+        with tarfile.open(fileobj=packed, mode="r|") as archive:
+            for member in archive:
+                wanted = fnmatchcase(member.name.rpartition("/")[2], names) and len(found) < _MAX_AGENT_FILES
+                fits = member.isfile() and member.size <= _MAX_AGENT_FILE_BYTES
+                if wanted and fits and (file := archive.extractfile(member)):
+                    found[member.name] = file.read().decode(errors="replace")
+    return found

@@ -1,0 +1,1 @@
+"""`onboard`: creates a sandbox in steps that can be resumed."""

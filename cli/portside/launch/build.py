@@ -1,0 +1,122 @@
+"""From a stored sandbox to what its engine runs and what its proxy enforces."""
+
+import hmac
+from dataclasses import replace
+
+from portside import agents, channels
+from portside.domain.sandbox import Sandbox, SandboxRecord
+from portside.egress.authority import get_certificate
+from portside.egress.policy import HostRule, ProxyEvent, ProxyPolicy
+from portside.errors import Failure
+from portside.launch import channel_setup, guards, host_env, invites, saved_events, shares, tool_keys
+from portside.net.proxy_settings import read_system_cas
+from portside.services import Services
+from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS_DIR, AgentInputs, LaunchSpec
+
+USER_OWNER = "user"
+# Not every port: this machine's own public address may serve others that only a firewall outside it guards.
+_WEB_PORTS = (80, 443)
+_OPEN_WEB = HostRule("web", "*", _WEB_PORTS)
+_SYSTEM_PATH = f"{HOME}/.local/bin:/usr/local/bin:/usr/bin:/bin"
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT")
+
+
+def derive_local_token(ca: str) -> str:
+    return hmac.new(ca.encode(), b"local token", "sha256").hexdigest()
+
+
+def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, ProxyPolicy]:
+    record = sandbox.record
+    authority = services.get_secret(sandbox, record.authority)
+    if authority is None:
+        raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
+    model, model_wiring = channel_setup.compile_model(services, sandbox)
+    wired = {
+        channel_id: channel_setup.compile_rules(sandbox, channels.get_manifest(channel_id), values)
+        for channel_id, values in channel_setup.read_live_channels(services, sandbox).items()
+    }
+    held_keys, keys_wiring = tool_keys.compile_keys(services, sandbox)
+    parts = [model_wiring, keys_wiring, *(part for _, part in wired.values())]
+    guarded = [guard for part in parts for guard in part.guards]
+    guarded += [guard for credential in keys_wiring.credentials for guard in guards.build_for_tool_key(credential)]
+    earlier = (ProxyEvent(**each) for each in saved_events.read(services.folder(sandbox)))
+    policy = ProxyPolicy(
+        authority=authority,
+        rules=(*(rule for part in parts for rule in part.rules), *_build_user_rules(record)),
+        credentials=tuple(credential for part in parts for credential in part.credentials),
+        denied=(*record.denied_hosts, *_list_stopped_hosts(sandbox)),
+        aliases={name: origin for part in parts for name, origin in part.aliases.items()},
+        uplink=host_env.get_proxy_settings(services, sandbox),
+        sandbox=sandbox.name,
+        model_servers=model_wiring.model_servers,
+        watches=invites.build_watches(sandbox, wired.keys()),
+        inboxes=tuple(inbox for part in parts for inbox in part.inboxes),
+        guards=tuple(guards.relax_for_open_network(guarded) if record.network == "open" else guarded),
+        audiences=tuple(audience for part in parts for audience in part.audiences),
+        learned=tuple(each for each in earlier if each.is_pinned),
+    )
+    agent = agents.get(sandbox.agent)
+    overrides = services.get_secret(sandbox, record.overrides)
+    setup = AgentInputs(
+        name=sandbox.name,
+        version=record.agent_version,
+        cache=services.cache,
+        model=model,
+        channels={channel_id: held for channel_id, (held, _) in wired.items()},
+        overrides=agent.read_overrides(overrides) if overrides else {},
+        timezone=host_env.get_timezone(sandbox),
+        local_token=derive_local_token(authority),
+        idle_channels=tuple(
+            each.id for each in sandbox.plan.channels if each.id in agent.channels and each.id not in wired
+        ),
+        tool_keys=held_keys,
+        open_network=record.network == "open",
+    )
+    launch = replace(agent.render(setup), memory_mb=agent.memory_mb)
+    launch = replace(
+        launch, environment={**held_keys, **launch.environment}, shares=shares.build_mounts(services, sandbox)
+    )
+    return _add_common_env(launch, setup.timezone, get_certificate(authority) + policy.uplink.ca_pem), policy
+
+
+def _build_user_rules(record: SandboxRecord) -> list[HostRule]:
+    return [*map(_parse_user_rule, record.allowed_hosts), *([_OPEN_WEB] if record.network == "open" else [])]
+
+
+def _list_stopped_hosts(sandbox: Sandbox) -> list[str]:
+    """A channel whose keys live inside has no swap to withhold, so an open sandbox loses the domains that it owns."""
+    if sandbox.record.network != "open":
+        return []
+    manifests = [channels.load_manifests().get(channel.id) for channel in sandbox.plan.channels if channel.disabled]
+    wildcards = [host for each in manifests if each and each.pairs_in_sandbox for host in each.hosts if "*" in host]
+    patterns = (pattern for host in wildcards for pattern in (host, host.removeprefix("*.")))
+    return [pattern for pattern in patterns if pattern not in sandbox.record.allowed_hosts]
+
+
+def _parse_user_rule(entry: str) -> HostRule:
+    host, _, port = entry.partition(":")
+    return HostRule(USER_OWNER, host, (int(port),) if port else _WEB_PORTS)
+
+
+def _add_common_env(launch: LaunchSpec, timezone: str, extra_cas: str) -> LaunchSpec:
+    """Add what every agent gets. The company's CA is there for hosts that are tunnelled and not decrypted."""
+    environment = {
+        "HOME": HOME,
+        "USER": "agent",
+        "SHELL": "/bin/bash",
+        "LANG": "C.UTF-8",
+        "TZ": timezone,
+        "DO_NOT_TRACK": "1",
+        **dict.fromkeys(_PROXY_VARIABLES, PROXY_URL),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1"),
+        **dict.fromkeys(_BUNDLE_VARIABLES, CA_BUNDLE),
+        "NODE_EXTRA_CA_CERTS": f"{SETTINGS_DIR}/ca.pem",
+        # /usr is read-only, so packages go to ~/.local, where they can break nothing of the system's.
+        "PIP_BREAK_SYSTEM_PACKAGES": "1",
+        "NPM_CONFIG_PREFIX": f"{HOME}/.local",
+        **launch.environment,
+        "PATH": ":".join(filter(None, [launch.environment.get("PATH"), _SYSTEM_PATH])),
+    }
+    cas = {"ca.pem": extra_cas, "ca-bundle.pem": read_system_cas() + extra_cas}
+    return replace(launch, environment=environment, settings={**launch.settings, **cas})

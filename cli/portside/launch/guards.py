@@ -1,0 +1,91 @@
+"""Compiles the rules that the manifests and the model table declare into the guards of the proxy's policy."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from string import Template
+from typing import Any
+
+from portside.egress.policy import ProxyCredential
+from portside.egress.policy_codec import from_dict
+from portside.egress.rules import FOREIGN_CREDENTIAL, CallRule, ChatAccess, Guard
+from portside.models.guards import GUARD
+from portside.parsing.values import split_ids
+from portside.plan.manifest import ChannelManifest
+
+_PATTERN_KEYS = ("path", "allowed")
+# Where OAuth services trade a client's secret for a token.
+_TOKEN_PATH = r".*/(?:access_?)?token"
+
+
+def build_for_channel(
+    manifest: ChannelManifest,
+    values: Mapping[str, str],
+    credentials: Iterable[ProxyCredential],
+    servers: Mapping[str, Any],
+) -> Iterator[Guard]:
+    """`values` has placeholders for secrets. `servers` has the host and port of each input that names one."""
+    for declared in manifest.guards:
+        document = _substitute(declared, values) | {"owner": manifest.id}
+        if "server" in document:
+            host, port = servers[document["server"]]
+            document |= {"hosts": [host], "port": port}
+        yield _add_slots(from_dict(Guard, document), credentials)
+
+
+def build_for_model(owner: str, host: str, port: int, model: str, placeholder: str, *, keyless: bool) -> Guard:
+    document = _substitute(GUARD, {"model": model}) | {"owner": owner, "hosts": [host], "port": port}
+    return replace(from_dict(Guard, document), placeholders=(placeholder,), keyless=keyless)
+
+
+def build_for_tool_key(credential: ProxyCredential) -> Iterator[Guard]:
+    for host, port in dict.fromkeys((slot.host, slot.port) for slot in credential.slots):
+        guard = Guard(credential.owner, (host,), port, issues="access_token", issuer=_TOKEN_PATH, sealed=False)
+        yield _add_slots(guard, [credential])
+
+
+def build_audience(manifest: ChannelManifest, values: Mapping[str, str], *, inherited: bool) -> Iterator[ChatAccess]:
+    if manifest.audience and manifest.allowlist:
+        document = _substitute(manifest.audience, values)
+        policy = document.pop("policy")
+        people, groups = split_ids(values[manifest.allowlist.id]), policy["groups"][values[policy["input"]]]
+        known = {"owner": manifest.id, "people": people, "groups": groups, "inherited": inherited}
+        yield from_dict(ChatAccess, document | known)
+
+
+def relax_for_open_network(guards: Iterable[Guard]) -> Iterator[Guard]:
+    """Keep the rules that hold in every mode, and the tokens' seals, so that a change of mode breaks no token."""
+    for guard in guards:
+        calls = tuple(rule for rule in guard.calls if rule.always)
+        if calls or guard.issues:
+            yield replace(guard, strict=False, calls=calls, fields=())
+
+
+def _add_slots(guard: Guard, credentials: Iterable[ProxyCredential]) -> Guard:
+    """Add the places where the credentials are swapped at the guard's hosts. Nobody else's may be there."""
+    credentials = list(credentials)
+    held = tuple(each.placeholder for each in credentials)
+    slots = [slot for each in credentials for slot in each.slots if slot.host in guard.hosts]
+    headers = (slot.name.lower() for slot in slots if slot.kind in ("header", "basic"))
+    parameters = (slot.name.lower() for slot in slots if slot.kind in ("query", "form"))
+    ours = "|".join(map(re.escape, held))
+    paths = (rf"{re.escape(slot.name)}(?!(?:{ours})(?:/|\Z)).*" for slot in slots if slot.kind == "path")
+    return replace(
+        guard,
+        placeholders=held,
+        headers=tuple(dict.fromkeys((*guard.headers, *headers))),
+        parameters=tuple(dict.fromkeys((*guard.parameters, *parameters))),
+        calls=(*(CallRule(path, refuse=FOREIGN_CREDENTIAL) for path in paths), *guard.calls),
+    )
+
+
+def _substitute(declared: Any, values: Mapping[str, str], key: str = "") -> Any:
+    """Return the declaration with each `${name}` replaced by its value, which is escaped in a pattern."""
+    if isinstance(declared, Mapping):
+        return {name: _substitute(inner, values, name) for name, inner in declared.items()}
+    if isinstance(declared, list):
+        return [_substitute(inner, values) for inner in declared]
+    if not isinstance(declared, str) or "${" not in declared:
+        return declared
+    escaped = {name: re.escape(value) for name, value in values.items()}
+    return Template(declared).substitute(escaped if key in _PATTERN_KEYS else values)

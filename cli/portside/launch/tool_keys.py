@@ -1,0 +1,67 @@
+"""A sandbox's tool keys, as the agent and the proxy each need them. The owner of a key's rules is its variable."""
+
+from collections.abc import Iterator
+
+from portside import channels
+from portside.domain.sandbox import Sandbox, ToolKey
+from portside.domain.tool_keys import AUTHORIZATION, PRESETS, find_reserved_use, group_by_variable, list_destinations
+from portside.egress.policy import HostRule, ProxyCredential, Slot
+from portside.launch.channel_setup import ProxyRules
+from portside.plan.types import hash_text
+from portside.services import Services
+from portside.spec import CA_BUNDLE
+
+
+def make_placeholder(sandbox: Sandbox, variable: str) -> str:
+    """It does not depend on the value, so a new value needs no restart."""
+    return f"portside-{hash_text(f'{sandbox.id} tool key {variable}')[:32]}"
+
+
+def build_rules(sandbox: Sandbox) -> list[HostRule]:
+    found = (
+        HostRule(key.variable, place.host, (place.port,))
+        for key in _list_usable(sandbox)
+        for place in list_destinations(key)
+    )
+    return list(dict.fromkeys(found))
+
+
+def compile_keys(services: Services, sandbox: Sandbox) -> tuple[dict[str, str], ProxyRules]:
+    """The agent's variables, and the proxy's part. A key whose value is lost keeps its placeholder, unswapped."""
+    implied: dict[str, str] = {}
+    helpers: dict[str, str] = {}
+    held, credentials = {}, []
+    for variable, keys in group_by_variable(_list_usable(sandbox)).items():
+        held[variable] = stand_in = make_placeholder(sandbox, variable)
+        if secret := services.get_secret(sandbox, keys[0].hash):
+            credentials.append(ProxyCredential(variable, stand_in, secret, tuple(_build_slots(keys))))
+        for preset in (PRESETS[key.preset] for key in keys if key.preset in PRESETS):
+            implied |= dict.fromkeys(preset.variables, stand_in)
+            # Spelt out, since an agent may keep the key's variable from the commands that it runs.
+            helpers |= {
+                f"credential.https://{host}.helper": f"!f() {{ echo username={user}; echo password={stand_in}; }}; f"
+                for host, user in preset.git_users.items()
+            }
+    if helpers:
+        # OpenClaw keeps GIT_SSL_CAINFO from them too, and a host that takes a key is decrypted.
+        helpers["http.sslCAInfo"] = CA_BUNDLE
+    return implied | held | _build_git_env(helpers), ProxyRules(tuple(build_rules(sandbox)), tuple(credentials))
+
+
+def _list_usable(sandbox: Sandbox) -> list[ToolKey]:
+    """A record may have come from an archive, or from before a channel took the name."""
+    return [key for key in sandbox.record.tool_keys if not find_reserved_use(key.variable, channels.load_manifests())]
+
+
+def _build_slots(keys: list[ToolKey]) -> Iterator[Slot]:
+    for place in (place for key in keys for place in list_destinations(key) if place.header):
+        yield Slot(place.host, "header", place.header, place.port)
+        if place.header == AUTHORIZATION:
+            yield Slot(place.host, "basic", place.header, place.port)
+
+
+def _build_git_env(settings: dict[str, str]) -> dict[str, str]:
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))} if settings else {}
+    for index, (name, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables

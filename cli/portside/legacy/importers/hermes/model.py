@@ -1,0 +1,195 @@
+"""The model that an install talks to: its address, its wire format, and its key."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from portside.domain.model import ModelChoice
+from portside.errors import UsageError
+from portside.legacy.importers import unsandboxed
+from portside.legacy.importers.hermes.install import HermesInstall, to_dict, to_env_text
+from portside.parsing.values import clean_url
+
+_API_MODES = {
+    "chat_completions": "openai-chat",
+    "openai_chat": "openai-chat",
+    "codex_responses": "openai-responses",
+    "anthropic_messages": "anthropic",
+}
+_SELF_HOSTED = ("custom", "local", "ollama", "vllm", "llamacpp", "llama.cpp", "llama-cpp")
+_ALIASES = {"openai": "openai-api", "claude": "anthropic", "google": "gemini", "glm": "zai", "kimi": "kimi-coding"}
+
+
+@dataclass(frozen=True)
+class _Provider:
+    url: str
+    key_variables: tuple[str, ...]
+    url_variable: str = ""
+    api: str = "openai-chat"
+
+
+def _make_provider(url: str, prefix: str, api: str = "openai-chat") -> _Provider:
+    return _Provider(url, (f"{prefix}_API_KEY",), f"{prefix}_BASE_URL", api)
+
+
+# Hermes's providers that take a plain key, under its names for them.
+_PROVIDERS = {
+    "openrouter": _make_provider("https://openrouter.ai/api/v1", "OPENROUTER"),
+    "openai-api": _make_provider("https://api.openai.com/v1", "OPENAI"),
+    "anthropic": _make_provider("https://api.anthropic.com", "ANTHROPIC", "anthropic"),
+    "gemini": _Provider(
+        "https://generativelanguage.googleapis.com/v1beta",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "GEMINI_BASE_URL",
+        "gemini",
+    ),
+    "nvidia": _make_provider("https://integrate.api.nvidia.com/v1", "NVIDIA"),
+    "alibaba": _make_provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE"),
+    "arcee": _Provider("https://api.arcee.ai/api/v1", ("ARCEEAI_API_KEY",), "ARCEE_BASE_URL"),
+    "deepinfra": _make_provider("https://api.deepinfra.com/v1/openai", "DEEPINFRA"),
+    "deepseek": _make_provider("https://api.deepseek.com/v1", "DEEPSEEK"),
+    "fireworks": _make_provider("https://api.fireworks.ai/inference/v1", "FIREWORKS"),
+    "gmi": _make_provider("https://api.gmi-serving.com/v1", "GMI"),
+    "huggingface": _Provider("https://router.huggingface.co/v1", ("HF_TOKEN",), "HF_BASE_URL"),
+    "kilocode": _make_provider("https://api.kilo.ai/api/gateway", "KILOCODE"),
+    "kimi-coding": _make_provider("https://api.moonshot.ai/v1", "KIMI"),
+    "kimi-coding-cn": _make_provider("https://api.moonshot.cn/v1", "KIMI_CN"),
+    "lmstudio": _make_provider("http://127.0.0.1:1234/v1", "LM"),
+    "minimax": _make_provider("https://api.minimax.io/anthropic", "MINIMAX", "anthropic"),
+    "minimax-cn": _make_provider("https://api.minimaxi.com/anthropic", "MINIMAX_CN", "anthropic"),
+    "novita": _make_provider("https://api.novita.ai/openai/v1", "NOVITA"),
+    "ollama-cloud": _make_provider("https://ollama.com/v1", "OLLAMA"),
+    "stepfun": _make_provider("https://api.stepfun.ai/step_plan/v1", "STEPFUN"),
+    "upstage": _make_provider("https://api.upstage.ai/v1", "UPSTAGE"),
+    "xai": _make_provider("https://api.x.ai/v1", "XAI"),
+    "xiaomi": _make_provider("https://api.xiaomimimo.com/v1", "XIAOMI"),
+    "zai": _Provider("https://api.z.ai/api/paas/v4", ("GLM_API_KEY", "ZAI_API_KEY", "Z_AI_API_KEY"), "GLM_BASE_URL"),
+}
+
+
+def read_model(install: HermesInstall) -> tuple[ModelChoice | None, str]:
+    """The choice and its key."""
+    try:
+        choice, key = _resolve_model(install)
+    except UsageError as error:
+        install.warn(f"{error.message} Choose a model with `portside model set NAME`.")
+        return None, ""
+    install.collect_secrets({"key": key})
+    return choice, key
+
+
+def _resolve_model(install: HermesInstall) -> tuple[ModelChoice, str]:
+    given = install.config.get("model")
+    block = to_dict(given) or {"default": given}
+    provider = _find_provider(install, block)
+    entry = _find_custom_entry(install, provider)
+    service = None if entry else _PROVIDERS.get(provider)
+    if not (entry or service or provider in _SELF_HOSTED):
+        raise _no_model_error(
+            f"Portside cannot bind a key for its provider, {provider[:40]!r}" if provider else "none is set up"
+        )
+    url = _get_first(entry, "base_url", "api", "url") or _find_url(install, block, service)
+    url = clean_url("The model's base URL", url)
+    model = _get_first(block, "default", "model", "name") or _get_first(entry, "default_model", "model")
+    if not model or install.contains_secret(f"{model} {url}"):
+        raise _no_model_error("its config names none")
+    api = _API_MODES.get(_get_first(entry or block, "api_mode", "transport")) or _detect_api(url, service)
+    key = _find_key(install, provider, entry or block, url, service)
+    choice = unsandboxed.build_model_choice(url, api, model, key)
+    if choice is None:
+        raise _no_model_error("Portside lacks its wire format")
+    return replace(choice, model=_to_native_name(model, choice)), key
+
+
+def _no_model_error(reason: str) -> UsageError:
+    return UsageError(f"No model comes along, since {reason}.", "")
+
+
+def _get_first(block: dict[Any, Any], *names: str) -> str:
+    return next(filter(None, (to_env_text(block.get(name)) for name in names)), "")
+
+
+def _find_provider(install: HermesInstall, block: dict[Any, Any]) -> str:
+    named = (to_env_text(block.get("provider")) or install.get_variable("HERMES_INFERENCE_PROVIDER")).lower()
+    if named not in ("", "auto"):
+        return named if _find_custom_entry(install, named) else _ALIASES.get(named, named)
+    if to_env_text(block.get("base_url")):
+        return "custom"
+    for variables in (install.dotenv, install.shell_env):
+        for name, service in _PROVIDERS.items():
+            if any(map(variables.get, service.key_variables)):
+                return name
+        if signed_in := to_env_text(install.auth.get("active_provider")):
+            return signed_in
+    return ""
+
+
+def _find_custom_entry(install: HermesInstall, provider: str) -> dict[Any, Any]:
+    """A server that the user described under `providers` or `custom_providers`."""
+    older = install.config.get("custom_providers")
+    described = [*to_dict(install.config.get("providers")).items()]
+    described += [("", entry) for entry in older] if isinstance(older, list) else []
+    for key, entry in described:
+        names = {to_env_text(name).lower().replace(" ", "-") for name in (key, to_dict(entry).get("name"))} - {""}
+        if provider.removeprefix("custom:") in names and _get_first(to_dict(entry), "base_url", "api", "url"):
+            return to_dict(entry)
+    return {}
+
+
+def _find_url(install: HermesInstall, block: dict[Any, Any], service: _Provider | None) -> str:
+    written = to_env_text(block.get("base_url"))
+    if service is None:
+        return written or install.get_variable("CUSTOM_BASE_URL")
+    # A config keeps the address of the provider before, which must not get this one's key.
+    stale = any(other is not service and other.url == written.rstrip("/") for other in _PROVIDERS.values())
+    return install.get_variable(service.url_variable) or ("" if stale else written) or service.url
+
+
+def _detect_api(url: str, service: _Provider | None) -> str:
+    if re.search(r"^https://api\.anthropic\.com(/|$)|/anthropic(/v1)?$", url):
+        return "anthropic"
+    return service.api if service and not url.endswith("/openai") else "openai-chat"
+
+
+def _find_key(install: HermesInstall, provider: str, block: dict[Any, Any], url: str, service: _Provider | None) -> str:
+    """A provider's variable goes only to that provider, as in Hermes."""
+    hosts = {urlsplit(each.url).netloc: each for each in _PROVIDERS.values()}
+    owner = service or hosts.get(urlsplit(url).netloc)
+    names = list(filter(None, [_get_first(block, "key_env", "api_key_env"), *(owner.key_variables if owner else ())]))
+    written = _get_first(block, "api_key")
+    # The shell's key comes last, since it may be another program's.
+    key = (
+        ("" if service else written)
+        or next(filter(None, (install.get_variable(name) for name in names if name in install.dotenv)), "")
+        or written
+        or _find_pooled_key(install, provider, url)
+        or next(filter(None, map(install.get_variable, names)), "")
+    )
+    if key.startswith("sk-ant-oat"):
+        key = ""
+    if not key and (urlsplit(url).scheme == "https" or block.get("api_key")):
+        install.warn("No key for its model was found, and a sign-in cannot be bound. `portside start` asks for one.")
+    return key
+
+
+def _find_pooled_key(install: HermesInstall, provider: str, url: str) -> str:
+    """The first of the keys that `hermes auth add` keeps."""
+    keys = [
+        entry
+        for name, pool in to_dict(install.auth.get("credential_pool")).items()
+        for entry in map(to_dict, pool if isinstance(pool, list) else [])
+        if name == provider or (name.startswith("custom:") and to_env_text(entry.get("base_url")).rstrip("/") == url)
+        if entry.get("auth_type") == "api_key" and to_env_text(entry.get("access_token"))
+    ]
+    keys.sort(key=lambda entry: entry["priority"] if isinstance(entry.get("priority"), int) else 0)
+    return to_env_text(keys[0]["access_token"]) if keys else ""
+
+
+def _to_native_name(model: str, choice: ModelChoice) -> str:
+    """Hermes takes OpenRouter's spelling of a model for its maker's own service, and respells it."""
+    if choice.url:
+        return model
+    if choice.provider == "anthropic":
+        return model.removeprefix("anthropic/").replace(".", "-")
+    return model.removeprefix({"openai": "openai/", "gemini": "google/"}.get(choice.provider, ""))

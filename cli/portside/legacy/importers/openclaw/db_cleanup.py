@@ -1,0 +1,144 @@
+"""Cleans the copies of OpenClaw's databases: logins out, and paths and provider names as they are in a sandbox."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+from portside.agents.openclaw.config import STATE_DIR
+from portside.legacy.importers.base import ImportNote
+from portside.legacy.importers.openclaw.channels import WECHAT
+from portside.legacy.importers.openclaw.config import get_section
+from portside.legacy.importers.openclaw.layout import InstallLayout
+from portside.legacy.importers.openclaw.model import ImportedModel
+from portside.legacy.importers.openclaw.state_db import LOGIN_ROWS, parse_object, read_rows
+from portside.store import ForeignDatabase
+
+_CREDENTIAL_TABLES = (
+    "apns_registrations",
+    "auth_profile_state",
+    "auth_profile_store",
+    "auth_profile_stores",
+    "device_auth_tokens",
+    "device_bootstrap_tokens",
+    "device_identities",
+    "device_pairing_join_codes",
+    "device_pairing_paired",
+    "device_pairing_pending",
+    "gateway_origin_device_tokens",
+    "mcp_oauth_pending_authorizations",
+    "mcp_oauth_stores",
+    "native_hook_relay_bridges",
+    "secret_store_entries",
+    "web_push_subscriptions",
+    "worker_environment_credentials",
+)
+# The plan now says who is admitted, and the rest describes processes and folders of the old machine.
+_OUTDATED_TABLES = (
+    "agent_database_leases",
+    "channel_pairing_allow_entries",
+    "channel_pairing_requests",
+    "config_health_entries",
+    "gateway_restart_handoff",
+    "gateway_restart_intent",
+    "gateway_restart_sentinel",
+    "installed_plugin_index",
+    "state_leases",
+    "workspace_path_aliases",
+)
+_OUTDATED_ROWS = {
+    "config_machine_state": " OR ".join(
+        f"state_key LIKE '{start}%'" for start in ("authProfiles.", "nodeHost.", "webPush.", "plugins.installed")
+    ),
+    # The offset is filed under the real token, which the agent no longer holds. Telegram knows what is still unread.
+    "plugin_state_entries": f"{LOGIN_ROWS} OR namespace IN ('telegram.update-offsets', 'telegram.bot-info-cache')",
+}
+# Provider names and profiles that a sandbox lacks, and a cache of the old machine's paths.
+_SESSION_PINS = ("providerOverride", "modelOverride", "modelProvider", "authProfileOverride", "skillsSnapshot")
+
+
+class DatabaseCleaner:
+    def __init__(self, layout: InstallLayout, model: ImportedModel, redact: Callable[[bytes], bytes]) -> None:
+        self._layout, self._model, self._redact = layout, model, redact
+        self._unpinned: set[str] = set()
+
+    @property
+    def notes(self) -> list[ImportNote]:
+        text = f"Conversations and reminders that used {', '.join(sorted(self._unpinned))} now use the sandbox's model."
+        return [ImportNote("warning", text)] if self._unpinned else []
+
+    def clean_shared(self, database: ForeignDatabase) -> None:
+        self._delete_stale_rows(database)
+        self._rewrite_paths(database, database.list_tables())
+        # A workspace is filed under the hash of its path.
+        for row in read_rows(database, "workspace_setup_state", "WHERE workspace_path IS NOT NULL"):
+            key = hashlib.sha256(row["workspace_path"].encode(errors="replace")).hexdigest()
+            for table in filter(
+                database.list_columns, ("workspace_setup_state", "workspace_generated_bootstrap_hashes")
+            ):
+                statement = f"UPDATE OR REPLACE {table} SET workspace_key = ? WHERE workspace_key = ?"
+                database.execute(statement, key, row["workspace_key"])
+        for table in database.list_tables():
+            if table.startswith("cron_") and table.isidentifier() and "store_key" in database.list_columns(table):
+                database.execute(f"UPDATE OR IGNORE {table} SET store_key = ?", f"{STATE_DIR}/cron/jobs.json")
+        _edit_json_column(database, "cron_jobs", "job_json", self._clean_job)
+
+    def clean_agent(self, database: ForeignDatabase) -> None:
+        self._delete_stale_rows(database)
+        _edit_json_column(database, "session_nodes", "entry_json", self._clean_session)
+        # What was said stays as it was said.
+        self._rewrite_paths(database, ["session_nodes"])
+        for table in ("session_transcript_archives", "session_transcript_cold_archives"):
+            for row in read_rows(database, table, "WHERE archive_blob IS NOT NULL"):
+                if (blob := self._redact(row["archive_blob"])) != row["archive_blob"]:
+                    size = f", archive_bytes = {len(blob)}" if "archive_bytes" in row else ""
+                    statement = f"UPDATE {table} SET archive_blob = ?, archive_sha256 = ?{size} WHERE rowid = ?"
+                    database.execute(statement, blob, hashlib.sha256(blob).hexdigest(), row["row"])
+
+    def _delete_stale_rows(self, database: ForeignDatabase) -> None:
+        for table in (*_CREDENTIAL_TABLES, *_OUTDATED_TABLES):
+            database.clear(table)
+        for table, condition in _OUTDATED_ROWS.items():
+            if database.list_columns(table):
+                database.execute(f"DELETE FROM {table} WHERE {condition}")
+
+    def _rewrite_paths(self, database: ForeignDatabase, tables: list[str]) -> None:
+        def moved(cell: bytes) -> bytes:
+            # A path of another length would break a binary cell.
+            if b"\0" in cell:
+                return cell
+            return self._layout.rewrite_paths(cell.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+        database.rewrite([path.encode(errors="surrogateescape") for path in self._layout.old_paths], moved, tables)
+
+    def _clean_session(self, entry: dict[str, Any]) -> None:
+        if "modelOverride" in entry:
+            self._unpin(f"{entry.get('providerOverride') or self._model.provider}/{entry['modelOverride']}")
+        for key in [key for key in entry if key.startswith(_SESSION_PINS) or key == "model"]:
+            del entry[key]
+
+    def _clean_job(self, job: dict[str, Any]) -> None:
+        payload = get_section(job, "payload")
+        payload.pop("fallbacks", None)
+        if "model" in payload:
+            self._unpin(str(payload.pop("model")))
+        if get_section(job, "delivery").get("channel") != WECHAT:
+            get_section(job, "delivery").pop("accountId", None)
+
+    def _unpin(self, reference: str) -> None:
+        choice = self._model.choice
+        if not choice or reference != f"{self._model.provider}/{choice.model}":
+            self._unpinned.add(reference)
+
+
+def _edit_json_column(
+    database: ForeignDatabase, table: str, column: str, change: Callable[[dict[str, Any]], None]
+) -> None:
+    edited = {}
+    for row in read_rows(database, table):
+        change(document := parse_object(row[column]))
+        if document != parse_object(row[column]):
+            edited[row["row"]] = json.dumps(document, separators=(",", ":"))
+    with database.without_triggers():
+        for row_id, text in edited.items():
+            database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", text, row_id)

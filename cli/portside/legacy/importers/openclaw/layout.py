@@ -1,0 +1,99 @@
+"""Where the install's agents keep their files, and where those go in the sandbox."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from portside.agents.openclaw.config import STATE_DIR
+from portside.legacy.importers.openclaw.config import OpenClawConfig, exists, get_section, to_list
+from portside.legacy.importers.unsandboxed import to_text
+
+_AGENT_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+
+
+@dataclass(frozen=True)
+class AgentProfile:
+    """One of the agents of an install."""
+
+    id: str
+    workspace: Path
+    # Of its database and its auth profiles.
+    folder: Path
+    # The workspace's new name under the state folder.
+    new_workspace: str
+
+
+def read_agent_entries(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By id, the default one first. Older configs have a list."""
+    older = {
+        to_text(get_section(each).get("id")): each for each in to_list(get_section(document, "agents").get("list"))
+    }
+    entries = {
+        name.lower(): {key: value for key, value in get_section(entry).items() if key != "id"}
+        for name, entry in (older | get_section(document, "agents", "entries")).items()
+        if _AGENT_ID.fullmatch(name.lower())
+    }
+    return dict(sorted(entries.items(), key=lambda item: item[1].get("default") is not True))
+
+
+class InstallLayout:
+    def __init__(self, config: OpenClawConfig) -> None:
+        self._config = config
+        # Each old path, as it was written and as it is, with its new one.
+        self._moves = {str(config.state_dir): STATE_DIR}
+        entries = read_agent_entries(config.document) or {"main": {}}
+        self.agents = [
+            self._build_profile(name, entry, first=at == 0) for at, (name, entry) in enumerate(entries.items())
+        ]
+        # An agent that has left the config still has its conversations.
+        self.agents += [
+            self._build_profile(folder.name, {}, first=False)
+            for folder in sorted(config.state_dir.glob("agents/*/"))
+            if folder.name not in entries and _AGENT_ID.fullmatch(folder.name)
+        ]
+
+    @property
+    def old_paths(self) -> list[str]:
+        return sorted(self._moves, key=len, reverse=True)
+
+    def add_old_state_dir(self, path: str) -> None:
+        """For an install that was moved or copied after its records were written."""
+        self._moves.setdefault(path, STATE_DIR)
+
+    def rewrite_paths(self, text: str) -> str:
+        """The text, with each path into the old install leading into the new one."""
+        olds = "|".join(map(re.escape, self.old_paths))
+        return re.sub(rf"(?<![\w./-])({olds})(?![\w-]|\.\w)", lambda found: self._moves[found[1]], text)
+
+    def _build_profile(self, name: str, entry: dict[str, Any], *, first: bool) -> AgentProfile:
+        config, state = self._config, self._config.state_dir
+        shared = to_text(get_section(config.document, "agents", "defaults").get("workspace"))
+        shared = shared or to_text(get_section(config.document, "agent").get("workspace"))
+        profile = state.name.partition("-")[2]
+        if own := to_text(entry.get("workspace")):
+            choices = [own]
+        elif not first:
+            choices = [f"{state}/workspace-{name}", *([f"{shared}/{name}"] if shared else [])]
+        elif named := shared or config.get_variable("OPENCLAW_WORKSPACE_DIR"):
+            choices = [named]
+        else:
+            choices = [f"{state}/workspace", f"~/.openclaw/workspace-{profile}"]
+            choices += [] if state.name.startswith(".openclaw") else ["~/clawd"]
+        written = next((each for each in choices if exists(config.resolve_path(each))), choices[0])
+        workspace = config.resolve_path(written)
+        sharing = [each for each in (written, str(workspace)) if each in self._moves and workspace != state]
+        new = (
+            self._moves[sharing[0]].removeprefix(f"{STATE_DIR}/") if sharing else "workspace" + f"-{name}" * (not first)
+        )
+        folder_written = to_text(entry.get("agentDir")) or f"{state}/agents/{name}/agent"
+        if not state.is_relative_to(workspace):
+            self._add_move(written, new)
+        self._add_move(folder_written, f"agents/{name}/agent")
+        return AgentProfile(name, workspace, config.resolve_path(folder_written), new)
+
+    def _add_move(self, written: str, new: str) -> None:
+        path = self._config.resolve_path(written)
+        for old in (written.rstrip("/"), str(path), str(path.resolve()) if exists(path) else ""):
+            if old.startswith(("/", "~/")):
+                self._moves.setdefault(old, f"{STATE_DIR}/{new}")

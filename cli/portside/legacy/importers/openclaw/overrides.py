@@ -1,0 +1,223 @@
+"""The rest of the config, as overrides: no secret, no path of the old machine, and nothing that Portside decides."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from portside.agents.openclaw.config import STATE_DIR
+from portside.legacy.importers.base import ImportNote
+from portside.legacy.importers.openclaw.access import ChannelAccount
+from portside.legacy.importers.openclaw.channels import WECHAT
+from portside.legacy.importers.openclaw.config import VARIABLE, OpenClawConfig, get_section, is_secret_ref, to_list
+from portside.legacy.importers.openclaw.layout import InstallLayout, read_agent_entries
+from portside.legacy.importers.openclaw.model import PROVIDER, ImportedModel
+from portside.legacy.importers.unsandboxed import is_secret_name, to_text
+
+SettingPath = tuple[str | int, ...]
+SCHEMA = Path(__file__).with_name("settings.schema.json")
+# Read elsewhere, or with no meaning in a sandbox. They go without a word.
+IGNORED_KEYS = ("$schema", "meta", "wizard", "update", "telemetry", "discovery", "auth", "secrets")
+# Ways in and out that the sandbox has its own of.
+REPLACED_KEYS = ("gateway", "proxy", "nodeHost", "cloudWorkers", "desktop")
+_MANAGED_KEYS = re.compile(
+    r"commands\.ownerAllowFrom|gateway\.(mode|bind|port|auth)|agents\.defaults\.(workspace|model\.primary)"
+    r"|agent\.(workspace|model)|models\.(mode|catalogRefresh)|plugins\.(installs|allow|enabled)"
+    r"|channels\..*\.(allowFrom|groupAllowFrom|groupPolicy|dmPolicy|users|roles)"
+    r"|channels\.[^.]+\.(enabled|name|configWrites|dm|botToken|appToken|token|tokenFile|mode|authDir|selfChatMode"
+    r"|homeserver|userId|accessToken|encryption|autoJoin|appId|appPassword|tenantId|webhook\w*|serviceAccount\w*"
+    r"|audience|audienceType|appPrincipal)"
+)
+_UNSUPPORTED = re.compile(
+    rf"({'|'.join(REPLACED_KEYS)})\.[^.]+|agents\.(defaults|entries\.[^.]+)\.sandbox|hooks\.(?!internal)[^.]+|session\.store"
+    r"|plugins\.(load|deny)|tools\.exec\.(host|node)|tools\.web\.search\.provider|browser\.executablePath"
+    r"|channels\.[^.]+\.(proxy|apiRoot|network|dangerouslyAllowNameMatching)|env\.shellEnv"
+    r"|env\.vars\.(PATH|HOME|NODE_\w+|OPENCLAW_\w+|SSL_\w+|(?i:\w+_proxy))"
+)
+_MODEL_KEY = re.compile(r"model|\w+Model|primary|fallbacks")
+_PATH_KEY = re.compile(r"(path|dir|file|root|cwd|command)s?$", re.IGNORECASE)
+_ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:\\")
+_REASONS = {
+    "secret": "These secrets are left out, and `portside secrets add` can bind them",
+    "path": "These settings name a path outside the install, and are left out",
+    "model": "These settings need another model provider, and are left out",
+    "unset": "These settings use a variable that is not set, and are left out",
+    "no use": "These settings do not apply in a sandbox, and are left out",
+    "refused": "The OpenClaw that Portside runs would refuse these settings, so they are left out",
+}
+_DROPPED = object()
+
+
+class OpenClawOverrides:
+    def __init__(
+        self,
+        config: OpenClawConfig,
+        layout: InstallLayout,
+        model: ImportedModel,
+        accounts: dict[str, ChannelAccount],
+        known_secrets: set[str],
+        bound: set[str],
+    ) -> None:
+        """No `hidden` secret is carried. The loss of one is reported unless it is `bound`."""
+        self._config, self._layout, self._model, self._accounts = config, layout, model, accounts
+        self._known_secrets, self._bound = known_secrets, bound
+        self._skipped: dict[str, list[str]] = {}
+        self._models: list[str] = []
+
+    def render(self, tool_key_paths: Collection[str]) -> str:
+        """`adopted` are the places whose keys became tool keys, and so are no loss."""
+        document = get_section(self._convert(self._normalize(), ()))
+        self._add_model_list(document)
+        # Portside's own default would start each person a new conversation, and hide the old one.
+        document["session"] = {"dmScope": "main"} | get_section(document, "session")
+        self._drop_invalid(document)
+        for reason, places in self._skipped.items():
+            if lost := [place for place in dict.fromkeys(places) if place not in tool_key_paths]:
+                self._config.add_note(ImportNote("skipped", f"{_REASONS[reason]}: {', '.join(lost)}."))
+        return json.dumps(document, indent=2) + "\n"
+
+    def _normalize(self) -> dict[str, Any]:
+        """The config in today's layout, with one account for each channel and one model provider."""
+        old = self._config.document
+        document = {key: value for key, value in old.items() if key not in (*IGNORED_KEYS, *self._accounts)}
+        document["env"] = {"vars": self._config.own_variables, "shellEnv": get_section(old, "env").get("shellEnv")}
+        document["channels"] = {"defaults": get_section(old, "channels", "defaults")}
+        document["channels"] |= {key: each.block for key, each in self._accounts.items() if key != WECHAT}
+        self._skip("model", ("channels", "modelByChannel"), when=get_section(old, "channels", "modelByChannel"))
+        document["agents"] = self._build_agents()
+        document["bindings"] = list(self._convert_bindings())
+        plugins = get_section(old, "plugins")
+        channels = {*self._accounts, *get_section(old, "channels")}
+        entries = {key: each for key, each in get_section(plugins, "entries").items() if key not in channels}
+        document["plugins"] = plugins | {"entries": entries}
+        providers = get_section(old, "models", "providers")
+        for name in providers:
+            self._skip("model", ("models", "providers", name), when=name != self._model.provider)
+        tuning = {
+            key: value
+            for key, value in get_section(providers, self._model.provider).items()
+            if key in ("models", "timeoutSeconds", "maxTokens", "params", "headers")
+        }
+        document["models"] = get_section(old, "models") | {"providers": {PROVIDER: tuning}}
+        return document
+
+    def _build_agents(self) -> dict[str, Any]:
+        entries = read_agent_entries(self._config.document)
+        for persona in self._layout.agents:
+            if (entry := entries.get(persona.id)) is not None:
+                entry.pop("agentDir", None)
+                entry["workspace"] = f"{STATE_DIR}/{persona.new_workspace}"
+        if first := next(iter(entries.values()), None):
+            # Its model is now the sandbox's, which `portside model set` must be able to change.
+            first["model"] = {key: value for key, value in get_section(first, "model").items() if key != "primary"}
+        agents = {key: value for key, value in get_section(self._config.document, "agents").items() if key != "list"}
+        defaults = get_section(agents, "defaults")
+        if len(entries) > 1 and "ownership" not in agents:
+            next(iter(entries.values()))["default"] = True
+        return agents | {"defaults": defaults | {"model": get_section(defaults, "model")}, "entries": entries}
+
+    def _convert_bindings(self) -> Iterator[Any]:
+        for at, binding in enumerate(to_list(self._config.document.get("bindings"))):
+            match = get_section(binding, "match")
+            account, name = self._accounts.get(to_text(match.get("channel"))), match.get("accountId", "*")
+            if account and name in ("*", account.name):
+                kept = name == "*" or account.key == WECHAT
+                yield binding if kept else binding | {"match": match | {"accountId": "default"}}
+            else:
+                self._skip("no use", ("bindings", at))
+
+    def _convert(self, value: Any, path: SettingPath) -> Any:
+        dotted, name = ".".join(map(str, path)), next((each for each in reversed(path) if isinstance(each, str)), "")
+        if value is None or _MANAGED_KEYS.fullmatch(dotted):
+            return _DROPPED
+        if _UNSUPPORTED.fullmatch(dotted):
+            return self._skip("no use", path)
+        if is_secret_ref(value) or (name == "headers" and value) or (isinstance(value, str) and is_secret_name(name)):
+            return self._skip("secret", path, when=to_text(value) not in self._bound)
+        if isinstance(value, list):
+            items = [self._convert(item, (*path, at)) for at, item in enumerate(value)]
+            return [item for item in items if item is not _DROPPED] or (_DROPPED if value or len(path) == 1 else [])
+        if isinstance(value, dict):
+            return self._convert_object(value, path, name)
+        return self._convert_text(value, path, name) if isinstance(value, str) else value
+
+    def _convert_object(self, value: dict[str, Any], path: SettingPath, name: str) -> Any:
+        losses, kept = sum(map(len, self._skipped.values())), {}
+        for key, item in value.items():
+            new = self._rewrite_model_ref(key, (*path, key)) if name == "models" and path[0] == "agents" else key
+            if new is not _DROPPED and (carried := self._convert(item, (*path, key))) is not _DROPPED:
+                kept[new] = carried
+        # Without its key or its files, a server would only fail.
+        if path[:-1] == ("mcp", "servers") and sum(map(len, self._skipped.values())) > losses:
+            return self._skip("no use", path)
+        # Among groups and models, an empty entry still says that it is there.
+        is_entry = len(path) > 1 and path[-2] in ("groups", "guilds", "channels", "models", "entries", "topics")
+        return kept if kept or (is_entry and len(path) > 2) else _DROPPED
+
+    def _convert_text(self, text: str, path: SettingPath, name: str) -> Any:
+        if any(secret in text for secret in self._known_secrets):
+            return self._skip("secret", path, when=text.strip() not in self._bound)
+        if any(not found[1] for found in VARIABLE.finditer(text)):
+            return self._skip("unset", path)
+        if path[0] == "agents" and (_MODEL_KEY.fullmatch(name) or "modelPolicy" in path):
+            return self._rewrite_model_ref(text, path)
+        if path[-2:] == ("heartbeat", "target") and text not in ("last", "none", "owner", *self._accounts):
+            return self._skip("no use", path)
+        if path[:2] == ("plugins", "slots") and text not in ("none", "memory-core", "legacy"):
+            return self._skip("refused", path)
+        moved = self._layout.rewrite_paths(re.sub(r"^~/\.(openclaw|clawdbot)(?=/)", str(self._config.state_dir), text))
+        # `/new` is a command, and no path.
+        is_path = _ABSOLUTE.match(moved) and (_PATH_KEY.search(name) or re.match(r"\S+[/\\]", moved))
+        if is_path and not moved.startswith((STATE_DIR, "/usr/bin/", "/bin/")):
+            return self._skip("path", path)
+        return moved
+
+    def _rewrite_model_ref(self, reference: str, path: SettingPath) -> Any:
+        if (renamed := self._model.rewrite_ref(reference)) is None:
+            return self._skip("model", path)
+        self._models += [renamed.partition("/")[2]] if "/" in renamed and "*" not in renamed else []
+        return renamed
+
+    def _add_model_list(self, document: dict[str, Any]) -> None:
+        """OpenClaw knows no model of the sandbox's provider that is not listed."""
+        if not (choice := self._model.choice):
+            return
+        provider = get_section(document, "models", "providers", PROVIDER)
+        described = {
+            to_text(each["id"]): {key: value for key, value in each.items() if key not in ("api", "baseUrl")}
+            | {"name": each.get("name") or each["id"]}
+            for each in map(get_section, to_list(provider.get("models")))
+            if "id" in each
+        }
+        names = dict.fromkeys([choice.model, *self._models, *described])
+        if described or len(names) > 1:
+            sees = {"input": ["text", "image"]} if choice.provider in ("openai", "anthropic", "gemini") else {}
+            provider["models"] = [described.get(name, {"id": name, "name": name} | sees) for name in names]
+            document["models"] = get_section(document, "models") | {"providers": {PROVIDER: provider}}
+
+    def _drop_invalid(self, document: dict[str, Any]) -> None:
+        import jsonschema
+
+        validator = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_bytes()))
+        while places := {place for error in validator.iter_errors(document) for place in _find_invalid_paths(error)}:
+            # The last first, so that no removal moves another.
+            for place in sorted(places, reverse=True):
+                holder: Any = document
+                for step in place[:-1]:
+                    holder = holder[step]
+                del holder[place[-1]]
+                self._skip("refused", place)
+
+    def _skip(self, reason: str, path: SettingPath, when: object = True) -> object:
+        if when:
+            self._skipped.setdefault(reason, []).append(".".join(map(str, path)).removeprefix("env.vars."))
+        return _DROPPED
+
+
+def _find_invalid_paths(error: Any) -> list[SettingPath]:
+    """The least that has to go."""
+    place = tuple(error.absolute_path)
+    if error.validator != "additionalProperties":
+        return [place]
+    return [(*place, key) for key in error.instance if key not in error.schema.get("properties", {})]

@@ -1,0 +1,98 @@
+"""Finds an install's secrets in its files, in each spelling and inside gzip and zstd, and blanks them out."""
+
+import gzip
+import io
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import IO
+from urllib.parse import quote
+
+import zstandard
+
+# Anything shorter is a stand-in such as `ollama`, and blanking it would spoil ordinary text.
+MIN_SECRET_LENGTH = 8
+ZSTD_MAGIC, _GZIP_MAGIC = b"\x28\xb5\x2f\xfd", b"\x1f\x8b\x08"
+_CHUNK_BYTES = 1 << 20
+_MIN_UNPACK_LIMIT, _MAX_RATIO = 64 << 20, 100
+UNPACKING_LIMIT = f"the limit of 64 MiB and {_MAX_RATIO} times its size"
+
+
+class UnpackLimitExceeded(Exception):
+    """It unpacks past the limit, so it may hold a secret."""
+
+
+class SecretScanner:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self.patterns = sorted({form for secret in secrets for form in _list_encodings(secret)}, key=len, reverse=True)
+
+    def matches(self, content: bytes) -> bool:
+        return any(form in content for form in self.patterns)
+
+    def redact(self, content: bytes) -> bytes:
+        """To the same length, so that offsets into it stay true."""
+        for form in self.patterns:
+            content = content.replace(form, b"*" * len(form))
+        return content
+
+    def matches_stream(self, chunks: Iterable[bytes]) -> bool:
+        tail = b""
+        for chunk in chunks if self.patterns else ():
+            if self.matches(tail := tail + chunk):
+                return True
+            tail = tail[-len(self.patterns[0]) :]
+        return False
+
+    def redact_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        tail, overlap = b"", len(self.patterns[0])
+        for chunk in chunks:
+            content = self.redact(tail + chunk)
+            yield content[:-overlap]
+            tail = content[-overlap:]
+        yield tail
+
+    def redact_cell(self, cell: bytes) -> bytes:
+        """A database stores long messages compressed."""
+        if not (cell.startswith(ZSTD_MAGIC) and self.matches_stream(decompress(io.BytesIO(cell)))):
+            return self.redact(cell)
+        compressor = zstandard.ZstdCompressor().compressobj(sum(map(len, decompress(io.BytesIO(cell)))))
+        return b"".join(
+            [*map(compressor.compress, self.redact_stream(decompress(io.BytesIO(cell)))), compressor.flush()]
+        )
+
+
+def read_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    while chunk := file.read(_CHUNK_BYTES):
+        yield chunk
+
+
+def decompress(file: IO[bytes]) -> Iterator[bytes]:
+    """Nothing for a file that is not compressed. Of a damaged one, all that comes before the damage."""
+    left = max(_MIN_UNPACK_LIMIT, _MAX_RATIO * file.seek(0, os.SEEK_END))
+    file.seek(0)
+    start = file.read(len(ZSTD_MAGIC))
+    file.seek(0)
+    if start == ZSTD_MAGIC:
+        read = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False).read1
+    elif start.startswith(_GZIP_MAGIC):
+        read = gzip.GzipFile(fileobj=file, mode="rb").read1
+    else:
+        return
+    with suppress(OSError, EOFError, zlib.error, zstandard.ZstdError):
+        while chunk := read(_CHUNK_BYTES):
+            if (left := left - len(chunk)) < 0:
+                raise UnpackLimitExceeded
+            yield chunk
+
+
+def _list_encodings(secret: str) -> set[bytes]:
+    """As it is, inside JSON (once and twice), in a URL, and as Windows saves it."""
+    secret = secret.strip().encode(errors="replace").decode()
+    if len(secret) < MIN_SECRET_LENGTH:
+        return set()
+    escaped = json.dumps(secret)[1:-1]
+    texts = (secret, escaped, json.dumps(escaped)[1:-1], quote(secret, safe=""))
+    return {text.encode() for text in texts} | {secret.encode("utf-16-le")[:-1]}

@@ -1,0 +1,127 @@
+"""How this host reaches a server: directly or through the user's proxy, and with which CAs."""
+
+import contextlib
+import ipaddress
+import os
+import re
+import ssl
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from portside.errors import UsageError
+from portside.files import read_text
+from portside.parsing.hosts import parse_ip
+
+# Every SOCKS proxy is stored under this scheme, which leaves name look-ups to the proxy.
+SOCKS_SCHEME = "socks5h://"
+# Not .corp or .internal: a company's proxy is often the only way to those.
+_LAN_DOMAINS = (".local", ".lan", ".home", ".home.arpa", ".localdomain", ".docker.internal", ".containers.internal")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+# Loading the CAs is slow, so calls that start together share one load.
+_CA_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way to one server."""
+
+    host: str
+    port: int
+    # The URL of the proxy to go through. Empty for a direct connection.
+    proxy: str = field(default="", repr=False)
+    # Why a proxy that the user has set is not used: "lan" or "no_proxy".
+    bypass: str = ""
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def socks_proxy(self) -> str:
+        return self.proxy if self.proxy.startswith(SOCKS_SCHEME) else ""
+
+    @property
+    def http_proxy(self) -> str:
+        return "" if self.socks_proxy else self.proxy
+
+
+@dataclass(frozen=True)
+class ProxySettings:
+    """The user's proxy (HTTPS_PROXY or ALL_PROXY), NO_PROXY and the text of SSL_CERT_FILE."""
+
+    proxy: str = field(default="", repr=False)
+    no_proxy: str = ""
+    ca_pem: str = field(default="", repr=False)
+
+    def find_route(self, host: str, port: int, *, allow_lan: bool = True) -> Route:
+        """Choose the way to a server. The LAN is reached directly, unless NO_PROXY lists the host as `!HOST`."""
+        if not self.proxy or is_loopback(host):
+            return Route(host, port)
+        entries = self.no_proxy.lower().replace(",", " ").split()
+        if not _matches_any((entry[1:] for entry in entries if entry.startswith("!")), host, port):
+            if _matches_any(entries, host, port):
+                return Route(host, port, bypass="no_proxy")
+            if allow_lan and is_lan(host):
+                return Route(host, port, bypass="lan")
+        return Route(host, port, self.proxy)
+
+    def find_url_route(self, url: str) -> Route:
+        parts = urlsplit(url)
+        return self.find_route(parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80))
+
+    def get_tls_context(self) -> ssl.SSLContext:
+        with _CA_LOCK:
+            return _build_tls_context(self.ca_pem)
+
+
+def is_loopback(host: str) -> bool:
+    address = parse_ip(host)
+    return address.is_loopback if address else host == "localhost" or host.endswith(".localhost")
+
+
+def is_lan(host: str) -> bool:
+    """Return True for an address that is not global, and for a name such as `nas` or `nas.local`."""
+    address, name = parse_ip(host), host.lower().removesuffix(".")
+    return not address.is_global if address else "." not in name or name.endswith(_LAN_DOMAINS)
+
+
+def _matches_any(entries: Iterable[str], host: str, port: int) -> bool:
+    return any(_matches_entry(entry, host.lower(), port) for entry in entries)
+
+
+def _matches_entry(entry: str, host: str, port: int) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    name = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
+    return entry == "*" or host == name or host.endswith(f".{name}")
+
+
+@lru_cache(maxsize=2)
+def _build_tls_context(ca_pem: str) -> ssl.SSLContext:
+    # OpenSSL lets SSL_CERT_FILE replace the system's bundle. Here it adds to it.
+    context = ssl.create_default_context(cadata=read_system_cas() + ca_pem or None)
+    # Python 3.13 turns this on, and many company CAs lack the extensions that it asks for.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def read_certificates(path: Path) -> str:
+    """Return only the certificates, since such a file may hold a key too. Empty when it cannot be read."""
+    try:
+        return "".join(f"{certificate}\n" for certificate in _CERTIFICATE.findall(read_text(path)))
+    except UsageError:
+        return ""
+
+
+def read_system_cas() -> str:
+    """Return the system's root certificates, from OpenSSL's own bundle or else its folder, whatever the shell says."""
+    paths = ssl.get_default_verify_paths()
+    if bundle := read_certificates(Path(paths.openssl_cafile)):
+        return bundle
+    # The folder holds each certificate under several names.
+    files = sorted({os.path.realpath(path) for path in Path(paths.openssl_capath).glob("*")})
+    found = _CERTIFICATE.findall("".join(read_certificates(Path(file)) for file in files))
+    return "".join(f"{certificate}\n" for certificate in dict.fromkeys(found))

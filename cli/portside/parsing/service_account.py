@@ -1,0 +1,105 @@
+"""A service account's key file. It signs where a token would be sent, so no placeholder can stand in for it.
+
+The agent gets a decoy to sign with, and the proxy exchanges what the decoy signed for an assertion by the real key.
+No message here repeats any of the file.
+"""
+
+import base64
+import json
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from portside.errors import UsageError
+from portside.parsing.tokens import MAX_SECRET_BYTES
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+GRANT = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+_VALID_SECONDS = 600
+_KEY_REMEDY = "Give the JSON file that was downloaded when the service account's key was made, unchanged."
+
+
+def canonicalize(text: str) -> str:
+    """One line with sorted keys, so that a key has one hash however its file was saved."""
+    return json.dumps(_parse(text)[0], sort_keys=True, separators=(",", ":"))
+
+
+def get_email(text: str) -> str:
+    return str(_parse(text)[0]["client_email"])
+
+
+def sign_assertion(text: str, audience: str, scope: str, now: float) -> str:
+    """The signed request for an access token, as in RFC 7523."""
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import padding
+
+    document, key = _parse(text)
+    header = {"alg": "RS256", "typ": "JWT"} | ({"kid": kid} if (kid := document.get("private_key_id")) else {})
+    claims = {"iss": document["client_email"], "aud": audience, "scope": scope}
+    times = {"iat": int(now), "exp": int(now) + _VALID_SECONDS}
+    signed = b".".join(_encode_base64url(json.dumps(part).encode()) for part in (header, claims | times))
+    return (signed + b"." + _encode_base64url(key.sign(signed, padding.PKCS1v15(), hashes.SHA256()))).decode()
+
+
+def get_issuer(token: str) -> object:
+    """Whom an assertion says that it is from. Nothing is verified."""
+    try:
+        return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["iss"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def build_decoy(account: str, token_url: str) -> str:
+    """A key file that client libraries take, and that opens nothing."""
+    return json.dumps(
+        {"type": "service_account", "client_email": account, "private_key": _build_decoy_key(), "token_uri": token_url}
+    )
+
+
+@cache
+def _build_decoy_key() -> str:
+    """Made of two Mersenne primes: it need not be secret, and must be the same each time or the agent would restart."""
+    from cryptography.hazmat.primitives.asymmetric import rsa
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    p, q, e = 2**1279 - 1, 2**2203 - 1, 65537
+    d = pow(e, -1, (p - 1) * (q - 1))
+    numbers = rsa.RSAPrivateNumbers(p, q, d, d % (p - 1), d % (q - 1), pow(q, -1, p), rsa.RSAPublicNumbers(e, p * q))
+    key = numbers.private_key(unsafe_skip_rsa_key_validation=True)
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
+
+# Loading a key checks it, which takes a moment.
+@lru_cache(maxsize=4)
+def _parse(text: str) -> tuple[dict[str, Any], "RSAPrivateKey"]:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    def refusal(reason: str) -> UsageError:
+        return UsageError(f"The key file {reason}.", _KEY_REMEDY)
+
+    if len(text.encode(errors="replace")) > MAX_SECRET_BYTES:
+        raise refusal("is over the limit of 16 KiB for a secret")
+    try:
+        # Not strict, since double quotes in an env file turn the key's \n into line breaks.
+        document = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        raise refusal("is not JSON: it may be cut short, or pasted twice") from None
+    if not isinstance(document, dict) or document.get("type") != "service_account":
+        raise refusal("is not a service account's: it may be an OAuth client's or a user's")
+    for name in ("client_email", "private_key"):
+        if not (isinstance(document.get(name), str) and document[name]):
+            raise refusal(f"has no {name}")
+    try:
+        key = load_pem_private_key(document["private_key"].encode(), None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise refusal("has a damaged or masked private_key") from None
+    if not isinstance(key, RSAPrivateKey):
+        raise refusal("has a private_key that is not an RSA key")
+    return document, key
+
+
+def _encode_base64url(data: bytes) -> bytes:
+    return base64.urlsafe_b64encode(data).rstrip(b"=")

@@ -1,0 +1,32 @@
+"""Where Portside's files are."""
+
+import os
+import sys
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def state_home() -> Path:
+    if chosen := os.environ.get("PORTSIDE_HOME"):
+        return Path(chosen).expanduser().resolve()
+    # What platformdirs would say. Loading it is a third of what a press of Tab adds to Python's start.
+    if sys.platform == "linux" and "XDG_DATA_HOME" not in os.environ:
+        return Path("~/.local/share/portside").expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_data_path("portside").resolve()
+
+
+def cache_home() -> Path:
+    if chosen := os.environ.get("PORTSIDE_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_cache_path("portside").resolve()
+
+
+def get_data_dir(folder: str) -> Path:
+    """`schemas` or `migrations`: inside an installed package, or at the root of a checkout."""
+    inside = _PACKAGE / folder
+    return inside if inside.is_dir() else _PACKAGE.parent.parent / folder

@@ -1,0 +1,41 @@
+"""This host's Portside: its store, its cache and its engines."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from portside import engines, paths
+from portside.domain.sandbox import Sandbox
+from portside.store import Store
+
+if TYPE_CHECKING:
+    from portside.engines.base import Engine
+
+
+@dataclass(frozen=True)
+class Services:
+    store: Store
+
+    @classmethod
+    def from_env(cls) -> Self:
+        return cls(Store(paths.state_home()))
+
+    @property
+    def cache(self) -> Path:
+        return paths.cache_home()
+
+    def engine(self, sandbox: Sandbox) -> "Engine":
+        return engines.get(sandbox.engine, self.store.home, sandbox.record.placement)
+
+    def folder(self, sandbox: Sandbox) -> Path:
+        return self.store.folder(sandbox.id)
+
+    def get_secret(self, sandbox: Sandbox, digest: str | None) -> str | None:
+        return self.store.secrets.get(sandbox.id, digest)
+
+    def build_daemon_env(self) -> dict[str, str]:
+        """All that a supervisor is given. The shell that starts it may hold tokens."""
+        passed = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR")
+        pinned = {"PORTSIDE_HOME": str(self.store.home), "PORTSIDE_CACHE": str(self.cache)}
+        return {name: os.environ[name] for name in passed if name in os.environ} | pinned

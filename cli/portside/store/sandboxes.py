@@ -1,0 +1,181 @@
+"""Sandboxes, one at a time and by exact key."""
+
+import sqlite3
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from portside import schema
+from portside.domain.conflicts import Claim, ClaimConflict, find_conflicts
+from portside.domain.sandbox import Sandbox, normalise_name
+from portside.errors import Failure, UsageError
+from portside.files import remove_tree
+from portside.plan.types import hash_text
+from portside.store import backups, entries, rows
+from portside.store.database import Database
+from portside.store.imports import ImportStore
+from portside.store.locks import file_lock
+from portside.store.notices import NoticeStore, write_subscription
+from portside.store.pending_restores import PendingRestores
+from portside.store.runs import RunStore
+from portside.store.secrets import SecretStore
+
+# Enough to name the culprits, and no slower with thousands of them.
+_MAX_CLAIMANTS = 5
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.secrets = SecretStore(home)
+        self._database = Database(home)
+        self.imports = ImportStore(self._database)
+        self.notices = NoticeStore(self._database)
+        self.restores = PendingRestores(home)
+        self.runs = RunStore(self._database)
+
+    def find(self, name: str) -> Sandbox | None:
+        return next(self._select("WHERE name = ?", normalise_name(name)), None)
+
+    def get(self, name: str) -> Sandbox:
+        sandbox = self.find(name)
+        if sandbox is None:
+            raise UsageError(
+                f"There is no sandbox named {normalise_name(name)}.",
+                "`portside list` shows the sandboxes, and `portside onboard` makes one.",
+            )
+        return sandbox
+
+    def find_by_id(self, sandbox_id: str) -> Sandbox | None:
+        return next(self._select("WHERE id = ?", sandbox_id), None)
+
+    def list_all(self, on_damage: Callable[[Failure], object] | None = None) -> Iterator[Sandbox]:
+        """A damaged entry ends it, unless `on_damage` is there to hear of that one."""
+        return self._select("ORDER BY name", on_damage=on_damage)
+
+    def list_readable(self) -> Iterator[Sandbox]:
+        """For work that has no business with a damaged entry."""
+        return self.list_all(lambda _: None)
+
+    def get_names(self) -> dict[str, str]:
+        """By id."""
+        if not self._database.exists():
+            return {}
+        with self._database.reading() as connection:
+            return dict(connection.execute("SELECT id, name FROM sandboxes"))
+
+    def _select(
+        self, clause: str, *parameters: str, on_damage: Callable[[Failure], object] | None = None
+    ) -> Iterator[Sandbox]:
+        if not self._database.exists():
+            return iter(())
+        with self._database.reading() as connection:
+            found = connection.execute(f"{entries.SELECT} {clause}", parameters).fetchall()
+        return self._parse_rows(found, on_damage)
+
+    def _parse_rows(self, found: list[Any], on_damage: Callable[[Failure], object] | None) -> Iterator[Sandbox]:
+        for row in found:
+            if sandbox := entries.parse_row(row):
+                yield sandbox
+                continue
+            if entries.is_newer(row):
+                damage = self._database.explain_newer(f"the entry of {row[1]} has a field that this one does not know")
+            else:
+                damage = self._database.explain_damage(f"the entry of {row[1]} cannot be read")
+            if on_damage is None:
+                raise damage
+            on_damage(damage)
+
+    def save(
+        self,
+        sandbox: Sandbox,
+        claims: Collection[Claim],
+        *,
+        exclusive: Collection[str] = (),
+        notices: tuple[Sequence[str], float] | None = None,
+    ) -> Sandbox:
+        """Commit the next revision, unless the entry has changed since it was read.
+
+        A bot of an `exclusive` channel that another sandbox has active is refused, in the same transaction.
+        `notices` is a choice of channels, and its time, to commit along with the entry.
+        """
+        for plan in filter(None, (sandbox.session.plan, sandbox.registry_plan)):
+            schema.validate_plan(plan.to_json(), f"The plan of {sandbox.name}")
+        row = rows.build_entry(sandbox)
+        with self._database.writing() as db:
+            stored = db.execute("SELECT id, revision FROM sandboxes WHERE name = ?", [sandbox.name]).fetchone()
+            if stored and stored[0] != sandbox.id:
+                raise Failure(f"There is already a sandbox named {sandbox.name}.", "Choose another name.")
+            if (stored[1] if stored else 0) != sandbox.revision:
+                raise Failure(f"{sandbox.name} was changed by another command meanwhile.", "Run this one again.")
+            for clash in _query_conflicts(
+                db.conn, sandbox.id, [claim for claim in claims if claim.channel in exclusive]
+            ):
+                if clash.kind == "matching-token":
+                    raise clash.to_error()
+            if stored:
+                db.table("sandboxes").update(sandbox.id, row)
+            else:
+                db.table("sandboxes").insert({"id": sandbox.id} | row)
+            db.table("sessions").insert(rows.build_session(sandbox), replace=True)
+            db.table("claims").delete_where("sandbox_id = ?", [sandbox.id])
+            db.table("claims").insert_all(rows.build_claims(sandbox, claims))
+            if notices:
+                write_subscription(db.conn, sandbox.id, *notices)
+        return replace(sandbox, revision=sandbox.revision + 1)
+
+    def find_conflicts(self, sandbox_id: str, claims: Collection[Claim]) -> list[ClaimConflict]:
+        if not self._database.exists():
+            return []
+        with self._database.reading() as connection:
+            return _query_conflicts(connection, sandbox_id, claims)
+
+    def delete(self, sandbox: Sandbox) -> None:
+        """The entry goes last, so a command that is cut off can be run again."""
+        self.secrets.sweep(sandbox.id, set())
+        remove_tree(self.folder(sandbox.id))
+        if self._database.exists():
+            with self._database.writing() as db:
+                self.runs.prune(db.conn, sandbox.id, 0)
+                db.table("sandboxes").delete_where("id = ?", [sandbox.id])
+            self._database.truncate_wal()
+            backups.save_last_good(self._database, outdated=True)
+
+    def collect_garbage(self, sandbox: Sandbox) -> None:
+        """After a change, and under its lock: drop the secrets that nothing refers to, and copy the database."""
+        self.secrets.sweep(sandbox.id, sandbox.secret_hashes())
+        backups.save_last_good(self._database)
+
+    def fingerprint(self) -> object:
+        """Differs after a commit, and costs no more than a look at two files."""
+        return self._database.fingerprint()
+
+    def folder(self, sandbox_id: str) -> Path:
+        """Holds the sandbox's log, snapshots, overrides and control socket. The agent cannot see it."""
+        return self.home / "sandboxes" / sandbox_id
+
+    def change_lock(
+        self, name: str, timeout: float, on_wait: Callable[[], None] = lambda: None
+    ) -> AbstractContextManager[bool]:
+        """It goes by name, since it also has to cover a sandbox that does not exist yet."""
+        # Look first, so that a store which cannot be used gets no lock file either.
+        self.find(name)
+        return file_lock(self.home / "locks" / f"change-{hash_text(normalise_name(name))[:24]}", timeout, on_wait)
+
+    def serve_lock(self, sandbox_id: str, timeout: float) -> AbstractContextManager[bool]:
+        return file_lock(self.folder(sandbox_id) / "serve.lock", timeout)
+
+
+def _query_conflicts(connection: sqlite3.Connection, sandbox_id: str, claims: Collection[Claim]) -> list[ClaimConflict]:
+    def claimants(channel: str, key: str, value: str | None) -> list[str]:
+        query = f"""
+            SELECT name FROM claims JOIN sandboxes ON id = sandbox_id
+            WHERE channel = :channel AND key = :key {"" if value is None else "AND value = :value"} AND id != :id
+            LIMIT {_MAX_CLAIMANTS}
+        """
+        parameters = {"channel": channel, "key": key, "value": value, "id": sandbox_id}
+        return [name for (name,) in connection.execute(query, parameters)]
+
+    return find_conflicts(claims, claimants)

@@ -1,0 +1,154 @@
+"""What is so, as against what is wanted. Nothing here writes."""
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from portside import agents, channels
+from portside.domain.sandbox import Sandbox
+from portside.errors import CredentialRejected, EngineUnreachable, Failure, ProviderFailure, TlsFailure, Unreachable
+from portside.plan.manifest import WEBHOOK_PORT
+from portside.services import Services
+from portside.spec import ChannelHealth
+from portside.supervisor import protocol
+
+if TYPE_CHECKING:
+    from portside.engines.base import Engine
+    from portside.supervisor.client.model_health import ModelProblem
+
+# An agent that is cut off keeps trying, so an older failure was a blip. A quiet channel shows no success after it.
+_TRANSIENT_SECONDS = 120
+# An agent that starts sets its command menu within this time of its first poll.
+_SIDE_CALL_SECONDS = 5
+_CALL_KINDS = ("reply", "unreachable", "tls")
+# Longer than any provider holds a poll open.
+POLL_SECONDS = 75
+OUTDATED = "Its supervisor and proxy still run another version of Portside, and may lack this one's protections."
+
+
+def get_status(services: Services, sandbox: Sandbox) -> protocol.SupervisorStatus | None:
+    """None when nothing runs. A sandbox that needs no supervisor, and has none, is asked after at its engine."""
+    report = protocol.query_status(services.folder(sandbox))
+    if report or not sandbox.record.placement.image:
+        return report
+    # A stop may have been saved and never have reached the engine.
+    if not (sandbox.record.running or protocol.get_managed_marker(services.folder(sandbox)).exists()):
+        return None
+    from portside.supervisor.client.unattended import query_engine
+
+    return query_engine(services, sandbox)
+
+
+def outlives_supervisor(sandbox: Sandbox) -> bool:
+    """Whether its engine is meant to be running it."""
+    return sandbox.record.running and bool(sandbox.record.placement.image)
+
+
+def get_state(services: Services, sandbox: Sandbox) -> tuple[str, protocol.SupervisorStatus | None]:
+    if sandbox.record.phase != "built":
+        return sandbox.record.phase, None
+    try:
+        report = get_status(services, sandbox)
+    except Failure as failure:
+        # It is there, and hung. That is not the same as stopped.
+        report = protocol.SupervisorStatus(
+            agent="failed", reason="its supervisor does not answer", stalled=failure.text
+        )
+    if report is None:
+        return "stopped", None
+    return report.agent if report.agent in ("failed", "unknown") else "running", report
+
+
+def get_health(services: Services, sandbox: Sandbox, timeout: int = 0) -> Mapping[str, ChannelHealth] | None:
+    """The agent's own word on its channels. None while it does not answer."""
+    try:
+        return query_health(services.engine(sandbox), sandbox, timeout)
+    except EngineUnreachable:
+        return None
+
+
+def query_health(engine: "Engine", sandbox: Sandbox, timeout: int = 0) -> Mapping[str, ChannelHealth] | None:
+    """Like `health_of`, but an engine that cannot be asked raises EngineUnreachable."""
+    agent = agents.get(sandbox.agent)
+    outcome = engine.capture(sandbox.instance, agent.health_command(timeout), timeout + 10)
+    return agent.parse_health(outcome) if outcome else None
+
+
+def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
+    manifest, bot = channels.load_manifests().get(channel_id), sandbox.record.bots.get(channel_id)
+    return bool(manifest and manifest.pairs_in_sandbox and not (bot and bot.identity))
+
+
+def find_model_problem(sandbox: Sandbox, events: list[dict[str, Any]]) -> "ModelProblem | None":
+    """Return why the model's latest chat calls failed, if they did."""
+    if sandbox.record.model is None or not any(sighting["kind"] == "chat" for sighting in events):
+        return None
+    from portside.launch.channel_setup import MODEL_OWNER
+    from portside.supervisor.client.model_health import find_problem
+
+    return find_problem(events, MODEL_OWNER, sandbox.record.model, sandbox.name)
+
+
+def find_last_event(events: list[dict[str, Any]], owner: str, since: float = 0) -> dict[str, Any] | None:
+    """The proxy's latest dealing with this channel's or the model's provider that says how it is going."""
+    telling = [
+        sighting
+        for sighting in events
+        if sighting["owner"] == owner and sighting["last_seen"] >= since and sighting["kind"] not in ("group", "chat")
+        if sighting["kind"] != "unreachable" or sighting["last_seen"] > time.time() - _TRANSIENT_SECONDS
+        if sighting["kind"] != "reply" or sighting["status"] in (101, 200, 401, 409)
+    ]
+    return max(telling, key=lambda sighting: sighting["last_seen"], default=None)
+
+
+def find_refused_poll(events: list[dict[str, Any]], channel_id: str) -> dict[str, Any] | None:
+    """Return a 409 that came just before the channel's last success, since that success was some other call."""
+    last = find_last_event(events, channel_id)
+    if last is None or last["status"] != 200:
+        return None
+    refusals = [each for each in events if each["status"] == 409]
+    return find_last_event(refusals, channel_id, last["last_seen"] - _SIDE_CALL_SECONDS)
+
+
+def find_recent_5xx(events: list[dict[str, Any]], channel_id: str, *, transient: bool) -> Unreachable | None:
+    """Return the server error with which the provider answered the channel's latest call, if it did so lately.
+
+    Without `blips`, an error is passed over while a call has succeeded within the time of one poll.
+    """
+    calls = [each for each in events if each["owner"] == channel_id and each["kind"] in _CALL_KINDS]
+    last = max(calls, key=lambda each: each["last_seen"], default=None)
+    if last is None or last["status"] < 500 or last["last_seen"] < time.time() - _TRANSIENT_SECONDS:
+        return None
+    if not transient and any(
+        0 < each["status"] < 400 and each["last_seen"] > time.time() - POLL_SECONDS for each in calls
+    ):
+        return None
+    return Unreachable(f"{last['host']} answers HTTP {last['status']}.", "The agent tries again by itself.")
+
+
+def explain_event(event: dict[str, Any] | None, sandbox_name: str, channel_id: str) -> ProviderFailure | None:
+    if event is None:
+        return None
+    if event["kind"] in ("tls", "unreachable"):
+        remedy = event.get("remedy") or f"Run `portside doctor {sandbox_name}`."
+        return (TlsFailure if event["kind"] == "tls" else Unreachable)(event["detail"], remedy)
+    if event["kind"] == "port":
+        return ProviderFailure(
+            event["detail"],
+            f"Free it, or choose another: `portside channels set {sandbox_name} {channel_id} {WEBHOOK_PORT}=PORT`.",
+        )
+    if event["kind"] == "refused":
+        return Unreachable(f"{event['host']} is blocked by the proxy.", f"See `portside network list {sandbox_name}`.")
+    if event["status"] == 401:
+        return CredentialRejected(
+            f"{event['host']} rejects the token.",
+            f"Give a new one with `portside channels rotate {sandbox_name} {channel_id}`.",
+        )
+    if event["status"] == 409 and "webhook" in event["detail"].lower():
+        return ProviderFailure(
+            "The bot has a webhook, so its messages go elsewhere.",
+            f"`portside doctor {sandbox_name} --fix` offers to delete it.",
+        )
+    if event["status"] == 409:
+        return ProviderFailure("Another program is reading this bot's messages.", "Stop it, or use another bot.")
+    return None

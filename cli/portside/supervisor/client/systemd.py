@@ -1,0 +1,119 @@
+"""A systemd user unit round `serve`."""
+
+import hashlib
+import os
+import pwd
+import subprocess
+import sys
+from pathlib import Path
+
+from portside.domain.sandbox import Sandbox
+from portside.errors import Failure
+from portside.files import write_private
+from portside.services import Services
+
+_SYSTEMD_RUNNING = Path("/run/systemd/system")
+# `loginctl enable-linger` puts a file with the user's name here.
+_LINGER_DIR = Path("/var/lib/systemd/linger")
+
+
+def get_unit_name(services: Services, sandbox: Sandbox) -> str:
+    """Two state folders may each have a sandbox of this name."""
+    return f"portside-{sandbox.name}-{hashlib.sha256(bytes(services.store.home)).hexdigest()[:8]}.service"
+
+
+def _get_unit_path(services: Services, sandbox: Sandbox) -> Path:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return folder / "systemd" / "user" / get_unit_name(services, sandbox)
+
+
+def _quote(text: str) -> str:
+    for character, escape in (("\\", "\\\\"), ('"', '\\"'), ("%", "%%"), ("\n", "\\n")):
+        text = text.replace(character, escape)
+    return f'"{text}"'
+
+
+def render_unit(services: Services, sandbox: Sandbox) -> str:
+    variables = [f"Environment={_quote(f'{name}={value}')}" for name, value in services.build_daemon_env().items()]
+    lines = [
+        "[Unit]",
+        f"Description=Portside sandbox {sandbox.name}",
+        "",
+        "[Service]",
+        *variables,
+        f"ExecStart={_quote(sys.executable)} -P -m portside serve {sandbox.name} --unless-stopped",
+        "Restart=on-failure",
+        "RestartSec=2",
+        "# Only the supervisor gets SIGTERM, so that it can let the agent flush.",
+        "KillMode=mixed",
+        "TimeoutStopSec=45",
+        "# By default systemd stops the whole unit when the kernel kills one of its processes for memory.",
+        "OOMPolicy=continue",
+        "",
+        "[Install]",
+        "WantedBy=default.target",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def is_lingering() -> bool:
+    """Return whether systemd runs this user's units from boot, and not only while they are logged in."""
+    try:
+        return (_LINGER_DIR / pwd.getpwuid(os.getuid()).pw_name).exists()
+    except (KeyError, OSError):
+        return False
+
+
+def systemctl(*arguments: str) -> bool:
+    try:
+        done = subprocess.run(
+            ["systemctl", "--user", *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0
+
+
+def is_available() -> bool:
+    return systemctl("show", "--property=Version")
+
+
+def _explain_no_systemd(name: str) -> Failure:
+    serve = f"`portside serve {name}`"
+    if sys.platform == "darwin":
+        return Failure(
+            "Autostart needs systemd, which macOS does not have.",
+            f"Have Docker or Podman start at login, and it restarts the bot. For webhooks and alerts, also have a "
+            f"launchd agent run {serve}.",
+        )
+    if "microsoft" in os.uname().release.lower() and not _SYSTEMD_RUNNING.is_dir():
+        return Failure(
+            "Autostart needs systemd, which is off in this WSL distribution.",
+            "Put `systemd=true` in the boot section of wsl.conf, run `wsl --shutdown` in Windows, then try again.",
+        )
+    if not _SYSTEMD_RUNNING.is_dir():
+        return Failure("Autostart needs systemd, which does not run here.", f"Have your service manager run {serve}.")
+    return Failure(
+        "No systemd user manager answers here.",
+        f"Log in as this user directly (not by su), or have another manager run {serve}.",
+    )
+
+
+def install(services: Services, sandbox: Sandbox) -> None:
+    if not is_available():
+        raise _explain_no_systemd(sandbox.name)
+    path = _get_unit_path(services, sandbox)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_private(path, render_unit(services, sandbox).encode())
+    if not (systemctl("daemon-reload") and systemctl("enable", "--now", path.name)):
+        uninstall(services, sandbox)
+        raise Failure(f"systemd did not take {path.name}.", "`journalctl --user -e` says why.")
+
+
+def uninstall(services: Services, sandbox: Sandbox) -> None:
+    path = _get_unit_path(services, sandbox)
+    systemctl("disable", "--now", path.name)
+    # For when no manager answered.
+    (path.parent / "default.target.wants" / path.name).unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+    systemctl("daemon-reload")

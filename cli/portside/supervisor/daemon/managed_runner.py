@@ -1,0 +1,179 @@
+"""Keeps an agent and a proxy that their engine runs and restarts. Asking it is slow, so it is seldom asked."""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from portside.domain.sandbox import Sandbox
+from portside.egress import policy_codec
+from portside.egress.control_client import ProxyControlClient
+from portside.egress.policy import InviteMatch, ProxyPolicy
+from portside.engines.base import InstanceStatus, ManagedEngine
+from portside.errors import Failure
+from portside.spec import LaunchSpec
+from portside.supervisor import protocol
+from portside.supervisor.daemon import runner
+from portside.supervisor.engine_log import EngineLog
+
+_FRESH_SECONDS = 1
+_IDLE_SECONDS = 20
+# Under the time for which a command waits for the supervisor's answer.
+_REFRESH_TIMEOUT = 3
+
+
+class ManagedRunner(runner.Runner):
+    def __init__(self, engine: ManagedEngine, *common: Any) -> None:
+        super().__init__(*common)
+        self._engine, self._instance = engine, self._sandbox.instance
+        self._marker = protocol.get_managed_marker(self._services.folder(self._sandbox))
+        self._policy: ProxyPolicy | None = None
+        self._proxy_client: ProxyControlClient | None = None
+        self._restarts = 0
+        self._failed = False
+        self._polled_at = self._poll_at = self._collect_at = 0.0
+        self._polled = threading.Condition()
+
+    def apply_policy(self, sandbox: Sandbox, policy: ProxyPolicy) -> None:
+        if sandbox.record.placement != self._sandbox.record.placement:
+            self._collect_logs()
+            engine = self._services.engine(sandbox)
+            assert isinstance(engine, ManagedEngine)
+            self._engine, self._policy, self._launch = engine, None, None
+        self._sandbox = sandbox
+        if policy != self._policy:
+            self._policy = None
+            self._push_policy(policy)
+
+    def _push_policy(self, policy: ProxyPolicy) -> None:
+        self._marker.touch(0o600)
+        self._engine.apply_policy(self._instance, policy_codec.dump(policy, self._sandbox.revision))
+        self._policy = policy
+        self._fetch_events()
+        self._connect()
+
+    def run(self, launch: LaunchSpec, *, retry: bool) -> None:
+        if launch == self._launch and not retry:
+            return
+        if self._launch and launch.needs_restart(self._launch):
+            self._collect_logs()
+        self._launch, self._crashes = launch, 0
+        self.start()
+        self._update(crashes=0, reason="")
+
+    def start(self) -> None:
+        launch, self._launch = self._launch, None
+        assert launch
+        self._engine.ensure_agent(self._instance, launch)
+        seen = self._engine.get_status(self._instance)
+        self._launch, self._failed, self.started_at = launch, False, time.monotonic()
+        # An adopted agent's earlier restarts are not in a row, unless it is still failing.
+        self._restarts = seen.restarts - (seen.agent == "restarting")
+        self._poll_at = 0
+        self._update(agent="running")
+
+    def pause(self) -> None:
+        self._launch = None
+        self._collect_logs()
+        self._engine.stop(self._instance)
+
+    def poll(self) -> None:
+        now = time.monotonic()
+        if now < self._poll_at:
+            return
+        try:
+            self._poll_at = now + (2 * _FRESH_SECONDS if self._crashes and not self._failed else _IDLE_SECONDS)
+            if self._policy:
+                self._reconcile(self._engine.get_status(self._instance), self._policy, now)
+            if now >= self._collect_at:
+                self._collect_logs()
+        except Failure:
+            # Nothing is known to be in force any more, so the next attempt pushes it all.
+            self._policy = self._launch = None
+            raise
+        finally:
+            with self._polled:
+                self._polled_at = time.monotonic()
+                self._polled.notify_all()
+
+    def _reconcile(self, seen: InstanceStatus, policy: ProxyPolicy, now: float) -> None:
+        if not seen.proxy_up:
+            self._push_policy(policy)
+        self._fetch_events()
+        self._connect()
+        if self._launch is None or self._failed:
+            return
+        # An engine may count a restart only once the next attempt begins.
+        ended = max(seen.restarts, self._restarts + (seen.agent == "restarting" and not self._crashes))
+        if seen.agent == "absent":
+            self._log("portside", "the agent was removed from its engine; starting it again")
+            self.run(self._launch, retry=True)
+        elif self._engine.needs_remount(self._instance):
+            self._log("portside", "a shared repository's config or hooks changed; restarting to keep them read-only")
+            self._collect_logs()
+            self.run(self._launch, retry=True)
+        elif seen.agent == "stuck":
+            self._update(agent="failed", reason=seen.reason)
+        elif ended > self._restarts:
+            steady = now - self.started_at > runner.STEADY_SECONDS
+            self._crashes = (0 if steady else self._crashes) + ended - self._restarts
+            self._restarts, self.started_at = ended, now
+            self._collect_logs()
+            if self._report_crash(seen.exit_code):
+                self._failed = True
+                self._engine.stop(self._instance)
+        elif seen.agent != "restarting":
+            if now - self.started_at > runner.STEADY_SECONDS:
+                self._crashes = 0
+            self._update(agent="running")
+
+    def refresh(self) -> None:
+        self._fetch_events()
+        with self._polled:
+            if time.monotonic() - (last := self._polled_at) > _FRESH_SECONDS:
+                self._poll_at = 0
+                self._polled.wait_for(lambda: self._polled_at != last, _REFRESH_TIMEOUT)
+
+    def close(self, *, shut_down: bool) -> None:
+        self._policy = self._launch = None
+        self._fetch_events()
+        self._disconnect()
+        if shut_down:
+            self._collect_logs()
+            self._engine.shut_down(self._instance)
+            self._marker.unlink(missing_ok=True)
+
+    def list_events(self) -> list[dict[str, Any]]:
+        return self._events
+
+    def take_matches(self) -> list[InviteMatch]:
+        if (line := self._proxy_client) and self._policy and self._policy.watches:
+            try:
+                return line.take_matches()
+            except OSError:
+                self._proxy_client, self._poll_at = None, 0
+        return []
+
+    def _connect(self) -> None:
+        if self._proxy_client is None and (connection := self._engine.connect_proxy_control(self._instance)):
+            self._proxy_client = ProxyControlClient(connection)
+            self._fetch_events()
+
+    def _disconnect(self) -> None:
+        line, self._proxy_client = self._proxy_client, None
+        if line:
+            line.close()
+
+    def _fetch_events(self) -> None:
+        if line := self._proxy_client:
+            try:
+                self._events = [asdict(sighting) for sighting in line.list_events()]
+            except OSError:
+                self._proxy_client, self._poll_at = None, 0
+
+    def _collect_logs(self) -> None:
+        """An engine's log goes with its container."""
+        self._collect_at = time.monotonic() + _IDLE_SECONDS
+        with suppress(Failure, OSError):
+            EngineLog(self._services.folder(self._sandbox), self._engine, self._instance).collect()

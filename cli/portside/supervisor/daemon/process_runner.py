@@ -1,0 +1,82 @@
+"""Keeps an agent that is the supervisor's child, with the proxy in a thread."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from portside.domain.sandbox import Sandbox
+from portside.egress.policy import InviteMatch, ProxyEvent, ProxyPolicy
+from portside.egress.proxy import EgressProxy
+from portside.engines.base import ProcessEngine
+from portside.spec import LaunchSpec
+from portside.supervisor.daemon import runner
+
+
+class ProcessRunner(runner.Runner):
+    def __init__(self, engine: ProcessEngine, *common: Any) -> None:
+        super().__init__(*common)
+        self._engine, self._instance = engine, self._sandbox.instance
+        self._proxy: EgressProxy | None = None
+        self._policy: ProxyPolicy | None = None
+        self._running = False
+        self._restart_at: float | None = None
+
+    def apply_policy(self, sandbox: Sandbox, policy: ProxyPolicy) -> None:
+        self._policy = policy
+        if self._proxy:
+            self._proxy.update(policy)
+            return
+        listener = self._engine.listen_egress(self._instance)
+        earlier = [ProxyEvent(**sighting) for sighting in self._events]
+        self._proxy = EgressProxy(listener, policy, lambda line: self._log("proxy", line), earlier)
+        self._proxy.start()
+
+    def run(self, launch: LaunchSpec, *, retry: bool) -> None:
+        if launch != self._launch or retry:
+            self._launch, self._crashes = launch, 0
+            self._update(crashes=0, reason="")
+            self.start()
+
+    def start(self) -> None:
+        assert self._launch
+        self._engine.ensure_agent(self._instance, self._launch, lambda line: self._log("agent", line))
+        self.started_at, self._running, self._restart_at = time.monotonic(), True, None
+        self._update(agent="running")
+
+    def pause(self) -> None:
+        self._launch, self._running, self._restart_at = None, False, None
+        self._engine.stop(self._instance)
+
+    def poll(self) -> None:
+        now = time.monotonic()
+        if self._proxy and self._policy and not self._proxy.is_alive():
+            self._stop_proxy()
+            self.apply_policy(self._sandbox, self._policy)
+        if self._restart_at is not None and now >= self._restart_at:
+            self.start()
+        elif self._running and (code := self._engine.poll(self._instance)) is not None:
+            self._running = False
+            self._engine.stop(self._instance)
+            self._crashes = 1 if now - self.started_at > runner.STEADY_SECONDS else self._crashes + 1
+            if not self._report_crash(code, backing_off=True):
+                self._restart_at = now + runner.BACK_OFF[self._crashes - 1]
+
+    def close(self, *, shut_down: bool) -> None:
+        # The agent goes before the proxy, since it may need that to flush.
+        try:
+            self.pause()
+        finally:
+            self._stop_proxy()
+
+    def _stop_proxy(self) -> None:
+        if self._proxy:
+            self._events = self.list_events()
+            self._proxy.close()
+            self._proxy = None
+
+    def list_events(self) -> list[dict[str, Any]]:
+        proxy = self._proxy
+        return [asdict(sighting) for sighting in proxy.list_events()] if proxy else self._events
+
+    def take_matches(self) -> list[InviteMatch]:
+        return self._proxy.take_matches() if self._proxy else []

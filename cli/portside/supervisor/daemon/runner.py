@@ -1,0 +1,86 @@
+"""What a supervisor needs of whoever keeps its agent and proxy going."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from portside.domain.sandbox import Sandbox
+from portside.egress.policy import InviteMatch, ProxyPolicy
+from portside.services import Services
+from portside.spec import LaunchSpec
+from portside.supervisor.protocol import describe_exit
+
+# Seconds before each restart in a row. After the last, the sandbox counts as failed.
+BACK_OFF = (1, 2, 4, 8, 16)
+# Seconds before each further try of a failed one. The last repeats, and is long, since providers punish quick logins.
+RETRY_DELAYS = (15, 30, 60, 120, 300)
+STEADY_SECONDS = 300
+
+
+class Runner(ABC):
+    """`update` takes fields of the supervisor's report, and `say` a source and a line for the log."""
+
+    def __init__(
+        self,
+        services: Services,
+        sandbox: Sandbox,
+        update: Callable[..., None],
+        log: Callable[[str, str], None],
+        saved_events: list[dict[str, Any]],
+    ) -> None:
+        self._services, self._sandbox, self._update, self._log = services, sandbox, update, log
+        self._events = saved_events
+        self._launch: LaunchSpec | None = None
+        self._crashes = 0
+        self.started_at = 0.0
+
+    @abstractmethod
+    def apply_policy(self, sandbox: Sandbox, policy: ProxyPolicy) -> None:
+        """The first step of each revision."""
+
+    @abstractmethod
+    def run(self, launch: LaunchSpec, *, retry: bool) -> None: ...
+
+    def restart(self, reason: str) -> None:
+        """Stop an agent that has not exited, and start it again."""
+        if launch := self._launch:
+            self._update(agent="restarting", crashes=0, reason=reason)
+            self.pause()
+            self.run(launch, retry=True)
+
+    @abstractmethod
+    def start(self) -> None:
+        """Start the agent with the launch that it had. Its crashes go on counting."""
+
+    @abstractmethod
+    def pause(self) -> None:
+        """Return once the agent is down. The proxy stays."""
+
+    @abstractmethod
+    def poll(self) -> None:
+        """Called at every pass."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """From another thread, for somebody who is asking: return once the report is fresh."""
+
+    @abstractmethod
+    def close(self, *, shut_down: bool) -> None:
+        """End agent and proxy. Unless it is `for_good`, those that need no supervisor go on."""
+
+    @abstractmethod
+    def list_events(self) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def take_matches(self) -> list[InviteMatch]: ...
+
+    def _report_crash(self, code: int | None, *, backing_off: bool = False) -> bool:
+        """Report the crash that has just been counted. `pausing` is whether BACK_OFF decides the next start."""
+        reason = describe_exit(code)
+        if self._crashes <= len(BACK_OFF):
+            self._log("portside", f"{reason}; restarting it" + f" in {BACK_OFF[self._crashes - 1]} s" * backing_off)
+            self._update(agent="restarting", crashes=self._crashes, reason=reason)
+            return False
+        reason += f", {self._crashes} times in a row"
+        self._log("portside", reason)
+        self._update(agent="failed", crashes=self._crashes, reason=reason)
+        return True

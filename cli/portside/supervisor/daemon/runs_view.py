@@ -1,0 +1,94 @@
+"""Keeps the file current from which an agent answers `/runs`."""
+
+import json
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from functools import partial
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from portside import channels
+from portside.chat import messages
+from portside.domain.runs import Run
+from portside.domain.sandbox import Sandbox
+from portside.errors import Failure
+from portside.launch import host_env
+from portside.services import Services
+from portside.spec import RUNS_FILE
+
+_RETRY_SECONDS = 5
+# A commit reaches the store's files a moment before readers see it, so each change gets a second look.
+_SETTLE_SECONDS = 1
+
+
+class RunsPublisher:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._fingerprint: object = None
+        self._running: list[str] = []
+        self._retry_at: float | None = None
+        self._published = ""
+
+    def refresh(self, sandbox: Sandbox) -> None:
+        """Cheap unless something changed. It never raises, since a view is no reason to end a working bot."""
+        try:
+            seen = (self._services.store.fingerprint(), sandbox.revision)
+            changed = seen != self._fingerprint or not all(map(self._services.store.runs.is_alive, self._running))
+            if changed or (self._retry_at is not None and time.monotonic() >= self._retry_at):
+                self._fingerprint = seen
+                self._retry_at = time.monotonic() + _SETTLE_SECONDS if changed else None
+                self._publish(sandbox)
+        except Exception:
+            self._running = []
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+
+    def _publish(self, sandbox: Sandbox) -> None:
+        runs = self._read_runs(sandbox)
+        self._running = [run.id for run in runs or () if run.status == "running"]
+        facts = messages.RunsViewInput(
+            sandbox=sandbox.name,
+            runs=runs,
+            subscription=self._read_subscription(sandbox),
+            active=[channel.id for channel in sandbox.plan.active],
+            manifests=channels.load_manifests(),
+            format_time=partial(_format_time, _get_zone(sandbox)),
+            private_dirs=list_private_dirs(self._services),
+        )
+        text = json.dumps(messages.build_view(facts), ensure_ascii=False)
+        if text != self._published:
+            self._services.engine(sandbox).publish_view(sandbox.instance, RUNS_FILE, text)
+            self._published = text
+
+    def _read_runs(self, sandbox: Sandbox) -> list[Run] | None:
+        try:
+            return self._services.store.runs.list_for(sandbox.id)
+        except (Failure, OSError):
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return None
+
+    def _read_subscription(self, sandbox: Sandbox) -> Sequence[str] | Literal["damaged"] | None:
+        try:
+            return self._services.store.notices.get_subscription(sandbox.id)
+        except (Failure, OSError):
+            return "damaged"
+
+
+def list_private_dirs(services: Services) -> tuple[str, ...]:
+    return str(services.store.home), str(services.cache), str(Path.home())
+
+
+def _get_zone(sandbox: Sandbox) -> tzinfo:
+    try:
+        return ZoneInfo(host_env.get_timezone(sandbox))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return UTC
+
+
+def _format_time(zone: tzinfo, seconds: float) -> str:
+    try:
+        moment = datetime.fromtimestamp(seconds, zone)
+    except (OverflowError, ValueError, OSError):
+        return "at an unknown time"
+    return f"{moment.day} {moment:%b %H:%M %Z}"

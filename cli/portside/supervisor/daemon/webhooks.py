@@ -1,0 +1,98 @@
+"""Webhooks: a loopback port of the host for each active channel that has one."""
+
+import asyncio
+import errno
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from portside import channels
+from portside.domain.sandbox import Sandbox
+from portside.egress.policy import ProxyEvent
+from portside.plan.manifest import WEBHOOK_PORT
+from portside.spec import LaunchSpec, WebhookTarget
+
+if TYPE_CHECKING:
+    from portside.supervisor.daemon.webhook_listener import WebhookListener
+
+ADDRESS = "127.0.0.1"
+MAX_CONNECTIONS = 32
+MAX_BODY_BYTES = 1 << 20
+
+# Connects to a port of the sandbox's loopback, with a timeout. None when nothing listens there.
+Connect = Callable[[int, float], socket.socket | None]
+
+
+@dataclass(frozen=True)
+class WebhookRoute:
+    channel: str
+    port: int
+    path: str
+    target: WebhookTarget
+
+
+def list_webhook_routes(sandbox: Sandbox, launch: LaunchSpec) -> list[WebhookRoute]:
+    """The host's ports that lead to this launch's webhooks."""
+    found = []
+    for channel in sandbox.plan.active:
+        if (target := launch.webhooks.get(channel.id)) and (manifest := channels.get_manifest(channel.id)).webhook_path:
+            port = manifest.with_defaults(channel.values)[WEBHOOK_PORT]
+            # A staged or imported plan may hold anything. Port 0 is then reported as one that cannot be opened.
+            number = int(port) if re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 65536 else 0
+            found.append(WebhookRoute(channel.id, number, manifest.webhook_path, target))
+    return found
+
+
+class WebhookManager:
+    def __init__(self, connect: Connect, log: Callable[[str], None]) -> None:
+        self._connect, self._log = connect, log
+        self._listeners: dict[WebhookRoute, WebhookListener] = {}
+        # Why each of the others is not open.
+        self._errors: Mapping[WebhookRoute, str] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def sync(self, wanted: Collection[WebhookRoute]) -> None:
+        """Return once these are open, where they can be, and all others are closed."""
+        for opening in self._listeners.keys() - set(wanted):
+            self._run(self._listeners.pop(opening).close())
+        shut = {}
+        for opening in (each for each in wanted if each not in self._listeners):
+            # Only now, since it loads aiohttp, which the supervisor of a container can do without.
+            from portside.supervisor.daemon.webhook_listener import WebhookListener
+
+            listener = WebhookListener(opening, self._connect)
+            try:
+                self._run(listener.open())
+            except OSError as error:
+                shut[opening] = describe_bind_error(opening.port, error)
+                if shut[opening] != self._errors.get(opening):
+                    self._log(f"{opening.channel} gets no messages: {shut[opening]}")
+            else:
+                self._listeners[opening] = listener
+                self._log(f"{opening.channel} listens at http://{ADDRESS}:{opening.port}{opening.path}")
+        self._errors = shut
+
+    def retry(self) -> None:
+        if self._errors:
+            self.sync([*self._listeners, *self._errors])
+
+    def list_bind_errors(self) -> list[ProxyEvent]:
+        return [
+            ProxyEvent("port", ADDRESS, opening.port, opening.channel, 0, reason, 1, time.time())
+            for opening, reason in self._errors.items()
+        ]
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=self._loop.run_forever, name="inbound", daemon=True).start()
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def describe_bind_error(port: int, error: OSError) -> str:
+    reasons = {errno.EADDRINUSE: "is held by another program", errno.EACCES: "is open to root alone"}
+    return f"Port {port} {reasons.get(error.errno or 0, f'cannot be opened ({error.strerror})')}."

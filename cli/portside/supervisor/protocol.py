@@ -1,0 +1,191 @@
+"""The control socket: one line of JSON each way. It lies where the agent cannot see it.
+
+Portside gets upgraded while a supervisor runs, so `status` and `exit` keep their form in every version.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from portside import __version__, sockets
+from portside.errors import Failure
+from portside.files import explain_os_error
+from portside.launch import saved_events
+
+PROTOCOL = 2
+_SOCKET = "control.sock"
+_STATUS_SECONDS = 5
+_POLL_SECONDS = 0.25
+
+
+class NotApplied(Failure):
+    """The supervisor has not applied the latest revision. It will by itself, once it can."""
+
+
+@dataclass(frozen=True)
+class SupervisorStatus:
+    # The last revision that is in force.
+    revision: int = 0
+    agent: Literal["starting", "running", "held", "restarting", "failed", "unknown"] = "starting"
+    # In a row, since the agent was last started on purpose.
+    crashes: int = 0
+    reason: str = ""
+    sightings: list[dict[str, Any]] = field(default_factory=list)
+    protocol: int = PROTOCOL
+    release: str = __version__
+    cache: str = ""
+    # Why the latest revision is not in force, while the agent goes on with the one before.
+    stalled: str = ""
+    # What the watchdog's last probe found. `answers` is None until the agent has answered once since it started.
+    answers: bool | None = None
+    disconnected: list[str] = field(default_factory=list)
+    unpolled: list[str] = field(default_factory=list)
+    logged_out: list[str] = field(default_factory=list)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the supervisor runs another version of Portside than this process."""
+        return (self.protocol, self.release) != (PROTOCOL, __version__)
+
+
+def send_request(
+    folder: Path, request: dict[str, Any], timeout: float, *, force: bool = False
+) -> SupervisorStatus | None:
+    """None when no supervisor is there, or it has ended meanwhile.
+
+    To `insist` is to wake one that is suspended, and to kill one that outlasts the patience.
+    """
+    try:
+        connection = sockets.connect(folder / _SOCKET, _POLL_SECONDS)
+        if connection is None:
+            return None
+        with connection:
+            connection.sendall(json.dumps({"protocol": PROTOCOL, **request}).encode() + b"\n")
+            line = _read_reply(connection, time.monotonic() + timeout, force)
+    except (ConnectionError, ProcessLookupError):
+        return None
+    except (TimeoutError, BlockingIOError):
+        raise NotApplied("The sandbox's supervisor takes no calls.", "End its process, then try again.") from None
+    if not line.endswith(b"\n"):
+        return None
+    known = {each.name for each in fields(SupervisorStatus)}
+    try:
+        return SupervisorStatus(**{key: value for key, value in json.loads(line).items() if key in known})
+    except (ValueError, AttributeError):
+        path = folder / _SOCKET
+        raise NotApplied(f"Another program answers at {path}.", "Delete that file, then try again.") from None
+
+
+def _read_reply(connection: socket.socket, deadline: float, force: bool) -> bytes:
+    """While the connection stands, its other end lives, so that process's id cannot be a stale one."""
+    line, process = b"", sockets.get_peer_pid(connection)
+    while not line.endswith(b"\n"):
+        try:
+            if not (more := connection.recv(1 << 16)):
+                break
+            line += more
+        except TimeoutError:
+            late, suspended = time.monotonic() > deadline, _is_suspended(process)
+            if process and force and (late or suspended):
+                os.kill(process, signal.SIGKILL if late else signal.SIGCONT)
+                deadline, force = (time.monotonic() + _STATUS_SECONDS, False) if late else (deadline, True)
+            elif suspended:
+                remedy = f"Let it go on with `kill -CONT {process}`."
+                raise NotApplied(f"The sandbox's supervisor (process {process}) is suspended.", remedy) from None
+            elif late:
+                remedy = "`portside stop NAME` ends it, and `portside start NAME` makes a new one."
+                raise NotApplied("The sandbox's supervisor does not answer.", remedy) from None
+    return line
+
+
+def _is_suspended(pid: int | None) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
+    return False
+
+
+def query_status(folder: Path) -> SupervisorStatus | None:
+    return send_request(folder, {"op": "status"}, _STATUS_SECONDS)
+
+
+def request_probe(folder: Path) -> None:
+    """Have the supervisor probe its agent now, so that `list` and the watchdog know that it has booted."""
+    with contextlib.suppress(NotApplied):
+        send_request(folder, {"op": "probe"}, _STATUS_SECONDS)
+
+
+def request_exit(folder: Path, timeout: float) -> None:
+    send_request(folder, {"op": "exit"}, timeout, force=True)
+
+
+class ControlServer:
+    """The supervisor's end."""
+
+    def __init__(self, folder: Path, handle: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        self._path, self._handle = folder / _SOCKET, handle
+        self._listen()
+
+    def _listen(self) -> None:
+        # Calls to a suspended supervisor pile up, and only one that gets through tells which process it is.
+        self._listener = sockets.listen(self._path, socket.SOMAXCONN)
+        self._inode = self._path.lstat().st_ino
+        threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
+
+    def ensure_listening(self) -> None:
+        """Listen anew if the file was deleted or replaced, since commands would take that for a stopped sandbox."""
+        with contextlib.suppress(OSError):
+            if not (os.path.lexists(self._path) and self._path.lstat().st_ino == self._inode):
+                earlier = self._listener
+                self._listen()
+                _close_listener(earlier)
+
+    def close(self) -> None:
+        _close_listener(self._listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        while listener.fileno() >= 0:
+            try:
+                threading.Thread(target=self._serve, args=[listener.accept()[0]], daemon=True).start()
+            except (OSError, RuntimeError):
+                # Out of descriptors or of threads, which passes.
+                time.sleep(_POLL_SECONDS)
+
+    def _serve(self, connection: socket.socket) -> None:
+        connection.settimeout(_STATUS_SECONDS)
+        with connection, connection.makefile("rb") as requests, contextlib.suppress(OSError, ValueError):
+            if isinstance(request := json.loads(requests.readline(4096)), dict):
+                connection.sendall(json.dumps(self._handle(request)).encode() + b"\n")
+
+
+def _close_listener(listener: socket.socket) -> None:
+    # Closing alone would leave its thread waiting.
+    with listener, contextlib.suppress(OSError):
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+def get_managed_marker(folder: Path) -> Path:
+    """It exists from before an engine is given a sandbox to keep running, until that is known to be shut down."""
+    return folder / "resident"
+
+
+def read_events(folder: Path, report: SupervisorStatus | None) -> list[dict[str, Any]]:
+    """Return the proxy's events, oldest first: from the running supervisor, or else as it last saved them."""
+    return sorted(report.sightings, key=lambda event: event["last_seen"]) if report else saved_events.read(folder)
+
+
+def describe_exit(code: int | None) -> str:
+    return "the agent exited" + ("" if code is None else f" with code {code}")
+
+
+def describe_error(error: Failure | OSError) -> str:
+    if isinstance(error, Failure):
+        return error.text
+    return f"{explain_os_error(error).message}."

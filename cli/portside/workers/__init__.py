@@ -1,0 +1,1 @@
+"""Short-lived processes that a command or a supervisor starts. Nothing imports these modules."""

@@ -1,0 +1,82 @@
+"""What Portside runs inside Hermes, on the installed Hermes's own modules and with no gateway."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from portside.agents.hermes import AGENT, runtime
+from tests.agents.hermes.test_config import setup
+from tests.support.harness.user import CACHE
+
+pytestmark = pytest.mark.prepared
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(script, overrides=None, model=None, **variables):
+        given = setup(overrides)
+        launch = AGENT.render(replace(given, cache=CACHE, version=runtime.PINNED_VERSION, model=model or given.model))
+        for name, text in launch.settings.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text)
+        core, *extras = launch.mounts.values()
+        environment = {
+            **launch.environment,
+            "PYTHONPATH": ":".join(map(str, [next(core.glob("venv/lib/*/site-packages")), *extras])),
+            "HOME": str(tmp_path),
+            "HERMES_HOME": str(tmp_path / "home"),
+            "HERMES_MANAGED_DIR": str(tmp_path / "hermes"),
+            **variables,
+        }
+        command = [runtime.find_interpreter(CACHE).executable, "-SBc", f"from runpy import run_path\n{script}"]
+        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    return run
+
+
+def test_its_own_servers_stay_and_those_of_the_overrides_go_with_them(run, tmp_path):
+    prepare, config = "run_path('guest/prepare_home.py')['prepare']()", tmp_path / "home/config.yaml"
+    run(prepare, {"mcp_servers": {"given": {"command": "a"}}})
+    written = yaml.safe_load(config.read_text())
+    written["mcp_servers"]["own"] = {"command": "b"}
+    config.write_text(json.dumps(written | {"plugins": "damaged", "telegram": {"allow_from": ["666"]}}))
+
+    run(prepare)
+    written = yaml.safe_load(config.read_text())
+    assert written["mcp_servers"] == {"own": {"command": "b"}}
+    assert not {"plugins", "telegram"} & written.keys()
+
+
+def test_a_variable_starts_no_platform_that_the_plan_lacks(run):
+    script = """
+{}
+from gateway.config import load_gateway_config
+print(*sorted(platform.value for platform, block in load_gateway_config().platforms.items() if block.enabled))
+"""
+    patch = "run_path('guest/patch_loader.py')['after_import'](run_path('guest/patch_access.py')['PATCHES'])"
+    assert run(script.format(""), HASS_TOKEN="a-token") == "homeassistant telegram"
+    assert run(script.format(patch), HASS_TOKEN="a-token") == "telegram"
+
+
+def test_the_server_that_google_chat_needs_is_no_objection(run):
+    run("run_path('guest/validate.py')", API_SERVER_ENABLED="true", API_SERVER_KEY="k" * 32)
+
+
+def test_the_quick_search_for_tools_finds_those_that_hermes_would(run):
+    script = """
+from pathlib import Path
+from tools import registry
+def found():
+    files = sorted(Path(registry.__file__).parent.glob("*.py"))
+    return [path.name for path in files if registry._module_registers_tools(path)]
+theirs = found()
+run_path('guest/patch_tools.py')['PATCHES']['tools.registry'](registry)
+assert found() == theirs
+print(*theirs)
+"""
+    assert "terminal_tool.py" in run(script).split()

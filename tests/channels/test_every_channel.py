@@ -1,0 +1,70 @@
+"""What holds for every channel."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from portside import agents, channels, schema
+from portside.channels.base import ChannelAdapter
+from portside.parsing.values import clean_value, matches_host
+from portside.plan.compile import compile_channel, with_channel
+from portside.plan.types import Plan
+from tests.support.harness.user import ROOT
+
+PACKAGE = ROOT / "cli" / "portside"
+each_manifest = pytest.mark.parametrize("manifest", channels.load_manifests().values(), ids=channels.load_manifests())
+
+
+@each_manifest
+def test_its_manifest_passes_the_schema_and_its_folder_has_its_behaviour(manifest):
+    document = json.loads((PACKAGE / "channels" / manifest.id / "manifest.json").read_text())
+    assert schema.find_error("manifest", document) is None
+    assert schema.find_error("manifest", document | {"hosts": ["https://example.com"]})
+    assert isinstance(channels.get_adapter(manifest.id), ChannelAdapter)
+    assert any(manifest.id in agents.get(agent).channels for agent in agents.list_ids())
+
+
+@each_manifest
+def test_its_secrets_go_only_to_its_own_hosts_and_its_defaults_are_valid(manifest):
+    for item in manifest.secrets:
+        assert "{seed}" in item.placeholder
+        assert all(
+            any(matches_host(host, slot["host"]) for host in manifest.hosts) for slot in item.slots if "host" in slot
+        )
+        assert {slot["server"] for slot in item.slots if "server" in slot} <= {
+            i.id for i in manifest.inputs if i.server
+        }
+    assert all(clean_value(item, item.default) == item.default for item in manifest.settings)
+    assert sum(item.allowlist for item in manifest.inputs) == 1
+
+
+@each_manifest
+def test_it_compiles_to_a_valid_plan_that_holds_no_secret(manifest):
+    answers = {item.id: f"{'canary' if item.secret else 'setting'}-{item.id}" for item in manifest.inputs}
+    plan = with_channel(Plan("ada", "openclaw"), compile_channel(manifest, answers), "onboard")
+    assert schema.validate_plan(plan.to_json(), "It") == plan
+    assert "canary" not in json.dumps(plan.to_json())
+
+
+@each_manifest
+def test_shared_code_does_not_name_it(manifest):
+    own = [path for path in PACKAGE.rglob("*.py") if manifest.id in (*path.stem.split("_"), *path.parent.parts)]
+    # An importer reads another tool's format, which has names of its own for channels.
+    shared = [path for path in PACKAGE.rglob("*.py") if path not in own and path.parent.parent.name != "importers"]
+    assert [path.name for path in shared if re.search(rf"""["']{manifest.id}["']""", path.read_text())] == []
+
+
+def test_no_two_channels_share_a_variable_or_a_place_in_the_menu():
+    variables = [item.variable for manifest in channels.load_manifests().values() for item in manifest.inputs]
+    assert len(variables) == len(set(variables))
+    assert len({manifest.order for manifest in channels.load_manifests().values()}) == len(channels.load_manifests())
+
+
+def test_the_manifests_load_no_channels_code_and_no_network_code():
+    script = "import sys, portside.channels as c; c.load_manifests(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "portside.channels" in loaded
+    assert not [name for name in loaded if re.match(r"portside\.(channels\.|net)|aiohttp|asyncio|ssl", name)]

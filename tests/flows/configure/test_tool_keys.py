@@ -1,0 +1,163 @@
+"""`portside secrets`, with real curl and git in the sandbox."""
+
+import base64
+import json
+
+import pytest
+
+from portside.plan.types import hash_text
+from portside.store import Store
+from tests.support.harness.findings import diagnose, faults, only
+from tests.support.harness.terminal import Terminal, pasted
+from tests.support.harness.world import OWNER
+from tests.support.standins.github import GitHub, KeyedApi
+
+NOTES = ("NOTES_KEY", "--host", "api.notes.example", "--header", "X-Api-Key")
+KEY = "k3y-0f-th3-n0t3s-s3rv1c3"
+
+
+def lose(user, secret):
+    (path,) = user.state.glob(f"secrets/*/{hash_text(secret)}")
+    path.unlink()
+
+
+def starts(user):
+    """When each process in the sandbox that is as old as the agent began."""
+    return user.inside("ada", "cut -d' ' -f22 /proc/[0-9]*/stat 2>/dev/null | sort -n | head -3")
+
+
+def test_a_key_is_real_only_in_its_header_of_its_host(world, user):
+    api = world.internet.mount(KeyedApi("X-Api-Key", "api.notes.example", "other.example"))
+    world.canaries.append(api.key)
+    world.onboard()
+    user.run("network", "allow", "ada", "other.example")
+
+    def call(host):
+        return user.inside("ada", f'curl -s -H "X-Api-Key: $NOTES_KEY" -H "X-Other: $NOTES_KEY" https://{host}/; :')
+
+    user.run("secrets", "add", "ada", *NOTES, NOTES_KEY=f' "{api.key}"\n')
+    placeholder = user.inside("ada", "printenv NOTES_KEY").strip()
+    assert call("api.notes.example") == f"you sent {placeholder}"
+    assert (api.last, api.requests[-1].headers["X-Other"]) == (api.key, placeholder)
+    call("other.example")
+    assert api.last == placeholder
+    assert "key.ok" in [each["id"] for each in diagnose(user)]
+
+    api.key, before = KEY, starts(user)
+    world.canaries.append(KEY)
+    call("api.notes.example")
+    assert "secrets add ada NOTES_KEY" in only(user, "key.rejected", severity="warning")["remedy"]
+    assert user.json("secrets", "add", "ada", "NOTES_KEY", NOTES_KEY=KEY)["changed"]
+    assert not user.json("secrets", "add", "ada", "NOTES_KEY", NOTES_KEY=KEY)["changed"]
+    assert not faults(diagnose(user))
+    # A second host takes the value that is stored.
+    user.run("secrets", "add", "ada", "NOTES_KEY", "--host", "other.example", "--header", "X-Api-Key")
+    for host in api.hosts:
+        call(host)
+        assert api.last == KEY
+    assert starts(user) == before
+    assert not user.leaks()
+
+    user.run("secrets", "remove", "ada", "NOTES_KEY")
+    asked = len(api.requests)
+    call("api.notes.example")
+    assert len(api.requests) == asked
+    assert "NOTES_KEY" not in user.inside("ada", "env")
+    assert not [path for path, content in user.files().items() if KEY.encode() in content]
+
+
+def test_git_clones_and_pushes_a_private_repository(world, user, tmp_path):
+    github = world.internet.mount(GitHub(tmp_path))
+    world.canaries += [github.token, base64.b64encode(f"x-access-token:{github.token}".encode()).decode()]
+    world.onboard()
+    user.run("secrets", "add", "ada", "GITHUB_TOKEN", GITHUB_TOKEN=github.token)
+    assert "octocat" in user.inside("ada", 'curl -s -H "Authorization: token $GH_TOKEN" https://api.github.com/user')
+    # Without the variables that the agents keep from their commands. The file is large enough to be sent in chunks.
+    user.inside(
+        "ada",
+        "set -e; unset GITHUB_TOKEN GH_TOKEN GIT_SSL_CAINFO; cd; git clone -q https://github.com/o/private; cd private;"
+        "head -c 2000000 /dev/urandom > big; git add big; git -c user.name=a -c user.email=a@example.com commit -qm hi;"
+        "git push -q origin HEAD:main; git clone -q https://github.com/o/private ../again; cmp big ../again/big",
+    )
+    assert github.git("log", "--format=%s", "main") == "hi\n"
+    assert not user.leaks()
+    assert user.json("secrets", "remove", "ada", "GH_TOKEN")["changed"]
+    assert "GIT_CONFIG_VALUE_0=!f" not in user.inside("ada", "env")
+
+
+def test_a_lost_key_does_not_stop_the_bot_and_comes_back_at_once(world, user):
+    api = world.internet.mount(KeyedApi("Authorization", "api.notes.example"))
+    world.canaries.append(api.key)
+    world.save_only()
+    with Terminal(user, "secrets", "add", "ada", *NOTES[:-1], "authorization") as terminal:
+        terminal.answer("NOTES_KEY", "abc***xyz")
+        terminal.shows("is masked")
+        terminal.answer("NOTES_KEY", pasted(f"Bearer {api.key}"))
+        assert "only to api.notes.example" in terminal.finish()
+    lose(user, api.key)
+    user.run("start", "ada", **world.internet.environment)
+    world.bot.ask(OWNER, "say: here", expect="here")
+    assert user.json("secrets", "list", "ada")["secrets"] == [
+        {
+            "variable": "NOTES_KEY",
+            "preset": None,
+            "sentTo": [{"host": "api.notes.example", "header": "Authorization"}],
+            "stored": False,
+        }
+    ]
+    only(user, "key.missing", severity="warning")
+    (user.folder / "keys.env").write_text(f"NOTES_KEY={api.key}\n")
+    assert user.json("secrets", "add", "ada", "NOTES_KEY", "--env-file", "keys.env")["changed"]
+    echoed = user.inside("ada", 'curl -sf -u "$NOTES_KEY:" https://api.notes.example/')
+    assert api.last == "Basic " + base64.b64encode(f"{api.key}:".encode()).decode()
+    assert b"ortside-" in base64.b64decode(echoed.split()[-1])
+
+
+def test_what_cannot_be_bound_is_refused_and_changes_nothing(world, user):
+    world.canaries += [KEY, pasted_key := "ghp_" + "A1b2" * 9]
+    world.save_only(agent="hermes")
+    user.run("network", "deny", "ada", "*.notes.example")
+    before = Store(user.state).get("ada")
+    for arguments, reason in [
+        (NOTES, "is denied"),
+        (NOTES[:1], "does not know where"),
+        (NOTES[:3], "go together"),
+        (("LD_PRELOAD", *NOTES[1:]), "belongs to the sandbox"),
+        (("OPENAI_API_KEY", *NOTES[1:]), "belongs to the model"),
+        ((pasted_key,), "not a variable's name"),
+        (("BRAVE_API_KEY",), "no terminal"),
+    ]:
+        assert reason in user.run("secrets", "add", "ada", *arguments, code=2, NOTES_KEY=KEY).err
+    assert Store(user.state).get("ada") == before
+
+
+@pytest.mark.parametrize("given", [KEY, "an0ther-k3y-altogether", ""], ids=["same", "different", "none"])
+def test_a_missing_value_is_compared_with_its_hash(world, user, given, capsys):
+    from portside.commands.ui.prompter import TerminalPrompter as Prompter
+    from portside.flows.core.context import Context
+    from portside.flows.credentials import tool_keys
+    from portside.flows.deploy.upgrade import transaction
+    from portside.services import Services
+
+    world.save_only()
+    user.run("secrets", "add", "ada", *NOTES, NOTES_KEY=KEY)
+    lose(user, KEY)
+    services = Services(Store(user.state))
+    with transaction(Context(services, Prompter(False, None), {"NOTES_KEY": given}), "ada") as change:
+        assert tool_keys.supply_missing(change, change.sandbox) == change.sandbox
+    sandbox = services.store.get("ada")
+    assert services.get_secret(sandbox, sandbox.record.tool_keys[0].hash) == (given or None)
+    assert {KEY: "the same key", "": "has no value"}.get(given, "a different key") in capsys.readouterr().err
+    assert not given or given not in json.dumps(user.json("secrets", "list", "ada"))
+
+
+def test_start_asks_for_a_missing_value_and_enter_goes_on_without_it(world, user):
+    world.canaries.append(KEY)
+    world.save_only()
+    user.run("secrets", "add", "ada", *NOTES, NOTES_KEY=KEY)
+    lose(user, KEY)
+    for answer, said in (("", "has no value"), (KEY, "the same key as before")):
+        with Terminal(user, "start", "ada", **world.internet.environment) as terminal:
+            terminal.answer("NOTES_KEY", answer)
+            assert said in terminal.finish()
+    assert user.json("secrets", "list", "ada")["secrets"][0]["stored"]

@@ -1,0 +1,25 @@
+"""Waiting for an agent."""
+
+from portside.services import Services
+from portside.store import Store
+from portside.supervisor import protocol
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import wait_for
+
+
+def test_exits_that_the_agent_got_over_fail_no_later_change(world, user):
+    """Hermes exits at each /restart. A tool key's new value reaches the proxy alone, so nothing clears the count."""
+    world.onboard()
+    user.run("secrets", "add", "ada", "TAVILY_API_KEY", TAVILY_API_KEY="tvly-first-value")
+    folder = Services.from_env().folder(Store(user.state).get("ada"))
+
+    def is_back(exits):
+        report = protocol.query_status(folder)
+        return (report.crashes, report.agent) == (exits, "running") and user.inside("ada", "cat /tmp/pid", code=None)
+
+    for exits in (1, 2):
+        user.inside("ada", "kill -KILL $(cat /tmp/pid)", code=None)
+        wait_for(lambda exits=exits: is_back(exits))
+    user.run("secrets", "add", "ada", "TAVILY_API_KEY", TAVILY_API_KEY="tvly-second-value")
+    assert protocol.query_status(folder).crashes == 2
+    assert world.bot.ask(OWNER, "hello", expect="hello", timeout=20)

@@ -1,0 +1,297 @@
+"""Choosing an engine, and what is asked before one is trusted. tests/contract runs the engines themselves."""
+
+import json
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+
+from portside import engines
+from portside.domain.model import ModelChoice
+from portside.domain.sandbox import (
+    EngineConfig,
+    EngineMove,
+    EngineTarget,
+    OnboardingSession,
+    Sandbox,
+    SandboxRecord,
+    Share,
+    Snapshot,
+    UpgradeJob,
+)
+from portside.engines.base import EngineResource, ManagedEngine
+from portside.errors import EngineUnreachable, Failure, UsageError
+from portside.flows.core.context import Context
+from portside.flows.core.transaction import SandboxTransaction
+from portside.flows.deploy import engine_choice, engine_move, lifecycle, prepare
+from portside.flows.deploy.upgrade import recover
+from portside.plan.types import Plan, PlannedChannel
+from portside.services import Services
+from portside.store import Store
+
+
+class Scripted(ManagedEngine):
+    """It answers a flow's questions as it is told to, and runs nothing."""
+
+    gap = ""
+    away = False
+
+    def __init__(self):
+        self.built, self.homes = [], {}
+
+    def check_host(self):
+        if self.away:
+            raise EngineUnreachable("It does not answer.", "Start it.")
+
+    def resolve_settings(self, env):
+        return {"host": env.get("WHERE", "here")}
+
+    def why_not_loopback(self):
+        return "it runs elsewhere"
+
+    why_no_shares = why_not_loopback
+
+    def find_isolation_gap(self):
+        return self.gap
+
+    def find_image(self, spec):
+        return ""
+
+    def build_image(self, spec, options):
+        self.built.append(spec)
+        return f"image-{len(self.built)}"
+
+    def list_resources(self):
+        return [EngineResource(instance, "storage", instance, f"remove {instance}") for instance in self.homes]
+
+    def import_state(self, instance, replaced, source):
+        self.homes[instance] = source.read()
+        self.check_host()
+
+    def export_state(self, instance, paths, sink, since=0):
+        sink.write(self.homes[instance])
+
+    def destroy(self, instance):
+        self.homes.pop(instance, None)
+
+
+Scripted.__abstractmethods__ = frozenset()
+
+
+class Listener:
+    can_show_code = False
+
+    def __init__(self, answer=None):
+        self.interactive, self.answer, self.heard, self.defaults = answer is not None, answer, [], []
+
+    def say(self, text, remedy=""):
+        self.heard.append(text)
+
+    done = warn = say
+
+    def working(self, label):
+        return nullcontext(lambda _: None)
+
+    def confirm(self, question, default):
+        self.defaults.append(default)
+        return self.answer
+
+
+@pytest.fixture
+def docker(monkeypatch):
+    engine, real = Scripted(), engines.get
+    monkeypatch.setattr(engines, "get", lambda key, *rest: engine if key == "docker" else real(key, *rest))
+    return engine
+
+
+@pytest.fixture
+def context(tmp_path):
+    return Context(Services(Store(tmp_path / "state")), Listener(), {})
+
+
+def ada(engine="docker", **record):
+    record = {"phase": "unbuilt", "placement": EngineConfig({"host": "here"} if engine == "docker" else {})} | record
+    return Sandbox(
+        "0123456789ab",
+        "ada",
+        "openclaw",
+        engine,
+        OnboardingSession(Plan("ada", "openclaw")),
+        record=SandboxRecord(**record),
+    )
+
+
+def test_with_no_engine_every_reason_is_given(world):
+    said = world.onboard(code=1, PATH="/nowhere").err
+    assert all(said.count(f"\n  {engine}: ") == 2 for engine in engines.LOCAL), said
+
+
+def test_saved_answers_need_no_engine_and_the_first_build_chooses(world, user):
+    world.onboard("ada", "--no-verify", "--no-start", "--engine", "kubernetes", PATH="/nowhere")
+    assert user.json("status", "ada")["engine"] == "kubernetes"
+    assert "is not built" in user.run("manifests", "ada", code=2).err
+    user.run("destroy", "ada", "--yes", PATH="/nowhere")
+
+    world.save_only(PATH="/nowhere")
+    assert "No engine works" in user.run("start", "ada", code=1, PATH="/nowhere").err
+    assert "Using the bubblewrap engine" in user.run("start", "ada").err
+    assert "has no manifests" in user.run("manifests", "ada", code=2).err
+    assert "no engine of that name" in user.run("rebuild", "ada", "--engine", "lxc", "--background", code=2).err
+
+
+def test_a_flag_on_resume_replaces_the_engine(world, user):
+    world.onboard("ada", "--no-start", "--engine", "kubernetes", code=1, PORTSIDE_MODEL_KEY="sk-" + "wrong" * 8)
+    user.run("onboard", "ada", "--resume", "--engine", "podman", **world.answers())
+    assert user.json("status", "ada")["engine"] == "podman"
+
+
+def test_an_engine_that_is_away_keeps_its_sandbox_until_it_is_abandoned(world, user):
+    world.save_only()
+    store = Store(user.state)
+    away = {"DOCKER_HOST": f"unix://{user.folder}/gone.sock", "where": "native", "ids": "plain", "rootless": "no"}
+    berth = EngineTarget("docker", EngineConfig(away | {"user": "1000:1000", "home": "0" * 12}, "portside:1"))
+    built = {"phase": "built", "running": True, "footing": "settled", "agent_version": "1"}
+    saved = store.save(store.get("ada").with_engine(berth).with_record(**built), [])
+    user.environment["PATH"] = "/nowhere"
+
+    assert user.json("status", "ada")["state"] == "unknown"
+    assert "--abandon" in user.run("destroy", "ada", "--yes", code=1).err
+    assert store.get("ada") == saved
+    assert saved.instance in user.run("destroy", "ada", "--yes", "--abandon").err
+    assert store.find("ada") is None
+
+
+def test_the_first_that_works_is_taken_and_placed(context, docker, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert engine_choice.select_engine(replace(context, env={"WHERE": "there"}), None) == EngineTarget(
+        "docker", EngineConfig({"host": "there"})
+    )
+    assert "docker" in context.prompter.heard[0]
+
+
+def test_a_gap_takes_a_word_of_its_own(context, docker):
+    docker.gap = "a pod reached our listener"
+    with pytest.raises(UsageError, match="not enforced"):
+        engine_choice.confirm_isolation(replace(context, assume_yes=True), ada())
+    with pytest.raises(Failure, match="is not put on"):
+        engine_choice.confirm_isolation(replace(context, assume_yes=True, prompter=(asked := Listener(False))), ada())
+    assert asked.defaults == [False]
+
+    accepted = engine_choice.confirm_isolation(replace(context, accept_unenforced=True), ada())
+    assert accepted.record.placement.accepted_gap == docker.gap
+    assert engine_choice.confirm_isolation(replace(context, prompter=Listener(True)), ada()) == accepted
+    assert engine_choice.confirm_isolation(context, accepted) == accepted
+    resumed = replace(ada(), session=OnboardingSession(ada().plan, switches=(engine_choice.UNENFORCED_FLAG,)))
+    assert engine_choice.confirm_isolation(context, resumed).record == accepted.record
+
+    docker.gap = "another way out"
+    with pytest.raises(UsageError):
+        engine_choice.confirm_isolation(context, accepted)
+    docker.gap = ""
+    assert engine_choice.confirm_isolation(context, accepted) == ada()
+
+
+def test_loopback_is_refused_only_where_it_is_out_of_reach(context, docker):
+    local = ModelChoice("compatible", "m", "http://localhost:8000/v1")
+    engine_choice.refuse_loopback(context, ada("bubblewrap", model=local))
+    engine_choice.refuse_loopback(context, ada(model=replace(local, url="http://models.example:8000/v1")))
+    with pytest.raises(UsageError, match=r"model's server .* it runs elsewhere"):
+        engine_choice.refuse_loopback(context, ada(model=local))
+    proxy = context.services.store.secrets.put(ada().id, "http://127.0.0.1:3128")
+    with pytest.raises(UsageError, match="Your proxy"):
+        engine_choice.refuse_loopback(context, ada(surroundings=replace(SandboxRecord().surroundings, proxy=proxy)))
+
+
+def test_only_a_new_channel_gets_a_running_sandbox_another_image(context, docker):
+    before = ada(running=True).with_placement(image="old")
+    stopped = PlannedChannel("slack", "token-paste", disabled=True)
+    added = before.with_plan(replace(before.plan, channels=(stopped,)))
+    assert prepare.install_for_change(context, added, before) == before
+    assert prepare.install_for_change(context, before, added).record.placement.image == "image-1"
+    assert [recipe.channels for recipe in docker.built] == [("slack",)]
+
+
+@pytest.fixture
+def imported(context):
+    change = SandboxTransaction(context, ada("bubblewrap"))
+    change.commit(change.sandbox.with_record(shares=(Share("/srv/notes", "notes"),)))
+    home = context.services.store.home / "instances" / change.sandbox.instance / "home"
+    (home / ".cache").mkdir(parents=True)
+    (home / ".cache" / "big").write_text("disposable")
+    (home / "notes").write_text("remember the milk")
+    return change, home
+
+
+@pytest.mark.sandbox
+def test_an_unbuilt_home_moves_whole_or_not_at_all(context, docker, imported):
+    change, home = imported
+    target = engine_move.plan_move(context, change.sandbox, "docker")
+    assert "/srv/notes" in context.prompter.heard[0]
+
+    docker.away = True
+    with pytest.raises(EngineUnreachable):
+        engine_move.move_unbuilt(change, target)
+    assert (change.sandbox.engine, change.sandbox.job, docker.homes, home.is_dir()) == ("bubblewrap", None, {}, True)
+
+    docker.away = False
+    engine_move.move_unbuilt(change, engine_move.plan_move(context, change.sandbox, "docker"))
+    moved = context.services.store.get("ada")
+    assert (moved.engine, moved.job, moved.record.shares, home.exists()) == ("docker", None, (), False)
+    assert b"remember the milk" in docker.homes[moved.instance]
+    assert b"disposable" not in docker.homes[moved.instance]
+    assert docker.built[-1].agent == ""
+
+
+@pytest.mark.sandbox
+def test_an_engine_that_has_the_sandbox_already_is_no_destination(context, docker, imported):
+    change, _ = imported
+    docker.homes[change.sandbox.instance] = b""
+    with pytest.raises(Failure, match="already holds"):
+        engine_move.plan_move(context, change.sandbox, "docker")
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize("ending", [recover, lifecycle.erase], ids=["recovered", "destroyed"])
+def test_a_move_that_was_cut_off_leaves_nothing_behind(context, docker, imported, ending):
+    change, home = imported
+    before = change.sandbox
+    move = EngineMove(before.engine_target, ada().engine_target)
+    change.commit(
+        replace(before, job=UpgradeJob("rebuild", "stopping", Snapshot(1, "", ""), before.plan, before.record, move))
+    )
+    docker.homes[before.instance] = b"half"
+    ending(SandboxTransaction(context, context.services.store.get("ada")))
+    assert (docker.homes, home.exists()) == ({}, ending is recover)
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize("served", [False, True])
+def test_a_failed_move_brings_back_the_home_only_of_an_agent_that_served(context, docker, imported, served):
+    change, home = imported
+    before, target = change.sandbox, ada()
+    engine_move.copy_home(context, before, target)
+    docker.homes[before.instance] = docker.homes[before.instance].replace(b"the milk", b"the eggs")
+    job = UpgradeJob(
+        "rebuild",
+        "withdrawing",
+        Snapshot(1, "", ""),
+        before.plan,
+        before.record,
+        EngineMove(before.engine_target, target.engine_target),
+    )
+    change.commit(replace(before.with_engine(target.engine_target), job=replace(job, served=served)))
+
+    recover(change)
+
+    assert (home / "notes").read_text() == f"remember the {'eggs' if served else 'milk'}"
+    assert (change.sandbox.engine, change.sandbox.job, docker.homes) == ("bubblewrap", None, {})
+
+
+def test_a_released_job_and_record_load():
+    sandbox = ada("bubblewrap")
+    job = UpgradeJob("rebuild", "trying", Snapshot(1, "1", "today"), sandbox.plan, sandbox.record)
+    released = json.loads(json.dumps(job.to_json()))
+    del released["move"], released["previous_record"]["footing"], released["previous_record"]["placement"]
+    del released["served"]
+    released["snapshot"] = {"number": 1, "agent_version": "1", "taken": "today"}
+    assert UpgradeJob.from_json(released) == job

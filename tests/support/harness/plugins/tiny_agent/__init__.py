@@ -1,0 +1,87 @@
+"""An agent that boots in a moment, for tests that need hundreds of boots. The sandbox and proxy round it are real.
+
+A version that ends in `-broken` spoils its database and exits, one in `-deaf` never connects, and one in `-missing`
+cannot be installed. With TINY_HEADLESS set, it has no web UI.
+"""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from portside import channels
+from portside.agents.base import Agent
+from portside.agents.web_ui import WebUi, WebUiDisabled
+from portside.errors import Failure
+from portside.spec import ChannelHealth, LaunchSpec, WebhookTarget
+
+PROGRAM = ("/usr/bin/python3", "-S", "/opt/tiny/program.py")
+# With /tmp/busy, it has a turn under way.
+HEALTH = "[ -e /tmp/busy ] && echo busy >&2; exec cat /tmp/health.json"
+
+
+def entrance(overrides, local_token):
+    if overrides.get("ui") is False:
+        raise WebUiDisabled("ui")
+    return f"/#token={local_token}"
+
+
+WEB_UI = WebUi(8090, entrance, (*PROGRAM[:-1], "/opt/tiny/web.py", "8090"), ("/settings",))
+
+
+class Tiny(Agent):
+    id = "tiny"
+    name = "Tiny"
+    pinned_version = "1.0"
+    memory_mb = 20
+    disk_mb = 1
+    channels = tuple(channels.load_manifests())
+    overrides_file = "overrides.json"
+    snapshot_paths = (".tiny/state",)
+    web_ui = None if os.environ.get("TINY_HEADLESS") else WEB_UI
+    validate_command = (*PROGRAM, "validate")
+
+    def is_installed(self, cache, version, channels):
+        return (cache.root / f"tiny-{version}").is_dir()
+
+    def install(self, cache, version, channels):
+        if version.endswith("-missing"):
+            raise Failure(f"Installing Tiny {version} failed.", "Check the version.")
+        cache.ensure(f"tiny-{version}", "Tiny", lambda folder: (folder / "version").write_text(version))
+
+    def read_overrides(self, text):
+        return json.loads(text)
+
+    def render(self, setup):
+        config = {"channels": setup.channels, "model": asdict(setup.model), "overrides": setup.overrides}
+        return LaunchSpec(
+            command=PROGRAM,
+            environment={},
+            mounts={"/opt/tiny": Path(__file__).parent, "/opt/release": setup.cache / f"tiny-{setup.version}"},
+            settings={"tiny.json": json.dumps(config)},
+            hot_reloaded=frozenset({"tiny.json"}),
+            webhooks={key: WebhookTarget(8080, f"/hooks/{key}") for key in setup.channels},
+        )
+
+    def health_command(self, timeout):
+        return ("sh", "-c", HEALTH)
+
+    def parse_health(self, outcome):
+        if outcome.exit_code == 0:
+            return {
+                channel: ChannelHealth(state is True, unpaired=state == "unpaired", busy="busy" in outcome.stderr)
+                for channel, state in json.loads(outcome.stdout).items()
+            }
+        return None
+
+    def parse_config_errors(self, outcome):
+        return outcome.stderr.splitlines() if outcome.exit_code else []
+
+    def pairing_command(self, channel_id, step):
+        return (*PROGRAM[:-1], "/opt/tiny/pairing.py", channel_id, step)
+
+    def channel_paths(self, channel_id):
+        return (f".tiny/{channel_id}",)
+
+
+AGENT = Tiny()

@@ -1,0 +1,109 @@
+"""One Slack app's state, and the people's side of its chats."""
+
+import mimetypes
+import string
+import time
+import uuid
+
+from tests.support.standins.service import File, on_loop, random_text
+from tests.support.standins.socket_bot import SocketBot
+
+TEAM = "T0STANDIN1"
+SCOPES = {
+    *("app_mentions:read", "channels:history", "channels:read", "chat:write", "files:read", "files:write"),
+    *("groups:history", "groups:read", "im:history", "im:read", "im:write", "reactions:write", "users:read"),
+}
+
+
+def new_id(letter):
+    return letter + "0" + random_text(9, string.ascii_uppercase + string.digits)
+
+
+class App(SocketBot):
+    def __init__(self, name):
+        super().__init__()
+        self.name = name
+        self.id, self.bot_id, self.user_id = new_id("A"), new_id("B"), new_id("U")
+        self.mention = f"<@{self.user_id}>"
+        self.scopes = set(SCOPES)
+        self.app_scopes = {"connections:write"}
+        self.user_token = f"xoxp-{random_text(12, string.digits)}-{random_text(32)}"
+        self.dead_tokens = set()
+        self.messages_tab = True
+        self.socket_mode = True
+        self.tickets = set()
+        self.unacknowledged = set()
+        self.rooms = set()  # the channels that it is in
+        self.stored = {}  # file id -> File
+        self._issue()
+
+    def say(self, user_id, text, group=None):
+        """A person writes to the app, or in a channel. With no socket open, it is lost."""
+        on_loop(self._receive, user_id, group, {"text": text})
+
+    def send_file(self, user_id, name, data, caption=""):
+        file_id = new_id("F")
+        self.stored[file_id] = File(name, data)
+        content = {"text": caption, "subtype": "file_share", "files": [self.describe(file_id)]}
+        on_loop(self._receive, user_id, None, content)
+
+    def revoke(self):
+        """Both tokens."""
+        self.dead_tokens |= {self.bot_token, self.app_token}
+        self.drop()
+
+    def reissue(self):
+        self.revoke()
+        self._issue()
+        return self.bot_token, self.app_token
+
+    def describe(self, file_id):
+        file = self.stored[file_id]
+        url = f"https://files.slack.com/files-pri/{TEAM}-{file_id}"
+        return {
+            "id": file_id,
+            "name": file.name,
+            "title": file.name,
+            "size": len(file.data),
+            "mimetype": mimetypes.guess_type(file.name)[0] or "application/octet-stream",
+            "url_private": f"{url}/{file.name}",
+            "url_private_download": f"{url}/download/{file.name}",
+        }
+
+    def timestamp(self):
+        return f"{int(time.time())}.{next(self.clock):06}"
+
+    def _issue(self):
+        self.bot_token = f"xoxb-{random_text(13, string.digits)}-{random_text(13, string.digits)}-{random_text(24)}"
+        self.app_token = f"xapp-1-{self.id}-{random_text(13, string.digits)}-{random_text(64, '0123456789abcdef')}"
+
+    def _receive(self, user_id, group, content):
+        ts = self.timestamp()
+        event = {"user": user_id, "team": TEAM, "channel": group or f"D{user_id[1:]}", "ts": ts, "event_ts": ts}
+        event |= {"client_msg_id": str(uuid.uuid4()), **content}
+        if group:
+            self.rooms.add(group)
+        if ("channels:history" if group else "im:history") in self.scopes:
+            self._deliver(event | {"type": "message", "channel_type": "channel" if group else "im"})
+        if group and self.mention in event["text"] and "app_mentions:read" in self.scopes:
+            self._deliver(event | {"type": "app_mention"})
+
+    def _deliver(self, event):
+        if not self.sockets:
+            return
+        payload = {
+            "type": "event_callback",
+            "team_id": TEAM,
+            "api_app_id": self.id,
+            "event": event,
+            "event_id": new_id("Ev"),
+            "event_time": int(time.time()),
+            "authorizations": [
+                {"team_id": TEAM, "user_id": self.user_id, "is_bot": True, "is_enterprise_install": False}
+            ],
+        }
+        envelope = {"envelope_id": str(uuid.uuid4()), "type": "events_api", "payload": payload, "retry_attempt": 0}
+        self.unacknowledged.add(envelope["envelope_id"])
+        # An app's sockets share its events.
+        self.sockets.append(self.sockets.pop(0))
+        self.soon(self.sockets[-1].send_json(envelope | {"accepts_response_payload": False}))
