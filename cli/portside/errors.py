@@ -1,19 +1,30 @@
-"""Every expected failure says what happened and what to do next."""
+"""The failures that Portside expects. Code tells them apart by class and attribute, never by their wording."""
 
 from collections.abc import Iterable
 
 
 class Failure(Exception):
+    """An expected failure.
+
+    `summary` says what happened. It may be sent to a chat, so it holds no host path and no other program's words.
+    `detail` holds those, and is shown only in the shell. `remedy` says what to do next.
+    """
+
     exit_code = 1
 
-    def __init__(self, message: str, remedy: str) -> None:
-        super().__init__(message)
-        self.message = message
-        self.remedy = remedy
+    def __init__(self, summary: str, remedy: str, *, detail: str = "") -> None:
+        self.summary, self.remedy, self.detail = summary, remedy, detail.strip()
+        super().__init__(self.message)
+
+    @property
+    def message(self) -> str:
+        """The summary and the detail, for the shell."""
+        separator = "\n  " if "\n" in self.detail else " "
+        return separator.join([self.summary, *self.detail.splitlines()])
 
     @property
     def text(self) -> str:
-        """For a place that holds one string."""
+        """The message and the remedy, for a place in the shell that holds one string."""
         return f"{self.message} {self.remedy}"
 
 
@@ -52,8 +63,8 @@ class ProviderFailure(Failure):
 class CredentialRejected(ProviderFailure):
     """The provider answered, and refused the credential."""
 
-    def __init__(self, message: str, remedy: str, input_id: str = "") -> None:
-        super().__init__(message, remedy)
+    def __init__(self, summary: str, remedy: str, input_id: str = "", *, detail: str = "") -> None:
+        super().__init__(summary, remedy, detail=detail)
         # Of several secrets, the one at fault.
         self.input_id = input_id
 
@@ -61,16 +72,16 @@ class CredentialRejected(ProviderFailure):
 class RateLimited(ProviderFailure):
     """The provider did nothing, and wants `retry_after` seconds to pass before the next call."""
 
-    def __init__(self, message: str, remedy: str, retry_after: float) -> None:
-        super().__init__(message, remedy)
+    def __init__(self, summary: str, remedy: str, retry_after: float, *, detail: str = "") -> None:
+        super().__init__(summary, remedy, detail=detail)
         self.retry_after = retry_after
 
 
 class Unreachable(ProviderFailure):
     """The provider did not answer: blocked, refused or timed out."""
 
-    def __init__(self, message: str, remedy: str, *, in_doubt: bool = False) -> None:
-        super().__init__(message, remedy)
+    def __init__(self, summary: str, remedy: str, *, in_doubt: bool = False, detail: str = "") -> None:
+        super().__init__(summary, remedy, detail=detail)
         # The request went out, so the provider may have acted on it.
         self.in_doubt = in_doubt
 

@@ -26,7 +26,7 @@ class Services:
         return paths.cache_home()
 
     def engine(self, sandbox: Sandbox) -> "Engine":
-        return engines.get(sandbox.engine, self.store.home, sandbox.record.placement)
+        return engines.get(sandbox.engine, self.store.home, sandbox.record.engine_config)
 
     def folder(self, sandbox: Sandbox) -> Path:
         return self.store.folder(sandbox.id)

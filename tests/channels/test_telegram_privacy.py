@@ -68,5 +68,7 @@ def test_a_bot_without_privacy_mode_gets_no_closing_note(world):
 
 def test_a_proxy_that_runs_elsewhere_is_told_where_groups_show():
     manifest = channels.get_manifest("telegram")
-    policy = ProxyPolicy("authority", inboxes=(UpdateFeed(manifest.id, manifest.inbox_path, manifest.inbox_groups),))
+    policy = ProxyPolicy(
+        "authority", update_feeds=(UpdateFeed(manifest.id, manifest.inbox_path, manifest.inbox_groups),)
+    )
     assert policy_codec.load(policy_codec.dump(policy, 1)) == (policy, 1)

@@ -102,7 +102,7 @@ def test_a_stopped_sandbox_whose_image_was_pruned_starts_again(user, platform, b
     word = told(bot)
     user.run("stop", "ada")
     if not platform.is_cluster:
-        platform.remove_image(entry(user).record.placement.image)
+        platform.remove_image(entry(user).record.engine_config.image)
         assert "portside start" in user.run("cp", "ada:.tiny", "copied", code=1).err
     user.run("start", "ada")
     assert recalls(bot, word)

@@ -27,7 +27,7 @@ def test_the_agent_writes_to_a_share_or_the_engine_says_why_not(user, platform, 
     for paths in (["ada:way/draft", "taken"], [folder / "draft", "ada:way/second"]):
         assert "outside the agent's home" in user.run("cp", *paths, code=2).err
     sandbox = entry(user)
-    engine = engines.get(sandbox.engine, user.state, sandbox.record.placement)
+    engine = engines.get(sandbox.engine, user.state, sandbox.record.engine_config)
     with tempfile.TemporaryFile() as packed:
         engine.export_state(sandbox.instance, ["way/*"], packed)
         packed.seek(0)

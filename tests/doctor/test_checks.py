@@ -196,8 +196,8 @@ def test_the_model_and_the_way_out(world, user):
     only(user, "model.key-rejected")
     world.internet.ca_file.unlink()
     only(user, "proxy.ca-missing")
-    (user.state / "secrets" / ada.id / ada.record.model.key).unlink()
-    (user.state / "secrets" / ada.id / ada.record.surroundings.proxy).unlink()
+    (user.state / "secrets" / ada.id / ada.record.model.key_hash).unlink()
+    (user.state / "secrets" / ada.id / ada.record.host_env.proxy_hash).unlink()
     assert faults(diagnose(user, code=1)) == ["proxy.address-missing", "proxy.ca-missing", "model.key-missing"]
 
 
@@ -250,7 +250,7 @@ def test_a_hung_agent_a_failed_supervisor_and_a_lost_ca(world, user):
     only(user, "sandbox.failed")
     settings.rmdir()
 
-    (user.state / "secrets" / entry(user).id / entry(user).record.authority).unlink()
+    (user.state / "secrets" / entry(user).id / entry(user).record.ca_hash).unlink()
     only(user, "proxy.key-missing")
     user.run("rebuild", "ada")
     assert faults(diagnose(user)) == []

@@ -52,8 +52,10 @@ def test_no_image_is_called_missing_while_its_cluster_gives_no_answer(world, use
         settings.ARCHITECTURE: "amd64",
     }
     ada = replace(entry(user), engine="kubernetes")
-    ada = ada.with_record(placement=EngineConfig(placed, "of-an-earlier-release"), footing="settled", running=True)
-    save(user, ada.with_record(phase="built", authority=Store(user.state).secrets.put(ada.id, "a key")))
+    ada = ada.with_record(
+        engine_config=EngineConfig(placed, "of-an-earlier-release"), engine_state="settled", running=True
+    )
+    save(user, ada.with_record(phase="built", ca_hash=Store(user.state).secrets.put(ada.id, "a key")))
 
     findings = diagnose(user, "ada", "--offline", code=1)
 

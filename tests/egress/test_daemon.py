@@ -53,7 +53,7 @@ FULL = ProxyPolicy(
         ),
     ),
     "ada",
-    (ModelServer("model", "localhost", 1, cuts_prompts=True, model="m"),),
+    (ModelServer("model", "localhost", 1, truncates_prompts=True, model="m"),),
     (
         Guard(
             *("chat", ("h",), 1, False),

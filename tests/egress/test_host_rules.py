@@ -105,7 +105,7 @@ def test_a_pooled_connection_does_not_outlive_its_private_rule(rig):
 
 
 def test_upstream_failures_are_told_apart(rig):
-    rig.start(rules=(rig.rule(host="*"),), uplink=ProxySettings())
+    rig.start(rules=(rig.rule(host="*"),), proxy_settings=ProxySettings())
     assert fetch(rig.https(), f"/bot{PLACEHOLDER}/x").status == 502
     assert each_way(rig, "missing.test") == [502, 502]
     untrusted, *missing = rig.proxy.list_events()
@@ -123,7 +123,7 @@ def test_upstream_failures_are_told_apart(rig):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_everything_goes_through_a_company_proxy_without_dns(rig, scheme):
     del rig.names[HOST], rig.names[OTHER]
-    rig.start(rules=(rig.rule(host="*", private=False),), uplink=rig.company(scheme=scheme))
+    rig.start(rules=(rig.rule(host="*", private=False),), proxy_settings=rig.company(scheme=scheme))
     assert fetch(rig.https(), f"/bot{PLACEHOLDER}/x").status == 200
     assert fetch(rig.https(OTHER, ca=PROVIDER_PEM), "/").status == 200
     assert fetch(rig.over(rig.dial()), f"http://{OTHER}:{rig.plain_port}/").status == 200
@@ -134,7 +134,7 @@ def test_everything_goes_through_a_company_proxy_without_dns(rig, scheme):
 
 
 def test_a_company_proxy_that_refuses_is_named(rig):
-    rig.start(uplink=rig.company(login="ada:wrong"))
+    rig.start(proxy_settings=rig.company(login="ada:wrong"))
     assert each_way(rig, OTHER) == [502, 502]
     assert fetch(rig.https(), "/").status == 502
     assert ["blocked by the proxy (HTTP 407)" in each.detail for each in rig.proxy.list_events()] == [True] * 3
@@ -143,7 +143,9 @@ def test_a_company_proxy_that_refuses_is_named(rig):
 def test_a_hung_lookup_holds_nothing_up_and_its_late_answer_counts(rig):
     answer = threading.Event()
     rig.names[OTHER] = lambda: answer.wait() and ["127.0.0.1"]
-    rig.start(rules=(rig.rule(host="*", private=False),), uplink=rig.company(), limits=ProxyLimits(dns_timeout=0.05))
+    rig.start(
+        rules=(rig.rule(host="*", private=False),), proxy_settings=rig.company(), limits=ProxyLimits(dns_timeout=0.05)
+    )
     assert each_way(rig, OTHER) == [200, 200]
     assert rig.lookups.count(OTHER) == 1
     answer.set()

@@ -35,7 +35,7 @@ def wire(rig, world):
         sandbox = Sandbox("1", "ada", "tiny", "any", OnboardingSession(plan), record=record)
         held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(values))
         uplink = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
-        policy = {"rules": wired.rules, "credentials": wired.credentials, "uplink": uplink}
+        policy = {"rules": wired.rules, "credentials": wired.credentials, "proxy_settings": uplink}
         rig.start(**policy)
         return held, lambda: rig.proxy.update(rig.policy(**policy, watches=invites.build_watches(sandbox, [channel])))
 

@@ -119,7 +119,7 @@ def test_a_kept_connection_meets_each_new_policy(rig):
 def test_a_new_authority_signs_new_connections(rig):
     rig.start()
     authority = create_ca("second")
-    rig.proxy.update(replace(rig.policy(), authority=authority))
+    rig.proxy.update(replace(rig.policy(), ca_pem=authority))
     assert fetch(rig.https(ca=get_certificate(authority)), "/").status == 200
     with pytest.raises(OSError, match="certificate verify failed"):
         rig.https()

@@ -60,7 +60,9 @@ def test_a_redirect_goes_back_to_the_client_and_is_judged_anew(rig):
 
 def test_a_slow_answer_is_awaited_where_there_is_dns(rig):
     rig.names |= {"known.test": [PUBLIC], "slow.test": lambda: time.sleep(0.3) or ["127.0.0.1"]}
-    rig.start(rules=(rig.rule("web", "*", private=False),), uplink=rig.company(), limits=ProxyLimits(dns_timeout=0.2))
+    rig.start(
+        rules=(rig.rule("web", "*", private=False),), proxy_settings=rig.company(), limits=ProxyLimits(dns_timeout=0.2)
+    )
     assert each_way(rig, "known.test") == [200, 200]
     assert each_way(rig, "slow.test") == [403, 403]
 
@@ -69,7 +71,9 @@ def test_hung_lookups_do_not_switch_the_check_off(rig, monkeypatch):
     monkeypatch.setattr(resolver, "_MAX_THREADS", 1)
     answer = threading.Event()
     rig.names["hung.test"] = lambda: answer.wait(10) and []
-    rig.start(rules=(rig.rule("web", "*", private=False),), uplink=rig.company(), limits=ProxyLimits(dns_timeout=0.05))
+    rig.start(
+        rules=(rig.rule("web", "*", private=False),), proxy_settings=rig.company(), limits=ProxyLimits(dns_timeout=0.05)
+    )
     assert each_way(rig, "hung.test") == [200, 200]
     assert each_way(rig, OTHER) == [502, 502]
     answer.set()

@@ -27,7 +27,7 @@ def wire(rig, world):
         sandbox = SimpleNamespace(id="1", record=SandboxRecord())
         held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(secrets))
         uplink = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
-        rig.start(rules=wired.rules, credentials=wired.credentials, uplink=uplink)
+        rig.start(rules=wired.rules, credentials=wired.credentials, proxy_settings=uplink)
         return held, Http(ProxySettings(rig.relay(), ca_pem=get_certificate(AUTHORITY)))
 
     return start

@@ -77,7 +77,7 @@ def test_a_restart_with_a_smaller_window_is_caught(world, user, tmp_path):
     with Ollama(tmp_path / "ollama", OLLAMA_CONTEXT_LENGTH="16384") as ollama:
         world.save_only()
         # As 0.3.0 stored it.
-        save(user, entry(user).with_record(model=ModelChoice("compatible", MODEL, f"{ollama.url}/v1", checked=True)))
+        save(user, entry(user).with_record(model=ModelChoice("compatible", MODEL, f"{ollama.url}/v1", verified=True)))
         user.run("start", "ada", **world.internet.environment)
         assert (model_of(world).provider, model_of(world).facts.context_window) == ("ollama", 16384)
     ollama.variables = {"OLLAMA_CONTEXT_LENGTH": "2048"}

@@ -203,7 +203,7 @@ def socks_from_a_container(folder):
     with closing(Rig(Path(folder))) as rig, socks_server(folder, {HOST: ["127.0.0.1"], OTHER: ["127.0.0.1"]}) as socks:
         # As in a container, nothing listens at the address that the user gave.
         uplink = ProxySettings(f"socks5h://{socks.replace('127.0.0.1', '127.0.0.9')}", ca_pem=PROVIDER_PEM)
-        policy = rig.policy(uplink=uplink)
+        policy = rig.policy(proxy_settings=uplink)
         rig.proxy = EgressProxy(sockets.listen(rig.path), policy, rig.log.append, loopback="host.docker.internal")
         rig.proxy.start()
         assert fetch(rig.https(), "/decrypted").body == b"ok"

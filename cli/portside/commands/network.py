@@ -1,5 +1,7 @@
 """`portside network`."""
 
+from typing import Literal
+
 import click
 
 from portside.commands import options
@@ -18,7 +20,7 @@ def network() -> None:
 @options.name_argument
 @click.argument("mode", type=click.Choice(("open", "strict")))
 @options.json_option
-def set_mode(name: str, mode: str) -> None:
+def set_mode(name: str, mode: Literal["strict", "open"]) -> None:
     """Allow any public host (open), or only those listed (strict).
 
     An open agent can send out whatever it can read. Private addresses and denied hosts stay closed. The change takes

@@ -1,5 +1,7 @@
 """`portside onboard`."""
 
+from typing import Literal
+
 import click
 
 from portside.commands import options
@@ -46,7 +48,7 @@ def onboard(
     model: str | None,
     model_url: str | None,
     context_window: str | None,
-    network: str | None,
+    network: Literal["strict", "open"] | None,
     no_start: bool,
     autostart: bool | None,
     resume: bool,

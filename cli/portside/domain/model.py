@@ -1,7 +1,9 @@
 """A sandbox's model, and what is known about it."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
+
+from portside.codec import stored_as
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,8 @@ class ModelFacts:
         """Return these facts, with the other's wherever one is unknown."""
         return replace(self, **{name: getattr(other, name) for name, value in vars(self).items() if value is None})
 
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        nested: dict[str, Any] = {"price": Price(**document["price"]) if document.get("price") else None}
-        return cls(**document | nested)
 
-
+@stored_as(key_hash="key", verified="checked")
 @dataclass(frozen=True)
 class ModelChoice:
     provider: str
@@ -45,8 +43,8 @@ class ModelChoice:
     model: str = ""
     # Empty for the provider's own address.
     url: str = ""
-    key: str = ""
-    checked: bool = False
+    key_hash: str = ""
+    verified: bool = False
     # The user's --context-window, or 0. It wins over `facts` and over the agent's own catalogue.
     context_window: int = 0
     facts: ModelFacts = ModelFacts()
@@ -60,8 +58,3 @@ class ModelChoice:
         if self.context_window and served and self.facts.server:
             return min(self.context_window, served)
         return self.context_window or served
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        nested: dict[str, Any] = {"facts": ModelFacts.from_json(document.get("facts", {}))}
-        return cls(**document | nested)

@@ -1,15 +1,20 @@
 """One sandbox, as the store keeps it. Secrets are named by their hashes."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Concatenate, Literal, ParamSpec, cast
 
+from portside.codec import stored_as
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
 from portside.plan.types import Plan
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+_Fields = ParamSpec("_Fields")
+
+NetworkMode = Literal["strict", "open"]
+Phase = Literal["unfinished", "unbuilt", "built"]
 
 
 def normalise_name(raw: str) -> str:
@@ -27,6 +32,7 @@ def get_instance_name(sandbox_id: str) -> str:
     return f"portside-{sandbox_id}"
 
 
+@stored_as(verified="checked")
 @dataclass(frozen=True)
 class BotIdentity:
     """What is known of the account behind a channel's credentials."""
@@ -35,25 +41,27 @@ class BotIdentity:
     seed: str
     identity: str = ""
     label: str = ""
-    checked: bool = False
+    verified: bool = False
 
 
+@stored_as(proxy_hash="proxy")
 @dataclass(frozen=True)
 class HostEnvironment:
     """Variables of the user's shell that the sandbox needs after that shell is gone."""
 
     # A hash, since the proxy's URL may hold a password.
-    proxy: str = ""
+    proxy_hash: str = ""
     no_proxy: str = ""
     ca_file: str = ""
     timezone: str = ""
 
 
+@stored_as(taken_at="taken")
 @dataclass(frozen=True)
 class Snapshot:
     number: int
     agent_version: str
-    taken: str
+    taken_at: str
     # The patterns in the home that it holds, and its files' SHA-256. One of 0.3.0 has neither.
     paths: tuple[str, ...] = ()
     checksum: str = ""
@@ -63,11 +71,6 @@ class Snapshot:
     @property
     def trigger(self) -> Literal["rebuild", "rollback"]:
         return "rollback" if self.rolled_back_to else "rebuild"
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        paths: dict[str, Any] = {"paths": tuple(document.get("paths", ()))}
-        return cls(**document | paths)
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,7 @@ class Invite:
     expires: float
 
 
+@stored_as(accepted_isolation_gap="accepted_gap")
 @dataclass(frozen=True)
 class EngineConfig:
     """Where an engine that runs images keeps the sandbox. Another shell's variables do not move it."""
@@ -108,19 +112,16 @@ class EngineConfig:
     settings: Mapping[str, str] = field(default_factory=dict)
     image: str = ""
     # The way past the proxy that the engine was found to leave, and that the user accepted.
-    accepted_gap: str = ""
+    accepted_isolation_gap: str = ""
 
 
+@stored_as(engine_config="placement")
 @dataclass(frozen=True)
 class EngineTarget:
     """An engine, and a sandbox's place there."""
 
     engine: str
-    placement: EngineConfig = field(default_factory=EngineConfig)
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        return cls(document["engine"], EngineConfig(**document["placement"]))
+    engine_config: EngineConfig = field(default_factory=EngineConfig)
 
 
 @dataclass(frozen=True)
@@ -132,11 +133,22 @@ class EngineMove:
         return self.destination if engine_id == self.origin.engine else self.origin
 
 
-@dataclass(frozen=True)
+@stored_as(
+    host_env="surroundings",
+    ca_hash="authority",
+    overrides_hash="overrides",
+    pending_deletions="leftovers",
+    engine_config="placement",
+    engine_state="footing",
+)
+@dataclass(frozen=True, kw_only=True)
 class SandboxRecord:
-    """All that is not messaging state."""
+    """All that is stored about a sandbox besides its messaging plan.
 
-    phase: Literal["unfinished", "unbuilt", "built"] = "unfinished"
+    To add a field, declare it here with a default, and add it to tests/golden. The codec stores it by itself.
+    """
+
+    phase: Phase = "unfinished"
     # What the user wants. What is so is asked of the supervisor.
     running: bool = False
     autostart: bool = False
@@ -148,43 +160,26 @@ class SandboxRecord:
     bots: Mapping[str, BotIdentity] = field(default_factory=dict)
     allowed_hosts: tuple[str, ...] = ()
     denied_hosts: tuple[str, ...] = ()
-    surroundings: HostEnvironment = HostEnvironment()
-    authority: str = ""
+    host_env: HostEnvironment = HostEnvironment()
+    ca_hash: str = ""
     # The overrides file as last applied, so that a half-made edit cannot break a restart.
-    overrides: str = ""
+    overrides_hash: str = ""
     snapshots: tuple[Snapshot, ...] = ()
     # Paths in the agent's home that a committed change still has to delete.
-    leftovers: tuple[str, ...] = ()
-    network: Literal["strict", "open"] = "strict"
+    pending_deletions: tuple[str, ...] = ()
+    network: NetworkMode = "strict"
     tool_keys: tuple[ToolKey, ...] = ()
     shares: tuple[Share, ...] = ()
     invites: tuple[Invite, ...] = ()
-    placement: EngineConfig = field(default_factory=EngineConfig)
+    engine_config: EngineConfig = field(default_factory=EngineConfig)
     # any: it gets the first engine that works. chosen: its engine has nothing of it yet. settled: it may have.
-    footing: Literal["any", "chosen", "settled"] = "settled"
+    engine_state: Literal["any", "chosen", "settled"] = "settled"
     # Whether the proxy has seen all of the agent's groups. One from 0.3.0, a backup or an import may know others.
     began_empty: bool = False
 
     def secret_hashes(self) -> set[str]:
-        own = {self.model.key if self.model else "", self.surroundings.proxy, self.authority, self.overrides}
+        own = {self.model.key_hash if self.model else "", self.host_env.proxy_hash, self.ca_hash, self.overrides_hash}
         return (own | {key.hash for key in self.tool_keys}) - {""}
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        plain: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in document.items()
-        }
-        nested: dict[str, Any] = {
-            "model": ModelChoice.from_json(document["model"]) if document["model"] else None,
-            "bots": {channel: BotIdentity(**bot) for channel, bot in document["bots"].items()},
-            "surroundings": HostEnvironment(**document["surroundings"]),
-            "snapshots": tuple(Snapshot.from_json(snapshot) for snapshot in document["snapshots"]),
-            "tool_keys": tuple(ToolKey(**key) for key in document.get("tool_keys", ())),
-            "shares": tuple(Share(**share) for share in document.get("shares", ())),
-            "invites": tuple(Invite(**invite) for invite in document.get("invites", ())),
-            "placement": EngineConfig(**document.get("placement", {})),
-        }
-        return cls(**plain | nested)
 
 
 @dataclass(frozen=True)
@@ -209,24 +204,6 @@ class UpgradeJob:
     # The new agent may have answered somebody, so what it wrote is never replaced.
     served: bool = False
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"previous_plan": self.previous_plan.to_json()}
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        move = document.get("move")
-        return cls(
-            document["kind"],
-            document["stage"],
-            Snapshot.from_json(document["snapshot"]),
-            Plan.from_json(document["previous_plan"]),
-            SandboxRecord.from_json(document["previous_record"]),
-            EngineMove(EngineTarget.from_json(move["origin"]), EngineTarget.from_json(move["destination"]))
-            if move
-            else None,
-            document.get("served", False),
-        )
-
 
 @dataclass(frozen=True)
 class OnboardingSession:
@@ -235,7 +212,16 @@ class OnboardingSession:
     plan: Plan
     steps: tuple[str, ...] = ()
     # The switches that it began with, such as `no-start`, so that a bare resume ends as it would have.
-    switches: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+
+
+def _make_record_setter(_: Callable[_Fields, SandboxRecord]) -> Callable[Concatenate["Sandbox", _Fields], "Sandbox"]:
+    """Make `Sandbox.with_record`, which takes the record's own fields, so that mypy checks each name and type."""
+
+    def with_record(sandbox: "Sandbox", /, *_: _Fields.args, **changes: _Fields.kwargs) -> "Sandbox":
+        return replace(sandbox, record=replace(sandbox.record, **cast(Any, changes)))
+
+    return with_record
 
 
 @dataclass(frozen=True)
@@ -263,36 +249,37 @@ class Sandbox:
     @property
     def is_paused(self) -> bool:
         """The agent stays down while its files are being changed."""
-        return bool(self.record.leftovers) or (self.job is not None and self.job.stage not in ("trying", "leaving"))
+        return bool(self.record.pending_deletions) or (
+            self.job is not None and self.job.stage not in ("trying", "leaving")
+        )
 
     @property
     def is_provisioned(self) -> bool:
         """Until it is, no engine has to be asked about it."""
-        return self.record.footing == "settled"
+        return self.record.engine_state == "settled"
 
     @property
     def engine_target(self) -> EngineTarget:
-        return EngineTarget(self.engine, self.record.placement)
+        return EngineTarget(self.engine, self.record.engine_config)
 
-    def with_engine(self, target: EngineTarget) -> Self:
-        return replace(self, engine=target.engine).with_record(placement=target.placement)
+    def with_engine(self, target: EngineTarget) -> "Sandbox":
+        return replace(self, engine=target.engine).with_record(engine_config=target.engine_config)
 
-    def with_placement(self, **changes: Any) -> Self:
-        return self.with_record(placement=replace(self.record.placement, **changes))
+    def with_image(self, image: str) -> "Sandbox":
+        return self.with_record(engine_config=replace(self.record.engine_config, image=image))
 
-    def with_plan(self, plan: Plan, *, register: bool = True) -> Self:
+    def with_plan(self, plan: Plan, *, register: bool = True) -> "Sandbox":
         """Once the registry has a plan, it and the session change together."""
         registered = plan if register or self.registry_plan else None
         bots = {channel: bot for channel, bot in self.record.bots.items() if plan.channel(channel)}
         return replace(self, session=replace(self.session, plan=plan), registry_plan=registered).with_record(bots=bots)
 
-    def with_record(self, **changes: Any) -> Self:
-        return replace(self, record=replace(self.record, **changes))
+    with_record = _make_record_setter(SandboxRecord)
 
-    def with_bot(self, channel_id: str, bot: BotIdentity) -> Self:
+    def with_bot(self, channel_id: str, bot: BotIdentity) -> "Sandbox":
         return self.with_record(bots={**self.record.bots, channel_id: bot})
 
-    def with_step(self, step: str) -> Self:
+    def with_step(self, step: str) -> "Sandbox":
         return replace(self, session=replace(self.session, steps=tuple(dict.fromkeys((*self.session.steps, step)))))
 
     def secret_hashes(self) -> set[str]:

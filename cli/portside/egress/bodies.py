@@ -105,7 +105,7 @@ class RequestBody:
         boundary = secrets.token_hex(16)
         self._headers["Content-Type"] = f"{_MULTIPART}; boundary={boundary}"
         self._headers.popall("Content-Length", None)
-        never_files = (*guard.texts, *guard.parameters)
+        never_files = (*guard.text_fields, *guard.parameters)
         return multipart.rewrite(self._read_chunks(), old_boundary, boundary, never_files, self._inspector.check_fields)
 
     async def _read_ahead(self, chunks: AsyncIterator[bytes]) -> BodyContent:

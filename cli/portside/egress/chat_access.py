@@ -15,11 +15,11 @@ _MAX_MEMBER_CHECKS = 20
 async def is_chat_allowed(
     access: ChatAccess, chat: str, events: EventLog, querier: ProviderQuerier, endpoint: Endpoint
 ) -> bool:
-    if re.fullmatch(access.alias, chat):
-        chat = await querier.fetch(access.lookup, chat) or ""
-    if re.fullmatch(access.person, chat):
+    if re.fullmatch(access.alias_pattern, chat):
+        chat = await querier.fetch(access.alias_query, chat) or ""
+    if re.fullmatch(access.person_pattern, chat):
         return chat in access.people or ANYONE in access.people
-    if access.groups == "none" or not re.fullmatch(access.group, chat):
+    if access.groups == "none" or not re.fullmatch(access.group_pattern, chat):
         return False
     if access.groups == "any" or ANYONE in access.people:
         return True
@@ -29,10 +29,10 @@ async def is_chat_allowed(
     # Anybody can add an admitted person to a group. So being in one counts only for a bot that may have been there
     # before the proxy began to watch, and never once so many strangers have added it that one may be forgotten.
     foreign = [each.detail for each in learned if each.status == ADDED_BY_STRANGER]
-    if not access.inherited or chat in foreign or len(foreign) >= MAX_PINNED:
+    if not access.has_history or chat in foreign or len(foreign) >= MAX_PINNED:
         return False
     for person in access.people[:_MAX_MEMBER_CHECKS]:
-        if await querier.confirm(access.member, chat, person):
+        if await querier.confirm(access.member_query, chat, person):
             events.record("group", endpoint, access.owner, detail=chat, person=person)
             return True
     return False

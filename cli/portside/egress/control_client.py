@@ -5,8 +5,8 @@ import socket
 import threading
 from typing import TypeVar
 
+from portside import codec
 from portside.egress.policy import InviteMatch, ProxyEvent
-from portside.egress.policy_codec import from_dict
 
 _TIMEOUT = 15.0
 _MAX_REPLY_BYTES = 32 << 20
@@ -39,7 +39,8 @@ class ProxyControlClient:
         with self._lock:
             try:
                 self._connection.sendall(json.dumps({"ask": command}).encode() + b"\n")
-                return [from_dict(kind, each) for each in json.loads(self._reader.readline(_MAX_REPLY_BYTES))[command]]
+                found = json.loads(self._reader.readline(_MAX_REPLY_BYTES))[command]
+                return [codec.decode(kind, each, ignore_unknown=True) for each in found]
             except (OSError, ValueError, KeyError, TypeError):
                 # A late answer would be taken for the next question's.
                 self.close()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from portside import sockets
+from portside import codec, sockets
 from portside.egress import policy_codec
 from portside.egress.policy import ProxyEvent, ProxyPolicy
 from portside.egress.proxy import EgressProxy
@@ -22,7 +22,7 @@ from portside.redact import redact, register_secret
 
 _TICK_SECONDS = 0.25
 _SAVE_SECONDS = 5.0
-_NO_POLICY = ProxyPolicy(authority="")
+_NO_POLICY = ProxyPolicy(ca_pem="")
 
 
 def write_log(line: str) -> None:
@@ -71,12 +71,12 @@ class PolicyLoader:
     def save_events(self) -> None:
         if (current := self.proxy.list_events()) != self._saved_events:
             with contextlib.suppress(OSError):
-                write_private(self._events_file, json.dumps(current, default=policy_codec.to_dict).encode())
+                write_private(self._events_file, json.dumps(current, default=codec.encode).encode())
                 self._saved_events = current
 
     def _load_events(self) -> list[ProxyEvent]:
         try:
-            return [policy_codec.from_dict(ProxyEvent, each) for each in json.loads(self._events_file.read_bytes())]
+            return codec.decode(list[ProxyEvent], json.loads(self._events_file.read_bytes()), ignore_unknown=True)
         except (OSError, ValueError, TypeError):
             return []
 
@@ -94,7 +94,7 @@ class PolicyLoader:
         for credential in policy.credentials:
             register_secret(credential.secret)
         with contextlib.suppress(ValueError):
-            register_secret(unquote(urlsplit("//" + policy.uplink.proxy.split("://")[-1]).password or ""))
+            register_secret(unquote(urlsplit("//" + policy.proxy_settings.proxy.split("://")[-1]).password or ""))
         self.proxy.update(policy)
         self._revision = revision
 
@@ -121,8 +121,7 @@ def serve_control(loader: PolicyLoader, control: socket.socket) -> None:
         with caller, caller.makefile("rb") as questions, contextlib.suppress(Exception):
             while question := questions.readline(policy_codec.MAX_POLICY_BYTES):
                 caller.sendall(
-                    json.dumps(handle_request(loader, json.loads(question)), default=policy_codec.to_dict).encode()
-                    + b"\n"
+                    json.dumps(handle_request(loader, json.loads(question)), default=codec.encode).encode() + b"\n"
                 )
 
     while True:

@@ -120,7 +120,7 @@ class PolicyEnforcer:
         owner = next(iter(call.owners), call.rule.owner)
         if isinstance(error, PrivateAddressError):
             return self._refuse(call.endpoint, owner, _PRIVATE_REASON)
-        route = self.policy.uplink.find_route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
+        route = self.policy.proxy_settings.find_route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
         failure = failures.explain(route, error)
         kind: EventKind = "tls" if isinstance(failure, TlsFailure) else "unreachable"
         remedy = add_start_hint(failure.remedy, self.policy.sandbox)
@@ -141,7 +141,7 @@ class PolicyEnforcer:
         kept = {(credential.owner, credential.secret) for credential in policy.credentials}
         self.events.clear_replies({old.owner for old in self.policy.credentials if (old.owner, old.secret) not in kept})
         self.confirmed.clear()
-        for sighting in policy.learned:
+        for sighting in policy.pinned_events:
             self.events.pin(sighting)
         self.policy = policy
 

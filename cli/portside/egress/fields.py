@@ -82,9 +82,9 @@ def flatten(value: object, name: str = "") -> Iterator[tuple[str, str]]:
 def set_flag(node: object, flag: FlagRule) -> None:
     if not isinstance(node, dict):
         return
-    if _LINK.search(to_text(node.get(flag.beside))):
+    if _LINK.search(to_text(node.get(flag.link_field))):
         node[flag.name] = int(to_text(node.get(flag.name) or 0)) | flag.bit
-    for name in flag.within:
+    for name in flag.nested_in:
         set_flag(node.get(name), flag)
 
 

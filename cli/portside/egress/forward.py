@@ -91,7 +91,7 @@ class _Exchange:
             self._drop_upstream()
 
     async def _send(self, body: BodyContent) -> aiohttp.ClientWebSocketResponse | None:
-        uplink = self._enforcer.policy.uplink
+        uplink = self._enforcer.policy.proxy_settings
         try:
             async with await self._upstream.open_session(self._call, uplink, self._intercept) as session:
                 if self._upgrading:

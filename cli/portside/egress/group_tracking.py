@@ -19,7 +19,7 @@ class GroupTap:
 
     def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall, path: str) -> None:
         self._enforcer, self._call = enforcer, call
-        own = (inbox for inbox in enforcer.policy.inboxes if inbox.owner in call.owners)
+        own = (inbox for inbox in enforcer.policy.update_feeds if inbox.owner in call.owners)
         self._inbox: UpdateFeed | None = next((inbox for inbox in own if re.fullmatch(inbox.path, path)), None)
         self._body = bytearray()
 
@@ -35,7 +35,7 @@ class GroupTap:
     def _record(self, owner: str, fields: GroupFields, group: str, event: Any) -> None:
         journal, endpoint, sender = self._enforcer.events, self._call.endpoint, _get_id(event, fields.sender)
         journal.record("group", endpoint, owner, detail=group)
-        if any(each.owner == owner and sender in each.people for each in self._enforcer.policy.audiences):
+        if any(each.owner == owner and sender in each.people for each in self._enforcer.policy.chat_access):
             # Leaving a stranger's group makes a message too, so only one with content counts.
             if any(get_field(event, name) for name in fields.content):
                 journal.record("group", endpoint, owner, detail=group, person=sender)

@@ -36,7 +36,9 @@ class GuardRefusal(ProxyRefusal):
 
     def __init__(self, guard: Guard, message: str, fake_reply: str = "") -> None:
         super().__init__(200 if fake_reply else guard.status, message)
-        self.body = (fake_reply or guard.error.replace("MESSAGE", json.dumps(f"Portside {message}")[1:-1])).encode()
+        self.body = (
+            fake_reply or guard.error_template.replace("MESSAGE", json.dumps(f"Portside {message}")[1:-1])
+        ).encode()
         self.content_type = "application/json"
 
 
@@ -114,11 +116,11 @@ class CallInspector:
             if guard.calls and self._is_enforced(guard) and _AMBIGUOUS_PATH.search(self._path):
                 raise self._refuse(guard, _UNREADABLE, always=not guard.strict)
         for guard, rule, subjects in self._matches:
-            if rule.own and guard.owner not in self._call.owners:
+            if rule.requires_secret and guard.owner not in self._call.owners:
                 raise self._refuse(guard, FOREIGN_CREDENTIAL)
-            if rule.refuse and self._is_enforced(guard) and not await self._is_exempt(rule, subjects):
-                reason = rule.refuse.format(*subjects)
-                raise self._refuse(guard, reason, rule.remedy, always=rule.always, fake_reply=rule.pretend)
+            if rule.refusal_reason and self._is_enforced(guard) and not await self._is_exempt(rule, subjects):
+                reason = rule.refusal_reason.format(*subjects)
+                raise self._refuse(guard, reason, rule.remedy, always=rule.always, fake_reply=rule.fake_reply)
 
     def _is_enforced(self, guard: Guard) -> bool:
         """An open agent may do as it likes with somebody else's bot."""
@@ -133,30 +135,30 @@ class CallInspector:
     def read_query(self) -> Fields:
         """Return the query's fields, without those that the rule overwrites."""
         assert self.guard and self.rule
-        given = fields.parse_nested(fields.parse_form(self._target.partition("?")[2]), self.guard.nested)
-        self._query = {name: value for name, value in given.items() if name not in self.rule.force}
+        given = fields.parse_nested(fields.parse_form(self._target.partition("?")[2]), self.guard.json_fields)
+        self._query = {name: value for name, value in given.items() if name not in self.rule.forced_fields}
         return self._query
 
     async def check_fields(self, given: Fields) -> Fields:
         """Check the body's fields together with the query's, and return the body's as they are to be sent."""
         guard, rule = self.guard, self.rule
         assert guard and rule
-        given = fields.parse_nested(given, guard.nested)
+        given = fields.parse_nested(given, guard.json_fields)
         found = [*fields.flatten(self._query), *fields.flatten(given)]
         for name, value in found:
             self._check_parameter(guard, name, value)
         self._check_values(guard, found)
-        if rule.chat:
-            await self._check_chats(guard, {value for name, value in found if name == rule.chat})
+        if rule.chat_field:
+            await self._check_chats(guard, {value for name, value in found if name == rule.chat_field})
         for flag in rule.flags:
             fields.set_flag(given, flag)
-        return given | {name: json.loads(value) for name, value in rule.force.items()}
+        return given | {name: json.loads(value) for name, value in rule.forced_fields.items()}
 
     async def _check_chats(self, guard: Guard, chats: set[str]) -> None:
         if len(chats) != 1:
             raise self._refuse(guard, "it does not name exactly one chat")
         chat, journal = chats.pop(), self._enforcer.events
-        admitted = next(each for each in self._policy.audiences if each.owner == guard.owner)
+        admitted = next(each for each in self._policy.chat_access if each.owner == guard.owner)
         if not await chat_access.is_chat_allowed(admitted, chat, journal, self._querier, self._call.endpoint):
             which = f"the chat {chat}" if _LOGGABLE_CHAT.fullmatch(chat) else "that chat"
             remedy = (

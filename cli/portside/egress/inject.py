@@ -118,7 +118,7 @@ class SecretInjector:
             if service_account.get_issuer(dict(parse_qsl(fields)).get(slot.name, "")) == credential.placeholder:
                 try:
                     signed = service_account.sign_assertion(
-                        credential.secret, f"https://{slot.host}{slot.at}", slot.scope, time.time()
+                        credential.secret, f"https://{slot.host}{slot.only_path}", slot.scope, time.time()
                     )
                 except UsageError:
                     # An import may have brought a key that is none. The provider then refuses the decoy's.
@@ -172,7 +172,7 @@ def _inject_basic(value: str, credential: ProxyCredential) -> str:
 
 
 def _matches_path(slot: Slot, path: str) -> bool:
-    return not slot.at or bool(re.fullmatch(re.escape(slot.at).replace(r"\*", r"\w[\w.-]*"), path))
+    return not slot.only_path or bool(re.fullmatch(re.escape(slot.only_path).replace(r"\*", r"\w[\w.-]*"), path))
 
 
 @lru_cache(maxsize=128)

@@ -137,7 +137,9 @@ def _list_watches(enforcer: PolicyEnforcer) -> list[InviteWatch]:
 
 def _list_socket_watches(enforcer: PolicyEnforcer, endpoint: Endpoint) -> list[InviteWatch]:
     return [
-        watch for watch in _list_watches(enforcer) if any(matches_host(host, endpoint.host) for host in watch.sockets)
+        watch
+        for watch in _list_watches(enforcer)
+        if any(matches_host(host, endpoint.host) for host in watch.socket_hosts)
     ]
 
 

@@ -27,7 +27,7 @@ def seal_token(ca_pem: str, owner: str, token: str) -> str:
 def unseal_token(enforcer: PolicyEnforcer, owner: str, presented: str) -> str:
     """Return the provider's own form of a token that was issued to this owner, or else an empty string."""
     token = presented.rpartition(_SEAL_PREFIX)[0]
-    if presented.isascii() and hmac.compare_digest(seal_token(enforcer.policy.authority, owner, token), presented):
+    if presented.isascii() and hmac.compare_digest(seal_token(enforcer.policy.ca_pem, owner, token), presented):
         return token
     return presented if hash_text(presented) in (each.detail for each in enforcer.events.list_pinned(owner)) else ""
 
@@ -38,8 +38,8 @@ class TokenTap:
     def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall, method: str, path: str) -> None:
         self._enforcer, self._endpoint = enforcer, call.endpoint
         guards = enforcer.find_guards(call.endpoint) if method == "POST" else []
-        own = (guard for guard in guards if guard.issues and guard.owner in call.owners)
-        self.guard = next((guard for guard in own if re.fullmatch(guard.issuer, path)), None)
+        own = (guard for guard in guards if guard.token_field and guard.owner in call.owners)
+        self.guard = next((guard for guard in own if re.fullmatch(guard.token_path, path)), None)
         self._buffer = b""
 
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
@@ -51,12 +51,12 @@ class TokenTap:
         guard, self.guard = self.guard, None
         try:
             reply = json.loads(self._buffer)
-            token = str(reply[guard.issues])
+            token = str(reply[guard.token_field])
         except (ValueError, KeyError, TypeError, RecursionError):
             return self._buffer
         if guard.sealed:
             return json.dumps(
-                reply | {guard.issues: seal_token(self._enforcer.policy.authority, guard.owner, token)}
+                reply | {guard.token_field: seal_token(self._enforcer.policy.ca_pem, guard.owner, token)}
             ).encode()
         host, port = self._endpoint.host, self._endpoint.port
         self._enforcer.events.pin(ProxyEvent("token", host, port, guard.owner, 0, hash_text(token), 1, time.time()))

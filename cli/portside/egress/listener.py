@@ -97,7 +97,7 @@ class ProxyListener:
             try:
                 async with asyncio.timeout(self._limits.head_timeout):
                     endpoint = await self._read_connect(connection)
-                if not self._enforcer.policy.authority:
+                if not self._enforcer.policy.ca_pem:
                     raise ProxyRefusal(503, "the proxy has not been given its policy yet.")
                 if endpoint is None:
                     await self._serve_http(connection, None)
@@ -145,9 +145,7 @@ class ProxyListener:
             return await forward(request, route, self._enforcer, self._upstream, self._limits)
 
         tls = (
-            build_server_context(self._enforcer.policy.authority, origin.endpoint.host)
-            if origin and origin.tls
-            else None
+            build_server_context(self._enforcer.policy.ca_pem, origin.endpoint.host) if origin and origin.tls else None
         )
         await serve_http(connection, tls, handle, self._limits, self._budget)
 

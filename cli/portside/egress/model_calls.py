@@ -33,7 +33,7 @@ class ModelCallTap:
 
     def feed_request(self, chunk: bytes) -> None:
         self._request_bytes += len(chunk)
-        if self.server and self.server.cuts_prompts:
+        if self.server and self.server.truncates_prompts:
             text = self._request_tail + chunk
             self._has_media, self._request_tail = self._has_media or bool(_MEDIA.search(text)), text[-8:]
 
@@ -50,7 +50,7 @@ class ModelCallTap:
         if fault == "unknown-model" and self.server.model.encode() not in error:
             # An agent may try a smaller model for a title, and do without it. That counts only if it repeats.
             fault = "failing"
-        if fault is None and self.server.cuts_prompts and self._was_truncated():
+        if fault is None and self.server.truncates_prompts and self._was_truncated():
             fault = "prompt-cut"
         if fault is None:
             # A side call fits in any window, so it does not show that turns do.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from portside.codec import stored_as
 from portside.egress.rules import ChatAccess, Guard
 from portside.net import ProxySettings
 from portside.plan.manifest import GroupFields
@@ -24,6 +25,7 @@ class HostRule:
     private: bool = False
 
 
+@stored_as(only_path="at")
 @dataclass(frozen=True)
 class Slot:
     """One place where a placeholder becomes its secret.
@@ -49,7 +51,7 @@ class Slot:
     # Top-level keys of the message, each with the values that it may have: {"op": (2, 6)}.
     when: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
     # The only path at which it is open, where `*` is one plain segment. Empty for all.
-    at: str = ""
+    only_path: str = ""
     scope: str = ""
     # For a header: another header that the bare secret is sent in instead, as Azure's `api-key`.
     sent_as: str = ""
@@ -65,6 +67,7 @@ class ProxyCredential:
     refusals: tuple[int | str, ...] = ()
 
 
+@stored_as(socket_hosts="sockets")
 @dataclass(frozen=True)
 class InviteWatch:
     """An invite's code, to be looked for in what a provider sends to the agent."""
@@ -75,7 +78,7 @@ class InviteWatch:
     # A pattern for the path of the call that fetches messages. Only one that carries the owner's secret counts.
     path: str = ""
     # Hosts, wildcards included, whose WebSockets bring messages. They are decrypted while the watch lasts.
-    sockets: tuple[str, ...] = ()
+    socket_hosts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -88,15 +91,17 @@ class UpdateFeed:
     groups: GroupFields
 
 
+@stored_as(seen_at="seen")
 @dataclass(frozen=True)
 class InviteMatch:
     """A provider's reply or frame that held a watched code. Who wrote it, and where, is for the channel to say."""
 
     owner: str
-    seen: float
+    seen_at: float
     text: str = field(repr=False)
 
 
+@stored_as(truncates_prompts="cuts_prompts")
 @dataclass(frozen=True)
 class ModelServer:
     """Where a model's chat calls go. The proxy records how they end."""
@@ -105,7 +110,7 @@ class ModelServer:
     host: str
     port: int
     # Whether it answers 200 to a prompt that it had to cut, as Ollama does.
-    cuts_prompts: bool = False
+    truncates_prompts: bool = False
     model: str = ""
 
 
@@ -139,10 +144,17 @@ class ProxyEvent:
         return bool(self.person) or self.kind == "token"
 
 
+@stored_as(
+    ca_pem="authority",
+    proxy_settings="uplink",
+    update_feeds="inboxes",
+    chat_access="audiences",
+    pinned_events="learned",
+)
 @dataclass(frozen=True)
 class ProxyPolicy:
     # The sandbox's own CA: its certificate and private key, as one PEM text.
-    authority: str = field(repr=False)
+    ca_pem: str = field(repr=False)
     rules: tuple[HostRule, ...] = ()
     credentials: tuple[ProxyCredential, ...] = ()
     # Hosts, wildcards included, that are refused whatever a rule says.
@@ -151,13 +163,13 @@ class ProxyPolicy:
     # clients that ignore proxy variables, and services on the host's loopback, which the sandbox cannot name.
     # A query after the origin is added to every request.
     aliases: Mapping[str, str] = field(default_factory=dict)
-    uplink: ProxySettings = field(default_factory=ProxySettings)
+    proxy_settings: ProxySettings = field(default_factory=ProxySettings)
     watches: tuple[InviteWatch, ...] = ()
-    inboxes: tuple[UpdateFeed, ...] = ()
+    update_feeds: tuple[UpdateFeed, ...] = ()
     # For the command that a refusal names.
     sandbox: str = "NAME"
     model_servers: tuple[ModelServer, ...] = ()
     guards: tuple[Guard, ...] = ()
-    audiences: tuple[ChatAccess, ...] = ()
+    chat_access: tuple[ChatAccess, ...] = ()
     # What earlier proxies learned, for one that starts with no disk of its own.
-    learned: tuple[ProxyEvent, ...] = ()
+    pinned_events: tuple[ProxyEvent, ...] = ()

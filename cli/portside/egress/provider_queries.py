@@ -29,14 +29,14 @@ class ProviderQuerier:
         if (query, subjects) in known:
             return True
         yes = await self.fetch(query, *subjects) in [value.format(*subjects) for value in query.values]
-        if yes and query.lasting and len(known) < _MAX_CACHED:
+        if yes and query.cacheable and len(known) < _MAX_CACHED:
             known.add((query, subjects))
         return yes
 
     async def fetch(self, query: ProviderQuery, *subjects: str) -> str | None:
         """Return the field of the provider's answer, or None if it has none. Raise Denial if it cannot answer now."""
         route = find_destination(query.url.format(*(quote(each, safe="") for each in subjects)), None, None, {})
-        uplink = self._enforcer.policy.uplink
+        uplink = self._enforcer.policy.proxy_settings
         with self._enforcer.open_call(route.origin.endpoint, self._call.disconnect, tls=route.origin.tls) as call:
             url = URL(f"{route.origin}{call.injector.inject_target(route.target)}", encoded=True)
             headers = {"User-Agent": "Portside"}

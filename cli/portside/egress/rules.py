@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from portside.codec import stored_as
+
 FOREIGN_CREDENTIAL = "it carries a credential that is not this sandbox's"
 
 
+@stored_as(cacheable="lasting")
 @dataclass(frozen=True)
 class ProviderQuery:
     """A GET that the proxy itself sends to the provider. `{0}` and `{1}` stand for what is being asked about."""
@@ -21,7 +24,7 @@ class ProviderQuery:
     values: tuple[str, ...] = ()
     authorization: str = ""
     # Whether a yes stays true, and need not be asked for again.
-    lasting: bool = False
+    cacheable: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,20 @@ class FieldRule:
     allowed: str = ""
 
 
+@stored_as(link_field="beside", nested_in="within")
 @dataclass(frozen=True)
 class FlagRule:
     """Sets a bit in the field `name` of each object whose field `beside` has a link. Nested objects are `within`."""
 
     name: str
     bit: int
-    beside: str
-    within: tuple[str, ...] = ()
+    link_field: str
+    nested_in: tuple[str, ...] = ()
 
 
+@stored_as(
+    refusal_reason="refuse", fake_reply="pretend", requires_secret="own", chat_field="chat", forced_fields="force"
+)
 @dataclass(frozen=True)
 class CallRule:
     """What is done with the calls to one kind of path. Of a guard's rules, the first that matches decides."""
@@ -50,24 +57,25 @@ class CallRule:
     path: str
     methods: tuple[str, ...] = ()
     # Why the call is refused. Empty if it is not.
-    refuse: str = ""
+    refusal_reason: str = ""
     remedy: str = ""
     # Whether it holds in the open mode too.
     always: bool = False
     unless: tuple[ProviderQuery, ...] = ()
     # A reply of success to give in place of the error, where an error would make the agent give up.
-    pretend: str = ""
+    fake_reply: str = ""
     # Whether it must carry the owner's secret.
-    own: bool = False
+    requires_secret: bool = False
     # `fields` reads the body, checks it and writes it anew. `scan` checks JSON of any size as it passes.
     body: Literal["", "fields", "scan"] = ""
     # The field that must name an admitted chat.
-    chat: str = ""
+    chat_field: str = ""
     # Fields that are overwritten, each with its value as JSON.
-    force: Mapping[str, str] = field(default_factory=dict)
+    forced_fields: Mapping[str, str] = field(default_factory=dict)
     flags: tuple[FlagRule, ...] = ()
 
 
+@stored_as(text_fields="texts", json_fields="nested", token_field="issues", token_path="issuer", error_template="error")
 @dataclass(frozen=True)
 class Guard:
     """The rules for one owner's calls at some hosts. The proxy decrypts those hosts."""
@@ -79,9 +87,9 @@ class Guard:
     calls: tuple[CallRule, ...] = ()
     fields: tuple[FieldRule, ...] = ()
     # Fields whose text is JSON in its turn.
-    nested: tuple[str, ...] = ()
+    json_fields: tuple[str, ...] = ()
     # Parts of a multipart form that are read as fields, even if they have a file's name.
-    texts: tuple[str, ...] = ()
+    text_fields: tuple[str, ...] = ()
     # A pattern for the fields that hold the agent's own data, which the provider does not act on.
     opaque: str = ""
     # The headers and the parameters in which the provider takes a credential, and the placeholders that they may carry.
@@ -91,30 +99,38 @@ class Guard:
     # A server that needs no key is sent whatever word a client makes up, so there the header is only dropped.
     keyless: bool = False
     # The field of a reply that holds a short-lived token, and the paths where a POST of the owner's secret buys one.
-    issues: str = ""
-    issuer: str = ""
+    token_field: str = ""
+    token_path: str = ""
     # A token that the agent may also take to other hosts cannot be sealed, so its hash is remembered instead.
     sealed: bool = True
     # The provider's own form of an error. MESSAGE stands for the reason.
     status: int = 403
-    error: str = '{"error": {"message": "MESSAGE"}}'
+    error_template: str = '{"error": {"message": "MESSAGE"}}'
 
 
+@stored_as(
+    person_pattern="person",
+    group_pattern="group",
+    alias_pattern="alias",
+    alias_query="lookup",
+    member_query="member",
+    has_history="inherited",
+)
 @dataclass(frozen=True)
 class ChatAccess:
     """The chats that an owner's bot may write in. Those of people have the person's id."""
 
     owner: str
     # Patterns for the id of a person's chat, the id of a group, and a public name.
-    person: str
-    group: str
-    alias: str
+    person_pattern: str
+    group_pattern: str
+    alias_pattern: str
     # Finds the id behind a public name.
-    lookup: ProviderQuery
+    alias_query: ProviderQuery
     # Asks whether the person {1} is in the group {0}.
-    member: ProviderQuery
+    member_query: ProviderQuery
     people: tuple[str, ...] = ()
     # `written` admits the groups where one of the people has written.
     groups: Literal["none", "written", "any"] = "written"
     # Whether the agent has a past that the proxy did not see. Only then is `member` asked.
-    inherited: bool = False
+    has_history: bool = False

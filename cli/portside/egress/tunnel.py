@@ -23,7 +23,7 @@ async def run_tunnel(agent: socket.socket, endpoint: Endpoint, enforcer: PolicyE
 
     with enforcer.open_call(endpoint, hang_up, tunnelled=True) as call:
         try:
-            provider = await upstream.open_tunnel(call, enforcer.policy.uplink)
+            provider = await upstream.open_tunnel(call, enforcer.policy.proxy_settings)
         except UPSTREAM_ERRORS as error:
             raise enforcer.record_failure(call, error) from None
         try:

@@ -40,7 +40,7 @@ def _list_engine_changes(before: Sandbox, target: Sandbox) -> list[str]:
     if target.engine != before.engine:
         lost = [f"share: {share.path} removed" for share in before.record.shares if share not in target.record.shares]
         return [f"engine: {before.engine} -> {target.engine}", *lost]
-    old, new = before.record.placement.settings, target.record.placement.settings
+    old, new = before.record.engine_config.settings, target.record.engine_config.settings
     return [f"engine's {key}: changed" for key in sorted({*old, *new}) if old and old.get(key) != new.get(key)]
 
 
@@ -50,7 +50,7 @@ def _list_other_changes(context: Context, sandbox: Sandbox, version: str) -> lis
     if version != built:
         lines.append(f"{name}: {built} -> {version}" if built else f"{name}: first build, at {version}")
     overrides = prepare.read_overrides(context.services, sandbox)
-    if (hash_text(overrides) if overrides else "") != sandbox.record.overrides:
+    if (hash_text(overrides) if overrides else "") != sandbox.record.overrides_hash:
         lines.append("overrides: changed")
     return lines
 
@@ -122,7 +122,7 @@ def rebuild_in_background(
 
 
 def _describe(snapshot: Snapshot) -> str:
-    return f"{snapshot.number}: {snapshot.agent_version}, before the {snapshot.trigger} of {snapshot.taken}"
+    return f"{snapshot.number}: {snapshot.agent_version}, before the {snapshot.trigger} of {snapshot.taken_at}"
 
 
 def _choose_snapshot(context: Context, sandbox: Sandbox, wanted: str | None) -> Snapshot:
@@ -153,7 +153,7 @@ def rollback(context: Context, name: str, snapshot_id: str | None = None) -> str
         target = channel_secrets.verify_channels(change, before, strict=False)
         regained = "What an earlier rollback discarded comes back. " if snapshot.rolled_back_to else ""
         context.require_consent(
-            f"A rollback returns {before.name} to {agent.name} {snapshot.agent_version} as of {snapshot.taken}, and "
+            f"A rollback returns {before.name} to {agent.name} {snapshot.agent_version} as of {snapshot.taken_at}, and "
             "discards the conversations, reminders and other database changes since then. A new snapshot keeps them. "
             f"{regained}"
             "The workspace, channels, tokens, pairings and approvals stay as they are.",

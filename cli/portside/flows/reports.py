@@ -88,7 +88,7 @@ def _build_channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
     elif needed - {binding.variable for binding in channel.bindings if binding.available}:
         credentials = "missing"
     else:
-        credentials = "checked" if bot and bot.checked else "not checked"
+        credentials = "checked" if bot and bot.verified else "not checked"
     return {
         "id": channel.id,
         "state": "stopped" if channel.disabled else "active" if channel.configured else "unfinished",
@@ -128,7 +128,7 @@ def build_status(services: Services, sandbox: Sandbox) -> Document:
         "autostart": record.autostart,
         "overrides": str(services.folder(sandbox) / agent.overrides_file) if agent else None,
         "snapshots": [
-            {"id": each.number, "agentVersion": each.agent_version, "taken": each.taken, "before": each.trigger}
+            {"id": each.number, "agentVersion": each.agent_version, "taken": each.taken_at, "before": each.trigger}
             for each in record.snapshots
         ],
     }
@@ -143,7 +143,7 @@ def _build_model_row(sandbox: Sandbox, report: protocol.SupervisorStatus | None)
         "provider": model.provider,
         "id": model.model,
         "url": model.url,
-        "checked": model.checked,
+        "checked": model.verified,
         "contextWindow": model.effective_window,
         "problem": f"{problem.message} {problem.remedy}" if problem else "",
     }
@@ -170,7 +170,7 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
     if sandbox.job:
         return f"A {sandbox.job.kind} is under way. If it was cut off, `portside start {name}` finishes or undoes it."
     if report is None:
-        gone = f"{sandbox.engine} no longer runs it" if sandbox.record.placement.image else "its supervisor is gone"
+        gone = f"{sandbox.engine} no longer runs it" if sandbox.record.engine_config.image else "its supervisor is gone"
         lost = f"It was not stopped, but {gone}. " if sandbox.record.running else ""
         return f"{lost}`portside start {name}` {'builds and ' if state == 'unbuilt' else ''}starts it."
     if report.stalled:

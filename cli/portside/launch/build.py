@@ -28,7 +28,7 @@ def derive_local_token(ca: str) -> str:
 
 def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, ProxyPolicy]:
     record = sandbox.record
-    authority = services.get_secret(sandbox, record.authority)
+    authority = services.get_secret(sandbox, record.ca_hash)
     if authority is None:
         raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
     model, model_wiring = channel_setup.compile_model(services, sandbox)
@@ -42,22 +42,22 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
     guarded += [guard for credential in keys_wiring.credentials for guard in guards.build_for_tool_key(credential)]
     earlier = (ProxyEvent(**each) for each in saved_events.read(services.folder(sandbox)))
     policy = ProxyPolicy(
-        authority=authority,
+        ca_pem=authority,
         rules=(*(rule for part in parts for rule in part.rules), *_build_user_rules(record)),
         credentials=tuple(credential for part in parts for credential in part.credentials),
         denied=(*record.denied_hosts, *_list_stopped_hosts(sandbox)),
         aliases={name: origin for part in parts for name, origin in part.aliases.items()},
-        uplink=host_env.get_proxy_settings(services, sandbox),
+        proxy_settings=host_env.get_proxy_settings(services, sandbox),
         sandbox=sandbox.name,
         model_servers=model_wiring.model_servers,
         watches=invites.build_watches(sandbox, wired.keys()),
-        inboxes=tuple(inbox for part in parts for inbox in part.inboxes),
+        update_feeds=tuple(inbox for part in parts for inbox in part.inboxes),
         guards=tuple(guards.relax_for_open_network(guarded) if record.network == "open" else guarded),
-        audiences=tuple(audience for part in parts for audience in part.audiences),
-        learned=tuple(each for each in earlier if each.is_pinned),
+        chat_access=tuple(audience for part in parts for audience in part.audiences),
+        pinned_events=tuple(each for each in earlier if each.is_pinned),
     )
     agent = agents.get(sandbox.agent)
-    overrides = services.get_secret(sandbox, record.overrides)
+    overrides = services.get_secret(sandbox, record.overrides_hash)
     setup = AgentInputs(
         name=sandbox.name,
         version=record.agent_version,
@@ -77,7 +77,7 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
     launch = replace(
         launch, environment={**held_keys, **launch.environment}, shares=shares.build_mounts(services, sandbox)
     )
-    return _add_common_env(launch, setup.timezone, get_certificate(authority) + policy.uplink.ca_pem), policy
+    return _add_common_env(launch, setup.timezone, get_certificate(authority) + policy.proxy_settings.ca_pem), policy
 
 
 def _build_user_rules(record: SandboxRecord) -> list[HostRule]:

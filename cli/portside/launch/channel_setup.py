@@ -160,20 +160,22 @@ def compile_model(services: Services, sandbox: Sandbox) -> tuple[ModelInputs, Pr
     slot = Slot(
         host, "header", models.APIS[provider.api].header, port, tls, sent_as=models.AZURE_HEADER if azure else ""
     )
-    key = services.get_secret(sandbox, choice.key)
+    key = services.get_secret(sandbox, choice.key_hash)
     # The sandbox's loopback is its own, and clients differ on proxying plain HTTP. An alias serves both.
     # It also adds Azure's query, and shows the proxy the calls of a server that has no key to swap.
     aliases = {}
-    if is_loopback(host) or not tls or provider.api == "ollama" or azure or (choice.url and not choice.key):
+    if is_loopback(host) or not tls or provider.api == "ollama" or azure or (choice.url and not choice.key_hash):
         url, aliases[MODEL_OWNER] = _build_alias(MODEL_OWNER, url)
     credentials = (ProxyCredential(MODEL_OWNER, held, key, (slot,)),) if key else ()
-    server = ModelServer(MODEL_OWNER, host, port, cuts_prompts=choice.facts.server == "ollama", model=choice.model)
+    server = ModelServer(MODEL_OWNER, host, port, truncates_prompts=choice.facts.server == "ollama", model=choice.model)
     guard = guards.build_for_model(MODEL_OWNER, host, port, choice.model, held, keyless=not key)
     wiring = ProxyRules((_build_model_rule(choice),), credentials, aliases, (server,), (guard,))
     window = choice.context_window and (choice.effective_window or 0)
     hosted = provider.needs_key and not choice.url
     setup = ModelInputs(provider.id, provider.api, url, choice.model, held, hosted, window, choice.facts)
-    return replace(setup, upstream=choice.url or provider.url, key_version=_digest(sandbox.id, choice.key)[:8]), wiring
+    return replace(
+        setup, upstream=choice.url or provider.url, key_version=_digest(sandbox.id, choice.key_hash)[:8]
+    ), wiring
 
 
 def _digest(*parts: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from string import Template
 from typing import Any
 
+from portside import codec
 from portside.egress.policy import ProxyCredential
-from portside.egress.policy_codec import from_dict
 from portside.egress.rules import FOREIGN_CREDENTIAL, CallRule, ChatAccess, Guard
 from portside.models.guards import GUARD
 from portside.parsing.values import split_ids
@@ -30,17 +30,17 @@ def build_for_channel(
         if "server" in document:
             host, port = servers[document["server"]]
             document |= {"hosts": [host], "port": port}
-        yield _add_slots(from_dict(Guard, document), credentials)
+        yield _add_slots(codec.decode(Guard, document, ignore_unknown=True), credentials)
 
 
 def build_for_model(owner: str, host: str, port: int, model: str, placeholder: str, *, keyless: bool) -> Guard:
     document = _substitute(GUARD, {"model": model}) | {"owner": owner, "hosts": [host], "port": port}
-    return replace(from_dict(Guard, document), placeholders=(placeholder,), keyless=keyless)
+    return replace(codec.decode(Guard, document, ignore_unknown=True), placeholders=(placeholder,), keyless=keyless)
 
 
 def build_for_tool_key(credential: ProxyCredential) -> Iterator[Guard]:
     for host, port in dict.fromkeys((slot.host, slot.port) for slot in credential.slots):
-        guard = Guard(credential.owner, (host,), port, issues="access_token", issuer=_TOKEN_PATH, sealed=False)
+        guard = Guard(credential.owner, (host,), port, token_field="access_token", token_path=_TOKEN_PATH, sealed=False)
         yield _add_slots(guard, [credential])
 
 
@@ -50,14 +50,14 @@ def build_audience(manifest: ChannelManifest, values: Mapping[str, str], *, inhe
         policy = document.pop("policy")
         people, groups = split_ids(values[manifest.allowlist.id]), policy["groups"][values[policy["input"]]]
         known = {"owner": manifest.id, "people": people, "groups": groups, "inherited": inherited}
-        yield from_dict(ChatAccess, document | known)
+        yield codec.decode(ChatAccess, document | known, ignore_unknown=True)
 
 
 def relax_for_open_network(guards: Iterable[Guard]) -> Iterator[Guard]:
     """Keep the rules that hold in every mode, and the tokens' seals, so that a change of mode breaks no token."""
     for guard in guards:
         calls = tuple(rule for rule in guard.calls if rule.always)
-        if calls or guard.issues:
+        if calls or guard.token_field:
             yield replace(guard, strict=False, calls=calls, fields=())
 
 
@@ -75,7 +75,7 @@ def _add_slots(guard: Guard, credentials: Iterable[ProxyCredential]) -> Guard:
         placeholders=held,
         headers=tuple(dict.fromkeys((*guard.headers, *headers))),
         parameters=tuple(dict.fromkeys((*guard.parameters, *parameters))),
-        calls=(*(CallRule(path, refuse=FOREIGN_CREDENTIAL) for path in paths), *guard.calls),
+        calls=(*(CallRule(path, refusal_reason=FOREIGN_CREDENTIAL) for path in paths), *guard.calls),
     )
 
 

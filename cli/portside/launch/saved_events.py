@@ -11,12 +11,12 @@ def get_path(folder: Path) -> Path:
 
 def read(folder: Path) -> list[dict[str, Any]]:
     """Return the saved events, oldest first. A missing or damaged file gives none."""
-    from portside.domain.shapes import has_valid_types
+    from portside import codec
     from portside.egress.policy import ProxyEvent
 
     try:
         stored = json.loads(get_path(folder).read_bytes())
-        valid = [each for each in stored if has_valid_types(ProxyEvent(**each))]
+        codec.decode(list[ProxyEvent], stored)
     except (OSError, ValueError, TypeError):
         return []
-    return sorted(valid, key=lambda event: event["last_seen"])
+    return sorted(stored, key=lambda event: event["last_seen"])

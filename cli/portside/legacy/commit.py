@@ -56,7 +56,7 @@ def _assign_engines(context: Context, plan: ImportPlan, engine_id: str | None) -
     placed = []
     for arrival in plan.imports:
         sandbox = (
-            arrival.sandbox.with_engine(EngineTarget(engine_id)).with_record(footing="chosen")
+            arrival.sandbox.with_engine(EngineTarget(engine_id)).with_record(engine_state="chosen")
             if engine_id
             else arrival.sandbox
         )
@@ -116,7 +116,7 @@ def _write_files(services: Services, planned: PlannedImport) -> None:
 
 def record_engine(services: Services, sandbox: Sandbox) -> None:
     """A receipt does not say which engine has the files of a sandbox that has no entry."""
-    if sandbox.record.placement.image:
+    if sandbox.record.engine_config.image:
         services.store.restores.mark_pending(sandbox.id, sandbox.engine_target)
 
 

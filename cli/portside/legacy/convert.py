@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
-from portside import agents, channels, engines, models, schema
+from portside import agents, channels, codec, engines, models, schema
 from portside.domain.sandbox import OnboardingSession, Sandbox, SandboxRecord
 from portside.errors import UsageError
 from portside.flows.credentials import channel_secrets
@@ -26,8 +26,12 @@ class PlannedImport:
 
 
 def hash_candidate(candidate: ImportCandidate) -> str:
-    """Differs once the source's settings do. Receipts are older than tool keys, so those stay out of it."""
-    model = asdict(candidate.model) if candidate.model else None
+    """Hash the source's settings, to tell later whether they changed.
+
+    Import records store this hash, so the fields that go into it are fixed.
+    """
+    stored = codec.encode(candidate.model)
+    model = stored and {key: stored[key] for key in ("provider", "model", "url", "key", "checked")}
     planned = _build_plan(candidate, candidate.name, candidate.channels).to_json()
     return hash_text(json.dumps([planned, model, candidate.overrides, candidate.unfinished], sort_keys=True))
 
@@ -50,7 +54,7 @@ def convert_candidate(candidate: ImportCandidate, sandbox_id: str, name: str) ->
         phase="unfinished" if candidate.unfinished else "unbuilt",
         model=candidate.model,
         tool_keys=candidate.tool_keys,
-        footing="any",
+        engine_state="any",
     )
     # With no plan in the registry, `onboard --resume` asks for a first channel.
     registered = plan if plan.channels or not candidate.unfinished else None

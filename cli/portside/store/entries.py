@@ -4,10 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from portside.domain.sandbox import OnboardingSession, Sandbox, SandboxRecord, UpgradeJob
-from portside.domain.shapes import has_unknown_key, has_valid_types
-from portside.errors import Failure
-from portside.plan.types import Plan
+from portside import codec
+from portside.domain.sandbox import Sandbox, SandboxRecord
 
 SELECT = """
     SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps, switches
@@ -19,29 +17,27 @@ def parse_row(row: Sequence[Any]) -> Sandbox | None:
     """None for a row that is damaged, or that a newer release wrote."""
     sandbox_id, name, agent, engine, revision, record, plan, job, session_plan, steps, switches = row
     try:
-        sandbox = Sandbox(
-            id=sandbox_id,
-            name=name,
-            agent=agent,
-            engine=engine,
-            session=OnboardingSession(
-                Plan.from_json(json.loads(session_plan or plan)),
-                tuple(json.loads(steps or "[]")),
-                tuple(json.loads(switches or "[]")),
-            ),
-            registry_plan=Plan.from_json(json.loads(plan)) if plan else None,
-            record=SandboxRecord.from_json(json.loads(record)),
-            job=UpgradeJob.from_json(json.loads(job)) if job else None,
-            revision=revision,
-        )
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Failure):
+        session = {"plan": json.loads(session_plan or plan), "steps": json.loads(steps or "[]")}
+        document = {
+            "id": sandbox_id,
+            "name": name,
+            "agent": agent,
+            "engine": engine,
+            "session": session | {"flags": json.loads(switches or "[]")},
+            "registry_plan": json.loads(plan or "null"),
+            "record": json.loads(record),
+            "job": json.loads(job or "null"),
+            "revision": revision,
+        }
+        return codec.decode(Sandbox, document)
+    except (ValueError, TypeError, RecursionError):
         return None
-    return sandbox if has_valid_types(sandbox) else None
 
 
 def is_newer(row: Sequence[Any]) -> bool:
     """Whether the row's record has a field that only a later release knows."""
     try:
-        return has_unknown_key(SandboxRecord, json.loads(row[5]))
-    except (ValueError, TypeError, RecursionError):
-        return False
+        codec.decode(SandboxRecord, json.loads(row[5]))
+    except (ValueError, TypeError, RecursionError) as error:
+        return isinstance(error, codec.UnknownKeyError)
+    return False

@@ -1,9 +1,9 @@
 """Restores and imports under way. Each is noted before its files are written, so that a kill's remains are found."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 
+from portside import codec
 from portside.domain.sandbox import EngineTarget
 from portside.files import make_private_dir, write_private
 
@@ -15,16 +15,12 @@ class PendingRestores:
         self._folder = home / "restoring"
 
     def mark_pending(self, sandbox_id: str, target: EngineTarget) -> None:
-        write_private(make_private_dir(self._folder) / sandbox_id, json.dumps(asdict(target)).encode())
+        write_private(make_private_dir(self._folder) / sandbox_id, json.dumps(codec.encode(target)).encode())
 
     def list_pending(self) -> dict[str, EngineTarget]:
         """The engine of each, by sandbox id."""
-        return {path.name: _parse_target(path.read_text()) for path in self._folder.glob("[0-9a-z]*")}
+        paths = self._folder.glob("[0-9a-z]*")
+        return {path.name: codec.decode(EngineTarget, json.loads(path.read_bytes())) for path in paths}
 
     def clear(self, sandbox_id: str) -> None:
         (self._folder / sandbox_id).unlink()
-
-
-def _parse_target(text: str) -> EngineTarget:
-    """Earlier releases noted the engine's name alone."""
-    return EngineTarget.from_json(json.loads(text)) if text.startswith("{") else EngineTarget(text)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
+from portside import codec
 from portside.domain.conflicts import Claim
 from portside.domain.sandbox import Sandbox
 
@@ -16,9 +17,9 @@ def build_entry(sandbox: Sandbox) -> dict[str, Any]:
         "engine": sandbox.engine,
         "instance": sandbox.instance,
         "revision": sandbox.revision + 1,
-        "record": json.dumps(asdict(sandbox.record)),
+        "record": json.dumps(codec.encode(sandbox.record)),
         "plan": json.dumps(sandbox.registry_plan.to_json()) if sandbox.registry_plan else None,
-        "job": json.dumps(sandbox.job.to_json()) if sandbox.job else None,
+        "job": json.dumps(codec.encode(sandbox.job)) if sandbox.job else None,
     }
 
 
@@ -27,7 +28,7 @@ def build_session(sandbox: Sandbox) -> dict[str, Any]:
         "sandbox_id": sandbox.id,
         "plan": json.dumps(sandbox.session.plan.to_json()),
         "steps": json.dumps(sandbox.session.steps),
-        "switches": json.dumps(sandbox.session.switches),
+        "switches": json.dumps(sandbox.session.flags),
     }
 
 

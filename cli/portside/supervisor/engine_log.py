@@ -64,6 +64,6 @@ class EngineLog(SandboxLog):
 
 
 def open_log(services: Services, sandbox: Sandbox) -> SandboxLog:
-    if sandbox.record.placement.image and isinstance(engine := services.engine(sandbox), ManagedEngine):
+    if sandbox.record.engine_config.image and isinstance(engine := services.engine(sandbox), ManagedEngine):
         return EngineLog(services.folder(sandbox), engine, sandbox.instance)
     return SandboxLog(services.folder(sandbox))

@@ -3,6 +3,7 @@
 import json
 import sys
 
+from portside import codec
 from portside.commands.ui.output import echo
 from portside.commands.ui.prompter import TerminalPrompter
 from portside.egress.policy import InviteMatch
@@ -13,7 +14,7 @@ from portside.services import Services
 
 
 def main() -> int:
-    catches = [InviteMatch(**fields) for fields in json.load(sys.stdin)]
+    catches = codec.decode(list[InviteMatch], json.load(sys.stdin))
     try:
         # Printed last, since the supervisor that reads it may have gone.
         lines = list(redeem(Context(Services.from_env(), TerminalPrompter(False, None), {}), sys.argv[1], catches))

@@ -47,7 +47,7 @@ def test_the_first_format_opens(restore, tmp_path):
         ("docs.example",),
         ("*.ads.example",),
     )
-    assert (record.surroundings.timezone, record.tool_keys[0].host) == ("Asia/Tokyo", "api.example")
+    assert (record.host_env.timezone, record.tool_keys[0].host) == ("Asia/Tokyo", "api.example")
     assert store.notices.get_subscription(sandbox.id) == ("telegram",)
     assert (store.folder(sandbox.id) / "overrides.json").read_text() == '{"tone": "dry"}\n'
     assert (home / ".tiny/state/history").read_text() == "plum\n"
@@ -148,7 +148,9 @@ def test_room_is_checked_before_anything_is_unpacked(restore, monkeypatch):
 
 
 def test_each_field_of_the_record_is_carried_over_or_left_on_purpose():
-    carried = "agent_version first_version model bots allowed_hosts denied_hosts overrides network tool_keys"
-    left = "phase running autostart surroundings authority snapshots leftovers shares invites placement footing"
+    carried = "agent_version first_version model bots allowed_hosts denied_hosts overrides_hash network tool_keys"
+    left = (
+        "phase running autostart host_env ca_hash snapshots pending_deletions shares invites engine_config engine_state"
+    )
     left += " began_empty"
     assert {field.name for field in dataclasses.fields(SandboxRecord)} == {*carried.split(), *left.split()}

@@ -39,7 +39,7 @@ def test_a_ca_from_a_fast_clock_is_named_and_renewed(world, user, monkeypatch):
     world.onboard()
     monkeypatch.setattr(certificates, "_VALID_FROM", datetime.now(UTC) + timedelta(days=3))
     sandbox = entry(user)
-    save(user, sandbox.with_record(authority=Store(user.state).secrets.put(sandbox.id, certificates.create_ca("ada"))))
+    save(user, sandbox.with_record(ca_hash=Store(user.state).secrets.put(sandbox.id, certificates.create_ca("ada"))))
 
     assert "proxy.ca-out-of-date" in faults(diagnose(user, code=1))
     user.run("start", "ada")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from portside import engines
+from portside import codec, engines
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import (
     EngineConfig,
@@ -150,7 +150,7 @@ def test_an_engine_that_is_away_keeps_its_sandbox_until_it_is_abandoned(world, u
     store = Store(user.state)
     away = {"DOCKER_HOST": f"unix://{user.folder}/gone.sock", "where": "native", "ids": "plain", "rootless": "no"}
     berth = EngineTarget("docker", EngineConfig(away | {"user": "1000:1000", "home": "0" * 12}, "portside:1"))
-    built = {"phase": "built", "running": True, "footing": "settled", "agent_version": "1"}
+    built = {"phase": "built", "running": True, "engine_state": "settled", "agent_version": "1"}
     saved = store.save(store.get("ada").with_engine(berth).with_record(**built), [])
     user.environment["PATH"] = "/nowhere"
 
@@ -178,10 +178,10 @@ def test_a_gap_takes_a_word_of_its_own(context, docker):
     assert asked.defaults == [False]
 
     accepted = engine_choice.confirm_isolation(replace(context, accept_unenforced=True), ada())
-    assert accepted.record.placement.accepted_gap == docker.gap
+    assert accepted.record.engine_config.accepted_isolation_gap == docker.gap
     assert engine_choice.confirm_isolation(replace(context, prompter=Listener(True)), ada()) == accepted
     assert engine_choice.confirm_isolation(context, accepted) == accepted
-    resumed = replace(ada(), session=OnboardingSession(ada().plan, switches=(engine_choice.UNENFORCED_FLAG,)))
+    resumed = replace(ada(), session=OnboardingSession(ada().plan, flags=(engine_choice.UNENFORCED_FLAG,)))
     assert engine_choice.confirm_isolation(context, resumed).record == accepted.record
 
     docker.gap = "another way out"
@@ -199,15 +199,15 @@ def test_loopback_is_refused_only_where_it_is_out_of_reach(context, docker):
         engine_choice.refuse_loopback(context, ada(model=local))
     proxy = context.services.store.secrets.put(ada().id, "http://127.0.0.1:3128")
     with pytest.raises(UsageError, match="Your proxy"):
-        engine_choice.refuse_loopback(context, ada(surroundings=replace(SandboxRecord().surroundings, proxy=proxy)))
+        engine_choice.refuse_loopback(context, ada(host_env=replace(SandboxRecord().host_env, proxy_hash=proxy)))
 
 
 def test_only_a_new_channel_gets_a_running_sandbox_another_image(context, docker):
-    before = ada(running=True).with_placement(image="old")
+    before = ada(running=True).with_image("old")
     stopped = PlannedChannel("slack", "token-paste", disabled=True)
     added = before.with_plan(replace(before.plan, channels=(stopped,)))
     assert prepare.install_for_change(context, added, before) == before
-    assert prepare.install_for_change(context, before, added).record.placement.image == "image-1"
+    assert prepare.install_for_change(context, before, added).record.engine_config.image == "image-1"
     assert [recipe.channels for recipe in docker.built] == [("slack",)]
 
 
@@ -290,8 +290,8 @@ def test_a_failed_move_brings_back_the_home_only_of_an_agent_that_served(context
 def test_a_released_job_and_record_load():
     sandbox = ada("bubblewrap")
     job = UpgradeJob("rebuild", "trying", Snapshot(1, "1", "today"), sandbox.plan, sandbox.record)
-    released = json.loads(json.dumps(job.to_json()))
+    released = json.loads(json.dumps(codec.encode(job)))
     del released["move"], released["previous_record"]["footing"], released["previous_record"]["placement"]
     del released["served"]
     released["snapshot"] = {"number": 1, "agent_version": "1", "taken": "today"}
-    assert UpgradeJob.from_json(released) == job
+    assert codec.decode(UpgradeJob, released) == job

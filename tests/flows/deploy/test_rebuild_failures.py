@@ -1,6 +1,5 @@
 """What the bot has answered survives a rebuild that fails, and a provider's outage fails none."""
 
-import json
 import os
 import signal
 import sys
@@ -8,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from portside import codec
 from portside.store import Store
 from tests.support.harness.state import entry, killed_after
 from tests.support.harness.user import User
@@ -155,10 +155,10 @@ def test_a_job_that_0_3_0_left_half_restored_is_undone(user, bot):
     store = Store(user.state)
     with store.change_lock("ada", 60):
         sandbox = entry(user)
-        document = sandbox.job.to_json() | {"stage": "replacing"}
+        document = codec.encode(sandbox.job) | {"stage": "replacing"}
         del document["served"]
         document["snapshot"] = {"number": 1, "agent_version": "1.0", "taken": "then"}
-        store.save(replace(sandbox, job=type(sandbox.job).from_json(json.loads(json.dumps(document)))), [])
+        store.save(replace(sandbox, job=codec.decode(type(sandbox.job), document)), [])
         (user.state / "instances" / sandbox.instance / "home/.tiny/state/history").unlink()
 
     user.run("start", "ada")

@@ -15,7 +15,7 @@ def test_an_upgrade_waits_for_lost_secrets_and_keeps_its_own_pairing_and_plan(wo
     assert killed_after(user, 4, *world.onboarding("bob"), **world.answers(world.new_bot())) is None
     keys, started, ada, bob = user.inside("ada", KEYS), boots(user), entry(user), entry(user, "bob")
     assert bob.session.plan.channels
-    for digest in (*ada.plan.secret_hashes(), ada.record.model.key):
+    for digest in (*ada.plan.secret_hashes(), ada.record.model.key_hash):
         (user.state / "secrets" / ada.id / digest).unlink()
     upgrade = ("rebuild", "ada", "--agent-version", "2.0")
 

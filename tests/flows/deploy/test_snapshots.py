@@ -133,7 +133,7 @@ POLICY = {
 def test_openclaw_gets_its_databases_back_and_keeps_todays_secrets_and_approvals(world):
     home = Home(world, "openclaw")
     overrides = json.dumps({"agents": {"entries": {"work": {"agentDir": "~/work[1]"}}}})
-    home.sandbox = home.sandbox.with_record(overrides=home.services.store.secrets.put(home.sandbox.id, overrides))
+    home.sandbox = home.sandbox.with_record(overrides_hash=home.services.store.secrets.put(home.sandbox.id, overrides))
     own, board = "work[1]/openclaw-agent.sqlite", ".openclaw/plugins/workboard/workboard.sqlite"
     home.write("then", board)
     home.change(own, "CREATE TABLE auth_profile_store AS SELECT 'canary' AS a; CREATE TABLE talk AS SELECT 1 AS a")

@@ -21,7 +21,7 @@ def unfinished(world, name="ada", **options):
 def outcome(user):
     sandbox = entry(user)
     bots = {channel: replace(bot, seed="") for channel, bot in sandbox.record.bots.items()}
-    record = replace(sandbox.record, authority="", bots=bots)
+    record = replace(sandbox.record, ca_hash="", bots=bots)
     return user.states(), sandbox.registry_plan, sandbox.session, record, len(stored_secrets(user))
 
 

@@ -19,7 +19,7 @@ SLOTS = (
     Slot(HOME.host, "basic", "authorization"),
     Slot(HOME.host, "query", "key"),
     Slot(HOME.host, "form", "token"),
-    Slot(HOME.host, "assertion", "assertion", at="/token"),
+    Slot(HOME.host, "assertion", "assertion", only_path="/token"),
     Slot(HOME.host, "frame", "d.token", when={"op": (2,)}),
 )
 POLICY = ProxyPolicy("", credentials=(ProxyCredential("chat", "1:PH", SECRET, SLOTS),))

@@ -188,7 +188,7 @@ def test_the_model_and_its_key(home, config, variable, expected):
     candidate = home.read(f"{variable}={KEY}\n", config)
     *choice, key = expected
     assert [candidate.model.provider, candidate.model.model, candidate.model.url] == choice
-    assert (candidate.model.key, candidate.secrets) == ((hash_text(key), (key,)) if key else ("", ()))
+    assert (candidate.model.key_hash, candidate.secrets) == ((hash_text(key), (key,)) if key else ("", ()))
     assert candidate.overrides == ""
 
 

@@ -173,7 +173,7 @@ def test_a_token_is_adopted_only_where_its_hash_matches(one):
 @pytest.mark.parametrize(
     ("provider", "endpoint", "expected"),
     [
-        ("nvidia-nim", None, ModelChoice("nvidia", MODEL, key=digest("nvidia-key"))),
+        ("nvidia-nim", None, ModelChoice("nvidia", MODEL, key_hash=digest("nvidia-key"))),
         ("gemini-api", "https://generativelanguage.googleapis.com/v1beta/openai/", ModelChoice("gemini", MODEL)),
         ("ollama-local", "http://host.openshell.internal:11435/v1", ModelChoice("ollama", MODEL)),
         (
@@ -198,7 +198,9 @@ def test_the_model_comes_with_its_own_key_and_no_other(one, provider, endpoint, 
     last = session("ada", provider=provider, endpointUrl=endpoint)
     candidate = one({"provider": provider, "credentialEnv": "OPENAI_API_KEY"}, session=last, credentials=keys)
     assert candidate.model == expected
-    assert [digest(secret) for secret in candidate.secrets] == ([expected.key] if expected and expected.key else [])
+    assert [digest(secret) for secret in candidate.secrets] == (
+        [expected.key_hash] if expected and expected.key else []
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])

@@ -34,13 +34,13 @@ class Guarded:
         manifest = channels.get_manifest(channel)
         sandbox = SimpleNamespace(id="1", record=SandboxRecord(began_empty=began_empty))
         held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(values))
-        self.enforce(wired, mode, inboxes=wired.inboxes, rules=(*wired.rules, *also))
+        self.enforce(wired, mode, update_feeds=wired.inboxes, rules=(*wired.rules, *also))
         return held
 
     def enforce(self, wired, mode="strict", **more):
         guarded = wired.guards if mode == "strict" else tuple(guards.relax_for_open_network(wired.guards))
-        parts = {"rules": wired.rules, "credentials": wired.credentials, "audiences": wired.audiences}
-        self.parts = parts | {"guards": guarded, "uplink": self.uplink} | more
+        parts = {"rules": wired.rules, "credentials": wired.credentials, "chat_access": wired.audiences}
+        self.parts = parts | {"guards": guarded, "proxy_settings": self.uplink} | more
         # As a proxy in a container gets it.
         policy, _ = policy_codec.load(policy_codec.dump(self.rig.policy(**self.parts), 1))
         if self.rig.proxy:

@@ -115,7 +115,7 @@ class Rig:
         usual = {
             "rules": (self.rule(), self.rule("user", OTHER)),
             "credentials": (self.credential(),),
-            "uplink": ProxySettings(ca_pem=PROVIDER_PEM),
+            "proxy_settings": ProxySettings(ca_pem=PROVIDER_PEM),
         }
         return ProxyPolicy(AUTHORITY, **usual | changes)
 

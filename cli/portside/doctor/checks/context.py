@@ -107,17 +107,17 @@ class CheckContext:
 
     @property
     def proxy_missing(self) -> bool:
-        return bool(self.record.surroundings.proxy) and not self.has_secret(self.record.surroundings.proxy)
+        return bool(self.record.host_env.proxy_hash) and not self.has_secret(self.record.host_env.proxy_hash)
 
     @property
     def ca_missing(self) -> bool:
-        path = self.record.surroundings.ca_file
+        path = self.record.host_env.ca_file
         return bool(path) and not read_certificates(Path(path))
 
     @property
     def uses_shell_proxy(self) -> bool:
         """An import remembers nothing, so its first start will take the shell's way out."""
-        return not (self.is_built or self.record.surroundings.proxy or self.record.surroundings.ca_file)
+        return not (self.is_built or self.record.host_env.proxy_hash or self.record.host_env.ca_file)
 
     def build_http(self) -> Http:
         """The way out that its agent has, whatever this shell says."""

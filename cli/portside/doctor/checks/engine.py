@@ -24,7 +24,7 @@ class EngineKey:
 
     @classmethod
     def from_sandbox(cls, sandbox: Sandbox) -> "EngineKey":
-        return cls(sandbox.engine, tuple(sorted(sandbox.record.placement.settings.items())))
+        return cls(sandbox.engine, tuple(sorted(sandbox.record.engine_config.settings.items())))
 
 
 class EngineChecks:
@@ -34,9 +34,9 @@ class EngineChecks:
         self, store: StoreInspector, sandboxes: Sequence[Sandbox], name: str | None, pool: DeadlinePool
     ) -> None:
         self._store, self._name = store, name
-        self._used = sorted({EngineKey.from_sandbox(each) for each in sandboxes if each.record.footing != "any"})
+        self._used = sorted({EngineKey.from_sandbox(each) for each in sandboxes if each.record.engine_state != "any"})
         local = list(map(EngineKey, engines.LOCAL))
-        undecided = not sandboxes or any(each.record.footing == "any" for each in sandboxes)
+        undecided = not sandboxes or any(each.record.engine_state == "any" for each in sandboxes)
         self._candidates = local if undecided else []
         # Orphans may well be on an engine that no sandbox uses any more.
         unused = [each for each in local if name is None and each.engine not in {place.engine for place in self._used}]

@@ -9,7 +9,7 @@ from portside.flows.deploy import lifecycle
 
 
 def check_image(target: CheckContext, label: str) -> Finding:
-    image, seen = target.record.placement.image, target.instance_status
+    image, seen = target.record.engine_config.image, target.instance_status
     if not target.is_built:
         return Finding("agent.unchecked", "unchecked", f"The first start builds an image of {label}, if need be.")
     # Its image may be an earlier release's, which serves until the next start.
@@ -38,7 +38,7 @@ def check_image(target: CheckContext, label: str) -> Finding:
 
 def check_running(target: CheckContext, start_fix: Fix | None) -> Iterator[Finding]:
     name, seen, sandbox = target.name, target.instance_status, target.sandbox
-    if gap := target.record.placement.accepted_gap:
+    if gap := target.record.engine_config.accepted_isolation_gap:
         yield Finding(
             "sandbox.network-unenforced",
             "warning",

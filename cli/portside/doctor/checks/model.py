@@ -37,7 +37,7 @@ def query_provider(target: CheckContext) -> ModelListing | None:
     choice = target.record.model
     if choice is None or _find_blocker(target) or not target.can_connect():
         return None
-    provider, key = models.get_provider(choice.provider), target.services.get_secret(target.sandbox, choice.key)
+    provider, key = models.get_provider(choice.provider), target.services.get_secret(target.sandbox, choice.key_hash)
     probe = discovery.detect_api(ModelProbe(target.build_http(), provider, choice.url or provider.url, key or ""))
     listed, needs = probe.list_models(), model_facts.get_requirements(target.sandbox, choice)
     try:
@@ -57,7 +57,7 @@ def _find_blocker(target: CheckContext) -> Finding | None:
     except UsageError:
         message = f"Portside does not know the provider {choice.provider}."
         return Finding("model.missing", "error", message, f"Choose another with {command}.")
-    if (choice.key or (provider.needs_key and not choice.url)) and not target.has_secret(choice.key):
+    if (choice.key_hash or (provider.needs_key and not choice.url)) and not target.has_secret(choice.key_hash):
         return Finding("model.key-missing", "error", "The model's key is not in the store.", f"Give it to {command}.")
     return target.check_denied("model", channel_setup.MODEL_OWNER)
 

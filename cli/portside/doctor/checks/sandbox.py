@@ -34,7 +34,7 @@ def check_agent(target: CheckContext) -> Iterator[Finding]:
 
     version = prepare.get_version(sandbox)
     label = f"{agent.name} {version}"
-    if target.managed_engine or target.record.placement.image:
+    if target.managed_engine or target.record.engine_config.image:
         yield managed_engine.check_image(target, label)
         return
     cache = Path(target.status.cache) if target.status and target.status.cache else target.services.cache
@@ -62,7 +62,7 @@ def check_overrides(target: CheckContext) -> Iterator[Finding]:
         remedy = f"Correct it with `portside config edit {target.name}`. Until then, `start` and `rebuild` refuse it."
         yield Finding("sandbox.overrides-unreadable", "warning", failure.message, remedy)
         return
-    applied = target.record.overrides if target.has_secret(target.record.overrides) else ""
+    applied = target.record.overrides_hash if target.has_secret(target.record.overrides_hash) else ""
     if target.is_built and (hash_text(text) if text else "") != applied:
         yield Finding(
             "sandbox.overrides-not-applied",
@@ -73,8 +73,8 @@ def check_overrides(target: CheckContext) -> Iterator[Finding]:
 
 
 def check_proxy(target: CheckContext) -> Iterator[Finding]:
-    name, kept, found = target.name, target.record.surroundings, []
-    if target.is_built and not target.has_secret(target.record.authority):
+    name, kept, found = target.name, target.record.host_env, []
+    if target.is_built and not target.has_secret(target.record.ca_hash):
         message = "The key of the sandbox's own CA is gone, so its proxy cannot start."
         found.append(Finding("proxy.key-missing", "error", message, f"`portside rebuild {name}` makes a new one."))
     elif target.record.running and not _has_valid_ca(target):
@@ -89,7 +89,7 @@ def check_proxy(target: CheckContext) -> Iterator[Finding]:
         found.append(Finding("proxy.ca-missing", "error", f"No certificate can be read from {kept.ca_file}", remedy))
     if not found and (down := managed_engine.check_proxy_up(target, _build_start_fix(target))):
         found.append(down)
-    way = "It goes out through the company proxy that it remembers." if kept.proxy else "It goes out directly."
+    way = "It goes out through the company proxy that it remembers." if kept.proxy_hash else "It goes out directly."
     if target.uses_shell_proxy:
         way = "It remembers no company proxy, so it takes this shell's."
     yield from found or [Finding("proxy.ok", "ok", way)]
@@ -98,7 +98,7 @@ def check_proxy(target: CheckContext) -> Iterator[Finding]:
 def _has_valid_ca(target: CheckContext) -> bool:
     """A CA that cannot be read has a finding of its own."""
     with suppress(OSError, ValueError):
-        if authority := target.services.get_secret(target.sandbox, target.record.authority):
+        if authority := target.services.get_secret(target.sandbox, target.record.ca_hash):
             return is_ca_current(authority)
     return True
 

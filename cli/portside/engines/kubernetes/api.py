@@ -38,13 +38,13 @@ class ApiError(Failure):
     def __init__(self, status: int, detail: str) -> None:
         lacks_rights = status == 403 and "cannot" in detail
         super().__init__(
-            f"The cluster refused a request:\n  {detail}",
+            "The cluster refused a request.",
             "Ask its administrator for the Role in docs/engines/kubernetes.md."
             if lacks_rights
             else "Correct that in the cluster or in the PORTSIDE_* variables, then try again.",
+            detail=detail,
         )
         self.status = status
-        self.detail = detail
 
 
 class ApiServerError(ApiError, EngineUnreachable):
@@ -52,7 +52,7 @@ class ApiServerError(ApiError, EngineUnreachable):
 
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(status, detail)
-        self.message = f"The cluster could not serve a request:\n  {detail}"
+        self.summary = "The cluster could not serve a request."
         self.remedy = "Try again. If it lasts, tell its administrator."
 
 

@@ -36,8 +36,8 @@ def fit_to_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sa
         )
         sandbox = sandbox.with_record(first_version="")
     # A zone that is this host's too goes on following the host.
-    following = sandbox.with_record(surroundings=HostEnvironment())
-    return following if host_env.get_timezone(following) == sandbox.record.surroundings.timezone else sandbox
+    following = sandbox.with_record(host_env=HostEnvironment())
+    return following if host_env.get_timezone(following) == sandbox.record.host_env.timezone else sandbox
 
 
 def _prefer_engine(context: Context, engine_id: str) -> EngineTarget:
@@ -52,8 +52,8 @@ def _list_credentials(sandbox: Sandbox) -> list[tuple[str, str]]:
     """Each credential that it needs in order to start, as a variable and a hash."""
     record = sandbox.record
     found = [(each.variable, each.hash or "") for channel in sandbox.plan.active for each in channel.bindings]
-    if record.model and record.model.key:
-        found.append((models.KEY_VARIABLE, record.model.key))
+    if record.model and record.model.key_hash:
+        found.append((models.KEY_VARIABLE, record.model.key_hash))
     return found + [(key.variable, key.hash) for key in record.tool_keys]
 
 

@@ -1,10 +1,10 @@
 """What an archive says of its sandbox. Whatever belongs to the machine, or to this moment, is not in it."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
-from portside import agents, channels, models, schema
+from portside import agents, channels, codec, models, schema
 from portside.domain import tool_keys
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import BotIdentity, HostEnvironment, OnboardingSession, Sandbox, SandboxRecord, ToolKey
@@ -32,7 +32,7 @@ BackupManifest = dict[str, Any]
 
 def list_secret_hashes(sandbox: Sandbox) -> set[str]:
     record = sandbox.record
-    keys = {record.model.key if record.model else "", *(key.hash for key in record.tool_keys)}
+    keys = {record.model.key_hash if record.model else "", *(key.hash for key in record.tool_keys)}
     return (sandbox.plan.secret_hashes() | keys) - {""}
 
 
@@ -47,7 +47,7 @@ def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupMa
     secrets = (services.get_secret(sandbox, digest) for digest in sorted(list_secret_hashes(sandbox)) if with_secrets)
     # With no keys there is no account. The label stays, and says which one to pair again.
     unpaired = {
-        each.id: replace(record.bots[each.id], identity="", checked=False)
+        each.id: replace(record.bots[each.id], identity="", verified=False)
         for each in list_paired_inside(sandbox)
         if not with_secrets
     }
@@ -59,12 +59,12 @@ def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupMa
         "agentVersion": record.agent_version or record.first_version,
         # The first start after a restore asks for the model's facts again.
         "model": record.model
-        and {key: value for key, value in asdict(record.model).items() if key not in _DETECTED_FIELDS},
-        "bots": {channel: asdict(bot) for channel, bot in {**record.bots, **unpaired}.items()},
+        and {key: value for key, value in codec.encode(record.model).items() if key not in _DETECTED_FIELDS},
+        "bots": codec.encode({**record.bots, **unpaired}),
         "network": record.network,
         "allowedHosts": list(record.allowed_hosts),
         "deniedHosts": list(record.denied_hosts),
-        "toolKeys": [asdict(key) for key in record.tool_keys],
+        "toolKeys": codec.encode(record.tool_keys),
         "timezone": host_env.get_timezone(sandbox),
         "overrides": _read_overrides(context, sandbox),
         "notices": _read_subscriptions(context, sandbox),
@@ -79,7 +79,7 @@ def _read_overrides(context: Context, sandbox: Sandbox) -> str:
         return prepare.read_overrides(context.services, sandbox)
     except UsageError as refusal:
         context.prompter.warn(refusal.message, "The backup holds the overrides as they were last applied.")
-        return context.services.get_secret(sandbox, sandbox.record.overrides) or ""
+        return context.services.get_secret(sandbox, sandbox.record.overrides_hash) or ""
 
 
 def _read_subscriptions(context: Context, sandbox: Sandbox) -> list[str] | None:
@@ -110,7 +110,7 @@ def to_sandbox(manifest: BackupManifest) -> Sandbox:
     """As it would be restored, before this machine has had its say."""
     try:
         plan = schema.validate_plan(manifest["plan"], "its plan")
-        model = ModelChoice.from_json(manifest["model"]) if manifest["model"] else None
+        model = codec.decode(ModelChoice, manifest["model"]) if manifest["model"] else None
         if model:
             model = replace(model, provider=models.get_provider(model.provider).id)
             if model.url:
@@ -119,10 +119,10 @@ def to_sandbox(manifest: BackupManifest) -> Sandbox:
             phase="unbuilt",
             first_version=manifest["agentVersion"],
             model=model,
-            bots={channel: BotIdentity(**bot) for channel, bot in manifest["bots"].items()},
+            bots=codec.decode(dict[str, BotIdentity], manifest["bots"]),
             allowed_hosts=tuple(map(clean_host, manifest["allowedHosts"])),
             denied_hosts=tuple(map(clean_host, manifest["deniedHosts"])),
-            surroundings=HostEnvironment(timezone=timezones.find_by_name(manifest["timezone"])),
+            host_env=HostEnvironment(timezone=timezones.find_by_name(manifest["timezone"])),
             network=manifest["network"],
             tool_keys=tuple(_clean_tool_key(ToolKey(**key)) for key in manifest["toolKeys"]),
         )

@@ -66,7 +66,7 @@ def _admit_guests(sandbox: Sandbox, matches: list[InviteMatch]) -> tuple[Sandbox
         for approach in _parse_messages(sandbox, catch):
             listed, text = get_allowlist(sandbox, manifest), approach.text.encode(errors="replace")
             # By when it came, since a rebuild may have held the lock for a while.
-            standing = (each for each in list_open_invites(sandbox, catch.seen) if each.channel == manifest.id)
+            standing = (each for each in list_open_invites(sandbox, catch.seen_at) if each.channel == manifest.id)
             invite = next((each for each in standing if find_codes(text, [each.code_hash])), None)
             # An owner who tries their own link does not spend it, and a guest never becomes the owner.
             is_new = listed and approach.sender not in listed and re.fullmatch(allowlist.pattern, approach.sender)

@@ -29,9 +29,11 @@ def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
                 [f"--provider, --model, --model-url or --context-window, or a new key in {models.KEY_VARIABLE}"]
             )
         if choice and key:
-            choice = replace(choice, key=change.put_secret(key))
+            choice = replace(choice, key_hash=change.put_secret(key))
         choice = model.configure(change, choice, flags)
-        changed = not (saved and replace(choice, checked=saved.checked, set_at=saved.set_at) == saved and saved.checked)
+        changed = not (
+            saved and replace(choice, verified=saved.verified, set_at=saved.set_at) == saved and saved.verified
+        )
         changed = changed or change.secret_restored
         if not (changed or (context.verify and _is_model_failing(context, change.sandbox))):
             return False
@@ -51,4 +53,4 @@ def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, str]:
     choice = model.with_model(saved, "") if chosen.provider == saved.provider else chosen
     if choice.url or not models.get_provider(choice.provider).needs_key:
         choice = model.ask_address(context, choice)
-    return choice, model.ask_key(context, choice, optional=True) if choice.key else ""
+    return choice, model.ask_key(context, choice, optional=True) if choice.key_hash else ""

@@ -1,6 +1,6 @@
 """`network mode|allow|deny`. Each function returns whether it changed anything."""
 
-from portside.domain.sandbox import Sandbox
+from portside.domain.sandbox import NetworkMode, Sandbox
 from portside.errors import UsageError
 from portside.flows.core.context import Context
 from portside.flows.deploy.upgrade import transaction
@@ -15,7 +15,7 @@ OPEN_WARNING = (
 )
 
 
-def set_network(context: Context, name: str, mode: str) -> bool:
+def set_network(context: Context, name: str, mode: NetworkMode) -> bool:
     with transaction(context, name) as change:
         target = change.sandbox.with_record(network=mode)
         # An unfinished onboarding takes this as its answer.

@@ -121,7 +121,9 @@ def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> 
         path, saved = prepare.get_overrides_path(context.services, sandbox), _read_saved(context, sandbox)
         wanted = "" if text.strip() == _build_template(agent).strip() else text.strip()
         untouched = hash_text(wanted) == base and not draft.text_file.exists()
-        pending = sandbox.record.phase == "built" and sandbox.record.overrides != (hash_text(wanted) if wanted else "")
+        pending = sandbox.record.phase == "built" and sandbox.record.overrides_hash != (
+            hash_text(wanted) if wanted else ""
+        )
         if (untouched and hash_text(saved) != base) or (wanted == saved.strip() and not pending):
             if wanted == saved.strip():
                 _check_syntax(agent, wanted, draft, base)
@@ -169,7 +171,7 @@ def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str
 
 
 def _apply_to_built(change: SandboxTransaction, text: str, path: Path) -> str:
-    target = change.sandbox.with_record(overrides=change.put_secret(text) if text else "")
+    target = change.sandbox.with_record(overrides_hash=change.put_secret(text) if text else "")
     if text:
         target = prepare.install_for_change(change.context, change.sandbox, target)
         prepare.validate(change.context, target, remedy="")
@@ -177,7 +179,7 @@ def _apply_to_built(change: SandboxTransaction, text: str, path: Path) -> str:
         apply_with_rollback(change, target, watch_channels=True)
     finally:
         # After a Ctrl-C too, or the next start would bring the old file back.
-        if change.sandbox.record.overrides == target.record.overrides:
+        if change.sandbox.record.overrides_hash == target.record.overrides_hash:
             _write_overrides(path, text)
     return "Applied." if may_be_running(change) else f"Saved for when {target.name} starts."
 

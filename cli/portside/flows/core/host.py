@@ -137,10 +137,10 @@ def _resolve_timezone(context: Context, saved: str) -> str:
 
 def _resolve_host_env(context: Context, sandbox: Sandbox | None) -> tuple[str, HostEnvironment]:
     """The proxy's URL and the rest. A variable that is set wins over what is remembered; an empty one clears it."""
-    kept = sandbox.record.surroundings if sandbox else HostEnvironment()
+    kept = sandbox.record.host_env if sandbox else HostEnvironment()
     proxy, no_proxy = _read_proxy(context), _get_variable(context, "NO_PROXY")
     if proxy is None:
-        proxy = (context.services.get_secret(sandbox, kept.proxy) if sandbox else None) or ""
+        proxy = (context.services.get_secret(sandbox, kept.proxy_hash) if sandbox else None) or ""
     register_secret(unquote(urlsplit(proxy).password or ""))
     ca_file = _resolve_ca_file(context, kept.ca_file)
     _require_root_cas(ca_file)
@@ -154,7 +154,7 @@ def _resolve_host_env(context: Context, sandbox: Sandbox | None) -> tuple[str, H
 
 def capture_env(change: SandboxTransaction, sandbox: Sandbox) -> Sandbox:
     proxy, current = _resolve_host_env(change.context, sandbox)
-    return sandbox.with_record(surroundings=replace(current, proxy=change.put_secret(proxy) if proxy else ""))
+    return sandbox.with_record(host_env=replace(current, proxy_hash=change.put_secret(proxy) if proxy else ""))
 
 
 def make_http(context: Context, sandbox: Sandbox | None) -> Http:

@@ -67,10 +67,10 @@ class SandboxTransaction:
             report = control.reload(self.context.services, self.sandbox) if self.sandbox.record.running else None
         except NotApplied as failure:
             raise NotApplied(f"The change is saved, but not yet in force. {failure.message}", failure.remedy) from None
-        if leftovers := self.sandbox.record.leftovers:
+        if leftovers := self.sandbox.record.pending_deletions:
             if self.sandbox.is_provisioned:
                 self.context.services.engine(self.sandbox).import_state(self.sandbox.instance, leftovers, None)
-            self.commit(self.sandbox.with_record(leftovers=()))
+            self.commit(self.sandbox.with_record(pending_deletions=()))
             return self.reload()
         return report
 

@@ -131,7 +131,7 @@ def record_bot(
     known = sandbox.record.bots.get(manifest.id)
     identity = find_identity(manifest, values, verification)
     if known and (same_secrets or (identity and identity == known.identity)):
-        checked = bool(verification) or (same_secrets and known.checked)
+        checked = bool(verification) or (same_secrets and known.verified)
         bot = BotIdentity(
             known.seed, identity or known.identity, (verification.label if verification else "") or known.label, checked
         )
@@ -165,7 +165,7 @@ def refuse_server_change(sandbox: Sandbox, manifest: ChannelManifest, values: Ma
 def queue_deletion(sandbox: Sandbox, channel_id: str) -> Sandbox:
     agent = agents.find(sandbox.agent)
     paths = agent.channel_paths(channel_id) if agent else ()
-    return sandbox.with_record(leftovers=tuple(dict.fromkeys((*sandbox.record.leftovers, *paths))))
+    return sandbox.with_record(pending_deletions=tuple(dict.fromkeys((*sandbox.record.pending_deletions, *paths))))
 
 
 def queue_dropped_files(sandbox: Sandbox, earlier: Plan) -> Sandbox:
@@ -316,7 +316,7 @@ def describe_no_allowlist(sandbox_name: str, channel: PlannedChannel) -> str:
 
 def has_same_proxy(before: Sandbox, target: Sandbox) -> bool:
     """Return True if `before` has run, and `target` reaches the internet by the same proxy and CA."""
-    old, new = (replace(each.record.surroundings, timezone="") for each in (before, target))
+    old, new = (replace(each.record.host_env, timezone="") for each in (before, target))
     return before.record.phase == "built" and old == new
 
 

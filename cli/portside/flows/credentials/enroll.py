@@ -34,7 +34,7 @@ def collect_answers(context: Context, sandbox: Sandbox, manifest: ChannelManifes
     saved = channel_setup.read_values(context.services, sandbox, channel) if channel else {}
     bot, given = sandbox.record.bots.get(manifest.id), read_inputs(context, manifest, manifest.settings)
     # An address that never took the token may be a slip, and mending it costs no second paste.
-    if bot and bot.checked and channel_secrets.find_changed_server(manifest, saved, given):
+    if bot and bot.verified and channel_secrets.find_changed_server(manifest, saved, given):
         saved = {item.id: saved[item.id] for item in manifest.settings if item.id in saved}
     wanted = [item for item in manifest.inputs if not (item.secret and item.id in saved)]
     return saved | read_inputs(context, manifest, wanted)

@@ -63,7 +63,7 @@ def apply_flags(context: Context, saved: ModelChoice | None, flags: ModelFlags) 
 def with_model(choice: ModelChoice, model: str) -> ModelChoice:
     """What was known of the earlier model is dropped. A window that was given before any model stays."""
     window = 0 if choice.model else choice.context_window
-    return replace(choice, model=model, checked=False, context_window=window, facts=ModelFacts())
+    return replace(choice, model=model, verified=False, context_window=window, facts=ModelFacts())
 
 
 def _with_url(choice: ModelChoice, raw_url: str) -> ModelChoice:
@@ -76,7 +76,7 @@ def _with_url(choice: ModelChoice, raw_url: str) -> ModelChoice:
         # A deployment serves only Chat Completions.
         choice = replace(choice, provider=models.COMPATIBLE)
     choice = with_model(choice, deployment or choice.model)
-    return replace(choice, url="" if url == provider.url else url, key=choice.key if same_server else "")
+    return replace(choice, url="" if url == provider.url else url, key_hash=choice.key_hash if same_server else "")
 
 
 def _clean_model(raw: str) -> str:
@@ -117,11 +117,11 @@ def list_missing_inputs(context: Context, sandbox: Sandbox, choice: ModelChoice 
         )
         return [f"--provider ({', '.join(models.PROVIDERS)}), or --model-url", *key]
     provider = models.get_provider(choice.provider)
-    has_key = context.services.get_secret(sandbox, choice.key) or read_env_key(context, choice)
+    has_key = context.services.get_secret(sandbox, choice.key_hash) or read_env_key(context, choice)
     wanted = {
         "--model-url": not (choice.url or provider.url),
         f"{provider.key_variable} or {models.KEY_VARIABLE} (the model's key)": (
-            _uses_official_url(choice) or choice.key
+            _uses_official_url(choice) or choice.key_hash
         )
         and not has_key,
         "--model": not (choice.model or provider.suggested or context.verify),
@@ -186,21 +186,21 @@ def configure(
     elif not (choice.url or models.get_provider(choice.provider).url):
         save(choice := ask_address(context, choice))
     model_facts.require_enough_window(change.sandbox, choice)
-    stored = context.services.get_secret(change.sandbox, choice.key)
-    key, lost = stored or read_env_key(context, choice), "" if stored else choice.key
-    wants_key = _uses_official_url(choice) or bool(choice.key)
+    stored = context.services.get_secret(change.sandbox, choice.key_hash)
+    key, lost = stored or read_env_key(context, choice), "" if stored else choice.key_hash
+    wants_key = _uses_official_url(choice) or bool(choice.key_hash)
     tried = set()
     while True:
         key = key or (ask_key(context, choice) if wants_key else "")
         if lost:
             prompter.say(f"The model's key is {'the same as' if hash_text(key) == lost else 'different from'} before.")
             lost = ""
-        save(choice := replace(choice, key=change.put_secret(key) if key else ""))
+        save(choice := replace(choice, key_hash=change.put_secret(key) if key else ""))
         try:
             choice = _pick_and_verify(change, choice, key, save)
             break
         except CredentialRejected as refusal:
-            save(choice := replace(choice, key=""))
+            save(choice := replace(choice, key_hash=""))
             tried.add(key)
             key = read_env_key(context, choice)
             key, wants_key = "" if key in tried else key, True
@@ -217,7 +217,7 @@ def configure(
                 raise
             if not (_uses_official_url(choice) or isinstance(failure, UnfitModel | NoCredit)):
                 choice = ask_address(context, choice)
-                key, wants_key = key if choice.key else "", False
+                key, wants_key = key if choice.key_hash else "", False
             if isinstance(failure, UsageError) and not get_deployment(choice.url):
                 mended = isinstance(failure, UnfitModel) and prompter.confirm("With the same model?", True)
                 choice = choice if mended else replace(with_model(choice, ""), context_window=0)
@@ -239,7 +239,7 @@ def _pick_and_verify(
         if saved and (saved.provider, saved.url, saved.model) == (choice.provider, choice.url, choice.model):
             choice = replace(choice, context_window=choice.context_window or saved.context_window)
     if probe is None:
-        return model_facts.fill_unknown(sandbox, replace(choice, checked=False))
+        return model_facts.fill_unknown(sandbox, replace(choice, verified=False))
     return model_facts.verify(context, sandbox, choice, probe)
 
 
@@ -266,9 +266,13 @@ def _pick_model(context: Context, provider: models.ModelProvider, listed: list[s
 def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool = True) -> Sandbox:
     """Before a build: supply what is missing, prove the key, and renew the facts. Unless strict, a failure warns."""
     context, choice = change.context, sandbox.record.model
-    key = context.services.get_secret(sandbox, choice.key) if choice else None
+    key = context.services.get_secret(sandbox, choice.key_hash) if choice else None
     placed = choice and (choice.url or models.get_provider(choice.provider).url)
-    if choice is None or not (choice.model and placed) or not (key or not (_uses_official_url(choice) or choice.key)):
+    if (
+        choice is None
+        or not (choice.model and placed)
+        or not (key or not (_uses_official_url(choice) or choice.key_hash))
+    ):
         choice = configure(
             change,
             apply_flags(context, choice, ModelFlags()),
@@ -298,4 +302,4 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool = Tr
 
 def describe(choice: ModelChoice) -> str:
     where = choice.url or models.get_provider(choice.provider).name
-    return f"{choice.model} at {where}" + ("" if choice.checked else " (not checked)")
+    return f"{choice.model} at {where}" + ("" if choice.verified else " (not checked)")

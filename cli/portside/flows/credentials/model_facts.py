@@ -92,7 +92,7 @@ def verify(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: Model
         and not find_listed(choice.model, probe.entries)
     ):
         context.prompter.warn(f"{name} does not list a model {choice.model}.", "Check its spelling.")
-    return fill_unknown(sandbox, replace(choice, facts=served.facts, checked=True), answered_by)
+    return fill_unknown(sandbox, replace(choice, facts=served.facts, verified=True), answered_by)
 
 
 def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> tuple[ModelChoice, UnfitModel | None]:
@@ -103,7 +103,7 @@ def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -
         served = discovery.inspect_model(probe, choice.model, needs, choice.facts)
         probe.verify_key(choice.model, probe.list_models())
     earlier = choice.facts if choice.facts.server == served.facts.server else ModelFacts()
-    choice = replace(choice, facts=served.facts.with_fallback(earlier), checked=True)
+    choice = replace(choice, facts=served.facts.with_fallback(earlier), verified=True)
     return choice, find_shortfall(choice.model, served, needs)
 
 

@@ -160,7 +160,7 @@ def _with_account(sandbox: Sandbox, manifest: ChannelManifest, account: str) -> 
     known = sandbox.record.bots.get(manifest.id)
     if account == (known.identity if known else ""):
         return sandbox
-    return sandbox.with_bot(manifest.id, BotIdentity(account, account, account, checked=bool(account)))
+    return sandbox.with_bot(manifest.id, BotIdentity(account, account, account, verified=bool(account)))
 
 
 def _record_account(change: SandboxTransaction, manifest: ChannelManifest, account: str) -> bool:

@@ -70,10 +70,10 @@ def _require_running(context: Context, sandbox: Sandbox) -> None:
 
 
 def _build_auth(context: Context, sandbox: Sandbox, agent: Agent, web_ui: WebUi) -> DashboardAuth:
-    authority = context.services.get_secret(sandbox, sandbox.record.authority)
+    authority = context.services.get_secret(sandbox, sandbox.record.ca_hash)
     if authority is None:
         raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
-    overrides = context.services.get_secret(sandbox, sandbox.record.overrides)
+    overrides = context.services.get_secret(sandbox, sandbox.record.overrides_hash)
     try:
         entrance = web_ui.login_path(
             agent.read_overrides(overrides) if overrides else {}, derive_local_token(authority)

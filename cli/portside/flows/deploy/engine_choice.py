@@ -55,10 +55,12 @@ def select_engine(context: Context, engine_id: str | None) -> EngineTarget:
 def check_engine(context: Context, target: EngineTarget) -> EngineTarget:
     """With the settings that the user's variables add."""
     home = context.services.store.home
-    engine = engines.get(target.engine, home, target.placement)
+    engine = engines.get(target.engine, home, target.engine_config)
     if isinstance(engine, ManagedEngine):
-        target = EngineTarget(target.engine, replace(target.placement, settings=engine.resolve_settings(context.env)))
-        engine = engines.get(target.engine, home, target.placement)
+        target = EngineTarget(
+            target.engine, replace(target.engine_config, settings=engine.resolve_settings(context.env))
+        )
+        engine = engines.get(target.engine, home, target.engine_config)
     engine.check_host()
     return target
 
@@ -70,16 +72,16 @@ def assign_engine(context: Context, sandbox: Sandbox) -> Sandbox:
         return sandbox
     berth = (
         select_engine(context, None)
-        if sandbox.record.footing == "any"
+        if sandbox.record.engine_state == "any"
         else check_engine(context, sandbox.engine_target)
     )
-    return sandbox.with_engine(berth).with_record(footing="chosen")
+    return sandbox.with_engine(berth).with_record(engine_state="chosen")
 
 
 def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
     """A proxy that runs elsewhere has a loopback of its own."""
     engine = get_managed(context.services, sandbox)
-    if engine is None or not sandbox.record.placement.settings:
+    if engine is None or not sandbox.record.engine_config.settings:
         return
     local = [
         ("The model's server", "--model-url")
@@ -88,7 +90,7 @@ def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
         for rule in channel_setup.list_required_rules(sandbox)
         if is_loopback(rule.host)
     ]
-    proxy = context.services.get_secret(sandbox, sandbox.record.surroundings.proxy)
+    proxy = context.services.get_secret(sandbox, sandbox.record.host_env.proxy_hash)
     if proxy and is_loopback(urlsplit(proxy).hostname or ""):
         local.append(("Your proxy", "HTTPS_PROXY"))
     if local and (reason := engine.why_not_loopback()):
@@ -111,8 +113,10 @@ def confirm_isolation(context: Context, sandbox: Sandbox) -> Sandbox:
             f"The network rules of {sandbox.name} are not enforced: {gap.rstrip('.')}. The agent could reach hosts "
             "that you have not allowed. Your tokens would still stay out of its reach."
         )
-        before = sandbox.record.placement.accepted_gap == gap
-        at_onboarding = UNENFORCED_FLAG in sandbox.session.switches and not sandbox.record.placement.accepted_gap
+        before = sandbox.record.engine_config.accepted_isolation_gap == gap
+        at_onboarding = (
+            UNENFORCED_FLAG in sandbox.session.flags and not sandbox.record.engine_config.accepted_isolation_gap
+        )
         given = context.accept_unenforced or before or (at_onboarding and sandbox.record.phase != "built")
         remedy = f"Have the engine enforce them, or add --{UNENFORCED_FLAG} to run it all the same."
         if not (given or prompter.interactive):
@@ -120,4 +124,4 @@ def confirm_isolation(context: Context, sandbox: Sandbox) -> Sandbox:
         prompter.warn(danger, "You have accepted that." if given else "")
         if not (given or prompter.confirm("Run it all the same?", False)):
             raise Failure(f"{sandbox.name} is not put on {sandbox.engine}.", remedy)
-    return sandbox.with_placement(accepted_gap=gap)
+    return sandbox.with_record(engine_config=replace(sandbox.record.engine_config, accepted_isolation_gap=gap))

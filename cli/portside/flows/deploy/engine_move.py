@@ -17,9 +17,9 @@ from portside.services import Services
 
 def with_storage_image(context: Context, sandbox: Sandbox) -> Sandbox:
     """Ready to take files before its agent is installed. It has been placed, and nothing is committed."""
-    if (engine := engine_choice.get_managed(context.services, sandbox)) and not sandbox.record.placement.image:
-        sandbox = sandbox.with_placement(image=InstallTask(context, sandbox, engine, None).wait())
-    return sandbox.with_record(footing="settled")
+    if (engine := engine_choice.get_managed(context.services, sandbox)) and not sandbox.record.engine_config.image:
+        sandbox = sandbox.with_image(InstallTask(context, sandbox, engine, None).wait())
+    return sandbox.with_record(engine_state="settled")
 
 
 def ensure_home(context: Context, sandbox: Sandbox, *, writing: bool) -> Sandbox:
@@ -42,7 +42,7 @@ def sweep_pending(services: Services) -> None:
             store.secrets.sweep(sandbox_id, set())
             remove_tree(store.folder(sandbox_id))
             try:
-                engines.get(berth.engine, store.home, berth.placement).destroy(get_instance_name(sandbox_id))
+                engines.get(berth.engine, store.home, berth.engine_config).destroy(get_instance_name(sandbox_id))
             except Failure:
                 # The note stays for a time when that engine answers, and holds up no work on another.
                 continue
@@ -53,7 +53,7 @@ def plan_move(context: Context, sandbox: Sandbox, engine_id: str) -> Sandbox:
     """As it would be on that engine. Both engines have been checked, and what it would lose has been said."""
     target = sandbox.with_engine(engine_choice.select_engine(context, engine_id))
     if not sandbox.is_provisioned:
-        target = target.with_record(footing="chosen")
+        target = target.with_record(engine_state="chosen")
     else:
         context.services.engine(sandbox).check_host()
         _require_no_resources(context, target)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from portside import agents
-from portside.domain.sandbox import Sandbox
+from portside.domain.sandbox import Phase, Sandbox
 from portside.errors import EngineUnreachable, Failure, MissingInput, UsageError
 from portside.flows.core import host
 from portside.flows.core.context import Context
@@ -73,15 +73,15 @@ def _prepare(change: SandboxTransaction, target: Sandbox) -> Sandbox:
     """Save the answers first, so that a failed install loses none. Return it with its image."""
     context, before = change.context, change.sandbox.record
     if not engine_choice.get_managed(context.services, target):
-        target = target.with_record(footing="settled")
-    waiting = target.with_record(agent_version=before.agent_version, overrides=before.overrides)
+        target = target.with_record(engine_state="settled")
+    waiting = target.with_record(agent_version=before.agent_version, overrides_hash=before.overrides_hash)
     change.commit(waiting, exclusive=[channel.id for channel in target.plan.active])
     target = prepare.install(context, target)
     if not before.agent_version:
-        target = engine_choice.confirm_isolation(context, target).with_record(footing="settled")
+        target = engine_choice.confirm_isolation(context, target).with_record(engine_state="settled")
         # A first start that fails leaves a home, and it takes an image to reach that.
-        change.commit(change.sandbox.with_record(placement=target.record.placement, footing="settled"))
-    if target.record.overrides not in ("", before.overrides):
+        change.commit(change.sandbox.with_record(engine_config=target.record.engine_config, engine_state="settled"))
+    if target.record.overrides_hash not in ("", before.overrides_hash):
         prepare.validate(context, target)
     return target
 
@@ -93,7 +93,7 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
     before = change.sandbox.record
     report = observe.get_status(services, change.sandbox)
     was_up = report is not None
-    phase = "unfinished" if before.phase == "unfinished" else "built"
+    phase: Phase = "unfinished" if before.phase == "unfinished" else "built"
     since = 0 if was_up and not restart else time.time()
     change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase=phase))
     try:
@@ -111,7 +111,9 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
         # For all that is known, it runs.
         raise
     except Failure:
-        change.commit(replace(change.sandbox, record=replace(before, running=before.running and was_up, leftovers=())))
+        change.commit(
+            replace(change.sandbox, record=replace(before, running=before.running and was_up, pending_deletions=()))
+        )
         if change.sandbox.record.running:
             change.reload()
         else:

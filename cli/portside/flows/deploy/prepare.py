@@ -56,12 +56,12 @@ def install(context: Context, sandbox: Sandbox) -> Sandbox:
         list_image_channels(sandbox) if engine else [channel.id for channel in channel_setup.list_supported(sandbox)]
     )
     image = InstallTask(context, sandbox, engine, agents.get(sandbox.agent), get_version(sandbox), channel_ids).wait()
-    return sandbox.with_placement(image=image)
+    return sandbox.with_image(image)
 
 
 def install_for_change(context: Context, before: Sandbox, target: Sandbox) -> Sandbox:
     """Another image would restart the agent, so one that runs is kept unless it lacks a channel."""
-    in_use = before.record.running and before.record.placement.image
+    in_use = before.record.running and before.record.engine_config.image
     if in_use and set(list_image_channels(target)) <= set(list_image_channels(before)):
         return target
     return install(context, target)
@@ -79,7 +79,7 @@ def preinstall(
     if engine_id is None or not isinstance(engines.get(engine_id, home), ManagedEngine):
         host.require_install_space(context, agent, version)
         return InstallTask(context, None, None, agent, version, wanted).wait()
-    engine = engines.get(engine_id, home, engine_choice.select_engine(context, engine_id).placement)
+    engine = engines.get(engine_id, home, engine_choice.select_engine(context, engine_id).engine_config)
     assert isinstance(engine, ManagedEngine)
     return InstallTask(context, None, engine, agent, version, wanted).wait()
 
@@ -106,7 +106,7 @@ def prepare_runtime(change: SandboxTransaction, sandbox: Sandbox, overrides: str
     from portside.egress.authority import create_ca, is_ca_current
 
     services = change.context.services
-    authority = services.get_secret(sandbox, sandbox.record.authority)
+    authority = services.get_secret(sandbox, sandbox.record.ca_hash)
     if not (authority and is_ca_current(authority)):
         authority = create_ca(sandbox.name)
     if overrides is None:
@@ -119,8 +119,8 @@ def prepare_runtime(change: SandboxTransaction, sandbox: Sandbox, overrides: str
             )
     return sandbox.with_record(
         agent_version=get_version(sandbox),
-        authority=change.put_secret(authority),
-        overrides=change.put_secret(overrides) if overrides else "",
+        ca_hash=change.put_secret(authority),
+        overrides_hash=change.put_secret(overrides) if overrides else "",
     )
 
 

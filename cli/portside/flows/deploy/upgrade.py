@@ -230,7 +230,7 @@ def _with_previous_image(sandbox: Sandbox, job: UpgradeJob) -> Sandbox:
     """Return it with the image that took the job's snapshot. In a move it stays where it is."""
     if job.move or job.kind == "rollback":
         return sandbox
-    return sandbox.with_record(placement=job.previous_record.placement)
+    return sandbox.with_record(engine_config=job.previous_record.engine_config)
 
 
 def _abandon_new_agent(change: SandboxTransaction, job: UpgradeJob) -> UpgradeJob:

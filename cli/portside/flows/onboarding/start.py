@@ -109,7 +109,7 @@ def _choose_agent(context: Context, options: OnboardOptions) -> tuple[Agent, Eng
         enroll.require_supported(agent, channel_id)
     if options.start:
         berth = berth or engine_choice.select_engine(context, options.engine)
-        engine = engines.get(berth.engine, context.services.store.home, berth.placement)
+        engine = engines.get(berth.engine, context.services.store.home, berth.engine_config)
         host.require_resources(context, agent, engine, agent.pinned_version)
     elif options.engine:
         berth = EngineTarget(options.engine)

@@ -6,7 +6,7 @@ from typing import Self
 
 from portside import agents, channels, engines
 from portside.agents.base import Agent
-from portside.domain.sandbox import EngineTarget, OnboardingSession, Sandbox, SandboxRecord
+from portside.domain.sandbox import EngineTarget, NetworkMode, OnboardingSession, Phase, Sandbox, SandboxRecord
 from portside.errors import Conflict, Failure, MissingInput, UsageError
 from portside.flows.configure.network import OPEN_WARNING
 from portside.flows.core import host
@@ -41,7 +41,7 @@ class OnboardOptions:
     resume: bool = False
     fresh: bool = False
     agent_version: str | None = None
-    network: str | None = None
+    network: NetworkMode | None = None
 
 
 def _apply_engine_flag(change: SandboxTransaction, engine_id: str | None) -> Sandbox:
@@ -59,7 +59,7 @@ def _apply_engine_flag(change: SandboxTransaction, engine_id: str | None) -> San
     if sandbox.is_provisioned:
         engine_move.move_unbuilt(change, engine_move.plan_move(change.context, sandbox, engine_id))
     else:
-        change.commit(sandbox.with_engine(EngineTarget(engine_id)).with_record(footing="chosen"))
+        change.commit(sandbox.with_engine(EngineTarget(engine_id)).with_record(engine_state="chosen"))
     return change.sandbox
 
 
@@ -74,7 +74,7 @@ class Onboarding:
             "channel": bool(options.channels),
             engine_choice.UNENFORCED_FLAG: context.accept_unenforced,
         }
-        kept = [s for s in sandbox.session.switches if options.autostart is None or not s.endswith("autostart")]
+        kept = [s for s in sandbox.session.flags if options.autostart is None or not s.endswith("autostart")]
         self._flags = tuple(sorted({*kept, *(switch for switch, given in switches.items() if given)}))
         self._context = replace(context, verify="no-verify" not in self._flags, assume_yes="yes" in self._flags)
         self._prompter = context.prompter
@@ -96,7 +96,7 @@ class Onboarding:
     ) -> Self:
         """With no berth, the first build chooses one."""
         session = OnboardingSession(Plan(name, agent.id))
-        record = SandboxRecord(footing="chosen" if engine_target else "any", began_empty=True)
+        record = SandboxRecord(engine_state="chosen" if engine_target else "any", began_empty=True)
         sandbox = Sandbox(secrets.token_hex(6), name, agent.id, engines.DEFAULT, session, record=record)
         sandbox = sandbox.with_engine(engine_target) if engine_target else sandbox
         if options.start and not engine_choice.get_managed(context.services, sandbox):
@@ -153,9 +153,9 @@ class Onboarding:
             sandbox = sandbox.with_record(first_version=version)
         choice = model.apply_flags(context, sandbox.record.model, self._options.model)
         if choice and (key := model.read_env_key(context, choice)):
-            if not choice.key:
-                choice = replace(choice, key=self._change.put_secret(key))
-            elif hash_text(key) != choice.key and "model" in sandbox.session.steps:
+            if not choice.key_hash:
+                choice = replace(choice, key_hash=self._change.put_secret(key))
+            elif hash_text(key) != choice.key_hash and "model" in sandbox.session.steps:
                 self._prompter.warn(
                     f"The exported model key is not the one that {sandbox.name} has, so it is not used.",
                     f"To switch to it: portside model set {sandbox.name}",
@@ -318,14 +318,16 @@ class Onboarding:
                 "open": "Yes (open): any public site, but not my own network",
             }
             mode = self._prompter.choose("May it browse the web?", labels, change.sandbox.record.network)
-            change.commit(change.sandbox.with_record(network=mode).with_step("network"))
+            change.commit(
+                change.sandbox.with_record(network="open" if mode == "open" else "strict").with_step("network")
+            )
         elif self._options.network == "open":
             self._prompter.warn(OPEN_WARNING)
 
     def _build(self) -> None:
         change = self._change
         if self._install_task is None:
-            phase = "built" if change.sandbox.record.agent_version else "unbuilt"
+            phase: Phase = "built" if change.sandbox.record.agent_version else "unbuilt"
             self._set_autostart(offer=False)
             change.commit(change.sandbox.with_record(phase=phase))
             return

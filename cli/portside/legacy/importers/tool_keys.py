@@ -59,7 +59,7 @@ def import_keys(found: Iterable[FoundKey], model: ModelChoice | None) -> Importe
         except UsageError:
             continue
         # The first is a reference that nothing resolved.
-        if secret.startswith("$") or (model and hash_text(secret) == model.key):
+        if secret.startswith("$") or (model and hash_text(secret) == model.key_hash):
             continue
         key = keys.setdefault(preset.id, ToolKey(each.variable, hash_text(secret), preset.id))
         if key.hash == hash_text(secret):

@@ -71,7 +71,7 @@ def stop(services: Services, sandbox: Sandbox) -> None:
         engine = services.engine(sandbox)
         if not isinstance(engine, ManagedEngine):
             engine.stop(sandbox.instance)
-        elif sandbox.record.placement.image:
+        elif sandbox.record.engine_config.image:
             with suppress(OSError):
                 EngineLog(folder, engine, sandbox.instance).collect()
             engine.shut_down(sandbox.instance)

@@ -29,7 +29,7 @@ OUTDATED = "Its supervisor and proxy still run another version of Portside, and 
 def get_status(services: Services, sandbox: Sandbox) -> protocol.SupervisorStatus | None:
     """None when nothing runs. A sandbox that needs no supervisor, and has none, is asked after at its engine."""
     report = protocol.query_status(services.folder(sandbox))
-    if report or not sandbox.record.placement.image:
+    if report or not sandbox.record.engine_config.image:
         return report
     # A stop may have been saved and never have reached the engine.
     if not (sandbox.record.running or protocol.get_managed_marker(services.folder(sandbox)).exists()):
@@ -41,7 +41,7 @@ def get_status(services: Services, sandbox: Sandbox) -> protocol.SupervisorStatu
 
 def outlives_supervisor(sandbox: Sandbox) -> bool:
     """Whether its engine is meant to be running it."""
-    return sandbox.record.running and bool(sandbox.record.placement.image)
+    return sandbox.record.running and bool(sandbox.record.engine_config.image)
 
 
 def get_state(services: Services, sandbox: Sandbox) -> tuple[str, protocol.SupervisorStatus | None]:

@@ -235,5 +235,5 @@ def hash_credentials(sandbox: Sandbox) -> dict[str, str]:
     """For the model and each active channel, a mark that changes with its secrets."""
     hashes = {each.id: [binding.hash or "" for binding in each.bindings] for each in sandbox.plan.active}
     if model := sandbox.record.model:
-        hashes[MODEL_OWNER] = [model.provider, model.url, model.key]
+        hashes[MODEL_OWNER] = [model.provider, model.url, model.key_hash]
     return {owner: hash_text(" ".join([sandbox.id, *parts]))[:16] for owner, parts in hashes.items()}

@@ -6,8 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 
+from portside import codec
 from portside.domain.sandbox import Sandbox
 from portside.egress.policy import InviteMatch
 from portside.services import Services
@@ -34,7 +34,7 @@ class InviteRedeemer:
                 outcome = subprocess.run(
                     [sys.executable, "-P", "-m", "portside.workers.redeem_invites", sandbox.id],
                     # Through a pipe, since it holds the code and people's messages.
-                    input=json.dumps(list(map(asdict, matches))).encode(),
+                    input=json.dumps(codec.encode(matches)).encode(),
                     cwd="/",
                     env=self._services.build_daemon_env(),
                     stdout=subprocess.PIPE,

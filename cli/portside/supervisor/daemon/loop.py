@@ -347,4 +347,4 @@ class Supervisor:
 
 
 def _get_engine_key(sandbox: Sandbox) -> tuple[object, ...]:
-    return sandbox.engine, sandbox.record.placement.settings
+    return sandbox.engine, sandbox.record.engine_config.settings

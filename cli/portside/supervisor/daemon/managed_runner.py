@@ -36,7 +36,7 @@ class ManagedRunner(runner.Runner):
         self._polled = threading.Condition()
 
     def apply_policy(self, sandbox: Sandbox, policy: ProxyPolicy) -> None:
-        if sandbox.record.placement != self._sandbox.record.placement:
+        if sandbox.record.engine_config != self._sandbox.record.engine_config:
             self._collect_logs()
             engine = self._services.engine(sandbox)
             assert isinstance(engine, ManagedEngine)

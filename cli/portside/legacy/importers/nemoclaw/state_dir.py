@@ -109,7 +109,7 @@ class NemoClawStateDir:
         model, remarks = read_model(row, session, self._credentials)
         if to_text(row.get("name")) not in ("", key):
             remarks.append(ImportNote("warning", "Its row's name differs from its key, and the key is taken."))
-        wanted = {name for name, digest in self._hashes.items() if model and digest == model.key}
+        wanted = {name for name, digest in self._hashes.items() if model and digest == model.key_hash}
         for binding in (each for channel in messaging.channels for each in channel.bindings):
             if binding.hash and self._hashes.get(binding.variable) == binding.hash:
                 wanted.add(binding.variable)
