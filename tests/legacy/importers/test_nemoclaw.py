@@ -199,7 +199,7 @@ def test_the_model_comes_with_its_own_key_and_no_other(one, provider, endpoint, 
     candidate = one({"provider": provider, "credentialEnv": "OPENAI_API_KEY"}, session=last, credentials=keys)
     assert candidate.model == expected
     assert [digest(secret) for secret in candidate.secrets] == (
-        [expected.key_hash] if expected and expected.key else []
+        [expected.key_hash] if expected and expected.key_hash else []
     )
 
 
