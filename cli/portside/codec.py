@@ -6,6 +6,7 @@ field needs one. A class with its own `to_json` and `from_json`, such as the pla
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
+from enum import EnumType
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
@@ -63,6 +64,8 @@ def _list_keys(kind: Any) -> dict[str, str]:
 def _make_decoder(kind: Any, ignore_unknown: bool) -> _Decoder:
     if is_dataclass(kind):
         return _make_class_decoder(kind, ignore_unknown)
+    if isinstance(kind, EnumType):
+        return {each: each for each in cast(Any, kind)}.__getitem__
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Literal:
         return {each: each for each in arguments}.__getitem__

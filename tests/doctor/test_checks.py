@@ -15,6 +15,7 @@ from portside import redact
 from portside.commands import run
 from portside.doctor import pool
 from portside.doctor.checks import conflicts
+from portside.domain.lifecycle import State
 from portside.domain.sandbox import BotIdentity
 from portside.errors import Unreachable
 from portside.flows.core import host
@@ -203,9 +204,9 @@ def test_the_model_and_the_way_out(world, user):
 
 def test_a_sandbox_that_is_unfinished_or_of_an_unknown_agent(world, user):
     world.save_only()
-    save(user, entry(user).with_record(phase="unfinished", model=None))
+    save(user, entry(user).with_record(state=State.ONBOARDING_NO_ENGINE, model=None))
     only(user, "sandbox.unfinished")
-    save(user, replace(entry(user), agent="gone").with_record(phase="unbuilt"))
+    save(user, replace(entry(user), agent="gone").with_record(state=State.UNBUILT_NO_ENGINE))
     assert faults(diagnose(user, code=1)) == ["sandbox.unknown-agent", "model.missing"]
 
 

@@ -8,6 +8,7 @@ from click import unstyle
 
 from portside.commands.ui.findings import print_findings
 from portside.doctor.checks import engine
+from portside.domain.lifecycle import State
 from portside.domain.sandbox import EngineConfig
 from portside.engines.base import EngineResource
 from portside.engines.kubernetes import settings
@@ -52,10 +53,8 @@ def test_no_image_is_called_missing_while_its_cluster_gives_no_answer(world, use
         settings.ARCHITECTURE: "amd64",
     }
     ada = replace(entry(user), engine="kubernetes")
-    ada = ada.with_record(
-        engine_config=EngineConfig(placed, "of-an-earlier-release"), engine_state="settled", running=True
-    )
-    save(user, ada.with_record(phase="built", ca_hash=Store(user.state).secrets.put(ada.id, "a key")))
+    ada = ada.with_record(engine_config=EngineConfig(placed, "of-an-earlier-release"), running=True)
+    save(user, ada.with_record(state=State.BUILT, ca_hash=Store(user.state).secrets.put(ada.id, "a key")))
 
     findings = diagnose(user, "ada", "--offline", code=1)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from portside.domain.lifecycle import State
 from portside.domain.sandbox import Snapshot, UpgradeJob
 from portside.store import Store, StoreInspector
 from tests.support.harness.findings import diagnose, faults, only, save
@@ -108,7 +109,7 @@ def test_a_running_agent_is_connected_by_the_time_its_webhook_is_reported_delete
 
 def test_a_repair_that_failed_is_not_advised_again(world, user):
     world.save_only()
-    built = entry(user).with_record(phase="built", agent_version="1.0-missing")
+    built = entry(user).with_record(state=State.BUILT, agent_version="1.0-missing")
     save(user, built.with_record(ca_hash=Store(user.state).secrets.put(built.id, "a key")))
     assert "--fix" in only(user, "agent.not-installed", "--offline")["remedy"]
     remedy = only(user, "agent.not-installed", "--fix")["remedy"]

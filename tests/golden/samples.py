@@ -1,13 +1,14 @@
 """Made-up objects with every field filled, and the checked-in JSON that they must match.
 
 The files in data/ are what released versions store and send. Nothing regenerates them. Add a new key by hand, and
-never rename or remove one.
+never rename or remove one. A file that is named for a release never changes.
 """
 
 import json
 from dataclasses import MISSING, fields, is_dataclass, replace
 from pathlib import Path
 
+from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice, ModelFacts, Price
 from portside.domain.sandbox import (
     BotIdentity,
@@ -81,7 +82,7 @@ FACTS = ModelFacts(8000, 2000, True, False, True, Price(1.5, 2.5, 0.25, 0.75), "
 SNAPSHOT = Snapshot(3, "1.0.0", "2026-01-02T03:04:05Z", ("state/*",), "5" * 64, 2)
 PLACEMENT = EngineConfig({"namespace": "fake-namespace"}, "registry.example/fake:1", "fake-gap")
 RECORD = SandboxRecord(
-    phase="built",
+    state=State.BUILT,
     running=True,
     autostart=True,
     agent_version="2.0.0",
@@ -100,7 +101,6 @@ RECORD = SandboxRecord(
     shares=(Share("/fake/photos", "photos", True, False), Share("/fake/notes", "notes", False, True)),
     invites=(Invite("telegram", "4" * 64, 2000.5),),
     engine_config=PLACEMENT,
-    engine_state="chosen",
     began_empty=True,
 )
 MOVE = EngineMove(EngineTarget("bubblewrap"), EngineTarget("kubernetes", PLACEMENT))

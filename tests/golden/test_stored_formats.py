@@ -10,13 +10,15 @@ from dataclasses import replace
 import pytest
 
 from portside import __version__
-from portside.domain.model import ModelFacts
+from portside.domain.model import ModelChoice, ModelFacts
 from portside.domain.runs import NoticeDelivery, Run, RunStep, RunSummary
+from portside.domain.sandbox import Snapshot
+from portside.errors import Failure
 from portside.flows.backup import envelope, manifest
 from portside.flows.core.context import Context
 from portside.flows.deploy.prepare import get_overrides_path
 from portside.services import Services
-from portside.store import Store
+from portside.store import Store, StoreInspector
 from tests.golden.samples import PLAN, POLICY, RECORD, SANDBOX, SECRETS, assert_golden, find_unfilled, golden
 
 JSON_COLUMNS = {"record", "plan", "job", "steps", "switches", "summary"}
@@ -60,6 +62,60 @@ def test_a_sandbox_is_written_as_the_golden_rows(store):
 def test_the_golden_rows_read_as_the_sandbox(store):
     write_rows(store, golden("sandbox_rows"))
     assert store.get("ada") == SANDBOX
+
+
+def test_the_rows_of_0_3_0_open_whole(store):
+    write_rows(store, golden("sandbox_rows_0.3.0"))
+    snapshot = Snapshot(3, "1.0.0", "2026-01-02T03:04:05Z")
+    expected = replace(SANDBOX, job=replace(SANDBOX.job, snapshot=snapshot, served=False)).with_record(
+        model=ModelChoice("openai", "fake-model", "https://model.example/v1", RECORD.model.key_hash, True),
+        snapshots=(snapshot,),
+        shares=tuple(replace(share, forced=False) for share in RECORD.shares),
+        began_empty=False,
+    )
+    assert store.get("ada") == expected
+    assert store.save(expected, []) == store.get("ada")
+
+
+@pytest.mark.parametrize("footing", ["any", "chosen", "settled", None])
+@pytest.mark.parametrize("phase", ["unfinished", "unbuilt"])
+def test_a_released_phase_and_footing_keep_their_meaning(store, phase, footing):
+    rows = golden("sandbox_rows_0.3.0")
+    row = rows["sandboxes"][0]
+    for record in (row["record"], row["job"]["previous_record"]):
+        record.update(phase=phase, footing=footing)
+        if footing is None:
+            del record["footing"], record["placement"], record["tool_keys"]
+    write_rows(store, rows)
+    ada = store.get("ada")
+    assert (ada.is_onboarding, ada.is_built) == (phase == "unfinished", False)
+    assert (ada.has_engine, ada.is_provisioned) == (footing != "any", footing in ("settled", None))
+    assert ada.job.previous_record.state is ada.record.state
+
+
+SPOILT = {
+    "an empty record": ("damaged", lambda row: row["record"].clear()),
+    "no CA": ("damaged", lambda row: row["record"].pop("authority")),
+    "no model key": ("damaged", lambda row: row["record"]["model"].pop("key")),
+    "no proxy": ("damaged", lambda row: row["record"]["surroundings"].clear()),
+    "no overrides in the job": ("damaged", lambda row: row["job"]["previous_record"].pop("overrides")),
+    "a word for a version": ("damaged", lambda row: row["record"].update(version="two")),
+    "a higher version": ("newer", lambda row: row.update(record={"version": 2})),
+    "a key in the record": ("newer", lambda row: row["record"].update(budget=1)),
+    "a key in the job": ("newer", lambda row: row["job"].update(budget=1)),
+    "a key in the job's record": ("newer", lambda row: row["job"]["previous_record"].update(budget=1)),
+}
+
+
+@pytest.mark.parametrize("name", ["sandbox_rows", "sandbox_rows_0.3.0"])
+@pytest.mark.parametrize(("kind", "spoil"), SPOILT.values(), ids=SPOILT)
+def test_a_missing_key_is_damage_and_an_unknown_one_is_newer(store, name, kind, spoil):
+    rows = golden(name)
+    spoil(rows["sandboxes"][0])
+    write_rows(store, rows)
+    with pytest.raises(Failure, match="newer Portside" if kind == "newer" else "is damaged"):
+        store.get("ada")
+    assert StoreInspector(store.home).scan()[1].kind == kind
 
 
 def test_a_run_is_written_as_the_golden_rows(store, monkeypatch):

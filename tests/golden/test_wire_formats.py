@@ -14,6 +14,7 @@ import pytest
 
 from portside import channels, sockets
 from portside.chat import messages
+from portside.domain.events import ProxyEvent
 from portside.domain.runs import Run, RunSummary
 from portside.egress import daemon, policy_codec
 from portside.egress.control_client import ProxyControlClient
@@ -22,6 +23,7 @@ from portside.engines.base import ExecStreams
 from portside.engines.bubblewrap import args
 from portside.engines.guest import frames
 from portside.engines.managed import ImageEngine
+from portside.launch import saved_events
 from portside.services import Services
 from portside.spec import RUNS_FILE, LaunchSpec
 from portside.store import Store
@@ -63,7 +65,7 @@ def test_the_host_reads_the_golden_events_and_invite_matches():
 
 def test_a_supervisor_answers_with_the_golden_report(tmp_path):
     supervisor = Supervisor(Services(Store(tmp_path)), replace(SANDBOX, engine="bubblewrap"), print)
-    supervisor._report = REPORT
+    supervisor._status.current = REPORT
     supervisor._webhooks.list_bind_errors = lambda: [EVENT]
     with (
         contextlib.closing(protocol.ControlServer(tmp_path, supervisor._handle_request)),
@@ -78,11 +80,25 @@ def test_a_command_sends_the_golden_requests_and_reads_the_golden_report(tmp_pat
     services, requests, reply = Services(Store(tmp_path)), [], golden("supervisor_reply")
     (folder := services.folder(SANDBOX)).mkdir(parents=True)
     with contextlib.closing(protocol.ControlServer(folder, lambda request: requests.append(request) or reply)):
-        assert protocol.query_status(folder) == replace(REPORT, sightings=reply["sightings"])
+        assert protocol.query_status(folder) == replace(REPORT, events=[ProxyEvent(**vars(EVENT))])
         protocol.request_probe(folder)
         control.restart(services, SANDBOX)
         protocol.request_exit(folder, 10)
     assert requests == [{"protocol": 2, "op": op} for op in ("status", "probe", "restart", "exit")]
+
+
+def test_a_report_of_another_release_is_read_as_far_as_it_is_known(tmp_path):
+    (event,) = golden("supervisor_reply")["sightings"]
+    events = [event | {"kind": "novel"}, event | {"novel": 1}, None]
+    reply = {"protocol": 3, "agent": "novel", "novel": 1, "sightings": events}
+    with contextlib.closing(protocol.ControlServer(tmp_path, lambda _: reply)):
+        assert protocol.query_status(tmp_path) == protocol.SupervisorStatus(protocol=3, events=[ProxyEvent(**event)])
+
+
+def test_one_bad_saved_event_does_not_discard_the_others(tmp_path):
+    (event,) = golden("supervisor_reply")["sightings"]
+    saved_events.get_path(tmp_path).write_text(json.dumps([{"kind": 1}, event, event | {"count": "two"}]))
+    assert saved_events.read(tmp_path) == [ProxyEvent(**event)]
 
 
 def test_the_runs_view():

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from portside.errors import Failure
-from portside.store import Store, backups, copies, database
+from portside.store import Store, backups, database
 from tests.support.harness.state import draft
 from tests.support.standins.service import wait_for
 
@@ -22,9 +22,9 @@ def last_good(store):
 
 def test_a_large_store_is_copied_apart_hourly_and_after_a_destroy(store, last_good, monkeypatch):
     monkeypatch.setattr(backups, "_MAX_INLINE_BYTES", 0)
-    monkeypatch.setattr(copies, "write", lambda *_: pytest.fail("the command itself made the copy"))
-    begun, write_apart = [], copies.write_in_background
-    monkeypatch.setattr(copies, "write_in_background", lambda home: begun.append(write_apart(home)))
+    monkeypatch.setattr(backups, "write_copy", lambda *_: pytest.fail("the command itself made the copy"))
+    begun, write_apart = [], backups._write_in_background
+    monkeypatch.setattr(backups, "_write_in_background", lambda home: begun.append(write_apart(home)))
     bob = store.save(draft("bob"), [])
     store.collect_garbage(bob)
     assert not begun
@@ -65,7 +65,7 @@ def test_a_copy_that_fails_fails_no_change_and_leaves_nothing(store, last_good, 
     def no_room(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(copies, "is_safe_replacement", no_room)
+    monkeypatch.setattr(backups, "_is_safe_replacement", no_room)
     store.notices.subscribe("id-ada", ["telegram"], 1.0)
     assert store.notices.get_subscription("id-ada") == ("telegram",)
     assert list(last_good.parent.iterdir()) == [last_good]

@@ -35,4 +35,6 @@ def test_a_released_store_opens_whole(user, dump):
 
     ((rewritten, _),) = rows(path)
     expected = json.loads(record) | {"allowed_hosts": ["docs.example", "wiki.example"]}
+    engine = {"any": "no-engine", "settled": "provisioned"}[expected.pop("footing", "settled")]
+    expected |= {"version": 1, "state": f"{expected.pop('phase')}-{engine}"}
     assert only_keys_of(expected, json.loads(rewritten)) == expected

@@ -66,7 +66,8 @@ ROWS = {
     "a word for a number": column("revision", "'x'"),
     "a number for a list": in_record("allowed_hosts", 5),
     "a list for a word": in_record("model.provider", []),
-    "no such phase": in_record("phase", "x"),
+    "no such state": in_record("state", "x"),
+    "an empty record": column("record", "'{}'"),
 }
 
 

@@ -49,15 +49,15 @@ def migrate(origin: str | None, dry_run: bool, undo: bool, again: bool, engine: 
 
 
 def _import(context: "Context", origin: "Path | None", dry_run: bool, again: bool, engine: str | None) -> int:
+    from portside import engines
     from portside.flows.core.recorder import record_run
-    from portside.flows.deploy import engine_choice
     from portside.legacy import discovery
     from portside.legacy.commit import commit_import, import_lock
     from portside.legacy.planner import plan_import
     from portside.legacy.run_summary import end_run
 
     if engine is not None:
-        engine_choice.validate_id(engine)
+        engines.validate_id(engine)
     services, backup = context.services, None
     found = discovery.find_sources(origin, context.env)
     for source in found:
@@ -80,7 +80,7 @@ def _import(context: "Context", origin: "Path | None", dry_run: bool, again: boo
     _print_result(context, shown, report, backup, dry_run)
     if plan.imports and not dry_run:
         first = plan.imports[0].sandbox
-        step = f"onboard {first.name} --resume" if first.record.phase == "unfinished" else f"start {first.name}"
+        step = f"onboard {first.name} --resume" if first.is_onboarding else f"start {first.name}"
         context.prompter.say(f"Next: stop the old bot, run `portside doctor`, then `portside {step}`.")
     return int(bool(report.failures) or not plan.found_any)
 

@@ -48,7 +48,7 @@ def run_checks(context: Context, name: str | None, *, offline: bool) -> list[Fin
         legacy = run_check("older installs", partial(host.check_legacy, context, store_ok=fault is None))
         between = run_check("conflicts", partial(_check_conflicts, everyone, name))
         # An engine that runs images has memory of its own.
-        here = {each.sandbox.agent for each in patients if each.managed_engine is None}
+        here = {each.sandbox.agent for each in patients if not each.uses_images}
         found = run_check("the host", partial(host.check_host, context, here))
         found += run_check("the engines", asked.check)
         strays = run_check("the engines' instances", asked.check_instances)
@@ -111,7 +111,7 @@ class _SandboxChecks:
             }
             check = partial(channel.check_channel, patient, each, self._verifications.get(each.id), ids)
             found += run_check(each.id, check, name, each.id)
-        if not patient.sandbox.plan.channels and patient.record.phase != "unfinished":
+        if not patient.sandbox.plan.channels and not patient.sandbox.is_onboarding:
             remedy = f"Add one with `portside channels add {name} CHANNEL`."
             found.append(Finding("channel.none", "unchecked", "It has no channel.", remedy, (name,)))
         return found

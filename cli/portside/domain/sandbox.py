@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, Literal, ParamSpec, cast
 
 from portside.codec import stored_as
+from portside.domain import lifecycle
+from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
 from portside.plan.types import Plan
@@ -14,7 +16,8 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 _Fields = ParamSpec("_Fields")
 
 NetworkMode = Literal["strict", "open"]
-Phase = Literal["unfinished", "unbuilt", "built"]
+# The onboarding step that marks a sandbox from an import or a backup, whose secrets may be missing.
+IMPORTED = "imported"
 
 
 def normalise_name(raw: str) -> str:
@@ -139,16 +142,16 @@ class EngineMove:
     overrides_hash="overrides",
     pending_deletions="leftovers",
     engine_config="placement",
-    engine_state="footing",
 )
 @dataclass(frozen=True, kw_only=True)
 class SandboxRecord:
     """All that is stored about a sandbox besides its messaging plan.
 
     To add a field, declare it here with a default, and add it to tests/golden. The codec stores it by itself.
+    To rename or remove one, raise the version in store/sandbox_rows.py and extend its upgrade.
     """
 
-    phase: Phase = "unfinished"
+    state: State = State.ONBOARDING_PROVISIONED
     # What the user wants. What is so is asked of the supervisor.
     running: bool = False
     autostart: bool = False
@@ -172,8 +175,6 @@ class SandboxRecord:
     shares: tuple[Share, ...] = ()
     invites: tuple[Invite, ...] = ()
     engine_config: EngineConfig = field(default_factory=EngineConfig)
-    # any: it gets the first engine that works. chosen: its engine has nothing of it yet. settled: it may have.
-    engine_state: Literal["any", "chosen", "settled"] = "settled"
     # Whether the proxy has seen all of the agent's groups. One from 0.3.0, a backup or an import may know others.
     began_empty: bool = False
 
@@ -254,9 +255,68 @@ class Sandbox:
         )
 
     @property
+    def is_changing(self) -> bool:
+        """Whether a change is under way, or was cut off."""
+        return bool(self.job or self.record.pending_deletions)
+
+    @property
+    def is_onboarding(self) -> bool:
+        return self.record.state in lifecycle.FINISH_ONBOARDING
+
+    @property
+    def is_built(self) -> bool:
+        return self.record.state is State.BUILT
+
+    @property
+    def has_engine(self) -> bool:
+        return self.record.state not in lifecycle.CHOOSE_ENGINE
+
+    @property
     def is_provisioned(self) -> bool:
-        """Until it is, no engine has to be asked about it."""
-        return self.record.engine_state == "settled"
+        """Whether its engine may hold its files. Until then, no engine has to be asked about it."""
+        return self.has_engine and self.record.state not in lifecycle.PROVISION
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether a first start has fixed the agent's version. That can happen before its onboarding is finished."""
+        return bool(self.record.agent_version)
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.record.engine_config.image)
+
+    @property
+    def outlives_supervisor(self) -> bool:
+        """Whether its engine is meant to keep it running, with or without a supervisor."""
+        return self.record.running and self.has_image
+
+    def require_finished(self) -> None:
+        if self.is_onboarding:
+            raise UsageError(
+                f"The onboarding of {self.name} is unfinished.", f"Run `portside onboard {self.name} --resume`."
+            )
+
+    def _advance(self, transition: lifecycle.Transition) -> "Sandbox":
+        return self.with_record(state=transition.get(self.record.state, self.record.state))
+
+    def choose_engine(self, target: EngineTarget) -> "Sandbox":
+        return self.with_engine(target)._advance(lifecycle.CHOOSE_ENGINE)
+
+    def mark_provisioned(self) -> "Sandbox":
+        return self._advance(lifecycle.CHOOSE_ENGINE)._advance(lifecycle.PROVISION)
+
+    def finish_onboarding(self) -> "Sandbox":
+        """Return it as built if the onboarding has already started its agent, and otherwise as unbuilt."""
+        finished = self._advance(lifecycle.FINISH_ONBOARDING)
+        return finished._advance(lifecycle.BUILD) if self.has_agent else finished
+
+    def mark_started(self) -> "Sandbox":
+        return self.mark_provisioned()._advance(lifecycle.BUILD).with_record(running=True)
+
+    def mark_stopped(self) -> "Sandbox":
+        """Stop its job's record too, so that the command which ends the job does not start the agent again."""
+        job = self.job and replace(self.job, previous_record=replace(self.job.previous_record, running=False))
+        return replace(self, job=job).with_record(running=False)
 
     @property
     def engine_target(self) -> EngineTarget:

@@ -17,12 +17,16 @@ LOCAL = IDS[:3]
 DEFAULT = IDS[0]
 
 
+def validate_id(engine_id: str) -> str:
+    if engine_id not in IDS:
+        raise UsageError("Portside has no engine of that name.", f"Use one of: {', '.join(IDS)}.")
+    return engine_id
+
+
 def get(engine_id: str, home: Path, config: "EngineConfig | None" = None) -> "Engine":
     """`home` is Portside's state folder, where an engine may keep what it has to keep on this host."""
     from portside.domain.sandbox import EngineConfig
 
-    if engine_id not in IDS:
-        raise UsageError("Portside has no engine of that name.", f"Use one of: {', '.join(IDS)}.")
-    module = import_module(f"{__name__}.{_PACKAGES[engine_id]}")
+    module = import_module(f"{__name__}.{_PACKAGES[validate_id(engine_id)]}")
     engine: Engine = module.open_engine(engine_id, home, config or EngineConfig())
     return engine

@@ -22,7 +22,70 @@ class ExecStreams:
     terminal: bool = False
 
 
+@dataclass(frozen=True)
+class ImageSpec:
+    """What an image holds besides Portside. With no agent, it serves only to hold a home's files."""
+
+    agent: str = ""
+    version: str = ""
+    channels: tuple[str, ...] = ()
+    # What to take from this host: the package and metadata of an agent that is not built in, and a named build.
+    packages: tuple[Path, ...] = ()
+    cache_folders: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """How a build reaches the package registries, and says what it is doing."""
+
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ca_bundle: str = field(default="", repr=False)
+    report: Callable[[str], None] = lambda _: None
+
+
+@dataclass(frozen=True)
+class InstanceStatus:
+    """`stuck` will not mend by itself, as with an image that cannot be pulled."""
+
+    agent: Literal["absent", "starting", "running", "restarting", "stuck"]
+    proxy_up: bool = False
+    # Since `ensure` last made it, with the exit code of the last that ended.
+    restarts: int = 0
+    exit_code: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class LogLine:
+    at: float
+    source: Literal["agent", "proxy"]
+    text: str
+
+
+@dataclass(frozen=True)
+class EngineResource:
+    """Something that carries this Portside's labels."""
+
+    instance: str
+    role: Literal["agent", "proxy", "storage", "other"]
+    # As the engine's own tools call it.
+    name: str
+    # The command that would remove it.
+    remove_command: str
+
+
 class Engine(ABC):
+    """Each default is the answer of an engine whose sandboxes are plain processes on this host."""
+
+    # Whether the agent is installed into an image, and not into this host's cache.
+    uses_images = False
+    # Whether the engine keeps agent and proxy running when their supervisor is gone.
+    keeps_running = False
+
+    def resolve_settings(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the settings to store for a sandbox, from its own and the user's variables. They hold no secret."""
+        return {}
+
     @abstractmethod
     def check_host(self) -> None:
         """Raise a Failure that says how to make this engine work here."""
@@ -41,6 +104,45 @@ class Engine(ABC):
     def why_not_shared(self, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
         """The same for one folder, beside those others."""
         return self.why_no_shares()
+
+    def why_not_loopback(self) -> str:
+        """Return why its proxy cannot reach a server on this host's loopback. Empty if it can."""
+        return ""
+
+    def find_isolation_gap(self) -> str:
+        """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""
+        return ""
+
+    def find_image(self, spec: ImageSpec) -> str:
+        """Return the image's name if it is ready to run. Otherwise empty."""
+        return ""
+
+    def build_image(self, spec: ImageSpec, options: BuildOptions) -> str:
+        """Build what is missing of the image, and return its name."""
+        return ""
+
+    def build_manifests(self, instance: str, launch: LaunchSpec) -> list[dict[str, Any]]:
+        """Return what the engine would apply for this launch, with no secret value."""
+        raise UsageError("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")
+
+    def list_resources(self) -> list[EngineResource]:
+        return []
+
+    def get_status(self, instance: str) -> InstanceStatus | None:
+        """Return the engine's own view of the instance. None if only the supervisor has one."""
+        return None
+
+    def connect_proxy_control(self, instance: str) -> socket.socket | None:
+        """Connect to the proxy's control socket. None if the engine is running no proxy."""
+        return None
+
+    def read_logs(self, instance: str, after: float) -> list[LogLine]:
+        """Return the newest lines that the engine has kept of agent and proxy since that time, oldest first."""
+        return []
+
+    def shut_down(self, instance: str) -> None:
+        """End agent and proxy, so that no reboot brings them back. The home stays, and no secret does."""
+        self.stop(instance)
 
     @abstractmethod
     def publish_view(self, instance: str, name: str, text: str) -> None:
@@ -106,58 +208,6 @@ class ProcessEngine(Engine):
         """None while the agent that `ensure` started still runs."""
 
 
-@dataclass(frozen=True)
-class ImageSpec:
-    """What an image holds besides Portside. With no agent, it serves only to hold a home's files."""
-
-    agent: str = ""
-    version: str = ""
-    channels: tuple[str, ...] = ()
-    # What to take from this host: the package and metadata of an agent that is not built in, and a named build.
-    packages: tuple[Path, ...] = ()
-    cache_folders: tuple[Path, ...] = ()
-
-
-@dataclass(frozen=True)
-class BuildOptions:
-    """How a build reaches the package registries, and says what it is doing."""
-
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    ca_bundle: str = field(default="", repr=False)
-    report: Callable[[str], None] = lambda _: None
-
-
-@dataclass(frozen=True)
-class InstanceStatus:
-    """`stuck` will not mend by itself, as with an image that cannot be pulled."""
-
-    agent: Literal["absent", "starting", "running", "restarting", "stuck"]
-    proxy_up: bool = False
-    # Since `ensure` last made it, with the exit code of the last that ended.
-    restarts: int = 0
-    exit_code: int | None = None
-    reason: str = ""
-
-
-@dataclass(frozen=True)
-class LogLine:
-    at: float
-    source: Literal["agent", "proxy"]
-    text: str
-
-
-@dataclass(frozen=True)
-class EngineResource:
-    """Something that carries this Portside's labels."""
-
-    instance: str
-    role: Literal["agent", "proxy", "storage", "other"]
-    # As the engine's own tools call it.
-    name: str
-    # The command that would remove it.
-    remove_command: str
-
-
 class ManagedEngine(Engine):
     """It runs and restarts both agent and proxy, from an image, so they outlive their supervisor.
 
@@ -165,56 +215,19 @@ class ManagedEngine(Engine):
     every method raises EngineUnreachable.
     """
 
-    @abstractmethod
-    def resolve_settings(self, env: Mapping[str, str]) -> dict[str, str]:
-        """The settings to remember for a sandbox, from those that it has and the user's variables. None is a secret."""
-
-    def why_not_loopback(self) -> str:
-        """Why its proxy cannot reach a server on this host's loopback. Empty if it can."""
-        return ""
+    uses_images = keeps_running = True
 
     def needs_remount(self, instance: str) -> bool:
         """Return True if the host replaced a read-only file of a share, so that `ensure` has to run again."""
         return False
-
-    def find_isolation_gap(self) -> str:
-        """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""
-        return ""
-
-    @abstractmethod
-    def find_image(self, spec: ImageSpec) -> str:
-        """Its name, if it is there to be run. Otherwise empty."""
-
-    @abstractmethod
-    def build_image(self, spec: ImageSpec, options: BuildOptions) -> str:
-        """Make what is missing of it, and return its name."""
 
     @abstractmethod
     def apply_policy(self, instance: str, policy: bytes) -> None:
         """Have its proxy run, and return once this document is in force and would be after the proxy's restart."""
 
     @abstractmethod
-    def connect_proxy_control(self, instance: str) -> socket.socket | None:
-        """A connection to the proxy's control socket. None if the proxy is not running."""
-
-    @abstractmethod
     def ensure_agent(self, instance: str, launch: LaunchSpec) -> None:
-        """After `enforce`: adopt an agent that runs this launch, push the settings that it reloads, or replace it."""
+        """After `apply_policy`: adopt an agent that runs this launch, push what it can reload, or replace it."""
 
     @abstractmethod
     def get_status(self, instance: str) -> InstanceStatus: ...
-
-    @abstractmethod
-    def read_logs(self, instance: str, after: float) -> list[LogLine]:
-        """Oldest first, and bounded: the newest lines that agent and proxy printed after that time."""
-
-    @abstractmethod
-    def shut_down(self, instance: str) -> None:
-        """End agent and proxy, so that no reboot brings them back. The home stays, and no secret does."""
-
-    @abstractmethod
-    def list_resources(self) -> list[EngineResource]: ...
-
-    def build_manifests(self, instance: str, launch: LaunchSpec) -> list[dict[str, Any]]:
-        """What it would apply for this launch, with no secret value."""
-        raise UsageError("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")

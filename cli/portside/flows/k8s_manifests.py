@@ -4,16 +4,15 @@ from typing import Any
 
 from portside.domain.sandbox import Sandbox
 from portside.errors import UsageError
-from portside.flows.deploy import engine_choice
 from portside.launch.build import build_launch
 from portside.services import Services
 
 
 def build_manifests(services: Services, sandbox: Sandbox) -> list[dict[str, Any]]:
-    engine = engine_choice.get_managed(services, sandbox)
-    if engine is None:
+    engine = services.engine(sandbox)
+    if not engine.uses_images:
         raise UsageError("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")
-    if not sandbox.record.agent_version:
+    if not sandbox.has_agent:
         raise UsageError(
             f"{sandbox.name} is not built, so there is no image for its manifests to name.",
             f"Run `portside start {sandbox.name}` first.",

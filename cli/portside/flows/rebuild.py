@@ -1,7 +1,5 @@
 """`rebuild` and `rollback`. Everything is checked and prepared while the old agent still answers."""
 
-from dataclasses import replace
-
 from portside import agents
 from portside.domain.resolve import ResolvedPlan
 from portside.domain.sandbox import Sandbox, Snapshot, normalise_name
@@ -31,7 +29,7 @@ def _resolve_engine(context: Context, sandbox: Sandbox, engine_id: str | None) -
     """On the engine that it is to have. A rebuild also takes in such settings as a new base image."""
     if engine_id is not None and (engine_id != sandbox.engine or not sandbox.is_provisioned):
         return engine_move.plan_move(context, sandbox, engine_id)
-    if sandbox.is_provisioned and engine_choice.get_managed(context.services, sandbox):
+    if sandbox.is_provisioned and sandbox.record.engine_config.settings:
         return sandbox.with_engine(engine_choice.check_engine(context, sandbox.engine_target))
     return sandbox
 
@@ -77,7 +75,7 @@ def rebuild(context: Context, name: str, version: str | None, engine: str | None
     staged = read_staged_plan(context)
     with record_run(context, "rebuild", normalise_name(name)) as run, transaction(run.context, name) as change:
         context, before = run.context, change.sandbox
-        lifecycle.require_finished(before)
+        before.require_finished()
         version = _resolve_version(context, before, version)
         resolution = plan_source.resolve_plan(context, before, staged)
         located = _resolve_engine(context, before, engine)
@@ -86,14 +84,14 @@ def rebuild(context: Context, name: str, version: str | None, engine: str | None
         for line in _list_engine_changes(before, located) + _list_other_changes(context, before, version):
             context.prompter.say(f"  {line}")
         differs = moves or version != before.record.agent_version or target.plan != before.plan
-        if before.record.phase == "built" and differs:
+        if before.is_built and differs:
             context.confirm(f"Rebuild {before.name} with these changes?", default=True)
         run.begin([before])
-        if moves and before.record.phase != "built":
+        if moves and not before.is_built:
             engine_move.move_unbuilt(change, located)
-            target = replace(target.with_engine(change.sandbox.engine_target), revision=change.sandbox.revision)
+            target = target.with_engine(change.sandbox.engine_target)
         target = lifecycle.preflight(change, target.with_record(agent_version=version), strict=True)
-        if before.record.phase != "built":
+        if not before.is_built:
             require_connected(context, lifecycle.bring_up(change, target))
         else:
             target = engine_choice.confirm_isolation(context, prepare.install(context, target))
@@ -112,7 +110,7 @@ def rebuild_in_background(
     """Return the run's id. What is wrong with the command itself is said here, while its user is still there."""
     read_staged_plan(context)
     sandbox = context.services.store.get(name)
-    lifecycle.require_finished(sandbox)
+    sandbox.require_finished()
     if version:
         _resolve_version(context, sandbox, version, persist=False)
     if engine is not None and not sandbox.job:

@@ -1,9 +1,9 @@
 """The documents behind `list`, `status` and the other reports. Nothing here writes, or imports more than it needs."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from portside import agents, channels
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
 from portside.flows.core.wait import find_channel_error, not_paired_error
@@ -36,8 +36,8 @@ def summarise(services: Services, sandbox: Sandbox) -> Document:
     if not (report and state == "running"):
         return _build_base(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": ""}
     down = [each.id for each in sandbox.plan.active if _is_seen_down(sandbox, each, report)]
-    problem = _describe_problem(sandbox, report, down, answers=report.answers is not False)
-    return _build_base(sandbox, state) | {"healthy": False if problem else report.answers, "problem": problem}
+    problem = _describe_problem(sandbox, report, down, answers=report.responsive is not False)
+    return _build_base(sandbox, state) | {"healthy": False if problem else report.responsive, "problem": problem}
 
 
 def _is_seen_down(sandbox: Sandbox, channel: PlannedChannel, report: protocol.SupervisorStatus) -> bool:
@@ -49,7 +49,7 @@ def _find_error(
     sandbox: Sandbox, channel_id: str, report: protocol.SupervisorStatus, health: ChannelHealth | None
 ) -> Failure | None:
     """Return what the proxy or the watchdog has seen go wrong with an active channel."""
-    seen = report.sightings
+    seen = report.events
     contact = observe.find_refused_poll(seen, channel_id) or observe.find_last_event(seen, channel_id)
     trouble = find_channel_error(sandbox, channel_id, contact, health)
     connected = bool(health and health.connected)
@@ -67,9 +67,9 @@ def _describe_problem(sandbox: Sandbox, report: protocol.SupervisorStatus, down:
     if not answers:
         return "agent not answering"
     problems = [f"{', '.join(down)} not connected"] if down else []
-    if model := observe.find_model_problem(sandbox, report.sightings):
+    if model := observe.find_model_problem(sandbox, report.events):
         problems.append("model has no credit" if model.id == "model.no-credit" else "model failing")
-    if report.stalled:
+    if report.apply_error:
         problems.append("change not in force")
     if report.is_outdated:
         problems.append("supervisor outdated")
@@ -138,7 +138,7 @@ def _build_model_row(sandbox: Sandbox, report: protocol.SupervisorStatus | None)
     model = sandbox.record.model
     if model is None:
         return None
-    problem = observe.find_model_problem(sandbox, report.sightings if report else [])
+    problem = observe.find_model_problem(sandbox, report.events if report else [])
     return {
         "provider": model.provider,
         "id": model.model,
@@ -170,11 +170,13 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
     if sandbox.job:
         return f"A {sandbox.job.kind} is under way. If it was cut off, `portside start {name}` finishes or undoes it."
     if report is None:
-        gone = f"{sandbox.engine} no longer runs it" if sandbox.record.engine_config.image else "its supervisor is gone"
+        gone = f"{sandbox.engine} no longer runs it" if sandbox.has_image else "its supervisor is gone"
         lost = f"It was not stopped, but {gone}. " if sandbox.record.running else ""
         return f"{lost}`portside start {name}` {'builds and ' if state == 'unbuilt' else ''}starts it."
-    if report.stalled:
-        return report.stalled if state == "failed" else f"The latest change is not yet in force. {report.stalled}"
+    if report.apply_error:
+        return (
+            report.apply_error if state == "failed" else f"The latest change is not yet in force. {report.apply_error}"
+        )
     if report.agent in ("failed", "restarting"):
         again = f"It is tried again every few minutes, and `portside start {name}` tries again now"
         step = again if state == "failed" else "It is being restarted"
@@ -183,7 +185,7 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
         return f"{OUTDATED} Run `portside restart {name}`."
     if answers:
         return "" if sandbox.plan.active else "No channel is active, so no chat reaches it."
-    if report.answers is None:
+    if report.responsive is None:
         return "The agent does not answer yet."
     return f"The agent has stopped answering, and is restarted if that lasts. `portside restart {name}` does so now."
 
@@ -198,19 +200,18 @@ def build_network(services: Services, sandbox: Sandbox) -> Document:
     ]
     allowed += [{"host": entry, "for": "user"} for entry in record.allowed_hosts]
     refused = [
-        {"host": host, "count": sighting["count"], "lastSeen": sighting["last_seen"], "reason": sighting["detail"]}
-        for sighting in reversed(protocol.read_events(folder, observe.get_state(services, sandbox)[1]))
-        if sighting["kind"] == "refused"
-        for host in [sighting["host"] + ("" if sighting["port"] in (80, 443) else f":{sighting['port']}")]
+        {"host": host, "count": event.count, "lastSeen": event.last_seen, "reason": event.detail}
+        for event in reversed(protocol.read_events(folder, observe.get_state(services, sandbox)[1]))
+        if event.kind == "refused"
+        for host in [event.host + ("" if event.port in (80, 443) else f":{event.port}")]
         # A refusal that has an owner was not for want of a rule.
-        if sighting["owner"]
-        or not (any(matches_host(row["host"], host) for row in allowed) or _is_open_now(sandbox, sighting))
+        if event.owner or not (any(matches_host(row["host"], host) for row in allowed) or _is_open_now(sandbox, event))
     ]
     return {"mode": record.network, "allowed": allowed, "denied": list(record.denied_hosts), "refused": refused}
 
 
-def _is_open_now(sandbox: Sandbox, event: Mapping[str, Any]) -> bool:
-    return sandbox.record.network == "open" and event["port"] in (80, 443) and event["detail"] == NO_RULE
+def _is_open_now(sandbox: Sandbox, event: ProxyEvent) -> bool:
+    return sandbox.record.network == "open" and event.port in (80, 443) and event.detail == NO_RULE
 
 
 def list_agents(services: Services) -> list[Document]:

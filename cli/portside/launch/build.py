@@ -6,7 +6,7 @@ from dataclasses import replace
 from portside import agents, channels
 from portside.domain.sandbox import Sandbox, SandboxRecord
 from portside.egress.authority import get_certificate
-from portside.egress.policy import HostRule, ProxyEvent, ProxyPolicy
+from portside.egress.policy import HostRule, ProxyPolicy
 from portside.errors import Failure
 from portside.launch import channel_setup, guards, host_env, invites, saved_events, shares, tool_keys
 from portside.net.proxy_settings import read_system_cas
@@ -40,7 +40,6 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
     parts = [model_wiring, keys_wiring, *(part for _, part in wired.values())]
     guarded = [guard for part in parts for guard in part.guards]
     guarded += [guard for credential in keys_wiring.credentials for guard in guards.build_for_tool_key(credential)]
-    earlier = (ProxyEvent(**each) for each in saved_events.read(services.folder(sandbox)))
     policy = ProxyPolicy(
         ca_pem=authority,
         rules=(*(rule for part in parts for rule in part.rules), *_build_user_rules(record)),
@@ -54,7 +53,7 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
         update_feeds=tuple(inbox for part in parts for inbox in part.inboxes),
         guards=tuple(guards.relax_for_open_network(guarded) if record.network == "open" else guarded),
         chat_access=tuple(audience for part in parts for audience in part.audiences),
-        pinned_events=tuple(each for each in earlier if each.is_pinned),
+        pinned_events=tuple(each for each in saved_events.read(services.folder(sandbox)) if each.is_pinned),  # type: ignore[misc]
     )
     agent = agents.get(sandbox.agent)
     overrides = services.get_secret(sandbox, record.overrides_hash)

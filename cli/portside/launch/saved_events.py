@@ -2,21 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
+
+from portside.domain.events import ProxyEvent, parse_events
 
 
 def get_path(folder: Path) -> Path:
     return folder / "sightings.json"
 
 
-def read(folder: Path) -> list[dict[str, Any]]:
+def read(folder: Path) -> list[ProxyEvent]:
     """Return the saved events, oldest first. A missing or damaged file gives none."""
-    from portside import codec
-    from portside.egress.policy import ProxyEvent
-
     try:
-        stored = json.loads(get_path(folder).read_bytes())
-        codec.decode(list[ProxyEvent], stored)
-    except (OSError, ValueError, TypeError):
+        return parse_events(json.loads(get_path(folder).read_bytes()))
+    except (OSError, ValueError, RecursionError):
         return []
-    return sorted(stored, key=lambda event: event["last_seen"])

@@ -55,11 +55,7 @@ def _assign_engines(context: Context, plan: ImportPlan, engine_id: str | None) -
     berth: EngineTarget | None = None
     placed = []
     for arrival in plan.imports:
-        sandbox = (
-            arrival.sandbox.with_engine(EngineTarget(engine_id)).with_record(engine_state="chosen")
-            if engine_id
-            else arrival.sandbox
-        )
+        sandbox = arrival.sandbox.choose_engine(EngineTarget(engine_id)) if engine_id else arrival.sandbox
         try:
             if arrival.candidate.pack_home:
                 sandbox = engine_move.with_storage_image(
@@ -116,7 +112,7 @@ def _write_files(services: Services, planned: PlannedImport) -> None:
 
 def record_engine(services: Services, sandbox: Sandbox) -> None:
     """A receipt does not say which engine has the files of a sandbox that has no entry."""
-    if sandbox.record.engine_config.image:
+    if sandbox.has_image:
         services.store.restores.mark_pending(sandbox.id, sandbox.engine_target)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from portside import agents, channels, codec, engines, models, schema
-from portside.domain.sandbox import OnboardingSession, Sandbox, SandboxRecord
+from portside.domain.lifecycle import State
+from portside.domain.sandbox import IMPORTED, OnboardingSession, Sandbox, SandboxRecord
 from portside.errors import UsageError
 from portside.flows.credentials import channel_secrets
-from portside.flows.onboarding.steps import IMPORTED
 from portside.legacy.importers.base import ImportCandidate, ImportNote
 from portside.legacy.report import ImportItem, ImportReport
 from portside.parsing.tokens import MAX_SECRET_BYTES
@@ -50,12 +50,8 @@ def convert_candidate(candidate: ImportCandidate, sandbox_id: str, name: str) ->
     plan = _build_plan(candidate, name, planned)
     if fault := schema.find_error("plan", document := plan.to_json()) or find_inconsistency(document):
         raise UsageError(f"It makes no valid plan: {fault}.", "Mend it in the old install, then import again.")
-    record = SandboxRecord(
-        phase="unfinished" if candidate.unfinished else "unbuilt",
-        model=candidate.model,
-        tool_keys=candidate.tool_keys,
-        engine_state="any",
-    )
+    state = State.ONBOARDING_NO_ENGINE if candidate.unfinished else State.UNBUILT_NO_ENGINE
+    record = SandboxRecord(state=state, model=candidate.model, tool_keys=candidate.tool_keys)
     # With no plan in the registry, `onboard --resume` asks for a first channel.
     registered = plan if plan.channels or not candidate.unfinished else None
     sandbox = Sandbox(

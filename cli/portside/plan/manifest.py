@@ -1,13 +1,16 @@
 """What a channel declares about itself. schemas/manifest.json describes each field."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
+
+from portside import codec
 
 # The id of the input that a channel with a webhook has.
 WEBHOOK_PORT = "webhookPort"
 
 
+@codec.stored_as(narrowest_first="narrowestFirst", empty_means_any="emptyMeansAny")
 @dataclass(frozen=True)
 class ChannelInput:
     id: str
@@ -27,16 +30,10 @@ class ChannelInput:
     server: str = ""
     signature: str = ""
     mistakes: Mapping[str, str] = field(default_factory=dict, hash=False)
-    refusals: Sequence[int | str] = field(default=(), hash=False)
+    refusals: tuple[int | str, ...] = ()
     identity: str = ""
     placeholder: str = "portside-{seed}"
     slots: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        plain: dict[str, Any] = document | {key: tuple(document.get(key, ())) for key in ("choices", "slots")}
-        narrowest_first, empty_means_any = tuple(plain.pop("narrowestFirst", ())), plain.pop("emptyMeansAny", False)
-        return cls(**plain, narrowest_first=narrowest_first, empty_means_any=empty_means_any)
 
     @property
     def secret(self) -> bool:
@@ -63,12 +60,18 @@ class GroupFields:
     absent: tuple[str, ...] = ()
     successor: str = ""
 
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        lists: dict[str, Any] = {key: tuple(value) for key, value in document.items() if isinstance(value, list)}
-        return cls(**document | lists)
 
-
+@codec.stored_as(
+    auth_mode="authMode",
+    owner_from="ownerFrom",
+    calls_at_start="callsAtStart",
+    webhook_path="webhookPath",
+    text_limit="textLimit.size",
+    text_unit="textLimit.unit",
+    inbox_path="inbox.path",
+    inbox_sockets="inbox.sockets",
+    inbox_groups="inbox.groups",
+)
 @dataclass(frozen=True)
 class ChannelManifest:
     id: str
@@ -88,31 +91,15 @@ class ChannelManifest:
     inbox_sockets: tuple[str, ...] = ()
     inbox_groups: GroupFields | None = None
     # As the manifest has them. Only the supervisor compiles them, for the proxy.
-    guards: Sequence[Mapping[str, Any]] = field(default=(), hash=False)
+    guards: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
     audience: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
-        groups = document.get("inbox", {}).get("groups")
-        return cls(
-            id=document["id"],
-            name=document["name"],
-            order=document["order"],
-            auth_mode=document["authMode"],
-            summary=document["summary"],
-            inputs=tuple(map(ChannelInput.from_json, document["inputs"])),
-            hosts=tuple(document["hosts"]),
-            text_limit=document["textLimit"]["size"],
-            text_unit=document["textLimit"]["unit"],
-            owner_from=document["ownerFrom"],
-            calls_at_start=document.get("callsAtStart", True),
-            webhook_path=document.get("webhookPath", ""),
-            inbox_path=document.get("inbox", {}).get("path", ""),
-            inbox_sockets=tuple(document.get("inbox", {}).get("sockets", ())),
-            inbox_groups=GroupFields.from_json(groups) if groups else None,
-            guards=document.get("guards", ()),
-            audience=document.get("audience", {}),
-        )
+        nested = {
+            f"{part}.{key}": value for part in ("inbox", "textLimit") for key, value in document.get(part, {}).items()
+        }
+        return codec.decode(cls, {"callsAtStart": True} | document | nested, ignore_unknown=True)
 
     @property
     def pairs_in_sandbox(self) -> bool:

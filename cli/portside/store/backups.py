@@ -1,12 +1,17 @@
-"""When the database is copied: the last good copy after changes, and a lasting one before an import or a repair."""
+"""Copies the database: the last good copy after each change, and a permanent one before an import or a repair."""
 
+import os
+import sqlite3
+import subprocess
+import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from portside.errors import Failure
 from portside.files import make_private_dir, reserve_space
-from portside.store import copies
+from portside.store import sandbox_rows
 from portside.store.database import Database
 from portside.store.locks import file_lock
 
@@ -28,21 +33,78 @@ def save_last_good(database: Database, *, now: bool = False, outdated: bool = Fa
         if now or database.path.stat().st_size < _MAX_INLINE_BYTES:
             with file_lock(home / "locks" / "backup", _LOCK_TIMEOUT) as held, database.reading() as connection:
                 if held:
-                    copies.write(connection, last_good, lambda copy: copies.is_safe_replacement(last_good, copy))
+                    write_copy(connection, last_good, lambda copy: _is_safe_replacement(last_good, copy))
             return
         begun = make_private_dir(home / "locks") / "copier"
         if outdated or not any(map(_is_recent, (last_good, begun))):
             begun.touch(0o600)
-            copies.write_in_background(home)
+            _write_in_background(home)
 
 
 def save_permanent(database: Database, reason: str) -> Path:
     """A copy that no later one replaces."""
     with file_lock(database.home / "locks" / "backup", -1), database.reading() as connection:
         target = database.pick_backup_path(reason)
-        copies.write(connection, target)
+        write_copy(connection, target)
     return target
 
 
 def _is_recent(path: Path) -> bool:
     return path.exists() and abs(time.time() - path.stat().st_mtime) < _INTERVAL
+
+
+def write_copy(source: sqlite3.Connection, target: Path, accept: Callable[[Path], bool] = lambda _: True) -> None:
+    """Write the copy whole or not at all, and only if `accept` agrees. The caller holds the backup lock."""
+    partial = make_private_dir(target.parent) / "partial"
+    _remove(partial)
+    try:
+        partial.touch(0o600)
+        with closing(sqlite3.connect(partial)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            source.backup(copy)
+        if accept(partial):
+            partial.replace(target)
+    finally:
+        _remove(partial)
+
+
+def _remove(partial: Path) -> None:
+    for path in partial.parent.glob(f"{partial.name}*"):
+        path.unlink()
+
+
+def _is_safe_replacement(earlier: Path, copy: Path) -> bool:
+    """Whether the copy is sound, and has spoilt no entry that the earlier one has whole."""
+    with closing(_open_read_only(copy)) as new:
+        if new.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            return False
+        with suppress(sqlite3.Error), closing(_open_read_only(earlier)) as old:
+            for was in old.execute(sandbox_rows.SELECT):
+                now = new.execute(f"{sandbox_rows.SELECT} WHERE id = ?", was[:1]).fetchone()
+                if now not in (None, was) and not _is_readable(now) and _is_readable(was):
+                    return False
+    return True
+
+
+def _is_readable(row: tuple[object, ...]) -> bool:
+    return not isinstance(sandbox_rows.parse_row(row), str)
+
+
+def _open_read_only(copy: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{copy.as_uri()}?mode=ro&immutable=1", uri=True)
+    connection.text_factory = lambda stored: stored.decode(errors="replace")
+    return connection
+
+
+def _write_in_background(home: Path) -> None:
+    """Have a process of its own make the last good copy. It is not given the shell's variables, which hold tokens."""
+    passed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ}
+    subprocess.Popen(
+        [sys.executable, "-P", "-m", "portside.workers.copy_database"],
+        cwd="/",
+        env=passed | {"PORTSIDE_HOME": str(home)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

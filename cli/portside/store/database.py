@@ -226,12 +226,12 @@ class Database:
         return next(path for path in names if not path.exists())
 
     def _back_up_once(self, connection: sqlite3.Connection, target: Path) -> None:
-        from portside.store import copies
+        from portside.store import backups
 
         with file_lock(self.home / "locks" / "backup", -1):
             # Another command may have migrated meanwhile, and its copy is then the only one from before.
             if not target.exists() or self._list_pending(connection):
-                copies.write(connection, target)
+                backups.write_copy(connection, target)
 
     def explain_newer(self, evidence: str) -> Failure:
         return Failure(

@@ -11,7 +11,7 @@ from typing import Any
 
 from portside.domain.conflicts import Claim
 from portside.domain.sandbox import Sandbox
-from portside.store import backups, rows
+from portside.store import backups, sandbox_rows
 from portside.store.database import Database
 from portside.store.locks import file_lock
 
@@ -64,14 +64,7 @@ class ImportStore:
                 if db.execute("SELECT 1 FROM sandboxes WHERE name = ?", [sandbox.name]).fetchone():
                     refused.add(sandbox.id)
                     continue
-                for table, values in (
-                    ("sandboxes", [{"id": sandbox.id} | rows.build_entry(sandbox)]),
-                    ("sessions", [rows.build_session(sandbox)]),
-                    ("claims", rows.build_claims(sandbox, claims)),
-                ):
-                    # sqlite-utils looks at the schema for each insert, which would take most of the time.
-                    for row in values:
-                        db.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+                sandbox_rows.write_rows(db.conn, sandbox, claims)
                 db.execute("UPDATE imports SET landed = 1 WHERE sandbox_id = ?", [sandbox.id])
         return refused
 

@@ -5,9 +5,11 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from typing import Any, get_args
 
+from portside import codec
 from portside.domain.runs import DeliveryResult, NoticeDelivery, Run, RunKind, RunStatus, RunSummary
 from portside.redact import redact
 
@@ -60,20 +62,12 @@ def _parse_delivery(row: Sequence[Any]) -> NoticeDelivery:
 
 def _parse_run(row: Sequence[Any], deliveries: tuple[NoticeDelivery, ...]) -> Run:
     run_id, name, kind, status, background, started, ended, summary = row
-    try:
-        parts = json.loads(summary)
-    except (ValueError, TypeError, RecursionError):
-        parts = None
     known_kind, name = kind in get_args(RunKind), name if isinstance(name, str) else None
-    if (
-        known_kind
-        and status in get_args(RunStatus)
-        and _is_time(started)
-        and (ended is None or _is_time(ended))
-        and isinstance(parts, list)
-        and list(map(type, parts)) == [str] * 3
-    ):
-        return Run(run_id, name, kind, status, bool(background), started, ended, RunSummary(*parts), deliveries)
+    if known_kind and status in get_args(RunStatus) and _is_time(started) and (ended is None or _is_time(ended)):
+        with suppress(ValueError, TypeError, RecursionError):
+            outcome, cause, next_step = codec.decode(list[str], json.loads(summary))
+            summary = RunSummary(outcome, cause, next_step)
+            return Run(run_id, name, kind, status, bool(background), started, ended, summary, deliveries)
     unreadable = RunSummary("The record of this run is damaged, so how it went is not known.")
     started = started if _is_time(started) else 0
     return Run(str(run_id), name, kind if known_kind else "unknown", "damaged", False, started, None, unreadable)

@@ -13,7 +13,7 @@ from portside.domain.sandbox import Sandbox, normalise_name
 from portside.errors import Failure, UsageError
 from portside.files import remove_tree
 from portside.plan.types import hash_text
-from portside.store import backups, entries, rows
+from portside.store import backups, sandbox_rows
 from portside.store.database import Database
 from portside.store.imports import ImportStore
 from portside.store.locks import file_lock
@@ -72,15 +72,15 @@ class Store:
         if not self._database.exists():
             return iter(())
         with self._database.reading() as connection:
-            found = connection.execute(f"{entries.SELECT} {clause}", parameters).fetchall()
+            found = connection.execute(f"{sandbox_rows.SELECT} {clause}", parameters).fetchall()
         return self._parse_rows(found, on_damage)
 
     def _parse_rows(self, found: list[Any], on_damage: Callable[[Failure], object] | None) -> Iterator[Sandbox]:
         for row in found:
-            if sandbox := entries.parse_row(row):
-                yield sandbox
+            if isinstance(parsed := sandbox_rows.parse_row(row), Sandbox):
+                yield parsed
                 continue
-            if entries.is_newer(row):
+            if parsed == "newer":
                 damage = self._database.explain_newer(f"the entry of {row[1]} has a field that this one does not know")
             else:
                 damage = self._database.explain_damage(f"the entry of {row[1]} cannot be read")
@@ -103,7 +103,6 @@ class Store:
         """
         for plan in filter(None, (sandbox.session.plan, sandbox.registry_plan)):
             schema.validate_plan(plan.to_json(), f"The plan of {sandbox.name}")
-        row = rows.build_entry(sandbox)
         with self._database.writing() as db:
             stored = db.execute("SELECT id, revision FROM sandboxes WHERE name = ?", [sandbox.name]).fetchone()
             if stored and stored[0] != sandbox.id:
@@ -115,13 +114,7 @@ class Store:
             ):
                 if clash.kind == "matching-token":
                     raise clash.to_error()
-            if stored:
-                db.table("sandboxes").update(sandbox.id, row)
-            else:
-                db.table("sandboxes").insert({"id": sandbox.id} | row)
-            db.table("sessions").insert(rows.build_session(sandbox), replace=True)
-            db.table("claims").delete_where("sandbox_id = ?", [sandbox.id])
-            db.table("claims").insert_all(rows.build_claims(sandbox, claims))
+            sandbox_rows.write_rows(db.conn, sandbox, claims)
             if notices:
                 write_subscription(db.conn, sandbox.id, *notices)
         return replace(sandbox, revision=sandbox.revision + 1)

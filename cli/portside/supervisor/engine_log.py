@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from portside.domain.sandbox import Sandbox
-from portside.engines.base import ManagedEngine
+from portside.engines.base import Engine
 from portside.errors import Failure
 from portside.files import write_private
 from portside.services import Services
@@ -17,7 +17,7 @@ _STAMP_LENGTH = len("2000-01-01 00:00:00")
 
 
 class EngineLog(SandboxLog):
-    def __init__(self, folder: Path, engine: ManagedEngine, instance: str) -> None:
+    def __init__(self, folder: Path, engine: Engine, instance: str) -> None:
         super().__init__(folder)
         self._engine, self._instance = engine, instance
         self._cursor_file = folder / "log-cursor"
@@ -64,6 +64,6 @@ class EngineLog(SandboxLog):
 
 
 def open_log(services: Services, sandbox: Sandbox) -> SandboxLog:
-    if sandbox.record.engine_config.image and isinstance(engine := services.engine(sandbox), ManagedEngine):
-        return EngineLog(services.folder(sandbox), engine, sandbox.instance)
+    if sandbox.has_image:
+        return EngineLog(services.folder(sandbox), services.engine(sandbox), sandbox.instance)
     return SandboxLog(services.folder(sandbox))

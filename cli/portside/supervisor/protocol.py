@@ -11,11 +11,12 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from portside import __version__, sockets
+from portside import __version__, codec, sockets
+from portside.domain.events import ProxyEvent, parse_events
 from portside.errors import Failure
 from portside.files import explain_os_error
 from portside.launch import saved_events
@@ -25,27 +26,30 @@ _SOCKET = "control.sock"
 _STATUS_SECONDS = 5
 _POLL_SECONDS = 0.25
 
+AgentState = Literal["starting", "running", "held", "restarting", "failed", "unknown"]
+
 
 class NotApplied(Failure):
     """The supervisor has not applied the latest revision. It will by itself, once it can."""
 
 
+@codec.stored_as(events="sightings", apply_error="stalled", responsive="answers")
 @dataclass(frozen=True)
 class SupervisorStatus:
     # The last revision that is in force.
     revision: int = 0
-    agent: Literal["starting", "running", "held", "restarting", "failed", "unknown"] = "starting"
+    agent: AgentState = "starting"
     # In a row, since the agent was last started on purpose.
     crashes: int = 0
     reason: str = ""
-    sightings: list[dict[str, Any]] = field(default_factory=list)
+    events: list[ProxyEvent] = field(default_factory=list)
     protocol: int = PROTOCOL
     release: str = __version__
     cache: str = ""
     # Why the latest revision is not in force, while the agent goes on with the one before.
-    stalled: str = ""
-    # What the watchdog's last probe found. `answers` is None until the agent has answered once since it started.
-    answers: bool | None = None
+    apply_error: str = ""
+    # What the watchdog's last probe found. It is None until the agent has answered once since it started.
+    responsive: bool | None = None
     disconnected: list[str] = field(default_factory=list)
     unpolled: list[str] = field(default_factory=list)
     logged_out: list[str] = field(default_factory=list)
@@ -61,7 +65,7 @@ def send_request(
 ) -> SupervisorStatus | None:
     """None when no supervisor is there, or it has ended meanwhile.
 
-    To `insist` is to wake one that is suspended, and to kill one that outlasts the patience.
+    With `force`, it wakes one that is suspended, and kills one that outlasts the timeout.
     """
     try:
         connection = sockets.connect(folder / _SOCKET, _POLL_SECONDS)
@@ -76,10 +80,14 @@ def send_request(
         raise NotApplied("The sandbox's supervisor takes no calls.", "End its process, then try again.") from None
     if not line.endswith(b"\n"):
         return None
-    known = {each.name for each in fields(SupervisorStatus)}
     try:
-        return SupervisorStatus(**{key: value for key, value in json.loads(line).items() if key in known})
-    except (ValueError, AttributeError):
+        reply = json.loads(line)
+        events = parse_events(reply.pop("sightings", None))
+        # A supervisor of another release has to stay reachable, so that a command can replace it.
+        if reply.get("agent") not in get_args(AgentState):
+            reply["agent"] = "starting"
+        return replace(codec.decode(SupervisorStatus, reply, ignore_unknown=True), events=events)
+    except (ValueError, AttributeError, TypeError):
         path = folder / _SOCKET
         raise NotApplied(f"Another program answers at {path}.", "Delete that file, then try again.") from None
 
@@ -176,9 +184,9 @@ def get_managed_marker(folder: Path) -> Path:
     return folder / "resident"
 
 
-def read_events(folder: Path, report: SupervisorStatus | None) -> list[dict[str, Any]]:
+def read_events(folder: Path, report: SupervisorStatus | None) -> list[ProxyEvent]:
     """Return the proxy's events, oldest first: from the running supervisor, or else as it last saved them."""
-    return sorted(report.sightings, key=lambda event: event["last_seen"]) if report else saved_events.read(folder)
+    return report.events if report else saved_events.read(folder)
 
 
 def describe_exit(code: int | None) -> str:

@@ -41,7 +41,12 @@ def test_the_first_format_opens(restore, tmp_path):
     sandbox = store.get("ada")
     record, home = sandbox.record, tmp_path / "state" / "instances" / sandbox.instance / "home"
     assert (sandbox.id, record.bots["telegram"].seed) == ("0123456789ab", "00112233aabbccdd")
-    assert (record.phase, record.first_version, record.running, record.autostart) == ("unbuilt", "1.0", False, False)
+    assert (record.state, record.first_version, record.running, record.autostart) == (
+        "unbuilt-provisioned",
+        "1.0",
+        False,
+        False,
+    )
     assert (record.network, record.allowed_hosts, record.denied_hosts) == (
         "open",
         ("docs.example",),
@@ -149,8 +154,6 @@ def test_room_is_checked_before_anything_is_unpacked(restore, monkeypatch):
 
 def test_each_field_of_the_record_is_carried_over_or_left_on_purpose():
     carried = "agent_version first_version model bots allowed_hosts denied_hosts overrides_hash network tool_keys"
-    left = (
-        "phase running autostart host_env ca_hash snapshots pending_deletions shares invites engine_config engine_state"
-    )
+    left = "state running autostart host_env ca_hash snapshots pending_deletions shares invites engine_config"
     left += " began_empty"
     assert {field.name for field in dataclasses.fields(SandboxRecord)} == {*carried.split(), *left.split()}

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from portside import codec, engines
+from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import (
     EngineConfig,
@@ -110,7 +111,10 @@ def context(tmp_path):
 
 
 def ada(engine="docker", **record):
-    record = {"phase": "unbuilt", "placement": EngineConfig({"host": "here"} if engine == "docker" else {})} | record
+    record = {
+        "state": State.UNBUILT_PROVISIONED,
+        "engine_config": EngineConfig({"host": "here"} if engine == "docker" else {}),
+    } | record
     return Sandbox(
         "0123456789ab",
         "ada",
@@ -150,7 +154,7 @@ def test_an_engine_that_is_away_keeps_its_sandbox_until_it_is_abandoned(world, u
     store = Store(user.state)
     away = {"DOCKER_HOST": f"unix://{user.folder}/gone.sock", "where": "native", "ids": "plain", "rootless": "no"}
     berth = EngineTarget("docker", EngineConfig(away | {"user": "1000:1000", "home": "0" * 12}, "portside:1"))
-    built = {"phase": "built", "running": True, "engine_state": "settled", "agent_version": "1"}
+    built = {"state": State.BUILT, "running": True, "agent_version": "1"}
     saved = store.save(store.get("ada").with_engine(berth).with_record(**built), [])
     user.environment["PATH"] = "/nowhere"
 
@@ -287,11 +291,11 @@ def test_a_failed_move_brings_back_the_home_only_of_an_agent_that_served(context
     assert (change.sandbox.engine, change.sandbox.job, docker.homes) == ("bubblewrap", None, {})
 
 
-def test_a_released_job_and_record_load():
+def test_a_job_without_its_later_keys_loads():
     sandbox = ada("bubblewrap")
     job = UpgradeJob("rebuild", "trying", Snapshot(1, "1", "today"), sandbox.plan, sandbox.record)
     released = json.loads(json.dumps(codec.encode(job)))
-    del released["move"], released["previous_record"]["footing"], released["previous_record"]["placement"]
+    del released["move"], released["previous_record"]["placement"]
     del released["served"]
     released["snapshot"] = {"number": 1, "agent_version": "1", "taken": "today"}
     assert codec.decode(UpgradeJob, released) == job

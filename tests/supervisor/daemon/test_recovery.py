@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from portside.domain.events import ProxyEvent
 from portside.engines import image_layout
 from portside.services import Services
 from portside.supervisor.daemon import alerts, loop, probes, runner, watchdog
@@ -146,8 +147,7 @@ def test_a_second_poller_and_failing_calls_explain_a_channel_that_is_down(world,
 
     def explained(*calls):
         for kind, status, detail in calls:
-            fields = {"kind": kind, "status": status, "detail": detail, "last_seen": time.time()}
-            seen.append({"owner": "telegram", "count": 1, **fields})
+            seen.append(ProxyEvent(kind, "api.telegram.org", 443, "telegram", status, detail, 1, time.time()))
         prober.begin(services.store.get("ada"), ())
         return wait_for(prober.take_result).explained
 
@@ -240,7 +240,7 @@ def test_reports_name_a_supervisor_from_before_an_upgrade(user, hurried, monkeyp
     answer = loop.Supervisor._handle_request
     monkeypatch.setattr(loop.Supervisor, "_handle_request", lambda *arguments: answer(*arguments) | {"protocol": 1})
     with hurried() as report:
-        wait_for(lambda: report().answers and not report().disconnected)
+        wait_for(lambda: report().responsive and not report().disconnected)
         assert listed(user) == {"ada": (False, "supervisor outdated")}
         assert "portside restart ada" in user.json("status", "ada", "--check", code=1)["detail"]
         assert faults(diagnose(user)) == ["sandbox.supervisor-outdated"]

@@ -78,8 +78,8 @@ def _check_groups(
         return []
     if proof is None:
         return []
-    seen = [each for each in reversed(target.events) if (each["kind"], each["owner"]) == ("group", channel.id)]
-    http, groups = replace(target.build_http(), timeout=_GROUP_CALL_SECONDS), [each["detail"] for each in seen]
+    seen = [each for each in reversed(target.events) if (each.kind, each.owner) == ("group", channel.id)]
+    http, groups = replace(target.build_http(), timeout=_GROUP_CALL_SECONDS), [each.detail for each in seen]
     problems = channels.get_adapter(channel.id).check_groups(http, _load_values(target, channel), proof, groups)
     return [_report_problem(target, channel, problem) for problem in problems]
 
@@ -88,7 +88,7 @@ def _report_inactive(target: CheckContext, channel: PlannedChannel) -> Finding:
     if channel.disabled:
         remedy = f"`portside channels start {target.name} {channel.id}` starts it."
         return Finding("channel.stopped", "unchecked", "It is stopped.", remedy)
-    if target.record.phase == "unfinished":
+    if target.sandbox.is_onboarding:
         return Finding("channel.unchecked", "unchecked", "Onboarding has not finished with it.")
     remedy = f"Run `portside channels add {target.name} {channel.id}`."
     return Finding("channel.unfinished", "error", "Its enrolment is unfinished.", remedy)
@@ -120,7 +120,7 @@ def _check_connection(
     connected = bool(claimed and claimed.connected)
     if target.status and not (proof and (connected or target.health is None)):
         # The agent may use hosts and calls that a proof does not.
-        seen = [each for each in target.events if each["kind"] != "port" and each["status"] != 409]
+        seen = [each for each in target.events if each.kind != "port" and each.status != 409]
         if trouble := find_channel_error(
             target.sandbox, channel.id, observe.find_last_event(seen, channel.id), claimed
         ):
@@ -189,17 +189,17 @@ def _report_problem(target: CheckContext, channel: PlannedChannel, problem: Chan
 
 def _check_poll_conflict(target: CheckContext, manifest: ChannelManifest, *, webhook_ruled_out: bool) -> list[Finding]:
     """From the 409s that the agent itself was given. A poll of our own would be a second poller."""
-    refusals = [each for each in target.events if (each["owner"], each["status"]) == (manifest.id, 409)]
+    refusals = [each for each in target.events if (each.owner, each.status) == (manifest.id, 409)]
     if not refusals or manifest.webhook_path:
         return []
     last, name = refusals[-1], target.name
     # An agent that has given up gets no more of them, and nothing better either.
     stands = target.status is not None and observe.find_last_event(target.events, manifest.id) == last
-    if "webhook" in last["detail"].lower():
+    if "webhook" in last.detail.lower():
         message = f"{manifest.name} refuses the agent's polls, because the bot has a webhook."
         finding = Finding("channel.webhook-set", "error", message, f"Run `portside doctor {name} --fix`.")
         return [finding] if stands and not webhook_ruled_out else []
-    age = max(0, time.time() - last["last_seen"])
+    age = max(0, time.time() - last.last_seen)
     if age > _POLL_CONFLICT_SECONDS and not stands:
         return []
     when = f"{age:.0f} s" if age < 120 else f"{age / 60:.0f} min"

@@ -62,7 +62,7 @@ def check_port(target: CheckContext, manifest: ChannelManifest, channel: Planned
         return
     reason = ""
     if target.status:
-        reason = next((s["detail"] for s in target.events if (s["kind"], s["owner"]) == ("port", channel.id)), "")
+        reason = next((s.detail for s in target.events if (s.kind, s.owner) == ("port", channel.id)), "")
     elif _is_port_taken(int(clean_value(item, port))):
         reason = f"Another program listens on port {port}."
     elif channel == [each for each in target.sandbox.plan.active if _has_port(each)][-1]:

@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from portside import agents
 from portside.doctor.findings import Finding
 from portside.doctor.pool import CALL_SECONDS, DeadlinePool, PoolTask, TaskSkipped, TaskTimeout
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
-from portside.engines.base import InstanceStatus, ManagedEngine
+from portside.engines.base import Engine, InstanceStatus
 from portside.errors import Failure, TlsFailure, Unreachable
 from portside.flows.core import host
 from portside.flows.core.context import Context
-from portside.flows.deploy import engine_choice, image_spec, prepare
+from portside.flows.deploy import image_spec, prepare
 from portside.launch import channel_setup, host_env
 from portside.net import Http, add_start_hint
 from portside.net.proxy_settings import read_certificates
@@ -34,26 +34,27 @@ class CheckContext:
     ) -> None:
         self.context, self.services, self.store, self.sandbox = context, context.services, store, sandbox
         self.name, self.record, self.offline = sandbox.name, sandbox.record, offline
-        self.is_built = sandbox.record.phase == "built"
+        self.is_built = sandbox.is_built
         self._status_task: PoolTask[protocol.SupervisorStatus | None] | None = None
         self._health_task: PoolTask[HealthByChannel | None] | None = None
-        self.managed_engine: ManagedEngine | None = None
+        self.uses_images = False
         # The engine's own check says why it cannot be opened.
         with suppress(Failure):
-            self.managed_engine = engine_choice.get_managed(self.services, sandbox)
-        self._instance_task: PoolTask[InstanceStatus] | None = None
+            engine = self.services.engine(sandbox)
+            self.uses_images = engine.uses_images
+        self._instance_task: PoolTask[InstanceStatus | None] | None = None
         self._image_task: PoolTask[str] | None = None
         self._supervisor_task: PoolTask[protocol.SupervisorStatus | None] | None = None
-        if self.managed_engine and self.is_built:
+        if self.uses_images and self.is_built:
             self._supervisor_task = pool.submit(partial(protocol.query_status, self.services.folder(sandbox)))
-            self._instance_task = pool.submit(partial(self.managed_engine.get_status, sandbox.instance))
-            self._image_task = pool.submit(partial(self._find_image, self.managed_engine))
+            self._instance_task = pool.submit(partial(engine.get_status, sandbox.instance))
+            self._image_task = pool.submit(partial(self._find_image, engine))
         if self.is_built:
             self._status_task = pool.submit(lambda: observe.get_state(self.services, sandbox)[1])
         if self.is_built and self.record.running and agents.find(sandbox.agent):
             self._health_task = pool.submit(lambda: observe.get_health(self.services, sandbox))
 
-    def _find_image(self, engine: ManagedEngine) -> str:
+    def _find_image(self, engine: Engine) -> str:
         sandbox = self.sandbox
         agent, version = agents.get(sandbox.agent), prepare.get_version(sandbox)
         return engine.find_image(
@@ -99,7 +100,7 @@ class CheckContext:
         return None
 
     @cached_property
-    def events(self) -> list[dict[str, Any]]:
+    def events(self) -> list[ProxyEvent]:
         return protocol.read_events(self.services.folder(self.sandbox), self.status) if self.is_built else []
 
     def has_secret(self, digest: str | None) -> bool:

@@ -10,7 +10,7 @@ from portside import engines
 from portside.doctor.findings import Finding, join_names, report_error
 from portside.doctor.pool import DeadlinePool, TaskSkipped, TaskTimeout
 from portside.domain.sandbox import EngineConfig, Sandbox, get_instance_name
-from portside.engines.base import Engine, EngineResource, ManagedEngine
+from portside.engines.base import Engine, EngineResource
 from portside.errors import EngineUnreachable, Failure
 from portside.store import StoreInspector
 
@@ -34,9 +34,9 @@ class EngineChecks:
         self, store: StoreInspector, sandboxes: Sequence[Sandbox], name: str | None, pool: DeadlinePool
     ) -> None:
         self._store, self._name = store, name
-        self._used = sorted({EngineKey.from_sandbox(each) for each in sandboxes if each.record.engine_state != "any"})
+        self._used = sorted({EngineKey.from_sandbox(each) for each in sandboxes if each.has_engine})
         local = list(map(EngineKey, engines.LOCAL))
-        undecided = not sandboxes or any(each.record.engine_state == "any" for each in sandboxes)
+        undecided = not sandboxes or not all(each.has_engine for each in sandboxes)
         self._candidates = local if undecided else []
         # Orphans may well be on an engine that no sandbox uses any more.
         unused = [each for each in local if name is None and each.engine not in {place.engine for place in self._used}]
@@ -48,7 +48,7 @@ class EngineChecks:
         self._listings = {
             place: pool.submit(engine.list_resources)
             for place in (*self._used, *unused)
-            if isinstance(engine := opened[place], ManagedEngine)
+            if not isinstance(engine := opened[place], Failure)
         }
 
     def _open(self, key: EngineKey) -> Engine | Failure:

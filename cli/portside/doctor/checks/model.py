@@ -64,7 +64,7 @@ def _find_blocker(target: CheckContext) -> Finding | None:
 
 def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None) -> Iterator[Finding]:
     choice, obstacle = target.record.model, _find_blocker(target)
-    if obstacle and target.record.phase == "unfinished":
+    if obstacle and target.sandbox.is_onboarding:
         yield Finding("model.unchecked", "unchecked", "Onboarding has not settled the model yet.")
         return
     if obstacle or choice is None:
@@ -80,7 +80,7 @@ def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None
     if not proved and error is None and target.status:
         contact = observe.find_last_event(target.events, channel_setup.MODEL_OWNER)
         # What got through just now outweighs an older failure to, but says nothing of the key.
-        if contact and (contact["status"] == 401 or (listing is None and contact["kind"] != "reply")):
+        if contact and (contact.status == 401 or (listing is None and contact.kind != "reply")):
             error = observe.explain_event(contact, target.name, channel_setup.MODEL_OWNER)
     seen = observe.find_model_problem(target.sandbox, target.events)
     if isinstance(error, CredentialRejected):

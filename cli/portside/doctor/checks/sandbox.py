@@ -34,7 +34,7 @@ def check_agent(target: CheckContext) -> Iterator[Finding]:
 
     version = prepare.get_version(sandbox)
     label = f"{agent.name} {version}"
-    if target.managed_engine or target.record.engine_config.image:
+    if target.uses_images or sandbox.has_image:
         yield managed_engine.check_image(target, label)
         return
     cache = Path(target.status.cache) if target.status and target.status.cache else target.services.cache
@@ -110,12 +110,12 @@ def check_managed(target: CheckContext) -> Iterator[Finding]:
 def check_state(target: CheckContext, *, cannot_run: bool) -> Iterator[Finding]:
     """`cannot_run`: another finding already says why the agent would be down."""
     sandbox, name = target.sandbox, target.name
-    if target.record.phase == "unfinished":
+    if target.sandbox.is_onboarding:
         remedy = f"Continue with `portside onboard {name} --resume`."
         yield Finding("sandbox.unfinished", "error", "Its onboarding is unfinished.", remedy)
-    elif (sandbox.job or sandbox.is_paused) and target.store.is_changing(name):
+    elif sandbox.is_changing and target.store.is_changing(name):
         yield Finding("sandbox.unchecked", "unchecked", "Another command is changing it.", "Let that finish.")
-    elif sandbox.job or sandbox.is_paused:
+    elif sandbox.is_changing:
         message = f"A {sandbox.job.kind if sandbox.job else 'change'} was cut off."
         remedy = f"`portside doctor {name} --fix` finishes or undoes it."
         yield Finding("sandbox.cut-off", "error", message, remedy, fix=_build_start_fix(target))
@@ -145,7 +145,7 @@ def _check_running(target: CheckContext, status: protocol.SupervisorStatus | Non
         return Finding("sandbox.stopped", "unchecked", "It is stopped, so nobody is answered.", remedy)
     if status is None:
         remedy = f"`portside start {name}` starts it, and `portside autostart {name} on` does so after a reboot."
-        gone = f"{target.sandbox.engine} does not run it" if target.managed_engine else "its supervisor is gone"
+        gone = f"{target.sandbox.engine} does not run it" if target.uses_images else "its supervisor is gone"
         message = f"It was not stopped, but {gone}."
         return Finding("sandbox.supervisor-gone", "error", message, remedy, fix=_build_start_fix(target))
     reason = f"{status.reason[:1].upper()}{status.reason[1:].rstrip('.')}."
@@ -162,7 +162,7 @@ def _check_running(target: CheckContext, status: protocol.SupervisorStatus | Non
         answers = False
     if answers:
         return Finding("sandbox.ok", "ok", "It is running, and its agent answers.")
-    if status.answers is not None:
+    if status.responsive is not None:
         remedy = f"It is restarted if that lasts. `portside restart {name}` does so now."
         return Finding("sandbox.not-answering", "error", "Its agent has stopped answering.", remedy)
     if status.crashes:

@@ -30,15 +30,15 @@ def _check_key(target: CheckContext, variable: str, keys: list[ToolKey]) -> Find
     replies = [
         each
         for each in (target.events if target.status else ())
-        if (each["kind"], each["owner"]) == ("reply", variable) and (each["status"] == 401 or each["status"] < 300)
+        if (each.kind, each.owner) == ("reply", variable) and (each.status == 401 or each.status < 300)
     ]
-    last = max(replies, key=lambda each: each["last_seen"], default=None)
+    last = max(replies, key=lambda each: each.last_seen, default=None)
     if last is None:
         return Finding("key.unchecked", "unchecked", f"{variable} is stored. No host has been seen to take it.")
-    if last["status"] == 401:
-        message = f"{last['host']} rejected {variable} when it was last used."
+    if last.status == 401:
+        message = f"{last.host} rejected {variable} when it was last used."
         return Finding("key.rejected", "warning", message, f"Unless you have since, give a new one to {give}.")
-    return Finding("key.ok", "ok", f"{last['host']} took {variable} when it was last used.")
+    return Finding("key.ok", "ok", f"{last.host} took {variable} when it was last used.")
 
 
 def check_override_tokens(target: CheckContext) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ from portside.flows.backup.manifest import BackupManifest
 from portside.flows.backup.output_file import OutputFile
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.deploy import engine_move, lifecycle, prepare
+from portside.flows.deploy import engine_move, prepare
 from portside.flows.deploy.upgrade import transaction
 
 # A local model server may take any word for a key.
@@ -40,7 +40,7 @@ class BackupResult:
 
 def back_up(context: Context, name: str, file: str, *, with_secrets: bool) -> BackupResult:
     sandbox = context.services.store.get(name)
-    lifecycle.require_finished(sandbox)
+    sandbox.require_finished()
     agents.get(sandbox.agent)
     return _write(context, sandbox, OutputFile(context, file), with_secrets)
 
@@ -48,7 +48,7 @@ def back_up(context: Context, name: str, file: str, *, with_secrets: bool) -> Ba
 def offer_backup(context: Context, sandbox: Sandbox) -> None:
     """At a terminal. If the backup fails, so does whatever was to follow."""
     prompter = context.prompter
-    possible = sandbox.record.phase != "unfinished" and agents.find(sandbox.agent)
+    possible = not sandbox.is_onboarding and agents.find(sandbox.agent)
     if not (possible and prompter.confirm(f"Back {sandbox.name} up first?", True)):
         return
     target = None

@@ -6,13 +6,21 @@ from typing import Any
 
 from portside import agents, channels, codec, models, schema
 from portside.domain import tool_keys
+from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice
-from portside.domain.sandbox import BotIdentity, HostEnvironment, OnboardingSession, Sandbox, SandboxRecord, ToolKey
+from portside.domain.sandbox import (
+    IMPORTED,
+    BotIdentity,
+    HostEnvironment,
+    OnboardingSession,
+    Sandbox,
+    SandboxRecord,
+    ToolKey,
+)
 from portside.errors import UsageError
 from portside.flows.backup.envelope import damaged_error
 from portside.flows.core.context import Context
 from portside.flows.deploy import prepare
-from portside.flows.onboarding.steps import IMPORTED
 from portside.launch import host_env, timezones
 from portside.models.address import clean_address
 from portside.parsing import documents
@@ -116,7 +124,7 @@ def to_sandbox(manifest: BackupManifest) -> Sandbox:
             if model.url:
                 clean_address(model.url)
         record = SandboxRecord(
-            phase="unbuilt",
+            state=State.UNBUILT_PROVISIONED,
             first_version=manifest["agentVersion"],
             model=model,
             bots=codec.decode(dict[str, BotIdentity], manifest["bots"]),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from portside import channels
+from portside import channels, engines
 from portside.domain.conflicts import list_claims
 from portside.domain.sandbox import Sandbox, normalise_name
 from portside.errors import Failure, UsageError
@@ -16,7 +16,7 @@ from portside.flows.backup.manifest import BackupManifest
 from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
-from portside.flows.deploy import engine_choice, engine_move, prepare
+from portside.flows.deploy import engine_move, prepare
 from portside.services import Services
 
 _LOCK_TIMEOUT = 900
@@ -25,7 +25,7 @@ _LOCK_TIMEOUT = 900
 def restore(context: Context, file: str, name: str | None, engine_id: str | None = None) -> Sandbox:
     services, prompter = context.services, context.prompter
     if engine_id is not None:
-        engine_choice.validate_id(engine_id)
+        engines.validate_id(engine_id)
     if name is not None:
         _require_free_name(services, name)
     with reader.open_backup(context, file) as archive, disk_space.open_scratch(services) as home:

@@ -85,7 +85,7 @@ def start(context: Context, name: str, channel_id: str) -> bool:
             return False
         channel_secrets.warn_unused_env(context, sandbox)
         target = host.capture_env(change, sandbox.with_plan(start_channel(sandbox.plan, channel_id)))
-        if sandbox.record.phase == "built":
+        if sandbox.is_built:
             target = channel_secrets.supply_missing(change, target, only=channel_id)
         target = channel_secrets.verify_channels(change, target, only=channel_id)
         return apply_with_rollback(change, target, [channel_id], exclusive=[channel_id])

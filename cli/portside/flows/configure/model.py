@@ -44,8 +44,8 @@ def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
 
 
 def _is_model_failing(context: Context, sandbox: Sandbox) -> bool:
-    sightings = protocol.read_events(context.services.folder(sandbox), observe.get_state(context.services, sandbox)[1])
-    return observe.find_model_problem(sandbox, sightings) is not None
+    events = protocol.read_events(context.services.folder(sandbox), observe.get_state(context.services, sandbox)[1])
+    return observe.find_model_problem(sandbox, events) is not None
 
 
 def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, str]:

@@ -19,7 +19,7 @@ def set_network(context: Context, name: str, mode: NetworkMode) -> bool:
     with transaction(context, name) as change:
         target = change.sandbox.with_record(network=mode)
         # An unfinished onboarding takes this as its answer.
-        changed = change.commit(target.with_step("network") if target.record.phase == "unfinished" else target)
+        changed = change.commit(target.with_step("network") if target.is_onboarding else target)
         if change.reload() and changed:
             # The mode also decides whether the agent offers hosted web search, so wait for it to read its settings.
             observe.get_health(context.services, change.sandbox, timeout=10)

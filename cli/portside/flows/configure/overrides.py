@@ -14,7 +14,7 @@ from portside.files import make_private_dir, read_text, write_private
 from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.deploy import engine_choice, prepare
+from portside.flows.deploy import prepare
 from portside.flows.deploy.apply import apply_with_rollback, may_be_running
 from portside.flows.deploy.upgrade import transaction
 from portside.launch import channel_setup
@@ -121,9 +121,7 @@ def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> 
         path, saved = prepare.get_overrides_path(context.services, sandbox), _read_saved(context, sandbox)
         wanted = "" if text.strip() == _build_template(agent).strip() else text.strip()
         untouched = hash_text(wanted) == base and not draft.text_file.exists()
-        pending = sandbox.record.phase == "built" and sandbox.record.overrides_hash != (
-            hash_text(wanted) if wanted else ""
-        )
+        pending = sandbox.is_built and sandbox.record.overrides_hash != (hash_text(wanted) if wanted else "")
         if (untouched and hash_text(saved) != base) or (wanted == saved.strip() and not pending):
             if wanted == saved.strip():
                 _check_syntax(agent, wanted, draft, base)
@@ -137,7 +135,7 @@ def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> 
             )
         _check_syntax(agent, wanted, draft, base)
         _warn_about_keys(context, sandbox, agent, wanted)
-        if sandbox.record.phase == "built":
+        if sandbox.is_built:
             message = _apply_to_built(change, wanted, path)
         else:
             checked = not wanted or _check_unbuilt(change, wanted)
@@ -188,7 +186,7 @@ def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
     """Return whether the agent could be asked. Nothing is installed for it, and the build checks again."""
     services, sandbox = change.context.services, change.sandbox
     # Its first build makes the image.
-    if engine_choice.get_managed(services, sandbox):
+    if services.engine(sandbox).uses_images:
         return False
     channel_ids = [channel.id for channel in channel_setup.list_supported(sandbox)]
     if not agents.get(sandbox.agent).is_installed(

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from portside.agents.base import Agent
 from portside.agents.cache import AgentCache
 from portside.domain.sandbox import HostEnvironment, Sandbox
-from portside.engines.base import Engine, ManagedEngine
+from portside.engines.base import Engine
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
@@ -32,7 +32,7 @@ def require_resources(context: Context, agent: Agent, engine: Engine, version: s
     else:
         engine.require_memory(agent.name, agent.memory_mb)
     require_space(context.services.store.home, STATE_MB, "PORTSIDE_HOME")
-    if not isinstance(engine, ManagedEngine):
+    if not engine.uses_images:
         require_install_space(context, agent, version)
 
 

@@ -102,7 +102,7 @@ class Recorder:
 
     def _describe_state(self) -> str:
         with suppress(Failure, OSError):
-            if self._name and (sandbox := self._services.store.find(self._name)) and sandbox.record.phase == "built":
+            if self._name and (sandbox := self._services.store.find(self._name)) and sandbox.is_built:
                 state = get_state(self._services, sandbox)[0]
                 if state == "unknown":
                     return " Its engine cannot be asked whether it runs."

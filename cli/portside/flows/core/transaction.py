@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from portside import channels
 from portside.domain.conflicts import check_unique_ports, list_claims
@@ -26,7 +26,12 @@ class SandboxTransaction:
     secret_restored: bool = False
 
     def commit(self, sandbox: Sandbox, exclusive: Collection[str] = ()) -> bool:
-        """Return whether that changed anything. `exclusive` channels claim their bots, or are refused."""
+        """Save it as the next revision, and return whether that changed anything.
+
+        The store refuses if another process has saved since this transaction last read or wrote the sandbox.
+        The `exclusive` channels claim their bots, or are refused.
+        """
+        sandbox = replace(sandbox, revision=self.sandbox.revision)
         if self.sandbox.revision and sandbox == self.sandbox and not self.secret_restored:
             return False
         check_unique_ports(sandbox, channels.load_manifests(), exclusive)

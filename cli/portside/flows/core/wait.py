@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 from portside import agents, channels
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.errors import AgentFailure, EngineUnreachable, Failure
 from portside.flows.core.context import Context
@@ -40,7 +40,7 @@ def not_paired_error(sandbox_name: str, manifest: ChannelManifest) -> Failure:
 
 
 def find_channel_error(
-    sandbox: Sandbox, channel_id: str, event: dict[str, Any] | None, health: ChannelHealth | None
+    sandbox: Sandbox, channel_id: str, event: ProxyEvent | None, health: ChannelHealth | None
 ) -> Failure | None:
     manifest = channels.load_manifests().get(channel_id)
     if not (manifest and manifest.pairs_in_sandbox):
@@ -55,7 +55,7 @@ def find_channel_error(
                 f"Pair it again with `portside channels rotate {sandbox.name} {channel_id}`.",
             )
     # It connects to its first host, and can do without the others.
-    vital = event is not None and event["host"] == manifest.hosts[0]
+    vital = event is not None and event.host == manifest.hosts[0]
     return observe.explain_event(event, sandbox.name, channel_id) if vital else None
 
 
@@ -64,11 +64,11 @@ def wait_for_channels(
     sandbox: Sandbox,
     channel_ids: Collection[str],
     since: float,
-    find_outage: Callable[[list[dict[str, Any]], str], Failure | None] | None = None,
+    find_outage: Callable[[list[ProxyEvent], str], Failure | None] | None = None,
 ) -> dict[str, Failure]:
     """Return why each channel that did not connect did not. Raise if the agent itself does not come up.
 
-    With `find_outage`, which is given the sightings and a channel, a provider that is down is not waited for.
+    With `find_outage`, which is given the events and a channel, a provider that is down is not waited for.
     """
     agent = agents.get(sandbox.agent)
     deadline, up = time.monotonic() + _BOOT_TIMEOUT, False
@@ -88,11 +88,11 @@ def wait_for_channels(
             if health is not None and not up:
                 deadline, up = time.monotonic() + _CONNECT_TIMEOUT, True
             for channel_id in list(waiting):
-                contact = observe.find_last_event(report.sightings, channel_id, since)
+                contact = observe.find_last_event(report.events, channel_id, since)
                 claimed = health.get(channel_id) if health else None
                 trouble = find_channel_error(sandbox, channel_id, contact, claimed)
                 if find_outage and not (trouble or (claimed and claimed.connected)):
-                    trouble = find_outage(report.sightings, channel_id)
+                    trouble = find_outage(report.events, channel_id)
                 waiting[channel_id] = claimed.error if claimed else ""
                 # The agent's word alone may be stale, or about the bot that it had before.
                 seen = contact is not None or not channels.get_manifest(channel_id).calls_at_start
@@ -140,7 +140,7 @@ def _wait_for_first_call(context: Context, sandbox: Sandbox, channel_ids: Collec
             return
         if report is None or report.agent != "running":
             return
-        if any(observe.find_last_event(report.sightings, channel_id, since) for channel_id in callers):
+        if any(observe.find_last_event(report.events, channel_id, since) for channel_id in callers):
             # From its first call to its first poll takes a like share of the boot on any machine.
             time.sleep(waited / 6)
             return

@@ -230,7 +230,7 @@ def supply_missing(change: SandboxTransaction, sandbox: Sandbox, only: str | Non
                 with suppress(Conflict):
                     _commit_secrets(change, manifest, given)
         sandbox = _bind_secrets(change, sandbox, manifest, given)
-    return replace(sandbox, revision=change.sandbox.revision)
+    return sandbox
 
 
 def _collect_secrets(
@@ -317,7 +317,7 @@ def describe_no_allowlist(sandbox_name: str, channel: PlannedChannel) -> str:
 def has_same_proxy(before: Sandbox, target: Sandbox) -> bool:
     """Return True if `before` has run, and `target` reaches the internet by the same proxy and CA."""
     old, new = (replace(each.record.host_env, timezone="") for each in (before, target))
-    return before.record.phase == "built" and old == new
+    return before.is_built and old == new
 
 
 def has_same_connection(before: Sandbox, target: Sandbox, channel_id: str) -> bool:

@@ -91,7 +91,7 @@ def apply_answers(
     channel = replace(
         compile_channel(manifest, answers, configured=configured), disabled=bool(before and before.disabled)
     )
-    unfinished = sandbox.record.phase == "unfinished"
+    unfinished = sandbox.is_onboarding
     plan = with_channel(sandbox.plan, channel, sandbox.plan.workflow if unfinished else "add-channel")
     return sandbox.with_plan(plan, register=False)
 

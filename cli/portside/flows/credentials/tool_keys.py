@@ -44,7 +44,7 @@ def supply_missing(change: SandboxTransaction, sandbox: Sandbox) -> Sandbox:
         )
         change.commit(_with_value(change.sandbox, variable, digest))
         sandbox = _with_value(sandbox, variable, digest)
-    return replace(sandbox, revision=change.sandbox.revision)
+    return sandbox
 
 
 def _with_value(sandbox: Sandbox, variable: str, digest: str) -> Sandbox:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import replace
 
 from portside import channels
 from portside.domain.narrowing import keep_restrictions
@@ -42,7 +41,7 @@ def apply_with_rollback(
     connected = [key for key, claimed in (health or {}).items() if claimed.connected and before.plan.channel(key)]
     engine_choice.refuse_loopback(context, target)
     # An image must hold every channel of a sandbox that is meant to run, since its engine may start it at any time.
-    if observe.outlives_supervisor(before) or may_be_running(change):
+    if before.outlives_supervisor or may_be_running(change):
         target = prepare.install_for_change(context, before, target)
     since = time.time()
     if not change.commit(target, exclusive):
@@ -70,7 +69,7 @@ def _roll_back(change: SandboxTransaction, before: Sandbox) -> str:
     """Undo the last commit, except where it narrowed access. Return a sentence that says what stays."""
     attempted = change.sandbox
     plan = keep_restrictions(before.plan, attempted.plan, channels.load_manifests())
-    change.commit(replace(before if plan == before.plan else before.with_plan(plan), revision=attempted.revision))
+    change.commit(before if plan == before.plan else before.with_plan(plan))
     change.reload()
     if plan == before.plan:
         return "The change was taken back."

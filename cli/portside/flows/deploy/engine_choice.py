@@ -5,27 +5,12 @@ from urllib.parse import urlsplit
 
 from portside import engines
 from portside.domain.sandbox import EngineTarget, Sandbox
-from portside.engines.base import ManagedEngine
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
 from portside.launch import channel_setup
 from portside.net import is_loopback
-from portside.services import Services
 
 UNENFORCED_FLAG = "accept-unenforced-network"
-
-
-def get_managed(services: Services, sandbox: Sandbox) -> ManagedEngine | None:
-    """Its engine, if that runs it from an image and restarts it."""
-    engine = services.engine(sandbox)
-    return engine if isinstance(engine, ManagedEngine) else None
-
-
-def validate_id(engine_id: str) -> str:
-    """For where the engine itself is not needed yet."""
-    if engine_id not in engines.IDS:
-        raise UsageError("Portside has no engine of that name.", f"Use one of: {', '.join(engines.IDS)}.")
-    return engine_id
 
 
 def select_engine(context: Context, engine_id: str | None) -> EngineTarget:
@@ -35,12 +20,12 @@ def select_engine(context: Context, engine_id: str | None) -> EngineTarget:
     reasons = []
     for candidate in engines.LOCAL:
         try:
-            berth = check_engine(context, EngineTarget(candidate))
+            target = check_engine(context, EngineTarget(candidate))
         except Failure as failure:
             reasons.append((candidate, failure))
         else:
             context.prompter.say(f"Using the {candidate} engine{', the first that works here' if reasons else ''}.")
-            return berth
+            return target
     raise Failure(
         "\n  ".join(["No engine works here.", *(f"{each}: {failure.message}" for each, failure in reasons)]),
         "\n  ".join(
@@ -55,13 +40,9 @@ def select_engine(context: Context, engine_id: str | None) -> EngineTarget:
 def check_engine(context: Context, target: EngineTarget) -> EngineTarget:
     """With the settings that the user's variables add."""
     home = context.services.store.home
-    engine = engines.get(target.engine, home, target.engine_config)
-    if isinstance(engine, ManagedEngine):
-        target = EngineTarget(
-            target.engine, replace(target.engine_config, settings=engine.resolve_settings(context.env))
-        )
-        engine = engines.get(target.engine, home, target.engine_config)
-    engine.check_host()
+    settings = engines.get(target.engine, home, target.engine_config).resolve_settings(context.env)
+    target = EngineTarget(target.engine, replace(target.engine_config, settings=settings))
+    engines.get(target.engine, home, target.engine_config).check_host()
     return target
 
 
@@ -70,18 +51,14 @@ def assign_engine(context: Context, sandbox: Sandbox) -> Sandbox:
     if sandbox.is_provisioned:
         context.services.engine(sandbox).check_host()
         return sandbox
-    berth = (
-        select_engine(context, None)
-        if sandbox.record.engine_state == "any"
-        else check_engine(context, sandbox.engine_target)
-    )
-    return sandbox.with_engine(berth).with_record(engine_state="chosen")
+    target = check_engine(context, sandbox.engine_target) if sandbox.has_engine else select_engine(context, None)
+    return sandbox.choose_engine(target)
 
 
 def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
     """A proxy that runs elsewhere has a loopback of its own."""
-    engine = get_managed(context.services, sandbox)
-    if engine is None or not sandbox.record.engine_config.settings:
+    engine = context.services.engine(sandbox)
+    if not sandbox.record.engine_config.settings:
         return
     local = [
         ("The model's server", "--model-url")
@@ -103,8 +80,8 @@ def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
 
 def confirm_isolation(context: Context, sandbox: Sandbox) -> Sandbox:
     """Call it once the image exists. --yes does not answer this, since it gives up one of the sandbox's promises."""
-    engine, prompter = get_managed(context.services, sandbox), context.prompter
-    if engine is None:
+    engine, prompter = context.services.engine(sandbox), context.prompter
+    if not engine.uses_images:
         return sandbox
     with prompter.working("Checking that the proxy is the only way out"):
         gap = engine.find_isolation_gap()
@@ -117,7 +94,7 @@ def confirm_isolation(context: Context, sandbox: Sandbox) -> Sandbox:
         at_onboarding = (
             UNENFORCED_FLAG in sandbox.session.flags and not sandbox.record.engine_config.accepted_isolation_gap
         )
-        given = context.accept_unenforced or before or (at_onboarding and sandbox.record.phase != "built")
+        given = context.accept_unenforced or before or (at_onboarding and not sandbox.is_built)
         remedy = f"Have the engine enforce them, or add --{UNENFORCED_FLAG} to run it all the same."
         if not (given or prompter.interactive):
             raise UsageError(danger, remedy)

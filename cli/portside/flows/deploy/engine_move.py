@@ -17,9 +17,9 @@ from portside.services import Services
 
 def with_storage_image(context: Context, sandbox: Sandbox) -> Sandbox:
     """Ready to take files before its agent is installed. It has been placed, and nothing is committed."""
-    if (engine := engine_choice.get_managed(context.services, sandbox)) and not sandbox.record.engine_config.image:
-        sandbox = sandbox.with_image(InstallTask(context, sandbox, engine, None).wait())
-    return sandbox.with_record(engine_state="settled")
+    if not sandbox.has_image:
+        sandbox = sandbox.with_image(InstallTask(context, sandbox, context.services.engine(sandbox), None).wait())
+    return sandbox.mark_provisioned()
 
 
 def ensure_home(context: Context, sandbox: Sandbox, *, writing: bool) -> Sandbox:
@@ -37,12 +37,12 @@ def ensure_home(context: Context, sandbox: Sandbox, *, writing: bool) -> Sandbox
 def sweep_pending(services: Services) -> None:
     """Clear what a restore or an import left of sandboxes that have no entry. The caller holds the imports' lock."""
     store = services.store
-    for sandbox_id, berth in store.restores.list_pending().items():
+    for sandbox_id, target in store.restores.list_pending().items():
         if store.find_by_id(sandbox_id) is None:
             store.secrets.sweep(sandbox_id, set())
             remove_tree(store.folder(sandbox_id))
             try:
-                engines.get(berth.engine, store.home, berth.engine_config).destroy(get_instance_name(sandbox_id))
+                engines.get(target.engine, store.home, target.engine_config).destroy(get_instance_name(sandbox_id))
             except Failure:
                 # The note stays for a time when that engine answers, and holds up no work on another.
                 continue
@@ -51,10 +51,8 @@ def sweep_pending(services: Services) -> None:
 
 def plan_move(context: Context, sandbox: Sandbox, engine_id: str) -> Sandbox:
     """As it would be on that engine. Both engines have been checked, and what it would lose has been said."""
-    target = sandbox.with_engine(engine_choice.select_engine(context, engine_id))
-    if not sandbox.is_provisioned:
-        target = target.with_record(engine_state="chosen")
-    else:
+    target = sandbox.choose_engine(engine_choice.select_engine(context, engine_id))
+    if sandbox.is_provisioned:
         context.services.engine(sandbox).check_host()
         _require_no_resources(context, target)
     if sandbox.record.shares and (reason := context.services.engine(target).why_no_shares()):
@@ -69,8 +67,7 @@ def plan_move(context: Context, sandbox: Sandbox, engine_id: str) -> Sandbox:
 
 def _require_no_resources(context: Context, target: Sandbox) -> None:
     """Two names may lead to one engine, as where `docker` is Podman. To leave the old one would then delete all."""
-    engine = engine_choice.get_managed(context.services, target)
-    if found := [each for each in (engine.list_resources() if engine else ()) if each.instance == target.instance]:
+    if found := [each for each in context.services.engine(target).list_resources() if each.instance == target.instance]:
         raise Failure(
             f"{target.engine} already holds parts of {target.name}.",
             "\n  ".join(
@@ -120,7 +117,7 @@ def move_unbuilt(change: SandboxTransaction, target: Sandbox) -> None:
     change.commit(replace(before, job=job))
     try:
         copy_home(context, before, target)
-        change.commit(replace(target, job=replace(job, stage="leaving"), revision=change.sandbox.revision))
+        change.commit(replace(target, job=replace(job, stage="leaving")))
     finally:
         # Ctrl-C may fall just after the commit, and the store knows which side is to go.
         change.sandbox = context.services.store.get(before.name)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from portside.agents import cache_modes
 from portside.agents.base import Agent
 from portside.domain.sandbox import Sandbox
-from portside.engines.base import BuildOptions, ImageSpec, ManagedEngine
+from portside.engines.base import BuildOptions, Engine, ImageSpec
 from portside.flows.core import host
 from portside.flows.core.context import Context
 
@@ -19,7 +19,7 @@ class InstallTask:
         self,
         context: Context,
         sandbox: Sandbox | None,
-        engine: ManagedEngine | None,
+        engine: Engine,
         agent: Agent | None,
         version: str = "",
         channel_ids: Collection[str] = (),
@@ -30,7 +30,7 @@ class InstallTask:
         self._error: BaseException | None = None
         self._thread: threading.Thread | None = None
         label = f"{agent.name} {version}" if agent else "holding its files"
-        if engine:
+        if engine.uses_images:
             # Imported late, since most commands build nothing.
             from portside.flows.deploy import image_spec
 
@@ -46,7 +46,7 @@ class InstallTask:
     def _set_progress(self, progress: str) -> None:
         self._progress = progress
 
-    def _build_image(self, engine: ManagedEngine, spec: ImageSpec) -> None:
+    def _build_image(self, engine: Engine, spec: ImageSpec) -> None:
         def work() -> None:
             self._image = engine.build_image(spec, BuildOptions(cache.env, cache.ca_bundle, self._set_progress))
 

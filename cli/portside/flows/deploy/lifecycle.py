@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from portside import agents
-from portside.domain.sandbox import Phase, Sandbox
-from portside.errors import EngineUnreachable, Failure, MissingInput, UsageError
+from portside.domain.events import ProxyEvent
+from portside.domain.sandbox import Sandbox
+from portside.errors import EngineUnreachable, Failure, MissingInput
 from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
@@ -20,13 +20,6 @@ from portside.launch import channel_setup
 from portside.services import Services
 from portside.supervisor import protocol
 from portside.supervisor.client import control, observe, systemd
-
-
-def require_finished(sandbox: Sandbox) -> None:
-    if sandbox.record.phase == "unfinished":
-        raise UsageError(
-            f"The onboarding of {sandbox.name} is unfinished.", f"Run `portside onboard {sandbox.name} --resume`."
-        )
 
 
 def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, will_pair: bool = True) -> Sandbox:
@@ -61,7 +54,7 @@ def _require_inputs(context: Context, sandbox: Sandbox, *, will_pair: bool) -> N
     choice = model.apply_flags(context, sandbox.record.model, model.ModelFlags())
     needed = channel_secrets.list_missing_inputs(context, sandbox) + model.list_missing_inputs(context, sandbox, choice)
     # Once it is built, an unpaired channel is no reason to keep the others down.
-    if will_pair and sandbox.record.phase != "built":
+    if will_pair and not sandbox.is_built:
         needed += pairing.list_missing_inputs(
             context, sandbox, [channel.id for channel in channel_setup.list_supported(sandbox)]
         )
@@ -72,15 +65,15 @@ def _require_inputs(context: Context, sandbox: Sandbox, *, will_pair: bool) -> N
 def _prepare(change: SandboxTransaction, target: Sandbox) -> Sandbox:
     """Save the answers first, so that a failed install loses none. Return it with its image."""
     context, before = change.context, change.sandbox.record
-    if not engine_choice.get_managed(context.services, target):
-        target = target.with_record(engine_state="settled")
+    if not context.services.engine(target).uses_images:
+        target = target.mark_provisioned()
     waiting = target.with_record(agent_version=before.agent_version, overrides_hash=before.overrides_hash)
     change.commit(waiting, exclusive=[channel.id for channel in target.plan.active])
     target = prepare.install(context, target)
-    if not before.agent_version:
-        target = engine_choice.confirm_isolation(context, target).with_record(engine_state="settled")
+    if not change.sandbox.has_agent:
+        target = engine_choice.confirm_isolation(context, target).mark_provisioned()
         # A first start that fails leaves a home, and it takes an image to reach that.
-        change.commit(change.sandbox.with_record(engine_config=target.record.engine_config, engine_state="settled"))
+        change.commit(change.sandbox.with_record(engine_config=target.record.engine_config).mark_provisioned())
     if target.record.overrides_hash not in ("", before.overrides_hash):
         prepare.validate(context, target)
     return target
@@ -93,9 +86,8 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
     before = change.sandbox.record
     report = observe.get_status(services, change.sandbox)
     was_up = report is not None
-    phase: Phase = "unfinished" if before.phase == "unfinished" else "built"
     since = 0 if was_up and not restart else time.time()
-    change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase=phase))
+    change.commit(target.mark_started())
     try:
         control.start(services, change.sandbox)
         change.reload()
@@ -105,7 +97,7 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
                 control.restart(services, change.sandbox)
         live = channel_setup.read_live_channels(services, change.sandbox)
         # Onboarding goes on waiting through a provider's outage, since it would end unfinished.
-        find_outage = partial(_explain_outage, name=target.name, since=since) if phase == "built" else None
+        find_outage = partial(_explain_outage, name=target.name, since=since) if change.sandbox.is_built else None
         silent = wait_for_channels(context, change.sandbox, live, since, find_outage)
     except EngineUnreachable:
         # For all that is known, it runs.
@@ -122,7 +114,7 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
     return list(pairing.pair_pending(change, live, silent).values())
 
 
-def _explain_outage(events: list[dict[str, Any]], channel_id: str, *, name: str, since: float) -> Failure | None:
+def _explain_outage(events: list[ProxyEvent], channel_id: str, *, name: str, since: float) -> Failure | None:
     error = trial.find_server_error(events, channel_id, since)
     return error and Failure(error.message, f"{name} is running, and its agent keeps trying.")
 
@@ -131,7 +123,7 @@ def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandb
     with transaction(context, name) as change:
         sandbox = change.sandbox
         if not unless_stopped:
-            require_finished(sandbox)
+            sandbox.require_finished()
             require_connected(context, bring_up(change, preflight(change, sandbox, strict=False)))
         elif sandbox.record.running:
             control.start(context.services, sandbox)
@@ -141,7 +133,7 @@ def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandb
 def restart(context: Context, name: str) -> Sandbox:
     """Its supervisor does the restart, so a command that is killed halfway cannot leave the bot down."""
     with transaction(context, name) as change:
-        require_finished(change.sandbox)
+        change.sandbox.require_finished()
         require_connected(context, bring_up(change, preflight(change, change.sandbox, strict=False), restart=True))
         return change.sandbox
 
@@ -165,24 +157,17 @@ def stop(context: Context, name: str) -> Sandbox:
         except (Failure, OSError) as error:
             reason = error.message if isinstance(error, Failure) else str(error)
             context.prompter.warn(f"A change that was cut off is still open. {reason}", "The next start tries again.")
-        change.commit(_mark_stopped(change.sandbox))
+        change.commit(change.sandbox.mark_stopped())
         if change.sandbox.is_provisioned:
             with context.prompter.working(f"Stopping {change.sandbox.name}"):
                 control.stop(context.services, change.sandbox)
         return change.sandbox
 
 
-def _mark_stopped(sandbox: Sandbox) -> Sandbox:
-    """Whoever ends its job later must not start the agent again."""
-    if job := sandbox.job:
-        job = replace(job, previous_record=replace(job.previous_record, running=False))
-    return replace(sandbox, job=job).with_record(running=False)
-
-
 def prepare_to_serve(context: Context, name: str) -> Sandbox:
     """The supervisor itself sees to a job that was cut off, so a service needs nobody's help after a reboot."""
     sandbox = context.services.store.get(name)
-    require_finished(sandbox)
+    sandbox.require_finished()
     with change_lock(context, name):
         change = SandboxTransaction(context, context.services.store.get(name))
         # It is the supervisor that there must not be two of. A sandbox that outlived its own is adopted.
@@ -192,8 +177,8 @@ def prepare_to_serve(context: Context, name: str) -> Sandbox:
         if not target.job:
             target = preflight(change, target, strict=False, will_pair=False)
             target = _prepare(change, target)
-        change.commit(replace(target, revision=change.sandbox.revision).with_record(running=True, phase="built"))
-        if engine_choice.get_managed(context.services, change.sandbox):
+        change.commit(target.mark_started())
+        if context.services.engine(change.sandbox).keeps_running:
             context.prompter.say(f"{_describe_roles(change.sandbox)} To end the bot too: portside stop {sandbox.name}")
         return change.sandbox
 
@@ -211,7 +196,7 @@ def describe_reboot_risk(services: Services, sandbox: Sandbox) -> str:
     linger = "" if systemd.is_lingering() else "loginctl enable-linger"
     if sandbox.record.autostart:
         return linger and f"It starts only when you log in, and ends when you log out. To change that, run: {linger}"
-    if engine_choice.get_managed(services, sandbox):
+    if services.engine(sandbox).keeps_running:
         warning = f"After a reboot, {name} will have no supervisor, and so no alerts, webhooks or restart on a hang."
     else:
         warning = f"{name} will not come back after a reboot."
@@ -222,7 +207,7 @@ def describe_reboot_risk(services: Services, sandbox: Sandbox) -> str:
 
 def set_autostart(change: SandboxTransaction, enabled: bool) -> None:
     services = change.context.services
-    if engine_choice.get_managed(services, change.sandbox):
+    if services.engine(change.sandbox).keeps_running:
         change.context.prompter.say(f"{_describe_roles(change.sandbox)} Autostart is for that supervisor.")
     if enabled:
         systemd.install(services, change.sandbox)
@@ -274,11 +259,11 @@ def _not_destroyed_error(sandbox: Sandbox, failure: Failure) -> Failure:
 
 def _require_reachable(services: Services, sandbox: Sandbox) -> None:
     for each in _list_per_engine(sandbox):
-        if engine := engine_choice.get_managed(services, each):
-            try:
-                engine.get_status(each.instance)
-            except Failure as failure:
-                raise _not_destroyed_error(sandbox, failure) from None
+        engine = services.engine(each)
+        try:
+            engine.get_status(each.instance)
+        except Failure as failure:
+            raise _not_destroyed_error(sandbox, failure) from None
 
 
 def erase(change: SandboxTransaction, *, abandon: bool = False) -> None:
@@ -286,7 +271,7 @@ def erase(change: SandboxTransaction, *, abandon: bool = False) -> None:
     services = change.context.services
     # A job that was cut off needs no undoing now, but only a move's names the other engine.
     moving = change.sandbox.job and change.sandbox.job.move
-    change.commit(_mark_stopped(change.sandbox if moving else replace(change.sandbox, job=None)))
+    change.commit((change.sandbox if moving else replace(change.sandbox, job=None)).mark_stopped())
     sandbox = change.sandbox
     if sandbox.record.autostart:
         systemd.uninstall(services, sandbox)
@@ -295,7 +280,7 @@ def erase(change: SandboxTransaction, *, abandon: bool = False) -> None:
             control.stop(services, each)
             services.engine(each).destroy(each.instance)
         except Failure as failure:
-            if not engine_choice.get_managed(services, each):
+            if not services.engine(each).keeps_running:
                 raise
             if not abandon:
                 raise _not_destroyed_error(sandbox, failure) from None

@@ -98,7 +98,7 @@ def apply_plan(change: SandboxTransaction, sandbox: Sandbox, resolution: Resolve
     )
     sandbox = sandbox.with_plan(replace(resolution.plan, channels=planned))
     # A built sandbox's rebuild may yet be undone, so it deletes those files itself, once it has succeeded.
-    if sandbox.record.phase != "built":
+    if not sandbox.is_built:
         sandbox = channel_secrets.queue_dropped_files(sandbox, before)
     for channel in planned:
         if channel.id in channels.load_manifests():

@@ -9,7 +9,6 @@ from pathlib import Path
 from portside import agents, channels, engines
 from portside.agents.base import Agent
 from portside.domain.sandbox import Sandbox
-from portside.engines.base import ManagedEngine
 from portside.errors import Failure, UsageError
 from portside.files import read_text
 from portside.flows.core import host
@@ -51,18 +50,16 @@ def list_image_channels(sandbox: Sandbox) -> list[str]:
 
 def install(context: Context, sandbox: Sandbox) -> Sandbox:
     """Return it with its image, if it needs one. That is to be committed along with what called for it."""
-    engine = engine_choice.get_managed(context.services, sandbox)
-    channel_ids = (
-        list_image_channels(sandbox) if engine else [channel.id for channel in channel_setup.list_supported(sandbox)]
-    )
+    engine = context.services.engine(sandbox)
+    supported = [channel.id for channel in channel_setup.list_supported(sandbox)]
+    channel_ids = list_image_channels(sandbox) if engine.uses_images else supported
     image = InstallTask(context, sandbox, engine, agents.get(sandbox.agent), get_version(sandbox), channel_ids).wait()
     return sandbox.with_image(image)
 
 
 def install_for_change(context: Context, before: Sandbox, target: Sandbox) -> Sandbox:
     """Another image would restart the agent, so one that runs is kept unless it lacks a channel."""
-    in_use = before.record.running and before.record.engine_config.image
-    if in_use and set(list_image_channels(target)) <= set(list_image_channels(before)):
+    if before.outlives_supervisor and set(list_image_channels(target)) <= set(list_image_channels(before)):
         return target
     return install(context, target)
 
@@ -74,13 +71,12 @@ def preinstall(
     agent = agents.get(agent_id)
     wanted = [enroll.require_supported(agent, channel_id).id for channel_id in channel_ids]
     version = resolve_version(context, None, agent, version) if version else agent.pinned_version
-    # The cache can be filled where no engine works, as while a machine's image is made.
-    home = context.services.store.home
-    if engine_id is None or not isinstance(engines.get(engine_id, home), ManagedEngine):
+    home, engine_id = context.services.store.home, engines.DEFAULT if engine_id is None else engine_id
+    if (engine := engines.get(engine_id, home)).uses_images:
+        engine = engines.get(engine_id, home, engine_choice.select_engine(context, engine_id).engine_config)
+    else:
+        # The engine is not checked, so that the cache can be filled while a machine's image is made.
         host.require_install_space(context, agent, version)
-        return InstallTask(context, None, None, agent, version, wanted).wait()
-    engine = engines.get(engine_id, home, engine_choice.select_engine(context, engine_id).engine_config)
-    assert isinstance(engine, ManagedEngine)
     return InstallTask(context, None, engine, agent, version, wanted).wait()
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from portside import channels
+from portside.domain.lifecycle import State
 from portside.domain.narrowing import keep_restrictions
 from portside.domain.sandbox import EngineMove, Sandbox, Snapshot, UpgradeJob
 from portside.domain.snapshot_history import add_snapshot
@@ -66,9 +67,7 @@ def replace_agent(
             engine_move.copy_home(context, before, target)
         since = time.time()
         trying = replace(target.with_record(running=True), job=replace(job, stage="trying"))
-        change.commit(
-            replace(trying, revision=change.sandbox.revision), exclusive=() if back_to else _list_active(target)
-        )
+        change.commit(trying, exclusive=() if back_to else _list_active(target))
         _bring_up(change)
         _verify(change, before, required, since)
     except (Failure, OSError, KeyboardInterrupt) as error:
@@ -164,7 +163,7 @@ def _list_active(sandbox: Sandbox) -> list[str]:
 
 def _enter_stage(change: SandboxTransaction, sandbox: Sandbox, job: UpgradeJob) -> None:
     """Commit a stage that holds the agent down, and return once it is down."""
-    change.commit(replace(sandbox, job=job, revision=change.sandbox.revision))
+    change.commit(replace(sandbox, job=job))
     if control.reload(change.context.services, change.sandbox) is None:
         change.context.services.engine(sandbox).stop(sandbox.instance)
 
@@ -179,7 +178,7 @@ def _finish(change: SandboxTransaction) -> None:
     assert job
     kept = add_snapshot(job.previous_record.snapshots, job.snapshot, change.sandbox.record.agent_version)
     # A stopped sandbox was only started to be verified.
-    running = job.previous_record.running or job.previous_record.phase != "built"
+    running = job.previous_record.running or job.previous_record.state is not State.BUILT
     left = replace(job, stage="leaving") if job.move else None
     finished = channel_secrets.queue_dropped_files(replace(change.sandbox, job=left), job.previous_plan)
     change.commit(finished.with_record(snapshots=kept, running=running))

@@ -132,7 +132,7 @@ def _read_agent_files(services: Services, sandbox: Sandbox, channel_id: str) -> 
     found: dict[str, str] = {}
     names = channels.get_adapter(channel_id).agent_file_glob
     with suppress(Failure, OSError, tarfile.TarError), tempfile.TemporaryFile(dir=services.store.home) as packed:
-        if sandbox.record.phase != "built":
+        if not sandbox.is_built:
             return found
         services.engine(sandbox).export_state(
             sandbox.instance, agents.get(sandbox.agent).channel_paths(channel_id), packed

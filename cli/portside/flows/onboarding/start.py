@@ -28,7 +28,7 @@ def onboard(context: Context, options: OnboardOptions) -> Sandbox:
         options = replace(options, resume=not options.fresh)
     host.make_http(context, None)
     if options.engine is not None:
-        engine_choice.validate_id(options.engine)
+        engines.validate_id(options.engine)
     choice = None
     if not (name and store.find(name)):
         choice = _choose_agent(context, options)
@@ -36,7 +36,7 @@ def onboard(context: Context, options: OnboardOptions) -> Sandbox:
     with change_lock(context, name), record_run(context, "onboard", name) as run:
         context = run.context
         found = store.find(name)
-        if found and found.record.phase != "unfinished":
+        if found and not found.is_onboarding:
             if options.resume:
                 context.prompter.say(f"{name} is already onboarded, so there is nothing to resume.")
                 if context.get_env(STAGING_VARIABLE):
@@ -61,7 +61,7 @@ def onboard(context: Context, options: OnboardOptions) -> Sandbox:
 
 
 def _list_unfinished(context: Context) -> list[str]:
-    return [sandbox.name for sandbox in context.services.store.list_readable() if sandbox.record.phase == "unfinished"]
+    return [sandbox.name for sandbox in context.services.store.list_readable() if sandbox.is_onboarding]
 
 
 def _offer_unfinished(context: Context, options: OnboardOptions) -> str | None:

@@ -6,7 +6,8 @@ from typing import Self
 
 from portside import agents, channels, engines
 from portside.agents.base import Agent
-from portside.domain.sandbox import EngineTarget, NetworkMode, OnboardingSession, Phase, Sandbox, SandboxRecord
+from portside.domain.lifecycle import State
+from portside.domain.sandbox import IMPORTED, EngineTarget, NetworkMode, OnboardingSession, Sandbox, SandboxRecord
 from portside.errors import Conflict, Failure, MissingInput, UsageError
 from portside.flows.configure.network import OPEN_WARNING
 from portside.flows.core import host
@@ -25,8 +26,6 @@ from portside.plan.types import Plan, hash_text
 from portside.supervisor.client import spawn, systemd
 
 _DONE = "\0done"
-# The step that an import begins with. Its channels were enrolled elsewhere, and may lack their tokens.
-IMPORTED = "imported"
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def _apply_engine_flag(change: SandboxTransaction, engine_id: str | None) -> San
     sandbox = change.sandbox
     if engine_id is None or (sandbox.is_provisioned and engine_id == sandbox.engine):
         return sandbox
-    if sandbox.record.agent_version:
+    if sandbox.has_agent:
         raise UsageError(
             f"{sandbox.name} is already built on {sandbox.engine}.",
             f"Resume without --engine, then move it: portside rebuild {sandbox.name} --engine {engine_id}",
@@ -59,7 +58,7 @@ def _apply_engine_flag(change: SandboxTransaction, engine_id: str | None) -> San
     if sandbox.is_provisioned:
         engine_move.move_unbuilt(change, engine_move.plan_move(change.context, sandbox, engine_id))
     else:
-        change.commit(sandbox.with_engine(EngineTarget(engine_id)).with_record(engine_state="chosen"))
+        change.commit(sandbox.choose_engine(EngineTarget(engine_id)))
     return change.sandbox
 
 
@@ -94,12 +93,12 @@ class Onboarding:
         engine_target: EngineTarget | None,
         unfinished: Sandbox | None,
     ) -> Self:
-        """With no berth, the first build chooses one."""
+        """With no `engine_target`, the first build chooses one."""
         session = OnboardingSession(Plan(name, agent.id))
-        record = SandboxRecord(engine_state="chosen" if engine_target else "any", began_empty=True)
+        record = SandboxRecord(state=State.ONBOARDING_NO_ENGINE, began_empty=True)
         sandbox = Sandbox(secrets.token_hex(6), name, agent.id, engines.DEFAULT, session, record=record)
-        sandbox = sandbox.with_engine(engine_target) if engine_target else sandbox
-        if options.start and not engine_choice.get_managed(context.services, sandbox):
+        sandbox = sandbox.choose_engine(engine_target) if engine_target else sandbox
+        if options.start and not context.services.engine(sandbox).keeps_running:
             spawn.prestart(context.services, sandbox)
         onboarding = cls(context, options, sandbox)
         try:
@@ -120,7 +119,7 @@ class Onboarding:
         resolution = plan_source.resolve_plan(context, sandbox, staged_now)
         draft = sandbox
         if options.agent and agents.get(options.agent).id != sandbox.agent:
-            if sandbox.record.agent_version:
+            if sandbox.has_agent:
                 raise UsageError(f"{sandbox.name} is already built on {sandbox.agent}.", "Start over with --fresh.")
             agent = agents.get(options.agent)
             for channel in resolution.plan.channels:
@@ -227,7 +226,7 @@ class Onboarding:
         if "no-start" not in self._flags:
             chosen = [channel.id for channel in change.sandbox.plan.channels if channel.id in self._list_supported()]
             version = prepare.get_version(change.sandbox)
-            engine = engine_choice.get_managed(self._context.services, change.sandbox)
+            engine = self._context.services.engine(change.sandbox)
             self._install_task = InstallTask(self._context, change.sandbox, engine, self._agent, version, chosen)
         try:
             if "model" not in change.sandbox.session.steps:
@@ -327,9 +326,8 @@ class Onboarding:
     def _build(self) -> None:
         change = self._change
         if self._install_task is None:
-            phase: Phase = "built" if change.sandbox.record.agent_version else "unbuilt"
             self._set_autostart(offer=False)
-            change.commit(change.sandbox.with_record(phase=phase))
+            change.commit(change.sandbox.finish_onboarding())
             return
         engine_choice.refuse_loopback(self._context, change.sandbox)
         self._install_task.wait()
@@ -337,9 +335,9 @@ class Onboarding:
         require_connected(self._context, lifecycle.bring_up(change, target))
         change.commit(change.sandbox.with_step("start"))
         self._prompter.done(f"{self._agent.name} is running in its sandbox.")
-        restarts_itself = engine_choice.get_managed(self._context.services, change.sandbox) is not None
+        restarts_itself = self._context.services.engine(change.sandbox).keeps_running
         self._set_autostart(offer=self._prompter.interactive and not restarts_itself)
-        change.commit(change.sandbox.with_record(phase="built"))
+        change.commit(change.sandbox.finish_onboarding())
 
     def _set_autostart(self, *, offer: bool) -> None:
         wanted = "autostart" in self._flags

@@ -3,11 +3,9 @@
 from contextlib import suppress
 
 from portside.domain.sandbox import Sandbox
-from portside.engines.base import ManagedEngine
 from portside.errors import EngineUnreachable, Failure
 from portside.services import Services
 from portside.supervisor import protocol
-from portside.supervisor.client.observe import outlives_supervisor
 from portside.supervisor.client.spawn import spawn
 from portside.supervisor.engine_log import EngineLog
 
@@ -20,7 +18,7 @@ def reload(services: Services, sandbox: Sandbox, *, retry: bool = False) -> prot
     """Return once this revision is in force. None when nothing runs."""
     folder = services.folder(sandbox)
     report = protocol.query_status(folder)
-    if report is None and not outlives_supervisor(sandbox):
+    if report is None and not sandbox.outlives_supervisor:
         return None
     if report is None:
         spawn(services, sandbox)
@@ -36,8 +34,8 @@ def reload(services: Services, sandbox: Sandbox, *, retry: bool = False) -> prot
             f"The change is saved, but not yet in force. {report.reason}",
             "Its supervisor applies it as soon as the engine answers.",
         )
-    if report and report.stalled:
-        raise protocol.NotApplied(report.stalled, "Once that is put right, its supervisor applies it by itself.")
+    if report and report.apply_error:
+        raise protocol.NotApplied(report.apply_error, "Once that is put right, its supervisor applies it by itself.")
     return report
 
 
@@ -69,9 +67,8 @@ def stop(services: Services, sandbox: Sandbox) -> None:
                 f"See `portside logs {sandbox.name}`, then try again.",
             )
         engine = services.engine(sandbox)
-        if not isinstance(engine, ManagedEngine):
-            engine.stop(sandbox.instance)
-        elif sandbox.record.engine_config.image:
+        # Until its image is built, nothing of it can be running.
+        if sandbox.has_image or not engine.uses_images:
             with suppress(OSError):
                 EngineLog(folder, engine, sandbox.instance).collect()
             engine.shut_down(sandbox.instance)

@@ -1,9 +1,9 @@
-"""Turns the proxy's sightings of chat calls into a problem with its remedy, for `status` and `doctor`."""
+"""Turns the proxy's events of chat calls into a problem with its remedy, for `status` and `doctor`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from portside import models
+from portside.domain.events import ProxyEvent
 from portside.domain.model import ModelChoice
 from portside.domain.model_faults import CAUSES
 
@@ -22,19 +22,19 @@ class ModelProblem:
     cause: str
 
 
-def find_problem(events: list[dict[str, Any]], owner: str, choice: ModelChoice, name: str) -> ModelProblem | None:
+def find_problem(events: list[ProxyEvent], owner: str, choice: ModelChoice, name: str) -> ModelProblem | None:
     """The proxy forgets a model's failed chat calls at its next good one, so those that are left are in a row."""
     failed = [
         each
         for each in events
-        if (each["kind"], each["owner"]) == ("chat", owner) and each["last_seen"] > choice.set_at
-        if each["detail"] in CAUSES
+        if (each.kind, each.owner) == ("chat", owner) and each.last_seen > choice.set_at
+        if each.detail in CAUSES
     ]
-    count = sum(each["count"] for each in failed)
-    lasting = [each for each in failed if each["detail"] not in _TRANSIENT]
+    count = sum(each.count for each in failed)
+    lasting = [each for each in failed if each.detail not in _TRANSIENT]
     if not lasting and count < _MIN_REPEATS:
         return None
-    last = max(lasting or failed, key=lambda each: each["last_seen"])
+    last = max(lasting or failed, key=lambda each: each.last_seen)
     provider, change = models.PROVIDERS.get(choice.provider), f"`portside model set {name}`"
     otherwise = "model.failing", f"`portside logs {name}` has the agent's errors. {change} tests the model."
     finding, remedy = {
@@ -50,8 +50,8 @@ def find_problem(events: list[dict[str, Any]], owner: str, choice: ModelChoice, 
             f"`portside start {name}` asks the server, and says how to enlarge it.",
         ),
         "rate-limited": ("model.failing", f"Wait, raise the account's limits, or switch with {change}."),
-    }.get(last["detail"], otherwise)
+    }.get(last.detail, otherwise)
     calls = "The last chat call" if count == 1 else f"The last {count} chat calls"
-    message = f"{calls} to {last['host']} failed (HTTP {last['status']}): {CAUSES[last['detail']]}."
-    cause = f"Its calls fail (HTTP {last['status']}): {CAUSES[last['detail']]}."
+    message = f"{calls} to {last.host} failed (HTTP {last.status}): {CAUSES[last.detail]}."
+    cause = f"Its calls fail (HTTP {last.status}): {CAUSES[last.detail]}."
     return ModelProblem(finding, message, remedy.strip(), cause)

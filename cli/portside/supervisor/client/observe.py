@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from portside import agents, channels
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.errors import CredentialRejected, EngineUnreachable, Failure, ProviderFailure, TlsFailure, Unreachable
 from portside.plan.manifest import WEBHOOK_PORT
@@ -29,7 +30,7 @@ OUTDATED = "Its supervisor and proxy still run another version of Portside, and 
 def get_status(services: Services, sandbox: Sandbox) -> protocol.SupervisorStatus | None:
     """None when nothing runs. A sandbox that needs no supervisor, and has none, is asked after at its engine."""
     report = protocol.query_status(services.folder(sandbox))
-    if report or not sandbox.record.engine_config.image:
+    if report or not sandbox.has_image:
         return report
     # A stop may have been saved and never have reached the engine.
     if not (sandbox.record.running or protocol.get_managed_marker(services.folder(sandbox)).exists()):
@@ -39,20 +40,15 @@ def get_status(services: Services, sandbox: Sandbox) -> protocol.SupervisorStatu
     return query_engine(services, sandbox)
 
 
-def outlives_supervisor(sandbox: Sandbox) -> bool:
-    """Whether its engine is meant to be running it."""
-    return sandbox.record.running and bool(sandbox.record.engine_config.image)
-
-
 def get_state(services: Services, sandbox: Sandbox) -> tuple[str, protocol.SupervisorStatus | None]:
-    if sandbox.record.phase != "built":
-        return sandbox.record.phase, None
+    if not sandbox.is_built:
+        return "unfinished" if sandbox.is_onboarding else "unbuilt", None
     try:
         report = get_status(services, sandbox)
     except Failure as failure:
         # It is there, and hung. That is not the same as stopped.
         report = protocol.SupervisorStatus(
-            agent="failed", reason="its supervisor does not answer", stalled=failure.text
+            agent="failed", reason="its supervisor does not answer", apply_error=failure.text
         )
     if report is None:
         return "stopped", None
@@ -68,7 +64,7 @@ def get_health(services: Services, sandbox: Sandbox, timeout: int = 0) -> Mappin
 
 
 def query_health(engine: "Engine", sandbox: Sandbox, timeout: int = 0) -> Mapping[str, ChannelHealth] | None:
-    """Like `health_of`, but an engine that cannot be asked raises EngineUnreachable."""
+    """Like `get_health`, but an engine that cannot be asked raises EngineUnreachable."""
     agent = agents.get(sandbox.agent)
     outcome = engine.capture(sandbox.instance, agent.health_command(timeout), timeout + 10)
     return agent.parse_health(outcome) if outcome else None
@@ -79,9 +75,9 @@ def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
     return bool(manifest and manifest.pairs_in_sandbox and not (bot and bot.identity))
 
 
-def find_model_problem(sandbox: Sandbox, events: list[dict[str, Any]]) -> "ModelProblem | None":
+def find_model_problem(sandbox: Sandbox, events: list[ProxyEvent]) -> "ModelProblem | None":
     """Return why the model's latest chat calls failed, if they did."""
-    if sandbox.record.model is None or not any(sighting["kind"] == "chat" for sighting in events):
+    if sandbox.record.model is None or not any(event.kind == "chat" for event in events):
         return None
     from portside.launch.channel_setup import MODEL_OWNER
     from portside.supervisor.client.model_health import find_problem
@@ -89,66 +85,64 @@ def find_model_problem(sandbox: Sandbox, events: list[dict[str, Any]]) -> "Model
     return find_problem(events, MODEL_OWNER, sandbox.record.model, sandbox.name)
 
 
-def find_last_event(events: list[dict[str, Any]], owner: str, since: float = 0) -> dict[str, Any] | None:
+def find_last_event(events: list[ProxyEvent], owner: str, since: float = 0) -> ProxyEvent | None:
     """The proxy's latest dealing with this channel's or the model's provider that says how it is going."""
     telling = [
-        sighting
-        for sighting in events
-        if sighting["owner"] == owner and sighting["last_seen"] >= since and sighting["kind"] not in ("group", "chat")
-        if sighting["kind"] != "unreachable" or sighting["last_seen"] > time.time() - _TRANSIENT_SECONDS
-        if sighting["kind"] != "reply" or sighting["status"] in (101, 200, 401, 409)
+        event
+        for event in events
+        if event.owner == owner and event.last_seen >= since and event.kind not in ("group", "chat")
+        if event.kind != "unreachable" or event.last_seen > time.time() - _TRANSIENT_SECONDS
+        if event.kind != "reply" or event.status in (101, 200, 401, 409)
     ]
-    return max(telling, key=lambda sighting: sighting["last_seen"], default=None)
+    return max(telling, key=lambda event: event.last_seen, default=None)
 
 
-def find_refused_poll(events: list[dict[str, Any]], channel_id: str) -> dict[str, Any] | None:
+def find_refused_poll(events: list[ProxyEvent], channel_id: str) -> ProxyEvent | None:
     """Return a 409 that came just before the channel's last success, since that success was some other call."""
     last = find_last_event(events, channel_id)
-    if last is None or last["status"] != 200:
+    if last is None or last.status != 200:
         return None
-    refusals = [each for each in events if each["status"] == 409]
-    return find_last_event(refusals, channel_id, last["last_seen"] - _SIDE_CALL_SECONDS)
+    refusals = [each for each in events if each.status == 409]
+    return find_last_event(refusals, channel_id, last.last_seen - _SIDE_CALL_SECONDS)
 
 
-def find_recent_5xx(events: list[dict[str, Any]], channel_id: str, *, transient: bool) -> Unreachable | None:
+def find_recent_5xx(events: list[ProxyEvent], channel_id: str, *, transient: bool) -> Unreachable | None:
     """Return the server error with which the provider answered the channel's latest call, if it did so lately.
 
-    Without `blips`, an error is passed over while a call has succeeded within the time of one poll.
+    Without `transient`, an error is passed over while a call has succeeded within the time of one poll.
     """
-    calls = [each for each in events if each["owner"] == channel_id and each["kind"] in _CALL_KINDS]
-    last = max(calls, key=lambda each: each["last_seen"], default=None)
-    if last is None or last["status"] < 500 or last["last_seen"] < time.time() - _TRANSIENT_SECONDS:
+    calls = [each for each in events if each.owner == channel_id and each.kind in _CALL_KINDS]
+    last = max(calls, key=lambda each: each.last_seen, default=None)
+    if last is None or last.status < 500 or last.last_seen < time.time() - _TRANSIENT_SECONDS:
         return None
-    if not transient and any(
-        0 < each["status"] < 400 and each["last_seen"] > time.time() - POLL_SECONDS for each in calls
-    ):
+    if not transient and any(0 < each.status < 400 and each.last_seen > time.time() - POLL_SECONDS for each in calls):
         return None
-    return Unreachable(f"{last['host']} answers HTTP {last['status']}.", "The agent tries again by itself.")
+    return Unreachable(f"{last.host} answers HTTP {last.status}.", "The agent tries again by itself.")
 
 
-def explain_event(event: dict[str, Any] | None, sandbox_name: str, channel_id: str) -> ProviderFailure | None:
+def explain_event(event: ProxyEvent | None, sandbox_name: str, channel_id: str) -> ProviderFailure | None:
     if event is None:
         return None
-    if event["kind"] in ("tls", "unreachable"):
-        remedy = event.get("remedy") or f"Run `portside doctor {sandbox_name}`."
-        return (TlsFailure if event["kind"] == "tls" else Unreachable)(event["detail"], remedy)
-    if event["kind"] == "port":
+    if event.kind in ("tls", "unreachable"):
+        remedy = event.remedy or f"Run `portside doctor {sandbox_name}`."
+        return (TlsFailure if event.kind == "tls" else Unreachable)(event.detail, remedy)
+    if event.kind == "port":
         return ProviderFailure(
-            event["detail"],
+            event.detail,
             f"Free it, or choose another: `portside channels set {sandbox_name} {channel_id} {WEBHOOK_PORT}=PORT`.",
         )
-    if event["kind"] == "refused":
-        return Unreachable(f"{event['host']} is blocked by the proxy.", f"See `portside network list {sandbox_name}`.")
-    if event["status"] == 401:
+    if event.kind == "refused":
+        return Unreachable(f"{event.host} is blocked by the proxy.", f"See `portside network list {sandbox_name}`.")
+    if event.status == 401:
         return CredentialRejected(
-            f"{event['host']} rejects the token.",
+            f"{event.host} rejects the token.",
             f"Give a new one with `portside channels rotate {sandbox_name} {channel_id}`.",
         )
-    if event["status"] == 409 and "webhook" in event["detail"].lower():
+    if event.status == 409 and "webhook" in event.detail.lower():
         return ProviderFailure(
             "The bot has a webhook, so its messages go elsewhere.",
             f"`portside doctor {sandbox_name} --fix` offers to delete it.",
         )
-    if event["status"] == 409:
+    if event.status == 409:
         return ProviderFailure("Another program is reading this bot's messages.", "Stop it, or use another bot.")
     return None

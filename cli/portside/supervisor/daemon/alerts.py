@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import astuple, dataclass
-from typing import Any, Literal
+from typing import Literal
 
+from portside.domain.events import ProxyEvent
 from portside.domain.runs import Run
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
@@ -66,9 +67,9 @@ class AgentStatus:
 
 
 class AlertMonitor:
-    def __init__(self, services: Services, get_events: Callable[[], list[dict[str, Any]]]) -> None:
+    def __init__(self, services: Services, get_events: Callable[[], list[ProxyEvent]]) -> None:
         self._services, self._get_events = services, get_events
-        # Older sightings may be of a token that has been replaced since.
+        # Older events may be of a token that has been replaced since.
         self._started_at = time.time()
         self._poll_at = 0.0
         self._fingerprint: object = None
@@ -158,7 +159,7 @@ class AlertMonitor:
         if _HUNG in self._sent and not agent.hung and agent.up_seconds > watchdog.RESET_SECONDS:
             yield AlertEvent("over", _HUNG)
 
-    def _check_model(self, sandbox: Sandbox, events: list[dict[str, Any]], now: float) -> Iterator[AlertEvent]:
+    def _check_model(self, sandbox: Sandbox, events: list[ProxyEvent], now: float) -> Iterator[AlertEvent]:
         if (problem := observe.find_model_problem(sandbox, events)) is None:
             self._failing_since = None
             if _MODEL_CALLS in self._sent and now - self._failing_at > ACCEPTED_SECONDS:
@@ -166,14 +167,14 @@ class AlertMonitor:
             return
         self._failing_at, self._failing_since = now, self._failing_since or now
         # A 401 has the alert of a rejected token.
-        recent = any(each["kind"] == "chat" and each["status"] != 401 and self._is_recent(each) for each in events)
+        recent = any(each.kind == "chat" and each.status != 401 and self._is_recent(each) for each in events)
         lasting = problem.id == "model.no-credit" or now - self._failing_since >= FAILING_SECONDS
         episode = f"{hash_credentials(sandbox)[MODEL_OWNER]} {problem.id}"
         if self._enabled and recent and lasting and self._sent.get(_MODEL_CALLS) != episode:
             yield AlertEvent("model", _MODEL_CALLS, episode, problem.cause, problem.remedy)
 
-    def _is_recent(self, event: dict[str, Any]) -> bool:
-        return bool(event["last_seen"] >= self._started_at)
+    def _is_recent(self, event: ProxyEvent) -> bool:
+        return event.last_seen >= self._started_at
 
     def _check_logins(self, sandbox: Sandbox, agent: AgentStatus) -> Iterator[AlertEvent]:
         for channel in sandbox.plan.active if agent.disconnected is not None else ():
@@ -183,15 +184,15 @@ class AlertMonitor:
             elif channel.id not in (agent.disconnected or ()) and subject in self._sent:
                 yield AlertEvent("over", subject)
 
-    def _check_tokens(self, sandbox: Sandbox, events: list[dict[str, Any]], agent: AgentStatus) -> Iterator[AlertEvent]:
-        replies = [each for each in events if each["kind"] == "reply" and self._is_recent(each)]
+    def _check_tokens(self, sandbox: Sandbox, events: list[ProxyEvent], agent: AgentStatus) -> Iterator[AlertEvent]:
+        replies = [each for each in events if each.kind == "reply" and self._is_recent(each)]
         now, down = time.monotonic(), set(agent.disconnected or ()).difference(agent.logged_out)
         self._down_since = {owner: self._down_since.get(owner, now) for owner in down}
         for owner, episode in hash_credentials(sandbox).items():
             last = observe.find_last_event(replies, owner)
-            refusals = [each for each in replies if (each["owner"], each["status"]) == (owner, 401)]
-            refused_at = max((each["last_seen"] for each in refusals), default=self._started_at)
-            accepted = bool(last and last["status"] != 401 and last["last_seen"] > refused_at + ACCEPTED_SECONDS)
+            refusals = [each for each in replies if (each.owner, each.status) == (owner, 401)]
+            refused_at = max((each.last_seen for each in refusals), default=self._started_at)
+            accepted = bool(last and last.status != 401 and last.last_seen > refused_at + ACCEPTED_SECONDS)
             # A channel's refusal is checked with its provider, so it counts even between calls that succeed.
             rejected = last in refusals if owner == MODEL_OWNER else refusals and not accepted
             # WeChat refuses a token inside a 200, so only the agent's own word shows it.

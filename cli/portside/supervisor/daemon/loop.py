@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from portside import codec
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import ManagedEngine, ProcessEngine
 from portside.errors import EngineUnreachable, Failure
@@ -21,12 +23,12 @@ from portside.launch.build import build_launch
 from portside.services import Services
 from portside.spec import LaunchSpec
 from portside.supervisor import protocol
-from portside.supervisor.client.observe import outlives_supervisor
 from portside.supervisor.daemon import runner
 from portside.supervisor.daemon.alerts import AgentStatus, AlertMonitor
 from portside.supervisor.daemon.invites import InviteRedeemer
 from portside.supervisor.daemon.monitor import HealthMonitor
 from portside.supervisor.daemon.runs_view import RunsPublisher
+from portside.supervisor.daemon.status import SharedStatus
 from portside.supervisor.daemon.webhooks import WebhookManager, list_webhook_routes
 from portside.supervisor.log import SandboxLog
 
@@ -40,13 +42,12 @@ class Supervisor:
         self._services, self._sandbox, self._echo = services, sandbox, echo
         self._folder = services.folder(sandbox)
         self._log = SandboxLog(self._folder)
-        self._report = protocol.SupervisorStatus(cache=str(services.cache))
+        self._status = SharedStatus(protocol.SupervisorStatus(cache=str(services.cache)))
         self._webhooks = WebhookManager(self._connect, partial(self._write_log, "portside"))
         self._wake = threading.Event()
-        self._progress = threading.Condition()
         self._fingerprint: object = None
-        self._saved_events: list[dict[str, Any]] = protocol.read_events(self._folder, None)
-        self._learned_groups: list[dict[str, Any]] = []
+        self._saved_events = saved_events.read(self._folder)
+        self._learned_groups: list[ProxyEvent] = []
         self._upkeep_at = self._retry_at = 0.0
         self._up_since = time.monotonic()
         self._recovery: subprocess.Popen[bytes] | None = None
@@ -54,7 +55,7 @@ class Supervisor:
         self._view = RunsPublisher(services)
         self._alerts = AlertMonitor(services, lambda: self._runner.list_events())
         self._redeemer = InviteRedeemer(services, partial(self._write_log, "portside"))
-        self._monitor = HealthMonitor(services, self._update, partial(self._write_log, "portside"), self._is_disk_full)
+        self._monitor = HealthMonitor(services, self._status, partial(self._write_log, "portside"), self._is_disk_full)
         self._launch: LaunchSpec | None = None
         self._logged_error = ""
         self._retry = self._disk_was_full = self._restart_requested = False
@@ -64,11 +65,15 @@ class Supervisor:
         self._stopped = False
         self.exiting = False
 
+    @property
+    def _report(self) -> protocol.SupervisorStatus:
+        return self._status.current
+
     def _create_runner(self, sandbox: Sandbox) -> runner.Runner:
         # Each is imported only where it is needed, since a supervisor's memory is paid for each sandbox.
         engine, common = (
             self._services.engine(sandbox),
-            (self._services, sandbox, self._update, self._write_log, self._saved_events),
+            (self._services, sandbox, self._status, self._write_log, self._saved_events),
         )
         if isinstance(engine, ManagedEngine):
             from portside.supervisor.daemon.managed_runner import ManagedRunner
@@ -111,27 +116,29 @@ class Supervisor:
             # The caller learns of the end when the connection closes with this process.
             threading.Event().wait()
         if request.get("op") == "reload" and request.get("protocol") == protocol.PROTOCOL:
-            with self._progress:
+            with self._status.changed:
                 again = request.get("retry") is True and self._report.agent == "failed"
                 self._retry = self._retry or again or self._report.agent == "unknown"
                 self._fingerprint = None
-                self._update(stalled="")
+                self._status.update(apply_error="")
                 self._wake.set()
-                self._progress.wait_for(
-                    lambda: self._report.stalled or (self._report.revision >= request["revision"] and not self._retry)
+                self._status.changed.wait_for(
+                    lambda: (
+                        self._report.apply_error or (self._report.revision >= request["revision"] and not self._retry)
+                    )
                 )
         if request.get("op") == "restart":
-            with self._progress:
+            with self._status.changed:
                 self._restart_requested = True
                 self._wake.set()
-                self._progress.wait_for(lambda: not self._restart_requested)
+                self._status.changed.wait_for(lambda: not self._restart_requested)
         if request.get("op") == "probe":
             self._monitor.request_probe()
             self._wake.set()
         else:
             self._runner.refresh()
-        sightings = [*self._runner.list_events(), *map(asdict, self._webhooks.list_bind_errors())]
-        return asdict(replace(self._report, sightings=sightings))
+        events = [*self._runner.list_events(), *self._webhooks.list_bind_errors()]
+        return dict(codec.encode(replace(self._report, events=events)))
 
     def _sync_with_store(self) -> None:
         fingerprint = self._services.store.fingerprint()
@@ -157,7 +164,7 @@ class Supervisor:
                 self._fail(error)
             self._retry = False
         self._logged_error = ""
-        self._update(revision=sandbox.revision, stalled="")
+        self._status.update(revision=sandbox.revision, apply_error="")
 
     def _read_desired(self) -> Sandbox | None:
         """None once it is stopped or destroyed. Somebody who puts back a copy first moves the database away."""
@@ -176,7 +183,7 @@ class Supervisor:
         if reason != self._logged_error:
             self._write_log("portside", f"going on as it is: {reason}")
         self._logged_error, self._retry_at = reason, time.monotonic() + _RETRY_SECONDS
-        self._update(stalled=reason)
+        self._status.update(apply_error=reason)
 
     def _apply(self, sandbox: Sandbox) -> None:
         if _get_engine_key(sandbox) != _get_engine_key(self._sandbox):
@@ -191,7 +198,7 @@ class Supervisor:
         self._webhooks.sync(list_webhook_routes(sandbox, launch))
         if sandbox.is_paused:
             self._runner.pause()
-            self._update(agent="held", crashes=0, reason="")
+            self._status.update(agent="held", crashes=0, reason="")
         else:
             self._view.refresh(sandbox)
             if launch != self._launch and self._report.agent == "running" and self._is_disk_full():
@@ -202,7 +209,7 @@ class Supervisor:
 
     def _is_disk_full(self) -> bool:
         with contextlib.suppress(OSError):
-            return not outlives_supervisor(self._sandbox) and is_low_on_space(self._services.store.home)
+            return not self._sandbox.outlives_supervisor and is_low_on_space(self._services.store.home)
         return False
 
     def _should_stop(self) -> bool:
@@ -225,13 +232,13 @@ class Supervisor:
             # A revision that cannot be applied may be one that stops a channel, so nothing of the old one stays.
             self._write_log("portside", f"cannot run the agent: {reason}")
             self._webhooks.sync([])
-            if self._close(shut_down=True) or not outlives_supervisor(self._sandbox):
-                self._update(agent="failed", crashes=0, reason=reason)
+            if self._close(shut_down=True) or not self._sandbox.outlives_supervisor:
+                self._status.update(agent="failed", crashes=0, reason=reason)
                 return
         elif self._report.agent != "unknown":
             self._write_log("portside", f"cannot reach the engine: {reason}")
         self._retry_at = time.monotonic() + _RETRY_SECONDS
-        self._update(agent="unknown", reason=reason)
+        self._status.update(agent="unknown", reason=reason)
 
     def _poll(self) -> None:
         if self.exiting:
@@ -254,7 +261,7 @@ class Supervisor:
             self._fail(error)
         if asked:
             self._restart_requested = False
-            self._update()
+            self._status.update()
         if self._report.agent != "unknown":
             self._view.refresh(self._sandbox)
         self._alerts.poll(self._sandbox, self._get_agent_status(now))
@@ -300,14 +307,14 @@ class Supervisor:
             crash_reason=report.reason if report.crashes > len(runner.BACK_OFF) else "",
             up_seconds=now - self._up_since,
             hung=self._monitor.watchdog.has_restarted_for("hung"),
-            disconnected=report.disconnected if report.answers else None,
+            disconnected=report.disconnected if report.responsive else None,
             logged_out=report.logged_out,
         )
 
     def _recover_change(self) -> None:
         """A command that was killed halfway must not leave the bot down until somebody notices."""
         sandbox = self._sandbox
-        if (self._recovery and self._recovery.poll() is None) or not (sandbox.job or sandbox.is_paused):
+        if (self._recovery and self._recovery.poll() is None) or not sandbox.is_changing:
             return
         with contextlib.suppress(Failure, OSError):
             with self._services.store.change_lock(sandbox.name, 0) as abandoned:
@@ -323,24 +330,19 @@ class Supervisor:
 
     def _save_learned_groups(self) -> None:
         """Save a newly admitted group at once, and put it in the policy, which is all that a new pod's proxy has."""
-        learned = [each for each in self._runner.list_events() if each.get("person")]
+        learned = [each for each in self._runner.list_events() if each.person]
         if learned != self._learned_groups and self._report.agent == "running":
             self._learned_groups = learned
             self._save_events()
-            if outlives_supervisor(self._sandbox):
+            if self._sandbox.outlives_supervisor:
                 with contextlib.suppress(Failure, OSError):
                     self._runner.apply_policy(self._sandbox, build_launch(self._services, self._sandbox)[1])
 
     def _save_events(self) -> None:
         if (current := self._runner.list_events()) != self._saved_events:
             with contextlib.suppress(OSError):
-                write_private(saved_events.get_path(self._folder), json.dumps(current).encode())
+                write_private(saved_events.get_path(self._folder), json.dumps(codec.encode(current)).encode())
                 self._saved_events = current
-
-    def _update(self, **changes: Any) -> None:
-        with self._progress:
-            self._report = replace(self._report, **changes)
-            self._progress.notify_all()
 
     def _write_log(self, source: str, text: str) -> None:
         self._echo(self._log.write(source, text))

@@ -3,9 +3,9 @@
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.egress import policy_codec
 from portside.egress.control_client import ProxyControlClient
@@ -60,7 +60,7 @@ class ManagedRunner(runner.Runner):
             self._collect_logs()
         self._launch, self._crashes = launch, 0
         self.start()
-        self._update(crashes=0, reason="")
+        self._status.update(crashes=0, reason="")
 
     def start(self) -> None:
         launch, self._launch = self._launch, None
@@ -71,7 +71,7 @@ class ManagedRunner(runner.Runner):
         # An adopted agent's earlier restarts are not in a row, unless it is still failing.
         self._restarts = seen.restarts - (seen.agent == "restarting")
         self._poll_at = 0
-        self._update(agent="running")
+        self._status.update(agent="running")
 
     def pause(self) -> None:
         self._launch = None
@@ -114,7 +114,7 @@ class ManagedRunner(runner.Runner):
             self._collect_logs()
             self.run(self._launch, retry=True)
         elif seen.agent == "stuck":
-            self._update(agent="failed", reason=seen.reason)
+            self._status.update(agent="failed", reason=seen.reason)
         elif ended > self._restarts:
             steady = now - self.started_at > runner.STEADY_SECONDS
             self._crashes = (0 if steady else self._crashes) + ended - self._restarts
@@ -126,7 +126,7 @@ class ManagedRunner(runner.Runner):
         elif seen.agent != "restarting":
             if now - self.started_at > runner.STEADY_SECONDS:
                 self._crashes = 0
-            self._update(agent="running")
+            self._status.update(agent="running")
 
     def refresh(self) -> None:
         self._fetch_events()
@@ -144,7 +144,7 @@ class ManagedRunner(runner.Runner):
             self._engine.shut_down(self._instance)
             self._marker.unlink(missing_ok=True)
 
-    def list_events(self) -> list[dict[str, Any]]:
+    def list_events(self) -> list[ProxyEvent]:
         return self._events
 
     def take_matches(self) -> list[InviteMatch]:
@@ -168,7 +168,7 @@ class ManagedRunner(runner.Runner):
     def _fetch_events(self) -> None:
         if line := self._proxy_client:
             try:
-                self._events = [asdict(sighting) for sighting in line.list_events()]
+                self._events = line.list_events()  # type: ignore[assignment]
             except OSError:
                 self._proxy_client, self._poll_at = None, 0
 

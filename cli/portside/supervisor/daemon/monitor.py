@@ -10,20 +10,15 @@ from portside.errors import Failure
 from portside.services import Services
 from portside.supervisor.daemon.probes import Prober
 from portside.supervisor.daemon.runner import Runner
+from portside.supervisor.daemon.status import SharedStatus
 from portside.supervisor.daemon.watchdog import RestartReason, Watchdog
 
 
 class HealthMonitor:
-    """`update` takes fields of the supervisor's report, and `say` a line for the log."""
-
     def __init__(
-        self,
-        services: Services,
-        update: Callable[..., None],
-        log: Callable[[str], None],
-        is_disk_full: Callable[[], bool],
+        self, services: Services, status: SharedStatus, log: Callable[[str], None], is_disk_full: Callable[[], bool]
     ) -> None:
-        self._services, self._update, self._log, self._is_disk_full = services, update, log, is_disk_full
+        self._services, self._status, self._log, self._is_disk_full = services, status, log, is_disk_full
         self.watchdog = Watchdog(time.time)
         self._prober: Prober | None = None
         self._started_at: float | None = None
@@ -42,7 +37,7 @@ class HealthMonitor:
         if started_at != self._started_at:
             self._started_at, self._prober, self._has_answered = started_at, None, False
             self.watchdog.record_start()
-            self._update(answers=None, disconnected=[], unpolled=[], logged_out=[])
+            self._status.update(responsive=None, disconnected=[], unpolled=[], logged_out=[])
         if not running:
             return
         if self._prober is None or not awake or sandbox.revision != self._revision:
@@ -51,10 +46,13 @@ class HealthMonitor:
             self._prober, self._revision = Prober(self._services, runner.list_events), sandbox.revision
         if probe := self._prober.take_result():
             self._has_answered |= probe.answered
-            answers = probe.answered if self._has_answered else None
+            responsive = probe.answered if self._has_answered else None
             seen = self._prober
-            self._update(
-                answers=answers, disconnected=seen.disconnected, unpolled=seen.unpolled, logged_out=seen.logged_out
+            self._status.update(
+                responsive=responsive,
+                disconnected=seen.disconnected,
+                unpolled=seen.unpolled,
+                logged_out=seen.logged_out,
             )
             # On a full disk the agent could not start again.
             if (verdict := self.watchdog.evaluate(probe)) and not self._is_disk_full():

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from portside import channels
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import Engine
 from portside.errors import Failure
@@ -27,7 +27,7 @@ _PROVIDER_RESULTS: dict[bytes, ProviderState] = {b"working": "working", b"refusi
 class Prober:
     """Probes one run of an agent. Make a new one when the agent restarts, and a probe under way is dropped with it."""
 
-    def __init__(self, services: Services, get_events: Callable[[], list[dict[str, Any]]]) -> None:
+    def __init__(self, services: Services, get_events: Callable[[], list[ProxyEvent]]) -> None:
         self._services, self._get_events = services, get_events
         # It is kept, since opening one may mean logging in to a cluster.
         self._engine: Engine | None = None
@@ -68,8 +68,8 @@ class Prober:
     def _probe(self, sandbox: Sandbox, checks: Collection[str]) -> HealthProbe:
         self._engine = self._engine or self._services.engine(sandbox)
         health = observe.query_health(self._engine, sandbox)
-        sightings = self._get_events()
-        earlier, replies = self._replies, _count_by_owner(sightings, "reply")
+        events = self._get_events()
+        earlier, replies = self._replies, _count_by_owner(events, "reply")
         self._replies = replies
         calls_model = earlier is not None and replies[channel_setup.MODEL_OWNER] > earlier[channel_setup.MODEL_OWNER]
         if health is None:
@@ -86,14 +86,14 @@ class Prober:
         down = frozenset([*self.disconnected, *quiet]).intersection(live)
         unpaired = {each for each in down if observe.is_unpaired(sandbox, each)}
         self.logged_out = [each for each in sorted(down - unpaired) if each in health and health[each].unpaired]
-        explained = {*unpaired, *self.logged_out, *self._find_blocked(sightings, down)}
+        explained = {*unpaired, *self.logged_out, *self._find_blocked(events, down)}
         probe = HealthProbe(True, calls_model or any(each.busy for each in health.values()), down, frozenset(explained))
         due = (down - explained).intersection(checks)
         return replace(probe, providers={each: self._check_provider(sandbox, each) for each in due})
 
-    def _find_blocked(self, events: list[dict[str, Any]], down: frozenset[str]) -> set[str]:
+    def _find_blocked(self, events: list[ProxyEvent], down: frozenset[str]) -> set[str]:
         """Return the channels with a cause that only the proxy sees: a second poller, or calls that do not get out."""
-        rivals = [each for each in events if each["status"] == 409 and "webhook" not in each["detail"].lower()]
+        rivals = [each for each in events if each.status == 409 and "webhook" not in each.detail.lower()]
         conflicts, failed_calls = _count_by_owner(rivals, "reply"), _count_by_owner(events, "unreachable", "tls")
         # Two pollers take turns, so a conflict explains the whole outage, even if a later call succeeded.
         self._in_conflict.update(each for each in down if observe.find_last_event(events, each) in rivals)
@@ -120,10 +120,10 @@ class Prober:
         return "unreachable"
 
 
-def _count_by_owner(events: list[dict[str, Any]], *kinds: str) -> Counter[str]:
+def _count_by_owner(events: list[ProxyEvent], *kinds: str) -> Counter[str]:
     """Count the calls of these kinds, by owner."""
     counts: Counter[str] = Counter()
-    for sighting in events:
-        if sighting["kind"] in kinds:
-            counts[sighting["owner"]] += sighting["count"]
+    for event in events:
+        if event.kind in kinds:
+            counts[event.owner] += event.count
     return counts

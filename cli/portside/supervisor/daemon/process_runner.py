@@ -1,11 +1,11 @@
 """Keeps an agent that is the supervisor's child, with the proxy in a thread."""
 
 import time
-from dataclasses import asdict
 from typing import Any
 
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
-from portside.egress.policy import InviteMatch, ProxyEvent, ProxyPolicy
+from portside.egress.policy import InviteMatch, ProxyPolicy
 from portside.egress.proxy import EgressProxy
 from portside.engines.base import ProcessEngine
 from portside.spec import LaunchSpec
@@ -27,21 +27,20 @@ class ProcessRunner(runner.Runner):
             self._proxy.update(policy)
             return
         listener = self._engine.listen_egress(self._instance)
-        earlier = [ProxyEvent(**sighting) for sighting in self._events]
-        self._proxy = EgressProxy(listener, policy, lambda line: self._log("proxy", line), earlier)
+        self._proxy = EgressProxy(listener, policy, lambda line: self._log("proxy", line), self._events)  # type: ignore[arg-type]
         self._proxy.start()
 
     def run(self, launch: LaunchSpec, *, retry: bool) -> None:
         if launch != self._launch or retry:
             self._launch, self._crashes = launch, 0
-            self._update(crashes=0, reason="")
+            self._status.update(crashes=0, reason="")
             self.start()
 
     def start(self) -> None:
         assert self._launch
         self._engine.ensure_agent(self._instance, self._launch, lambda line: self._log("agent", line))
         self.started_at, self._running, self._restart_at = time.monotonic(), True, None
-        self._update(agent="running")
+        self._status.update(agent="running")
 
     def pause(self) -> None:
         self._launch, self._running, self._restart_at = None, False, None
@@ -74,9 +73,9 @@ class ProcessRunner(runner.Runner):
             self._proxy.close()
             self._proxy = None
 
-    def list_events(self) -> list[dict[str, Any]]:
+    def list_events(self) -> list[ProxyEvent]:
         proxy = self._proxy
-        return [asdict(sighting) for sighting in proxy.list_events()] if proxy else self._events
+        return proxy.list_events() if proxy else self._events  # type: ignore[return-value]
 
     def take_matches(self) -> list[InviteMatch]:
         return self._proxy.take_matches() if self._proxy else []

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.egress.policy import InviteMatch, ProxyPolicy
 from portside.services import Services
 from portside.spec import LaunchSpec
+from portside.supervisor.daemon.status import SharedStatus
 from portside.supervisor.protocol import describe_exit
 
 # Seconds before each restart in a row. After the last, the sandbox counts as failed.
@@ -18,17 +19,17 @@ STEADY_SECONDS = 300
 
 
 class Runner(ABC):
-    """`update` takes fields of the supervisor's report, and `say` a source and a line for the log."""
+    """`log` takes a source and a line."""
 
     def __init__(
         self,
         services: Services,
         sandbox: Sandbox,
-        update: Callable[..., None],
+        status: SharedStatus,
         log: Callable[[str, str], None],
-        saved_events: list[dict[str, Any]],
+        saved_events: list[ProxyEvent],
     ) -> None:
-        self._services, self._sandbox, self._update, self._log = services, sandbox, update, log
+        self._services, self._sandbox, self._status, self._log = services, sandbox, status, log
         self._events = saved_events
         self._launch: LaunchSpec | None = None
         self._crashes = 0
@@ -44,7 +45,7 @@ class Runner(ABC):
     def restart(self, reason: str) -> None:
         """Stop an agent that has not exited, and start it again."""
         if launch := self._launch:
-            self._update(agent="restarting", crashes=0, reason=reason)
+            self._status.update(agent="restarting", crashes=0, reason=reason)
             self.pause()
             self.run(launch, retry=True)
 
@@ -65,22 +66,22 @@ class Runner(ABC):
 
     @abstractmethod
     def close(self, *, shut_down: bool) -> None:
-        """End agent and proxy. Unless it is `for_good`, those that need no supervisor go on."""
+        """End agent and proxy. Without `shut_down`, those that need no supervisor go on."""
 
     @abstractmethod
-    def list_events(self) -> list[dict[str, Any]]: ...
+    def list_events(self) -> list[ProxyEvent]: ...
 
     @abstractmethod
     def take_matches(self) -> list[InviteMatch]: ...
 
     def _report_crash(self, code: int | None, *, backing_off: bool = False) -> bool:
-        """Report the crash that has just been counted. `pausing` is whether BACK_OFF decides the next start."""
+        """Report the crash that has just been counted. `backing_off` is whether BACK_OFF decides the next start."""
         reason = describe_exit(code)
         if self._crashes <= len(BACK_OFF):
             self._log("portside", f"{reason}; restarting it" + f" in {BACK_OFF[self._crashes - 1]} s" * backing_off)
-            self._update(agent="restarting", crashes=self._crashes, reason=reason)
+            self._status.update(agent="restarting", crashes=self._crashes, reason=reason)
             return False
         reason += f", {self._crashes} times in a row"
         self._log("portside", reason)
-        self._update(agent="failed", crashes=self._crashes, reason=reason)
+        self._status.update(agent="failed", crashes=self._crashes, reason=reason)
         return True

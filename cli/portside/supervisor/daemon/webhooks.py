@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from portside import channels
+from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
-from portside.egress.policy import ProxyEvent
 from portside.plan.manifest import WEBHOOK_PORT
 from portside.spec import LaunchSpec, WebhookTarget
 
