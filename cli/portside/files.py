@@ -1,6 +1,5 @@
-"""Private files that are whole or absent, room for them on the disk, and text files however they were saved."""
+"""Writes private files atomically, reserves disk space, and reads text files in the usual encodings."""
 
-import codecs
 import errno
 import os
 import stat
@@ -10,39 +9,40 @@ from pathlib import Path
 from portside.errors import Failure, UsageError
 
 MAX_FILE_BYTES = 64 << 20
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 DISK_FULL_REMEDY = "Free some space on that disk (`df -h` and `df -i` show it), then try again."
 # A commit needs two new files, SQLite's log and its index, of about 100 kB together.
 _RESERVED_FILES = 4
 _RESERVED_BYTES_EACH = 64 << 10
 _LOW_SPACE_BYTES = 1 << 20
-# Short of this, the user needs the room more than a reserve does.
+# With less free space than this, no reserve is made, since the user needs the space.
 _RESERVE_MIN_FREE = 8 << 20
 
 
 class DiskFull(Failure):
-    """It passes by itself once there is room."""
+    """The disk is full. The same operation succeeds once space is freed."""
 
 
 def explain_os_error(error: OSError) -> Failure:
-    """The system's error, with the remedy for its kind."""
-    message = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+    """Convert an OSError to a Failure with a suitable remedy."""
+    detail = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return DiskFull(message, DISK_FULL_REMEDY)
+        return DiskFull("The disk is full.", DISK_FULL_REMEDY, detail=detail)
     if error.errno == errno.EROFS:
-        return Failure(message, "Mount that disk for writing, then try again.")
+        return Failure("The disk is read-only.", "Mount that disk for writing, then try again.", detail=detail)
     if isinstance(error, PermissionError):
-        return Failure(message, "Check the owner and the permissions there, then try again.")
-    return Failure(message, "Check that path, its permissions and its disk, then try again.")
+        return Failure("Access denied.", "Check the owner and the permissions there, then try again.", detail=detail)
+    return Failure("I/O failed.", "Check that path, its permissions and its disk, then try again.", detail=detail)
 
 
 def is_low_on_space(folder: Path, needed: int = _LOW_SPACE_BYTES) -> bool:
     disk = os.statvfs(folder)
-    # A disk with no limit on files counts none.
+    # A file system with no inode limit reports f_files as 0.
     return bool(disk.f_files and disk.f_favail < _RESERVED_FILES) or disk.f_bavail * disk.f_frsize < needed
 
 
 def reserve_space(folder: Path) -> None:
-    """Hold a little disk back, so that an agent which has filled the rest can still be stopped."""
+    """Reserve a little disk space, so that an agent which has filled the rest can still be stopped."""
     with suppress(OSError):
         for path in (folder / "reserve" / str(number) for number in range(_RESERVED_FILES)):
             if not (path.exists() or is_low_on_space(folder, _RESERVE_MIN_FREE)):
@@ -105,27 +105,23 @@ def remove_tree(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """Read UTF-8 or UTF-16, with or without a BOM, and with any line ending."""
+    """Read UTF-8 or UTF-16, with or without a BOM, or Windows-1252. Every line ending becomes a newline."""
+    import chardet
+
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from None
+        raise _read_error(f"{path}: {error.strerror}.", "Check the path and its permissions.") from None
     if len(content) > MAX_FILE_BYTES:
-        raise UsageError(f"{path} is over the limit of 64 MiB for a file.", "Check that it is the right file.")
-    try:
-        text = content.decode(_detect_encoding(content))
-    except UnicodeDecodeError:
-        # What Windows programs write by default.
-        text = content.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise UsageError(f"{path} is not a text file.", "Save it as UTF-8.")
+        raise _read_error(f"{path} is over the limit of 64 MiB for a file.", "Check that it is the right file.")
+    # chardet calls a short file binary for one Ctrl-Z or paste marker, which Portside's parsers accept.
+    sample = content.translate(bytes.maketrans(b"\x1a\x1b", b"  "))
+    encoding = chardet.detect(sample, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None or "\0" in (text := content.decode(encoding, errors="replace")):
+        raise _read_error(f"{path} is not a text file: it holds binary data.", "Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _detect_encoding(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if content[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if content[1:2] == b"\0" else "utf-8-sig"
+def _read_error(detail: str, remedy: str) -> UsageError:
+    return UsageError("Cannot read the file.", remedy, detail=detail)
