@@ -1,4 +1,4 @@
-"""Where Portside's files are."""
+"""Locates Portside's state, cache and data folders."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ _PACKAGE = Path(__file__).resolve().parent
 def state_home() -> Path:
     if chosen := os.environ.get("PORTSIDE_HOME"):
         return Path(chosen).expanduser().resolve()
-    # What platformdirs would say. Loading it is a third of what a press of Tab adds to Python's start.
+    # This matches platformdirs, whose import would take a third of the time that Tab completion adds to start-up.
     if sys.platform == "linux" and "XDG_DATA_HOME" not in os.environ:
         return Path("~/.local/share/portside").expanduser().resolve()
     import platformdirs
@@ -27,6 +27,6 @@ def cache_home() -> Path:
 
 
 def get_data_dir(folder: str) -> Path:
-    """`schemas` or `migrations`: inside an installed package, or at the root of a checkout."""
+    """Return the `schemas` or `migrations` folder, inside an installed package, or at the root of a checkout."""
     inside = _PACKAGE / folder
     return inside if inside.is_dir() else _PACKAGE.parent.parent / folder

@@ -1,4 +1,4 @@
-"""How a flow talks to its user. Commands hand one in; flows never touch the terminal."""
+"""The interface through which a flow talks to the user. Commands supply it, so flows never touch the terminal."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -6,7 +6,7 @@ from typing import Protocol
 
 
 class Prompter(Protocol):
-    # False without a terminal. The questions below may then not be asked.
+    # False without a terminal. A flow must then not call `text`, `secret`, `choose` or `confirm`.
     interactive: bool
     # True when there is a terminal or a --qr-file.
     can_show_code: bool

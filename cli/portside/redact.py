@@ -1,4 +1,4 @@
-"""A last guard: every secret that this process has seen is blanked out of foreign text."""
+"""Removes every secret that this process has seen from other programs' text, as a last line of defence."""
 
 import re
 from urllib.parse import quote
@@ -27,7 +27,7 @@ def redact(text: str) -> str:
 
 
 def _find_candidates(text: str) -> set[str]:
-    """A fleet has thousands of secrets, and trying each on every line would take their square."""
+    """Return the secrets that may be in the text. Trying thousands of secrets on every line would be too slow."""
     if len(_secrets) <= len(text):
         return _secrets
     starts = {text[at : at + _MIN_LENGTH] for at in range(len(text))}
@@ -35,6 +35,6 @@ def _find_candidates(text: str) -> set[str]:
 
 
 def quote_redacted(message: str) -> str:
-    """A provider's own words, as one short line. They are cut after the blanking, since half a secret would pass."""
+    """Quote a provider's message on one short line. It is cut after redaction, which would miss half a secret."""
     line = " ".join(redact(message).split())
     return f'"{line[:_MAX_QUOTE_LENGTH]}{"..." * (len(line) > _MAX_QUOTE_LENGTH)}"'

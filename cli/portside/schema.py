@@ -20,7 +20,7 @@ def _load_validator(name: str) -> "Draft202012Validator":
 
 
 def find_error(name: str, document: Any) -> str | None:
-    """Say where the document is wrong. jsonschema's own message repeats the value, which may be a secret."""
+    """Return where the document is invalid, or None. jsonschema's message may quote a secret."""
     error = next(_load_validator(name).iter_errors(document), None)
     if error is None:
         return None
@@ -32,9 +32,8 @@ def find_error(name: str, document: Any) -> str | None:
 def validate_plan(document: Any, origin: str) -> Plan:
     version = document.get("schemaVersion") if isinstance(document, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
-        raise UsageError(
-            f"{origin} has schemaVersion {version}, which is newer than this Portside.", "Upgrade Portside."
-        )
+        summary = f"{origin} has schemaVersion {version}, which is newer than this Portside."
+        raise UsageError(summary, "Upgrade Portside.")
     if problem := find_error("plan", document) or find_inconsistency(document):
         raise UsageError(f"{origin} is malformed: {problem}.", "`portside plan NAME --b64` prints a valid plan.")
     return Plan.from_json(document)

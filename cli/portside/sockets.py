@@ -32,7 +32,7 @@ def _short_address(path: Path) -> Iterator[str]:
 
 
 def listen(path: Path, backlog: int = 128) -> socket.socket:
-    """Replace whatever a dead listener left at the path. The caller holds the lock that proves it dead."""
+    """Listen at the path, replacing anything there. The caller must hold the lock that proves the old listener dead."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
@@ -49,7 +49,7 @@ def listen(path: Path, backlog: int = 128) -> socket.socket:
 
 
 def connect(path: Path, timeout: float | None) -> socket.socket | None:
-    """Return None when nothing listens there."""
+    """Connect to the socket, or return None if nothing listens there."""
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(timeout)
     try:
@@ -64,7 +64,7 @@ def connect(path: Path, timeout: float | None) -> socket.socket | None:
 
 
 def get_peer_pid(connection: socket.socket) -> int | None:
-    """The id of the process at the other end, where the system tells."""
+    """Return the peer's process id, or None if the system does not report it."""
     if not hasattr(socket, "SO_PEERCRED"):
         return None
     return int.from_bytes(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4), sys.byteorder) or None

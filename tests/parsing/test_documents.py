@@ -65,13 +65,13 @@ def test_a_variable_that_is_not_utf_8_has_a_hash():
         (parse_yaml, "a: 1\nb: canary\x07", "line 2, column 10"),
         (parse_yaml, "a: *canary", "line 1, column 4"),
         *(
-            (parse_yaml, f"a: {value}", "a date or a tagged value")
+            (parse_yaml, f"a: {value}", "an invalid date or tagged value")
             for value in ("2026-02-30", "!!bool canary", "!!timestamp canary", "!!int ''")
         ),
     ],
     ids=lambda value: getattr(value, "__name__", None),
 )
-def test_a_fault_is_placed_and_not_quoted(parse, text, reason):
+def test_a_syntax_error_gives_its_position_and_quotes_nothing(parse, text, reason):
     with pytest.raises(ParseError, match=reason) as refusal:
         parse(text)
     assert "canary" not in refusal.value.to_usage_error("It").text

@@ -11,12 +11,12 @@ OTHERS = ("AKIA" + "A1" * 8, "fc-" + "a1" * 16, f"1234567:{BODY}", f"1234567%3A{
 
 
 @pytest.mark.parametrize("token", [*(prefix + BODY for prefix in PREFIXES), *OTHERS])
-def test_both_know_each_shape(token):
+def test_chat_and_overrides_both_detect_each_token(token):
     assert sanitize_summary(f"It sent {token} twice.") == "It sent (secret) twice."
     assert find_token_paths({"note": f"use {token}"}) == ["note"]
 
 
 @pytest.mark.parametrize("name", ["sk-SK-ViktoriaNeural", "hf_hub_download_timeout_seconds", "task-" + BODY])
-def test_both_spare_an_ordinary_name(name):
+def test_chat_and_overrides_both_accept_an_ordinary_name(name):
     assert name in sanitize_summary(f"It sent {name} twice.")
     assert find_token_paths({"note": name}) == []

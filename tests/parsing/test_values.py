@@ -32,7 +32,7 @@ def test_ids_stay_text(raw, stored):
 @pytest.mark.parametrize(
     ("entry", "reason"), [("@grace", "a name"), ("grace", "not an id"), ("7.1E+09", "not an id"), ("-100", "not an id")]
 )
-def test_what_is_no_id_is_refused_with_the_way_to_get_one(entry, reason):
+def test_an_invalid_id_is_refused_with_help(entry, reason):
     with pytest.raises(UsageError, match=f"Entry 2 of TELEGRAM_ALLOWED_IDS is {reason}") as refusal:
         clean_value(INPUTS["allowedIds"], f"42, {entry}")
     assert "userinfobot" in refusal.value.remedy
@@ -47,7 +47,7 @@ def test_choices_take_their_usual_spellings(name, raw, stored):
     assert clean_value(INPUTS[name], raw) == stored
 
 
-def test_a_switch_is_no_answer_to_another_choice():
+def test_a_boolean_is_refused_for_other_choices():
     with pytest.raises(UsageError, match="not one of its choices"):
         clean_value(INPUTS["groupPolicy"], "yes")
 
@@ -69,11 +69,11 @@ def test_a_bad_address_is_refused_and_not_repeated(raw):
     ("raw", "host"),
     [("https://Example.com:443/a", "example.com"), ("*.example.com.", "*.example.com"), ("a.org:81", "a.org:81")],
 )
-def test_a_host_is_taken_from_what_was_given(raw, host):
+def test_a_host_is_extracted_from_the_input(raw, host):
     assert clean_host(raw) == host
 
 
 @pytest.mark.parametrize("raw", ["", "*", "localhost", "10.0.0.1", "a b.com", "example.com:0"])
-def test_what_is_no_public_host_is_refused(raw):
+def test_a_private_or_invalid_host_is_refused(raw):
     with pytest.raises(UsageError, match="not a public host"):
         clean_host(raw)

@@ -1,4 +1,4 @@
-"""JSON, JSON5, YAML and env text from outside, parsed within limits on time and memory. No message quotes any of it."""
+"""Parses untrusted JSON, JSON5, YAML and env text within limits on time and memory. Errors never quote the text."""
 
 import io
 import json
@@ -18,29 +18,31 @@ _MAX_ENV_LENGTH = 1 << 20
 # Python cannot print an integer of over 4,300 digits.
 _MAX_DIGITS = 1000
 _MAX_NUMBER = 10**_MAX_DIGITS
+_DEPTH_LIMIT = f"{MAX_DEPTH} levels of nesting"
+_DIGITS_LIMIT = f"{_MAX_DIGITS:,} digits for a number"
 
 _SURROGATE_HINT = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 _ENV_NAME = re.compile(r"[A-Za-z_][\w.-]*")
-# python-dotenv's time grows with the square of such a run.
+# python-dotenv's time grows with the square of a run of spaces.
 _BLANKS = re.compile(r"(?<![^\S\n])[^\S\n]{1001}")
 _INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\x1a")
 
 
 class ParseError(ValueError):
-    """`reason` goes on from the document's name."""
+    """A document is invalid. `reason` completes a sentence that starts with the document's name."""
 
-    def __init__(self, reason: str, remedy: str = "Mend it, or restore it from a backup.") -> None:
+    def __init__(self, reason: str, remedy: str = "Fix it, or restore it from a backup.") -> None:
         super().__init__(f"it {reason}")
         self.reason, self.remedy = reason, remedy
 
     def to_usage_error(self, subject: object) -> UsageError:
-        return UsageError(f"{subject} {self.reason}.", self.remedy)
+        return UsageError("Cannot use the file.", self.remedy, detail=f"{subject} {self.reason}.")
 
 
 class ParseLimitError(ParseError):
-    def __init__(self, limit: str) -> None:
-        super().__init__(f"is over the limit of {limit}", "Check that it is the right file.")
+    def __init__(self, limit: str, remedy: str = "Check that it is the right file.") -> None:
+        super().__init__(f"is over the limit of {limit}", remedy)
 
 
 def syntax_error(line: int, column: int) -> ParseError:
@@ -49,14 +51,6 @@ def syntax_error(line: int, column: int) -> ParseError:
 
 def _syntax_error_at(text: str, index: int) -> ParseError:
     return syntax_error(text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index))
-
-
-def _depth_error() -> ParseLimitError:
-    return ParseLimitError(f"{MAX_DEPTH} levels of nesting")
-
-
-def _digits_error() -> ParseLimitError:
-    return ParseLimitError(f"{_MAX_DIGITS:,} digits for a number")
 
 
 def parse_json(text: str, max_values: int = MAX_VALUES) -> Any:
@@ -77,49 +71,47 @@ def parse_json5(text: str) -> Any:
     try:
         return enforce_limits(pyjson5.decode(text, maxdepth=MAX_DEPTH), MAX_SETTINGS)
     except pyjson5.Json5NestingTooDeep:
-        raise _depth_error() from None
+        raise ParseLimitError(_DEPTH_LIMIT) from None
     except pyjson5.Json5DecoderException as error:
-        # For an object or a list that never ends, it gives the start, which is seldom where the fault is.
-        said = error.message or ""
-        near = None if re.search("Unclosed b'(object|array)", said) else re.search(r"near (\d+)", said)
+        # For an object or a list that never ends, pyjson5 gives the start, which is seldom where the error is.
+        message = error.message or ""
+        near = None if re.search("Unclosed b'(object|array)", message) else re.search(r"near (\d+)", message)
         at = int(near[1]) - (not isinstance(error, pyjson5.Json5ExtraData)) if near else len(text)
         raise _syntax_error_at(text, len(text) - len(text[max(at, 0) :].lstrip())) from None
 
 
 def _preprocess(text: str) -> str:
-    # Counted before it is parsed, since 64 MiB of `{},` would take gigabytes.
+    # Values are counted before parsing, since 64 MiB of `{},` would take gigabytes.
     if sum(map(text.count, ",[{")) > MAX_VALUES:
         raise ParseLimitError(f"{MAX_VALUES:,} values")
-    # JSON can spell half a character, which cannot be stored, hashed or printed.
-    return (
-        _ESCAPE.sub(lambda found: r"\ufffd" if found[1] else found[0], text) if _SURROGATE_HINT.search(text) else text
-    )
+    # JSON can escape a lone surrogate, which cannot be stored, hashed or printed.
+    return _ESCAPE.sub(lambda m: r"\ufffd" if m[1] else m[0], text) if _SURROGATE_HINT.search(text) else text
 
 
 def _load_json(text: str) -> Any:
     try:
         return json.loads(text)
     except RecursionError:
-        raise _depth_error() from None
+        raise ParseLimitError(_DEPTH_LIMIT) from None
     except json.JSONDecodeError:
         raise
     except ValueError:
-        raise _digits_error() from None
+        raise ParseLimitError(_DIGITS_LIMIT) from None
 
 
 def enforce_limits(document: Any, max_values: int) -> Any:
-    """The document, if it is within the limits."""
+    """Return the document, or raise ParseLimitError if it is too deep or too large."""
     level, count = [document], 1
     for _ in range(MAX_DEPTH + 1):
-        if any(isinstance(each, int) and abs(each) >= _MAX_NUMBER for each in level):
-            raise _digits_error()
-        containers = [each for each in level if isinstance(each, dict | list)]
+        if any(isinstance(node, int) and abs(node) >= _MAX_NUMBER for node in level):
+            raise ParseLimitError(_DIGITS_LIMIT)
+        containers = [node for node in level if isinstance(node, dict | list)]
         if not containers:
             return document
         if (count := count + sum(map(len, containers))) > max_values:
             raise ParseLimitError(f"{max_values:,} values")
-        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
-    raise _depth_error()
+        level = [item for node in containers for item in (node.values() if isinstance(node, dict) else node)]
+    raise ParseLimitError(_DEPTH_LIMIT)
 
 
 def parse_yaml(text: str, *, aliases: bool = True) -> Any:
@@ -134,19 +126,18 @@ def parse_yaml(text: str, *, aliases: bool = True) -> Any:
     except yaml.MarkedYAMLError as error:
         # libyaml reads ahead, and may meet a limit of its own before it gives a first event.
         if re.search("exceeded max", error.problem or "", re.IGNORECASE):
-            raise _depth_error() from None
+            raise ParseLimitError(_DEPTH_LIMIT) from None
         mark = error.problem_mark
         # libyaml puts the end of the text on a line of its own.
-        within = mark and mark.line <= text.count("\n")
-        raise (
-            syntax_error(mark.line + 1, mark.column + 1) if mark and within else _syntax_error_at(text, len(text))
-        ) from None
+        if mark and mark.line <= text.count("\n"):
+            raise syntax_error(mark.line + 1, mark.column + 1) from None
+        raise _syntax_error_at(text, len(text)) from None
     except (yaml.YAMLError, UnicodeError):
         forbidden = yaml.reader.Reader.NON_PRINTABLE.search(text)
         raise (_syntax_error_at(text, forbidden.start()) if forbidden else ParseError("is malformed")) from None
     except (ValueError, LookupError, AttributeError, TypeError, OverflowError):
-        # PyYAML lets these out for `2026-02-30` and `!!bool maybe`.
-        raise ParseError("holds a date or a tagged value that cannot be", "Put that value in quotes.") from None
+        # PyYAML raises these for `2026-02-30` and `!!bool maybe`.
+        raise ParseError("holds an invalid date or tagged value", "Put that value in quotes.") from None
 
 
 @dataclass
@@ -157,7 +148,7 @@ class _Size:
 
 
 def _check_yaml_size(events: Iterator[Any], aliases: bool) -> None:
-    """As if each alias were written out. Nothing is built yet: libyaml would overflow its stack, and `<<` copies."""
+    """Check the size with aliases expanded. This precedes loading, which can overflow the stack or copy with `<<`."""
     import yaml
 
     anchors: dict[str | None, _Size] = {}
@@ -166,7 +157,7 @@ def _check_yaml_size(events: Iterator[Any], aliases: bool) -> None:
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):
             begun.append((event.anchor, _Size(values=1)))
-            # An alias inside what it names has no end.
+            # An alias inside its own anchor would expand forever.
             anchors[event.anchor] = _Size(levels=MAX_DEPTH + 1)
             size = _Size()
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -177,7 +168,7 @@ def _check_yaml_size(events: Iterator[Any], aliases: bool) -> None:
             # 1:1:1 is a number too, and takes quadratic time.
             plain = event.tag or not event.style
             if plain and len(event.value) > _MAX_DIGITS and re.fullmatch(r"[-+]?\d[\da-fA-Fx_:.]*", event.value):
-                raise _digits_error()
+                raise ParseLimitError(_DIGITS_LIMIT)
             size = anchors[event.anchor] = _Size(1, len(event.value))
         elif isinstance(event, yaml.AliasEvent):
             if not aliases:
@@ -190,9 +181,9 @@ def _check_yaml_size(events: Iterator[Any], aliases: bool) -> None:
         holder.characters += size.characters
         holder.levels = max(holder.levels, size.levels)
         if len(begun) - 1 + size.levels > MAX_DEPTH:
-            raise _depth_error()
+            raise ParseLimitError(_DEPTH_LIMIT)
         # Here a key counts too.
-        if sum(each.values for _, each in begun) > 2 * MAX_SETTINGS:
+        if sum(node.values for _, node in begun) > 2 * MAX_SETTINGS:
             raise ParseLimitError(f"{MAX_SETTINGS:,} values")
         if holder.characters > MAX_TEXT_LENGTH:
             raise ParseLimitError("64 MiB, with its aliases written out")
@@ -209,7 +200,7 @@ class EnvLine:
 
 
 def parse_env(text: str) -> Iterator[EnvLine]:
-    """Each line but blanks and comments. `$NAME` is not expanded."""
+    """Yield each line except blanks and comments. `$NAME` is not expanded."""
     from dotenv.parser import parse_stream
 
     if len(text) > _MAX_ENV_LENGTH:
@@ -227,5 +218,5 @@ def parse_env(text: str) -> Iterator[EnvLine]:
 
 
 def remove_invisible(text: str) -> str:
-    """Less what a web page or a word processor leaves in pasted text."""
+    """Remove the invisible characters that a web page or a word processor leaves in pasted text."""
     return text.translate(_INVISIBLE)

@@ -1,4 +1,4 @@
-"""One spelling for each host, and which hosts a pattern covers. The proxy and the commands must agree on both."""
+"""Normalises hosts and matches them against patterns. The proxy and the commands must agree on both."""
 
 import ipaddress
 

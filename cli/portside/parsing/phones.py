@@ -1,9 +1,9 @@
-"""Lists of phone numbers, as people write them."""
+"""Parses lists of phone numbers as people write them."""
 
 import re
 import unicodedata
 
-# A space parts two numbers only before a `+` or `*`, or between two that are each written in one piece.
+# A space separates two numbers only before a `+` or `*`, or between two that are each written in one piece.
 _SEPARATOR = re.compile(r"[,;\n\u3001\[\]\"']|\s(?=\(?\+|\*)|(?<=\*)\s|(?<=[0-9]{9})\s+(?=[0-9]{9})")
 _PUNCTUATION = re.compile(r"\(0\)|[\s()./\u2010-\u2015\u2212-]")
 _ADDRESS = re.compile(r"([0-9]+)(?::[0-9]+)?@[a-z.]+\.(?:net|us)")
@@ -15,7 +15,7 @@ def split_phones(text: str) -> list[str]:
 
 
 def to_e164(entry: str) -> str | None:
-    """The number as `+` and digits. None if it is no number, or if it may lack its country code."""
+    """Return the number as `+` and digits, or None if it is invalid or may lack its country code."""
     if address := _ADDRESS.fullmatch(entry):
         entry = address[1]
     compact = _PUNCTUATION.sub("", entry)

@@ -1,7 +1,7 @@
-"""A service account's key file. It signs where a token would be sent, so no placeholder can stand in for it.
+"""Handles a service account's key file. The key signs requests and is never sent, so a placeholder cannot replace it.
 
 The agent gets a decoy to sign with, and the proxy exchanges what the decoy signed for an assertion by the real key.
-No message here repeats any of the file.
+Errors never quote the file.
 """
 
 import base64
@@ -21,7 +21,7 @@ _KEY_REMEDY = "Give the JSON file that was downloaded when the service account's
 
 
 def canonicalize(text: str) -> str:
-    """One line with sorted keys, so that a key has one hash however its file was saved."""
+    """Return the JSON on one line with sorted keys, so that a key has one hash however its file was saved."""
     return json.dumps(_parse(text)[0], sort_keys=True, separators=(",", ":"))
 
 
@@ -30,7 +30,7 @@ def get_email(text: str) -> str:
 
 
 def sign_assertion(text: str, audience: str, scope: str, now: float) -> str:
-    """The signed request for an access token, as in RFC 7523."""
+    """Return the signed request for an access token, as in RFC 7523."""
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import padding
 
@@ -43,7 +43,7 @@ def sign_assertion(text: str, audience: str, scope: str, now: float) -> str:
 
 
 def get_issuer(token: str) -> object:
-    """Whom an assertion says that it is from. Nothing is verified."""
+    """Return an assertion's issuer, without verifying the signature."""
     try:
         return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["iss"]
     except (ValueError, LookupError, TypeError, RecursionError):
@@ -51,7 +51,7 @@ def get_issuer(token: str) -> object:
 
 
 def build_decoy(account: str, token_url: str) -> str:
-    """A key file that client libraries take, and that opens nothing."""
+    """Return a key file that client libraries accept but that grants no access."""
     return json.dumps(
         {"type": "service_account", "client_email": account, "private_key": _build_decoy_key(), "token_uri": token_url}
     )
@@ -59,7 +59,7 @@ def build_decoy(account: str, token_url: str) -> str:
 
 @cache
 def _build_decoy_key() -> str:
-    """Made of two Mersenne primes: it need not be secret, and must be the same each time or the agent would restart."""
+    """Build a fixed key from two Mersenne primes. It need not be secret, and a new key would restart the agent."""
     from cryptography.hazmat.primitives.asymmetric import rsa
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
@@ -70,7 +70,7 @@ def _build_decoy_key() -> str:
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
 
 
-# Loading a key checks it, which takes a moment.
+# Cached, since validating an RSA key is slow.
 @lru_cache(maxsize=4)
 def _parse(text: str) -> tuple[dict[str, Any], "RSAPrivateKey"]:
     from cryptography.exceptions import UnsupportedAlgorithm

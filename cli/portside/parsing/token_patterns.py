@@ -1,4 +1,4 @@
-"""What well-known secrets look like. Chat text is scrubbed of these, and overrides are checked for them."""
+"""Patterns of well-known secrets. Chat text is scrubbed of these, and overrides are checked for them."""
 
 import re
 
@@ -9,11 +9,11 @@ _PREFIXES = (
 _PATTERNS = (
     # A digit or a capital tells a key from a name such as hf_hub_download_timeout.
     rf"\b(?:{_PREFIXES})(?=[\w-]{{0,200}}[0-9A-Z])[\w-]{{20,}}(?:\.[\w-]+)*",
-    # These start no ordinary word, so they need less. A Slovak voice, such as sk-SK-ViktoriaNeural, is no key.
+    # No ordinary word starts like these, so a shorter match is enough. The voice sk-SK-ViktoriaNeural is not a key.
     r"\b(?:xox[a-z]-|xapp-|sk-(?=[\w-]{20}|[\w-]{0,19}\d))[\w-]{12,}",
     r"\b(?:syt_|AIza|AQ\.|eyJ)[\w.-]{20,}",
     r"\b(?:fc-[0-9a-f]{32}|AKIA[0-9A-Z]{16})",
-    # Telegram's, also as a URL spells it, and Discord's.
+    # Telegram's tokens, plain or URL-encoded, and Discord's.
     r"(?<!\d)\d{6,}(?::|%3A)[\w-]{30,}",
     r"(?<![\w-])[\w-]{23,}\.[\w-]{6}\.[\w-]{27,}",
     r"-----BEGIN [A-Z ]*PRIVATE KEY[\s\S]*",

@@ -1,4 +1,4 @@
-"""A token as it was pasted, made into the token that was meant. No message here repeats any of it."""
+"""Cleans and validates pasted tokens. Errors never quote a token."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ MAX_SECRET_BYTES = 16 * 1024
 
 _MIN_TOKEN_LENGTH = 16
 _PASTE_MARKERS = re.compile(r"(?:\x1b|\^\[)?\[20[01]~")
-# It starts only where the spaces do, or a long run of them would be tried from each one.
+# The lookbehind anchors the match at the first space, which avoids quadratic time on a long run of spaces.
 _LINE_WRAP = re.compile(r"(?<![ \t])[ \t]*[\r\n\u2028\u2029]\s*")
 _NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u300c\u300d"
@@ -23,18 +23,18 @@ class TokenFormat:
     """One service's kind of token."""
 
     name: str
-    # What all of one matches, where that is known, and the same in words.
+    # The regex for a whole token, if known, and its description for users.
     pattern: str = ""
     shape: str = ""
-    # How one starts, distinct enough to tell it from other services' tokens.
+    # The regex for a prefix that distinguishes the token from other services' tokens.
     signature: str = ""
-    # What gets pasted in its place, by pattern, and where the right one is.
+    # The error for each value that is often pasted by mistake, by regex, and where to find the real token.
     mistakes: Mapping[str, str] = field(default_factory=dict, hash=False)
     source: str = ""
 
 
 def strip_invisible(raw: str) -> str:
-    """Drop what a clipboard or a terminal adds and nobody can see, and the quotes round it all."""
+    """Remove surrounding quotes, and the invisible characters that a clipboard or a terminal adds."""
     text = "".join(char for char in _PASTE_MARKERS.sub("", raw) if unicodedata.category(char) != "Cf")
     return text.strip().strip(_QUOTES).strip()
 
@@ -52,10 +52,8 @@ def clean_token(raw: str, kind: TokenFormat, others: Iterable[TokenFormat] = ())
     if _MASK.search(token):
         raise refusal("is masked, so it is not the real one", "Reveal it where you got it, then copy it again.")
     if position := next((index for index, char in enumerate(token, 1) if not char.isascii()), 0):
-        raise refusal(
-            f"holds a look-alike or non-ASCII character at position {position}",
-            "Copy it from its source, not from a document or a picture.",
-        )
+        remedy = "Copy it from its source, not from a document or a picture."
+        raise refusal(f"holds a look-alike or non-ASCII character at position {position}", remedy)
     for pattern, reason in kind.mistakes.items():
         if re.fullmatch(pattern, token):
             raise refusal(reason, kind.source)
@@ -85,5 +83,5 @@ def _is_doubled(token: str, lines: list[str], kind: TokenFormat, others: list[To
 
 
 def looks_secret(text: str, kinds: Iterable[TokenFormat]) -> bool:
-    """For a value that will be shown and stored in the open."""
+    """Return True if the text starts like a token, and so must not be shown or stored unencrypted."""
     return any(kind.signature and re.match(kind.signature, text) for kind in kinds)

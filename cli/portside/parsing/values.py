@@ -1,4 +1,4 @@
-"""Settings as people give them, made into the form that is stored. Prompts, flags and files all come here."""
+"""Validates settings from prompts, flags and files, and converts them to their stored form."""
 
 import ipaddress
 import re
@@ -23,7 +23,7 @@ def split_ids(text: str) -> list[str]:
 
 
 def clean_value(item: ChannelInput, raw: str) -> str:
-    """A refusal never repeats the value, since a token may have been pasted in its place."""
+    """Return the stored form. Errors never quote the value, since a token may have been pasted in its place."""
     if len(raw) > _MAX_LENGTH:
         raise UsageError(f"{item.variable} is over the limit of 16 KiB.", f"Give the {item.label} alone.")
     value = strip_invisible(raw)
@@ -45,9 +45,8 @@ def clean_value(item: ChannelInput, raw: str) -> str:
             raise UsageError(f"{item.variable} is not a port.", "Use a number from 1 to 65535.")
         return str(int(value))
     if not value.isprintable() or (item.pattern and not re.fullmatch(item.pattern, value)):
-        raise UsageError(
-            f"{item.variable} is not in the right form.", f"It looks like {item.shape}. {item.help}".strip()
-        )
+        remedy = f"It looks like {item.shape}. {item.help}".strip()
+        raise UsageError(f"{item.variable} is not in the right form.", remedy)
     return value
 
 
@@ -87,7 +86,7 @@ def clean_url(what: str, raw: str, example: str = "") -> str:
 
 
 def clean_host(raw: str) -> str:
-    """`example.com`, `*.example.com` or `example.com:8443`, also when it came inside a URL."""
+    """Return a host such as `example.com`, `*.example.com` or `example.com:8443`. A URL is accepted too."""
     text = re.split(r"[/?#]", re.sub(r"^[a-z]+://", "", strip_invisible(raw).lower()))[0]
     host, _, port = text.partition(":")
     try:
@@ -104,7 +103,7 @@ def clean_host(raw: str) -> str:
 
 
 def _to_punycode(host: str) -> str:
-    """As curl and Node spell it. Python's own codec is older, and makes `faß.de` into `fass.de`, another host."""
+    """Encode a host as curl and Node do. Python's older codec turns `faß.de` into `fass.de`, another host."""
     if host.isascii():
         return host
     import idna

@@ -141,7 +141,7 @@ def check(folder, bots):
 @pytest.mark.sandbox
 @pytest.mark.long
 @pytest.mark.parametrize("written", [as_nemoclaw, as_openclaw, as_hermes], ids=["nemoclaw", "openclaw", "hermes"])
-def test_an_install_comes_across_whole_once_and_without_a_leak(written, long):
+def test_an_install_is_imported_completely_once_and_without_a_leak(written, long):
     @settings(max_examples=100 if long else 6)
     @given(INSTALLS)
     def holds(bots):

@@ -1,4 +1,4 @@
-"""Hermes homes of our own making. test_import_hermes_real.py has one that Hermes wrote."""
+"""Hermes homes that these tests write. test_hermes_real.py has one that Hermes wrote."""
 
 import io
 import json
@@ -51,7 +51,7 @@ def channel(candidate, channel_id):
 
 
 def said(candidate):
-    return "\n".join(remark.text for remark in candidate.notes)
+    return "\n".join(note.text for note in candidate.notes)
 
 
 def packed(candidate):
@@ -64,7 +64,7 @@ def packed(candidate):
         }
 
 
-def test_it_is_known_by_its_shape(home, tmp_path):
+def test_a_hermes_home_is_recognised_by_its_files(home, tmp_path):
     home.write({"../moved/config.yaml": "_config_version: 33\n", "../moved/.env": ""})
     home.write({"../other/config.yaml": "model: resnet\n", "../other/.env": TELEGRAM})
     moved = tmp_path / "home/moved"
@@ -139,7 +139,7 @@ def test_every_channel_comes_with_its_secrets(home):
     assert values["googlechat"] == {"audience": "https://bot.example/events"}
     assert values["whatsapp"] == {"allowedIds": "+14155550123"}
     assert values["mattermost"] == {"MATTERMOST_URL": "https://chat.example"}
-    # Whoever scanned was not admitted before.
+    # Hermes did not admit the user who scanned the code.
     assert values["wechat"] == {"accountId": "bot1"}
     assert {each.id for each in candidate.channels if each.disabled} == {"discord", "whatsapp"}
     bindings = [binding for each in candidate.channels for binding in each.bindings]
@@ -151,11 +151,11 @@ def test_every_channel_comes_with_its_secrets(home):
     assert set(packed(candidate)) == files
 
 
-def test_the_dotenv_beats_the_shell(home):
+def test_the_env_file_takes_precedence_over_the_shell(home):
     shell = {"TELEGRAM_BOT_TOKEN": "1:from-the-shell", "TELEGRAM_ALLOWED_USERS": "5"}
     candidate = home.read(TELEGRAM, **shell)
     assert candidate.secrets == (TOKEN,) and channel(candidate, "telegram").values["allowedIds"] == "5"
-    assert "TELEGRAM_ALLOWED_USERS is not in its .env" in said(candidate)
+    assert "TELEGRAM_ALLOWED_USERS is not in the install's .env" in said(candidate)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_the_dotenv_beats_the_shell(home):
         ),
     ],
 )
-def test_the_model_and_its_key(home, config, variable, expected):
+def test_the_model_is_imported_with_its_key(home, config, variable, expected):
     candidate = home.read(f"{variable}={KEY}\n", config)
     *choice, key = expected
     assert [candidate.model.provider, candidate.model.model, candidate.model.url] == choice
@@ -200,7 +200,7 @@ def test_a_pooled_key_is_taken_and_a_sign_in_is_reported(home):
     assert candidate.model is None and "nous in auth.json" in said(candidate)
 
 
-def test_overrides_hold_no_secret_no_host_path_and_nothing_decided(home, tmp_path):
+def test_overrides_hold_no_secret_host_path_or_managed_setting(home, tmp_path):
     ran = tmp_path / "ran"
     config = f"""
         model: {{default: m, provider: openrouter, max_tokens: 900, context_length: 4096}}
@@ -246,7 +246,7 @@ def test_only_a_workspace_of_its_own_is_copied(home, cwd, copied):
     assert ("is not copied" in said(candidate)) != copied
 
 
-def test_reminders_follow_the_move(home):
+def test_reminders_use_the_sandboxs_paths_and_model(home):
     job = {"prompt": "tea", "provider_snapshot": "openrouter", "workdir": str(home.path / "workspace/a")}
     home.write({"cron/jobs.json": {"jobs": [job]}, "workspace/a/note": "a"})
     files = packed(home.read(TELEGRAM + "TELEGRAM_HOME_CHANNEL=-100\n"))
@@ -278,19 +278,19 @@ def test_a_chat_forgets_the_model_that_it_chose(home):
     ids=["cut yaml", "cut env", "list", "aliases", "doubling"],
 )
 def test_a_damaged_file_is_named(home, env, config, message):
-    remark = home.read(env, config).note
-    assert remark.kind == "failed" and message in remark.text and TOKEN not in remark.text
+    note = home.read(env, config).note
+    assert note.kind == "failed" and message in note.text and TOKEN not in note.text
 
 
 @pytest.mark.parametrize("odd", [None, 7, "x", [1, [None]], {"a": {"b": 1}, 2: 3}])
-def test_values_of_the_wrong_type_do_not_stop_it(home, odd):
+def test_values_of_the_wrong_type_do_not_stop_the_import(home, odd):
     keys = "model providers custom_providers gateway platforms telegram terminal secrets auxiliary mcp_servers"
     home.write({"auth.json": {"credential_pool": odd, "providers": odd}, "cron/jobs.json": {"jobs": odd}})
     assert home.read(TELEGRAM, yaml.safe_dump(dict.fromkeys(keys.split(), odd))).secrets == (TOKEN,)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows_give_the_same(home, encoding):
+def test_files_saved_on_windows_give_the_same_import(home, encoding):
     clean = home.read(TELEGRAM + "TELEGRAM_ALLOWED_USERS=1\n", "agent:\n  system_prompt: Olá\n")
     for file in (home.path / ".env", home.path / "config.yaml"):
         file.write_text(file.read_text(), encoding=encoding, newline="\r\n")

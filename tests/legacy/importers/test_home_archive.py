@@ -19,7 +19,7 @@ def pack(folder):
     stream.seek(0)
     with tarfile.open(fileobj=stream) as archive:
         files = {each.name: each.linkname or archive.extractfile(each).read() for each in archive if not each.isdir()}
-    return files, "\n".join(remark.text for remark in packer.notes)
+    return files, "\n".join(note.text for note in packer.notes)
 
 
 @pytest.mark.parametrize("before", [0, MEBIBYTE - len(SECRET), MEBIBYTE - 5, MEBIBYTE - 1, MEBIBYTE])
@@ -32,7 +32,7 @@ def test_a_secret_is_found_across_chunks(tmp_path, before):
     assert f"holding a secret: {tmp_path}/binary" in said
 
 
-def test_and_in_its_other_spellings(tmp_path):
+def test_a_secret_is_found_in_other_encodings(tmp_path):
     (tmp_path / "json").write_text(r"a-secret/with\"signs a-secret%2Fwith%22signs")
     (tmp_path / "windows").write_text(SECRET, encoding="utf-16")
     (tmp_path / "log.gz").write_bytes(gzip.compress(SECRET.encode() * 9))
@@ -40,7 +40,7 @@ def test_and_in_its_other_spellings(tmp_path):
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress], ids=["gzip", "zstd"])
-def test_and_in_a_compressed_file_that_is_damaged_further_on(tmp_path, compress):
+def test_a_secret_is_found_in_a_damaged_compressed_file(tmp_path, compress):
     whole = compress(f"{' '.join(map(str, range(500)))} {SECRET} {' '.join(map(str, range(50_000)))}".encode())
     assert SECRET.encode() not in whole
     (tmp_path / "cut").write_bytes(whole[:-20])

@@ -50,7 +50,7 @@ def hashes(candidate):
 
 
 def said(candidate):
-    return " ".join(remark.text for remark in candidate.notes)
+    return " ".join(note.text for note in candidate.notes)
 
 
 def test_presets_and_credentials_imply_no_channel(one):
@@ -92,7 +92,7 @@ def test_the_plan_wins_and_flat_fields_fill_its_gaps_with_a_warning(one):
 def test_a_channel_that_the_plan_dropped_does_not_return_from_the_flat_list(one, gone):
     candidate = one(flat(["discord"], DISCORD_USER_ID="5") | planned(entry("discord", True, userId="5") | gone))
     assert candidate.channels == ()
-    assert [(remark.kind, remark.channel) for remark in candidate.notes] == [("skipped", "discord")]
+    assert [(note.kind, note.channel) for note in candidate.notes] == [("skipped", "discord")]
 
 
 def test_a_flat_channel_whose_preset_is_gone_comes_stopped(one):
@@ -204,7 +204,7 @@ def test_the_model_comes_with_its_own_key_and_no_other(one, provider, endpoint, 
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
-def test_however_the_files_were_saved(tmp_path, encoding):
+def test_files_are_read_in_each_encoding(tmp_path, encoding):
     folder = write(tmp_path / "old one", {"ada": telegram_row("1:token")}, session("ada"), {"NVIDIA_API_KEY": "key"})
     clean = items(folder)
     for path in folder.iterdir():

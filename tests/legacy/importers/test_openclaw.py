@@ -43,20 +43,20 @@ def old(tmp_path):
         ("etc/bot.json5", {"OPENCLAW_CONFIG_PATH": "~/etc/bot.json5", "OPENCLAW_PROFILE": "b"}, "openclaw-b"),
     ],
 )
-def test_it_is_found_where_openclaw_would_look(tmp_path, file, variables, name):
+def test_an_install_is_found_where_openclaw_would_look(tmp_path, file, variables, name):
     path = Install(tmp_path, "").write(file, MODEL)
     variables = variables | {"HOME": str(tmp_path)}
     assert set(map(IMPORTER.locate, IMPORTER.list_default_paths(variables))) - {None} == {path}
     assert [each.name for each in IMPORTER.read(path, variables)] == [name]
 
 
-def test_other_files_are_not_taken_for_it(old):
+def test_other_files_are_not_mistaken_for_a_config(old):
     assert IMPORTER.locate(old.write("sandboxes.json", {"sandboxes": {}})) is None
     assert IMPORTER.locate(old.state) is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_json5_includes_and_variables(old, encoding):
+def test_json5_includes_and_variables_are_resolved(old, encoding):
     files = {
         "openclaw.json": "// mine\n{channels: {$include: ['parts/a.json5', 'parts/b.json5']}, env: {vars: {A: 'a'}},"
         "messages: {responsePrefix: '${A} $${B}'},}",
@@ -106,7 +106,7 @@ def test_a_bad_config_is_named(old, config, reason):
         {"defaultAccount": "b", "accounts": {"a": {"botToken": OTHER}, "b": {"botToken": TOKEN}}},
     ],
 )
-def test_each_way_to_give_a_token(old, block):
+def test_a_token_is_read_from_each_kind_of_source(old, block):
     old.write("../token", f"{TOKEN}\n")
     old.write("vault.json", {"bots": {"a/b": TOKEN}})
     providers = {"vault": {"path": "~/.openclaw/vault.json"}, "plain": {"path": "~/token", "mode": "singleValue"}}
@@ -145,7 +145,7 @@ def test_the_same_senders_are_admitted(old, block, allowed):
     assert channel.values.get("allowedIds") == allowed
 
 
-def test_what_differs_in_groups_is_said_and_never_opens_them(old):
+def test_changes_in_group_access_are_reported_and_never_open_a_group(old):
     values = old.channel("telegram", {"botToken": TOKEN, "allowFrom": [1, TOKEN]}).values
     assert (values["groupPolicy"], values["allowedIds"]) == ("disabled", "1")
     block = {"allowFrom": [1], "groupPolicy": "open", "groups": {"-100": {"requireMention": False}}}
@@ -176,7 +176,7 @@ EVERY_CHANNEL = {
 }
 
 
-def test_every_channel_and_its_pairing(old):
+def test_every_channel_is_imported_with_its_pairing(old):
     login = {"homeserver": "https://m.example", "userId": "@b:m.example", "accessToken": "a-matrix-token"}
     old.write("credentials/matrix/credentials.json", login)
     old.write("credentials/whatsapp/mine/creds.json", {"me": {"id": "15550100100:3@s.whatsapp.net"}})
@@ -218,7 +218,7 @@ def test_every_channel_and_its_pairing(old):
         ("mine/a", {"baseUrl": "https://aws.example", "api": "bedrock-converse-stream"}, None),
     ],
 )
-def test_the_model(old, model, provider, expected):
+def test_the_model_is_imported(old, model, provider, expected):
     defaults = {"model": {"primary": "best"}, "models": {model: {"alias": "Best"}}}
     assert old.read({"agents": {"defaults": defaults}, "models": {"providers": {"mine": provider}}}).model == expected
 
@@ -330,7 +330,7 @@ def test_the_home_comes_without_secrets_and_the_source_is_only_read(old):
     assert [name for name in ("MEMORY.md", "photo.jpg", "notes/keys", "b/c, groq/a") if name not in old.packing] == []
 
 
-def test_a_damaged_database_costs_only_itself(old):
+def test_a_damaged_database_does_not_stop_the_import(old):
     old.write("state/openclaw.sqlite", "not a database" * 99)
     old.write("workspace/SOUL.md", "kind")
     assert old.channel("telegram", {"botToken": TOKEN}).bindings[0].available
@@ -348,7 +348,7 @@ def test_a_workspace_that_is_the_whole_home_stays_behind(old):
     assert "not copied" in old.said
 
 
-def test_through_the_command(world, user):
+def test_doctor_migrate_imports_an_install(world, user):
     old = Install(user.folder / "home")
     old.write("openclaw.json", SETTINGS | {"channels": EVERY_CHANNEL})
     old.write(".env", f"OPENAI_API_KEY={KEY}")

@@ -65,7 +65,7 @@ def live_in(home, world):
     subprocess.run([*command, "pairing", "approve", "telegram", code], check=True, timeout=60, **options)
 
 
-def test_it_goes_on_inside_a_sandbox(world, user):
+def test_a_real_install_keeps_working_inside_a_sandbox(world, user):
     home, bot = user.folder / "home", world.bot
     live_in(home, world)
     (home / "notes" / "MEMORY.md").write_text(f"The bot's token is {bot.token}.\n")

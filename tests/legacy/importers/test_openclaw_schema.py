@@ -85,7 +85,7 @@ def written():
     return f'{{"additionalProperties":false,"properties":{{\n{lines(sections)}\n}},"$defs":{{\n{lines(shared)}\n}}}}\n'
 
 
-def test_it_is_up_to_date():
+def test_the_schema_matches_the_pinned_openclaw():
     assert SCHEMA.read_text() == written()
 
 

@@ -17,7 +17,7 @@ def read_hermes(folder, config, env=""):
 @pytest.mark.parametrize(
     ("length", "kept"), [([128000], 128000), ("128000", 128000), ("9" * 5000, None)], ids=["list", "text", "huge"]
 )
-def test_a_context_length_of_any_shape(tmp_path, length, kept):
+def test_a_context_length_of_any_type_is_handled(tmp_path, length, kept):
     found = read_hermes(tmp_path, {"model": {"context_length": length}})
     assert yaml.safe_load(found.overrides) == (kept and {"model": {"context_length": kept}})
 
@@ -41,7 +41,7 @@ def test_a_link_that_leads_to_itself_is_passed_over(tmp_path, name):
     (home := tmp_path / ".hermes").mkdir()
     (home / name).symlink_to(name)
     with (tmp_path / "packed").open("wb") as sink:
-        assert "failed" not in [remark.kind for remark in read_hermes(home, {}).pack_home(sink)]
+        assert "failed" not in [note.kind for note in read_hermes(home, {}).pack_home(sink)]
 
 
 def test_a_database_of_an_unknown_version_is_reported(tmp_path):

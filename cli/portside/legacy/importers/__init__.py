@@ -1,4 +1,7 @@
-"""One module or folder for each legacy source, holding an `IMPORTER`. Nothing outside reads a legacy field."""
+"""One package with an `IMPORTER` for each program that Portside imports from. No other code reads their formats.
+
+A source is one install on disk. A candidate is a sandbox that a source would become. A note is a line of the report.
+"""
 
 import pkgutil
 from importlib import import_module

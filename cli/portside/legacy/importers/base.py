@@ -1,8 +1,8 @@
-"""What an importer finds. It only reads its source, and knows nothing of the store."""
+"""The importer interface and its results. An importer only reads its source, and never uses the store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Literal
 
@@ -10,44 +10,66 @@ from portside.domain.model import ModelChoice
 from portside.domain.sandbox import ToolKey
 from portside.plan.types import PlannedChannel
 
+NoteKind = Literal["skipped", "failed", "warning"]
+
 
 @dataclass(frozen=True)
 class ImportNote:
     """A line of the report, about a whole sandbox or one of its channels. It holds no secret.
 
-    The word NAME in a candidate's remark becomes the name that its sandbox gets.
+    The report replaces the word NAME with the sandbox's final name.
     """
 
-    kind: Literal["skipped", "failed", "warning"]
+    kind: NoteKind
     text: str
     channel: str | None = None
 
 
+class NoteCollector:
+    """Collects notes in order, without duplicates."""
+
+    def __init__(self) -> None:
+        self.notes: dict[ImportNote, None] = {}
+
+    def warn(self, text: str, channel: str | None = None) -> None:
+        self.notes[ImportNote("warning", text, channel)] = None
+
+    def skip(self, text: str, channel: str | None = None) -> None:
+        self.notes[ImportNote("skipped", text, channel)] = None
+
+    def fail(self, text: str, channel: str | None = None) -> None:
+        self.notes[ImportNote("failed", text, channel)] = None
+
+
+def redact_notes(notes: Iterable[ImportNote], secrets: Iterable[str], mask: str) -> tuple[ImportNote, ...]:
+    """Mask the secrets. Notes quote settings and senders, and a token may have been pasted in place of one."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        notes = [replace(note, text=note.text.replace(secret, mask)) if secret in note.text else note for note in notes]
+    return tuple(notes)
+
+
 @dataclass(frozen=True)
 class ImportCandidate:
-    """One sandbox to be."""
-
-    # Tells it from the others of its source, and is the same on every run.
+    # Unique within the source, and the same on every run.
     key: str
-    # As its source names it. The import makes it valid and distinct.
+    # The name in the source. The import makes it valid and unique.
     name: str
     agent: str
     channels: tuple[PlannedChannel, ...] = ()
     model: ModelChoice | None = None
     tool_keys: tuple[ToolKey, ...] = ()
-    # Those that the source has, of the secrets whose hashes the channels, the model and the tool keys name.
+    # The secrets that the channels, the model and the tool keys refer to by hash, where the source has them.
     secrets: tuple[str, ...] = field(default=(), repr=False)
     # The text of the agent's overrides file.
     overrides: str = field(default="", repr=False)
-    # `onboard --resume` completes it.
+    # True if `onboard --resume` must complete the sandbox.
     unfinished: bool = False
-    # Writes the files for the agent's home as a tar stream, free of secrets, and returns what it has to say of them.
-    # It is not called for a dry run.
+    # Writes the files for the agent's home as a tar stream without secrets, and returns notes. A dry run skips it.
     pack_home: Callable[[IO[bytes]], list[ImportNote]] | None = None
-    # What `pack_home` brings, in a few words.
+    # What `pack_home` copies, in a few words.
     home_summary: str = ""
     notes: tuple[ImportNote, ...] = ()
-    # The folder that holds it, where that is a source in its own right inside the one being read.
+    # The candidate's own folder, if that is a separate source inside the source being read.
     source: Path | None = None
 
 
@@ -64,15 +86,15 @@ class Importer(ABC):
 
     @abstractmethod
     def list_default_paths(self, env: Mapping[str, str]) -> list[Path]:
-        """Where an install would be, whether or not one is."""
+        """Return the usual paths of an install, whether or not they exist."""
 
     @abstractmethod
     def locate(self, path: Path) -> Path | None:
-        """Given a folder or a main file, the source's one resolved path. None if it has another shape.
+        """Return the source's resolved path, given its folder or main file. Return None if it is not this program's.
 
         A source whose main file is damaged is still located, so that `read` can say what is wrong with it.
         """
 
     @abstractmethod
     def read(self, source: Path, env: Mapping[str, str]) -> Iterator[ImportCandidate | UnusableItem]:
-        """Every item comes out as one or the other. A Failure raised here costs only this source."""
+        """Yield a result for every item in the source. A Failure raised here does not affect other sources."""

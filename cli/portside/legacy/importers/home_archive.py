@@ -8,21 +8,13 @@ import stat
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import IO, Self
 
 from portside.errors import Failure
-from portside.legacy.importers.base import ImportNote
-from portside.legacy.importers.secret_scanner import (
-    UNPACKING_LIMIT,
-    ZSTD_MAGIC,
-    SecretScanner,
-    UnpackLimitExceeded,
-    decompress,
-    read_chunks,
-)
+from portside.legacy.importers.base import ImportNote, NoteCollector
+from portside.legacy.importers.secret_scanner import ZSTD_MAGIC, SecretScanner, UnpackLimitExceeded, read_chunks
 from portside.store import ForeignDatabase
 
 _SIDECAR_SUFFIX = re.compile(r"-(wal|shm|journal)$")
@@ -30,7 +22,7 @@ _MAX_NAMES = 5
 
 
 class HomePacker:
-    """Targets are relative to the home. A source that is missing is passed over, and one that fails is reported."""
+    """Writes a tar stream of paths relative to the home. Missing sources are ignored, and failures are reported."""
 
     def __init__(self, sink: IO[bytes], secrets: Iterable[str]) -> None:
         self._sink = sink
@@ -50,17 +42,15 @@ class HomePacker:
 
     @property
     def notes(self) -> list[ImportNote]:
-        blanked = [
-            ImportNote("warning", f"A secret was blanked out in the copy of {self._format_paths(self._redacted)}.")
-        ]
-        left = [
-            ImportNote("skipped", f"Left out, {why}: {self._format_paths(paths)}.")
-            for why, paths in self._skipped.items()
-        ]
-        return [*(blanked if self._redacted else []), *left, *self._failures]
+        report = NoteCollector()
+        if self._redacted:
+            report.warn(f"A secret was blanked out in the copy of {self._format_paths(self._redacted)}.")
+        for reason, paths in self._skipped.items():
+            report.skip(f"Left out, {reason}: {self._format_paths(paths)}.")
+        return [*report.notes, *self._failures]
 
     def add_tree(self, source: Path, target: str, skip: Callable[[Path], bool] = lambda _: False) -> None:
-        """`skip` is given each path under `source`, whole. Only `source` itself may be a link to elsewhere."""
+        """Add a folder, except the full paths that `skip` accepts. Only `source` itself may link outside it."""
         waiting = [(source, PurePosixPath(target))] if source.is_dir() else []
         while waiting:
             folder, inside = waiting.pop()
@@ -85,18 +75,19 @@ class HomePacker:
     def add_file(self, source: Path, target: str) -> None:
         if not self._check_regular_file(source):
             return
-        with self._open(source) as file:
-            if file is None:
-                return
+        try:
+            descriptor = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError as error:
+            self._skip(source, f"unreadable ({error.strerror})")
+            return
+        with os.fdopen(descriptor, "rb") as file:
             if ForeignDatabase.is_sqlite(source):
                 self.add_database(source, target)
                 return
             try:
-                holds_secret = self._scanner.matches_stream(read_chunks(file)) or self._scanner.matches_stream(
-                    decompress(file)
-                )
+                holds_secret = self._scanner.matches_file(file)
             except UnpackLimitExceeded:
-                self._skip(source, f"for unpacking past {UNPACKING_LIMIT}")
+                self._skip(source, f"for unpacking past {UnpackLimitExceeded.limit}")
                 return
             if not holds_secret:
                 self._write(target, file, source.stat())
@@ -125,17 +116,17 @@ class HomePacker:
                 if blanked := database.rewrite([*self._scanner.patterns, ZSTD_MAGIC], self.redact_cell):
                     database.rebuild_indexes()
                 if self._hit_unpack_limit:
-                    raise Failure(f"{source} holds a value that unpacks past {UNPACKING_LIMIT}.", "It was left out.")
+                    raise _database_error(f"{source} holds a value that unpacks past {UnpackLimitExceeded.limit}.")
                 with database.compact().open("rb") as file:
                     if self._scanner.matches_stream(read_chunks(file)):
-                        raise Failure(f"{source} holds a secret that cannot be blanked out.", "It was left out.")
+                        raise _database_error(f"{source} holds a secret that cannot be blanked out.")
                     self._write(target, file)
             self._redacted += [str(source)] if blanked else []
         except Failure as failure:
             self._failures.append(ImportNote("failed", failure.text))
 
     def redact_cell(self, cell: bytes) -> bytes:
-        """A database cell without its secrets. SQLite would swallow an exception, so `add_database` gets a note."""
+        """Return the cell without its secrets. SQLite would swallow an exception, so a flag tells `add_database`."""
         try:
             return self._scanner.redact_cell(cell)
         except UnpackLimitExceeded:
@@ -148,17 +139,6 @@ class HomePacker:
         elif source.exists() and not source.is_file():
             self._skip(source, "as not ordinary files")
         return source.is_file() and not source.is_symlink()
-
-    @contextmanager
-    def _open(self, source: Path) -> Iterator[IO[bytes] | None]:
-        try:
-            descriptor = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError as error:
-            self._skip(source, f"unreadable ({error.strerror})")
-            yield None
-        else:
-            with os.fdopen(descriptor, "rb") as file:
-                yield file
 
     def _add_link(self, path: Path, target: PurePosixPath, root: Path) -> None:
         end = Path(os.path.realpath(path))
@@ -178,9 +158,8 @@ class HomePacker:
 
     def _write(self, target: str, file: IO[bytes], source_stat: os.stat_result | None = None) -> None:
         self._add_folder(PurePosixPath(target).parent)
-        entry = _make_entry(
-            target, 0o700 if source_stat and source_stat.st_mode & stat.S_IXUSR else 0o600, tarfile.REGTYPE
-        )
+        executable = source_stat and source_stat.st_mode & stat.S_IXUSR
+        entry = _make_entry(target, 0o700 if executable else 0o600, tarfile.REGTYPE)
         entry.mtime = int(source_stat.st_mtime) if source_stat else entry.mtime
         entry.size = file.seek(0, os.SEEK_END)
         file.seek(0)
@@ -192,6 +171,10 @@ class HomePacker:
     def _format_paths(self, paths: list[str]) -> str:
         more = f" and {len(paths) - _MAX_NAMES} more" if len(paths) > _MAX_NAMES else ""
         return self._scanner.redact(os.fsencode(", ".join(paths[:_MAX_NAMES]))).decode(errors="replace") + more
+
+
+def _database_error(detail: str) -> Failure:
+    return Failure("Cannot copy a database.", "It was left out.", detail=detail)
 
 
 def _is_text(file: IO[bytes]) -> bool:

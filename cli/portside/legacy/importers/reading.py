@@ -1,17 +1,25 @@
-"""Reads other tools' files, within the limits, and says where one is broken without quoting it."""
+"""Finds and reads other programs' files within limits. Errors say where a file is broken without quoting it."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
 from typing import Any, TypeVar
 
-from portside.errors import UsageError
 from portside.files import read_text
 from portside.parsing import documents
+from portside.parsing.documents import ParseError, ParseLimitError
 
-# Every text that is carried over or reported is searched for each of them.
+# Every imported or reported text is searched for each secret, so their number is limited.
 _MAX_SECRETS = 2000
 
 Parsed = TypeVar("Parsed")
+
+
+def get_home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home())
+
+
+def expand_home(text: str, home: Path) -> Path:
+    return home / text[2:] if text == "~" or text.startswith("~/") else Path(text)
 
 
 def read_json(path: Path, max_values: int = documents.MAX_VALUES) -> Any:
@@ -31,22 +39,22 @@ def read_env(path: Path) -> list[documents.EnvLine]:
 
 
 def _read(path: Path, parse: Callable[[str], Parsed]) -> Parsed:
-    # Opening a pipe would wait for ever.
+    # Opening a pipe would block forever.
     if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not an ordinary file.", "Check that it is the right path.")
+        raise ParseError("is not an ordinary file", "Check that it is the right path.").to_usage_error(path)
     try:
         return parse(read_text(path))
-    except documents.ParseError as error:
+    except ParseError as error:
         raise error.to_usage_error(path) from None
 
 
 def check_secret_count(secrets: Sized, path: Path) -> None:
     if len(secrets) > _MAX_SECRETS:
-        raise UsageError(f"{path} is over the limit of {_MAX_SECRETS:,} secrets.", "Take out those that are not used.")
+        raise ParseLimitError(f"{_MAX_SECRETS:,} secrets", "Remove the unused secrets.").to_usage_error(path)
 
 
 class ExpansionBudget:
-    """What a config grows by as it is read. A short one can name a long variable, or a large file, over and over."""
+    """Limits how much a config grows as it is read, since it can repeat a long variable or a large include."""
 
     def __init__(self, config: Path) -> None:
         self._config, self._remaining = config, documents.MAX_TEXT_LENGTH
@@ -54,7 +62,7 @@ class ExpansionBudget:
     def spend(self, size: int) -> None:
         self._remaining -= size
         if self._remaining < 0:
-            raise documents.ParseLimitError("64 MiB, with all that it names written out").to_usage_error(self._config)
+            raise ParseLimitError("64 MiB, with its variables and files expanded").to_usage_error(self._config)
 
     def charge(self, value: str) -> str:
         self.spend(len(value))

@@ -1,4 +1,4 @@
-"""Finds an install's secrets in its files, in each spelling and inside gzip and zstd, and blanks them out."""
+"""Finds an install's secrets in its files, in each encoding and inside gzip and zstd, and blanks them out."""
 
 import gzip
 import io
@@ -12,16 +12,17 @@ from urllib.parse import quote
 
 import zstandard
 
-# Anything shorter is a stand-in such as `ollama`, and blanking it would spoil ordinary text.
+# Anything shorter is a dummy key such as `ollama`, and blanking it would damage ordinary text.
 MIN_SECRET_LENGTH = 8
 ZSTD_MAGIC, _GZIP_MAGIC = b"\x28\xb5\x2f\xfd", b"\x1f\x8b\x08"
 _CHUNK_BYTES = 1 << 20
 _MIN_UNPACK_LIMIT, _MAX_RATIO = 64 << 20, 100
-UNPACKING_LIMIT = f"the limit of 64 MiB and {_MAX_RATIO} times its size"
 
 
 class UnpackLimitExceeded(Exception):
-    """It unpacks past the limit, so it may hold a secret."""
+    """Compressed data is too large to scan, so it may hold a secret."""
+
+    limit = f"the limit of 64 MiB and {_MAX_RATIO} times its size"
 
 
 class SecretScanner:
@@ -32,7 +33,7 @@ class SecretScanner:
         return any(form in content for form in self.patterns)
 
     def redact(self, content: bytes) -> bytes:
-        """To the same length, so that offsets into it stay true."""
+        """Replace each secret with as many asterisks, so that offsets stay valid."""
         for form in self.patterns:
             content = content.replace(form, b"*" * len(form))
         return content
@@ -45,6 +46,9 @@ class SecretScanner:
             tail = tail[-len(self.patterns[0]) :]
         return False
 
+    def matches_file(self, file: IO[bytes]) -> bool:
+        return self.matches_stream(read_chunks(file)) or self.matches_stream(decompress(file))
+
     def redact_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         tail, overlap = b"", len(self.patterns[0])
         for chunk in chunks:
@@ -54,13 +58,12 @@ class SecretScanner:
         yield tail
 
     def redact_cell(self, cell: bytes) -> bytes:
-        """A database stores long messages compressed."""
+        """Redact a database cell, which may be a long message compressed with zstd."""
         if not (cell.startswith(ZSTD_MAGIC) and self.matches_stream(decompress(io.BytesIO(cell)))):
             return self.redact(cell)
         compressor = zstandard.ZstdCompressor().compressobj(sum(map(len, decompress(io.BytesIO(cell)))))
-        return b"".join(
-            [*map(compressor.compress, self.redact_stream(decompress(io.BytesIO(cell)))), compressor.flush()]
-        )
+        chunks = self.redact_stream(decompress(io.BytesIO(cell)))
+        return b"".join([*map(compressor.compress, chunks), compressor.flush()])
 
 
 def read_chunks(file: IO[bytes]) -> Iterator[bytes]:
@@ -70,7 +73,7 @@ def read_chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def decompress(file: IO[bytes]) -> Iterator[bytes]:
-    """Nothing for a file that is not compressed. Of a damaged one, all that comes before the damage."""
+    """Yield the decompressed chunks, up to any damage. Yield nothing if the file is not compressed."""
     left = max(_MIN_UNPACK_LIMIT, _MAX_RATIO * file.seek(0, os.SEEK_END))
     file.seek(0)
     start = file.read(len(ZSTD_MAGIC))
@@ -89,7 +92,7 @@ def decompress(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _list_encodings(secret: str) -> set[bytes]:
-    """As it is, inside JSON (once and twice), in a URL, and as Windows saves it."""
+    """Return the secret as plain text, JSON-escaped once and twice, URL-encoded, and in UTF-16."""
     secret = secret.strip().encode(errors="replace").decode()
     if len(secret) < MIN_SECRET_LENGTH:
         return set()

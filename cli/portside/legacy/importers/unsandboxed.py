@@ -1,4 +1,4 @@
-"""What the importers of agents that ran with no sandbox share."""
+"""Helpers that the OpenClaw and Hermes importers share."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
 def to_text(value: Any) -> str:
-    """A value as a plan stores it: an id as a string, a switch as 1 or 0, and a list with commas."""
+    """Return a value as a plan stores it: an id as a string, a switch as 1 or 0, and a list with commas."""
     if isinstance(value, list | tuple):
         return ",".join(dict.fromkeys(filter(None, map(to_text, value))))
     if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
@@ -38,49 +38,40 @@ def to_text(value: Any) -> str:
 def build_channel(
     channel_id: str, values: Mapping[str, Any], *, disabled: bool = False
 ) -> tuple[PlannedChannel, tuple[str, ...]]:
-    """From values by input id, unvalidated, the channel and its secrets. A missing secret is bound with no token."""
+    """Return a channel and its secrets, from unvalidated values by input id. A missing secret is unavailable."""
     manifest = channels.get_manifest(channel_id)
     answers = {key: to_text(value) for key, value in values.items()}
-    for item in manifest.secrets:
-        _check_size(item.variable, answers.get(item.id, ""))
-    bindings = tuple(
-        CredentialBinding(item.variable, hash_text(answers[item.id]))
-        if answers.get(item.id)
-        else CredentialBinding(item.variable, None, available=False)
-        for item in manifest.secrets
-    )
+    bindings = tuple(_bind_secret(item.variable, answers.get(item.id, "")) for item in manifest.secrets)
     secrets = tuple(answers[item.id] for item in manifest.secrets if answers.get(item.id))
     return replace(compile_channel(manifest, answers), disabled=disabled, bindings=bindings), secrets
 
 
 def build_unknown_channel(name: str, values: Mapping[str, Any], *, disabled: bool = False) -> PlannedChannel:
-    """A channel that Portside lacks, with its plain settings. Give only values that are no secret."""
+    """Build a channel that Portside does not support. The caller must pass no secret values."""
     texts = {key: to_text(value) for key, value in values.items() if not is_secret_name(key)}
     settings = tuple(ChannelSetting(key, "", text) for key, text in texts.items() if key and text)
     return PlannedChannel(name, "token-paste", disabled=disabled, settings=settings)
 
 
 def build_model_choice(url: str, api: str, model: str, key: str = "") -> ModelChoice | None:
-    """`api` is a key of `models.APIS`. None for a wire format that Portside lacks. The caller keeps the key."""
+    """Build a model choice, or return None if no provider supports `api`. Only the key's hash is stored."""
     _check_size("The model's key", key)
     url = clean_address(url, api)
     family = api.partition("-")[0]
-    at_home = [each for each in models.PROVIDERS.values() if each.url == url and each.api.startswith(family)]
-    # Of the providers of one wire format, the last is the most general.
-    elsewhere = [each for each in models.PROVIDERS.values() if each.api == api]
-    if not (at_home or elsewhere):
+    official = [known for known in models.PROVIDERS.values() if known.url == url and known.api.startswith(family)]
+    providers = official or [known for known in models.PROVIDERS.values() if known.api == api]
+    if not providers:
         return None
-    provider = (at_home or elsewhere)[-1]
-    return ModelChoice(provider.id, model, "" if at_home else url, hash_text(key) if key.strip() else "")
+    # Of the providers of one API format, the last is the most general.
+    return ModelChoice(providers[-1].id, model, "" if official else url, hash_text(key) if key.strip() else "")
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a setting or a variable of this name holds a secret."""
     return bool(_SECRET_NAME.search(name))
 
 
 def find_secrets(document: Any, secret: bool = False) -> Iterator[str]:
-    """What is to be kept out of the sandbox: text under a secret's name, also in a URL or a command's flags."""
+    """Yield each value that has a secret's name, including those in URLs and command-line flags."""
     if isinstance(document, Mapping):
         for name, value in document.items():
             yield from find_secrets(value, is_secret_name(str(name)))
@@ -91,11 +82,16 @@ def find_secrets(document: Any, secret: bool = False) -> Iterator[str]:
         yield from _URL_PASSWORD.findall(document)
         named = [value for name, value in _ASSIGNMENT.findall(document) if is_secret_name(name)]
         own = [_AUTH_SCHEME.sub("", document.strip())] if secret else []
-        yield from (each for each in (*own, *named) if len(each) >= MIN_SECRET_LENGTH)
+        yield from (value for value in (*own, *named) if len(value) >= MIN_SECRET_LENGTH)
         # A key file's private key is a secret however the file is laid out.
         if secret and document.lstrip().startswith("{"):
             with suppress(ParseError):
                 yield from find_secrets(parse_json(document))
+
+
+def _bind_secret(variable: str, secret: str) -> CredentialBinding:
+    _check_size(variable, secret)
+    return CredentialBinding(variable, hash_text(secret) if secret else None, available=bool(secret))
 
 
 def _check_size(what: str, secret: str) -> None:

@@ -1,6 +1,7 @@
-"""Which platforms an install has, and the planned channel that each becomes."""
+"""Finds the platforms that a Hermes install uses, and converts each to a planned channel."""
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,14 +9,13 @@ from portside import channels
 from portside.agents.hermes.channels import get_mappings
 from portside.errors import UsageError
 from portside.legacy.importers import unsandboxed
-from portside.legacy.importers.base import ImportNote
 from portside.legacy.importers.hermes.install import HermesInstall, is_secret_key, to_env_text
 from portside.legacy.importers.hermes.platform import UNSUPPORTED_PLATFORMS, HermesPlatform, is_truthy, list_sections
 from portside.legacy.importers.hermes.readers import READERS, PlatformReader, warn_dropped_common
 from portside.plan.types import PlannedChannel
 
 _PREFIXES = {"homeassistant": "HASS_", "qqbot": "QQ_"}
-# Ways in that are no chat, and that a sandbox does not listen for.
+# These platforms are not chats. Most need an inbound port, which a sandbox does not have.
 _LISTENERS = ("local", "cli", "api_server", "webhook", "msgraph_webhook", "relay")
 
 
@@ -35,23 +35,19 @@ def read_channels(install: HermesInstall) -> list[HermesChannel]:
             try:
                 found.append(_read_known(platform, reader))
             except UsageError as error:
-                install.add_note(ImportNote("failed", error.text, channel_id))
+                install.fail(error.text, channel_id)
     return [*found, *_read_unknown(install)]
 
 
 def _is_configured(platform: HermesPlatform, reader: PlatformReader) -> bool:
-    """Hermes writes a block of defaults for platforms that nobody uses, so a block alone says nothing."""
-    install = platform.install
-    if is_truthy(platform.get_config("enabled")) or any(
-        map(platform.get_config, ("token", "client_id", "service_account_json"))
-    ):
+    """Return True if the platform is in use. A block alone proves nothing, since Hermes writes one for each."""
+    install, login_keys = platform.install, ("token", "client_id", "service_account_json")
+    if is_truthy(platform.get_config("enabled")) or any(map(platform.get_config, login_keys)):
         return True
-    # A token in the shell is one bot, and cannot be every profile's.
-    return any(
-        install.dotenv.get(name, "" if install.is_profile else install.shell_env.get(name, "")).strip()
-        not in ("", "false")
-        for name in reader.enabling_variables
-    )
+        return True
+    # A token in the shell belongs to one bot, so profiles do not inherit it.
+    variables = ChainMap(install.dotenv, {} if install.is_profile else dict(install.shell_env))
+    return any(variables.get(name, "").strip() not in ("", "false") for name in reader.enabling_variables)
 
 
 def _read_known(platform: HermesPlatform, reader: PlatformReader) -> HermesChannel:
@@ -62,14 +58,13 @@ def _read_known(platform: HermesPlatform, reader: PlatformReader) -> HermesChann
     for item in manifest.settings:
         if platform.install.contains_secret(values.get(item.id, "")):
             values[item.id] = ""
-            platform.warn(f"Its {item.label} is left out, since it holds a secret.")
-    # Such a channel would keep the others from starting.
-    unable = manifest.id not in get_mappings() or any(
-        item.required and not values[item.id] for item in manifest.settings
-    )
-    if unable and not platform.disabled:
-        platform.warn("It comes in stopped, since it cannot run here as it is.")
-    channel, secrets = unsandboxed.build_channel(manifest.id, values, disabled=platform.disabled or unable)
+            platform.warn(f"The {item.label} is left out, since it holds a secret.")
+    # A channel that cannot run would keep the others from starting.
+    incomplete = any(item.required and not values[item.id] for item in manifest.settings)
+    cannot_run = incomplete or manifest.id not in get_mappings()
+    if cannot_run and not platform.disabled:
+        platform.warn("The channel is imported stopped, since it cannot run with these settings.")
+    channel, secrets = unsandboxed.build_channel(manifest.id, values, disabled=platform.disabled or cannot_run)
     return HermesChannel(reader.key, channel, secrets)
 
 
@@ -82,17 +77,14 @@ def _read_unknown(install: HermesInstall) -> Iterator[HermesChannel]:
             continue
         if key in _LISTENERS or name in READERS or install.contains_secret(key):
             if key in _LISTENERS and not platform.disabled:
-                install.add_note(
-                    ImportNote("skipped", f"The platform {key} is left out: no port leads into a sandbox.")
-                )
+                install.skip(f"The platform {key} is left out: a sandbox has no inbound port.")
             continue
         install.used_variables |= platform.list_variables().keys()
-        given = {
-            str(setting): to_env_text(value) for setting, value in (platform.block | platform.list_variables()).items()
-        }
+        settings = platform.block | platform.list_variables()
+        texts = {str(setting): to_env_text(value) for setting, value in settings.items()}
         plain = {
             setting: value
-            for setting, value in (given | {"approved": ",".join(platform.read_approved())}).items()
+            for setting, value in (texts | {"approved": ",".join(platform.read_approved())}).items()
             if setting != "enabled" and not is_secret_key(setting) and not install.contains_secret(f"{setting} {value}")
         }
         yield HermesChannel(key, unsandboxed.build_unknown_channel(name, plain, disabled=platform.disabled))

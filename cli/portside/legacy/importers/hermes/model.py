@@ -1,4 +1,4 @@
-"""The model that an install talks to: its address, its wire format, and its key."""
+"""Finds a Hermes install's model: its URL, its API format and its key."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
 from portside.legacy.importers import unsandboxed
-from portside.legacy.importers.hermes.install import HermesInstall, to_dict, to_env_text
+from portside.legacy.importers.hermes.install import HermesInstall, to_env_text
+from portside.legacy.importers.values import get_dict, get_list
 from portside.parsing.values import clean_url
 
 _API_MODES = {
@@ -18,6 +19,7 @@ _API_MODES = {
     "anthropic_messages": "anthropic",
 }
 _SELF_HOSTED = ("custom", "local", "ollama", "vllm", "llamacpp", "llama.cpp", "llama-cpp")
+_GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta"
 _ALIASES = {"openai": "openai-api", "claude": "anthropic", "google": "gemini", "glm": "zai", "kimi": "kimi-coding"}
 
 
@@ -33,17 +35,12 @@ def _make_provider(url: str, prefix: str, api: str = "openai-chat") -> _Provider
     return _Provider(url, (f"{prefix}_API_KEY",), f"{prefix}_BASE_URL", api)
 
 
-# Hermes's providers that take a plain key, under its names for them.
+# The providers that accept a plain API key, by Hermes's names for them.
 _PROVIDERS = {
     "openrouter": _make_provider("https://openrouter.ai/api/v1", "OPENROUTER"),
     "openai-api": _make_provider("https://api.openai.com/v1", "OPENAI"),
     "anthropic": _make_provider("https://api.anthropic.com", "ANTHROPIC", "anthropic"),
-    "gemini": _Provider(
-        "https://generativelanguage.googleapis.com/v1beta",
-        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        "GEMINI_BASE_URL",
-        "gemini",
-    ),
+    "gemini": _Provider(_GEMINI_URL, ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "GEMINI_BASE_URL", "gemini"),
     "nvidia": _make_provider("https://integrate.api.nvidia.com/v1", "NVIDIA"),
     "alibaba": _make_provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE"),
     "arcee": _Provider("https://api.arcee.ai/api/v1", ("ARCEEAI_API_KEY",), "ARCEE_BASE_URL"),
@@ -69,7 +66,7 @@ _PROVIDERS = {
 
 
 def read_model(install: HermesInstall) -> tuple[ModelChoice | None, str]:
-    """The choice and its key."""
+    """Return the model choice and its API key."""
     try:
         choice, key = _resolve_model(install)
     except UsageError as error:
@@ -80,30 +77,29 @@ def read_model(install: HermesInstall) -> tuple[ModelChoice | None, str]:
 
 
 def _resolve_model(install: HermesInstall) -> tuple[ModelChoice, str]:
-    given = install.config.get("model")
-    block = to_dict(given) or {"default": given}
+    setting = install.config.get("model")
+    block = get_dict(setting) or {"default": setting}
     provider = _find_provider(install, block)
     entry = _find_custom_entry(install, provider)
     service = None if entry else _PROVIDERS.get(provider)
     if not (entry or service or provider in _SELF_HOSTED):
-        raise _no_model_error(
-            f"Portside cannot bind a key for its provider, {provider[:40]!r}" if provider else "none is set up"
-        )
+        reason = f"Portside cannot bind a key for its provider, {provider[:40]!r}" if provider else "none is set up"
+        raise _no_model_error(reason)
     url = _get_first(entry, "base_url", "api", "url") or _find_url(install, block, service)
     url = clean_url("The model's base URL", url)
     model = _get_first(block, "default", "model", "name") or _get_first(entry, "default_model", "model")
     if not model or install.contains_secret(f"{model} {url}"):
-        raise _no_model_error("its config names none")
+        raise _no_model_error("the config names none")
     api = _API_MODES.get(_get_first(entry or block, "api_mode", "transport")) or _detect_api(url, service)
     key = _find_key(install, provider, entry or block, url, service)
     choice = unsandboxed.build_model_choice(url, api, model, key)
     if choice is None:
-        raise _no_model_error("Portside lacks its wire format")
+        raise _no_model_error("Portside does not support its API format")
     return replace(choice, model=_to_native_name(model, choice)), key
 
 
 def _no_model_error(reason: str) -> UsageError:
-    return UsageError(f"No model comes along, since {reason}.", "")
+    return UsageError(f"No model is imported, since {reason}.", "")
 
 
 def _get_first(block: dict[Any, Any], *names: str) -> str:
@@ -126,14 +122,12 @@ def _find_provider(install: HermesInstall, block: dict[Any, Any]) -> str:
 
 
 def _find_custom_entry(install: HermesInstall, provider: str) -> dict[Any, Any]:
-    """A server that the user described under `providers` or `custom_providers`."""
-    older = install.config.get("custom_providers")
-    described = [*to_dict(install.config.get("providers")).items()]
-    described += [("", entry) for entry in older] if isinstance(older, list) else []
-    for key, entry in described:
-        names = {to_env_text(name).lower().replace(" ", "-") for name in (key, to_dict(entry).get("name"))} - {""}
-        if provider.removeprefix("custom:") in names and _get_first(to_dict(entry), "base_url", "api", "url"):
-            return to_dict(entry)
+    """Return the server that the user described under `providers` or `custom_providers`."""
+    older = [("", entry) for entry in get_list(install.config.get("custom_providers"))]
+    for key, entry in (*get_dict(install.config, "providers").items(), *older):
+        names = {to_env_text(name).lower().replace(" ", "-") for name in (key, get_dict(entry).get("name"))} - {""}
+        if provider.removeprefix("custom:") in names and _get_first(get_dict(entry), "base_url", "api", "url"):
+            return get_dict(entry)
     return {}
 
 
@@ -141,7 +135,7 @@ def _find_url(install: HermesInstall, block: dict[Any, Any], service: _Provider 
     written = to_env_text(block.get("base_url"))
     if service is None:
         return written or install.get_variable("CUSTOM_BASE_URL")
-    # A config keeps the address of the provider before, which must not get this one's key.
+    # A config can keep the previous provider's URL, which must not receive this provider's key.
     stale = any(other is not service and other.url == written.rstrip("/") for other in _PROVIDERS.values())
     return install.get_variable(service.url_variable) or ("" if stale else written) or service.url
 
@@ -153,8 +147,8 @@ def _detect_api(url: str, service: _Provider | None) -> str:
 
 
 def _find_key(install: HermesInstall, provider: str, block: dict[Any, Any], url: str, service: _Provider | None) -> str:
-    """A provider's variable goes only to that provider, as in Hermes."""
-    hosts = {urlsplit(each.url).netloc: each for each in _PROVIDERS.values()}
+    """Find the model's API key. As in Hermes, a provider's variable is used only for that provider."""
+    hosts = {urlsplit(known.url).netloc: known for known in _PROVIDERS.values()}
     owner = service or hosts.get(urlsplit(url).netloc)
     names = list(filter(None, [_get_first(block, "key_env", "api_key_env"), *(owner.key_variables if owner else ())]))
     written = _get_first(block, "api_key")
@@ -169,16 +163,15 @@ def _find_key(install: HermesInstall, provider: str, block: dict[Any, Any], url:
     if key.startswith("sk-ant-oat"):
         key = ""
     if not key and (urlsplit(url).scheme == "https" or block.get("api_key")):
-        install.warn("No key for its model was found, and a sign-in cannot be bound. `portside start` asks for one.")
+        install.warn("No key for the model was found, and a sign-in cannot be bound. `portside start` asks for a key.")
     return key
 
 
 def _find_pooled_key(install: HermesInstall, provider: str, url: str) -> str:
-    """The first of the keys that `hermes auth add` keeps."""
+    """Return the provider's pooled API key with the highest priority."""
     keys = [
         entry
-        for name, pool in to_dict(install.auth.get("credential_pool")).items()
-        for entry in map(to_dict, pool if isinstance(pool, list) else [])
+        for name, entry in install.list_pooled()
         if name == provider or (name.startswith("custom:") and to_env_text(entry.get("base_url")).rstrip("/") == url)
         if entry.get("auth_type") == "api_key" and to_env_text(entry.get("access_token"))
     ]
@@ -187,7 +180,7 @@ def _find_pooled_key(install: HermesInstall, provider: str, url: str) -> str:
 
 
 def _to_native_name(model: str, choice: ModelChoice) -> str:
-    """Hermes takes OpenRouter's spelling of a model for its maker's own service, and respells it."""
+    """Convert OpenRouter's name for a model to the vendor's own name, as Hermes does."""
     if choice.url:
         return model
     if choice.provider == "anthropic":

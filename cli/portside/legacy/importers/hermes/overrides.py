@@ -1,4 +1,4 @@
-"""The settings that remain: no secret, nothing of the host's, and nothing that Portside decides."""
+"""Converts the remaining settings to overrides, without secrets, host paths or settings that Portside manages."""
 
 import re
 from collections.abc import Collection
@@ -6,16 +6,16 @@ from copy import deepcopy
 from typing import Any
 
 from portside.agents.hermes import config
-from portside.legacy.importers.base import ImportNote
-from portside.legacy.importers.hermes.install import HermesInstall, is_secret_key, to_dict, to_env_text
+from portside.legacy.importers.hermes.install import HermesInstall, is_secret_key, to_env_text
 from portside.legacy.importers.hermes.platform import UNSUPPORTED_PLATFORMS
 from portside.legacy.importers.hermes.readers import READERS
+from portside.legacy.importers.values import get_dict
 
-# What Hermes notes as it is used. It goes in the agent's own config, where it can still grow.
+# Hermes updates these as it runs, so they go in the agent's own config and not in the overrides.
 _AGENT_OWNED_KEYS = ("onboarding", "command_allowlist")
 _MIN_CONTEXT = 64_000
 _PLATFORM = r"((gateway\.)?platforms\.)?({})".format("|".join(reader.key for reader in READERS.values()))
-# In the plan or the record by now, or of no use in a sandbox.
+# The plan or the sandbox's record holds these settings, or they do not apply in a sandbox.
 _MANAGED_KEYS = re.compile(
     r"_config_version|require_mention|providers|custom_providers|credential_pool_strategies|model_catalog|updates"
     r"|secrets"
@@ -33,9 +33,10 @@ _UNSUPPORTED = re.compile(
     rf"fallback_(providers|model)|(gateway\.)?({'|'.join(config.PROFILE_KEYS)})"
     rf"|{_PLATFORM}\.(extra\.)?(base_url|base_file_url|proxy_url|fallback_ips)"
 )
-# Entries that are of no use with a part missing.
+# These entries are kept whole or left out whole, since they fail with a part missing.
 _ATOMIC_ENTRIES = re.compile(r"(mcp_servers|quick_commands|hooks)\.[^.]+")
 _MODEL_SECTIONS = re.compile(r"auxiliary\.[^.]+|delegation")
+_MAIN_PROVIDER = ("", "auto", "main")
 _ROUTE_KEYS = ("provider", "model", "base_url", "api_key", "api_mode")
 _HOST_PATH = re.compile(r"(file://)?(~|/[\w.-]+)/|[A-Za-z]:[\\/]|\w+://(localhost|127\.[\d.]+|\[::1\])([:/]|$)")
 _PATH_NAME = re.compile(r".*(path|dir|file|cwd|args)s?")
@@ -47,45 +48,42 @@ _ENV_BACKED_KEYS = {
     "matrix": "require_mention free_response_rooms ignore_user_patterns auto_thread dm_mention_threads session_scope",
 }
 _REASON_SECRET = "Portside cannot bind their keys yet"
-_REASON_HOST = "they name a path or a server of the host's"
-_REASON_UNSUPPORTED = "Portside has no place for them"
+_REASON_HOST = "they name a path or a server on the host"
+_REASON_UNSUPPORTED = "Portside does not support them"
 
 
 class HermesOverrides:
     def __init__(self, install: HermesInstall, platforms: Collection[str]) -> None:
-        self._install = install
+        self._install, self._platforms = install, platforms
         self._absent = {*UNSUPPORTED_PLATFORMS, *(reader.key for reader in READERS.values())} - set(platforms)
-        self._platforms = platforms
         self._skipped: dict[str, list[str]] = {}
         self.settings = self._filter(self._merge_variables(), "") or {}
         self.agent_owned = {key: self.settings.pop(key) for key in _AGENT_OWNED_KEYS if key in self.settings}
         for reason, names in self._skipped.items():
-            install.add_note(ImportNote("skipped", f"Settings left out, since {reason}: {', '.join(names)}."))
+            install.skip(f"Settings left out, since {reason}: {', '.join(names)}.")
 
     def _merge_variables(self) -> dict[str, Any]:
-        given = {key: value for key, value in self._install.config.items() if isinstance(key, str)}
-        given["model"] = dict(to_dict(given.get("model")))
-        length = to_env_text(given["model"].get("context_length"))
+        settings = {key: value for key, value in self._install.config.items() if isinstance(key, str)}
+        model = settings["model"] = dict(get_dict(settings, "model"))
+        length = to_env_text(model.get("context_length"))
         if re.fullmatch(r"[0-9]{1,12}", length) and int(length) >= _MIN_CONTEXT:
-            given["model"]["context_length"] = int(length)
-        elif given["model"].pop("context_length", None):
+            model["context_length"] = int(length)
+        elif model.pop("context_length", None):
             self._skip("model.context_length", _REASON_UNSUPPORTED)
         for key in self._platforms:
             for name in _ENV_BACKED_KEYS.get(key, "").split():
                 if (variable := f"{key}_{name}".upper()) in self._install.dotenv:
-                    given[key] = self._get_top_block(given, key) | {name: self._install.get_variable(variable)}
-        return given
-
-    def _get_top_block(self, document: dict[str, Any], key: str) -> dict[Any, Any]:
-        """A block at the top hides parts of the one under `platforms`, so a new one starts as its copy."""
-        # A list that both shared would be written as an alias, which overrides may not hold.
-        return to_dict(document.get(key)) or deepcopy(to_dict(to_dict(document.get("platforms")).get(key)))
+                    # A top-level block hides parts of the block under `platforms`, so it starts as a copy of that.
+                    # The copy is deep: a shared list would be written as a YAML alias, which overrides may not hold.
+                    block = get_dict(settings, key) or deepcopy(get_dict(settings, "platforms", key))
+                    settings[key] = block | {name: self._install.get_variable(variable)}
+        return settings
 
     def _skip(self, path: str, reason: str) -> None:
         self._skipped.setdefault(reason, []).append(path)
 
     def _filter(self, value: Any, path: str) -> Any:
-        """None for what is left out. An empty value goes too, since it would hide one of Portside's defaults."""
+        """Return the part to keep, or None. An empty value is dropped, since it would hide Portside's default."""
         if value in (None, "", {}) or self._is_managed(path) or (path, value) in _LOCAL_VOICE:
             return None
         if _UNSUPPORTED.fullmatch(path):
@@ -96,9 +94,8 @@ class HermesOverrides:
             if reason := self._find_skip_reason(value, path.rpartition(".")[2]):
                 self._skip(path, reason)
             return None if reason else value
-        if _MODEL_SECTIONS.fullmatch(path) and (
-            to_env_text(value.get("provider")) not in ("", "auto", "main") or value.get("base_url")
-        ):
+        is_model_section = _MODEL_SECTIONS.fullmatch(path)
+        if is_model_section and (to_env_text(value.get("provider")) not in _MAIN_PROVIDER or value.get("base_url")):
             self._skip(f"{path}.provider", _REASON_SECRET)
             value = {key: item for key, item in value.items() if key not in _ROUTE_KEYS}
         kept = {
@@ -112,17 +109,13 @@ class HermesOverrides:
         if listed := re.fullmatch(r"(?:gateway\.)?platforms\.([^.]+)", path):
             return listed[1] not in self._platforms
         access = re.match(rf"{_PLATFORM}\.", path) and config.ACCESS_KEY.fullmatch(path.rpartition(".")[2])
-        return (
-            bool(access or _MANAGED_KEYS.fullmatch(path))
-            or path in self._absent
-            or path.startswith(config.list_owned_prefixes())
-        )
+        managed = access or _MANAGED_KEYS.fullmatch(path)
+        return bool(managed) or path in self._absent or path.startswith(config.list_owned_prefixes())
 
     def _find_skip_reason(self, value: Any, name: str) -> str:
         if isinstance(value, dict):
-            return next(
-                filter(None, (self._find_skip_reason([key, item], str(key)) for key, item in value.items())), ""
-            )
+            reasons = (self._find_skip_reason([key, item], str(key)) for key, item in value.items())
+            return next(filter(None, reasons), "")
         if isinstance(value, list):
             return next(filter(None, (self._find_skip_reason(item, name) for item in value)), "")
         if not isinstance(value, str) or not value or value == name:

@@ -1,11 +1,16 @@
-"""One platform's settings, which Hermes takes from its variables and from four blocks of its config."""
+"""Reads one platform's settings, which Hermes takes from its variables and from four blocks of its config."""
 
 import re
 from typing import Any
 
-from portside.legacy.importers.hermes.install import HermesInstall, to_dict, to_env_text
+from portside import channels
+from portside.legacy.importers.hermes.install import HermesInstall, to_env_text
+from portside.legacy.importers.values import get_dict
 from portside.parsing.values import ANYONE
 
+# Hermes does not accept `on` for an allow-all setting.
+_ALLOW_ALL = ("true", "1", "yes")
+_PAIRING_DIRS = ("platforms/pairing", "pairing")
 # Hermes's platforms that Portside has no channel for, with the variable that switches each on.
 UNSUPPORTED_PLATFORMS = {
     "bluebubbles": "BLUEBUBBLES_SERVER_URL",
@@ -33,37 +38,40 @@ def is_truthy(value: str) -> bool:
 
 
 def split_list(value: str) -> list[str]:
-    """Hermes splits a list at commas alone."""
+    """Split a list at commas only, as Hermes does."""
     return list(dict.fromkeys(filter(None, map(str.strip, value.split(",")))))
 
 
 def intersect(admitted: list[str], allowed: list[str]) -> list[str]:
-    """Those who pass two checks."""
+    """Return the senders that both lists admit."""
     if ANYONE in allowed:
         return admitted
     return allowed if ANYONE in admitted else list(filter(set(allowed).__contains__, admitted))
 
 
 def list_sections(install: HermesInstall) -> list[dict[Any, Any]]:
-    """Those that list platforms, the weakest first."""
-    holders = (install.legacy_config, to_dict(install.config.get("gateway")), install.config)
-    return [to_dict(holder.get("platforms")) for holder in holders]
+    """Return the config sections that list platforms, from the lowest precedence to the highest."""
+    parents = (install.legacy_config, install.config.get("gateway"), install.config)
+    return [get_dict(parent, "platforms") for parent in parents]
 
 
 class HermesPlatform:
     def __init__(self, install: HermesInstall, key: str, channel_id: str, prefix: str = "") -> None:
-        self.install = install
-        self.key = key
-        self.channel_id = channel_id
+        self.install, self.key, self.channel_id = install, key, channel_id
         self.prefix = prefix or f"{key.upper()}_"
         self.block: dict[Any, Any] = {}
         for section in (*list_sections(install), install.config):
-            block = to_dict(section.get(key))
-            self.block |= to_dict(block.get("extra")) | {name: block[name] for name in block if name != "extra"}
+            block = get_dict(section.get(key))
+            self.block |= get_dict(block.get("extra")) | {name: block[name] for name in block if name != "extra"}
 
     @property
     def disabled(self) -> bool:
         return self.block.get("enabled") is not None and not is_truthy(self.get_config("enabled"))
+
+    @property
+    def id_pattern(self) -> str:
+        allowlist = channels.get_manifest(self.channel_id).allowlist
+        return allowlist.pattern if allowlist else ""
 
     def list_variables(self) -> dict[str, str]:
         return {name: value for name, value in self.install.dotenv.items() if name.startswith(self.prefix) and value}
@@ -75,35 +83,27 @@ class HermesPlatform:
         return to_env_text(self.block.get(name))
 
     def get_setting(self, name: str, config_key: str = "") -> str:
-        """For most settings the variable wins."""
+        """Return the variable, or else the config value. That is Hermes's order for most settings."""
         return self.get_variable(name) or self.get_config(config_key or name)
 
     def warn(self, message: str) -> None:
         self.install.warn(message, self.channel_id)
 
     def read_approved(self) -> list[str]:
-        """Those approved with `hermes pairing approve`. Pending requests admit nobody."""
-        folders = (self.install.path / "platforms/pairing", self.install.path / "pairing")
-        return [
-            entry for folder in folders for entry in self.install.read_document(folder / f"{self.key}-approved.json")
-        ]
+        """Return the senders approved with `hermes pairing approve`. A pending request admits nobody."""
+        files = (self.install.path / folder / f"{self.key}-approved.json" for folder in _PAIRING_DIRS)
+        return [sender for file in files for sender in self.install.read_document(file)]
 
-    def is_open_to_all(self) -> bool:
-        return _allows_all(self.get_variable("allow_all_users")) or self._is_gateway_open()
+    def is_open_to_all(self, *, has_list: bool = False) -> bool:
+        """Return True if an allow-all setting applies. The gateway's own applies only if no list is set."""
+        if self.get_variable("allow_all_users").lower() in _ALLOW_ALL:
+            return True
+        return self.install.get_variable("GATEWAY_ALLOW_ALL_USERS").lower() in _ALLOW_ALL and not has_list
 
     def list_admitted(self, listed: list[str], id_pattern: str, *, other_lists: bool = False) -> list[str]:
-        """Whom the gateway lets through. Its own allow-all counts only where no list is set."""
+        """Return the senders that the gateway admits."""
         everywhere = split_list(self.install.get_variable("GATEWAY_ALLOWED_USERS"))
-        unlisted = not (listed or everywhere or other_lists)
-        anyone = _allows_all(self.get_variable("allow_all_users")) or (self._is_gateway_open() and unlisted)
+        anyone = self.is_open_to_all(has_list=bool(listed or everywhere or other_lists))
         # The gateway's list mixes the ids of every platform.
         ours = [entry for entry in everywhere if entry == ANYONE or re.fullmatch(id_pattern, entry)]
         return list(dict.fromkeys([*listed, *ours, *self.read_approved(), *([ANYONE] if anyone else [])]))
-
-    def _is_gateway_open(self) -> bool:
-        return _allows_all(self.install.get_variable("GATEWAY_ALLOW_ALL_USERS"))
-
-
-def _allows_all(value: str) -> bool:
-    """Here Hermes does not take `on`."""
-    return value.lower() in ("true", "1", "yes")

@@ -1,15 +1,15 @@
-"""For each channel that Portside has, the values of its inputs. An adapter's own checks narrow the gateway's."""
+"""Reads each supported channel's inputs. A sender must pass both the gateway's check and the adapter's."""
 
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from portside import channels
 from portside.errors import UsageError
 from portside.files import read_text
 from portside.legacy.importers.hermes.install import to_env_text
 from portside.legacy.importers.hermes.platform import HermesPlatform, intersect, is_truthy, split_list
+from portside.legacy.importers.reading import expand_home
 from portside.parsing import service_account
 from portside.parsing.phones import to_e164
 from portside.parsing.values import ANYONE, split_ids
@@ -23,37 +23,32 @@ class PlatformReader:
     enabling_variables: tuple[str, ...]
 
 
-def _get_id_pattern(platform: HermesPlatform) -> str:
-    allowlist = channels.get_manifest(platform.channel_id).allowlist
-    return allowlist.pattern if allowlist else ""
-
-
 def _list_admitted(platform: HermesPlatform, config_key: str = "", *, other_lists: bool = False) -> list[str]:
     listed = platform.get_variable("allowed_users") or platform.get_config(config_key)
-    return platform.list_admitted(split_list(listed), _get_id_pattern(platform), other_lists=other_lists)
+    return platform.list_admitted(split_list(listed), platform.id_pattern, other_lists=other_lists)
 
 
 def _format_allowlist(platform: HermesPlatform, admitted: list[str]) -> str:
-    """The first entry is the owner, so the person of the home chat leads, and what is no id comes last."""
-    home, pattern = platform.get_variable("home_channel"), _get_id_pattern(platform)
+    """Join the senders. The first becomes the owner, so the home chat's user is first and invalid ids are last."""
+    home, pattern = platform.get_variable("home_channel"), platform.id_pattern
     # Portside would split `1 2` into two people, whom Hermes never admitted.
     kept = [entry for entry in admitted if split_ids(entry) == [entry] and not platform.install.contains_secret(entry)]
-    odd = set(admitted) - {ANYONE, *(entry for entry in kept if re.fullmatch(pattern, entry))}
-    if odd:
-        platform.warn(f"Its allowlist has entries that are not ids ({len(odd)}). They admit nobody here.")
-    return ",".join(sorted(kept, key=lambda entry: (entry in odd, entry == ANYONE, entry != home)))
+    invalid = set(admitted) - {ANYONE, *(entry for entry in kept if re.fullmatch(pattern, entry))}
+    if invalid:
+        platform.warn(f"The allowlist has entries that are not ids ({len(invalid)}). They admit nobody here.")
+    return ",".join(sorted(kept, key=lambda entry: (entry in invalid, entry == ANYONE, entry != home)))
 
 
-def _warn_dropped(platform: HermesPlatform, effects: dict[str, str]) -> None:
+def _warn_dropped(platform: HermesPlatform, **effects: str) -> None:
+    """Warn about each named setting that is switched on, and say what its loss changes."""
     for name, effect in effects.items():
         if platform.get_setting(name).lower() not in ("", "false", "0", "no", "none", "off", "disabled"):
-            platform.warn(f"Its setting {name} is left out, so {effect}.")
+            platform.warn(f"The setting {name} is left out, so {effect}.")
 
 
 def warn_dropped_common(platform: HermesPlatform) -> None:
-    commands = "everybody who is admitted may use every command"
-    _warn_dropped(platform, {"allow_bots": "other bots lose access"})
-    _warn_dropped(platform, dict.fromkeys(("allow_admin_from", "group_allow_admin_from"), commands))
+    effect = "everybody who is admitted may use every command"
+    _warn_dropped(platform, allow_bots="other bots lose access", allow_admin_from=effect, group_allow_admin_from=effect)
 
 
 def _read_telegram(platform: HermesPlatform) -> dict[str, str]:
@@ -64,15 +59,10 @@ def _read_telegram(platform: HermesPlatform) -> dict[str, str]:
     confined = platform.get_setting("allowed_chats") or platform.get_setting("allowed_topics")
     is_open = ANYONE in (*groups, *split_list(members)) and ANYONE in gate and not confined
     if (groups or members) and not is_open:
-        platform.warn("Its lists for groups are left out, so those who were admitted only in a group lose access.")
-    _warn_dropped(
-        platform,
-        {
-            "allowed_chats": "those who are admitted are now answered in every group",
-            "guest_mode": "a mention in a group no longer makes an exception",
-            "webhook_url": "it polls Telegram instead",
-        },
-    )
+        platform.warn("The lists for groups are left out, so those who were admitted only in a group lose access.")
+    _warn_dropped(platform, allowed_chats="those who are admitted are now answered in every group")
+    _warn_dropped(platform, guest_mode="a mention in a group no longer makes an exception")
+    _warn_dropped(platform, webhook_url="the agent polls Telegram instead")
     mention = platform.get_config("require_mention") or platform.get_variable("require_mention")
     return {
         "botToken": platform.get_setting("bot_token", "token"),
@@ -85,62 +75,53 @@ def _read_telegram(platform: HermesPlatform) -> dict[str, str]:
 def _read_slack(platform: HermesPlatform) -> dict[str, str]:
     first, *others = split_list(platform.get_setting("bot_token", "token")) or [""]
     if others or (platform.install.path / "slack_tokens.json").exists():
-        platform.warn("Only its first workspace comes along, so people in the others lose access.")
+        platform.warn("Only the first workspace is imported, so people in the others lose access.")
+    allowed_channels = platform.get_config("allowed_channels") or platform.get_variable("allowed_channels")
     return {
         "botToken": first,
         "appToken": platform.get_variable("app_token"),
         "allowedUsers": _format_allowlist(platform, _list_admitted(platform)),
-        "allowedChannels": ",".join(
-            split_list(platform.get_config("allowed_channels") or platform.get_variable("allowed_channels"))
-        ),
+        "allowedChannels": ",".join(split_list(allowed_channels)),
     }
 
 
 def _read_discord(platform: HermesPlatform) -> dict[str, str]:
     written = split_list(platform.get_setting("allowed_users", "allow_from"))
     listed = [re.sub(r"^(?:<@!?|user:)(\d+)>?$", r"\1", entry) for entry in written]
-    # The adapter never looks at the gateway's list, nor at an allow-all where it has a list of its own.
+    # The adapter ignores the gateway's list. It also ignores allow-all if it has a list of its own.
     anyone = platform.is_open_to_all() and not listed and not platform.get_setting("allowed_roles")
     gate = [ANYONE] if anyone else [*listed, *platform.read_approved()]
-    _warn_dropped(
-        platform,
-        {
-            "allowed_roles": "those who were admitted by a role lose access",
-            "allowed_channels": "those who are admitted are now answered in every channel",
-        },
-    )
+    _warn_dropped(platform, allowed_roles="those who were admitted by a role lose access")
+    _warn_dropped(platform, allowed_channels="those who are admitted are now answered in every channel")
+    admitted = intersect(platform.list_admitted(listed, platform.id_pattern), gate)
     mention = platform.get_config("require_mention") or platform.get_variable("require_mention")
     return {
         "botToken": platform.get_setting("bot_token", "token"),
-        "userId": _format_allowlist(
-            platform, intersect(platform.list_admitted(listed, _get_id_pattern(platform)), gate)
-        ),
+        "userId": _format_allowlist(platform, admitted),
         "requireMention": str(int(is_truthy(mention or "true"))),
     }
 
 
 def _read_wechat(platform: HermesPlatform) -> dict[str, str]:
-    account = platform.get_setting("account_id")
-    saved = platform.install.read_document(
-        platform.install.path / "weixin/accounts" / f"{account.replace('/', '')}.json"
-    )
+    install, account = platform.install, platform.get_setting("account_id")
+    saved = install.read_document(install.path / "weixin/accounts" / f"{account.replace('/', '')}.json")
     admitted = _list_admitted(platform)
     listed = split_list(platform.get_setting("allowed_users", "allow_from"))
     policy = (platform.get_setting("dm_policy") or "pairing").lower()
     if policy == "allowlist":
-        in_variables = platform.get_variable("allowed_users") or platform.install.get_variable("GATEWAY_ALLOWED_USERS")
-        # Here the adapter takes a star for somebody's id.
+        in_variables = platform.get_variable("allowed_users") or install.get_variable("GATEWAY_ALLOWED_USERS")
+        # Under this policy, the adapter treats `*` as an ordinary id.
         named = [entry for entry in listed if entry != ANYONE]
         admitted = intersect(admitted, named) if in_variables else named
     elif policy != "pairing" and not (policy == "open" and platform.is_open_to_all()):
         admitted = []
-    _warn_dropped(platform, {"group_policy": "it no longer answers in groups"})
+    _warn_dropped(platform, group_policy="the agent no longer answers in groups")
     scanner = to_env_text(saved.get("user_id"))
     return {
         "botToken": platform.get_setting("token") or to_env_text(saved.get("token")),
         "accountId": account,
         "baseUrl": (platform.get_setting("base_url") or to_env_text(saved.get("base_url"))).rstrip("/"),
-        # Portside admits whoever this names.
+        # Portside admits this user, so the id is kept only if Hermes admitted it too.
         "userId": scanner if {scanner, ANYONE} & set(admitted) else "",
         "allowedIds": _format_allowlist(platform, admitted),
     }
@@ -156,16 +137,9 @@ def _read_whatsapp(platform: HermesPlatform) -> dict[str, str]:
 
 
 def _read_matrix(platform: HermesPlatform) -> dict[str, str]:
-    encrypted = "it no longer reads encrypted rooms"
-    _warn_dropped(
-        platform,
-        {
-            "allowed_rooms": "those who are admitted are now answered in every room",
-            "e2ee_mode": encrypted,
-            "encryption": encrypted,
-            "password": "it signs in by an access token alone",
-        },
-    )
+    _warn_dropped(platform, allowed_rooms="those who are admitted are now answered in every room")
+    effect = "the agent no longer reads encrypted rooms"
+    _warn_dropped(platform, e2ee_mode=effect, encryption=effect, password="the agent signs in by an access token alone")
     return {
         "homeserver": platform.get_setting("homeserver").rstrip("/"),
         "accessToken": platform.get_setting("access_token", "token"),
@@ -185,21 +159,21 @@ def _read_teams(platform: HermesPlatform) -> dict[str, str]:
 
 def _read_service_account(platform: HermesPlatform) -> str:
     install = platform.install
-    given = platform.get_setting("service_account_json") or install.get_variable("GOOGLE_APPLICATION_CREDENTIALS")
-    if not given:
+    text = platform.get_setting("service_account_json") or install.get_variable("GOOGLE_APPLICATION_CREDENTIALS")
+    if not text:
         return ""
     try:
-        if not given.startswith("{"):
-            file = install.path / install.expand_path(given)
+        if not text.startswith("{"):
+            file = install.path / expand_home(text, install.user_home)
             if not file.is_file():
-                raise UsageError("The key file that it names is not there.", "")
-            given = read_text(file)
-        key = service_account.canonicalize(given)
+                raise UsageError("The service account's key file does not exist.", "")
+            text = read_text(file)
+        key = service_account.canonicalize(text)
     except UsageError as error:
         platform.warn(error.message)
         return ""
     private = json.loads(key)["private_key"]
-    # Line by line, since each file spells the line breaks in its own way.
+    # Each line is a secret of its own, since files escape the line breaks in different ways.
     install.secrets |= {key, *(line for line in private.splitlines() if len(line) > 32 and "-----" not in line)}
     return key
 
@@ -207,7 +181,7 @@ def _read_service_account(platform: HermesPlatform) -> str:
 def _read_googlechat(platform: HermesPlatform) -> dict[str, str]:
     audience = platform.get_setting("http_events_audience") or platform.get_setting("http_events_url")
     if audience:
-        platform.warn("Its events now go to http://127.0.0.1:3979/googlechat. Point its public URL there.")
+        platform.warn("Events now go to http://127.0.0.1:3979/googlechat. Point the app's public URL there.")
     return {
         "serviceAccount": _read_service_account(platform),
         "audienceType": "project-number" if audience.isdecimal() else "",

@@ -1,4 +1,4 @@
-"""NemoClaw's state folder. No file names its generation, and one can mix them, so each row is read by its shape."""
+"""Imports NemoClaw's state folder. Its files have no format version and can mix formats, so rows are read by shape."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -7,19 +7,17 @@ from pathlib import Path
 from portside.errors import Failure
 from portside.legacy.importers.base import ImportCandidate, Importer, ImportNote, UnusableItem
 from portside.legacy.importers.nemoclaw.state_dir import CREDENTIALS, REGISTRY, SESSION, NemoClawStateDir
-from portside.legacy.importers.reading import read_json
+from portside.legacy.importers.reading import get_home, read_json
+from portside.legacy.importers.values import get_dict
 
-_NOT_IMPORTED_NOTE = (
-    "The agent's memory, conversations, workspace and WhatsApp link are inside NemoClaw's sandbox, "
-    "and do not come along."
-)
+_NOT_IMPORTED = "The agent's memory, conversations, workspace and WhatsApp link stay behind in NemoClaw's sandbox."
 
 
 class NemoClawImporter(Importer):
     name = "NemoClaw"
 
     def list_default_paths(self, env: Mapping[str, str]) -> list[Path]:
-        return [Path(env.get("HOME") or Path.home()) / ".nemoclaw"]
+        return [get_home(env) / ".nemoclaw"]
 
     def locate(self, path: Path) -> Path | None:
         if path.is_dir():
@@ -36,23 +34,22 @@ class NemoClawImporter(Importer):
                 found |= isinstance(item, ImportCandidate)
                 yield item
         if found:
-            yield UnusableItem(None, ImportNote("warning", _NOT_IMPORTED_NOTE))
+            yield UnusableItem(None, ImportNote("warning", _NOT_IMPORTED))
 
 
 def _find_state_dirs(folder: Path) -> list[Path]:
-    """Each gateway on another port has a state folder of its own."""
+    """Return the state folders: the main one, and one for each gateway on another port."""
     folders = [folder, *sorted(folder.glob("gateways/*"))]
-    held = (each for each in folders if any(os.path.lexists(each / name) for name in (REGISTRY, SESSION)))
-    return list(dict.fromkeys(each.resolve() for each in held))
+    in_use = (path for path in folders if any(os.path.lexists(path / name) for name in (REGISTRY, SESSION)))
+    return list(dict.fromkeys(path.resolve() for path in in_use))
 
 
 def _is_registry(path: Path) -> bool:
-    """A copy under another name."""
+    """Return True if the file has a registry's shape, whatever its name."""
     try:
-        document = read_json(path)
+        return isinstance(get_dict(read_json(path)).get("sandboxes"), dict)
     except Failure:
         return False
-    return isinstance(document, dict) and isinstance(document.get("sandboxes"), dict)
 
 
 IMPORTER = NemoClawImporter()

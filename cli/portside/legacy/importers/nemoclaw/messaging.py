@@ -1,4 +1,4 @@
-"""The channels of one row, from its plan, its flat fields and its session, whichever of them it has."""
+"""Reads one registry row's channels from its plan, then from its older flat fields, then from its session."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from typing import Any
 from portside import channels
 from portside.flows.core.inputs import list_token_formats
 from portside.legacy.importers.base import ImportNote
-from portside.legacy.importers.nemoclaw.values import to_dict, to_id, to_ids, to_list, to_text
+from portside.legacy.importers.nemoclaw.values import to_id, to_ids, to_text
+from portside.legacy.importers.values import get_dict, get_list
 from portside.parsing.documents import ParseLimitError
 from portside.parsing.tokens import looks_secret
 from portside.parsing.values import split_ids
@@ -41,7 +42,7 @@ class _ChannelDraft:
     hashes: dict[str, str | None] = field(default_factory=dict)
 
     def list_variables(self, *, secret: bool) -> dict[str, str]:
-        """By input id. Empty for a channel that Portside does not know."""
+        """Return the variables by input id. A channel that Portside does not know has none."""
         manifest = channels.load_manifests().get(self.id)
         return {item.id: item.variable for item in manifest.inputs if item.secret == secret} if manifest else {}
 
@@ -65,9 +66,10 @@ class MessagingReader:
         self.notes: list[ImportNote] = []
         self._drafts: dict[str, _ChannelDraft] = {}
         self._row = row
-        if max(len(to_list(to_dict(plan).get("channels"))), len(to_ids(row.get("messagingChannels")))) > _MAX_CHANNELS:
+        channel_lists = (get_list(get_dict(plan).get("channels")), to_ids(row.get("messagingChannels")))
+        if max(map(len, channel_lists)) > _MAX_CHANNELS:
             raise ParseLimitError(f"{_MAX_CHANNELS} channels")
-        self._config = _normalize_config(to_dict(row.get("messagingChannelConfig")))
+        self._config = _normalize_config(get_dict(row.get("messagingChannelConfig")))
         self._read_flat(self._read_plan(plan))
         for draft in self._drafts.values():
             self._fill_hashes(draft)
@@ -84,32 +86,27 @@ class MessagingReader:
         return usable
 
     def _read_plan(self, plan: Any) -> set[str]:
-        """Return the channels that it lists, kept or not."""
+        """Read the plan, and return the ids of all its channels, including the skipped ones."""
         if plan is None:
             return set()
-        if not isinstance(to_dict(plan).get("channels"), list):
-            self.notes.append(ImportNote("failed", "Its plan lists no channels, so only the older fields are read."))
+        if not isinstance(get_dict(plan).get("channels"), list):
+            self.notes.append(ImportNote("failed", "The plan lists no channels, so only the older fields are read."))
             return set()
         if to_text(plan.get("schemaVersion")) != "1":
-            self._warn(None, "Its plan is of an unknown version. Check the result with `portside plan NAME`.")
+            self._warn(None, "The plan is of an unknown version. Check the result with `portside plan NAME`.")
         listed: set[str] = set()
         stopped = to_ids(plan.get("disabledChannels"))
-        for entry in map(to_dict, plan["channels"]):
+        for entry in map(get_dict, plan["channels"]):
             channel_id = to_id(entry.get("channelId"))
             if channel_id in listed:
-                self._warn(channel_id, "The plan lists it twice, and the first entry is taken.")
+                self._warn(channel_id, "The plan lists the channel twice. The first entry is used.")
             elif self._check_id(channel_id):
                 listed.add(channel_id)
                 self._read_entry(channel_id, entry, channel_id in stopped)
-        for binding in map(to_dict, to_list(plan.get("credentialBindings"))):
-            draft, variable = (
-                self._drafts.get(to_id(binding.get("channelId"))),
-                to_text(binding.get("providerEnvKey")),
-            )
-            if draft and _VARIABLE.fullmatch(variable):
-                draft.hashes[variable] = draft.hashes.get(variable) or self._parse_hash(
-                    draft, binding.get("credentialHash")
-                )
+        for binding in map(get_dict, get_list(plan.get("credentialBindings"))):
+            draft = self._drafts.get(to_id(binding.get("channelId")))
+            if draft and _VARIABLE.fullmatch(variable := to_text(binding.get("providerEnvKey"))):
+                self._set_default_hash(draft, variable, binding.get("credentialHash"))
         return listed
 
     def _read_entry(self, channel_id: str, entry: Mapping[str, Any], listed_stopped: bool) -> None:
@@ -119,30 +116,27 @@ class MessagingReader:
             return
         flag = entry.get("disabled")
         if isinstance(flag, bool) and flag != listed_stopped:
-            self._warn(
-                channel_id, f"The plan has it both stopped and running. {_describe_state(channel_id, stopped=True)}"
-            )
-        draft = self._drafts[channel_id] = _ChannelDraft(
-            channel_id, flag is True or listed_stopped, to_text(entry.get("authMode"))
-        )
-        for item in map(to_dict, to_list(entry.get("inputs"))):
+            state = _describe_state(channel_id, stopped=True)
+            self._warn(channel_id, f"The plan has the channel both stopped and running. {state}")
+        draft = _ChannelDraft(channel_id, flag is True or listed_stopped, to_text(entry.get("authMode")))
+        self._drafts[channel_id] = draft
+        for item in map(get_dict, get_list(entry.get("inputs"))):
             input_id, variable = to_text(item.get("inputId"))[:128], to_text(item.get("sourceEnv"))
             if input_id and item.get("kind") != "secret" and input_id not in draft.list_variables(secret=True):
-                known = draft.list_variables(secret=False).get(input_id)
-                self._set_default(
-                    draft, input_id, known or (variable if _VARIABLE.fullmatch(variable) else ""), item.get("value")
-                )
+                fallback = variable if _VARIABLE.fullmatch(variable) else ""
+                variable = draft.list_variables(secret=False).get(input_id) or fallback
+                self._set_default(draft, input_id, variable, item.get("value"))
 
     def _read_flat(self, listed: set[str]) -> None:
         stopped, policies = to_ids(self._row.get("disabledChannels")), self._row.get("policies")
         if not isinstance(self._row.get("messagingChannels"), list | str | None):
-            self.notes.append(ImportNote("failed", "Its messagingChannels is not a list, so it is not read."))
+            self.notes.append(ImportNote("failed", "The row's messagingChannels is not a list, so it is not read."))
             return
         for channel_id in filter(self._check_id, to_ids(self._row.get("messagingChannels"))):
             if draft := self._drafts.get(channel_id):
                 if draft.disabled != (channel_id in stopped):
-                    taken = _describe_state(channel_id, stopped=draft.disabled)
-                    self._warn(channel_id, f"The plan and the older fields disagree on whether it is stopped. {taken}")
+                    state = _describe_state(channel_id, stopped=draft.disabled)
+                    self._warn(channel_id, f"The plan and the older fields disagree on whether it is stopped. {state}")
                 for variable in self._fill_from_flat(draft):
                     drop = f"portside channels set NAME {channel_id} {variable}="
                     self._warn(channel_id, f"Only the older fields have {variable}. It is kept; `{drop}` drops it.")
@@ -151,11 +145,11 @@ class MessagingReader:
                 self._fill_from_flat(draft)
                 if not draft.disabled and isinstance(policies, list) and channel_id not in to_ids(policies):
                     draft.disabled = True
-                    taken = _describe_state(channel_id, stopped=True)
-                    self._warn(channel_id, f"Its network preset is gone, so it was probably removed. {taken}")
+                    state = _describe_state(channel_id, stopped=True)
+                    self._warn(channel_id, f"The channel's network preset is gone, so it was probably removed. {state}")
 
     def _fill_from_flat(self, draft: _ChannelDraft) -> list[str]:
-        """Return the variables that this adds."""
+        """Fill missing settings from the flat fields, and return the variables that were added."""
         known = draft.list_variables(secret=False)
         had = {setting.variable for setting in draft.settings.values()}
         variables = known or {variable: variable for variable in self._config if draft.owns(variable)}
@@ -169,50 +163,45 @@ class MessagingReader:
         ]
 
     def _set_default(self, draft: _ChannelDraft, input_id: str, variable: str, raw: Any) -> bool:
-        """Fill a gap, and return whether that did."""
+        """Set a setting that has no value yet. Return True if it was set."""
         value = to_text(raw)
         if not value or input_id in draft.settings:
             return False
         unknown = input_id not in draft.list_variables(secret=False)
-        # A plan is shown and stored in the open.
+        # A plan is shown and stored unencrypted.
         if looks_secret(value.strip(), list_token_formats()) or (unknown and _SECRET_NAME.search(input_id)):
             self._warn(draft.id, f"{variable or input_id} seems to hold a secret, so it is left out.")
             return False
         draft.settings[input_id] = ChannelSetting(input_id, variable, value)
         return True
 
-    def _parse_hash(self, draft: _ChannelDraft, raw: Any) -> str | None:
-        digest = to_id(raw)
+    def _set_default_hash(self, draft: _ChannelDraft, variable: str, raw: Any) -> None:
+        digest = draft.hashes.get(variable) or to_id(raw)
         if digest and not _HASH.fullmatch(digest):
             self._warn(draft.id, "A token's hash is malformed, so it is left out.")
-            return None
-        return digest or None
+            digest = ""
+        draft.hashes[variable] = digest or None
 
     def _fill_hashes(self, draft: _ChannelDraft) -> None:
-        flat = to_dict(self._row.get("providerCredentialHashes"))
-        known = (
-            draft.list_variables(secret=True).values()
-            if draft.id in channels.load_manifests()
-            else filter(draft.owns, flat)
-        )
-        for variable in dict.fromkeys((*draft.hashes, *known)):
-            draft.hashes[variable] = draft.hashes.get(variable) or self._parse_hash(draft, flat.get(variable))
+        flat = get_dict(self._row.get("providerCredentialHashes"))
+        is_known = draft.id in channels.load_manifests()
+        variables = draft.list_variables(secret=True).values() if is_known else filter(draft.owns, flat)
+        for variable in dict.fromkeys((*draft.hashes, *variables)):
+            self._set_default_hash(draft, variable, flat.get(variable))
 
     def _fill_from_session(self, session: Mapping[str, Any]) -> None:
         if telegram := self._drafts.get("telegram"):
-            mention = to_dict(session.get("telegramConfig")).get("requireMention")
+            mention = get_dict(session.get("telegramConfig")).get("requireMention")
             self._set_default(telegram, "requireMention", "TELEGRAM_REQUIRE_MENTION", mention)
         if wechat := self._drafts.get("wechat"):
-            account, held = to_dict(session.get("wechatConfig")), wechat.to_channel().values
-            gaps = [key for key in ("accountId", "baseUrl", "userId") if key not in held and to_text(account.get(key))]
+            account, saved = get_dict(session.get("wechatConfig")), wechat.to_channel().values
+            gaps = [key for key in ("accountId", "baseUrl", "userId") if key not in saved and to_text(account.get(key))]
             user = to_text(account.get("userId")).strip()
-            if gaps and user and user not in split_ids(held.get("allowedIds", "")):
+            if gaps and user and user not in split_ids(saved.get("allowedIds", "")):
                 pairs = " ".join(f"{wechat.list_variables(secret=False)[key]}={to_text(account[key])}" for key in gaps)
-                self._warn(
-                    wechat.id,
-                    "The session's WeChat account may be another sandbox's, so it is left out. "
-                    f"If it is this one's: portside channels set NAME wechat {pairs}",
-                )
+                remedy = f"If it belongs to this sandbox, run: portside channels set NAME wechat {pairs}"
+                problem = "The session's WeChat account may be another sandbox's, so it is left out."
+                self._warn(wechat.id, f"{problem} {remedy}")
                 return
             for key in gaps:
                 self._set_default(wechat, key, wechat.list_variables(secret=False)[key], account[key])
@@ -224,12 +213,11 @@ def _describe_state(channel_id: str, *, stopped: bool) -> str:
 
 
 def _normalize_config(stored: Mapping[str, Any]) -> dict[str, str]:
-    """Under the canonical names."""
+    """Return the flat settings with each alias replaced by its canonical variable."""
     config = {key: value for key, raw in stored.items() if (value := to_text(raw))}
     if any(alias in config for alias in _TELEGRAM_ID_VARIABLES[1:]):
-        config[_TELEGRAM_ID_VARIABLES[0]] = ",".join(
-            split_ids(",".join(config.pop(key, "") for key in _TELEGRAM_ID_VARIABLES))
-        )
+        ids = split_ids(",".join(config.pop(key, "") for key in _TELEGRAM_ID_VARIABLES))
+        config[_TELEGRAM_ID_VARIABLES[0]] = ",".join(ids)
     for alias, canonical in _ALIASES.items():
         if alias in config:
             config.setdefault(canonical, config.pop(alias))

@@ -1,4 +1,4 @@
-"""NemoClaw's inference providers, as Portside's."""
+"""Maps NemoClaw's inference providers to Portside's."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,37 +15,34 @@ from portside.plan.types import hash_text
 
 
 @dataclass(frozen=True)
-class _ProviderRoute:
+class _Route:
     provider: str
-    # Where credentials.json has its key. A row's own `credentialEnv` may name another service's key.
+    # The names of its key in credentials.json. A row's own `credentialEnv` may name another service's key.
     key_variables: tuple[str, ...] = ()
-    # Whether the row's `endpointUrl` says where it is, and where it is otherwise.
+    # True if the row's `endpointUrl` gives the address. `url` is the default.
     has_endpoint: bool = False
     url: str = ""
 
 
-_NVIDIA = _ProviderRoute("nvidia", ("NVIDIA_INFERENCE_API_KEY", "NVIDIA_API_KEY"))
-_LOCAL = _ProviderRoute(models.COMPATIBLE, has_endpoint=True, url="http://127.0.0.1:8000/v1")
+_NVIDIA = _Route("nvidia", ("NVIDIA_INFERENCE_API_KEY", "NVIDIA_API_KEY"))
 _ROUTER = "nvidia-router"
 _ROUTES = {
     "nvidia-prod": _NVIDIA,
     "nvidia-nim": _NVIDIA,
     _ROUTER: _NVIDIA,
-    "openai-api": _ProviderRoute("openai", ("OPENAI_API_KEY",)),
-    "anthropic-prod": _ProviderRoute("anthropic", ("ANTHROPIC_API_KEY",)),
-    "gemini-api": _ProviderRoute("gemini", ("GEMINI_API_KEY",)),
-    "openrouter-api": _ProviderRoute("openrouter", ("OPENROUTER_API_KEY",)),
-    "compatible-endpoint": _ProviderRoute(models.COMPATIBLE, ("COMPATIBLE_API_KEY",), has_endpoint=True),
-    "compatible-anthropic-endpoint": _ProviderRoute("anthropic", ("COMPATIBLE_ANTHROPIC_API_KEY",), has_endpoint=True),
-    "hermes-provider": _ProviderRoute(
-        models.COMPATIBLE, ("NOUS_API_KEY",), url="https://inference-api.nousresearch.com/v1"
-    ),
-    # Its recorded address is that of NemoClaw's own proxy in front of Ollama.
-    "ollama-local": _ProviderRoute("ollama"),
-    "vllm-local": _LOCAL,
-    "llama-cpp-local": _ProviderRoute(models.COMPATIBLE, has_endpoint=True),
+    "openai-api": _Route("openai", ("OPENAI_API_KEY",)),
+    "anthropic-prod": _Route("anthropic", ("ANTHROPIC_API_KEY",)),
+    "gemini-api": _Route("gemini", ("GEMINI_API_KEY",)),
+    "openrouter-api": _Route("openrouter", ("OPENROUTER_API_KEY",)),
+    "compatible-endpoint": _Route(models.COMPATIBLE, ("COMPATIBLE_API_KEY",), has_endpoint=True),
+    "compatible-anthropic-endpoint": _Route("anthropic", ("COMPATIBLE_ANTHROPIC_API_KEY",), has_endpoint=True),
+    "hermes-provider": _Route(models.COMPATIBLE, ("NOUS_API_KEY",), url="https://inference-api.nousresearch.com/v1"),
+    # The recorded address is that of NemoClaw's own proxy in front of Ollama.
+    "ollama-local": _Route("ollama"),
+    "vllm-local": _Route(models.COMPATIBLE, has_endpoint=True, url="http://127.0.0.1:8000/v1"),
+    "llama-cpp-local": _Route(models.COMPATIBLE, has_endpoint=True),
 }
-# How a sandbox of NemoClaw's reaches its host.
+# A NemoClaw sandbox reaches its host by these names.
 _HOST_ALIASES = ("host.openshell.internal", "host.docker.internal", "host.containers.internal")
 
 
@@ -54,35 +51,33 @@ def read_model(
 ) -> tuple[ModelChoice | None, list[ImportNote]]:
     name, model = to_id(row.get("provider")), to_text(row.get("model")).strip()
     if not name:
-        return None, [_build_warning(f"It names no provider{f' for {model}' if model else ''}.", "--provider ID")]
+        return None, [_warning(f"The sandbox names no provider{f' for {model}' if model else ''}.", "--provider ID")]
     # Older rows leave the address to the session.
     endpoint = row.get("endpointUrl") or (to_id(session.get("provider")) == name and session.get("endpointUrl"))
     url = _parse_url(to_text(endpoint or None))
     route = _ROUTES.get(name)
     if route is None:
         if not url:
-            return None, [_build_warning(f"Portside does not know its provider, {name[:80]}.", "--provider ID")]
-        remark = _build_warning(f"Its provider, {name[:80]}, is taken for an OpenAI-compatible server.", "")
-        return ModelChoice(models.COMPATIBLE, model, url), [remark]
+            return None, [_warning(f"Portside does not know the provider {name[:80]}.", "--provider ID")]
+        note = _warning(f"The provider {name[:80]} is treated as an OpenAI-compatible server.", "")
+        return ModelChoice(models.COMPATIBLE, model, url), [note]
     url = (url if route.has_endpoint else "") or route.url
     if route.has_endpoint and not url:
-        remark = _build_warning(
-            "Its model server's address is not recorded.", f"--provider {route.provider} --model-url URL"
-        )
-        # Without its address, the key and the model would go to the provider's own.
-        return None if models.get_provider(route.provider).url else ModelChoice(route.provider, model), [remark]
+        note = _warning("The model server's address is not recorded.", f"--provider {route.provider} --model-url URL")
+        # Without the address, the key and the requests would go to the provider's public API.
+        return None if models.get_provider(route.provider).url else ModelChoice(route.provider, model), [note]
     if route.provider == "anthropic":
         url = url.removesuffix("/messages").removesuffix("/v1")
-    remarks = []
+    notes = []
     if name == _ROUTER:
-        model, remarks = "", [_build_warning("NemoClaw's model router does not come along.", "--model ID")]
-    key = next((hash_text(credentials[each]) for each in route.key_variables if each in credentials), "")
+        model, notes = "", [_warning("NemoClaw's model router is not imported.", "--model ID")]
+    key = next((hash_text(credentials[name]) for name in route.key_variables if name in credentials), "")
     if url and route.key_variables and not key:
-        remarks.append(_build_warning("Its model server's key is not in NemoClaw's files.", ""))
-    return ModelChoice(route.provider, model, url, key), remarks
+        notes.append(_warning("The model server's key is not in NemoClaw's files.", ""))
+    return ModelChoice(route.provider, model, url, key), notes
 
 
-def _build_warning(problem: str, flags: str) -> ImportNote:
+def _warning(problem: str, flags: str) -> ImportNote:
     return ImportNote("warning", f"{problem} Set the model with `{f'portside model set NAME {flags}'.strip()}`.")
 
 

@@ -1,18 +1,19 @@
-"""The three files of one gateway: its registry, its last session and its credentials."""
+"""Reads one gateway's three files: its registry, its last session and its credentials."""
 
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from portside.errors import Failure, UsageError
-from portside.legacy.importers.base import ImportCandidate, ImportNote, UnusableItem
+from portside.errors import Failure
+from portside.legacy.importers.base import ImportCandidate, ImportNote, NoteKind, UnusableItem
 from portside.legacy.importers.nemoclaw.messaging import MessagingReader
 from portside.legacy.importers.nemoclaw.model import read_model
-from portside.legacy.importers.nemoclaw.values import to_dict, to_id, to_text
+from portside.legacy.importers.nemoclaw.values import to_id, to_text
 from portside.legacy.importers.reading import check_secret_count, read_json
 from portside.legacy.importers.tool_keys import FoundKey, find_env_keys, import_keys
-from portside.parsing.documents import ParseLimitError
+from portside.legacy.importers.values import get_dict
+from portside.parsing.documents import ParseError, ParseLimitError
 from portside.plan.types import hash_text
 from portside.redact import register_secret
 
@@ -36,64 +37,54 @@ class NemoClawStateDir:
         session = self._load(self._folder / SESSION) or {}
         for key, raw in (self._load(self._folder / CREDENTIALS) or {}).items():
             if secret := to_text(raw).replace("\r", "").strip():
-                # It also holds an allowlist, which is no secret.
+                # The file also holds allowlists, which are not secrets.
                 self._credentials[key] = secret if key.endswith("_IDS") else register_secret(secret)
         self._hashes = {name: hash_text(secret) for name, secret in self._credentials.items()}
         self._tool_keys = find_env_keys(self._credentials)
         yield from self._faults
-        # Without the registry, there is no telling whether the session has a row.
+        # Without the registry, it is unknown whether the session's sandbox has a row.
         if registry is None:
             return
         if session and to_text(session.get("version")) != "1":
-            yield UnusableItem(
-                None, ImportNote("warning", f"{self._folder / SESSION} is of an unknown version, so it is not read.")
-            )
+            yield _unusable("warning", f"{self._folder / SESSION} is of an unknown version, so it is not read.")
             session = {}
-        yield from self._read_sandboxes(to_dict(registry.get("sandboxes")), session)
+        yield from self._read_rows(get_dict(registry.get("sandboxes")), session)
         if unused := [key[:80] for key in self._credentials if key not in self._used]:
             left = f"{self._folder / CREDENTIALS} has {', '.join(unused)}, which no sandbox is recorded as using"
-            yield UnusableItem(
-                None, ImportNote("warning", f"{left}. That is left out; `portside channels add` connects a bot.")
-            )
+            yield _unusable("warning", f"{left}. That is left out; `portside channels add` connects a bot.")
 
     def _load(self, path: Path, rows_key: str = "") -> dict[str, Any] | None:
-        """Empty if it is absent, and None if it is damaged."""
+        """Read a JSON object. Return {} if the file is missing, and None if it is damaged."""
         try:
             document = read_json(path) if os.path.lexists(path) else {}
             if not isinstance(document, dict) or (rows_key and not isinstance(document.get(rows_key), dict | None)):
-                raise UsageError(f"{path} is not in NemoClaw's format.", "Mend it, or restore it from a backup.")
-            if rows_key and len(to_dict(document.get(rows_key))) > _MAX_ROWS:
+                raise ParseError("is not in NemoClaw's format").to_usage_error(path)
+            if rows_key and len(get_dict(document.get(rows_key))) > _MAX_ROWS:
                 raise ParseLimitError(f"{_MAX_ROWS:,} sandboxes").to_usage_error(path)
             if path.name == CREDENTIALS:
                 check_secret_count(document, path)
         except Failure as failure:
-            self._faults.append(UnusableItem(None, ImportNote("failed", failure.text)))
+            self._faults.append(_unusable("failed", failure.text))
             return None
         return document
 
-    def _read_sandboxes(
-        self, rows: Mapping[str, Any], session: Mapping[str, Any]
-    ) -> Iterator[ImportCandidate | UnusableItem]:
+    def _read_rows(self, rows: dict[str, Any], session: dict[str, Any]) -> Iterator[ImportCandidate | UnusableItem]:
         own = to_text(session.get("sandboxName"))
         unfinished = bool(session) and session.get("status") != "complete"
         real = {key for key, row in rows.items() if not _is_reservation(row)}
         for key, row in rows.items():
             if not isinstance(row, dict):
-                yield UnusableItem(
-                    key[:80], ImportNote("failed", f"Its row in {self._registry} is not an object. Mend it there.")
-                )
+                yield _unusable("failed", f"The row in {self._registry} is not an object. Fix it there.", key)
             elif key in real:
                 messaging = row.get("messaging")
                 plan = messaging.get("plan") if isinstance(messaging, dict) else messaging
                 yield self._build_candidate(key, row, plan, session if key == own else {})
             elif not (unfinished and key == own):
-                yield UnusableItem(
-                    key[:80], ImportNote("skipped", "a placeholder from an onboarding that never finished")
-                )
+                yield _unusable("skipped", "a placeholder from an onboarding that never finished", key)
         if unfinished and not own:
-            yield UnusableItem(None, ImportNote("skipped", "an onboarding that ended before its sandbox had a name"))
+            yield _unusable("skipped", "an onboarding that ended before its sandbox had a name")
         elif unfinished and own not in real:
-            row = to_dict(rows.get(own)) | {key: value for key, value in session.items() if value is not None}
+            row = get_dict(rows.get(own)) | {key: value for key, value in session.items() if value is not None}
             row.pop("policies", None)
             yield self._build_candidate(own, row, session.get("messagingPlan"), session, unfinished=True)
 
@@ -103,31 +94,32 @@ class NemoClawStateDir:
         try:
             messaging = MessagingReader(row, plan, session)
         except ParseLimitError as error:
-            return UnusableItem(
-                key[:80], ImportNote("failed", error.to_usage_error(f"Its row in {self._registry}").text)
-            )
-        model, remarks = read_model(row, session, self._credentials)
+            return _unusable("failed", error.to_usage_error(f"The row in {self._registry}").text, key)
+        model, notes = read_model(row, session, self._credentials)
         if to_text(row.get("name")) not in ("", key):
-            remarks.append(ImportNote("warning", "Its row's name differs from its key, and the key is taken."))
+            notes.append(ImportNote("warning", "The row's name differs from its key. The key is used as the name."))
         wanted = {name for name, digest in self._hashes.items() if model and digest == model.key_hash}
-        for binding in (each for channel in messaging.channels for each in channel.bindings):
+        for binding in (binding for channel in messaging.channels for binding in channel.bindings):
             if binding.hash and self._hashes.get(binding.variable) == binding.hash:
                 wanted.add(binding.variable)
-        agent = to_id(row.get("agent")) or "openclaw"
         tools = import_keys(self._tool_keys, model)
         self._used |= {*wanted, *tools.locations}
         return ImportCandidate(
             key=key,
             name=key,
-            agent=agent,
+            agent=to_id(row.get("agent")) or "openclaw",
             channels=messaging.channels,
             model=model,
             tool_keys=tools.keys,
             secrets=(*(self._credentials[name] for name in sorted(wanted)), *tools.secrets),
             unfinished=unfinished,
-            notes=(*messaging.notes, *remarks),
+            notes=(*messaging.notes, *notes),
             source=self._folder,
         )
+
+
+def _unusable(kind: NoteKind, text: str, row_key: str | None = None) -> UnusableItem:
+    return UnusableItem(row_key and row_key[:80], ImportNote(kind, text))
 
 
 def _is_reservation(row: Any) -> bool:

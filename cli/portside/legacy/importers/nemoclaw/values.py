@@ -1,18 +1,10 @@
-"""A field of whatever type a release, or an editor, left there."""
+"""Converts NemoClaw's fields, which may have any type, to the text that NemoClaw would store."""
 
 from typing import Any
 
 
-def to_dict(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def to_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
 def to_text(value: Any) -> str:
-    """As the string that NemoClaw would have stored. Empty for a blank, and for what has no such form."""
+    """Return the value as text, unstripped. Return "" for a blank, an object or a fraction."""
     if isinstance(value, list):
         return ",".join(filter(None, map(to_text, value)))
     if isinstance(value, float) and value.is_integer():

@@ -1,13 +1,13 @@
-"""OpenClaw as it runs with no sandbox: one state folder, which gives one sandbox."""
+"""Imports an OpenClaw install that runs without a sandbox. One state folder gives one sandbox."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from portside.errors import Failure
-from portside.legacy.importers.base import ImportCandidate, Importer, ImportNote, UnusableItem
-from portside.legacy.importers.openclaw.config import STATE_FOLDER, OpenClawConfig, get_section
-from portside.legacy.importers.reading import check_secret_count, read_json5
+from portside.legacy.importers.base import ImportCandidate, Importer, ImportNote, UnusableItem, redact_notes
+from portside.legacy.importers.openclaw.config import STATE_FOLDER, OpenClawConfig
+from portside.legacy.importers.reading import check_secret_count, expand_home, get_home, read_json5
+from portside.legacy.importers.values import get_dict
 from portside.parsing.documents import MAX_DEPTH
 
 _FOLDERS = (".openclaw", ".clawdbot", ".moltbot", ".moldbot")
@@ -20,14 +20,14 @@ class OpenClawImporter(Importer):
     def list_default_paths(self, env: Mapping[str, str]) -> list[Path]:
         home = _find_home(env)
         named = [_get_env_path(env, "OPENCLAW_CONFIG_PATH") or _find_state_dir(env)]
-        # An older folder that lies beside today's was left behind by OpenClaw's own move.
+        # An older folder beside the current one is a leftover of OpenClaw's own migration.
         usual = next((home / name for name in _FOLDERS if self.locate(home / name)), home / _FOLDERS[0])
         return list(dict.fromkeys([*named, usual, *sorted(home.glob(".openclaw-*/"))]))
 
     def locate(self, path: Path) -> Path | None:
         if path.is_dir():
             return next((path.resolve() / name for name in _CONFIGS if (path / name).exists()), None)
-        # The file itself may be a link into somebody's dotfiles, while the state lies beside the link.
+        # The file may be a link into the user's dotfiles, while the state is beside the link.
         found = path.is_file() and (path.name in _CONFIGS or _is_openclaw_config(path))
         return path.parent.resolve() / path.name if found else None
 
@@ -47,7 +47,7 @@ class OpenClawImporter(Importer):
 
 
 def _build_candidate(name: str, config: OpenClawConfig) -> ImportCandidate:
-    # Plain `doctor` only looks for installs, and should not pay for these.
+    # Imported late, since plain `doctor` only locates installs.
     from portside.legacy.importers.openclaw.channels import read_channels
     from portside.legacy.importers.openclaw.home import OpenClawHome
     from portside.legacy.importers.openclaw.layout import InstallLayout
@@ -59,15 +59,16 @@ def _build_candidate(name: str, config: OpenClawConfig) -> ImportCandidate:
     from portside.legacy.importers.tool_keys import import_keys
 
     layout = InstallLayout(config)
-    stored = OpenClawState(config, layout)
-    hidden = {each for each in stored.collect_secrets() if len(each) >= MIN_SECRET_LENGTH}
-    check_secret_count(hidden, config.state_dir)
-    channels, model = read_channels(config, stored, hidden), read_model(config, stored)
+    state_db = OpenClawState(config, layout)
+    secrets = {secret for secret in state_db.collect_secrets() if len(secret) >= MIN_SECRET_LENGTH}
+    check_secret_count(secrets, config.state_dir)
+    channels, model = read_channels(config, state_db, secrets), read_model(config, state_db)
     bound = (*channels.secrets, *filter(None, [model.key]))
-    hidden |= {each for each in bound if len(each) >= MIN_SECRET_LENGTH}
-    tools = import_keys(find_tool_keys(config, stored), model.choice)
-    overrides = OpenClawOverrides(config, layout, model, channels.accounts, hidden, set(bound)).render(tools.locations)
-    home = OpenClawHome(config, layout, model, channels.accounts, hidden)
+    secrets |= {secret for secret in bound if len(secret) >= MIN_SECRET_LENGTH}
+    tools = import_keys(find_tool_keys(config), model.choice)
+    overrides = OpenClawOverrides(config, layout, model, channels.accounts, secrets, set(bound)).render(tools.locations)
+    home = OpenClawHome(config, layout, model, channels.accounts, secrets)
+    home.report_skipped()
     return ImportCandidate(
         key="openclaw",
         name=name,
@@ -79,31 +80,21 @@ def _build_candidate(name: str, config: OpenClawConfig) -> ImportCandidate:
         overrides=overrides,
         pack_home=home.pack,
         home_summary=home.summarize(),
-        notes=tuple(_redact_note(hidden, remark) for remark in (*config.notes, *home.list_notes())),
+        notes=redact_notes(config.notes, secrets, "[secret]"),
     )
-
-
-def _redact_note(secrets: set[str], note: ImportNote) -> ImportNote:
-    """A remark names settings and senders, and a token may have been pasted in the place of one."""
-    text = note.text
-    for secret in secrets:
-        text = text.replace(secret, "[secret]")
-    return replace(note, text=text)
 
 
 def _is_openclaw_config(path: Path) -> bool:
     try:
-        document = get_section(read_json5(path)) if path.suffix in (".json", ".json5") else {}
+        document = get_dict(read_json5(path)) if path.suffix in (".json", ".json5") else {}
     except Failure:
         return False
-    return "$include" in document or any(get_section(document, key) for key in ("gateway", "channels", "agents"))
+    return "$include" in document or any(get_dict(document, key) for key in ("gateway", "channels", "agents"))
 
 
 def _get_env_path(env: Mapping[str, str], name: str) -> Path | None:
     text = env.get(name, "").strip()
-    if text == "~" or text.startswith("~/"):
-        return Path(env.get("HOME") or Path.home(), text[2:])
-    return Path(text) if text else None
+    return expand_home(text, get_home(env)) if text else None
 
 
 def _find_home(env: Mapping[str, str]) -> Path:

@@ -1,4 +1,4 @@
-"""Each channel of the config, as values for Portside's inputs."""
+"""Converts each channel in OpenClaw's config to values for Portside's inputs."""
 
 import re
 from collections.abc import Callable
@@ -9,11 +9,11 @@ from typing import Any
 
 from portside.agents.openclaw.channels import get_mappings
 from portside.errors import UsageError
-from portside.legacy.importers.base import ImportNote
 from portside.legacy.importers.openclaw.access import ChannelAccount
-from portside.legacy.importers.openclaw.config import OpenClawConfig, get_section, is_secret_ref, to_json_text, to_list
+from portside.legacy.importers.openclaw.config import OpenClawConfig, is_secret_ref, to_json_text
 from portside.legacy.importers.openclaw.state_db import OpenClawState
 from portside.legacy.importers.unsandboxed import build_channel, build_unknown_channel, to_text
+from portside.legacy.importers.values import get_dict, omit, to_list
 from portside.parsing import service_account
 from portside.parsing.phones import to_e164
 from portside.parsing.values import ANYONE, clean_url
@@ -22,8 +22,9 @@ from portside.plan.types import PlannedChannel
 InputValues = dict[str, Any]
 _NOT_CHANNELS = ("defaults", "modelByChannel")
 WECHAT = "openclaw-weixin"
-# Any of these makes an account, and as a variable of the install's own, a channel that the config need not name.
+# A block with any of these keys defines an account.
 _LOGIN_KEYS = ("botToken", "tokenFile", "token", "accessToken", "password", "serviceAccount", "serviceAccountFile")
+# Each of these, as one of the install's own variables, enables a channel that the config need not name.
 _VARIABLES = {
     "telegram": "TELEGRAM_BOT_TOKEN",
     "slack": "SLACK_BOT_TOKEN",
@@ -44,24 +45,22 @@ class ImportedChannels:
 def read_channels(config: OpenClawConfig, state_db: OpenClawState, known_secrets: set[str]) -> ImportedChannels:
     found, ours = ImportedChannels(), {mapping.key: channel_id for channel_id, mapping in get_mappings().items()}
     for key, block in _find_blocks(config, state_db).items():
-        plugin = get_section(config.document, "plugins", "entries", key)
+        plugin = get_dict(config.document, "plugins", "entries", key)
         off = block.get("enabled") is False or plugin.get("enabled") is False
-        off = off or key in to_list(get_section(config.document, "plugins").get("deny"))
+        off = off or key in to_list(get_dict(config.document, "plugins").get("deny"))
         if key not in ours:
             found.planned += _read_unknown(config, key, block, known_secrets, disabled=off)
             continue
         account = _select_account(config, state_db, ours[key], key, block)
         try:
             # A token may have been pasted into a list of senders.
-            values = {
-                name: [each for each in value if to_text(each) not in known_secrets]
-                if isinstance(value, list)
-                else value
-                for name, value in _READERS[key](account).items()
-            }
+            values = _READERS[key](account)
+            for name, value in values.items():
+                if isinstance(value, list):
+                    values[name] = [entry for entry in value if to_text(entry) not in known_secrets]
             channel, secrets = build_channel(ours[key], values, disabled=off or account.block.get("enabled") is False)
         except UsageError as failure:
-            config.add_note(ImportNote("failed", failure.text, ours[key]))
+            config.fail(failure.text, ours[key])
             continue
         found.planned.append(channel)
         found.secrets += secrets
@@ -73,34 +72,32 @@ def read_channels(config: OpenClawConfig, state_db: OpenClawState, known_secrets
 def _find_blocks(config: OpenClawConfig, state_db: OpenClawState) -> dict[str, dict[str, Any]]:
     document = config.document
     implied: dict[str, Any] = {key: {} for key, name in _VARIABLES.items() if name in config.own_variables}
-    # The first releases had channels at the top.
+    # Early OpenClaw releases kept channels at the top level.
     implied |= {mapping.key: document[mapping.key] for mapping in get_mappings().values() if mapping.key in document}
-    blocks = {key: get_section(block) for key, block in (implied | get_section(document, "channels")).items()}
+    blocks = {key: get_dict(block) for key, block in (implied | get_dict(document, "channels")).items()}
     if logins := to_list(state_db.read_file(config.state_dir / WECHAT / "accounts.json")):
         block = blocks.setdefault(WECHAT, {})
-        accounts = {name: get_section(block, "accounts", name) for name in map(to_text, reversed(logins))}
+        accounts = {name: get_dict(block, "accounts", name) for name in map(to_text, reversed(logins))}
         blocks[WECHAT] = block | {"accounts": accounts}
     if "whatsapp" not in blocks and any(config.state_dir.glob("credentials/whatsapp/*/creds.json")):
-        config.add_note(ImportNote("skipped", "It has pairing keys, but the config no longer names it.", "whatsapp"))
+        config.skip("The install has pairing keys, but the config no longer names the channel.", "whatsapp")
     return {key: block for key, block in blocks.items() if key not in _NOT_CHANNELS}
 
 
 def _select_account(
     config: OpenClawConfig, state_db: OpenClawState, channel_id: str, key: str, block: dict[str, Any]
 ) -> ChannelAccount:
-    accounts = {name.lower(): get_section(each) for name, each in get_section(block, "accounts").items()}
+    accounts = {name.lower(): get_dict(account) for name, account in get_dict(block, "accounts").items()}
     if not accounts or any(block.get(name) for name in _LOGIN_KEYS) or _VARIABLES.get(key) in config.own_variables:
         accounts.setdefault("default", {})
     wanted = to_text(block.get("defaultAccount")).lower()
-    name, *others = sorted(
-        accounts, key=lambda each: (accounts[each].get("enabled") is False, each != wanted, each != "default")
-    )
+    disabled = {name for name, account in accounts.items() if account.get("enabled") is False}
+    name, *others = sorted(accounts, key=lambda name: (name in disabled, name != wanted, name != "default"))
     for other in others:
-        text = f"The account {other} is left out: a sandbox has one bot on each channel, and here that is {name}."
-        config.add_note(ImportNote("skipped", text, channel_id))
-    shared = {each: value for each, value in block.items() if each not in ("accounts", "defaultAccount")}
-    if any(accounts[name].get(each) for each in _LOGIN_KEYS):
-        shared = {each: value for each, value in shared.items() if each not in _LOGIN_KEYS}
+        config.skip(f"The account {other} is left out: a sandbox has one bot per channel, and uses {name}.", channel_id)
+    shared = omit(block, "accounts", "defaultAccount")
+    if any(map(accounts[name].get, _LOGIN_KEYS)):
+        shared = omit(shared, *_LOGIN_KEYS)
     return ChannelAccount(config, state_db, channel_id, key, re.sub(r"[^\w-]+", "-", name), shared | accounts[name])
 
 
@@ -109,19 +106,12 @@ def _read_unknown(
 ) -> list[PlannedChannel]:
     name = re.sub(r"[^a-z0-9_.-]+", "-", key.lower()).strip("-_.")[:64]
     if not name or name in get_mappings():
-        config.add_note(ImportNote("skipped", f"The channel {key!r} comes from a plugin that Portside lacks."))
+        config.skip(f"The channel {key!r} comes from a plugin that Portside lacks.")
         return []
-    # An address may itself be the credential, as a webhook's is.
-    plain = {
-        each: value
-        for each, value in block.items()
-        if each != "enabled"
-        and len(each) <= 128
-        and not any(part in to_text(value) for part in ("://", *known_secrets))
-    }
-    config.add_note(
-        ImportNote("warning", "Portside lacks this channel. It is kept without its secrets, and does not run.", name)
-    )
+    # A URL may itself be a credential, as a webhook's is.
+    unsafe = [setting for setting in block if any(part in to_text(block[setting]) for part in ("://", *known_secrets))]
+    plain = {setting: value for setting, value in omit(block, "enabled", *unsafe).items() if len(setting) <= 128}
+    config.warn("Portside lacks this channel. It is kept without its secrets, and does not run.", name)
     return [build_unknown_channel(name, plain, disabled=disabled)]
 
 
@@ -131,16 +121,16 @@ def _read_mention(rule: dict[str, Any]) -> str:
 
 def _read_telegram(account: ChannelAccount) -> InputValues:
     allowed, groups, policy = account.list_admitted(), account.get_groups("groups"), account.group_policy
-    narrowed = bool(get_section(account.block, "groups")) and ANYONE not in groups
+    narrowed = bool(get_dict(account.block, "groups")) and ANYONE not in groups
     if policy == "open" and (narrowed or any(rule.get("allowFrom") for rule in groups.values())):
-        # Left open, it would answer everybody in any group that the bot is added to.
+        # With an open policy, the agent would answer everybody in any group that the bot is added to.
         policy = "allowlist"
     if policy == "allowlist" and not groups:
         policy = "disabled"
     if policy == "allowlist":
         account.warn_group_changes("groups", allowed)
     if account.block.get("webhookUrl"):
-        account.warn("It had a webhook. In a sandbox it polls instead.")
+        account.warn("The bot used a webhook. In a sandbox it polls instead.")
     return {
         "botToken": account.get_secret("botToken", "TELEGRAM_BOT_TOKEN", "tokenFile"),
         "allowedIds": allowed,
@@ -150,7 +140,7 @@ def _read_telegram(account: ChannelAccount) -> InputValues:
 
 
 def _read_group_ids(account: ChannelAccount, key: str, noun: str, pattern: str, allowed: list[str]) -> list[str]:
-    """Slack's channels or Discord's servers. None means any."""
+    """Return the ids of the allowed Slack channels or Discord servers. An empty list allows any."""
     rules = {} if account.group_policy == "disabled" else account.get_groups(key)
     rules = {name.removeprefix("channel:"): rule for name, rule in rules.items()}
     anywhere = ANYONE in rules or (account.group_policy == "open" and not rules)
@@ -173,7 +163,7 @@ def _read_slack(account: ChannelAccount) -> InputValues:
     if account.block.get("mode", "socket") != "socket":
         account.warn("Portside uses Socket Mode. Turn that on for the app, and give its app token.")
     if any(_read_mention(rule) == "0" for rule in (account.block, *account.get_groups("channels").values())):
-        account.warn("In channels it now answers only when it is mentioned.")
+        account.warn("In channels, the agent now answers only when it is mentioned.")
     return {
         "botToken": account.get_secret("botToken", "SLACK_BOT_TOKEN"),
         "appToken": account.get_secret("appToken", "SLACK_APP_TOKEN"),
@@ -185,7 +175,7 @@ def _read_slack(account: ChannelAccount) -> InputValues:
 def _read_discord(account: ChannelAccount) -> InputValues:
     allowed, mentions = account.list_admitted(), set(map(_read_mention, account.get_groups("guilds").values()))
     if len(mentions) > 1:
-        account.warn("Its servers differed on needing a mention. Now all need one.")
+        account.warn("Only some servers required a mention. Now all do.")
     return {
         "botToken": account.get_secret("token", "DISCORD_BOT_TOKEN").removeprefix("Bot "),
         "userId": allowed,
@@ -199,34 +189,32 @@ def find_whatsapp_keys(account: ChannelAccount) -> Path:
         return account.config.resolve_path(named)
     credentials = account.config.state_dir / "credentials"
     own = credentials / "whatsapp" / account.name
-    # The first releases kept them among the other credentials.
+    # Early OpenClaw releases kept the keys among the other credentials.
     return credentials if not own.is_dir() and (credentials / "creds.json").is_file() else own
 
 
 def _read_whatsapp(account: ChannelAccount) -> InputValues:
     allowed = account.list_admitted()
-    linked = get_section(account.state_db.read_file(find_whatsapp_keys(account) / "creds.json"), "me").get("id")
+    linked = get_dict(account.state_db.read_file(find_whatsapp_keys(account) / "creds.json"), "me").get("id")
     if not (number := to_e164(to_text(linked))):
-        account.warn("It has no pairing keys, so its code will have to be scanned.")
+        account.warn("The install has no pairing keys, so a QR code will have to be scanned.")
     own_phone = account.block.get("selfChatMode", number in allowed or not account.allow_from) is True
     account.warn_group_changes("groups", [] if own_phone else allowed)
     return {"mode": "self-chat" if own_phone else "bot", "allowedIds": allowed}
 
 
 def _read_wechat(account: ChannelAccount) -> InputValues:
-    login = get_section(
-        account.state_db.read_file(account.config.state_dir / WECHAT / "accounts" / f"{account.name}.json")
-    )
+    login = get_dict(account.state_db.read_file(account.config.state_dir / WECHAT / f"accounts/{account.name}.json"))
     owner = to_text(login.get("userId"))
     allowed = account.parse_senders(account.state_db.list_approved(WECHAT, account.name)) or [owner or ANYONE]
     if allowed == [ANYONE]:
-        account.warn("It named nobody, so it answered everybody, and still does.")
+        account.warn("The channel has no allowlist, so the agent answered everybody, and still does.")
     return {
         "botToken": login.get("token"),
         "accountId": account.name,
         "baseUrl": to_text(login.get("baseUrl")).rstrip("/"),
         "userId": owner if owner in allowed else "",
-        "allowedIds": [each for each in allowed if each != owner],
+        "allowedIds": [sender for sender in allowed if sender != owner],
     }
 
 
@@ -235,9 +223,9 @@ def _read_matrix(account: ChannelAccount) -> InputValues:
     account.warn_group_changes("groups" if "groups" in account.block else "rooms", allowed)
     if account.block.get("encryption"):
         account.warn("Portside runs Matrix without encryption, so it is silent in encrypted rooms.")
-    # A login by password leaves its token behind.
+    # After a login by password, OpenClaw saves the access token.
     name = "credentials.json" if account.name == "default" else f"credentials-{account.name}.json"
-    older = get_section(account.state_db.read_file(account.config.state_dir / "credentials" / "matrix" / name))
+    older = get_dict(account.state_db.read_file(account.config.state_dir / "credentials" / "matrix" / name))
     user = account.get_setting("userId", "MATRIX_USER_ID")
     logins = [
         to_text(login.get("accessToken"))
@@ -245,17 +233,17 @@ def _read_matrix(account: ChannelAccount) -> InputValues:
         if user and (to_text(login.get("homeserver")).rstrip("/"), login.get("userId")) == (server, user)
     ]
     return {
-        "homeserver": server and clean_url("Its homeserver", server, "https://matrix.org"),
+        "homeserver": server and clean_url("The homeserver", server, "https://matrix.org"),
         "accessToken": account.get_secret("accessToken", "MATRIX_ACCESS_TOKEN") or next(iter(logins), ""),
         "allowedUsers": allowed,
     }
 
 
 def _read_teams(account: ChannelAccount) -> InputValues:
-    allowed, webhook = account.list_admitted(), get_section(account.block, "webhook")
+    allowed, webhook = account.list_admitted(), get_dict(account.block, "webhook")
     account.warn_group_changes("teams", allowed)
     if webhook.get("path", "/api/messages") != "/api/messages":
-        account.warn("Its path is now /api/messages. Change the bot's endpoint to match.")
+        account.warn("The webhook's path is now /api/messages. Change the bot's endpoint to match.")
     return {
         "appId": account.get_setting("appId", "MSTEAMS_APP_ID"),
         "tenantId": account.get_setting("tenantId", "MSTEAMS_TENANT_ID"),
@@ -269,9 +257,9 @@ def _read_teams(account: ChannelAccount) -> InputValues:
 def _read_googlechat(account: ChannelAccount) -> InputValues:
     block, allowed = account.block, account.list_admitted()
     account.warn_group_changes("groups", allowed)
-    if not block.get("dangerouslyAllowNameMatching") and (emails := [each for each in allowed if "@" in each]):
+    if not block.get("dangerouslyAllowNameMatching") and (emails := [sender for sender in allowed if "@" in sender]):
         account.warn(f"OpenClaw ignored these addresses, and Portside admits them: {', '.join(emails)}.")
-    account.warn("Its events now arrive on a port of their own, at /googlechat. Point its public URL there.")
+    account.warn("Events now arrive on a port of their own, at /googlechat. Point the app's public URL there.")
     block.setdefault("serviceAccountFile", account.config.get_variable("GOOGLE_CHAT_SERVICE_ACCOUNT_FILE"))
     inline = block.get("serviceAccountRef") or block.get("serviceAccount")
     block["serviceAccount"] = inline if is_secret_ref(inline) else to_json_text(inline)

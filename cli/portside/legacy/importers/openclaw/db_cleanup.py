@@ -1,4 +1,4 @@
-"""Cleans the copies of OpenClaw's databases: logins out, and paths and provider names as they are in a sandbox."""
+"""Cleans the copies of OpenClaw's databases: removes logins, and rewrites paths and provider names for a sandbox."""
 
 import hashlib
 import json
@@ -8,10 +8,10 @@ from typing import Any
 from portside.agents.openclaw.config import STATE_DIR
 from portside.legacy.importers.base import ImportNote
 from portside.legacy.importers.openclaw.channels import WECHAT
-from portside.legacy.importers.openclaw.config import get_section
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.openclaw.model import ImportedModel
 from portside.legacy.importers.openclaw.state_db import LOGIN_ROWS, parse_object, read_rows
+from portside.legacy.importers.values import get_dict
 from portside.store import ForeignDatabase
 
 _CREDENTIAL_TABLES = (
@@ -33,7 +33,7 @@ _CREDENTIAL_TABLES = (
     "web_push_subscriptions",
     "worker_environment_credentials",
 )
-# The plan now says who is admitted, and the rest describes processes and folders of the old machine.
+# The plan replaces the pairing tables. The others describe processes and folders of the old machine.
 _OUTDATED_TABLES = (
     "agent_database_leases",
     "channel_pairing_allow_entries",
@@ -50,11 +50,12 @@ _OUTDATED_ROWS = {
     "config_machine_state": " OR ".join(
         f"state_key LIKE '{start}%'" for start in ("authProfiles.", "nodeHost.", "webPush.", "plugins.installed")
     ),
-    # The offset is filed under the real token, which the agent no longer holds. Telegram knows what is still unread.
+    # The offset is keyed by the real token, which the agent does not have. Telegram tracks the unread updates itself.
     "plugin_state_entries": f"{LOGIN_ROWS} OR namespace IN ('telegram.update-offsets', 'telegram.bot-info-cache')",
 }
-# Provider names and profiles that a sandbox lacks, and a cache of the old machine's paths.
+# These keys name providers and profiles that a sandbox lacks, or cache the old machine's paths.
 _SESSION_PINS = ("providerOverride", "modelOverride", "modelProvider", "authProfileOverride", "skillsSnapshot")
+_WORKSPACE_TABLES = ("workspace_setup_state", "workspace_generated_bootstrap_hashes")
 
 
 class DatabaseCleaner:
@@ -70,12 +71,10 @@ class DatabaseCleaner:
     def clean_shared(self, database: ForeignDatabase) -> None:
         self._delete_stale_rows(database)
         self._rewrite_paths(database, database.list_tables())
-        # A workspace is filed under the hash of its path.
+        # A workspace's key is the hash of its path.
         for row in read_rows(database, "workspace_setup_state", "WHERE workspace_path IS NOT NULL"):
             key = hashlib.sha256(row["workspace_path"].encode(errors="replace")).hexdigest()
-            for table in filter(
-                database.list_columns, ("workspace_setup_state", "workspace_generated_bootstrap_hashes")
-            ):
+            for table in filter(database.list_columns, _WORKSPACE_TABLES):
                 statement = f"UPDATE OR REPLACE {table} SET workspace_key = ? WHERE workspace_key = ?"
                 database.execute(statement, key, row["workspace_key"])
         for table in database.list_tables():
@@ -86,7 +85,7 @@ class DatabaseCleaner:
     def clean_agent(self, database: ForeignDatabase) -> None:
         self._delete_stale_rows(database)
         _edit_json_column(database, "session_nodes", "entry_json", self._clean_session)
-        # What was said stays as it was said.
+        # Paths inside transcripts are not rewritten.
         self._rewrite_paths(database, ["session_nodes"])
         for table in ("session_transcript_archives", "session_transcript_cold_archives"):
             for row in read_rows(database, table, "WHERE archive_blob IS NOT NULL"):
@@ -103,13 +102,13 @@ class DatabaseCleaner:
                 database.execute(f"DELETE FROM {table} WHERE {condition}")
 
     def _rewrite_paths(self, database: ForeignDatabase, tables: list[str]) -> None:
-        def moved(cell: bytes) -> bytes:
+        def move(cell: bytes) -> bytes:
             # A path of another length would break a binary cell.
             if b"\0" in cell:
                 return cell
             return self._layout.rewrite_paths(cell.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
-        database.rewrite([path.encode(errors="surrogateescape") for path in self._layout.old_paths], moved, tables)
+        database.rewrite([path.encode(errors="surrogateescape") for path in self._layout.old_paths], move, tables)
 
     def _clean_session(self, entry: dict[str, Any]) -> None:
         if "modelOverride" in entry:
@@ -118,12 +117,12 @@ class DatabaseCleaner:
             del entry[key]
 
     def _clean_job(self, job: dict[str, Any]) -> None:
-        payload = get_section(job, "payload")
+        payload = get_dict(job, "payload")
         payload.pop("fallbacks", None)
         if "model" in payload:
             self._unpin(str(payload.pop("model")))
-        if get_section(job, "delivery").get("channel") != WECHAT:
-            get_section(job, "delivery").pop("accountId", None)
+        if (delivery := get_dict(job, "delivery")).get("channel") != WECHAT:
+            delivery.pop("accountId", None)
 
     def _unpin(self, reference: str) -> None:
         choice = self._model.choice
@@ -131,12 +130,10 @@ class DatabaseCleaner:
             self._unpinned.add(reference)
 
 
-def _edit_json_column(
-    database: ForeignDatabase, table: str, column: str, change: Callable[[dict[str, Any]], None]
-) -> None:
+def _edit_json_column(database: ForeignDatabase, table: str, column: str, edit: Callable[[Any], None]) -> None:
     edited = {}
     for row in read_rows(database, table):
-        change(document := parse_object(row[column]))
+        edit(document := parse_object(row[column]))
         if document != parse_object(row[column]):
             edited[row["row"]] = json.dumps(document, separators=(",", ":"))
     with database.without_triggers():

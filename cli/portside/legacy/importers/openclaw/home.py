@@ -1,4 +1,4 @@
-"""The files that go into the agent's new home."""
+"""Packs the files for the agent's new home."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,10 +16,10 @@ from portside.legacy.importers.openclaw.model import ImportedModel
 from portside.legacy.importers.openclaw.state_db import AGENT_DATABASE, SHARED_DATABASE
 
 _STATE_DIR = ".openclaw"
-# OpenClaw does not start while it finds sessions in their older form.
+# OpenClaw does not start if it finds sessions in the older format, so they are moved here.
 _LEGACY_DIR = "openclaw-older"
 _COPIED_FOLDERS = ("skills", "memory", "media", "hooks", "canvas", "wiki")
-# Read by the import, or made again by OpenClaw.
+# The import reads these, or OpenClaw recreates them, so the report does not list them as left out.
 _HANDLED_NAMES = re.compile(
     r"\..*|.*\.(json5?|bak|env|key|lock|log|pid)(\..*)?|agents|state|workspace.*|credentials|matrix|openclaw-weixin|cron"
     r"|sessions|cache|tmp|logs|locks|plugin-skills|completions|identity|devices|telegram|npm|bin|tools|delivery-queue"
@@ -38,47 +38,45 @@ class OpenClawHome:
     known_secrets: set[str] = field(repr=False)
 
     def summarize(self) -> str:
-        state, personas = self.config.state_dir, self.layout.agents
+        state = self.config.state_dir
         parts = {
-            "conversations": any((each.folder / AGENT_DATABASE).is_file() for each in personas),
+            "conversations": any((agent.folder / AGENT_DATABASE).is_file() for agent in self.layout.agents),
             "workspace and memory": bool(self._find_workspaces()),
             "skills": (state / "skills").is_dir(),
             "reminders": (state / SHARED_DATABASE).is_file(),
             "pairings": bool({"whatsapp", WECHAT} & self.accounts.keys()),
         }
-        return ", ".join(name for name, there in parts.items() if there)
+        return ", ".join(name for name, present in parts.items() if present)
 
-    def list_notes(self) -> list[ImportNote]:
-        """What can be said before anything is packed."""
-        state, found = self.config.state_dir, []
+    def report_skipped(self) -> None:
+        """Add a note for each thing that `pack` will leave out."""
+        config, state = self.config, self.config.state_dir
         if older := self._find_legacy_dirs():
-            text = (
+            config.skip(
                 f"These are in an older form that OpenClaw no longer reads: {', '.join(map(str, older))}. They are "
-                f"kept in ~/{_LEGACY_DIR}. To have them in use, run `openclaw doctor --fix` on the old install first."
+                f"kept in ~/{_LEGACY_DIR}. To use them, run `openclaw doctor --fix` on the old install first."
             )
-            found.append(ImportNote("skipped", text))
-        for workspace in dict.fromkeys(each.workspace for each in self.layout.agents):
-            if self._is_too_broad(workspace):
-                text = f"The workspace {workspace} holds the whole install or home, so it is not copied."
-                found.append(ImportNote("skipped", text))
-        if not exists(missing := self.layout.agents[0].workspace) and missing != state / "workspace":
-            found.append(ImportNote("skipped", f"The workspace {missing} is not there."))
-        used = {*self.config.private_files, *(each.workspace for each in self.layout.agents)}
+        workspaces = [agent.workspace for agent in self.layout.agents]
+        for workspace in filter(self._is_too_broad, workspaces):
+            config.skip(f"The workspace {workspace} holds the whole install or home, so it is not copied.")
+        if not exists(workspaces[0]) and workspaces[0] != state / "workspace":
+            config.skip(f"The workspace {workspaces[0]} is not there.")
         others = [
             path.name
             for path in sorted(state.glob("*"))
             if not (path.name in _COPIED_FOLDERS or _HANDLED_NAMES.fullmatch(path.name))
-            if not any(each.is_relative_to(path) for each in used)
+            if not any(used.is_relative_to(path) for used in (*config.private_files, *workspaces))
         ]
-        return [*found, *([ImportNote("skipped", f"Not copied from {state}: {', '.join(others)}.")] if others else [])]
+        if others:
+            config.skip(f"Not copied from {state}: {', '.join(others)}.")
 
     def pack(self, sink: IO[bytes]) -> list[ImportNote]:
         state = self.config.state_dir
         with HomePacker(sink, self.known_secrets) as packer:
-            records = DatabaseCleaner(self.layout, self.model, packer.redact_cell)
-            packer.add_database(state / SHARED_DATABASE, f"{_STATE_DIR}/{SHARED_DATABASE}", records.clean_shared)
-            for persona in self.layout.agents:
-                self._pack_agent(packer, persona, records)
+            cleaner = DatabaseCleaner(self.layout, self.model, packer.redact_cell)
+            packer.add_database(state / SHARED_DATABASE, f"{_STATE_DIR}/{SHARED_DATABASE}", cleaner.clean_shared)
+            for agent in self.layout.agents:
+                self._pack_agent(packer, agent, cleaner)
             for name, workspace in self._find_workspaces().items():
                 self._pack_workspace(packer, workspace, name)
             for name in (*_COPIED_FOLDERS, *({"matrix"} & self.accounts.keys())):
@@ -86,23 +84,21 @@ class OpenClawHome:
             for folder in self._find_legacy_dirs():
                 packer.add_tree(folder, f"{_LEGACY_DIR}/{folder.relative_to(state)}", self._is_private)
             self._pack_pairings(packer)
-        return packer.notes + records.notes
+        return packer.notes + cleaner.notes
 
     def _pack_agent(self, packer: HomePacker, profile: AgentProfile, cleaner: DatabaseCleaner) -> None:
         def skip(path: Path) -> bool:
             return bool(_LOGINS_AND_BACKUPS.fullmatch(path.name)) or self._is_private(path)
 
-        target, sessions = (
-            f"{_STATE_DIR}/agents/{profile.id}",
-            self.config.state_dir / "agents" / profile.id / "sessions",
-        )
+        target = f"{_STATE_DIR}/agents/{profile.id}"
+        sessions = self.config.state_dir / "agents" / profile.id / "sessions"
         packer.add_tree(profile.folder, f"{target}/agent", skip)
         packer.add_database(profile.folder / AGENT_DATABASE, f"{target}/agent/{AGENT_DATABASE}", cleaner.clean_agent)
         if sessions not in self._find_legacy_dirs():
             packer.add_tree(sessions, f"{target}/sessions", skip)
 
     def _pack_workspace(self, packer: HomePacker, workspace: Path, name: str) -> None:
-        outdated = {workspace / each for each in _OLDER_WORKSPACE_STATE}
+        outdated = {workspace / file for file in _OLDER_WORKSPACE_STATE}
         packer.add_tree(workspace, f"{_STATE_DIR}/{name}", lambda path: path in outdated or self._is_private(path))
 
     def _pack_pairings(self, packer: HomePacker) -> None:
@@ -118,12 +114,12 @@ class OpenClawHome:
                 packer.add_file(self.config.state_dir / name, f"{_STATE_DIR}/{name}")
 
     def _find_workspaces(self) -> dict[str, Path]:
-        found = {each.new_workspace: each.workspace for each in self.layout.agents}
+        found = {agent.new_workspace: agent.workspace for agent in self.layout.agents}
         return {name: path for name, path in found.items() if exists(path) and not self._is_too_broad(path)}
 
     def _is_too_broad(self, workspace: Path) -> bool:
-        wholes = (self.config.state_dir, self.config.home)
-        return exists(workspace) and any(each.resolve().is_relative_to(workspace.resolve()) for each in wholes)
+        roots = (self.config.state_dir, self.config.home)
+        return exists(workspace) and any(root.resolve().is_relative_to(workspace.resolve()) for root in roots)
 
     def _find_legacy_dirs(self) -> list[Path]:
         patterns = ("agents/*/sessions/sessions.json", "sessions/sessions.json", "cron/jobs.json")

@@ -1,4 +1,4 @@
-"""Where the install's agents keep their files, and where those go in the sandbox."""
+"""Finds where the install's agents keep their files, and maps those paths into the sandbox."""
 
 import re
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from portside.agents.openclaw.config import STATE_DIR
-from portside.legacy.importers.openclaw.config import OpenClawConfig, exists, get_section, to_list
+from portside.legacy.importers.openclaw.config import OpenClawConfig, exists
 from portside.legacy.importers.unsandboxed import to_text
+from portside.legacy.importers.values import get_dict, omit, to_list
 
 _AGENT_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
@@ -18,20 +19,18 @@ class AgentProfile:
 
     id: str
     workspace: Path
-    # Of its database and its auth profiles.
+    # The folder with the agent's database and auth profiles.
     folder: Path
     # The workspace's new name under the state folder.
     new_workspace: str
 
 
 def read_agent_entries(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """By id, the default one first. Older configs have a list."""
-    older = {
-        to_text(get_section(each).get("id")): each for each in to_list(get_section(document, "agents").get("list"))
-    }
+    """Return the agents by id, the default agent first. Older configs have a list."""
+    older = {to_text(get_dict(entry).get("id")): entry for entry in to_list(get_dict(document, "agents").get("list"))}
     entries = {
-        name.lower(): {key: value for key, value in get_section(entry).items() if key != "id"}
-        for name, entry in (older | get_section(document, "agents", "entries")).items()
+        name.lower(): omit(get_dict(entry), "id")
+        for name, entry in (older | get_dict(document, "agents", "entries")).items()
         if _AGENT_ID.fullmatch(name.lower())
     }
     return dict(sorted(entries.items(), key=lambda item: item[1].get("default") is not True))
@@ -40,36 +39,31 @@ def read_agent_entries(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
 class InstallLayout:
     def __init__(self, config: OpenClawConfig) -> None:
         self._config = config
-        # Each old path, as it was written and as it is, with its new one.
+        # Maps each old path, both as written and as resolved, to its path in the sandbox.
         self._moves = {str(config.state_dir): STATE_DIR}
         entries = read_agent_entries(config.document) or {"main": {}}
-        self.agents = [
-            self._build_profile(name, entry, first=at == 0) for at, (name, entry) in enumerate(entries.items())
-        ]
-        # An agent that has left the config still has its conversations.
-        self.agents += [
-            self._build_profile(folder.name, {}, first=False)
-            for folder in sorted(config.state_dir.glob("agents/*/"))
-            if folder.name not in entries and _AGENT_ID.fullmatch(folder.name)
-        ]
+        # An agent that was removed from the config still has its conversations.
+        on_disk = sorted(folder.name for folder in config.state_dir.glob("agents/*/"))
+        entries |= {name: {} for name in on_disk if name not in entries and _AGENT_ID.fullmatch(name)}
+        self.agents = [self._build_profile(name, entries[name], first=i == 0) for i, name in enumerate(entries)]
 
     @property
     def old_paths(self) -> list[str]:
         return sorted(self._moves, key=len, reverse=True)
 
     def add_old_state_dir(self, path: str) -> None:
-        """For an install that was moved or copied after its records were written."""
+        """Add a path that the install had before it was moved or copied, since its records still use that path."""
         self._moves.setdefault(path, STATE_DIR)
 
     def rewrite_paths(self, text: str) -> str:
-        """The text, with each path into the old install leading into the new one."""
+        """Replace each path into the old install with its path in the sandbox."""
         olds = "|".join(map(re.escape, self.old_paths))
         return re.sub(rf"(?<![\w./-])({olds})(?![\w-]|\.\w)", lambda found: self._moves[found[1]], text)
 
     def _build_profile(self, name: str, entry: dict[str, Any], *, first: bool) -> AgentProfile:
         config, state = self._config, self._config.state_dir
-        shared = to_text(get_section(config.document, "agents", "defaults").get("workspace"))
-        shared = shared or to_text(get_section(config.document, "agent").get("workspace"))
+        shared = to_text(get_dict(config.document, "agents", "defaults").get("workspace"))
+        shared = shared or to_text(get_dict(config.document, "agent").get("workspace"))
         profile = state.name.partition("-")[2]
         if own := to_text(entry.get("workspace")):
             choices = [own]
@@ -80,12 +74,11 @@ class InstallLayout:
         else:
             choices = [f"{state}/workspace", f"~/.openclaw/workspace-{profile}"]
             choices += [] if state.name.startswith(".openclaw") else ["~/clawd"]
-        written = next((each for each in choices if exists(config.resolve_path(each))), choices[0])
+        written = next((choice for choice in choices if exists(config.resolve_path(choice))), choices[0])
         workspace = config.resolve_path(written)
-        sharing = [each for each in (written, str(workspace)) if each in self._moves and workspace != state]
-        new = (
-            self._moves[sharing[0]].removeprefix(f"{STATE_DIR}/") if sharing else "workspace" + f"-{name}" * (not first)
-        )
+        new = "workspace" if first else f"workspace-{name}"
+        if sharing := [path for path in (written, str(workspace)) if path in self._moves and workspace != state]:
+            new = self._moves[sharing[0]].removeprefix(f"{STATE_DIR}/")
         folder_written = to_text(entry.get("agentDir")) or f"{state}/agents/{name}/agent"
         if not state.is_relative_to(workspace):
             self._add_move(written, new)

@@ -1,4 +1,4 @@
-"""The default agent's model, and its key."""
+"""Finds the default agent's model and its API key."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 from portside import models
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
-from portside.legacy.importers.base import ImportNote
-from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret, get_section, to_list
+from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret
 from portside.legacy.importers.openclaw.layout import read_agent_entries
 from portside.legacy.importers.openclaw.state_db import OpenClawState
 from portside.legacy.importers.unsandboxed import build_model_choice, to_text
+from portside.legacy.importers.values import get_dict, to_list
 
-# What the provider is called inside a sandbox.
+# The provider's name inside a sandbox.
 PROVIDER = "portside"
 _APIS = {
     "openai-completions": "openai-chat",
@@ -42,7 +42,7 @@ class ImportedModel:
     provider: str = ""
 
     def rewrite_ref(self, reference: str) -> str | None:
-        """`provider/model` as it is in the sandbox, or None for another provider's. An alias stays."""
+        """Return `provider/model` as the sandbox names it, or None for another provider. An alias is unchanged."""
         provider, slash, model = reference.partition("/")
         if not slash:
             return reference
@@ -52,12 +52,10 @@ class ImportedModel:
 def read_model(config: OpenClawConfig, state_db: OpenClawState) -> ImportedModel:
     provider, name = _find_primary(config.document)
     if not name:
-        config.add_note(ImportNote("warning", f"The config names no model. {_REMEDY}"))
+        config.warn(f"The config names no model. {_REMEDY}")
         return ImportedModel()
-    entry = get_section(config.document, "models", "providers", provider)
-    own = get_section(
-        next((each for each in to_list(entry.get("models")) if get_section(each).get("id") == name), None)
-    )
+    entry = get_dict(config.document, "models", "providers", provider)
+    own = next((model for model in map(get_dict, to_list(entry.get("models"))) if model.get("id") == name), {})
     known = models.PROVIDERS.get({"google": "gemini"}.get(provider, provider))
     url = to_text(own.get("baseUrl") or entry.get("baseUrl")) or (known.url if known else _COMPATIBLE.get(provider))
     written = to_text(own.get("api") or entry.get("api"))
@@ -67,56 +65,53 @@ def read_model(config: OpenClawConfig, state_db: OpenClawState) -> ImportedModel
     try:
         choice = build_model_choice(url, api, name, key) if url else None
     except UsageError as failure:
-        config.add_note(ImportNote("failed", f"{failure.message} {_REMEDY}"))
+        config.fail(f"{failure.message} {_REMEDY}")
         return ImportedModel()
-    if unused := [each for each in state_db.profiles if each != profile or not choice]:
-        config.add_note(ImportNote("skipped", f"Portside cannot bind these auth profiles yet: {', '.join(unused)}."))
+    if unused := [other for other in state_db.profiles if other != profile or not choice]:
+        config.skip(f"Portside cannot bind these auth profiles yet: {', '.join(unused)}.")
     if choice is None:
-        config.add_note(ImportNote("skipped", f"Portside cannot reach the model {provider}/{name}. {_REMEDY}"))
+        config.skip(f"Portside cannot reach the model {provider}/{name}. {_REMEDY}")
         return ImportedModel()
     if not key and (models.get_provider(choice.provider).needs_key or provider in _COMPATIBLE):
-        config.add_note(
-            ImportNote("warning", f"No API key was found for {provider}. Give one with `portside model set NAME`.")
-        )
+        config.warn(f"No API key was found for {provider}. Give one with `portside model set NAME`.")
     return ImportedModel(choice, key, provider)
 
 
 def _find_primary(document: dict[str, Any]) -> tuple[str, str]:
-    defaults = get_section(document, "agents", "defaults")
-    holders = (next(iter(read_agent_entries(document).values()), {}), defaults, get_section(document, "agent"))
-    choices = (to_text(get_section(each, "model").get("primary") or each.get("model")) for each in holders)
+    defaults = get_dict(document, "agents", "defaults")
+    blocks = (next(iter(read_agent_entries(document).values()), {}), defaults, get_dict(document, "agent"))
+    choices = (to_text(get_dict(block, "model").get("primary") or block.get("model")) for block in blocks)
     chosen = next(filter(None, choices), "")
-    aliases = {
-        to_text(get_section(each).get("alias")).lower(): name for name, each in get_section(defaults, "models").items()
-    }
+    listed = get_dict(defaults, "models")
+    aliases = {to_text(get_dict(listed, name).get("alias")).lower(): name for name in listed}
     chosen = aliases.get(chosen.lower(), chosen) if chosen else ""
     if "/" in chosen:
         provider, _, name = chosen.partition("/")
         return provider.lower(), name
-    for provider, entry in get_section(document, "models", "providers").items():
-        if any(get_section(each).get("id") == chosen for each in to_list(get_section(entry).get("models"))):
+    for provider, entry in get_dict(document, "models", "providers").items():
+        if any(get_dict(model).get("id") == chosen for model in to_list(get_dict(entry).get("models"))):
             return provider, chosen
     return "anthropic" if chosen.startswith("claude") else "openai", chosen
 
 
 def _find_key(config: OpenClawConfig, state_db: OpenClawState, provider: str, variable: str) -> tuple[str, str]:
-    """With the name of its auth profile, if it came from one. A subscription's login is no API key."""
-    entry = get_section(config.document, "models", "providers", provider)
+    """Return the API key, and the name of its auth profile if it has one. A subscription login is not a key."""
+    entry = get_dict(config.document, "models", "providers", provider)
     written = entry.get("apiKey")
     if isinstance(written, str) and written.isupper() and written.endswith(("_KEY", "_TOKEN")):
         written = f"${{{written}}}"
-    order = map(to_text, to_list(get_section(config.document, "auth", "order").get(provider)))
-    profiles = {name: get_section(state_db.profiles, name) for name in (*order, *state_db.profiles)}
+    order = map(to_text, to_list(get_dict(config.document, "auth", "order").get(provider)))
+    profiles = {name: get_dict(state_db.profiles, name) for name in (*order, *state_db.profiles)}
     sources = [
-        (each.get("keyRef") or each.get("key"), name)
-        for name, each in profiles.items()
-        if each.get("provider") == provider and each.get("type") == "api_key"
+        (profile.get("keyRef") or profile.get("key"), name)
+        for name, profile in profiles.items()
+        if profile.get("provider") == provider and profile.get("type") == "api_key"
     ]
     sources.insert(0 if entry.get("auth") == "api-key" else len(sources), (written, ""))
     for value, name in sources:
         try:
-            if key := state_db.resolve_secret(value):
+            if key := config.resolve_secret(value):
                 return key, name
         except UnresolvedSecret as reason:
-            config.add_note(ImportNote("warning", f"A key for {provider} could not be read: {reason}."))
+            config.warn(f"A key for {provider} could not be read: {reason}.")
     return config.get_variable(variable).strip(), ""

@@ -1,25 +1,26 @@
-"""The rest of the config, as overrides: no secret, no path of the old machine, and nothing that Portside decides."""
+"""Converts the remaining settings to overrides, without secrets, host paths or settings that Portside manages."""
 
 import json
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from portside.agents.openclaw.config import STATE_DIR
-from portside.legacy.importers.base import ImportNote
 from portside.legacy.importers.openclaw.access import ChannelAccount
 from portside.legacy.importers.openclaw.channels import WECHAT
-from portside.legacy.importers.openclaw.config import VARIABLE, OpenClawConfig, get_section, is_secret_ref, to_list
+from portside.legacy.importers.openclaw.config import VARIABLE, OpenClawConfig, is_secret_ref
 from portside.legacy.importers.openclaw.layout import InstallLayout, read_agent_entries
 from portside.legacy.importers.openclaw.model import PROVIDER, ImportedModel
 from portside.legacy.importers.unsandboxed import is_secret_name, to_text
+from portside.legacy.importers.values import get_dict, omit, to_list
 
 SettingPath = tuple[str | int, ...]
 SCHEMA = Path(__file__).with_name("settings.schema.json")
-# Read elsewhere, or with no meaning in a sandbox. They go without a word.
+# These are read elsewhere or mean nothing in a sandbox, so they are dropped without a note.
 IGNORED_KEYS = ("$schema", "meta", "wizard", "update", "telemetry", "discovery", "auth", "secrets")
-# Ways in and out that the sandbox has its own of.
+# The sandbox has its own networking, which replaces these sections.
 REPLACED_KEYS = ("gateway", "proxy", "nodeHost", "cloudWorkers", "desktop")
 _MANAGED_KEYS = re.compile(
     r"commands\.ownerAllowFrom|gateway\.(mode|bind|port|auth)|agents\.defaults\.(workspace|model\.primary)"
@@ -35,6 +36,7 @@ _UNSUPPORTED = re.compile(
     r"|channels\.[^.]+\.(proxy|apiRoot|network|dangerouslyAllowNameMatching)|env\.shellEnv"
     r"|env\.vars\.(PATH|HOME|NODE_\w+|OPENCLAW_\w+|SSL_\w+|(?i:\w+_proxy))"
 )
+_TUNING_KEYS = ("models", "timeoutSeconds", "maxTokens", "params", "headers")
 _MODEL_KEY = re.compile(r"model|\w+Model|primary|fallbacks")
 _PATH_KEY = re.compile(r"(path|dir|file|root|cwd|command)s?$", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:\\")
@@ -49,77 +51,67 @@ _REASONS = {
 _DROPPED = object()
 
 
+@dataclass(repr=False)
 class OpenClawOverrides:
-    def __init__(
-        self,
-        config: OpenClawConfig,
-        layout: InstallLayout,
-        model: ImportedModel,
-        accounts: dict[str, ChannelAccount],
-        known_secrets: set[str],
-        bound: set[str],
-    ) -> None:
-        """No `hidden` secret is carried. The loss of one is reported unless it is `bound`."""
-        self._config, self._layout, self._model, self._accounts = config, layout, model, accounts
-        self._known_secrets, self._bound = known_secrets, bound
-        self._skipped: dict[str, list[str]] = {}
-        self._models: list[str] = []
+    _config: OpenClawConfig
+    _layout: InstallLayout
+    _model: ImportedModel
+    _accounts: dict[str, ChannelAccount]
+    # Every known secret is left out. A secret that is not bound is also reported.
+    _known_secrets: set[str]
+    _bound: set[str]
+    _skipped: dict[str, list[str]] = field(default_factory=dict)
+    _models: list[str] = field(default_factory=list)
 
     def render(self, tool_key_paths: Collection[str]) -> str:
-        """`adopted` are the places whose keys became tool keys, and so are no loss."""
-        document = get_section(self._convert(self._normalize(), ()))
+        """Return the overrides file's text. Keys at `tool_key_paths` became tool keys, so they are not reported."""
+        document = get_dict(self._convert(self._normalize(), ()))
         self._add_model_list(document)
-        # Portside's own default would start each person a new conversation, and hide the old one.
-        document["session"] = {"dmScope": "main"} | get_section(document, "session")
+        # Portside's default scope would start a new conversation for each person, and hide the old one.
+        document["session"] = {"dmScope": "main"} | get_dict(document, "session")
         self._drop_invalid(document)
         for reason, places in self._skipped.items():
             if lost := [place for place in dict.fromkeys(places) if place not in tool_key_paths]:
-                self._config.add_note(ImportNote("skipped", f"{_REASONS[reason]}: {', '.join(lost)}."))
+                self._config.skip(f"{_REASONS[reason]}: {', '.join(lost)}.")
         return json.dumps(document, indent=2) + "\n"
 
     def _normalize(self) -> dict[str, Any]:
-        """The config in today's layout, with one account for each channel and one model provider."""
+        """Return the config in the current layout, with one account for each channel and one model provider."""
         old = self._config.document
-        document = {key: value for key, value in old.items() if key not in (*IGNORED_KEYS, *self._accounts)}
-        document["env"] = {"vars": self._config.own_variables, "shellEnv": get_section(old, "env").get("shellEnv")}
-        document["channels"] = {"defaults": get_section(old, "channels", "defaults")}
-        document["channels"] |= {key: each.block for key, each in self._accounts.items() if key != WECHAT}
-        self._skip("model", ("channels", "modelByChannel"), when=get_section(old, "channels", "modelByChannel"))
+        document = omit(old, *IGNORED_KEYS, *self._accounts)
+        document["env"] = {"vars": self._config.own_variables, "shellEnv": get_dict(old, "env").get("shellEnv")}
+        document["channels"] = {"defaults": get_dict(old, "channels", "defaults")}
+        document["channels"] |= {key: account.block for key, account in self._accounts.items() if key != WECHAT}
+        self._skip("model", ("channels", "modelByChannel"), when=get_dict(old, "channels", "modelByChannel"))
         document["agents"] = self._build_agents()
         document["bindings"] = list(self._convert_bindings())
-        plugins = get_section(old, "plugins")
-        channels = {*self._accounts, *get_section(old, "channels")}
-        entries = {key: each for key, each in get_section(plugins, "entries").items() if key not in channels}
-        document["plugins"] = plugins | {"entries": entries}
-        providers = get_section(old, "models", "providers")
+        entries = omit(get_dict(old, "plugins", "entries"), *self._accounts, *get_dict(old, "channels"))
+        document["plugins"] = get_dict(old, "plugins") | {"entries": entries}
+        providers = get_dict(old, "models", "providers")
         for name in providers:
             self._skip("model", ("models", "providers", name), when=name != self._model.provider)
-        tuning = {
-            key: value
-            for key, value in get_section(providers, self._model.provider).items()
-            if key in ("models", "timeoutSeconds", "maxTokens", "params", "headers")
-        }
-        document["models"] = get_section(old, "models") | {"providers": {PROVIDER: tuning}}
+        tuning = {key: value for key, value in get_dict(providers, self._model.provider).items() if key in _TUNING_KEYS}
+        document["models"] = get_dict(old, "models") | {"providers": {PROVIDER: tuning}}
         return document
 
     def _build_agents(self) -> dict[str, Any]:
         entries = read_agent_entries(self._config.document)
-        for persona in self._layout.agents:
-            if (entry := entries.get(persona.id)) is not None:
+        for agent in self._layout.agents:
+            if (entry := entries.get(agent.id)) is not None:
                 entry.pop("agentDir", None)
-                entry["workspace"] = f"{STATE_DIR}/{persona.new_workspace}"
+                entry["workspace"] = f"{STATE_DIR}/{agent.new_workspace}"
         if first := next(iter(entries.values()), None):
-            # Its model is now the sandbox's, which `portside model set` must be able to change.
-            first["model"] = {key: value for key, value in get_section(first, "model").items() if key != "primary"}
-        agents = {key: value for key, value in get_section(self._config.document, "agents").items() if key != "list"}
-        defaults = get_section(agents, "defaults")
+            # The default agent uses the sandbox's model, so that `portside model set` can change it.
+            first["model"] = omit(get_dict(first, "model"), "primary")
+        agents = omit(get_dict(self._config.document, "agents"), "list")
+        defaults = get_dict(agents, "defaults")
         if len(entries) > 1 and "ownership" not in agents:
             next(iter(entries.values()))["default"] = True
-        return agents | {"defaults": defaults | {"model": get_section(defaults, "model")}, "entries": entries}
+        return agents | {"defaults": defaults | {"model": get_dict(defaults, "model")}, "entries": entries}
 
     def _convert_bindings(self) -> Iterator[Any]:
         for at, binding in enumerate(to_list(self._config.document.get("bindings"))):
-            match = get_section(binding, "match")
+            match = get_dict(binding, "match")
             account, name = self._accounts.get(to_text(match.get("channel"))), match.get("accountId", "*")
             if account and name in ("*", account.name):
                 kept = name == "*" or account.key == WECHAT
@@ -128,7 +120,7 @@ class OpenClawOverrides:
                 self._skip("no use", ("bindings", at))
 
     def _convert(self, value: Any, path: SettingPath) -> Any:
-        dotted, name = ".".join(map(str, path)), next((each for each in reversed(path) if isinstance(each, str)), "")
+        dotted, name = ".".join(map(str, path)), next((step for step in reversed(path) if isinstance(step, str)), "")
         if value is None or _MANAGED_KEYS.fullmatch(dotted):
             return _DROPPED
         if _UNSUPPORTED.fullmatch(dotted):
@@ -148,10 +140,10 @@ class OpenClawOverrides:
             new = self._rewrite_model_ref(key, (*path, key)) if name == "models" and path[0] == "agents" else key
             if new is not _DROPPED and (carried := self._convert(item, (*path, key))) is not _DROPPED:
                 kept[new] = carried
-        # Without its key or its files, a server would only fail.
+        # An MCP server that lost its key or its files would fail, so it is left out whole.
         if path[:-1] == ("mcp", "servers") and sum(map(len, self._skipped.values())) > losses:
             return self._skip("no use", path)
-        # Among groups and models, an empty entry still says that it is there.
+        # An empty entry for a group or a model still enables it.
         is_entry = len(path) > 1 and path[-2] in ("groups", "guilds", "channels", "models", "entries", "topics")
         return kept if kept or (is_entry and len(path) > 2) else _DROPPED
 
@@ -167,7 +159,7 @@ class OpenClawOverrides:
         if path[:2] == ("plugins", "slots") and text not in ("none", "memory-core", "legacy"):
             return self._skip("refused", path)
         moved = self._layout.rewrite_paths(re.sub(r"^~/\.(openclaw|clawdbot)(?=/)", str(self._config.state_dir), text))
-        # `/new` is a command, and no path.
+        # `/new` is a command, not a path.
         is_path = _ABSOLUTE.match(moved) and (_PATH_KEY.search(name) or re.match(r"\S+[/\\]", moved))
         if is_path and not moved.startswith((STATE_DIR, "/usr/bin/", "/bin/")):
             return self._skip("path", path)
@@ -180,33 +172,32 @@ class OpenClawOverrides:
         return renamed
 
     def _add_model_list(self, document: dict[str, Any]) -> None:
-        """OpenClaw knows no model of the sandbox's provider that is not listed."""
+        """List every model in use, since OpenClaw knows only the listed models of the sandbox's provider."""
         if not (choice := self._model.choice):
             return
-        provider = get_section(document, "models", "providers", PROVIDER)
+        provider = get_dict(document, "models", "providers", PROVIDER)
         described = {
-            to_text(each["id"]): {key: value for key, value in each.items() if key not in ("api", "baseUrl")}
-            | {"name": each.get("name") or each["id"]}
-            for each in map(get_section, to_list(provider.get("models")))
-            if "id" in each
+            to_text(model["id"]): omit(model, "api", "baseUrl") | {"name": model.get("name") or model["id"]}
+            for model in map(get_dict, to_list(provider.get("models")))
+            if "id" in model
         }
         names = dict.fromkeys([choice.model, *self._models, *described])
         if described or len(names) > 1:
-            sees = {"input": ["text", "image"]} if choice.provider in ("openai", "anthropic", "gemini") else {}
-            provider["models"] = [described.get(name, {"id": name, "name": name} | sees) for name in names]
-            document["models"] = get_section(document, "models") | {"providers": {PROVIDER: provider}}
+            vision = {"input": ["text", "image"]} if choice.provider in ("openai", "anthropic", "gemini") else {}
+            provider["models"] = [described.get(name, {"id": name, "name": name} | vision) for name in names]
+            document["models"] = get_dict(document, "models") | {"providers": {PROVIDER: provider}}
 
     def _drop_invalid(self, document: dict[str, Any]) -> None:
         import jsonschema
 
         validator = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_bytes()))
         while places := {place for error in validator.iter_errors(document) for place in _find_invalid_paths(error)}:
-            # The last first, so that no removal moves another.
+            # Delete from the end, so that no deletion shifts a later index.
             for place in sorted(places, reverse=True):
-                holder: Any = document
+                parent: Any = document
                 for step in place[:-1]:
-                    holder = holder[step]
-                del holder[place[-1]]
+                    parent = parent[step]
+                del parent[place[-1]]
                 self._skip("refused", place)
 
     def _skip(self, reason: str, path: SettingPath, when: object = True) -> object:
@@ -216,7 +207,7 @@ class OpenClawOverrides:
 
 
 def _find_invalid_paths(error: Any) -> list[SettingPath]:
-    """The least that has to go."""
+    """Return the narrowest settings whose removal fixes the schema error."""
     place = tuple(error.absolute_path)
     if error.validator != "additionalProperties":
         return [place]

@@ -1,11 +1,11 @@
-"""Where OpenClaw keeps the keys of its tools. A setting outranks a variable."""
+"""Finds the API keys of OpenClaw's tools. A setting takes precedence over a variable."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
-from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret, get_section
-from portside.legacy.importers.openclaw.state_db import OpenClawState
+from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret
 from portside.legacy.importers.tool_keys import FoundKey, find_env_keys
+from portside.legacy.importers.values import get_dict
 
 # For each provider: its variable, its plugin, and its section in the older `tools.web.search`.
 _SEARCH_PROVIDERS = (
@@ -29,15 +29,15 @@ def _list_key_settings() -> Iterator[tuple[str, str]]:
     yield "FIRECRAWL_API_KEY", "tools.web.fetch.firecrawl"
 
 
-def find_tool_keys(config: OpenClawConfig, state_db: OpenClawState) -> Iterator[FoundKey]:
+def find_tool_keys(config: OpenClawConfig) -> Iterator[FoundKey]:
     elsewhere = set()
     for variable, place in _list_key_settings():
-        block = get_section(config.document, *place.split("."))
+        block = get_dict(config.document, *place.split("."))
         # A key for a server of the user's own, or for OpenRouter, must not go to the preset's host.
         if block.get("baseUrl"):
             elsewhere.add(variable)
             continue
         with suppress(UnresolvedSecret):
-            if (value := state_db.resolve_secret(block.get("apiKey"))) and not value.startswith("sk-or-"):
+            if (value := config.resolve_secret(block.get("apiKey"))) and not value.startswith("sk-or-"):
                 yield FoundKey(f"{place}.apiKey", variable, value)
-    yield from (each for each in find_env_keys(config.own_variables) if each.variable not in elsewhere)
+    yield from (key for key in find_env_keys(config.own_variables) if key.variable not in elsewhere)

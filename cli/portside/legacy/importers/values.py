@@ -1,0 +1,31 @@
+"""Reads values from another program's documents, where any field may have the wrong type."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def get_dict(value: Any, *keys: str) -> dict[Any, Any]:
+    """Follow the keys, and return the dict found there. Return {} for anything else."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def get_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def to_list(value: Any) -> list[Any]:
+    """Return the list, or wrap a single value in one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def map_scalars(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: map_scalars(item, convert) for key, item in value.items()}
+    return [map_scalars(item, convert) for item in value] if isinstance(value, list | tuple) else convert(value)
+
+
+def omit(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
+    omitted = set(keys)
+    return {key: value for key, value in mapping.items() if key not in omitted}
