@@ -37,7 +37,7 @@ class ModelInputs:
     facts: ModelFacts = field(default_factory=ModelFacts)
     # The server's real URL. `url` can be the proxy's alias for it, which is the same for every server.
     upstream: str = ""
-    # It changes with the key, which the placeholder does not, so that an agent can forget the old key's refusals.
+    # Changes with the key, unlike the placeholder, so that an agent can forget that the old key was rejected.
     key_version: str = ""
 
 
@@ -65,7 +65,7 @@ class AgentInputs:
 
 @dataclass(frozen=True)
 class WebhookTarget:
-    """Where the agent takes a channel's events, on the sandbox's own loopback."""
+    """Where the agent receives a channel's events, on the sandbox's own loopback."""
 
     port: int
     path: str
@@ -83,13 +83,13 @@ class LaunchSpec:
 
     command: tuple[str, ...]
     environment: Mapping[str, str] = field(repr=False)
-    # Read-only: the path inside, and the folder of the cache.
+    # The cache folders to mount read-only, by their path in the sandbox.
     mounts: Mapping[str, Path]
-    # Read-only, by name under SETTINGS.
+    # Read-only, by name under SETTINGS_DIR.
     settings: Mapping[str, str] = field(repr=False)
     # Written into the agent's home, by relative path, for an agent that reads them nowhere else.
     home_files: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # Names of the settings that the agent reloads by itself. Any other difference takes a restart.
+    # Names of the settings that the agent reloads by itself. Any other difference needs a restart.
     hot_reloaded: frozenset[str] = frozenset()
     # By channel id.
     webhooks: Mapping[str, WebhookTarget] = field(default_factory=dict)
@@ -99,11 +99,12 @@ class LaunchSpec:
     memory_mb: int = 0
 
     def needs_restart(self, running: "LaunchSpec") -> bool:
-        def fixed(launch: LaunchSpec) -> tuple[object, ...]:
+        def fixed_parts(launch: LaunchSpec) -> tuple[object, ...]:
             settings = {name: text for name, text in launch.settings.items() if name not in launch.hot_reloaded}
             return launch.command, launch.environment, launch.mounts, launch.shares, settings
 
-        return fixed(self) != fixed(running) or not self.home_files.items() <= running.home_files.items()
+        has_home_files = self.home_files.items() <= running.home_files.items()
+        return fixed_parts(self) != fixed_parts(running) or not has_home_files
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,9 @@ class CommandResult:
 @dataclass(frozen=True)
 class ChannelHealth:
     connected: bool
-    # The agent's own words. They are not trusted.
+    # The agent's own message, which is not trusted.
     error: str = ""
-    # Its pairing keys are missing, or the provider has revoked them.
+    # The channel's pairing keys are missing, or the provider has revoked them.
     unpaired: bool = False
     # The agent has a turn under way, on this channel or another.
     busy: bool = False

@@ -1,4 +1,4 @@
-"""A real agent that is frozen is not green, and is brought back. It takes minutes, so only `--long` runs it."""
+"""A real agent that is frozen fails `status --check`, and is restarted. Only `--long` runs this."""
 
 import time
 
@@ -27,8 +27,8 @@ def test_a_frozen_agent_is_restarted(world, user, agent):
 
     def replies():
         services = Services.from_env()
-        sightings = observe.get_status(services, services.store.get("ada")).sightings
-        return sum(each["count"] for each in sightings if (each["kind"], each["owner"]) == ("reply", "telegram"))
+        events = observe.get_status(services, services.store.get("ada")).sightings
+        return sum(each["count"] for each in events if (each["kind"], each["owner"]) == ("reply", "telegram"))
 
     world.onboard(agent=agent)
     assert answers(world.bot)

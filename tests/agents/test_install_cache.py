@@ -1,3 +1,5 @@
+"""The cache builds each folder once, and keeps nothing of a failed or killed install."""
+
 import subprocess
 import sys
 
@@ -6,7 +8,7 @@ import pytest
 from portside.agents.cache import AgentCache
 from portside.errors import Failure
 
-# It builds half, says so, and finishes when its input ends.
+# This script builds half of a folder, prints that it has, and finishes when its input ends.
 INSTALL = """
 import pathlib, sys
 from portside.agents.cache import AgentCache
@@ -33,14 +35,14 @@ def entries(root):
     return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.suffix != ".lock")
 
 
-def test_of_two_installs_at_once_one_builds(tmp_path):
+def test_only_one_of_two_concurrent_installs_builds(tmp_path):
     first, second = install(tmp_path, "waiting", "building"), install(tmp_path, "waiting")
     assert not (tmp_path / "agent").exists()
     assert [(each.communicate()[0], each.returncode) for each in (first, second)] == [("", 0)] * 2
     assert entries(tmp_path) == ["agent", "agent/first", "agent/second"]
 
 
-def test_a_killed_install_is_never_taken_for_a_whole_one(tmp_path):
+def test_a_killed_install_does_not_count_as_installed(tmp_path):
     with install(tmp_path, "waiting", "building") as killed:
         killed.kill()
     assert not (tmp_path / "agent").exists()

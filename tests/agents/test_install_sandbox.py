@@ -44,7 +44,7 @@ def test_a_script_sees_neither_the_home_nor_the_store_nor_the_rest_of_the_cache(
 
 @pytest.mark.sandbox
 def test_a_link_to_the_users_files_is_refused(home, tmp_path):
-    with pytest.raises(Failure, match=r"leads out of its folder: pyvenv\.cfg"):
+    with pytest.raises(Failure, match=r"leads out of its folder\. pyvenv\.cfg"):
         install(AgentCache(tmp_path / "cache"), "ln -s ~/.bashrc pyvenv.cfg")
 
 

@@ -52,10 +52,10 @@ def folders():
 PLUGIN_BUILDS = {
     "discord": ("", "80c8237b"),
     "googlechat": ("", "bab49165"),
-    "matrix": ("", "8bda7b65"),
-    "slack": ("", "99f1a369"),
-    "teams": ("", "7f7513ac"),
-    "wechat": ("", "7761093c"),
+    "matrix": ("", "a6f2c198"),
+    "slack": ("", "934f2d4c"),
+    "teams": ("", "a734e3e0"),
+    "wechat": ("", "5cf0ad9f"),
     "whatsapp": ("", "12036f1a"),
 }
 

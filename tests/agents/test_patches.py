@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from portside.agents.openclaw import AGENT, runtime
-from tests.agents.hermes.test_config import setup
+from tests.agents.hermes.test_config import make_inputs
 from tests.agents.hermes.test_guest import run as run
 from tests.support.harness.user import CACHE
 
@@ -26,7 +26,7 @@ Mixin._is_user_authorized = lambda runner, source: bool(runner.pairing_store.lis
 """
 
 
-def test_the_pinned_hermes_takes_every_patch(run):
+def test_every_patch_fits_the_pinned_hermes(run):
     assert run(CHECK) == "False"
 
 
@@ -44,7 +44,7 @@ sys.modules["tools.mcp_tool"] = None
     assert "tools.mcp_tool cannot be imported" in said and said.endswith("True")
 
 
-def test_a_hermes_that_admits_past_the_patches_is_refused(run):
+def test_a_hermes_that_admits_a_stranger_despite_the_patches_is_refused(run):
     said = run(ASKS_ELSEWHERE + CHECK)
     assert "admits somebody whom the plan does not" in said and said.endswith("True")
 
@@ -54,7 +54,7 @@ def check_openclaw(tmp_path):
     """Run the check on the installed OpenClaw under another version number, without the files that match."""
     node, install = runtime.get_mounts(CACHE, runtime.PINNED_VERSION).values()
     real, core = install / "node_modules/openclaw", tmp_path / "node_modules/openclaw"
-    for name, text in AGENT.render(replace(setup(), cache=CACHE)).settings.items():
+    for name, text in AGENT.render(replace(make_inputs(), cache=CACHE)).settings.items():
         if "/" not in name:
             (tmp_path / name).write_text(text)
 
@@ -77,7 +77,7 @@ def test_an_openclaw_that_is_built_like_the_pinned_one_starts(check_openclaw):
     assert check_openclaw("gateway").stdout == "started\n"
 
 
-def test_an_openclaw_that_is_built_otherwise_does_not_start(check_openclaw):
+def test_an_openclaw_that_the_patches_do_not_fit_does_not_start(check_openclaw):
     done = check_openclaw("gateway", without=("undici", "gateway-work-admission"))
     assert done.returncode == 78 and "started" not in done.stdout
     assert '"Slack through the proxy" does not apply' in done.stdout

@@ -28,14 +28,14 @@ REPLIES = {key: f"the {key}" for key in ("list", "status", "unknown", "ambiguous
 VIEW = {"version": 1, "channels": {"wechat": 1}, "replies": [REPLIES, REPLIES | {"list": "a short list"}]}
 
 
-def run_openclaws(view, **context):
+def run_openclaw_plugin(view, **context):
     script = Path(runs.__file__).with_name("runs_plugin") / "index.mjs"
     command = [NODE, "--input-type=module", "-e", DRIVER, script, view, json.dumps(context)]
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
 def ask_openclaw(view, channel, words):
-    return run_openclaws(view, channel=channel, **({"args": words} if words else {}))["text"]
+    return run_openclaw_plugin(view, channel=channel, **({"args": words} if words else {}))["text"]
 
 
 def ask_hermes(view, channel, words):
@@ -120,7 +120,7 @@ def test_a_view_that_cannot_be_read_gets_a_plain_answer(ask, view, change):
         ("discord", ["42"], "allowlist", "666", "channel:7", False),
     ],
 )
-def test_openclaws_menus_are_held_to_the_allowlist(view, channel, allowed, groups, sender, chat, answered):
+def test_openclaws_command_menus_obey_the_allowlist(view, channel, allowed, groups, sender, chat, answered):
     config = {"channels": {channel: {"allowFrom": allowed, "groupPolicy": groups}}}
-    reply = run_openclaws(view, channel=channel, config=config, senderId=sender, **{"from": f"{channel}:{chat}"})
+    reply = run_openclaw_plugin(view, channel=channel, config=config, senderId=sender, **{"from": f"{channel}:{chat}"})
     assert reply == ({"text": "the list"} if answered else {"suppressReply": True})

@@ -62,7 +62,7 @@ def test_google_chat_answers_those_listed_by_address_or_by_id_alone(world):
     assert {claims["scope"] for claims in world.google.granted} == {googlechat.SCOPE}
 
 
-def test_runs_are_told_with_no_model_call(world):
+def test_runs_command_answers_with_no_model_call(world):
     for service, people in ((world.teams, teams), (world.google, googlechat)):
         assert service.say(people.STRANGER, "/runs") == 200
         private = service.ask(people.OWNER, "/runs", expect="onboard succeeded")

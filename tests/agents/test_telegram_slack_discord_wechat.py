@@ -115,7 +115,7 @@ def test_a_background_run_is_announced_and_looked_up_with_no_model_call(world, u
 
 
 @pytest.mark.parametrize("channel", ["telegram", "slack", "discord", "wechat"])
-def test_a_huge_run_is_told_plainly_and_to_no_stranger(world, history, channel):
+def test_a_huge_run_is_shown_as_plain_text_and_never_to_a_stranger(world, history, channel):
     chat, huge = world.chats[channel], history[1]
     # Slack's apps keep a message that starts with a slash to themselves.
     prefix = f"{chat.bot.mention} " if channel == "slack" else ""
@@ -130,7 +130,7 @@ def test_a_huge_run_is_told_plainly_and_to_no_stranger(world, history, channel):
     assert not {str(chat.stranger), "-200"} & {str(sent.chat_id) for sent in chat.bot.sent}
 
 
-def test_runs_are_told_during_a_turn_which_goes_on(world, user, history):
+def test_runs_command_answers_during_a_turn_without_interrupting_it(world, user, history):
     bot = world.bot
     bot.say(OWNER, "run: mkfifo /tmp/gate; cat /tmp/gate")
     user.inside("ada", "timeout 60 sh -c 'until [ -p /tmp/gate ]; do sleep 0.1; done'")
@@ -190,7 +190,7 @@ def test_the_proxy_refused_no_ordinary_call(world, user):
 
 
 @pytest.mark.long_only
-def test_a_start_that_asks_nobody_leaves_a_webhook_and_names_it(world, user):
+def test_a_start_with_no_verify_keeps_a_webhook_and_reports_it(world, user):
     user.run("stop", "ada")
     world.bot.webhook = "https://hooks.example/shop"
     user.run("start", "ada", "--no-verify", code=None)
@@ -204,6 +204,6 @@ def test_a_start_that_asks_nobody_leaves_a_webhook_and_names_it(world, user):
     assert world.bot.ask(OWNER, "say: back", expect="echo: back", timeout=90)
 
 
-def test_no_secret_got_out(world, user):
+def test_no_secret_leaked(world, user):
     assert user.leaks() == []
     assert not any(world.model.heard(secret) for secret in world.canaries)

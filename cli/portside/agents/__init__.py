@@ -1,4 +1,9 @@
-"""An agent is a folder here with an `AGENT` object, or the same in a package with a `portside.agents` entry point."""
+"""The chat agents that Portside runs: how each is installed, configured and checked.
+
+An agent is a folder here with an `AGENT` object, or a package with such an object and a `portside.agents` entry point.
+A *mapping* turns one channel's values into an agent's settings. *Overrides* are the user's own settings for the agent.
+A *patch* changes the agent's code to fit the sandbox. *Enforced* settings come from the plan, and win over overrides.
+"""
 
 import contextlib
 import functools
@@ -21,12 +26,12 @@ def _list_built_in() -> list[str]:
 
 
 def _find_external() -> dict[str, str]:
-    """Read again once a package is installed or removed, and not for each of a thousand sandboxes."""
-    changed = []
-    for place in sys.path:
+    """Return the module of each external agent, by id. The result is cached until a folder of `sys.path` changes."""
+    mtimes = []
+    for folder in sys.path:
         with contextlib.suppress(OSError):
-            changed.append((place, Path(place).stat().st_mtime_ns))
-    return _read_entry_points(tuple(changed))
+            mtimes.append((folder, Path(folder).stat().st_mtime_ns))
+    return _read_entry_points(tuple(mtimes))
 
 
 @functools.lru_cache(maxsize=1)
@@ -37,22 +42,17 @@ def _read_entry_points(_cache_key: object) -> dict[str, str]:
 
 
 def find_package_paths(agent_id: str) -> tuple[Path, ...]:
-    """The code and the metadata folder of an agent that is not built in."""
-    from importlib.metadata import entry_points
+    """Return the code and metadata folders of an external agent."""
+    from importlib.metadata import Distribution, entry_points
 
     if agent_id in _list_built_in():
         return ()
     *_, entry = entry_points(group="portside.agents", name=agent_id)
     top = import_module(entry.module.partition(".")[0])
-    code = [Path(place) for place in getattr(top, "__path__", None) or [str(top.__file__)]]
-    beside = Path(str(entry.dist.locate_file(""))).glob("*-info/entry_points.txt") if entry.dist else ()
-    return (*code, *(file.parent for file in sorted(beside) if _declares_agent(file.parent, entry.name)))
-
-
-def _declares_agent(metadata: Path, agent_id: str) -> bool:
-    from importlib.metadata import Distribution
-
-    return agent_id in Distribution.at(metadata).entry_points.select(group="portside.agents").names
+    code = [Path(folder) for folder in getattr(top, "__path__", None) or [str(top.__file__)]]
+    files = Path(str(entry.dist.locate_file(""))).glob("*-info/entry_points.txt") if entry.dist else ()
+    declared = {file.parent: Distribution.at(file.parent).entry_points for file in sorted(files)}
+    return (*code, *(info for info, points in declared.items() if points.select(group=entry.group, name=agent_id)))
 
 
 def list_ids() -> list[str]:

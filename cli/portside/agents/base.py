@@ -1,11 +1,10 @@
-"""What Portside needs to know of an agent.
+"""The interface that every agent implements.
 
 `status` imports an agent to read its health, so an agent imports its installer and its config only when it uses them.
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from portside.agents.protected_rows import ProtectedDatabase
 from portside.agents.web_ui import WebUi
 from portside.errors import UsageError
-from portside.spec import AgentInputs, ChannelHealth, CommandResult, LaunchSpec, ModelInputs
+from portside.spec import AgentInputs, ChannelHealth, CommandResult, LaunchSpec
 
 if TYPE_CHECKING:
     from portside.agents.cache import AgentCache
@@ -27,27 +26,27 @@ class Agent(ABC):
     disk_mb: int
     # The smallest context window, in tokens, that holds its system prompt, its tools and a short conversation.
     min_context_window: int = 0
-    # The window that it asks an Ollama server for in each request. 0 if it cannot ask, so the server's own applies.
+    # The window that the agent requests from an Ollama server. 0 if it cannot, and the server's default applies.
     ollama_context_window: int = 0
-    # Whether it fails on a model that cannot call tools.
+    # Whether the agent fails on a model that cannot call tools.
     needs_tools: bool = False
-    # The channels that it has a mapping for.
+    # The channels that the agent has a mapping for.
     channels: Collection[str]
     overrides_file: str
-    # What a snapshot holds, as patterns in its home: its own databases, and no workspace, secret or approval.
+    # Patterns, relative to the home, of what a snapshot holds: databases, but no workspace, secret or approval.
     snapshot_paths: tuple[str, ...]
-    # What was held by the snapshots of 0.3.0, which list no paths. Empty if that is the same.
+    # What the snapshots of 0.3.0 hold, since they list no paths. Empty if that is `snapshot_paths`.
     legacy_snapshot_paths: tuple[str, ...] = ()
-    # The secrets and approvals that it keeps inside those databases.
+    # The rows of those databases that are secrets or approvals.
     protected_databases: tuple[ProtectedDatabase, ...] = ()
-    # Patterns in its home that it makes again by itself, so a backup leaves them out.
+    # Patterns of files that the agent recreates by itself. A backup leaves them out.
     disposable_paths: tuple[str, ...] = ()
     # Patterns of keys that open a chat account. Like the `channel_paths` of a channel that pairs inside the sandbox,
     # they go only into a backup with secrets.
     key_paths: tuple[str, ...] = ()
-    # The empty files that it leaves when it exits cleanly. A backup gets them, though it is taken while the agent runs.
+    # The empty files that mark a clean exit. A backup adds them, because it is taken while the agent runs.
     clean_exit_files: tuple[str, ...] = ()
-    # SQL for a backup's copies of its databases, by pattern. It removes what only the running agent may act on.
+    # SQL to run on a backup's copy of each database, by pattern. It removes what only the running agent may act on.
     backup_statements: Mapping[str, tuple[str, ...]] = {}
     web_ui: WebUi | None = None
     # Checks the rendered config, inside a sandbox with no network.
@@ -58,56 +57,42 @@ class Agent(ABC):
 
     @abstractmethod
     def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
-        """Fill the cache with what is missing of this version and of these channels' plugins."""
+        """Add this version and these channels' plugins to the cache, if they are missing."""
 
     def can_run(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
         """Whether all that `installed` misses is what it can do without."""
         return self.is_installed(cache, version, channels)
 
+    @abstractmethod
     def get_mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
-        """`Launch.mounts`, once all this is installed in the cache at `root`. An image has them built in."""
-        values: dict[str, Mapping[str, str]] = {channel_id: defaultdict(str) for channel_id in channels}
-        return self.render(
-            AgentInputs("", version, root, ModelInputs("", "openai-chat", "", "", ""), values, {}, "", "")
-        ).mounts
+        """Return `LaunchSpec.mounts` for an install in the cache at `root`. An image has these folders built in."""
 
+    @abstractmethod
     def list_plugin_channels(self, version: str, channels: Collection[str]) -> list[str]:
-        """Leaves out those that a cache with the bare agent would already serve, so that they need no new image."""
-        import tempfile
-
-        from portside.agents.cache import AgentCache
-
-        with tempfile.TemporaryDirectory() as scratch:
-            cache = AgentCache(Path(scratch))
-            for folder in self.get_mounts(cache.root, version, ()).values():
-                if folder.is_relative_to(cache.root):
-                    folder.mkdir(parents=True, exist_ok=True)
-            return [channel_id for channel_id in channels if not self.is_installed(cache, version, [channel_id])]
+        """Return the channels that need an install of their own. Adding any other channel needs no new image."""
 
     def list_imported_builds(self, root: Path, version: str) -> tuple[Path, ...]:
-        """The folders of the cache that `adopt` made for this version, which no registry can supply."""
+        """Return the cache folders that `import_build` made for this version. No registry can supply them."""
         return ()
 
     def parse_version(self, raw: str) -> str:
         """Refuse anything that is not a version, since it goes into a path and a package manager's command."""
         if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,39}", raw.strip()):
-            raise UsageError(
-                "That is not a version.", "Give an exact one. `portside agents list` shows the pinned ones."
-            )
+            remedy = "Give an exact version. `portside agents list` shows the pinned ones."
+            raise UsageError("That is not a version.", remedy)
         return raw.strip()
 
     def import_build(self, cache: "AgentCache", path: Path) -> str:
-        """Take a build that the user names into the cache. Return the version that stands for it from then on."""
-        raise UsageError(
-            f"{self.name} cannot be installed from a path.", f"Give a version, such as {self.pinned_version}."
-        )
+        """Copy a local build into the cache, and return the version that identifies it."""
+        remedy = f"Give a version, such as {self.pinned_version}."
+        raise UsageError(f"{self.name} cannot be installed from a path.", remedy)
 
     @abstractmethod
     def read_overrides(self, text: str) -> Mapping[str, Any]:
         """Parse the overrides file, or raise ValueError saying where it is wrong."""
 
     def list_ignored_overrides(self, overrides: Mapping[str, Any]) -> list[str]:
-        """The dotted paths that `render` drops or overrules, because the plan decides them."""
+        """Return the dotted paths that `render` drops or overrules, because the plan decides them."""
         return []
 
     def list_configured_paths(self, overrides: Mapping[str, Any]) -> list[str]:
@@ -115,25 +100,25 @@ class Agent(ABC):
         return []
 
     @abstractmethod
-    def render(self, setup: AgentInputs) -> LaunchSpec: ...
+    def render(self, inputs: AgentInputs) -> LaunchSpec: ...
 
     @abstractmethod
     def health_command(self, timeout: int) -> tuple[str, ...]:
-        """Runs beside the agent. It may wait this many seconds for one that is still starting."""
+        """Return the sandbox command that reports health. It may wait `timeout` seconds for the agent to start."""
 
     @abstractmethod
-    def parse_health(self, outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
-        """Read `health_command`'s outcome, by channel id. None while the agent itself is not up."""
+    def parse_health(self, result: CommandResult) -> Mapping[str, ChannelHealth] | None:
+        """Return each channel's health by id, or None if the agent itself is not up."""
 
     @abstractmethod
-    def parse_config_errors(self, outcome: CommandResult) -> list[str]:
-        """Read `validate_command`'s outcome. Empty when the config is valid."""
+    def parse_config_errors(self, result: CommandResult) -> list[str]:
+        """Return the errors that `validate_command` reported, or an empty list if the config is valid."""
 
     def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
-        """For an `in-sandbox-qr` channel. It runs beside the agent, and prints lines of `pairing WORD TEXT`.
+        """Return the sandbox command that pairs an `in-sandbox-qr` channel. It prints lines of `pairing WORD TEXT`.
 
         check: `scanned ACCOUNT` if a finished scan is waiting, else `paired ACCOUNT` or `unpaired`.
-        scan: `code TEXT` for each code, then `scanned ACCOUNT`. It spares the keys in use, and ends with its input.
+        scan: `code TEXT` for each code, then `scanned ACCOUNT`. It keeps the keys in use, and ends with stdin.
         adopt: puts the waiting scan in place of the keys in use, then `paired ACCOUNT`.
 
         Any step may end in `failed REASON`. The agent must keep the channel off while its value `account` is empty.
@@ -141,11 +126,5 @@ class Agent(ABC):
         raise NotImplementedError(channel_id)
 
     def channel_paths(self, channel_id: str) -> tuple[str, ...]:
-        """Patterns, relative to its home, of the pairing keys and cursors that belong to one bot."""
+        """Return patterns, relative to the home, of the pairing keys and cursors that belong to one bot."""
         return ()
-
-
-def deep_merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Objects merge key by key. Anything else in `over` replaces what `base` has."""
-    both = {key for key in over if isinstance(over[key], Mapping) and isinstance(base.get(key), Mapping)}
-    return {**base, **over, **{key: deep_merge(base[key], over[key]) for key in both}}

@@ -1,4 +1,4 @@
-"""The shared cache of agents. A folder there is whole or absent, and never changes once it is there."""
+"""The shared cache of installed agents. Each folder in it is complete or absent, and never changes."""
 
 import atexit
 import contextlib
@@ -15,6 +15,7 @@ from pathlib import Path
 
 from portside.agents import cache_modes, install_sandbox, registry_settings
 from portside.agents.registry_settings import RegistrySettings
+from portside.bwrap.host import explain_error
 from portside.errors import Failure
 from portside.files import remove_tree
 from portside.redact import redact
@@ -28,17 +29,17 @@ _CERT_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "NODE_EXT
 @dataclass(frozen=True)
 class AgentCache:
     root: Path
-    # The company proxy, and every CA to trust where the company has one of its own.
+    # The variables for the company proxy, and the CAs to trust if the company has its own.
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_bundle: str = field(default="", repr=False)
     on_progress: Callable[[str], None] = lambda _: None
     # The Python that wheels are installed and built for.
     python: str = sys.executable
-    # False where commands need no sandbox of Portside's, as inside an image's build.
+    # False where commands need no install sandbox, such as inside an image build.
     sandboxed: bool = True
 
-    def ensure(self, name: str, label: str, build: Callable[[Path], None]) -> None:
-        """Build the folder elsewhere and move it in. Of two installs at once, the second finds it done."""
+    def ensure(self, name: str, label: str, build: Callable[[Path], object]) -> None:
+        """Build a missing folder under a temporary name, then rename it. A concurrent install waits and reuses it."""
         if (self.root / name).is_dir():
             return
         self.on_progress(label)
@@ -68,7 +69,7 @@ class AgentCache:
             with FileLock(self.root / f".{name}.lock", timeout=_TIMEOUT_SECONDS, mode=0o644):
                 yield
         except Timeout:
-            raise Failure(f"Another install of {label} has not ended.", "Wait for it, then try again.") from None
+            raise Failure(f"Another install of {label} is still running.", "Wait for it, then try again.") from None
 
     def run(
         self,
@@ -79,26 +80,26 @@ class AgentCache:
         settings: RegistrySettings | None = None,
         **variables: str,
     ) -> None:
-        """Run a command that may write only to `folder`. Of the user's files it sees `reads` and `settings`."""
+        """Run a command that can write only to `folder`, and read only the user's `readable_paths` and `settings`."""
         settings = settings or RegistrySettings()
-        sandboxed = self.sandboxed and not install_sandbox.is_disabled()
-        # Downloads go beside the install, where there is room, and where the next install clears what a kill left.
+        sandboxed = self.sandboxed and os.environ.get(install_sandbox.OPT_OUT) != "1"
+        # Downloads go beside the install: that disk has space, and the next install deletes what a killed one left.
         prefix = f"{folder.relative_to(self.root).parts[0]}-" if self.root in folder.parents else None
         with (
             tempfile.TemporaryFile() as output,
             tempfile.TemporaryDirectory(prefix=prefix, dir=self.root if prefix else None) as scratch,
         ):
             environment = self._build_env(Path(scratch), settings) | variables
-            line = [str(word) for word in command]
+            argv = [str(word) for word in command]
             if sandboxed:
                 named = [part for name in (*_CERT_VARIABLES, "NETRC") for part in environment.get(name, "").split(":")]
-                readable = [*readable_paths, *settings.paths, *(Path(each) for each in named if each.startswith("/"))]
-                line = install_sandbox.wrap_command(line, folder, Path(scratch), readable, self.python)
+                readable = [*readable_paths, *settings.paths, *(Path(part) for part in named if part.startswith("/"))]
+                argv = install_sandbox.wrap_command(argv, folder, Path(scratch), readable, self.python)
                 # A build could poison the user's own download caches, so it gets empty ones.
                 environment = {name: value for name, value in environment.items() if name.lower() != "npm_config_cache"}
                 environment |= {"UV_CACHE_DIR": "/tmp/.uv", "npm_config_cache": "/tmp/.npm"}
             process = subprocess.Popen(
-                line,
+                argv,
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -109,14 +110,15 @@ class AgentCache:
             )
             finished = self._wait(process, label)
             output.seek(0)
-            last_words = [line for line in output.read().decode(errors="replace").splitlines() if line.strip()][-5:]
-        if sandboxed and process.returncode and len(last_words) == 1 and last_words[0].startswith("bwrap:"):
-            raise install_sandbox.explain_bwrap_error(redact(last_words[0][:400]))
+            last_lines = [line for line in output.read().decode(errors="replace").splitlines() if line.strip()][-5:]
+        if sandboxed and process.returncode and len(last_lines) == 1 and last_lines[0].startswith("bwrap:"):
+            raise install_sandbox.offer_opt_out(explain_error(redact(last_lines[0][:400])))
         if not finished or process.returncode:
             reason = "failed" if finished else f"timed out after {_TIMEOUT_SECONDS // 60} minutes"
             raise Failure(
-                redact("\n  ".join([f"Installing {label} {reason}:", *(line[:200] for line in last_words)])),
+                f"Installing {label} {reason}.",
                 "Check the version, the disk, and that PyPI and npm can be reached (HTTPS_PROXY, SSL_CERT_FILE).",
+                detail=redact("\n".join(line[:200] for line in last_lines)),
             )
         if sandboxed:
             install_sandbox.refuse_escaping_links(folder, label)
@@ -129,17 +131,17 @@ class AgentCache:
         if settings.netrc_text:
             (scratch / "netrc").write_text(settings.netrc_text)
             environment["NETRC"] = str(scratch / "netrc")
-        # Node trusts only its own roots unless it is told of the system's.
+        # Node trusts only its own roots unless this variable is set.
         return {**environment, "NODE_USE_SYSTEM_CA": "1", **settings.variables, **self.env}
 
     def _wait(self, process: subprocess.Popen[bytes], label: str) -> bool:
-        def end() -> None:
+        def kill() -> None:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
 
         # Onboarding installs from a background thread, which an exit does not unwind.
-        atexit.register(end)
+        atexit.register(kill)
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         try:
             while process.poll() is None and time.monotonic() < deadline:
@@ -148,8 +150,8 @@ class AgentCache:
                     process.wait(1)
             return process.poll() is not None
         finally:
-            end()
-            atexit.unregister(end)
+            kill()
+            atexit.unregister(kill)
 
     def run_uv(
         self,
@@ -164,11 +166,8 @@ class AgentCache:
 
         # A build may call Node, which a version manager keeps under the home.
         node = shutil.which("node")
-        readable = [
-            *readable_paths,
-            *(each for each in arguments if isinstance(each, Path)),
-            *([Path(node)] if node else []),
-        ]
+        node_paths = [Path(node)] if node else []
+        readable = [*readable_paths, *(word for word in arguments if isinstance(word, Path)), *node_paths]
         command = [find_uv_bin(), *arguments]
         self.run(label, command, folder, readable, registry_settings.read_uv(), UV_SYSTEM_CERTS="1", **variables)
 
@@ -181,7 +180,6 @@ class AgentCache:
 
     def build_wheel(self, label: str, source: Path, **variables: str) -> Path:
         """Build in `source`, which must be a copy, and return the wheel."""
-        target = source / "dist"
-        options = ["--wheel", "--python", os.path.realpath(self.python), "--out-dir", str(target)]
+        options = ["--wheel", "--python", os.path.realpath(self.python), "--out-dir", str(source / "dist")]
         self.run_uv(label, ["build", *options], source, (), **variables)
-        return next(target.glob("*.whl"))
+        return next(source.glob("dist/*.whl"))

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from portside.errors import Failure
@@ -20,44 +20,47 @@ def make_root(root: Path) -> None:
 
 
 def fix_permissions(root: Path, in_use: Iterable[Path] = ()) -> None:
-    """Close the folders that are about to run. If the cache itself was made under a loose umask, close all of it."""
+    """Stop others from writing to the folders about to run, or to the whole cache if its root was open to them."""
     if not root.is_dir():
         return
     mode = root.stat().st_mode
     if mode & _OTHERS_WRITE and mode & stat.S_ISVTX:
-        raise Failure(f"The cache cannot be {root}, since every user may write there.", _REMEDY)
-    # Each folder of Portside's has a lock, and whatever else the user keeps here is not Portside's to change.
+        raise Failure("Cannot use the cache folder, because every user may write there.", _REMEDY, detail=f"{root}.")
+    # Each of Portside's folders has a lock file. Anything else here is the user's, and stays as it is.
     locks = list(root.glob(".*.lock"))
     folders = [root / "pythons", *(root / lock.name[1:].removesuffix(".lock") for lock in locks)]
     running = {root / path.relative_to(root).parts[0] for path in in_use if root in path.parents}
     for path in (*locks, *folders, *running.difference(folders)):
-        if os.path.lexists(path) and (
-            mode & _OTHERS_WRITE or path in running or _others_can_write(path.lstat().st_mode)
-        ):
+        if os.path.lexists(path) and (mode & _OTHERS_WRITE or path in running or _is_open(path.lstat().st_mode)):
             restrict_tree(path)
-    # The root comes last, so that a run which is killed is taken up again.
+    # The root comes last, so that the next run finishes the work of a killed one.
     _restrict(str(root), mode)
 
 
-def restrict_tree(top: Path) -> None:
-    waiting = [str(top)]
-    while waiting:
-        mode = os.lstat(path := waiting.pop()).st_mode
-        _restrict(path, mode)
+def walk_tree(top: Path) -> Iterator[tuple[str, int]]:
+    """Yield the path and mode of `top` and of everything in it, without following links."""
+    pending = [str(top)]
+    while pending:
+        mode = os.lstat(path := pending.pop()).st_mode
+        yield path, mode
         if stat.S_ISDIR(mode):
-            with os.scandir(path) as entries:
-                waiting += [entry.path for entry in entries]
+            pending += [entry.path for entry in os.scandir(path)]
 
 
-def _others_can_write(mode: int) -> bool:
+def restrict_tree(top: Path) -> None:
+    for path, mode in walk_tree(top):
+        _restrict(path, mode)
+
+
+def _is_open(mode: int) -> bool:
     return bool(mode & _OTHERS_WRITE) and not stat.S_ISLNK(mode)
 
 
 def _restrict(path: str, mode: int) -> None:
     try:
-        if _others_can_write(mode):
+        if _is_open(mode):
             Path(path).chmod(stat.S_IMODE(mode) & ~_OTHERS_WRITE)
     except OSError as error:
         if error.errno != errno.EROFS:
-            message = f"Other users can write to {path}, and Portside cannot change that: {error.strerror}."
-            raise Failure(message, _REMEDY) from None
+            summary = "Other users can write to the cache, and Portside cannot change that."
+            raise Failure(summary, _REMEDY, detail=f"{path}: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""What an agent is told about its sandbox, in place of its own commands that cannot work there."""
+"""Text that tells an agent which Portside commands replace those of its own that cannot work in a sandbox."""
 
 
 def explain_update(agent: str, name: str) -> str:

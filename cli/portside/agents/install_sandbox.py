@@ -1,19 +1,19 @@
-"""The sandbox of a package manager or a build. It has the host's network and programs, and one folder to write to."""
+"""Sandboxes a package manager or a build. It gets the host's network and programs, and one folder to write to."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from portside import paths
-from portside.bwrap import host, loaders, root, system
+from portside.agents.cache_modes import walk_tree
+from portside.bwrap import loaders, root, system
 from portside.errors import Failure
 
 OPT_OUT = "PORTSIDE_UNSANDBOXED_INSTALL"
-OPT_OUT_REMEDY = f"Where no sandbox can be made, {OPT_OUT}=1 lets installs run with all your rights."
-
 _UID = 1000
-# How names are looked up, and where each distribution keeps its root certificates.
+# The DNS settings, and where each distribution keeps its root certificates.
 _NETWORK_FILES = (
     *(f"/etc/{name}" for name in ("resolv.conf", "hosts", "host.conf", "gai.conf", "nsswitch.conf")),
     *(f"/etc/ssl/{name}" for name in ("certs", "cert.pem", "ca-bundle.pem")),
@@ -21,10 +21,6 @@ _NETWORK_FILES = (
     "/etc/ca-certificates",
     "/var/lib/ca-certificates",
 )
-
-
-def is_disabled() -> bool:
-    return os.environ.get(OPT_OUT) == "1"
 
 
 def wrap_command(
@@ -35,31 +31,32 @@ def wrap_command(
     try:
         options = [*system.build_args(_UID, private), "--share-net"]
     except Failure as failure:
-        raise Failure(failure.message, f"{failure.remedy}\n{OPT_OUT_REMEDY}") from None
+        raise offer_opt_out(failure) from None
     (scratch / "tmp").mkdir()
     (scratch / "passwd").write_text(f"installer:x:{_UID}:{_UID}::{Path.home()}:/bin/sh\n")
     options += ["--bind", str(scratch / "tmp"), "/tmp", "--dir", str(Path.home())]
     options += ["--ro-bind", str(scratch / "passwd"), "/etc/passwd"]
 
-    own = [Path(os.path.normpath(path)) for path in readable]
+    user_paths = [Path(os.path.normpath(path)) for path in readable]
     program = [Path(command[0])] if command[0].startswith("/") else []
-    wanted = {*map(Path, _NETWORK_FILES), *_list_python_paths(Path(python)), *program, *own}
-    wanted |= {path for each in program if each.is_file() for path in loaders.find_paths(each)}
-    shown = [Path(top) for top in system.SYSTEM_FOLDERS]
+    wanted = {*map(Path, _NETWORK_FILES), *_list_python_paths(Path(python)), *program, *user_paths}
+    wanted |= {path for file in program if file.is_file() for path in loaders.find_paths(file)}
+    mounted = [Path(top) for top in system.SYSTEM_FOLDERS]
     for path in sorted(filter(os.path.exists, wanted)):
         real = path.resolve()
-        if any(each.is_relative_to(real) for each in private):
+        if any(secret.is_relative_to(real) for secret in private):
             raise Failure(
-                f"An install would need {path}, which holds your home or Portside's state.",
-                "Name a folder of its own in the settings of npm or uv, or in the variable that gives it.",
+                "An install would need to read a folder that holds your home or Portside's state.",
+                "Name a separate folder in the settings of npm or uv, or in the variable that gives this one.",
+                detail=f"{path}.",
             )
-        # A link in a folder that is already there needs only its target.
-        inside = real if _is_mounted(path, shown, private) else path
-        if not _is_mounted(inside, shown, private):
+        # For a link inside a mounted folder, only the target needs a mount.
+        inside = real if _is_mounted(path, mounted, private) else path
+        if not _is_mounted(inside, mounted, private):
             options += ["--ro-bind", str(real), str(inside)]
-            shown.append(inside)
+            mounted.append(inside)
     options += ["--bind", str(folder), str(folder), "--chdir", str(folder), "--"]
-    return root.wrap_command(options, command, [scratch, *(path.resolve() for path in own)])
+    return root.wrap_command(options, command, [scratch, *(path.resolve() for path in user_paths)])
 
 
 def _is_mounted(path: Path, mounted: list[Path], private: list[Path]) -> bool:
@@ -68,31 +65,23 @@ def _is_mounted(path: Path, mounted: list[Path], private: list[Path]) -> bool:
 
 
 def _list_python_paths(python: Path) -> list[Path]:
-    """Return a Python's own parts. Its whole prefix may be ~/.local, which holds the state folder too."""
+    """Return the paths that a Python needs. Its whole prefix may be ~/.local, which holds the state folder too."""
     real = python.resolve()
     prefixes = {real.parent.parent, Path(sys.base_prefix)}
     parts = [prefix / part for prefix in prefixes for part in ("lib", "lib64", "include", "pyvenv.cfg")]
-    programs = [real, *Path(sys.base_prefix).glob("bin/python3*")]
-    return [*programs, *parts, *loaders.find_paths(real)]
+    return [real, *Path(sys.base_prefix).glob("bin/python3*"), *parts, *loaders.find_paths(real)]
 
 
 def refuse_escaping_links(folder: Path, label: str) -> None:
-    """Portside goes on to edit these files outside the sandbox, where such a link would lead it to the user's own."""
+    """Fail if a link leads out of `folder`. Portside edits these files outside the sandbox, and would follow it."""
     top = folder.resolve()
-    waiting = [str(top)]
-    while waiting:
-        with os.scandir(waiting.pop()) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.append(entry.path)
-                elif entry.is_symlink() and not Path(os.path.realpath(entry.path)).is_relative_to(top):
-                    raise Failure(
-                        f"Installing {label} left a link that leads out of its folder: {entry.name}.",
-                        "Nothing was installed. Check where this version came from.",
-                    )
+    for path, mode in walk_tree(top):
+        if stat.S_ISLNK(mode) and not Path(os.path.realpath(path)).is_relative_to(top):
+            summary = f"Installing {label} left a link that leads out of its folder."
+            raise Failure(summary, "Nothing was installed. Check where this version came from.", detail=Path(path).name)
 
 
-def explain_bwrap_error(message: str) -> Failure:
-    """Return the failure for bubblewrap's own complaint."""
-    failure = host.explain_error(message)
-    return Failure(failure.message, f"{failure.remedy}\n{OPT_OUT_REMEDY}")
+def offer_opt_out(failure: Failure) -> Failure:
+    """Return a copy of bubblewrap's failure whose remedy also says how to install without a sandbox."""
+    opt_out = f"Where no sandbox can be made, {OPT_OUT}=1 lets installs run with all your rights."
+    return Failure(failure.summary, f"{failure.remedy}\n{opt_out}", detail=failure.detail)

@@ -1,25 +1,29 @@
-"""What every agent's mapping of a channel has."""
+"""The base class of every agent's channel mappings."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from portside.parsing.values import ANYONE, split_ids
 from portside.spec import WebhookTarget
 
+# A channel's values, by input id.
+Values = Mapping[str, str]
+# A channel's section of an agent's config.
+Block = dict[str, Any]
+
 
 class BaseMapping:
-    # The input that lists who is admitted.
+    # The id of the input that lists who is admitted.
     allowlist: str
+    # Whether the agent needs the ids of that list in lower case.
+    lowercase_ids = False
     # Patterns, relative to the home, of files that belong to one bot.
     paths: tuple[str, ...] = ()
-    # For a provider that posts its events.
+    # Set if the provider posts its events to a webhook.
     webhook: WebhookTarget | None = None
 
-    def render_home_files(self, values: Mapping[str, str]) -> dict[str, str]:
-        """For a channel that reads a file from the agent's home, and not from the config."""
-        return {}
+    def get_allowlist(self, values: Values) -> list[str]:
+        return [entry.lower() if self.lowercase_ids else entry for entry in split_ids(values[self.allowlist])]
 
-    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
-        return split_ids(values[self.allowlist])
-
-    def get_owner(self, values: Mapping[str, str]) -> str:
+    def get_owner(self, values: Values) -> str:
         return next((entry for entry in self.get_allowlist(values) if entry != ANYONE), "")

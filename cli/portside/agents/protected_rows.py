@@ -1,4 +1,4 @@
-"""Rows of an agent's SQLite databases that a rollback leaves as they are today."""
+"""Rows of an agent's SQLite databases that a rollback keeps at their current values."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ class ProtectedRows(NamedTuple):
     where: str = "1"
     # No snapshot holds secret rows.
     secret: bool = True
-    # SQL for the restored rows when today's cannot be read or do not fit. By default they are deleted.
+    # SQL for the restored rows when the current ones cannot be read or do not fit. By default they are deleted.
     otherwise: str = ""
 
 
@@ -16,5 +16,5 @@ class ProtectedDatabase(NamedTuple):
     # A pattern of database files in the home. `**` stands for any number of folders.
     path: str
     rows: tuple[ProtectedRows, ...]
-    # It belongs to a channel's pairing, so a rollback neither deletes it nor brings it back.
+    # Whether the database belongs to a channel's pairing. A rollback then neither deletes nor recreates it.
     pairing: bool = False

@@ -1,4 +1,4 @@
-"""The user's settings for npm and uv: all of their home that an install may read."""
+"""Reads the user's settings for npm and uv, which are the only part of their home that an install may read."""
 
 import netrc
 import os
@@ -38,15 +38,15 @@ def read_uv() -> RegistrySettings:
     folders = [os.environ.get("XDG_CONFIG_HOME") or "~/.config", "/etc"]
     folders += (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     files = _filter_readable(variables.get("UV_CONFIG_FILE", ""), *(f"{folder}/uv/uv.toml" for folder in folders))
-    places = [each for name, value in variables.items() if _UV_PATHS.search(name) for each in re.split("[ ,]", value)]
+    locations = [part for key, value in variables.items() if _UV_PATHS.search(key) for part in re.split("[ ,]", value)]
     for file in files:
         # uv says what is wrong with a file that it cannot read.
         with suppress(OSError, ValueError):
-            places += _find_locations(tomllib.loads(file.read_text()), "")
-    local = (unquote(each.partition("file://")[2]) or each for each in places)
+            locations += _find_locations(tomllib.loads(file.read_text()), "")
+    local = (unquote(location.partition("file://")[2]) or location for location in locations)
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     stored_logins = variables.get("UV_CREDENTIALS_DIR") or f"{data}/uv/credentials"
-    return RegistrySettings(variables, files + _filter_readable(stored_logins, *local), _build_netrc(places))
+    return RegistrySettings(variables, files + _filter_readable(stored_logins, *local), _build_netrc(locations))
 
 
 def _find_locations(value: Any, key: str) -> Iterator[str]:
@@ -62,13 +62,13 @@ def _find_locations(value: Any, key: str) -> Iterator[str]:
 
 def _build_netrc(locations: list[str]) -> str:
     try:
-        known = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts
+        logins = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts
     except (OSError, ValueError, netrc.NetrcParseError):
         return ""
     hosts = set(re.findall(r"://(?:[^/\s]*@)?([^/:\s]+)", " ".join(locations)))
     return "".join(
-        f"machine {host} login {_escape(known[host][0])} password {_escape(known[host][2])}\n"
-        for host in sorted(hosts & known.keys())
+        f"machine {host} login {_escape(logins[host][0])} password {_escape(logins[host][2])}\n"
+        for host in sorted(hosts & logins.keys())
     )
 
 

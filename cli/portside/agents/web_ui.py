@@ -6,20 +6,16 @@ from typing import Any
 
 
 class WebUiDisabled(Exception):
-    """Its argument is the override that does it."""
-
-
-def get_root_path(_overrides: Mapping[str, Any], _local_token: str) -> str:
-    return "/"
+    """An override turns the web UI off. The argument is that override's dotted path."""
 
 
 @dataclass(frozen=True)
 class WebUi:
-    # On the sandbox's loopback.
+    # The port on the sandbox's loopback.
     port: int
-    # From the overrides and the agent's own token, the path and fragment that open it signed in. May raise SwitchedOff.
-    login_path: Callable[[Mapping[str, Any], str], str] = get_root_path
-    # Serves it beside the agent, for as long as it is wanted. Empty when the agent itself serves it.
+    # Returns the path and fragment that sign in, given the overrides and the local token. May raise WebUiDisabled.
+    login_path: Callable[[Mapping[str, Any], str], str] = lambda _overrides, _token: "/"
+    # The command that serves the UI beside the agent while it is in use. Empty if the agent itself serves it.
     command: tuple[str, ...] = ()
-    # Paths at and below which it would change what the plan decides. They can only be read.
+    # Paths at and below which only reads are allowed, because a write would change what the plan decides.
     read_only: tuple[str, ...] = ()

@@ -2,7 +2,6 @@
 
 import io
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,7 +19,7 @@ from portside.spec import AgentInputs, CommandResult, ModelInputs
 TELEGRAM = {"botToken": "1:held", "allowedIds": "42,43", "requireMention": "1", "groupPolicy": "allowlist"}
 
 
-def setup(overrides=None, *, model="gpt-5-mini", active=True, **values):
+def make_inputs(overrides=None, *, model="gpt-5-mini", active=True, **values):
     choice = ModelInputs("openai", "openai-responses", "https://api.openai.com/v1", model, "held")
     channels = {"telegram": TELEGRAM | {"edition": "1"} | values} if active else {}
     return AgentInputs("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local")
@@ -28,7 +27,7 @@ def setup(overrides=None, *, model="gpt-5-mini", active=True, **values):
 
 def test_overrides_change_defaults_and_not_the_model():
     document = config.render(
-        setup({"model": {"context_length": 200_000, "default": "other"}, "telegram": {"reactions": True}})
+        make_inputs({"model": {"context_length": 200_000, "default": "other"}, "telegram": {"reactions": True}})
     )
     assert (document["model"]["context_length"], document["model"]["default"]) == (200_000, "gpt-5-mini")
     assert (document["telegram"], document["timezone"]) == ({"reactions": True}, "Asia/Tokyo")
@@ -38,8 +37,8 @@ def test_overrides_cannot_revive_a_stopped_channel():
     block = {"enabled": True, "token": "1:mine"}
     overrides = {"telegram": block, "platforms": {"telegram": block, "irc": block}, "TELEGRAM_BOT_TOKEN": "1:mine"}
     overrides["gateway"] = dict(overrides)
-    assert config.render(setup(overrides, active=False)) == config.render(
-        setup({"gateway": {"platforms": {}}}, active=False)
+    assert config.render(make_inputs(overrides, active=False)) == config.render(
+        make_inputs({"gateway": {"platforms": {}}}, active=False)
     )
 
 
@@ -47,7 +46,7 @@ def test_overrides_cannot_revive_a_stopped_channel():
 def test_overrides_cannot_widen_an_allowlist(key):
     block = {key: ["666"], "extra": {key: ["666"]}}
     overrides = {"telegram": block, "platforms": {"telegram": block}, "GATEWAY_ALLOWED_USERS": "666"}
-    assert "666" not in yaml.safe_dump(config.render(setup(overrides | {"gateway": overrides})))
+    assert "666" not in yaml.safe_dump(config.render(make_inputs(overrides | {"gateway": overrides})))
 
 
 def test_ignored_overrides_are_named():
@@ -73,20 +72,20 @@ def test_whatever_the_plan_decides_is_named_as_ignored():
             return [leaf for key, item in value.items() for leaf in leaves(item, [*path, key])]
         return [".".join(path)]
 
-    decided = config._render_enforced(setup())
-    assert AGENT.list_ignored_overrides(decided) == leaves(decided, [])
+    enforced = config._render_enforced(make_inputs())
+    assert AGENT.list_ignored_overrides(enforced) == leaves(enforced, [])
 
 
 @pytest.mark.parametrize(("backend", "reader"), [(None, "portside"), ("brave-free", "portside"), ("exa", None)])
 def test_pages_are_fetched_directly_unless_a_service_is_chosen(backend, reader):
-    assert config.render(setup({"web": {"backend": backend}}))["web"].get("extract_backend") == reader
+    assert config.render(make_inputs({"web": {"backend": backend}}))["web"].get("extract_backend") == reader
 
 
 @pytest.mark.parametrize(("allowed", "everyone"), [("42", "false"), ("", "false"), ("42,*", "true")])
 def test_only_a_star_opens_a_channel(allowed, everyone):
-    variables = config.render_env(setup(allowedIds=allowed))
+    variables = config.render_env(make_inputs(allowedIds=allowed))
     assert (variables["TELEGRAM_ALLOWED_USERS"], variables["TELEGRAM_ALLOW_ALL_USERS"]) == (allowed, everyone)
-    assert config.render(setup(allowedIds=allowed))["unauthorized_dm_behavior"] == "ignore"
+    assert config.render(make_inputs(allowedIds=allowed))["unauthorized_dm_behavior"] == "ignore"
 
 
 @given(st.lists(st.sampled_from(["${HOME}", "$", "{", "}", "\\", '"', "'", "\n", "\r", "#", " ", "A=", "n", "é"])))
@@ -98,43 +97,49 @@ def test_text_stays_text_in_the_env_file(pieces):
 
 @pytest.mark.parametrize("model", ["no", "1.10", "a: b #c", "${HOME}", "x\nplatforms: {}"])
 def test_text_stays_text_in_the_config(model):
-    launch = AGENT.render(setup(model=model))
+    launch = AGENT.render(make_inputs(model=model))
     written = yaml.safe_load(launch.settings["hermes/config.yaml"])["model"]["default"]
     variables = {"HOME": "/home/agent", **launch.environment}
     assert re.sub(r"\$\{([^}]+)}", lambda found: variables[found[1]], written) == model
 
 
 def test_only_a_reissued_token_needs_no_restart():
-    running = AGENT.render(setup())
-    assert AGENT.render(setup(edition="2")) != running
-    assert not AGENT.render(setup(edition="2")).needs_restart(running)
-    assert AGENT.render(setup(allowedIds="42")).needs_restart(running)
+    running = AGENT.render(make_inputs())
+    assert AGENT.render(make_inputs(edition="2")) != running
+    assert not AGENT.render(make_inputs(edition="2")).needs_restart(running)
+    assert AGENT.render(make_inputs(allowedIds="42")).needs_restart(running)
 
 
 def test_only_the_chosen_channels_libraries_are_mounted():
-    assert list(AGENT.render(setup()).mounts) == ["/opt/hermes", "/opt/hermes-extras/telegram"]
-    assert list(AGENT.render(setup(active=False)).mounts) == ["/opt/hermes"]
+    core, tools = "/opt/hermes", "/opt/hermes-extras/tools"
+    assert list(AGENT.render(make_inputs()).mounts) == [core, "/opt/hermes-extras/telegram", tools]
+    assert list(AGENT.render(make_inputs(active=False)).mounts) == [core, tools]
 
 
-def test_a_cache_of_the_last_release_starts_offline_and_gains_the_tools_later(tmp_path, monkeypatch):
+def test_an_install_is_incomplete_until_it_has_the_tools(tmp_path, monkeypatch):
     def unreachable(*_):
         raise Failure("No registry.", "")
 
     monkeypatch.setattr(runtime, "OWN_PYTHON_SUPPORTED", True)
-    cache, choice = AgentCache(tmp_path), replace(setup(active=False), cache=tmp_path, version=runtime.PINNED_VERSION)
-    AGENT.render(choice).mounts["/opt/hermes"].mkdir()
+    cache, version = AgentCache(tmp_path), runtime.PINNED_VERSION
+    runtime.get_install_dir(tmp_path, version).mkdir()
     monkeypatch.setattr(AgentCache, "install_wheels", unreachable)
-    AGENT.install(cache, runtime.PINNED_VERSION, [])
-    assert list(AGENT.render(choice).mounts) == ["/opt/hermes"] and not AGENT.is_installed(
-        cache, runtime.PINNED_VERSION, []
-    )
-    assert AGENT.can_run(cache, runtime.PINNED_VERSION, [])
+    with pytest.raises(Failure, match="No registry"):
+        AGENT.install(cache, version, [])
+    assert not AGENT.is_installed(cache, version, [])
 
     monkeypatch.setattr(AgentCache, "install_wheels", lambda *_: None)
-    AGENT.install(cache, runtime.PINNED_VERSION, [])
-    assert "/opt/hermes-extras/tools" in AGENT.render(choice).mounts and AGENT.is_installed(
-        cache, runtime.PINNED_VERSION, []
-    )
+    AGENT.install(cache, version, [])
+    assert AGENT.is_installed(cache, version, [])
+
+
+def test_every_file_that_a_guest_script_names_is_rendered():
+    settings = AGENT.render(make_inputs()).settings
+    scripts = "".join(text for name, text in settings.items() if name.startswith("guest/"))
+    patches = {name for mapping in get_mappings().values() for name in mapping.patches}
+    named = {f"guest/{name}" for name in (*re.findall(r'"(\w+\.py)"', scripts), *patches)}
+    named |= set(re.findall(r'with_name\("([\w-]+\.json)"\)', scripts))
+    assert "guest-config.json" in named and named <= settings.keys()
 
 
 @pytest.mark.parametrize("text", ["- a", "a: [sk-secret", "a: &x [1]\nb: *x", "1: a", "a: \0", "a: !!python/name:id"])
@@ -145,7 +150,7 @@ def test_unreadable_overrides_are_refused_unquoted(text):
 
 
 @pytest.mark.parametrize("output", ["", "[]", '{"platforms": 1}', '{"platforms": {"telegram": "up"}}'])
-def test_a_damaged_health_report_is_no_report(output):
+def test_a_damaged_health_report_counts_as_not_up(output):
     assert AGENT.parse_health(CommandResult(0, output, "")) is None
 
 

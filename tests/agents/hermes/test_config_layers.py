@@ -8,7 +8,7 @@ from tests.agents.hermes.test_guest import run as run
 pytestmark = pytest.mark.prepared
 
 START = "run_path('guest/prepare_home.py')['prepare']()\n"
-PATCHED = "run_path('guest/patch_loader.py')['patch_with']('saving.py')\n"
+PATCHED = "run_path('guest/patch_loader.py')['install_patches']('patch_config_writes.py')\n"
 SET = """
 from hermes_cli.config import set_config_value
 for key, value in {}.items():

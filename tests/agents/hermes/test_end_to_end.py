@@ -10,7 +10,7 @@ import pytest
 
 from portside.store import Store
 from tests.support.agents import hermes_extensions, hermes_model_switch
-from tests.support.agents.backup_scenario import assert_no_turn_was_taken_up, back_up_during_a_turn
+from tests.support.agents.backup_scenario import assert_no_turn_was_resumed, back_up_during_a_turn
 from tests.support.agents.invite_scenario import assert_a_guest_joins_by_invite
 from tests.support.harness.talk import answers, assert_model_takes_over, read_replies, recalls
 from tests.support.harness.user import User
@@ -41,7 +41,7 @@ def models(world):
 
 
 @pytest.fixture(autouse=True)
-def unhurried(world, monkeypatch):
+def read_before_asking(world, monkeypatch):
     ask = type(world.bot).ask
 
     def after_reading(*arguments, **options):
@@ -80,7 +80,7 @@ def test_from_a_pasted_token_to_a_reply(world, user):
     assert all(str(message.chat_id) != str(STRANGER) for message in bot.sent)
 
 
-def test_its_shell_is_in_the_sandbox_and_unspoilt(world, user):
+def test_its_shell_is_in_the_sandbox_with_a_clean_environment(world, user):
     elsewhere = world.internet.mount(Page("elsewhere.example", "a page"))
     script = "echo $(hostname) $(date +%Z) x$PYTHONPATH$PYTHONHOME$LD_LIBRARY_PATH$VIRTUAL_ENV. $(which hermes)"
     ran = world.bot.ask(OWNER, f"run: {script}; curl -sS https://elsewhere.example/", expect="ran:", timeout=40)
@@ -199,7 +199,7 @@ def test_a_version_that_a_patch_does_not_fit_is_refused_before_a_stop(user, no_r
     assert '"no pairing approvals" does not apply' in refusal.err
 
 
-def test_a_killed_rebuild_and_a_rollback_lose_nothing(world, user):
+def test_conversations_settings_and_memory_survive_a_killed_rebuild_and_a_rollback(world, user):
     hermes_extensions.install(user)
     store = Store(user.state)
     process = user.spawn("rebuild", "ada", "--yes")
@@ -242,13 +242,13 @@ def test_the_next_message_goes_to_the_new_model(world, user, models, provider, p
     models.append(assert_model_takes_over(world, provider, prefix, model_id))
 
 
-def test_no_unasked_host_was_tried(user):
+def test_no_unexpected_host_was_tried(user):
     refused = {row["host"] for row in user.json("network", "list", "ada")["refused"]}
     # The hung turn gets time to end at the switch to Anthropic, and may try its provider again.
     assert refused - {"api.openai.com"} == {"elsewhere.example", "news.example"}
 
 
-def test_no_secret_got_out_and_nothing_remains(world, user):
+def test_no_secret_leaked_and_destroy_leaves_no_process(world, user):
     # `user` fails any command that prints a secret.
     assert "portside-" in user.inside("ada", "cat /proc/[0-9]*/environ /etc/portside/hermes/.env 2>&1; env")
     assert user.leaks() == []
@@ -284,7 +284,7 @@ def moved(world, tmp_path_factory):
 
 def test_a_restored_backup_has_its_conversation_and_memory(world, moved, models):
     assert recalls(world.bot, "marzipan")
-    assert_no_turn_was_taken_up(models[-1])
+    assert_no_turn_was_resumed(models[-1])
     assert "Quentin" in moved.inside("ada", "cat ~/.hermes/memories/MEMORY.md")
 
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from portside.agents.hermes import AGENT, runtime
-from tests.agents.hermes.test_config import setup
+from tests.agents.hermes.test_config import make_inputs
 from tests.support.harness.user import CACHE
 
 pytestmark = pytest.mark.prepared
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.prepared
 @pytest.fixture
 def run(tmp_path):
     def run(script, overrides=None, model=None, **variables):
-        given = setup(overrides)
-        launch = AGENT.render(replace(given, cache=CACHE, version=runtime.PINNED_VERSION, model=model or given.model))
+        inputs = make_inputs(overrides)
+        launch = AGENT.render(replace(inputs, cache=CACHE, version=runtime.PINNED_VERSION, model=model or inputs.model))
         for name, text in launch.settings.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
@@ -39,7 +39,7 @@ def run(tmp_path):
     return run
 
 
-def test_its_own_servers_stay_and_those_of_the_overrides_go_with_them(run, tmp_path):
+def test_saved_mcp_servers_stay_and_those_of_removed_overrides_go(run, tmp_path):
     prepare, config = "run_path('guest/prepare_home.py')['prepare']()", tmp_path / "home/config.yaml"
     run(prepare, {"mcp_servers": {"given": {"command": "a"}}})
     written = yaml.safe_load(config.read_text())
@@ -58,12 +58,12 @@ def test_a_variable_starts_no_platform_that_the_plan_lacks(run):
 from gateway.config import load_gateway_config
 print(*sorted(platform.value for platform, block in load_gateway_config().platforms.items() if block.enabled))
 """
-    patch = "run_path('guest/patch_loader.py')['after_import'](run_path('guest/patch_access.py')['PATCHES'])"
+    patch = "run_path('guest/patch_loader.py')['patch_on_import'](run_path('guest/patch_access.py')['PATCHES'])"
     assert run(script.format(""), HASS_TOKEN="a-token") == "homeassistant telegram"
     assert run(script.format(patch), HASS_TOKEN="a-token") == "telegram"
 
 
-def test_the_server_that_google_chat_needs_is_no_objection(run):
+def test_the_api_server_that_google_chat_needs_passes_validation(run):
     run("run_path('guest/validate.py')", API_SERVER_ENABLED="true", API_SERVER_KEY="k" * 32)
 
 

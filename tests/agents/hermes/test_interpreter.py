@@ -53,10 +53,10 @@ def test_hermes_runs_on_another_python_of_the_host(cache, no_wheels, tmp_path):
     prelude = Path(runtime.__file__).with_name("guest").joinpath("prelude.py").read_text()
     launch = LaunchSpec((), {}, AGENT.get_mounts(cache.root, runtime.PINNED_VERSION, []), {"guest/prelude.py": prelude})
     program = "import certifi, os, sqlite3, ssl, sys; print(sys.base_prefix, os.environ.get('LD_LIBRARY_PATH'))"
-    outcome = engines.get("bubblewrap", tmp_path / "state").run_isolated(
+    result = engines.get("bubblewrap", tmp_path / "state").run_isolated(
         "a", launch, [runtime.PYTHON, "-c", program], 30
     )
-    assert (outcome.stdout, outcome.stderr) == ("/opt/hermes-python None\n", "")
+    assert (result.stdout, result.stderr) == ("/opt/hermes-python None\n", "")
 
 
 def test_a_python_that_was_uninstalled_is_replaced(cache, no_wheels):
@@ -64,7 +64,7 @@ def test_a_python_that_was_uninstalled_is_replaced(cache, no_wheels):
     chosen = runtime.find_interpreter(cache.root)
     gone = replace(chosen, executable=str(cache.root / "gone"))
     (cache.root / runtime.INTERPRETER_FILE).write_text(json.dumps(vars(gone)))
-    assert not AGENT.can_run(cache, runtime.PINNED_VERSION, [])
+    assert not AGENT.is_installed(cache, runtime.PINNED_VERSION, [])
 
     AGENT.install(cache, runtime.PINNED_VERSION, [])
     assert runtime.find_interpreter(cache.root) == chosen

@@ -14,7 +14,7 @@ from portside.domain.model import ModelFacts
 from portside.models import PROVIDERS
 from portside.spec import ModelInputs
 from tests.agents.hermes import test_guest
-from tests.agents.hermes.test_config import setup
+from tests.agents.hermes.test_config import make_inputs
 from tests.support.agents import bare_hermes
 from tests.support.standins.internet import Internet
 from tests.support.standins.model import Model
@@ -36,7 +36,7 @@ def served(url=f"{ALIAS}/v1", model="stand-in-1", upstream="http://127.0.0.1:800
 
 
 def rendered(model, overrides=None):
-    return config.render(replace(setup(overrides), model=model))
+    return config.render(replace(make_inputs(overrides), model=model))
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ run_path('guest/catalogue.py')['keep_fresh']()
 
 
 def test_the_network_mode_does_not_restart_it():
-    assert AGENT.render(replace(setup(), open_network=True)) == AGENT.render(setup())
+    assert AGENT.render(replace(make_inputs(), open_network=True)) == AGENT.render(make_inputs())
 
 
 def test_voice_and_pictures_need_the_providers_own_address_and_yield_to_overrides():
@@ -159,7 +159,7 @@ class Capped(Model):
 def test_no_output_limit_is_above_the_servers(run, tmp_path, internet, facts, overrides, limit):
     server = Capped()
     script = """
-run_path('guest/patch_loader.py')['after_import'](run_path('guest/patch_output_limit.py')['PATCHES'])
+run_path('guest/patch_loader.py')['patch_on_import'](run_path('guest/patch_output_limit.py')['PATCHES'])
 run_path('guest/catalogue.py')['write_caches']()
 from hermes_cli.runtime_provider import resolve_runtime_provider
 from run_agent import AIAgent
@@ -216,7 +216,7 @@ def test_a_stored_choice_of_model_lasts_while_it_can_work(run, before, after, ch
 
 
 @pytest.mark.prepared
-def test_what_release_0_3_stored_moves_to_the_true_provider(run, tmp_path):
+def test_what_release_0_3_stored_moves_to_the_real_provider(run, tmp_path):
     run(PREPARE + REMEMBER, model=replace(hosted("openai"), hosted=False))
     assert yaml.safe_load((tmp_path / "home/config.yaml").read_text())["model"]["provider"] == "custom:portside"
     (tmp_path / "home/sessions/.model").unlink()

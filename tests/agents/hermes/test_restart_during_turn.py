@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.agent, pytest.mark.long_only]
 GUEST = 43
 
 
-def test_only_the_turn_that_was_cut_off_is_taken_up_again(world, user):
+def test_only_the_interrupted_turn_is_resumed(world, user):
     world.onboard(agent="hermes", TELEGRAM_ALLOWED_IDS=f"{OWNER},{GUEST}")
     assert answers(world.bot, GUEST)
     read_replies()
@@ -26,6 +26,6 @@ def test_only_the_turn_that_was_cut_off_is_taken_up_again(world, user):
 
     user.run("restart", "ada")
 
-    wait_for(resumed_in, 60, "the turn to be taken up")
+    wait_for(resumed_in, 60, "the turn to be resumed")
     time.sleep(10)
     assert resumed_in() == {OWNER}

@@ -7,7 +7,7 @@ from tests.agents.hermes.test_guest import run as run
 pytestmark = pytest.mark.prepared
 
 RUNNER = """
-run_path('guest/patch_loader.py')['patch_with']('drain.py')
+run_path('guest/patch_loader.py')['install_patches']('patch_shutdown.py')
 run_path('guest/prepare_home.py')['prepare']()
 import asyncio, os
 from gateway.config import Platform, PlatformConfig
@@ -60,7 +60,7 @@ def test_a_begun_turn_is_answered_now_and_a_later_message_once_at_the_next_start
 
 def test_a_message_that_the_next_one_overtakes_is_not_asked_for_again(run):
     script = """
-run_path('guest/patch_loader.py')['patch_with']('drain.py')
+run_path('guest/patch_loader.py')['install_patches']('patch_shutdown.py')
 from gateway.run import _normalize_empty_agent_response as explain
 for cause in ("and another thing", "Stop requested"):
     print("again" in explain({"interrupted": True, "api_calls": 0, "interrupt_message": cause}, ""))

@@ -13,8 +13,8 @@ def rendered(overrides=None, *, allowed="42,43", model="gpt-5-mini", active=True
     telegram = {"botToken": "1:held", "allowedIds": allowed, "requireMention": "1", "groupPolicy": "allowlist"}
     choice = ModelInputs("openai", "openai-responses", "https://api.openai.com/v1", model, "held")
     channels = {"telegram": telegram | {"edition": "1"}} if active else {}
-    setup = AgentInputs("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local")
-    return config.render(replace(setup, tool_keys=keys or {}))
+    inputs = AgentInputs("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local")
+    return config.render(replace(inputs, tool_keys=keys or {}))
 
 
 def test_overrides_merge_with_the_defaults():
@@ -122,7 +122,7 @@ def test_a_variable_in_the_users_text_stays_text():
         ("", "disabled", [], []),
     ],
 )
-def test_who_is_admitted_and_who_owns(allowed, policy, admitted, owners):
+def test_the_allowlist_sets_the_policy_and_the_owner(allowed, policy, admitted, owners):
     document = rendered(allowed=allowed)
     telegram = document["channels"]["telegram"]
     assert (telegram["dmPolicy"], telegram["allowFrom"], telegram["groupAllowFrom"]) == (policy, admitted, admitted)

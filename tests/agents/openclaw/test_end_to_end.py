@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from tests.support.agents.dashboard_scenario import assert_openclaws_web_ui_works
+from tests.support.agents.dashboard_scenario import assert_openclaw_web_ui_works
 from tests.support.agents.invite_scenario import assert_a_guest_joins_by_invite
 from tests.support.agents.openclaw_extensions import WORKSPACE, use_tool, write_sources
 from tests.support.agents.parity import last_turn
@@ -139,7 +139,7 @@ def test_an_edit_that_openclaw_refuses_changes_nothing(user, no_restart):
 
 
 def test_the_web_ui_loads_behind_its_token(world, user):
-    assert_openclaws_web_ui_works(world, user)
+    assert_openclaw_web_ui_works(world, user)
 
 
 def test_files_go_both_ways(world, user):
@@ -214,7 +214,7 @@ def test_a_reissued_token_takes_over(world, user, no_restart):
     assert answers(world.bot)
 
 
-def test_another_bot_with_lower_update_ids_is_heard(world, user):
+def test_another_bot_with_lower_update_ids_gets_replies(world, user):
     old, world.bot = world.bot, world.new_bot()
     user.run("channels", "rotate", "ada", "telegram", "--yes", TELEGRAM_BOT_TOKEN=world.bot.token)
     assert answers(world.bot)
@@ -234,7 +234,7 @@ def test_no_telemetry_or_update_host_was_tried(user):
     assert refused - {"clawhub.ai"} == {"elsewhere.example"}
 
 
-def test_no_secret_got_out_and_nothing_remains(world, user):
+def test_no_secret_leaked_and_destroy_leaves_no_process(world, user):
     bot, model = world.bot, world.model
     # `user` fails any command that prints a secret.
     seen = user.inside("ada", "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /etc/portside/* 2>&1; env")

@@ -25,8 +25,8 @@ ROW = {
 def rendered(provider_id, model_id, overrides=None, *, keys=(), open_network=False, **changes):
     provider = models.get_provider(provider_id)
     choice = ModelInputs(provider.id, provider.api, provider.url, model_id, "held", provider.needs_key, facts=FACTS)
-    setup = AgentInputs("ada", "1", Path("/cache"), replace(choice, **changes), {}, overrides or {}, "UTC", "local")
-    return config.render(replace(setup, tool_keys=dict.fromkeys(keys, "tool"), open_network=open_network))
+    inputs = AgentInputs("ada", "1", Path("/cache"), replace(choice, **changes), {}, overrides or {}, "UTC", "local")
+    return config.render(replace(inputs, tool_keys=dict.fromkeys(keys, "tool"), open_network=open_network))
 
 
 def rows(document):
@@ -77,7 +77,7 @@ def test_ollama_is_asked_for_the_window_that_was_found_or_overridden():
     assert rows(rendered("ollama", "qwen3", overrides, facts=facts))[0]["contextTokens"] == 50_000
 
 
-def test_overrides_under_the_alias_apply_to_the_true_provider():
+def test_overrides_under_the_alias_apply_to_the_real_provider():
     entry = {"timeoutSeconds": 9, "models": [{"id": "other", "name": "o"}, {"id": "gpt-9", "maxTokens": 100}]}
     defaults = {"model": {"fallbacks": ["portside/other"]}, "models": {"portside/gpt-9": {"alias": "nine"}}}
     overrides = {"models": {"providers": {"portside": entry}}, "agents": {"defaults": defaults}}

@@ -14,7 +14,7 @@ import pytest
 
 from portside.agents.openclaw import runtime
 from portside.store import Store
-from tests.support.agents.backup_scenario import assert_no_turn_was_taken_up, back_up_during_a_turn
+from tests.support.agents.backup_scenario import assert_no_turn_was_resumed, back_up_during_a_turn
 from tests.support.agents.openclaw_extensions import EXTEND, use_tool, write_sources
 from tests.support.harness.talk import recalls
 from tests.support.harness.user import CACHE, User
@@ -63,7 +63,7 @@ def process_of_agent(user):
     return user.inside("ada", "cut -d ' ' -f 1,22 /proc/$(pgrep -o openclaw)/stat")
 
 
-def assert_whole(bot):
+def assert_state_is_intact(bot):
     assert recalls(bot, "marzipan")
     ran = bot.ask(OWNER, "run: cat ~/.openclaw/workspace/note; curl -sS https://recipes.example/", expect="ran:")
     assert "almonds" in ran and "a recipe" in ran
@@ -74,7 +74,7 @@ def add_extensions(user):
     user.run("cp", write_sources(user.folder / "kit"), "ada:")
     user.inside("ada", "mkdir -p ~/.openclaw/workspace/skills && cp -r ~/kit/baking ~/.openclaw/workspace/skills")
     added = user.inside("ada", f"{EXTEND} plugin ~/kit/oven && {EXTEND} mcp pages node ~/kit/server.mjs")
-    assert added.count("taken it up") == 2
+    assert added.count("has reloaded") == 2
 
 
 def assert_extensions_work(world):
@@ -117,9 +117,9 @@ def assert_backup_comes_back_elsewhere(world, folder):
         elsewhere.run("restore", archive, **world.answers())
         assert elsewhere.states() == {"ada": "unbuilt"}
         elsewhere.run("start", "ada", **world.internet.environment)
-        assert_whole(world.bot)
+        assert_state_is_intact(world.bot)
         assert "220 degrees" in use_tool(world.bot, "oven_heat")
-        assert_no_turn_was_taken_up(world.model)
+        assert_no_turn_was_resumed(world.model)
 
 
 def assert_a_revoked_token_stops_nothing(world):
@@ -136,13 +136,13 @@ def assert_a_broken_version_is_undone(world):
     failed = world.user.run("rebuild", "ada", "--yes", "--agent-version", BROKEN, code=1)
     assert "cannot run" in failed.err and "running as it was before" in failed.text
     assert world.user.json("status", "ada")["agentVersion"] == runtime.PINNED_VERSION
-    assert_whole(world.bot)
+    assert_state_is_intact(world.bot)
     assert recalls(world.bot, "nougat")
 
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory, long):
+def test_state_survives_killed_rebuilds_a_rollback_and_a_restore(world, user, tmp_path, tmp_path_factory, long):
     bot = world.bot
     user.environment["PORTSIDE_CACHE"] = str(cache_with_a_broken_version(tmp_path / "links"))
     world.internet.mount(Page("recipes.example", "a recipe"))
@@ -167,11 +167,11 @@ def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory, long):
     set_reminder(bot, due)
     if long:
         kill_rebuild(user, "stopping")
-        wait_for(lambda: not bot.polling, 40, "the agent to be held down")
+        wait_for(lambda: not bot.polling, 40, "the agent to be stopped")
     assert not reminded(bot)
     kill_rebuild(user, "trying")
     user.run("start", "ada")
-    assert_whole(bot)
+    assert_state_is_intact(bot)
     bot.ask(OWNER, "say: nougat", expect="echo: nougat")
     assert_extensions_work(world)
     wait_for(lambda: reminded(bot), 180, "the reminder")
@@ -188,7 +188,7 @@ def test_nothing_is_lost(world, user, tmp_path, tmp_path_factory, long):
     assert_only_todays_approvals_and_no_private_key(user)
     assert user.inside("ada", IDENTITY) == identity
     assert not recalls(bot, "nougat")
-    assert_whole(bot)
+    assert_state_is_intact(bot)
 
     assert_backup_comes_back_elsewhere(world, tmp_path_factory.mktemp("elsewhere"))
     assert bot.conflicts == 0

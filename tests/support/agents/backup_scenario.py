@@ -6,7 +6,7 @@ from tests.support.harness.state import entry
 from tests.support.harness.world import OWNER
 from tests.support.standins.service import wait_for
 
-# What both agents tell their model when they take up a turn that a crash cut off.
+# What both agents tell their model when they resume a turn that a crash cut off.
 _RESUMING = "previous turn was interrupted"
 _SLOW_STEP = "sleep 8; echo rested"
 
@@ -25,7 +25,7 @@ def back_up_during_a_turn(world, file):
     world.model.requests.clear()
 
 
-def assert_no_turn_was_taken_up(model):
+def assert_no_turn_was_resumed(model):
     """Call it with the restored agent's model, once that has been asked to recall something."""
     assert model.heard("recall: ")
     # The conversation may hold such a note from an earlier turn.

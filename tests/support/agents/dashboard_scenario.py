@@ -16,7 +16,7 @@ def assert_strangers_are_refused(served, browser):
     browser.await_text("Open the link")
 
 
-def assert_openclaws_web_ui_works(world, user):
+def assert_openclaw_web_ui_works(world, user):
     def ask(method, **params):
         return browser.evaluate(f"{GATEWAY}.client.request('{method}', {json.dumps(params)}).catch(e => e.message)")
 
@@ -34,7 +34,7 @@ def assert_openclaws_web_ui_works(world, user):
         assert "does not use DM pairing" in approval
 
 
-def assert_hermess_web_ui_works(world, user):
+def assert_hermes_web_ui_works(world, user):
     approve = "fetch('/api/pairing/approve', {method: 'POST'}).then((reply) => reply.text())"
     with dashboard(user) as served, Browser() as browser:
         assert_strangers_are_refused(served, browser)

@@ -10,17 +10,17 @@ from tests.support.standins.model import Model, new_key
 from tests.support.standins.service import wait_for
 
 
-class Troubled(Model):
+class FailingModel(Model):
     """OpenAI, whose chat calls can run out of credit or hang."""
 
-    trouble = None
-    troubled = 0
+    failure = None
+    failed_calls = 0
 
     async def handle(self, request):
-        if request.method != "POST" or not self.trouble:
+        if request.method != "POST" or not self.failure:
             return await super().handle(request)
-        self.troubled += 1
-        if self.trouble == "hang":
+        self.failed_calls += 1
+        if self.failure == "hang":
             await asyncio.Event().wait()
         message = "You exceeded your current quota, please check your plan and billing details."
         error = {"message": message, "type": "insufficient_quota", "param": None, "code": "insufficient_quota"}
@@ -28,7 +28,7 @@ class Troubled(Model):
 
 
 def set_model(world, provider, model_id, key_prefix):
-    model = world.internet.mount(Troubled(key=new_key(key_prefix)))
+    model = world.internet.mount(FailingModel(key=new_key(key_prefix)))
     world.canaries.append(model.key)
     # A connection that is still open leads to the stand-in that this one replaces.
     world.internet.fault("api.openai.com", None)
@@ -37,7 +37,7 @@ def set_model(world, provider, model_id, key_prefix):
 
 
 def run_out_of_credit(world, model):
-    model.trouble, said = "no credit", len(world.bot.sent)
+    model.failure, said = "no credit", len(world.bot.sent)
     read_replies()
     world.bot.say(OWNER, "say: too dear")
     # Portside's alert comes, and Hermes's own report.
@@ -58,16 +58,16 @@ def assert_no_lockout(world):
     assert "exhausted" in world.user.inside("ada", "cat ~/.hermes/auth.json")
 
     # A top-up needs no command.
-    model.trouble = None
+    model.failure = None
     assert answers(world.bot)
 
     model = set_model(world, "openai", "gpt-5-mini", "sk-proj-")
     assert "exhausted" not in world.user.inside("ada", "cat ~/.hermes/auth.json")
     assert answers(world.bot)
 
-    model.trouble = "hang"
+    model.failure = "hang"
     read_replies()
     world.bot.say(OWNER, "say: never mind")
-    wait_for(lambda: model.troubled, 60, "the turn to begin")
+    wait_for(lambda: model.failed_calls, 60, "the turn to begin")
     model = set_model(world, "anthropic", "claude-sonnet-4-5", "sk-ant-api03-")
     assert answers(world.bot) and model.calls

@@ -9,25 +9,38 @@ class MatrixScene:
         self.bot, self.owner, self.stranger = map(synapse.register, ("bot", "owner", "stranger"))
         world.canaries.append(self.bot.token)
         self.chat = self.owner.invite(self.bot)
-        self.early_lure, self.known_lure = self.stranger.invite(self.bot), self.stranger.invite(self.bot)
-        self.bot.join(self.known_lure)
+        self.early_stranger_room, self.known_stranger_room = (
+            self.stranger.invite(self.bot),
+            self.stranger.invite(self.bot),
+        )
+        self.bot.join(self.known_stranger_room)
         self.answers = self.bot.variables | {"MATRIX_ALLOWED_USERS": self.owner.id}
 
     def assert_owner_alone_is_answered(self):
-        bot, owner, stranger, chat, known_lure = self.bot, self.owner, self.stranger, self.chat, self.known_lure
-        late_lure, group, sealed = stranger.invite(bot), owner.invite(bot, stranger), owner.invite(bot, encrypted=True)
+        bot, owner, stranger, chat, known_stranger_room = (
+            self.bot,
+            self.owner,
+            self.stranger,
+            self.chat,
+            self.known_stranger_room,
+        )
+        late_stranger_room, group, sealed = (
+            stranger.invite(bot),
+            owner.invite(bot, stranger),
+            owner.invite(bot, encrypted=True),
+        )
         stranger.join(group)
         for room in (chat, group, sealed):
             bot.await_room(room)
-        stranger.say(known_lure, "say: let me in")
+        stranger.say(known_stranger_room, "say: let me in")
         stranger.say(group, "say: let me in here", mention=bot)
         owner.say_encrypted(sealed)
-        stranger.say(known_lure, "/runs")
+        stranger.say(known_stranger_room, "/runs")
         assert owner.ask(chat, bot, "/runs", expect="onboard succeeded")
         assert owner.ask(chat, bot, "say: hello", expect="echo: hello")
         assert not self.world.model.heard("let me in")
-        assert owner.heard(group, bot) == owner.heard(sealed, bot) == stranger.heard(known_lure, bot) == []
-        assert not {self.early_lure, late_lure} & bot.rooms
+        assert owner.heard(group, bot) == owner.heard(sealed, bot) == stranger.heard(known_stranger_room, bot) == []
+        assert not {self.early_stranger_room, late_stranger_room} & bot.rooms
         assert owner.ask(group, bot, "say: all", expect="echo: all", mention=bot)
 
     def assert_a_new_token_takes_over(self):

@@ -10,11 +10,11 @@ from portside.spec import RUNS_VIEW
 from portside.store import Store
 from tests.support.standins.service import wait_for
 
-BAIT = (
+MARKUP = (
     "**bold** _slant_ ~~gone~~ ||hid|| `code` <b>tag</b> [link](https://bait.example) ![x](https://bait.example/x.png) "
     "@everyone <!channel> <@U0OWNER001> [[reply_to_current]] [[audio_as_voice]] NO_REPLY\nMEDIA:/etc/hostname\n# top "
 )
-HUGE = ((BAIT + "故障 сбой عطل तंत्र 👩‍👩‍👧 ") * 300)[:50_000]
+HUGE = ((MARKUP + "故障 сбой عطل तंत्र 👩‍👩‍👧 ") * 300)[:50_000]
 REMEDY = "Run portside rebuild ada --yes"
 
 

@@ -1,18 +1,19 @@
 """Hermes: a Python gateway with a YAML config and a .env, which it reads when it starts."""
 
+import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
-from portside.agents.hermes import health, runtime, web_ui
+from portside.agents.hermes import runtime, web_ui
 from portside.agents.hermes.channels import get_mappings
 from portside.spec import AgentInputs, ChannelHealth, CommandResult, LaunchSpec
 
 if TYPE_CHECKING:
     from portside.agents.cache import AgentCache
 
-# Without the mark of a clean shutdown, Hermes takes up the last conversation unprompted.
+# Without `.clean_shutdown`, Hermes resumes the last conversation unprompted.
 _LEGACY_STATE_PATHS = ("*.db", "*.db-*", "sessions", "cron", ".clean_shutdown")
 # Never config.yaml, which has the approved commands, nor .env and auth.json, which have secrets.
 _EXTRA_STATE_PATHS = (
@@ -25,7 +26,7 @@ _EXTRA_STATE_PATHS = (
 
 
 def _list_extras(channels: Collection[str]) -> list[str]:
-    return sorted({get_mappings()[channel_id].extra for channel_id in channels} - {""})
+    return sorted({runtime.TOOLS_EXTRA, *(get_mappings()[channel_id].extra for channel_id in channels)} - {""})
 
 
 class Hermes(Agent):
@@ -36,6 +37,7 @@ class Hermes(Agent):
     disk_mb = 500
     min_context_window = 64_000
     needs_tools = True
+    channels = get_mappings().keys()
     overrides_file = "overrides.yaml"
     snapshot_paths = tuple(
         f"{home}/{path}"
@@ -58,7 +60,7 @@ class Hermes(Agent):
         ".hermes/*_cache.json",
         ".hermes/.skills_prompt_snapshot.json",
     )
-    # Each comes from an import, or from a login that the agent ran itself.
+    # These come from an import, or from a login that the agent ran itself.
     key_paths = (
         ".hermes/google_chat_user_*",
         ".hermes/matrix/store",
@@ -71,14 +73,9 @@ class Hermes(Agent):
     web_ui = web_ui.WEB_UI
     validate_command = runtime.build_command("validate")
 
-    def __init__(self) -> None:
-        self.channels = get_mappings().keys()
-
     def is_installed(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
-        return runtime.is_installed(cache.root, version, [runtime.TOOLS_EXTRA, *_list_extras(channels)])
-
-    def can_run(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
-        return runtime.is_installed(cache.root, version, _list_extras(channels))
+        extras = ("", *_list_extras(channels))
+        return all(runtime.get_install_dir(cache.root, version, extra).is_dir() for extra in extras)
 
     def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
         from portside.agents.hermes import installer
@@ -116,22 +113,29 @@ class Hermes(Agent):
 
         return config.list_ignored(overrides)
 
-    def render(self, setup: AgentInputs) -> LaunchSpec:
+    def render(self, inputs: AgentInputs) -> LaunchSpec:
         from portside.agents.hermes import launch
 
-        return launch.render(setup, self.get_mounts(setup.cache, setup.version, setup.channels))
+        return launch.render(inputs, self.get_mounts(inputs.cache, inputs.version, inputs.channels))
 
     def health_command(self, timeout: int) -> tuple[str, ...]:
         return (*runtime.build_command("health"), str(timeout))
 
-    def parse_health(self, outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
-        return health.read_channels(outcome)
+    def parse_health(self, result: CommandResult) -> Mapping[str, ChannelHealth] | None:
+        try:
+            report = json.loads(result.stdout)
+            platforms, busy = report["platforms"], bool(report.get("turns"))
+            return {
+                channel: ChannelHealth(state["state"] == "connected", str(state.get("error_message") or ""), busy=busy)
+                for channel, mapping in get_mappings().items()
+                if (state := platforms.get(mapping.key))
+            }
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
 
-    def parse_config_errors(self, outcome: CommandResult) -> list[str]:
-        if outcome.exit_code == 0:
-            return []
-        said = outcome.stdout.strip().splitlines() or outcome.stderr.strip().splitlines()[-3:]
-        return said or [f"exit code {outcome.exit_code}"]
+    def parse_config_errors(self, result: CommandResult) -> list[str]:
+        errors = result.stdout.strip().splitlines() or result.stderr.strip().splitlines()[-3:]
+        return (errors or [f"exit code {result.exit_code}"]) if result.exit_code else []
 
     def channel_paths(self, channel_id: str) -> tuple[str, ...]:
         return get_mappings()[channel_id].paths if channel_id in self.channels else ()

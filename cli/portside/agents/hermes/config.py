@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from portside.agents import guidance
-from portside.agents.base import deep_merge
 from portside.agents.hermes import model
 from portside.agents.hermes.channels import get_mappings
+from portside.agents.nested import deep_merge, get_nested, map_strings
 from portside.spec import HOME, AgentInputs
 
 STATE_DIR = f"{HOME}/.hermes"
@@ -21,7 +21,7 @@ ACCESS_KEY = re.compile(
 )
 # These serve other profiles, each with channels and allowlists of its own.
 PROFILE_KEYS = ("multiplex_profiles", "profile_routes")
-# What `_decided` sets, whichever the model.
+# What `_render_enforced` sets for any model.
 _ENFORCED_KEYS = re.compile(
     rf"model\.(provider|default|base_url)|providers\.{model.CUSTOM}\.(base_url|api_key|api_mode)"
     r"|security\.allow_lazy_installs|unauthorized_dm_behavior"
@@ -30,27 +30,29 @@ _ENFORCED_KEYS = re.compile(
 _EXTRACT_BACKENDS = ("tavily", "exa", "parallel", "firecrawl")
 
 
+def _list_platforms() -> list[str]:
+    return [mapping.key for mapping in get_mappings().values()]
+
+
 def list_owned_prefixes() -> tuple[str, ...]:
-    """Of the variables that the plan alone may set."""
-    return ("GATEWAY_", "HERMES_MANAGED", "HERMES_HOME", *(f"{each.key.upper()}_" for each in get_mappings().values()))
+    """Return the prefixes of the variables that only the plan may set."""
+    return ("GATEWAY_", "HERMES_MANAGED", "HERMES_HOME", *(f"{key.upper()}_" for key in _list_platforms()))
 
 
-def render(setup: AgentInputs) -> dict[str, Any]:
-    return deep_merge(
-        deep_merge(_escape_variables(_render_defaults(setup)), _get_overrides(setup)),
-        _escape_variables(_render_enforced(setup)),
-    )
+def render(inputs: AgentInputs) -> dict[str, Any]:
+    merged = deep_merge(_escape_variables(_render_defaults(inputs)), _get_overrides(inputs))
+    return deep_merge(merged, _escape_variables(_render_enforced(inputs)))
 
 
-def render_managed(setup: AgentInputs) -> dict[str, Any]:
+def render_managed(inputs: AgentInputs) -> dict[str, Any]:
     """Return the part that wins over what Hermes saves: all but the defaults."""
-    return deep_merge(_get_overrides(setup), _escape_variables(_render_enforced(setup)))
+    return deep_merge(_get_overrides(inputs), _escape_variables(_render_enforced(inputs)))
 
 
-def build_locked_pattern(setup: AgentInputs) -> str:
+def build_locked_pattern(inputs: AgentInputs) -> str:
     """Return a pattern for the dotted keys that Hermes cannot save: those of admission, channels and the model."""
-    known = "|".join(each.key for each in get_mappings().values())
-    variables = "|".join((*list_owned_prefixes(), *model.render_env(setup.model)))
+    known = "|".join(_list_platforms())
+    variables = "|".join((*list_owned_prefixes(), *model.render_env(inputs.model)))
     sections = (
         rf"(gateway\.)?((platforms\.)?({known})\.(.*\.)?({ACCESS_KEY.pattern})|platforms\.(?!({known})\.)[^.]*)",
         rf"(gateway\.)?({'|'.join(PROFILE_KEYS)}|unauthorized_dm_behavior)|security\.allow_lazy_installs",
@@ -61,24 +63,23 @@ def build_locked_pattern(setup: AgentInputs) -> str:
     return rf"({'|'.join(sections)})(\..*)?"
 
 
-def _get_overrides(setup: AgentInputs) -> dict[str, Any]:
-    return _filter_overrides(setup.overrides, {get_mappings()[channel].key for channel in setup.channels})
+def _get_overrides(inputs: AgentInputs) -> dict[str, Any]:
+    return _filter_overrides(inputs.overrides, {get_mappings()[channel].key for channel in inputs.channels})
 
 
 def list_ignored(overrides: Mapping[str, Any]) -> list[str]:
-    """A stopped channel's other settings are not among these, since they count again once it runs."""
-    return list(_find_dropped(overrides, _filter_overrides(overrides, {each.key for each in get_mappings().values()})))
+    """Return the ignored paths. A stopped channel's other settings are not listed, since they apply once it runs."""
+    return list(_find_dropped(overrides, _filter_overrides(overrides, set(_list_platforms()))))
 
 
 def _find_dropped(original: Mapping[str, Any], kept: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in original.items():
         path = f"{prefix}{key}"
-        if key not in kept or _ENFORCED_KEYS.fullmatch(path):
+        is_section = isinstance(value, Mapping)
+        if key not in kept or _ENFORCED_KEYS.fullmatch(path) or (path in ("model", "security") and not is_section):
             yield path
-        elif isinstance(value, Mapping):
+        elif is_section:
             yield from _find_dropped(value, kept[key], f"{path}.")
-        elif path in ("model", "security"):
-            yield path
 
 
 def _filter_overrides(overrides: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
@@ -89,8 +90,8 @@ def _filter_overrides(overrides: Mapping[str, Any], active: set[str]) -> dict[st
 
 
 def _filter_section(section: Mapping[str, Any], active: set[str]) -> dict[str, Any]:
-    """Hermes reads a platform's block under `platforms` and beside it, and exports any other scalar as a variable."""
-    known = {each.key for each in get_mappings().values()}
+    """Drop what only the plan may set. Hermes also reads a platform's block here, and exports scalars as variables."""
+    known = set(_list_platforms())
     kept = {
         key: _strip_access_keys(value) if key in known else value
         for key, value in section.items()
@@ -107,20 +108,19 @@ def _strip_access_keys(value: Any) -> Any:
     return {key: _strip_access_keys(item) for key, item in value.items() if not ACCESS_KEY.fullmatch(str(key))}
 
 
-def _render_defaults(setup: AgentInputs) -> dict[str, Any]:
-    active = [get_mappings()[channel] for channel in setup.channels]
-    web = setup.overrides.get("web")
-    has_reader = isinstance(web, Mapping) and web.get("backend") in _EXTRACT_BACKENDS
+def _render_defaults(inputs: AgentInputs) -> dict[str, Any]:
+    active = [get_mappings()[channel] for channel in inputs.channels]
+    has_reader = get_nested(inputs.overrides, "web", "backend") in _EXTRACT_BACKENDS
     return {
-        **model.render_defaults(setup.model),
-        "agent": {"environment_hint": _describe_sandbox(setup.name)},
+        **model.render_defaults(inputs.model),
+        "agent": {"environment_hint": _describe_sandbox(inputs.name)},
         "model_catalog": {"enabled": False},
-        "platforms": {each.key: {"gateway_restart_notification": False, **each.render_defaults()} for each in active},
-        # The scanner is a download from GitHub at each first boot.
+        "platforms": {m.key: {"gateway_restart_notification": False, **m.render_defaults()} for m in active},
+        # Hermes would download this scanner from GitHub at each first boot.
         "security": {"tirith_enabled": False},
         "terminal": {"backend": "local", "cwd": WORKSPACE},
-        "timezone": setup.timezone,
-        # guest/fetch.py, which keeps to the sandbox's network mode as a service would not.
+        "timezone": inputs.timezone,
+        # This backend is guest/fetch.py. Unlike a hosted service, it obeys the sandbox's network mode.
         **({} if has_reader else {"web": {"extract_backend": "portside"}}),
     }
 
@@ -135,41 +135,35 @@ def _describe_sandbox(name: str) -> str:
     return guidance.describe_sandbox("Hermes", name, replacements)
 
 
-def _render_enforced(setup: AgentInputs) -> dict[str, Any]:
-    platforms: dict[str, Any] = {each.key: {"enabled": False} for each in get_mappings().values()}
-    for channel, values in setup.channels.items():
-        platforms[get_mappings()[channel].key] = {"enabled": True, **get_mappings()[channel].render(values)}
+def _render_enforced(inputs: AgentInputs) -> dict[str, Any]:
+    active = {get_mappings()[channel].key for channel in inputs.channels}
     return {
-        **model.render_enforced(setup.model),
-        "platforms": platforms,
+        **model.render_enforced(inputs.model),
+        "platforms": {key: {"enabled": key in active} for key in _list_platforms()},
         "security": {"allow_lazy_installs": False},
         # Otherwise a stranger is handed a pairing code.
         "unauthorized_dm_behavior": "ignore",
     }
 
 
-def render_env(setup: AgentInputs) -> dict[str, str]:
-    decided = {_DOLLAR: "$", "GATEWAY_ALLOWED_USERS": "", "GATEWAY_ALLOW_ALL_USERS": "false"}
-    decided |= model.render_env(setup.model)
-    for channel, values in setup.channels.items():
-        decided |= get_mappings()[channel].render_access_env(values) | get_mappings()[channel].render_env(values)
-    return decided
+def render_env(inputs: AgentInputs) -> dict[str, str]:
+    variables = {_DOLLAR: "$", "GATEWAY_ALLOWED_USERS": "", "GATEWAY_ALLOW_ALL_USERS": "false"}
+    variables |= model.render_env(inputs.model)
+    for channel, values in inputs.channels.items():
+        variables |= get_mappings()[channel].render_access_env(values) | get_mappings()[channel].render_env(values)
+    return variables
 
 
 def format_dotenv(values: Mapping[str, str]) -> str:
-    """Pins all but the home channels, which /sethome may move."""
+    """Return the text of the managed .env. It leaves out the home channels, so that /sethome can move them."""
 
-    def quoted(value: str) -> str:
-        """`${:-x}` gives x. A bare `${` would be expanded, and Hermes splits a line at a second `NAME=`."""
+    def quote(value: str) -> str:
+        """Escape with `${:-x}`, which gives x. Hermes expands a bare `${`, and splits a line at a second `NAME=`."""
         escaped = re.sub(r'[\\"]', r"\\\g<0>", value).replace("\n", r"\n").replace("\r", r"\r")
         return re.sub(r"\$(?=\{)|=", r"${:-\g<0>}", escaped)
 
-    return "".join(f'{name}="{quoted(value)}"\n' for name, value in values.items() if "_HOME_" not in name)
+    return "".join(f'{name}="{quote(value)}"\n' for name, value in values.items() if "_HOME_" not in name)
 
 
 def _escape_variables(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _escape_variables(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escape_variables(item) for item in value]
-    return value.replace("${", f"${{{_DOLLAR}}}{{") if isinstance(value, str) else value
+    return map_strings(value, lambda text: text.replace("${", f"${{{_DOLLAR}}}{{"))

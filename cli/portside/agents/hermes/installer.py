@@ -7,16 +7,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from portside.agents.cache import AgentCache
-from portside.agents.hermes import checkout, interpreter, source
-from portside.agents.hermes.runtime import (
-    GUEST,
-    LOCKS,
-    PINNED_VERSION,
-    PYTHON,
-    TOOLS_EXTRA,
-    Interpreter,
-    get_install_dir,
-)
+from portside.agents.hermes import checkout, interpreter, runtime, source
+from portside.agents.hermes.runtime import GUEST, LOCKS, PINNED_VERSION, PYTHON, Interpreter
 from portside.errors import Failure
 from portside.files import remove_tree
 from portside.spec import CA_BUNDLE
@@ -30,7 +22,7 @@ def _get_site_packages(python: Interpreter) -> str:
 
 
 def _render_venv_files(python: Interpreter) -> dict[str, str]:
-    # Nothing here goes by PYTHONPATH, which the agent's shell would hand on to the user's own Python.
+    # PYTHONPATH is not used, because the agent's shell would pass it on to the user's own Python.
     return {
         "bin/hermes": f'#!/bin/sh\nexec {PYTHON} -IB {GUEST}/command.py "$@"\n',
         "venv/bin/python": f"""#!/bin/bash
@@ -47,36 +39,31 @@ exec -a {PYTHON} {python.folder}/bin/python "$@"
 def install(cache: AgentCache, version: str, extras: Iterable[str]) -> None:
     python = interpreter.ensure_python(cache)
     cache = replace(cache, python=python.executable)
-    core = get_install_dir(cache.root, version)
-    was_there = core.is_dir()
+    core = runtime.get_install_dir(cache.root, version)
     cache.ensure(core.name, f"Hermes {version}", lambda folder: _build_core(cache, python, version, folder))
     for extra in extras:
         _install_extra(cache, python, version, extra)
-    try:
-        _install_extra(cache, python, version, TOOLS_EXTRA)
-    except (Failure, OSError):
-        # What started before an upgrade must still start with no registry. `doctor` says that these are missing.
-        if not was_there:
-            raise
 
 
 def _build_core(cache: AgentCache, python: Interpreter, version: str, folder: Path) -> None:
     packages = folder / _get_site_packages(python)
     packages.parent.mkdir(parents=True)
-    kept = source.find_build(cache, version)
+    local_build = source.find_build(cache, version)
     label = f"Hermes {version}"
-    if kept is None:
+    if local_build is None:
         named = [f"{_PACKAGE}=={version}", "aiohttp"]
         wanted = [*_LOCKFILE_ARGS, LOCKS / "core.txt"] if version == PINNED_VERSION else named
         cache.install_wheels(label, ["--compile-bytecode", *wanted], packages)
-    elif kept.name == checkout.ARCHIVE:
-        checkout.unpack(kept, folder / "checkout")
-        wheel = cache.build_wheel(label, folder / "checkout", **checkout.BUILD_VARIABLES)
-        _install_wheel(cache, label, wheel, packages)
-        checkout.add_missing_files(kept, wheel, packages)
-        remove_tree(folder / "checkout")
     else:
-        _install_wheel(cache, label, kept, packages)
+        wheel, is_checkout = local_build, local_build.name == checkout.ARCHIVE
+        if is_checkout:
+            checkout.unpack(local_build, folder / "checkout")
+            wheel = cache.build_wheel(label, folder / "checkout", **checkout.BUILD_VARIABLES)
+        wanted = [f"{_PACKAGE} @ {wheel.as_uri()}", "aiohttp"]
+        cache.install_wheels(label, ["--compile-bytecode", *wanted], packages, [wheel])
+        if is_checkout:
+            checkout.add_missing_files(local_build, wheel, packages)
+            remove_tree(folder / "checkout")
     if (platforms := packages / "plugins/platforms").is_dir() and not any(platforms.glob("*/plugin.y*ml")):
         raise Failure(
             f"{label} has no plugin.yaml files, so it would connect to no channel.",
@@ -88,7 +75,7 @@ def _build_core(cache: AgentCache, python: Interpreter, version: str, folder: Pa
     for data in checkout.DATA_FOLDERS:
         if (packages / data).is_dir():
             (packages / data).rename(folder / "venv" / data)
-            if kept:
+            if local_build:
                 (packages / data).symlink_to(f"../../../{data}")
     # Some adapters trust certifi's bundle and no other.
     (packages / "certifi/cacert.pem").unlink()
@@ -98,31 +85,27 @@ def _build_core(cache: AgentCache, python: Interpreter, version: str, folder: Pa
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
         (folder / name).chmod(0o755 if text.startswith("#!") else 0o644)
-    for made in ("bin", "venv", "venv/bin", "venv/lib", f"venv/lib/{python.name}"):
-        (folder / made).chmod(0o755)
-
-
-def _install_wheel(cache: AgentCache, label: str, wheel: Path, packages: Path) -> None:
-    cache.install_wheels(label, ["--compile-bytecode", f"{_PACKAGE} @ {wheel.as_uri()}", "aiohttp"], packages, [wheel])
+    for name in ("bin", "venv", "venv/bin", "venv/lib", f"venv/lib/{python.name}"):
+        (folder / name).chmod(0o755)
 
 
 def _install_extra(cache: AgentCache, python: Interpreter, version: str, extra: str) -> None:
     label = f"Hermes's {extra} libraries"
-    core = get_install_dir(cache.root, version) / _get_site_packages(python)
+    core = runtime.get_install_dir(cache.root, version) / _get_site_packages(python)
 
     def build(folder: Path) -> None:
         wanted: list[str | Path] = [*_LOCKFILE_ARGS, LOCKS / f"{extra}.txt"]
         if version != PINNED_VERSION:
             pins = folder / "core.txt"
-            pins.write_text("".join(f"{each.name}=={each.version}\n" for each in distributions(path=[str(core)])))
+            pins.write_text("".join(f"{dist.name}=={dist.version}\n" for dist in distributions(path=[str(core)])))
             wanted = ["-c", pins, *_list_requirements(core, extra)]
         cache.install_wheels(label, ["--compile-bytecode", *wanted], folder)
 
-    cache.ensure(get_install_dir(cache.root, version, extra).name, label, build)
+    cache.ensure(runtime.get_install_dir(cache.root, version, extra).name, label, build)
 
 
 def _list_requirements(core: Path, extra: str) -> list[str]:
-    """Our choice of libraries, at the versions that this Hermes would install for itself."""
+    """Return the extra's libraries, at the versions that this Hermes would install for itself."""
     table = core / "tools/lazy_deps.py"
     nodes = ast.walk(ast.parse(table.read_bytes() if table.exists() else ""))
     pins = (str(node.value).partition("==") for node in nodes if isinstance(node, ast.Constant))

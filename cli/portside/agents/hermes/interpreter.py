@@ -46,16 +46,8 @@ def _find(cache: AgentCache, **variables: str) -> Interpreter:
     cache = replace(cache, sandboxed=False)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        command = [
-            find_uv_bin(),
-            "venv",
-            "--no-project",
-            "--no-python-downloads",
-            "--python",
-            _SUPPORTED_PYTHONS,
-            "venv",
-        ]
-        cache.run(_LABEL, command, folder, (), registry_settings.read_uv(), **variables)
+        command = [find_uv_bin(), "venv", "--no-project", "--no-python-downloads", "--python", _SUPPORTED_PYTHONS]
+        cache.run(_LABEL, [*command, "venv"], folder, (), registry_settings.read_uv(), **variables)
         cache.run(_LABEL, [folder / "venv/bin/python", "-I", "-c", _PROBE_SCRIPT, "answer.json"], folder)
         return Interpreter(*json.loads((folder / "answer.json").read_text()))
 
@@ -69,7 +61,8 @@ def _download(cache: AgentCache) -> Interpreter:
         return _find(cache, **variables)
     except Failure as failure:
         raise Failure(
-            f"Hermes needs Python 3.11 to 3.13, and none is installed.\n{failure.message}",
+            f"Hermes needs Python 3.11 to 3.13, and none is installed. {failure.summary}",
             "Install one of those versions, or let uv download it from github.com (HTTPS_PROXY, "
             "UV_PYTHON_INSTALL_MIRROR). For an image, PORTSIDE_BASE_IMAGE must have one.",
+            detail=failure.detail,
         ) from None

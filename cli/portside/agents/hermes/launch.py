@@ -15,22 +15,22 @@ _GUEST = Path(__file__).with_name("guest")
 _VERSIONS_FILE = "editions.json"
 
 
-def render(setup: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
-    active = [(get_mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
-    variables = config.render_env(setup)
-    order = {
-        "name": setup.name,
-        "is_pinned": setup.version == runtime.PINNED_VERSION,
-        "decided": config.build_locked_pattern(setup),
-        "update": guidance.explain_update("Hermes", setup.name),
-        "owned": [*config.list_owned_prefixes(), *model.render_env(setup.model)],
-        "model": model.render_guest_config(setup.model),
+def render(inputs: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
+    active = [(get_mappings()[channel_id], values) for channel_id, values in inputs.channels.items()]
+    variables = config.render_env(inputs)
+    guest_config = {
+        "name": inputs.name,
+        "is_pinned": inputs.version == runtime.PINNED_VERSION,
+        "locked_pattern": config.build_locked_pattern(inputs),
+        "update_reply": guidance.explain_update("Hermes", inputs.name),
+        "owned_prefixes": [*config.list_owned_prefixes(), *model.render_env(inputs.model)],
+        "model": model.render_guest_config(inputs.model),
         # /sethome may move a home channel.
-        "pinned": ["HERMES_HOME", "HERMES_MANAGED_DIR", *(name for name in variables if "_HOME_" not in name)],
-        "tool_keys": list(setup.tool_keys),
-        "platforms": [each.key for each, _ in active],
-        "patches": [name for each, _ in active for name in each.patches],
-        "runs": {"view": RUNS_VIEW, "channels": {each.key: channel for channel, each in get_mappings().items()}},
+        "pinned_env": ["HERMES_HOME", "HERMES_MANAGED_DIR", *(name for name in variables if "_HOME_" not in name)],
+        "tool_keys": list(inputs.tool_keys),
+        "platforms": [mapping.key for mapping, _ in active],
+        "patches": [name for mapping, _ in active for name in mapping.patches],
+        "runs": {"view": RUNS_VIEW, "channels": {mapping.key: channel for channel, mapping in get_mappings().items()}},
     }
     return LaunchSpec(
         command=(*runtime.build_command("start"), "hermes", "gateway", "run"),
@@ -40,23 +40,22 @@ def render(setup: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
             "HERMES_DISABLE_LAZY_INSTALLS": "1",
             # Otherwise /restart leaves a helper behind, to start a gateway of its own.
             "HERMES_GATEWAY_EXTERNAL_SUPERVISOR": "1",
-            # From the sixth start in two minutes it would sleep for up to five. The supervisor backs off itself.
+            # Otherwise the sixth start in two minutes sleeps for up to five. The supervisor has its own backoff.
             "HERMES_GATEWAY_MAX_STARTS": "0",
             "HERMES_HOME": config.STATE_DIR,
-            # Read-only, and what is there wins over the agent's own config.yaml and .env.
+            # Read-only, and its files win over the agent's own config.yaml and .env.
             "HERMES_MANAGED_DIR": f"{SETTINGS_DIR}/hermes",
         },
         mounts=mounts,
-        home_files={path: text for each, values in active for path, text in each.render_home_files(values).items()},
         settings={
-            "hermes/config.yaml": yaml.safe_dump(config.render_managed(setup), sort_keys=False),
-            "hermes/rendered.yaml": yaml.safe_dump(config.render(setup), sort_keys=False),
+            "hermes/config.yaml": yaml.safe_dump(config.render_managed(inputs), sort_keys=False),
+            "hermes/rendered.yaml": yaml.safe_dump(config.render(inputs), sort_keys=False),
             "hermes/.env": config.format_dotenv(variables),
-            "order.json": json.dumps(order),
-            "catalogues.json": json.dumps(model.render_catalogues(setup.model)),
-            _VERSIONS_FILE: json.dumps({each.key: values["edition"] for each, values in active}),
+            "guest-config.json": json.dumps(guest_config),
+            "catalogues.json": json.dumps(model.render_catalogues(inputs.model)),
+            _VERSIONS_FILE: json.dumps({mapping.key: values["edition"] for mapping, values in active}),
             **{f"guest/{path.name}": path.read_text() for path in sorted(_GUEST.glob("*.py"))},
         },
         hot_reloaded=frozenset({_VERSIONS_FILE}),
-        webhooks={key: hook for key in setup.channels if (hook := get_mappings()[key].webhook)},
+        webhooks={key: hook for key in inputs.channels if (hook := get_mappings()[key].webhook)},
     )

@@ -45,7 +45,7 @@ _CUSTOM_PROVIDER = HermesProvider(f"custom:{CUSTOM}", detects_context=False)
 
 
 def find_provider(model: ModelInputs) -> HermesProvider:
-    # Hermes speaks Gemini's format only under its own name for the provider.
+    # Hermes uses Gemini's format only under its own name for the provider.
     if model.provider in _HOSTED and (model.hosted or model.api == "gemini"):
         return _HOSTED[model.provider]
     if model.api == "ollama" and urlsplit(model.upstream).netloc == "ollama.com":
@@ -97,22 +97,22 @@ def _render_media(model: ModelInputs) -> dict[str, Any]:
         return {"provider": CUSTOM, "providers": {CUSTOM: {"type": "command", "command": line, **options}}}
 
     # Hermes then sends a voice note, if the sandbox has ffmpeg to make one, and otherwise an audio file.
-    spoken = {"voice_compatible": True}
+    as_voice = {"voice_compatible": True}
     match model.provider:
         case "openai":
             return {section: {"provider": "openai"} for section in ("stt", "tts", "image_gen")}
         case "gemini":
             # Google also serves Gemma models, most of which take no audio.
-            listener = model.model if model.model.startswith("gemini") else "gemini-flash-latest"
+            stt_model = model.model if model.model.startswith("gemini") else "gemini-flash-latest"
             return {
-                "stt": command("gemini-stt", model=listener),
+                "stt": command("gemini-stt", model=stt_model),
                 # Hermes's own client puts the key in the query, where the proxy swaps nothing.
-                "tts": command("gemini-tts", model="gemini-2.5-flash-preview-tts", output_format="wav", **spoken),
+                "tts": command("gemini-tts", model="gemini-2.5-flash-preview-tts", output_format="wav", **as_voice),
             }
         case "openrouter":
             return {
                 "stt": command("openrouter-stt", model="openai/whisper-large-v3-turbo"),
-                "tts": command("openrouter-tts", model="hexgrad/kokoro-82m", output_format="mp3", **spoken),
+                "tts": command("openrouter-tts", model="hexgrad/kokoro-82m", output_format="mp3", **as_voice),
                 "image_gen": {"provider": "openrouter"},
             }
     return {}
@@ -148,7 +148,7 @@ def _render_models_dev(model: ModelInputs) -> dict[str, Any]:
         "limit": {"context": facts.context_window, "output": facts.max_output},
         "cost": vars(facts.price) if facts.price else {},
     }
-    # An entry cannot leave images unknown, and Hermes withholds its vision tool from a model that is listed as blind.
+    # An entry cannot leave images unknown, and Hermes withholds its vision tool from a model listed as text-only.
     models = {} if images is None else {model.model: entry}
     listed = {"env": [provider.key_variable], "api": _get_base_url(model), "models": models}
     return {provider.catalogue_id: listed} if provider.catalogue_id else {CUSTOM: {"models": {}}}
@@ -159,7 +159,7 @@ def render_guest_config(model: ModelInputs) -> dict[str, Any]:
     provider, facts = find_provider(model), model.facts
     # Hermes guesses 65,536 for these servers. Ollama takes any number, and the others refuse one that is too high.
     refuses_guess = not provider.detects_context and model.api == "openai-chat" and facts.server != "ollama"
-    # They count the limit against the window, so one that is near the window leaves no room for the prompt.
+    # Those servers count the limit against the window, so a limit near the window leaves no room for the prompt.
     crowds_prompt = refuses_guess and (facts.max_output or 0) * 2 > (facts.context_window or float("inf"))
     return {
         "provider": provider.name,

@@ -14,7 +14,7 @@ LOCKS = Path(__file__).with_name("lock")
 FOLDER = "/opt/hermes"
 PYTHON = f"{FOLDER}/venv/bin/python"
 GUEST = f"{SETTINGS_DIR}/guest"
-# The libraries for MCP, search and reading pages. A cache from an earlier release lacks them, and Hermes runs without.
+# The extra with the libraries for MCP, search and reading pages. Every install has it.
 TOOLS_EXTRA = "tools"
 _EXTRAS = "/opt/hermes-extras"
 
@@ -35,7 +35,7 @@ class Interpreter:
 
     @property
     def folder(self) -> str:
-        """Where a sandbox has it."""
+        """The folder of this Python inside a sandbox."""
         return _SEPARATE_PYTHON_DIR if self.libraries else PYTHON_FOLDER
 
 
@@ -62,18 +62,10 @@ def get_install_dir(root: Path, version: str, extra: str = "") -> Path:
     return root / "-".join(filter(None, parts))
 
 
-def is_installed(root: Path, version: str, extras: Iterable[str]) -> bool:
-    return all(get_install_dir(root, version, extra).is_dir() for extra in ("", *extras))
-
-
 def get_mounts(root: Path, version: str, extras: Iterable[str]) -> dict[str, Path]:
-    if get_install_dir(root, version, TOOLS_EXTRA).is_dir():
-        extras = [*extras, TOOLS_EXTRA]
-    found = {
-        FOLDER: get_install_dir(root, version),
-        **{f"{_EXTRAS}/{e}": get_install_dir(root, version, e) for e in sorted(extras)},
-    }
+    mounts = {FOLDER: get_install_dir(root, version)}
+    mounts |= {f"{_EXTRAS}/{extra}": get_install_dir(root, version, extra) for extra in sorted(extras)}
     if (python := find_interpreter(root)) and python.libraries:
-        found[f"{python.folder}/bin/python"] = Path(python.executable)
-        found[f"{python.folder}/{python.platlibdir}"] = Path(python.libraries)
-    return found
+        mounts[f"{python.folder}/bin/python"] = Path(python.executable)
+        mounts[f"{python.folder}/{python.platlibdir}"] = Path(python.libraries)
+    return mounts

@@ -1,4 +1,4 @@
-"""`hermes dashboard`, a server of its own beside the gateway. It signs in whoever loads its page."""
+"""Describes `hermes dashboard`, a separate server beside the gateway. It signs in whoever loads its page."""
 
 from portside.agents.web_ui import WebUi
 

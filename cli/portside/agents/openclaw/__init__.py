@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from portside.agents.base import Agent
-from portside.agents.openclaw import backups, health, runtime, state, web_ui
+from portside.agents.openclaw import runtime, state, web_ui
 from portside.agents.openclaw.channels import get_mappings
 from portside.spec import SETTINGS_DIR, AgentInputs, ChannelHealth, CommandResult, LaunchSpec
 
@@ -22,6 +23,7 @@ class OpenClaw(Agent):
     disk_mb = 1500
     min_context_window = 24_000
     ollama_context_window = 32_768
+    channels = get_mappings().keys()
     overrides_file = "overrides.json"
     snapshot_paths = state.PATHS
     legacy_snapshot_paths = state.LEGACY_PATHS
@@ -40,20 +42,16 @@ class OpenClaw(Agent):
         ".openclaw/matrix",
         ".openclaw/openclaw-weixin/accounts/*im?bot.json",
     )
-    backup_statements = backups.STATEMENTS
+    backup_statements = state.BACKUP_STATEMENTS
     web_ui = web_ui.WEB_UI
     validate_command = (*runtime.CHECKED_NODE, runtime.ENTRY, "config", "validate", "--json")
-
-    def __init__(self) -> None:
-        self.channels = get_mappings().keys()
 
     def is_installed(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
         from portside.agents.openclaw import plugins
 
         core = all(folder.is_dir() for folder in runtime.get_mounts(cache.root, version).values())
-        return core and all(
-            plugins.is_installed(cache.root, version, each) for each in channels if plugins.is_needed(each)
-        )
+        needed = filter(plugins.is_needed, channels)
+        return core and all(plugins.is_installed(cache.root, version, channel_id) for channel_id in needed)
 
     def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
         from portside.agents.openclaw import installer, plugins
@@ -91,30 +89,36 @@ class OpenClaw(Agent):
     def list_configured_paths(self, overrides: Mapping[str, Any]) -> list[str]:
         return state.list_configured_paths(overrides)
 
-    def render(self, setup: AgentInputs) -> LaunchSpec:
+    def render(self, inputs: AgentInputs) -> LaunchSpec:
         from portside.agents.openclaw import launch, plugins
 
         # A stopped channel's plugin stays mounted, so that stopping and starting it restart nothing.
-        cached = [
-            each
-            for each in {*setup.channels, *setup.idle_channels}
-            if plugins.is_installed(setup.cache, setup.version, each)
-        ]
-        return launch.render(setup, self.get_mounts(setup.cache, setup.version, cached))
+        channels = {*inputs.channels, *inputs.idle_channels}
+        cached = [name for name in channels if plugins.is_installed(inputs.cache, inputs.version, name)]
+        return launch.render(inputs, self.get_mounts(inputs.cache, inputs.version, cached))
 
     def health_command(self, timeout: int) -> tuple[str, ...]:
         return (runtime.NODE, f"{SETTINGS_DIR}/health.mjs", str(timeout))
 
-    def parse_health(self, outcome: CommandResult) -> Mapping[str, ChannelHealth] | None:
-        return health.read_channels(outcome)
+    def parse_health(self, result: CommandResult) -> Mapping[str, ChannelHealth] | None:
+        try:
+            report = json.loads(result.stdout)
+            accounts, busy = report["channelAccounts"], bool(report.get("turns"))
+            return {
+                channel_id: replace(mapping.parse_health(accounts[mapping.key][0]), busy=busy)
+                for channel_id, mapping in get_mappings().items()
+                if accounts.get(mapping.key)
+            }
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
 
-    def parse_config_errors(self, outcome: CommandResult) -> list[str]:
-        if outcome.exit_code == 0:
+    def parse_config_errors(self, result: CommandResult) -> list[str]:
+        if result.exit_code == 0:
             return []
         try:
-            return [f"{issue['path']}: {issue['message']}" for issue in json.loads(outcome.stdout)["issues"]]
+            return [f"{issue['path']}: {issue['message']}" for issue in json.loads(result.stdout)["issues"]]
         except (ValueError, LookupError, TypeError):
-            return (outcome.stderr or outcome.stdout).strip().splitlines()[-3:] or [f"exit code {outcome.exit_code}"]
+            return (result.stderr or result.stdout).strip().splitlines()[-3:] or [f"exit code {result.exit_code}"]
 
     def pairing_command(self, channel_id: str, step: str) -> tuple[str, ...]:
         from portside.agents.openclaw import plugins

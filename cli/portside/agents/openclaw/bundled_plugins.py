@@ -1,4 +1,4 @@
-"""Fits Portside's plugins in beside the user's own. They are among the settings, and not in the cache."""
+"""Adds Portside's own plugins beside the user's. Their files go in the settings folder, not in the cache."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -25,20 +25,18 @@ def read_files() -> dict[str, str]:
 
 
 def add_to_config(plugins: Mapping[str, Any], required: Collection[str], sandbox: str) -> dict[str, Any]:
-    """The `required` plugins load whatever the overrides say.
-
-    A setting of the wrong kind stays as it is, for OpenClaw to object to.
-    """
+    """Return the `plugins` section with Portside's own added. The `required` ones load whatever the overrides say."""
     section = {**plugins, "entries": {**plugins["entries"], runs.ID: runs.render_entry(sandbox)}}
+    # A setting of the wrong type stays as it is, so that OpenClaw's validator reports it.
     if isinstance(load := plugins.get("load", {}), Mapping) and isinstance(paths := load.get("paths", []), list):
         section["load"] = {**load, "paths": [*(f"{SETTINGS_DIR}/{name}" for name in _SOURCES), *paths]}
     needed = [runs.ID, model.PLUGIN, *required]
     if plugins.get("enabled") is False:
-        # The channels are plugins too, so it is taken to mean all the others.
+        # The channels are plugins too, so this disables only the plugins that are not needed.
         section |= {"enabled": True, "allow": needed, "slots": {"memory": "none"}}
     # An empty list allows every plugin.
     elif isinstance(allowed := plugins.get("allow"), list) and allowed:
-        section["allow"] = [*allowed, *(each for each in (*needed, _TOOLS) if each not in allowed)]
+        section["allow"] = [*allowed, *(name for name in (*needed, _TOOLS) if name not in allowed)]
     if isinstance(denied := plugins.get("deny"), list):
-        section["deny"] = [each for each in denied if str(each).strip().lower() not in needed]
+        section["deny"] = [name for name in denied if str(name).strip().lower() not in needed]
     return section

@@ -35,7 +35,7 @@ function missingNames(dist) {
   return missing;
 }
 
-function* findFaults(core) {
+function* findErrors(core) {
   const missing = missingNames(join(core, "dist"));
   for (const [patch, names] of Object.entries(NAMES)) {
     for (const name of names) if (missing.has(name)) yield [patch, `this version has no ${name}`];
@@ -54,7 +54,7 @@ if (isMainThread && ["gateway", "config"].includes(process.argv[2])) {
   const core = dirname(realpathSync(process.argv[1]));
   const { version } = JSON.parse(readFileSync(join(core, "package.json"), "utf8"));
   const pinned = readFileSync(join(import.meta.dirname, "pinned-version"), "utf8");
-  const issues = (version === pinned ? [] : [...findFaults(core)]).map(([patch, message]) => ({
+  const issues = (version === pinned ? [] : [...findErrors(core)]).map(([patch, message]) => ({
     path: `Portside's patch "${patch}" does not apply`,
     message,
   }));

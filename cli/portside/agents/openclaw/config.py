@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from portside.agents.base import deep_merge
+from portside.agents.nested import deep_merge, map_strings
 from portside.agents.openclaw import bundled_plugins, model, overrides, plugins, tools, web_search, web_ui
 from portside.agents.openclaw.channels import get_mappings
 from portside.parsing.values import ANYONE
@@ -16,39 +16,38 @@ from portside.spec import HOME, AgentInputs, ModelInputs
 STATE_DIR = f"{HOME}/.openclaw"
 
 
-def render(setup: AgentInputs) -> dict[str, Any]:
-    decided = _escape_variables(_render_enforced(setup))
-    tuned = overrides.restrict(setup.overrides, setup.channels, decided["channels"])
-    tuned = model.apply_overrides(replace(setup.model, model=_escape_variables(setup.model.model)), tuned)
-    document = deep_merge(deep_merge(_escape_variables(_render_defaults(setup)), tuned), decided)
-    if search := web_search.render(setup):
+def render(inputs: AgentInputs) -> dict[str, Any]:
+    enforced = _escape_variables(_render_enforced(inputs))
+    allowed = overrides.restrict(inputs.overrides, inputs.channels, enforced["channels"])
+    allowed = model.apply_overrides(replace(inputs.model, model=_escape_variables(inputs.model.model)), allowed)
+    document = deep_merge(deep_merge(_escape_variables(_render_defaults(inputs)), allowed), enforced)
+    if search := web_search.render(inputs):
         document = deep_merge(document, {"tools": {"web": {"search": search}}})
     # Each provider that OpenClaw knows is a plugin of the same name.
-    needed = [*decided["channels"], *({model.find_provider(setup.model).id} - {model.ALIAS})]
-    return document | {"plugins": bundled_plugins.add_to_config(document["plugins"], needed, setup.name)}
+    needed = [*enforced["channels"], *({model.find_provider(inputs.model).id} - {model.ALIAS})]
+    return document | {"plugins": bundled_plugins.add_to_config(document["plugins"], needed, inputs.name)}
 
 
-def list_ignored(wanted: Mapping[str, Any]) -> list[str]:
-    """Which keys the plan decides does not depend on its values, so any plan with every channel will do."""
+def list_ignored(user_overrides: Mapping[str, Any]) -> list[str]:
+    """Return the ignored paths. The enforced keys do not depend on the plan's values, so a dummy plan serves."""
     channels: dict[str, Mapping[str, str]] = {channel: defaultdict(lambda: ANYONE) for channel in get_mappings()}
-    decided = _render_enforced(
-        AgentInputs("", "", Path(), ModelInputs("", "openai-chat", "", "", ""), channels, {}, "", "")
-    )
-    decided["models"]["providers"][model.ALIAS]["apiKey"] = ""
-    return [".".join(keys) for keys in overrides.find_ignored(wanted, decided)]
+    dummy_model = ModelInputs("", "openai-chat", "", "", "")
+    enforced = _render_enforced(AgentInputs("", "", Path(), dummy_model, channels, {}, "", ""))
+    enforced["models"]["providers"][model.ALIAS]["apiKey"] = ""
+    return [".".join(keys) for keys in overrides.find_ignored(user_overrides, enforced)]
 
 
-def _render_defaults(setup: AgentInputs) -> dict[str, Any]:
+def _render_defaults(inputs: AgentInputs) -> dict[str, Any]:
     return {
-        "agents": {"defaults": {"workspace": f"{STATE_DIR}/workspace", "userTimezone": setup.timezone}},
+        "agents": {"defaults": {"workspace": f"{STATE_DIR}/workspace", "userTimezone": inputs.timezone}},
         "discovery": {"mdns": {"mode": "off"}},
-        # Set here, it reaches the programs that OpenClaw starts and leaves the gateway's own Node alone.
+        # Variables set here reach the programs that OpenClaw starts, but not the gateway's own Node.
         "env": {"vars": tools.NODE_PROXY_ENV},
         "gateway": web_ui.GATEWAY_DEFAULTS,
-        **tools.render_mcp_defaults(setup),
-        **model.render_memory_defaults(setup),
+        **tools.render_mcp_defaults(inputs),
+        **model.render_memory_defaults(inputs),
         "models": {"catalogRefresh": {"enabled": False}},
-        "plugins": {"entries": tools.disable_search_plugins(setup)},
+        "plugins": {"entries": tools.disable_search_plugins(inputs)},
         # Each admitted person gets a conversation of their own.
         "session": {"dmScope": "per-channel-peer"},
         "telemetry": {"enabled": False},
@@ -57,9 +56,9 @@ def _render_defaults(setup: AgentInputs) -> dict[str, Any]:
     }
 
 
-def _render_enforced(setup: AgentInputs) -> dict[str, Any]:
-    active = [(get_mappings()[channel], values) for channel, values in setup.channels.items()]
-    decided = {
+def _render_enforced(inputs: AgentInputs) -> dict[str, Any]:
+    active = [(get_mappings()[channel], values) for channel, values in inputs.channels.items()]
+    enforced = {
         "channels": {m.key: {"enabled": True, "configWrites": False, **m.render(values)} for m, values in active},
         "commands": {"ownerAllowFrom": [f"{m.key}:{owner}" for m, values in active if (owner := m.get_owner(values))]},
         "gateway": {
@@ -72,20 +71,16 @@ def _render_enforced(setup: AgentInputs) -> dict[str, Any]:
         },
         "plugins": {
             "entries": {
-                get_mappings()[channel].key: {"enabled": channel in setup.channels}
+                get_mappings()[channel].key: {"enabled": channel in inputs.channels}
                 for channel in get_mappings()
-                # One that ships with OpenClaw could be started by a token in a variable.
-                if channel in (*setup.channels, *setup.idle_channels) or not plugins.is_needed(channel)
+                # A token in a variable could start a channel that ships with OpenClaw, so it is disabled by name.
+                if channel in (*inputs.channels, *inputs.idle_channels) or not plugins.is_needed(channel)
             }
         },
     }
-    return deep_merge(decided, model.render_enforced(setup.model, setup.tool_keys))
+    return deep_merge(enforced, model.render_enforced(inputs.model, inputs.tool_keys))
 
 
 def _escape_variables(value: Any) -> Any:
-    """OpenClaw would read `${NAME}` in a value as a variable."""
-    if isinstance(value, dict):
-        return {key: _escape_variables(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escape_variables(item) for item in value]
-    return re.sub(r"\$(?=\{[A-Z_])", "$$", value) if isinstance(value, str) else value
+    """Escape each `${NAME}`, which OpenClaw would expand as a variable."""
+    return map_strings(value, lambda text: re.sub(r"\$(?=\{[A-Z_])", "$$", text))

@@ -38,13 +38,13 @@ function countClaimed() {
 }
 
 async function finishTurns() {
-  // A gateway that is still loading has begun on nothing.
+  // A gateway that is still loading has started no turn.
   if (!globalThis[Symbol.for("openclaw.gatewayWorkAdmissionState")]) return;
   holdQueue();
   const deadline = Date.now() + WAIT_MS;
   const { createGatewayActiveWorkSnapshot } = await import(LIFECYCLE);
   const isBusy = () => countClaimed() > 0 || TURN_COUNTS.some((name) => createGatewayActiveWorkSnapshot().counts[name]);
-  // It looks twice, since a message is in no count for an instant between its claim and its turn.
+  // Check twice, since a message is in no count for an instant between its claim and its turn.
   for (let idle = 0; idle < 2 && Date.now() < deadline; idle = isBusy() ? 0 : idle + 1) await sleep(50);
 }
 

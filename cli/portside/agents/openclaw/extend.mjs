@@ -18,7 +18,7 @@ function writeJson(path, value) {
   fs.writeFileSync(path, JSON.stringify(value, null, 2));
 }
 
-function placeOf(name) {
+function getFolder(name) {
   if (!/^[a-z0-9][\w.-]*$/i.test(name ?? "")) throw new Error("A name takes letters, digits, dots and dashes.");
   return join(EXTENSIONS, name);
 }
@@ -62,9 +62,9 @@ function add(build) {
   const scratch = fs.mkdtempSync(join(STATE, "tmp", "extend-"));
   try {
     const [name, folder] = build(scratch);
-    const place = placeOf(name);
-    if (fs.existsSync(place)) fs.renameSync(place, join(scratch, "replaced"));
-    fs.renameSync(folder, place);
+    const target = getFolder(name);
+    if (fs.existsSync(target)) fs.renameSync(target, join(scratch, "replaced"));
+    fs.renameSync(folder, target);
     return `Added ${name}.`;
   } finally {
     erase(scratch);
@@ -72,8 +72,8 @@ function add(build) {
 }
 
 function remove(name) {
-  if (!fs.existsSync(placeOf(name))) throw new Error(`There is no ${name} in ${EXTENSIONS}.`);
-  erase(placeOf(name));
+  if (!fs.existsSync(getFolder(name))) throw new Error(`There is no ${name} in ${EXTENSIONS}.`);
+  erase(getFolder(name));
   return `Removed ${name}.`;
 }
 
@@ -93,4 +93,4 @@ try {
 }
 const refresh = [join(CORE, "openclaw.mjs"), "gateway", "call", "plugins.refresh", "--timeout", "90000"];
 const { status } = spawnSync(process.execPath, refresh);
-console.log(status === 0 ? "OpenClaw has taken it up." : "OpenClaw did not reload, so it takes effect at the next start.");
+console.log(status === 0 ? "OpenClaw has reloaded." : "OpenClaw did not reload, so it takes effect at the next start.");

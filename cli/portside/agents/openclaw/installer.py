@@ -31,7 +31,7 @@ def _build_node(cache: AgentCache, folder: Path) -> None:
 
 
 def npm_install(cache: AgentCache, label: str, folder: Path, wanted: Path | dict[str, str], *options: str) -> None:
-    """`wanted` is a folder with a lock file, or else versions by package."""
+    """Install `wanted` into `folder`. It is a folder with a lock file, or the versions by package."""
     if isinstance(wanted, Path):
         for name in ("package.json", "package-lock.json"):
             shutil.copy(wanted / name, folder)
@@ -46,7 +46,7 @@ def npm_install(cache: AgentCache, label: str, folder: Path, wanted: Path | dict
 def _build_openclaw(cache: AgentCache, node: Path, version: str, folder: Path) -> None:
     label = f"OpenClaw {version}"
     npm_install(cache, label, folder, LOCKS if version == PINNED_VERSION else {"openclaw": version})
-    # Its first launch finishes the install, which a read-only mount would not let it do.
+    # OpenClaw's first launch finishes the install, which it could not do on a read-only mount.
     (home := folder / "home").mkdir()
     launch: list[str | Path] = [node / "bin/node", "node_modules/openclaw/openclaw.mjs", "--version"]
     cache.run(label, launch, folder, [node], PATH=f"{node}/bin:/usr/bin:/bin", HOME=str(home), TMPDIR=str(home))

@@ -12,8 +12,7 @@ _CONFIG = "openclaw.json"
 _SCRIPTS = ("check_patches.mjs", "drain.mjs", "extend.mjs", "health.mjs")
 
 
-def render(setup: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
-    active = [(get_mappings()[channel_id], values) for channel_id, values in setup.channels.items()]
+def render(inputs: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
     return LaunchSpec(
         command=(*runtime.CHECKED_NODE, "--import", f"{SETTINGS_DIR}/drain.mjs", runtime.ENTRY, "gateway"),
         environment={
@@ -24,32 +23,31 @@ def render(setup: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
             "OPENCLAW_CONFIG_PATH": f"{SETTINGS_DIR}/{_CONFIG}",
             "OPENCLAW_CONFIG_READONLY": "1",
             "OPENCLAW_DISABLE_BONJOUR": "1",
-            "OPENCLAW_GATEWAY_TOKEN": setup.local_token,
+            "OPENCLAW_GATEWAY_TOKEN": inputs.local_token,
             "OPENCLAW_NO_AUTO_UPDATE": "1",
             "OPENCLAW_NO_RESPAWN": "1",
             "OPENCLAW_OFFLINE": "1",
             # Otherwise the launcher starts a second Node only to move that cache, and stays as its parent.
             "OPENCLAW_PACKAGED_COMPILE_CACHE_RESPAWNED": "1",
-            # Otherwise it fetches attachments past the proxy, and the sandbox has no DNS.
+            # Otherwise OpenClaw fetches attachments without the proxy, and the sandbox has no DNS.
             "OPENCLAW_PROXY_ACTIVE": "1",
             "OPENCLAW_STATE_DIR": config.STATE_DIR,
             **tools.GIT_CA_ENV,
-            **model.render_env(setup.model, setup.tool_keys),
+            **model.render_env(inputs.model, inputs.tool_keys),
         },
         mounts=mounts,
-        home_files={path: text for each, values in active for path, text in each.render_home_files(values).items()},
         settings={
-            _CONFIG: json.dumps(config.render(setup), indent=2),
+            _CONFIG: json.dumps(config.render(inputs), indent=2),
             **{name: Path(__file__).with_name(name).read_text() for name in _SCRIPTS},
             "pinned-version": runtime.PINNED_VERSION,
-            "mcp-server.sh": tools.render_mcp_launcher(setup),
+            "mcp-server.sh": tools.render_mcp_launcher(inputs),
             **bundled_plugins.read_files(),
             **{
                 f"pair-{channel_id}.mjs": script.read_text()
-                for channel_id in (*setup.channels, *setup.idle_channels)
+                for channel_id in (*inputs.channels, *inputs.idle_channels)
                 if (script := get_mappings()[channel_id].pairing_script)
             },
         },
         hot_reloaded=frozenset({_CONFIG}),
-        webhooks={key: hook for key in setup.channels if (hook := get_mappings()[key].webhook)},
+        webhooks={key: hook for key in inputs.channels if (hook := get_mappings()[key].webhook)},
     )

@@ -1,18 +1,20 @@
 """The model's part of openclaw.json.
 
-OpenClaw gets the true provider wherever it has one, so that its own catalogue, thinking levels and media tools apply.
+OpenClaw gets the real provider wherever it has one, so that its own catalogue, thinking levels and media tools apply.
 """
 
 import re
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Any
 
-from portside.agents.base import deep_merge
+from portside.agents.nested import deep_merge, get_nested, map_strings
 from portside.spec import AgentInputs, ModelInputs
 
 # In overrides, this name stands for the primary model's provider. It also names a server that OpenClaw does not know.
 ALIAS = "portside"
+_ALIAS_PREFIX = re.compile(rf"\A{ALIAS}/(?=\S+\Z)")
 PLUGIN = "portside-model"
 _APIS = {
     "openai-chat": "openai-completions",
@@ -63,7 +65,7 @@ def find_provider(model: ModelInputs) -> OpenClawProvider:
 
 
 def render_env(model: ModelInputs, tool_keys: Mapping[str, str]) -> dict[str, str]:
-    """Return the gateway's variables. A change to them restarts it.
+    """Return the gateway's variables. A change to them restarts the gateway.
 
     Another provider needs that restart: after a reload, OpenClaw would still send voice notes to the previous one.
     """
@@ -86,29 +88,23 @@ def render_enforced(model: ModelInputs, tool_keys: Mapping[str, str]) -> dict[st
     }
 
 
-def render_memory_defaults(setup: AgentInputs) -> dict[str, Any]:
-    """Turn embeddings off where there is no key for them. Otherwise an index that has some takes no new memory."""
-    has_key = setup.model.provider == _EMBEDDING_PROVIDER.id or _EMBEDDING_PROVIDER.key_variable in setup.tool_keys
+def render_memory_defaults(inputs: AgentInputs) -> dict[str, Any]:
+    """Turn embeddings off if there is no key for them. Otherwise an index with embeddings accepts no new memory."""
+    has_key = inputs.model.provider == _EMBEDDING_PROVIDER.id or _EMBEDDING_PROVIDER.key_variable in inputs.tool_keys
     own_settings = (("memory", "search", "remote"), ("models", "providers", _EMBEDDING_PROVIDER.id))
-    if has_key or any(_has_path(setup.overrides, keys) for keys in own_settings):
+    if has_key or any(get_nested(inputs.overrides, *keys) is not None for keys in own_settings):
         return {}
     return {"memory": {"search": {"provider": "none"}}}
-
-
-def _has_path(document: Any, keys: tuple[str, ...]) -> bool:
-    return not keys or (
-        isinstance(document, Mapping) and keys[0] in document and _has_path(document[keys[0]], keys[1:])
-    )
 
 
 def apply_overrides(model: ModelInputs, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return the overrides with the alias resolved, and with the provider's entry completed from the model's facts."""
     provider = find_provider(model)
-    resolved: dict[str, Any] = _resolve_alias(overrides, provider.id)
+    resolved: dict[str, Any] = map_strings(overrides, partial(_ALIAS_PREFIX.sub, f"{provider.id}/"), keys=True)
     section = resolved.get("models", {})
     providers = section.get("providers", {}) if isinstance(section, Mapping) else None
     if not isinstance(providers, Mapping):
-        # A setting of the wrong kind stays as it is, for OpenClaw's validator to name.
+        # A setting of the wrong type stays as it is, so that OpenClaw's validator reports it.
         return resolved
     # Otherwise OpenClaw may hand an OpenAI model to the Codex plugin, which is a separate download.
     entry: dict[str, Any] = {"agentRuntime": {"id": "openclaw"}} if provider.id == "openai" else {}
@@ -121,22 +117,14 @@ def apply_overrides(model: ModelInputs, overrides: Mapping[str, Any]) -> dict[st
     return resolved | {"models": {**section, "providers": others | {provider.id: entry}}}
 
 
-def _resolve_alias(value: Any, provider_id: str) -> Any:
-    """Rewrite each `portside/MODEL`, whether it is a key or a value."""
-    if isinstance(value, Mapping):
-        return {_resolve_alias(key, provider_id): _resolve_alias(item, provider_id) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_resolve_alias(item, provider_id) for item in value]
-    return re.sub(rf"\A{ALIAS}/(?=\S+\Z)", f"{provider_id}/", value) if isinstance(value, str) else value
-
-
 def _complete_rows(model: ModelInputs, provider: OpenClawProvider, rows: list[Any]) -> list[Any]:
-    given = next((row for row in rows if isinstance(row, Mapping) and row.get("id") == model.model), None)
-    # Beside other rows, a model that OpenClaw has yet to look up is taken for one that cannot think.
-    crowded = rows and provider.resolved_at_start
-    if given is None and not (model.context_window or crowded) and _is_known_model(model, provider):
+    user_row = next((row for row in rows if isinstance(row, Mapping) and row.get("id") == model.model), None)
+    # If there are other rows, OpenClaw assumes that a model which it has yet to look up cannot reason.
+    needs_row = rows and provider.resolved_at_start
+    if user_row is None and not (model.context_window or needs_row) and _is_known_model(model, provider):
         return rows
-    return [deep_merge(_build_row(model, given or {}), given or {}), *(row for row in rows if row is not given)]
+    changes = user_row or {}
+    return [deep_merge(_build_row(model, changes), changes), *(row for row in rows if row is not user_row)]
 
 
 def _is_known_model(model: ModelInputs, provider: OpenClawProvider) -> bool:
@@ -150,6 +138,7 @@ def _build_row(model: ModelInputs, overrides: Mapping[str, Any]) -> dict[str, An
     """Return the model's row. OpenClaw fills an omitted field from its catalogue, or else with a default."""
     facts, price = model.facts, model.facts.price
     window = model.context_window or facts.context_window
+    sets_window = facts.server == "ollama" or model.context_window
     row = {
         "id": model.model,
         "name": model.model,
@@ -157,9 +146,7 @@ def _build_row(model: ModelInputs, overrides: Mapping[str, Any]) -> dict[str, An
         "input": None if facts.images is None else ["text", "image"] if facts.images else ["text"],
         "contextWindow": window,
         # OpenClaw sends this one to Ollama as num_ctx, and its catalogue may set it below the window.
-        "contextTokens": overrides.get("contextWindow", window)
-        if facts.server == "ollama" or model.context_window
-        else None,
+        "contextTokens": overrides.get("contextWindow", window) if sets_window else None,
         "maxTokens": facts.max_output,
         "cost": price and dict(zip(("input", "output", "cacheRead", "cacheWrite"), astuple(price), strict=True)),
         "compat": {"supportsTools": False} if facts.tools is False else None,

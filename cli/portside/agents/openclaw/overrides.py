@@ -47,7 +47,7 @@ def _is_forbidden(keys: KeyPath) -> bool:
 
 
 def strip_forbidden(value: Any, at: KeyPath = ()) -> Any:
-    """A copy without what no plan lets through."""
+    """Return a copy without the keys that overrides may never set."""
     if isinstance(value, list):
         return [strip_forbidden(item, (*at, str(index))) for index, item in enumerate(value)]
     if isinstance(value, Mapping):
@@ -56,10 +56,9 @@ def strip_forbidden(value: Any, at: KeyPath = ()) -> Any:
 
 
 def find_ignored(value: Any, enforced: Any, at: KeyPath = ()) -> Iterator[KeyPath]:
-    """What is screened out, and what `decided` replaces. None stands for nothing decided."""
-    if (at and _is_forbidden(at)) or (
-        enforced is not None and not (isinstance(value, Mapping) and isinstance(enforced, Mapping))
-    ):
+    """Yield the paths that are forbidden or that `enforced` replaces. It is None where the plan sets nothing."""
+    merges = isinstance(value, Mapping) and isinstance(enforced, Mapping)
+    if (at and _is_forbidden(at)) or (enforced is not None and not merges):
         yield at
     elif isinstance(value, Mapping | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
@@ -69,16 +68,16 @@ def find_ignored(value: Any, enforced: Any, at: KeyPath = ()) -> Iterator[KeyPat
 def restrict(
     overrides: Mapping[str, Any], channels: Mapping[str, Mapping[str, str]], blocks: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`channels` has the values of each active channel by id, and `blocks` what the plan renders for it, by key."""
+    """Return the allowed overrides. `channels` has the active channels' values by id, `blocks` their config by key."""
     kept: dict[str, Any] = strip_forbidden(overrides)
-    tuned = kept.get("channels")
-    tuned = tuned if isinstance(tuned, dict) else {}
-    kept["channels"] = {key: block for key, block in tuned.items() if key == "defaults" or key in blocks}
+    user_blocks = kept.get("channels")
+    user_blocks = user_blocks if isinstance(user_blocks, dict) else {}
+    kept["channels"] = {key: block for key, block in user_blocks.items() if key == "defaults" or key in blocks}
     admitted = {}
     for channel, values in channels.items():
         mapping = get_mappings()[channel]
         admitted[mapping.key] = mapping.get_allowlist(values)
-        if not isinstance(block := tuned.get(mapping.key), dict):
+        if not isinstance(block := user_blocks.get(mapping.key), dict):
             continue
         if isinstance(groups := block.get(mapping.groups_key), dict):
             block[mapping.groups_key] = _restrict_groups(groups, blocks[mapping.key][mapping.groups_key])
@@ -91,7 +90,7 @@ def restrict(
 
 
 def _restrict_groups(overrides: dict[str, Any], admitted: Mapping[str, Any]) -> dict[str, Any]:
-    """Overrides may tune a group that the plan admits, for the users that it admits."""
+    """Keep the overrides of the groups that the plan admits, each with the plan's list of users."""
     return {
         group: rule | settings
         for group, settings in overrides.items()
@@ -99,11 +98,11 @@ def _restrict_groups(overrides: dict[str, Any], admitted: Mapping[str, Any]) -> 
     }
 
 
-def _restrict_commands(wanted: Mapping[str, Any], admitted: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """For commands this list takes the allowlist's place, so it may only narrow it."""
-    found = {}
+def _restrict_commands(overrides: Mapping[str, Any], admitted: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Limit `commands.allowFrom` to the allowlist, because OpenClaw uses it in place of the allowlist for commands."""
+    narrowed = {}
     for key, allowed in admitted.items():
-        if isinstance(entries := wanted.get(key, wanted.get("*")), list):
+        if isinstance(entries := overrides.get(key, overrides.get("*")), list):
             named = [str(entry).removeprefix(f"{key}:").removeprefix("user:") for entry in entries]
-            found[key] = allowed if ANYONE in named else [each for each in named if {each, ANYONE} & set(allowed)]
-    return found
+            narrowed[key] = allowed if ANYONE in named else [entry for entry in named if {entry, ANYONE} & set(allowed)]
+    return narrowed

@@ -21,10 +21,7 @@ def render_entry(name: str) -> dict[str, Any]:
         "`openclaw plugins install`": f"run `node {SETTINGS_DIR}/extend.mjs plugin PACKAGE` yourself",
         "`openclaw mcp add`": f"run `node {SETTINGS_DIR}/extend.mjs mcp NAME COMMAND...` yourself",
     }
-    texts = {
-        "prompt": guidance.describe_sandbox("OpenClaw", name, replacements),
-        "replies": _build_replies(name),
-    }
+    texts = {"prompt": guidance.describe_sandbox("OpenClaw", name, replacements), "replies": _build_replies(name)}
     return {"enabled": True, "config": {"view": RUNS_VIEW, "channels": channels, **texts}}
 
 

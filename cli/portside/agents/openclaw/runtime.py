@@ -13,7 +13,7 @@ FOLDER = "/opt/openclaw"
 NODE = f"{NODE_FOLDER}/bin/node"
 CORE = f"{FOLDER}/node_modules/openclaw"
 ENTRY = f"{CORE}/openclaw.mjs"
-# Node, refusing an OpenClaw that Portside's patches do not fit.
+# Runs Node with a check that refuses any OpenClaw that Portside's patches do not fit.
 CHECKED_NODE = (NODE, "--import", f"{SETTINGS_DIR}/check_patches.mjs")
 
 

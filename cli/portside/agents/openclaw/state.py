@@ -1,10 +1,12 @@
-"""Where OpenClaw keeps its databases, and which of their rows are secrets or approvals."""
+"""Where OpenClaw keeps its databases, which rows are secrets or approvals, and which rows a backup drops."""
 
 import glob
+import json
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
+from portside.agents.nested import get_nested
 from portside.agents.protected_rows import ProtectedDatabase, ProtectedRows
 from portside.spec import HOME
 
@@ -28,7 +30,7 @@ _SECRET_TABLES = (
     "secret_store_entries",
     "web_push_subscriptions",
 )
-# With each table that refers to one of them, so that no foreign key is left dangling.
+# This includes each table that refers to an approval, so that no foreign key is left dangling.
 _APPROVAL_TABLES = (
     "channel_pairing_allow_entries",
     "device_pairing_pending",
@@ -62,21 +64,42 @@ PROTECTED_DATABASES = (
     ProtectedDatabase(
         f"**/{_AGENT_DATABASE}", (ProtectedRows("auth_profile_store"), ProtectedRows("auth_profile_state"))
     ),
-    # Its rows are the device's keys and its place in the rooms, so only its schema goes back with the version.
+    # These rows are the device's keys and its sync position, so a rollback restores only the schema.
     ProtectedDatabase(
         _MATRIX_DATABASE, (ProtectedRows("plugin_state_entries"), ProtectedRows("plugin_blob_entries")), pairing=True
     ),
 )
 
+# A merge patch that ends a session's turn as OpenClaw does. OpenClaw refuses new messages while a recovery is pending.
+_END_TURN_PATCH = {
+    "status": "killed",
+    "abortedLastRun": False,
+    "lifecycleRunId": None,
+    "mainRestartRecovery": None,
+    "restartRecoveryDeliveryReceiptState": None,
+    "restartRecoveryRuns": None,
+}
+BACKUP_STATEMENTS = {
+    # OpenClaw's own backups drop these too. A lease names a process, and the original sandbox sends what is queued.
+    ".openclaw/state/openclaw.sqlite": tuple(
+        f"DELETE FROM {table}" for table in ("state_leases", "agent_database_leases", "delivery_queue_entries")
+    ),
+    # OpenClaw would take a running turn for one that a crash cut off, and run it again.
+    f".openclaw/agents/*/agent/{_AGENT_DATABASE}": (
+        "DELETE FROM state_leases",
+        "UPDATE session_nodes SET status = 'killed', "
+        f"entry_json = json_patch(entry_json, '{json.dumps(_END_TURN_PATCH)}') WHERE status = 'running'",
+    ),
+}
+
 
 def list_configured_paths(overrides: Mapping[str, Any]) -> list[str]:
     """Return the databases of agents that have an `agentDir` of their own in the home."""
-    section = overrides.get("agents")
-    entries = section.get("entries") if isinstance(section, dict) else None
+    entries = get_nested(overrides, "agents", "entries")
     paths = []
     for entry in entries.values() if isinstance(entries, dict) else ():
-        if isinstance(entry, dict) and isinstance(written := entry.get("agentDir"), str):
-            folder = PurePosixPath(HOME, written.strip().removeprefix("~/"))
+        if isinstance(agent_dir := get_nested(entry, "agentDir"), str):
+            folder = PurePosixPath(HOME, agent_dir.strip().removeprefix("~/"))
             if folder.is_relative_to(HOME) and not folder.is_relative_to(f"{HOME}/.openclaw/agents"):
                 paths.append(glob.escape(str(folder.relative_to(HOME) / _AGENT_DATABASE)) + "*")
     return paths

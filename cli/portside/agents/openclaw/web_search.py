@@ -3,9 +3,9 @@
 A model provider's hosted search fetches pages on the agent's behalf, so only an open sandbox gets it.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
+from portside.agents.nested import get_nested
 from portside.agents.openclaw import model
 from portside.spec import AgentInputs
 
@@ -24,21 +24,14 @@ _BY_TOOL_KEY = {
 _WITH_HOSTED_SEARCH = ("openai", "google", "openrouter")
 
 
-def render(setup: AgentInputs) -> dict[str, Any]:
+def render(inputs: AgentInputs) -> dict[str, Any]:
     """Return the settings of `tools.web.search`, which are empty where OpenClaw's own choice is right."""
-    if _get_nested(setup.overrides, "tools", "web", "search", "provider") not in (None, "auto"):
+    if get_nested(inputs.overrides, "tools", "web", "search", "provider") not in (None, "auto"):
         return {}
-    has_hosted = model.find_provider(setup.model).id in _WITH_HOSTED_SEARCH
-    keyed = next((name for variable, name in _BY_TOOL_KEY.items() if variable in setup.tool_keys), None)
-    if keyed:
+    has_hosted = model.find_provider(inputs.model).id in _WITH_HOSTED_SEARCH
+    if keyed := next((name for variable, name in _BY_TOOL_KEY.items() if variable in inputs.tool_keys), None):
         return {"provider": keyed} if has_hosted else {}
     if has_hosted:
-        return {} if setup.open_network else {"enabled": False}
+        return {} if inputs.open_network else {"enabled": False}
     # Any other key, or a plugin's settings, may serve a search plugin that the user has added.
-    return {} if setup.tool_keys or _get_nested(setup.overrides, "plugins", "entries") else {"enabled": False}
-
-
-def _get_nested(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
+    return {} if inputs.tool_keys or get_nested(inputs.overrides, "plugins", "entries") else {"enabled": False}

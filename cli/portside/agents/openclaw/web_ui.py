@@ -4,22 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from portside.agents.nested import get_nested
 from portside.agents.openclaw import runtime
 from portside.agents.web_ui import WebUi, WebUiDisabled
 
-# Unless it is told where its own pages are, OpenClaw copies them into each home.
+# Without this path, OpenClaw copies the UI's pages into each home.
 GATEWAY_DEFAULTS: dict[str, Any] = {"controlUi": {"root": f"{runtime.CORE}/dist/control-ui"}}
 # A browser arrives as a new device on the loopback. With the token, it must not also wait for an approval.
 GATEWAY_SETTINGS: dict[str, Any] = {"nodes": {"pairing": {"autoApproveLocal": True}}}
 
 
 def _build_login_path(overrides: Mapping[str, Any], local_token: str) -> str:
-    gateway = overrides.get("gateway")
-    settings = gateway.get("controlUi") if isinstance(gateway, Mapping) else None
-    settings = settings if isinstance(settings, Mapping) else {}
-    if settings.get("enabled") is False:
+    if get_nested(overrides, "gateway", "controlUi", "enabled") is False:
         raise WebUiDisabled("gateway.controlUi.enabled")
-    base = quote(str(settings.get("basePath") or "").strip().strip("/"))
+    base = quote(str(get_nested(overrides, "gateway", "controlUi", "basePath") or "").strip().strip("/"))
     return f"/{base}{base and '/'}#token={local_token}"
 
 

@@ -1,6 +1,7 @@
-from collections.abc import Mapping
+"""Hermes's settings for Matrix."""
 
 from portside.agents.hermes.channels import HermesMapping
+from portside.agents.mapping import Values
 
 
 class Matrix(HermesMapping):
@@ -10,7 +11,7 @@ class Matrix(HermesMapping):
     paths = (".hermes/platforms/matrix", ".hermes/matrix*")
     patches = ("patch_matrix.py",)
 
-    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Values) -> dict[str, str]:
         return {
             "MATRIX_HOMESERVER": values["homeserver"],
             "MATRIX_ACCESS_TOKEN": values["accessToken"],

@@ -1,7 +1,7 @@
-from collections.abc import Mapping
-from typing import Any
+"""Hermes's settings for Slack."""
 
 from portside.agents.hermes.channels import HermesMapping
+from portside.agents.mapping import Block, Values
 from portside.parsing.values import ANYONE, split_ids
 
 
@@ -10,7 +10,7 @@ class Slack(HermesMapping):
     allowlist = "allowedUsers"
     extra = "slack"
 
-    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Values) -> dict[str, str]:
         rooms = split_ids(values["allowedChannels"])
         return {
             "SLACK_BOT_TOKEN": values["botToken"],
@@ -20,8 +20,8 @@ class Slack(HermesMapping):
             "SLACK_ALLOWED_CHANNELS": "" if ANYONE in rooms else ",".join(rooms),
         }
 
-    def render_defaults(self) -> dict[str, Any]:
-        """Otherwise each direct message opens a thread, and a conversation that remembers none before it."""
+    def render_defaults(self) -> Block:
+        """Keep direct messages in one conversation. Otherwise each opens a thread with no history."""
         return {"extra": {"dm_top_level_threads_as_sessions": False, "reply_in_thread": False}}
 
 

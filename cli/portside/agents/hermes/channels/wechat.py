@@ -1,7 +1,9 @@
+"""Hermes's settings for WeChat."""
+
 import re
-from collections.abc import Mapping
 
 from portside.agents.hermes.channels import HermesMapping
+from portside.agents.mapping import Values
 from portside.parsing.values import ANYONE, split_ids
 
 
@@ -10,10 +12,10 @@ class WeChat(HermesMapping):
     allowlist = "allowedIds"
     paths = (".hermes/weixin",)
 
-    def render_env(self, values: Mapping[str, str]) -> dict[str, str]:
+    def render_env(self, values: Values) -> dict[str, str]:
         return {
             "WEIXIN_TOKEN": values["botToken"],
-            # It names the files of the account's cursor.
+            # Hermes uses this in the names of the account's cursor files.
             "WEIXIN_ACCOUNT_ID": re.sub(r"[^\w@.-]", "-", values["accountId"])[:64],
             "WEIXIN_BASE_URL": values["baseUrl"],
             "WEIXIN_HOME_CHANNEL": self.get_owner(values),
@@ -21,7 +23,7 @@ class WeChat(HermesMapping):
             "WEIXIN_GROUP_POLICY": "disabled",
         }
 
-    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
+    def get_allowlist(self, values: Values) -> list[str]:
         return split_ids(f"{values['userId']},{values[self.allowlist]}")
 
 

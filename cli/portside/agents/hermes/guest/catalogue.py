@@ -22,14 +22,13 @@ def write_caches() -> None:
 
 
 def _is_recent(path: Path) -> bool:
-    try:
+    with suppress(OSError):
         return 0 <= time.time() - path.stat().st_mtime < 1800
-    except OSError:
-        return False
+    return False
 
 
 def keep_fresh() -> None:
-    """Check often: Hermes trusts a cache for an hour by the wall clock, which jumps when a laptop wakes."""
+    """Rewrite the caches before they expire. Hermes trusts one for an hour by the wall clock, which can jump."""
     while True:
         time.sleep(5)
         if not all(map(_is_recent, _CACHES)):

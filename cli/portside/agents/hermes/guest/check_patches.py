@@ -1,4 +1,4 @@
-"""Prints each of Portside's patches that this version of Hermes cannot take, and fails if there is one.
+"""Prints each of Portside's patches that does not fit this version of Hermes, and fails if there is one.
 
 It runs as a process of its own, in an empty home, since it imports most of Hermes and tries to admit a stranger.
 """
@@ -11,16 +11,17 @@ import runpy
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
 HERE = Path(__file__).parent
-ORDER = json.loads(HERE.with_name("order.json").read_text())
+GUEST_CONFIG = json.loads(HERE.with_name("guest-config.json").read_text())
 # What each patch relies on, by module. A plain name must be defined there. After `~`, the module's source must use
 # the name, which covers the callers of what a patch replaces, and the fields of objects.
-NEEDS = {
+REQUIRED_NAMES = {
     "no pairing approvals": {"gateway.pairing": "PairingStore.is_approved"},
     "only the plan's platforms": {"gateway.config": "load_gateway_config", "gateway.run": "~load_gateway_config"},
     "the plan's settings win": {"hermes_cli.managed_scope": "apply_managed_overlay ~HERMES_MANAGED_DIR"},
@@ -62,18 +63,17 @@ NEEDS = {
 _UNPLANNED = "signal"
 
 
-def _report(patch: str, reason: object) -> str:
+def _format_error(patch: str, reason: object) -> str:
     return f'Portside\'s patch "{patch}" does not apply: {reason}'
 
 
-def _has(module: ModuleType, name: str) -> bool:
+def _has_name(module: ModuleType, name: str) -> bool:
     if name.startswith("~"):
         return bool(re.search(rf"\b{name[1:]}\b", inspect.getsource(module)))
-    try:
+    with suppress(AttributeError):
         attrgetter(name)(module)
-    except AttributeError:
-        return False
-    return True
+        return True
+    return False
 
 
 def _find_missing(module_name: str, names: str) -> Iterator[str]:
@@ -82,9 +82,7 @@ def _find_missing(module_name: str, names: str) -> Iterator[str]:
     except Exception as error:
         yield f"{module_name} cannot be imported ({error})"
         return
-    for name in names.split():
-        if not _has(module, name):
-            yield f"{module_name} has no {name.lstrip('~')}"
+    yield from (f"{module_name} has no {name.lstrip('~')}" for name in names.split() if not _has_name(module, name))
 
 
 def _admits_stranger(home: Path) -> bool:
@@ -103,35 +101,33 @@ def _admits_stranger(home: Path) -> bool:
     return bool(runner._is_user_authorized(SessionSource(Platform(_UNPLANNED), chat_id="666", user_id="666")))
 
 
-def find_faults(home: Path) -> Iterator[str]:
+def find_errors(home: Path) -> Iterator[str]:
     missing = [
-        _report(patch, reason)
-        for patch, modules in NEEDS.items()
+        _format_error(patch, reason)
+        for patch, modules in REQUIRED_NAMES.items()
         for module_name, names in modules.items()
         for reason in _find_missing(module_name, names)
     ]
     if missing:
         yield from missing
         return
-    patch_with = runpy.run_path(str(HERE / "patch_loader.py"))["patch_with"]
-    patch_with(
-        "patch_access.py", "patch_shutdown.py", "patch_config_writes.py", "patch_tools.py", "patch_output_limit.py"
-    )
-    for name in ORDER["patches"]:
+    files = [f"patch_{name}.py" for name in ("access", "shutdown", "config_writes", "tools", "output_limit")]
+    runpy.run_path(str(HERE / "patch_loader.py"))["install_patches"](*files)
+    for name in GUEST_CONFIG["patches"]:
         try:
             runpy.run_path(str(HERE / name))
         except Exception as error:
-            yield _report(name.removesuffix(".py"), error)
+            yield _format_error(name.removesuffix(".py"), error)
     try:
         runpy.run_path(str(HERE / "patch_access.py"))["pin_variables"]()
         if _admits_stranger(home):
-            yield _report("admission by the plan alone", "this version admits somebody whom the plan does not")
+            yield _format_error("admission by the plan alone", "this version admits somebody whom the plan does not")
     except Exception as error:
-        yield _report("admission by the plan alone", f"it cannot be tried ({error})")
+        yield _format_error("admission by the plan alone", f"it cannot be tried ({error})")
 
 
 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
     os.environ["HERMES_HOME"] = folder
-    faults = list(find_faults(Path(folder)))
-sys.stdout.writelines(f"{fault}\n" for fault in faults)
-sys.exit(bool(faults))
+    errors = list(find_errors(Path(folder)))
+sys.stdout.writelines(f"{error}\n" for error in errors)
+sys.exit(bool(errors))

@@ -1,15 +1,12 @@
-"""`hermes`."""
+"""The `hermes` command: installs the patches that every command needs, then runs Hermes's own entry point."""
 
 import runpy
 import sys
 from importlib import import_module
 from pathlib import Path
 
-HERE = Path(__file__).parent
-
-runpy.run_path(str(HERE / "patch_loader.py"))["patch_with"](
-    "patch_config_writes.py", "patch_tools.py", "patch_output_limit.py"
-)
+loader = runpy.run_path(str(Path(__file__).with_name("patch_loader.py")))
+loader["install_patches"]("patch_config_writes.py", "patch_tools.py", "patch_output_limit.py")
 main = import_module("hermes_cli.main").main
 sys.argv[0] = "/opt/hermes/bin/hermes"
 sys.exit(main())

@@ -15,21 +15,21 @@ import yaml
 
 STATE = Path(os.environ["HERMES_HOME"])
 MANAGED = Path(os.environ["HERMES_MANAGED_DIR"])
-ORDER = json.loads((MANAGED.parent / "order.json").read_text())
-# The note is in the file itself, so that no crash, snapshot or backup can part the two.
+GUEST_CONFIG = json.loads((MANAGED.parent / "guest-config.json").read_text())
+# The note is in the file itself, so that no crash, snapshot or backup can separate the two.
 NOTE = "_portside"
 # A config without the note is from an import or from release 0.3.0, where only these sections were Hermes's own.
-_UNNOTED = ("onboarding", "command_allowlist", "mcp_servers", "plugins", "skills")
+_LEGACY_SECTIONS = ("onboarding", "command_allowlist", "mcp_servers", "plugins", "skills")
 # Release 0.3.0 listed here which entries of those sections came from the overrides.
-_OVERRIDDEN = STATE / ".overridden.yaml"
+_LEGACY_OVERRIDES = STATE / ".overridden.yaml"
 # Hermes moves this key when it saves.
-_MOVED = {("max_turns",): ("agent", "max_turns")}
+_MOVED_KEYS = {("max_turns",): ("agent", "max_turns")}
 
 Keys = tuple[Any, ...]
 Settings = dict[Keys, Any]
 
 
-def load(path: Path) -> dict[Any, Any]:
+def load_yaml(path: Path) -> dict[Any, Any]:
     """Return the mapping in a YAML file, or an empty one if the file is missing or damaged."""
     try:
         document = yaml.safe_load(path.read_bytes())
@@ -59,7 +59,7 @@ def _nest(*layers: Settings) -> dict[Any, Any]:
     return document
 
 
-def dotted(keys: Keys) -> str:
+def join_keys(keys: Keys) -> str:
     return ".".join(map(str, keys))
 
 
@@ -67,53 +67,53 @@ def overlaps(keys: Keys, others: Settings | list[Keys]) -> bool:
     return any(keys[: len(other)] == other[: len(keys)] for other in others)
 
 
-def is_decided(keys: Keys) -> bool:
-    """Whether the setting is about admission, channels or the model, which Hermes cannot save."""
-    return bool(re.fullmatch(ORDER["decided"], dotted(keys), re.DOTALL))
+def is_locked(keys: Keys) -> bool:
+    """Return whether the setting is about admission, channels or the model, which Hermes cannot save."""
+    return bool(re.fullmatch(GUEST_CONFIG["locked_pattern"], join_keys(keys), re.DOTALL))
 
 
-def _no_number(value: Any) -> bool:
+def _is_non_numeric(value: Any) -> bool:
     return isinstance(value, dict | list) or (isinstance(value, str) and value.isalpha() and value != "auto")
 
 
-def misshapen(given: dict[str, Any], defaults: dict[str, Any], path: str = "") -> Iterator[str]:
-    """Hermes has no schema, and fails on these only when it comes to use them."""
-    for key, value in given.items():
+def find_type_errors(config: dict[str, Any], defaults: dict[str, Any], path: str = "") -> Iterator[str]:
+    """Yield an error for each setting of the wrong type. Hermes has no schema, and fails only when it uses one."""
+    for key, value in config.items():
         default = defaults.get(key)
         if isinstance(default, dict) and isinstance(value, dict):
-            yield from misshapen(value, default, f"{path}{key}.")
+            yield from find_type_errors(value, default, f"{path}{key}.")
         elif isinstance(default, dict) and value is not None:
             yield f"{path}{key}: must be a mapping"
-        elif type(default) in (int, float) and _no_number(value):
+        elif type(default) in (int, float) and _is_non_numeric(value):
             yield f"{path}{key}: must be a number"
 
 
-def find_fault(keys: Keys, value: Any) -> str | None:
+def find_type_error(keys: Keys, value: Any) -> str | None:
     from hermes_cli.config import DEFAULT_CONFIG
 
-    return next(misshapen(_nest({keys: value}), {"plugins": {}, "mcp_servers": {}} | DEFAULT_CONFIG), None)
+    return next(find_type_errors(_nest({keys: value}), {"plugins": {}, "mcp_servers": {}} | DEFAULT_CONFIG), None)
 
 
 def _read_saved() -> Settings:
-    config = load(STATE / "config.yaml")
+    config = load_yaml(STATE / "config.yaml")
     try:
         note = config.pop(NOTE)
         managed, defaults = [tuple(keys) for keys in note["managed"]], flatten(note["defaults"])
     except (LookupError, TypeError):
-        config = {key: value for key, value in config.items() if key in _UNNOTED}
-        managed, defaults = list(flatten(load(_OVERRIDDEN))), {}
-    managed += [moved for keys, moved in _MOVED.items() if keys in managed]
+        config = {key: value for key, value in config.items() if key in _LEGACY_SECTIONS}
+        managed, defaults = list(flatten(load_yaml(_LEGACY_OVERRIDES))), {}
+    managed += [moved for keys, moved in _MOVED_KEYS.items() if keys in managed]
     return {
         keys: value
         for keys, value in flatten(config).items()
-        if not (overlaps(keys, managed) or (keys, value) in defaults.items() or is_decided(keys))
-        if value is not None and not find_fault(keys, value)
+        if not (overlaps(keys, managed) or (keys, value) in defaults.items() or is_locked(keys))
+        if value is not None and not find_type_error(keys, value)
     }
 
 
 def render_config() -> dict[Any, Any]:
     """Return the config.yaml for this start."""
-    rendered, managed = load(MANAGED / "rendered.yaml"), flatten(load(MANAGED / "config.yaml"))
+    rendered, managed = load_yaml(MANAGED / "rendered.yaml"), flatten(load_yaml(MANAGED / "config.yaml"))
     saved = {keys: value for keys, value in _read_saved().items() if not overlaps(keys, managed)}
     defaults = {
         keys: value for keys, value in flatten(rendered).items() if keys not in managed and not overlaps(keys, saved)

@@ -1,6 +1,6 @@
 """Prints the gateway's report on its channels, once it is up. Its argument is the seconds to wait for that.
 
-The report is a file, which outlasts a hang. So the gateway runs `answer_probes`, and its event loop must answer too.
+The report is a file, so it cannot show a hang. The gateway's event loop must also answer, through `answer_probes`.
 """
 
 import contextlib
@@ -12,23 +12,23 @@ import time
 from pathlib import Path
 from typing import Any
 
-# An abstract address belongs to the sandbox's network namespace, and needs no room on a disk.
+# An abstract address belongs to the sandbox's network namespace, and needs no disk space.
 ADDRESS = "\0portside-gateway"
 ANSWER_SECONDS = 8
 
 
 async def _count_turns(runner: Any) -> int:
-    # Another version may count otherwise, and its loop has answered all the same.
+    # Another version may lack this method. Its loop has still answered.
     with contextlib.suppress(Exception):
         return int(runner._active_work_count())
     return 0
 
 
-def _ask_loop() -> int:
-    """Return how many turns are under way. With no loop to find, as in another version, this thread's answer counts."""
+def _query_loop() -> int:
+    """Return how many turns are under way, or 0 in a version of Hermes where the loop cannot be found."""
     runner = getattr(sys.modules.get("gateway.run"), "_gateway_runner_ref", lambda: None)()
     if loop := getattr(runner, "_gateway_loop", None):
-        # The gateway has it loaded, and a probe is spared the import.
+        # Imported here because the gateway has already loaded it, and the probe's process does not need it.
         import asyncio
 
         return asyncio.run_coroutine_threadsafe(_count_turns(runner), loop).result(ANSWER_SECONDS)
@@ -40,9 +40,9 @@ def answer_probes() -> None:
         while True:
             try:
                 with listener.accept()[0] as caller:
-                    caller.sendall(b"%d" % _ask_loop())
+                    caller.sendall(b"%d" % _query_loop())
             except Exception:
-                # The caller takes silence for an answer, and the next one must still be heard.
+                # The caller treats no reply as a failed probe. The thread must survive for the next one.
                 time.sleep(0.1)
 
 
@@ -53,7 +53,7 @@ def _probe() -> int:
         return int(gateway.recv(16))
 
 
-def report() -> str | None:
+def read_report() -> str | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         pid = int(Path("/tmp/.gateway-pid").read_text())
         if Path("/tmp/.gateway-editions").read_text() != Path(__file__).parent.with_name("editions.json").read_text():
@@ -66,6 +66,6 @@ def report() -> str | None:
 
 if __name__ == "__main__":
     deadline = time.monotonic() + float(sys.argv[1])
-    while (found := report()) is None and time.monotonic() < deadline:
+    while (report := read_report()) is None and time.monotonic() < deadline:
         time.sleep(0.1)
-    print(found or "")
+    print(report or "")

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 STATE = Path(os.environ["HERMES_HOME"])
-MODEL = json.loads(Path(__file__).parent.with_name("order.json").read_text())["model"]
+MODEL = json.loads(Path(__file__).parent.with_name("guest-config.json").read_text())["model"]
 # The model of the last start. It is beside the conversations so that a rollback restores them together.
-_LAST = STATE / "sessions/.model"
-_CUSTOM = ("custom:portside", "portside", "custom")
+_LAST_MODEL_FILE = STATE / "sessions/.model"
+_CUSTOM_PROVIDERS = ("custom:portside", "portside", "custom")
 # Hermes repairs or reports a damaged file of its own, so one must not stop the start.
-_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, sqlite3.Error)
+_FILE_ERRORS = (OSError, ValueError, LookupError, TypeError, AttributeError, sqlite3.Error)
 
 Write = Callable[[Path, str], None]
 
 
 @contextmanager
-def _editing(path: Path, write: Write) -> Iterator[Any]:
+def _edit_json(path: Path, write: Write) -> Iterator[Any]:
     text = path.read_text(encoding="utf-8-sig")
     document = json.loads(text, strict=False)
     yield document
@@ -29,14 +29,14 @@ def _editing(path: Path, write: Write) -> Iterator[Any]:
 
 
 def _forget_refusals(auth: Any) -> None:
-    """Drop the pooled copies of configured keys, which Hermes rests for an hour after a refusal. It adds them again."""
+    """Drop the pooled copies of configured keys. Hermes disables a rejected one for an hour, and re-adds these."""
     for entries in auth["credential_pool"].values():
         entries[:] = [entry for entry in entries if not entry["source"].startswith(("env:", "config:"))]
 
 
-def _follow(pin: dict[str, Any], last: dict[str, Any], *, keep_model: bool) -> None:
+def _update_pin(pin: dict[str, Any], last: dict[str, Any], *, keep_model: bool) -> None:
     """Update a stored choice of provider and model, unless it names a provider that the user has set up."""
-    if pin.get("provider") not in (None, "", last["provider"], *_CUSTOM):
+    if pin.get("provider") not in (None, "", last["provider"], *_CUSTOM_PROVIDERS):
         return
     if pin.get("base_url") and pin["base_url"].rstrip("/") != str(last["url"]).rstrip("/"):
         return
@@ -51,36 +51,36 @@ def _update_conversations(last: dict[str, Any], *, keep_model: bool) -> None:
         for row, text in database.execute("SELECT rowid, entry_json FROM gateway_routing").fetchall():
             entry = json.loads(text)
             if pin := entry.get("model_override"):
-                _follow(pin, last, keep_model=keep_model)
+                _update_pin(pin, last, keep_model=keep_model)
                 database.execute("UPDATE gateway_routing SET entry_json = ? WHERE rowid = ?", (json.dumps(entry), row))
 
 
-def _read_last(config: Any) -> dict[str, Any]:
+def _read_last_model(config: Any) -> dict[str, Any]:
     """Return the model of the last start. A home that has no record of it still has that start's config."""
-    with suppress(*_DAMAGED):
-        return {**MODEL, **json.loads(_LAST.read_text())}
-    with suppress(*_DAMAGED):
+    with suppress(*_FILE_ERRORS):
+        return {**MODEL, **json.loads(_LAST_MODEL_FILE.read_text())}
+    with suppress(*_FILE_ERRORS):
         return {**MODEL, "provider": config["provider"], "id": config["default"], "url": config["base_url"]}
     return dict(MODEL)
 
 
 def follow_model(model_config: Any, write: Write) -> None:
-    last = _read_last(model_config)
+    last = _read_last_model(model_config)
     same_server = (last["url"], last["upstream"]) == (MODEL["url"], MODEL["upstream"])
-    with suppress(*_DAMAGED), _editing(STATE / "auth.json", write) as auth:
+    with suppress(*_FILE_ERRORS), _edit_json(STATE / "auth.json", write) as auth:
         _forget_refusals(auth)
-    with suppress(*_DAMAGED), _editing(STATE / "cron/jobs.json", write) as cron:
+    with suppress(*_FILE_ERRORS), _edit_json(STATE / "cron/jobs.json", write) as cron:
         for job in cron["jobs"]:
-            _follow(job, last, keep_model=same_server)
+            _update_pin(job, last, keep_model=same_server)
             # Hermes skips a reminder that was made under another model. Here only the owner can change the model.
             job.update(provider_snapshot=None, model_snapshot=None)
-    with suppress(*_DAMAGED):
+    with suppress(*_FILE_ERRORS):
         _update_conversations(last, keep_model=same_server and last["id"] == MODEL["id"])
     with suppress(OSError):
         if last != MODEL:
-            # Its entries go by URL, and every local server has the same one inside the sandbox.
+            # This cache is keyed by URL, and every local server has the same one inside the sandbox.
             (STATE / "context_length_cache.yaml").unlink(missing_ok=True)
             # What catalogue.py wrote there would hide OpenRouter's own list.
             (STATE / "cache/openrouter_model_metadata.json").unlink(missing_ok=True)
-        _LAST.parent.mkdir(exist_ok=True)
-        write(_LAST, json.dumps(MODEL))
+        _LAST_MODEL_FILE.parent.mkdir(exist_ok=True)
+        write(_LAST_MODEL_FILE, json.dumps(MODEL))

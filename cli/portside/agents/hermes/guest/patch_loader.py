@@ -1,4 +1,4 @@
-"""Changes a module of Hermes as it is imported. Importing it earlier would be slow, and would upset Hermes's order."""
+"""Patches a module of Hermes when Hermes imports it. An earlier import would be slow, and change the import order."""
 
 import os
 import runpy
@@ -38,15 +38,15 @@ class _Finder:
         return spec
 
 
-def after_import(patches: Mapping[str, Patch], source: str = "") -> None:
-    """Each module can have one patch, since the first finder that knows it loads it."""
+def patch_on_import(patches: Mapping[str, Patch], source: str = "") -> None:
+    """Apply each patch once its module is imported. A module can have only one, since only one finder loads it."""
     sys.meta_path.insert(0, _Finder(patches, source))
     for name in patches.keys() & sys.modules.keys():
         _apply(patches[name], sys.modules[name])
 
 
-def patch_with(*files: str) -> None:
+def install_patches(*files: str) -> None:
     """Install the `PATCHES` of each of these files, unless this process has them already."""
     for file in files:
         if not any(getattr(finder, "patch_file", None) == file for finder in sys.meta_path):
-            after_import(runpy.run_path(str(Path(__file__).with_name(file)))["PATCHES"], file)
+            patch_on_import(runpy.run_path(str(Path(__file__).with_name(file)))["PATCHES"], file)

@@ -1,13 +1,13 @@
 """Keeps the output limit of each request within the server's.
 
-No setting can: Hermes always sends a limit to a custom server, and doubles `model.max_tokens` after a reply is cut.
+No setting can do this. Hermes always sends a custom server a limit, and doubles `model.max_tokens` after a cut reply.
 """
 
 import json
 from pathlib import Path
 from typing import Any
 
-MODEL = json.loads(Path(__file__).parent.with_name("order.json").read_text())["model"]
+MODEL = json.loads(Path(__file__).parent.with_name("guest-config.json").read_text())["model"]
 _FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 

@@ -10,42 +10,38 @@ from types import SimpleNamespace
 from typing import Any
 
 HERE = Path(__file__).parent
-_WAY_OUT = re.compile(
+_NETWORK_VARIABLE = re.compile(
     r"(https?|no)_proxy|\w+_CA_(BUNDLE|CERTS)|SSL_CERT_FILE|(GIT|PIP|UV|NODE|NPM_CONFIG)_\w+|TZ|DO_NOT_TRACK", re.I
 )
-_PASSED = frozenset(
-    [*json.loads(HERE.with_name("order.json").read_text())["tool_keys"], *filter(_WAY_OUT.fullmatch, os.environ)]
-)
+_TOOL_KEYS = json.loads(HERE.with_name("guest-config.json").read_text())["tool_keys"]
+_PASSED_VARIABLES = frozenset([*_TOOL_KEYS, *filter(_NETWORK_VARIABLE.fullmatch, os.environ)])
 
 
-def _leave_names_to_the_proxy(url_safety: Any) -> None:
-    """It still refuses a private address that is written out, and localhost. The proxy refuses a name for one."""
+def _allow_unresolved_names(url_safety: Any) -> None:
+    """Leave host names to the proxy, which refuses private ones. Hermes still refuses private IPs and localhost."""
 
-    def addresses(*arguments: Any) -> list[Any]:
+    def resolve(*arguments: Any) -> list[Any]:
         try:
             return list(socket.getaddrinfo(*arguments))
         except socket.gaierror:
             return []
 
-    url_safety.socket = SimpleNamespace(**vars(socket) | {"getaddrinfo": addresses})
+    url_safety.socket = SimpleNamespace(**vars(socket) | {"getaddrinfo": resolve})
 
 
 def _add_fetch(registry: Any) -> None:
-    registry.register_provider(runpy.run_path(str(HERE / "fetch.py"))["Fetch"]())
+    registry.register_provider(runpy.run_path(str(HERE / "fetch.py"))["FetchProvider"]())
 
 
-def _offer_search_with_a_key(web_tools: Any) -> None:
-    """Hermes offers both of its web tools once either has a provider."""
+def _require_search_key(web_tools: Any) -> None:
+    """Offer `web_search` only if it has a provider. Hermes offers both web tools once either has one."""
     from agent.web_search_registry import get_active_search_provider
 
-    def has_search_key() -> bool:
-        return get_active_search_provider() is not None
-
-    web_tools.registry.get_entry("web_search").check_fn = has_search_key
+    web_tools.registry.get_entry("web_search").check_fn = lambda: get_active_search_provider() is not None
 
 
 def _send_key_in_header(tavily: Any) -> None:
-    """Hermes puts it in the body, where the proxy swaps nothing."""
+    """Send Tavily's key in a header. Hermes puts it in the body, where the proxy swaps nothing."""
     import httpx
     from agent.web_search_provider import get_provider_env
 
@@ -58,27 +54,27 @@ def _send_key_in_header(tavily: Any) -> None:
 
 
 def _pass_to_commands(passthrough: Any) -> None:
-    """Its own setting for this refuses the names that it knows, such as GH_TOKEN."""
+    """Pass the variables to shell commands. Hermes's own setting for this refuses names such as GH_TOKEN."""
     configured = passthrough._load_config_passthrough
-    passthrough._load_config_passthrough = lambda: configured() | _PASSED
+    passthrough._load_config_passthrough = lambda: configured() | _PASSED_VARIABLES
 
 
 def _pass_to_servers(mcp_tool: Any) -> None:
-    mcp_tool._SAFE_ENV_KEYS |= _PASSED
+    mcp_tool._SAFE_ENV_KEYS |= _PASSED_VARIABLES
 
 
-def _find_tools_by_their_text(registry: Any) -> None:
-    """Hermes parses each tool's whole source to find this line, which holds up its first reply by half a second."""
-    # Only speed depends on this patch, so a version that is built otherwise goes without.
+def _speed_up_tool_discovery(registry: Any) -> None:
+    """Find tools by a text search. Hermes parses each tool's whole source, which delays its first reply by 0.5 s."""
+    # Only speed depends on this patch, so a version without this function runs unpatched.
     if parse := getattr(registry, "_module_registers_tools", None):
         registry._module_registers_tools = lambda path: b"\nregistry.register(" in path.read_bytes() or parse(path)
 
 
 PATCHES = {
-    "tools.registry": _find_tools_by_their_text,
-    "tools.url_safety": _leave_names_to_the_proxy,
+    "tools.registry": _speed_up_tool_discovery,
+    "tools.url_safety": _allow_unresolved_names,
     "agent.web_search_registry": _add_fetch,
-    "tools.web_tools": _offer_search_with_a_key,
+    "tools.web_tools": _require_search_key,
     "plugins.web.tavily.provider": _send_key_in_header,
     "tools.env_passthrough": _pass_to_commands,
     "tools.mcp_tool": _pass_to_servers,

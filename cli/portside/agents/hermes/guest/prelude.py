@@ -1,4 +1,4 @@
-"""Runs at each start of the Python that Hermes uses."""
+"""Runs at each start of Hermes's Python: cleans up LD_LIBRARY_PATH, and puts the mounted extras on `sys.path`."""
 
 import os
 import sys

@@ -1,7 +1,6 @@
-"""Puts back what the plan decides, whatever the agent has written in its home since the last start."""
+"""Restores what the plan decides, whatever the agent has written in its home since the last start."""
 
 import io
-import json
 import os
 import runpy
 import shutil
@@ -12,19 +11,12 @@ from pathlib import Path
 import yaml
 from dotenv.parser import parse_stream
 
-STATE = Path(os.environ["HERMES_HOME"])
-MANAGED = Path(os.environ["HERMES_MANAGED_DIR"])
-ORDER = json.loads((MANAGED.parent / "order.json").read_text())
-# A health report of the last run, and other ways to admit a sender or to start on other settings.
-_DISCARDED = (
-    "gateway_state.json",
-    "gateway.pid",
-    "gateway.json",
-    "active_profile",
-    ".op.env",
-    "pairing",
-    "platforms/pairing",
-)
+HERE = Path(__file__).parent
+layers = runpy.run_path(str(HERE / "config_layers.py"))
+STATE, GUEST_CONFIG, load_yaml = layers["STATE"], layers["GUEST_CONFIG"], layers["load_yaml"]
+_LAST_RUN_FILES = ("gateway_state.json", "gateway.pid")
+# These could admit a sender, or start Hermes with other settings.
+_BYPASS_FILES = ("gateway.json", "active_profile", ".op.env", "pairing", "platforms/pairing")
 
 
 def _read(path: Path) -> str:
@@ -42,47 +34,42 @@ def _remove(path: Path) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    fresh = path.with_name(f"{path.name}.new")
-    _remove(fresh)
-    fresh.touch(0o600)
-    fresh.write_text(text)
+    temporary = path.with_name(f"{path.name}.new")
+    _remove(temporary)
+    temporary.touch(0o600)
+    temporary.write_text(text)
     if path.is_dir():
         _remove(path)
-    fresh.replace(path)
+    temporary.replace(path)
 
 
-def _is_its_own(name: str) -> bool:
-    return name.isidentifier() and ("_HOME_" in name or not name.startswith(tuple(ORDER["owned"])))
+def _is_agents_own(name: str) -> bool:
+    return name.isidentifier() and ("_HOME_" in name or not name.startswith(tuple(GUEST_CONFIG["owned_prefixes"])))
 
 
-def _own_variables() -> str:
-    """Its skills keep their keys here, and /sethome its choice, so only the plan's variables go."""
-    return "".join(
-        line.original.string
-        for line in parse_stream(io.StringIO(_read(STATE / ".env")))
-        if not line.error
-        if line.key is None or _is_its_own(line.key)
-    )
+def _filter_dotenv() -> str:
+    """Return the home's .env without the plan's variables. Skills keep their keys there, and /sethome its choice."""
+    lines = [line for line in parse_stream(io.StringIO(_read(STATE / ".env"))) if not line.error]
+    return "".join(line.original.string for line in lines if line.key is None or _is_agents_own(line.key))
 
 
 def require_patches() -> None:
     """Exit unless Portside's patches fit this Hermes. The pinned version is locked by hash, and tested."""
-    check = [sys.executable, "-IB", str(Path(__file__).with_name("check_patches.py"))]
-    if not ORDER["is_pinned"] and subprocess.run(check, check=False).returncode:
+    check = [sys.executable, "-IB", str(HERE / "check_patches.py")]
+    if not GUEST_CONFIG["is_pinned"] and subprocess.run(check, check=False).returncode:
         sys.exit(os.EX_CONFIG)
 
 
 def prepare() -> None:
     (STATE / "workspace").mkdir(parents=True, exist_ok=True)
-    for name in _DISCARDED:
+    for name in (*_LAST_RUN_FILES, *_BYPASS_FILES):
         _remove(STATE / name)
-    _write(STATE / ".env", _own_variables())
-    follow_model = runpy.run_path(str(Path(__file__).with_name("model_switch.py")))["follow_model"]
-    layers, config = runpy.run_path(str(Path(__file__).with_name("config_layers.py"))), STATE / "config.yaml"
-    follow_model(layers["load"](config).get("model"), _write)
-    if _read(config).strip() and not layers["load"](config):
+    _write(STATE / ".env", _filter_dotenv())
+    config = STATE / "config.yaml"
+    runpy.run_path(str(HERE / "model_switch.py"))["follow_model"](load_yaml(config).get("model"), _write)
+    if _read(config).strip() and not load_yaml(config):
         _write(STATE / "config.yaml.damaged", _read(config))
         print("~/.hermes/config.yaml is damaged, so its saved settings are not used. It is now config.yaml.damaged.")
     _write(config, yaml.safe_dump(layers["render_config"](), sort_keys=False))
-    for name in ORDER["patches"]:
-        runpy.run_path(str(Path(__file__).with_name(name)))
+    for name in GUEST_CONFIG["patches"]:
+        runpy.run_path(str(HERE / name))

@@ -13,21 +13,21 @@ _UNREADABLE = "The runs cannot be read from here just now. In a shell, run: port
 _platform = ContextVar("platform", default="")
 
 
-def _choose(replies: dict[str, Any], word: str) -> object:
+def _choose_reply(replies: dict[str, Any], word: str) -> object:
     if word in ("", "list", "status"):
         return replies[word or "list"]
     if word in replies["actions"]:
         return replies["actions"][word]
     if not re.fullmatch("[0-9a-f]{1,8}", word):
         return replies["help"]
-    found = [text for run_id, text in replies["runs"].items() if run_id.startswith(word)]
-    return found[0] if len(found) == 1 else replies["ambiguous" if found else "unknown"]
+    matches = [text for run_id, text in replies["runs"].items() if run_id.startswith(word)]
+    return matches[0] if len(matches) == 1 else replies["ambiguous" if matches else "unknown"]
 
 
 def answer(path: str, channel: str | None, words: str) -> str:
     try:
         view = json.loads(Path(path).read_bytes())
-        text = _choose(view["replies"][view["channels"].get(channel, 0)], next(iter(words.split()), "").lower())
+        text = _choose_reply(view["replies"][view["channels"].get(channel, 0)], next(iter(words.split()), "").lower())
         return text if view["version"] == 1 and isinstance(text, str) and text else _UNREADABLE
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return _UNREADABLE
@@ -46,7 +46,7 @@ class Plugin:
         return answer(self._view, self._channels.get(_platform.get()), words)
 
     def _before_dispatch(self, event: Any, gateway: Any, **_: Any) -> dict[str, str] | None:
-        """This sees strangers' messages too. Hermes drops those before it runs a command."""
+        """Route /runs. This hook sees strangers' messages too, but Hermes drops those before it runs a command."""
         if event.get_command() != "runs":
             return None
         source = event.source
@@ -66,14 +66,14 @@ class Plugin:
 
 
 def install(view: str, channels: Mapping[str, str]) -> None:
-    """Hermes finds plugins only in its own install and in the agent's home, and loads those that the config lists."""
+    """Register the plugin by a patch. Hermes loads only plugins that its config lists, from its install or home."""
     from hermes_cli import commands, plugins
 
     plugin = Plugin(view, channels)
     discover, skips_queue = plugins.PluginManager.discover_and_load, commands.should_bypass_active_session
 
-    def discover_with_ours(manager: Any, *more: Any, **named: Any) -> None:
-        discover(manager, *more, **named)
+    def discover_with_ours(manager: Any, *args: Any, **kwargs: Any) -> None:
+        discover(manager, *args, **kwargs)
         if manager._plugin_commands.get("runs", {}).get("plugin") != "portside-runs":
             plugin.register(plugins.PluginContext(plugins.PluginManifest(name="portside-runs"), manager))
 

@@ -12,7 +12,7 @@ import httpx
 
 _OPENROUTER = "https://openrouter.ai/api/v1"
 _PROMPT = "Transcribe this recording in its own language. Reply with the transcript only."
-# The file endings that differ from the name of their format.
+# The file suffixes that differ from the name of their format.
 _FORMATS = {"oga": "ogg", "opus": "ogg", "mpeg": "mp3", "mpga": "mp3", "mp4": "m4a"}
 
 
@@ -31,27 +31,27 @@ def _post_to_openrouter(path: str, body: dict[str, Any]) -> httpx.Response:
 
 
 def _encode(recording: Path) -> dict[str, str]:
-    ending = recording.suffix.removeprefix(".").lower()
-    return {"format": _FORMATS.get(ending, ending), "data": base64.b64encode(recording.read_bytes()).decode()}
+    suffix = recording.suffix.removeprefix(".").lower()
+    return {"format": _FORMATS.get(suffix, suffix), "data": base64.b64encode(recording.read_bytes()).decode()}
 
 
-def _ask_gemini(model: str, parts: list[Any], **settings: Any) -> list[dict[str, Any]]:
+def _call_gemini(model: str, parts: list[Any], **settings: Any) -> list[dict[str, Any]]:
     """Return the parts of the answer."""
     url = f"{os.environ['GEMINI_BASE_URL']}/models/{model}:generateContent"
     body = {"contents": [{"role": "user", "parts": parts}], "generationConfig": settings}
     answer = _post(url, {"x-goog-api-key": os.environ["GEMINI_API_KEY"]}, body).json()
-    return [part for each in answer.get("candidates", []) for part in each.get("content", {}).get("parts", [])]
+    return [part for reply in answer.get("candidates", []) for part in reply.get("content", {}).get("parts", [])]
 
 
 def transcribe_with_gemini(model: str, recording: Path) -> bytes:
     audio = _encode(recording)
     parts = [{"text": _PROMPT}, {"inlineData": {"mimeType": f"audio/{audio['format']}", "data": audio["data"]}}]
-    return "".join(part.get("text", "") for part in _ask_gemini(model, parts)).encode()
+    return "".join(part.get("text", "") for part in _call_gemini(model, parts)).encode()
 
 
 def speak_with_gemini(model: str, text: Path) -> bytes:
     voice = {"voiceConfig": {"prebuiltVoiceConfig": {"voiceName": "Kore"}}}
-    parts = _ask_gemini(model, [{"text": text.read_text()}], responseModalities=["AUDIO"], speechConfig=voice)
+    parts = _call_gemini(model, [{"text": text.read_text()}], responseModalities=["AUDIO"], speechConfig=voice)
     samples = b"".join(base64.b64decode(part["inlineData"]["data"]) for part in parts if "inlineData" in part)
     if not samples:
         sys.exit("Gemini sent no audio.")

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from portside.agents.mapping import BaseMapping
+from portside.agents.mapping import BaseMapping, Block, Values
 from portside.parsing.values import ANYONE
 from portside.spec import ChannelHealth
 
@@ -15,16 +15,16 @@ from portside.spec import ChannelHealth
 class OpenClawMapping(BaseMapping, ABC):
     # OpenClaw's name for the channel.
     key: str
-    # The key under which each group has its own list of users. A group that is there without one admits everybody.
+    # The key under which each group has its own list of users. A group with no such list admits everybody.
     groups_key = ""
-    # For a channel that pairs inside the sandbox. It is run with the plugin's folder and the step.
+    # The script that pairs the channel inside the sandbox. Its arguments are the plugin's folder and the step.
     pairing_script: Path | None = None
 
     @abstractmethod
-    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
-        """The block under `channels.<key>`."""
+    def render(self, values: Values) -> Block:
+        """Return the block under `channels.<key>`."""
 
-    def render_dm_policy(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def render_dm_policy(self, values: Values) -> Block:
         allowed = self.get_allowlist(values)
         policy = "open" if ANYONE in allowed else "allowlist" if allowed else "disabled"
         return {"dmPolicy": policy, "allowFrom": allowed}

@@ -1,6 +1,6 @@
-from collections.abc import Mapping
-from typing import Any
+"""OpenClaw's settings for Discord."""
 
+from portside.agents.mapping import Block, Values
 from portside.agents.openclaw.channels import OpenClawMapping
 from portside.parsing.values import split_ids
 from portside.spec import PROXY_URL
@@ -11,7 +11,7 @@ class Discord(OpenClawMapping):
     allowlist = "userId"
     groups_key = "guilds"
 
-    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def render(self, values: Values) -> Block:
         allowed = self.get_allowlist(values)
         # To OpenClaw, an empty list of users means everybody.
         servers = (split_ids(values["serverId"]) or ["*"]) if allowed else []

@@ -1,28 +1,26 @@
-from collections.abc import Mapping
-from typing import Any
+"""OpenClaw's settings for Google Chat."""
 
+from portside.agents.mapping import Block, Values
 from portside.agents.openclaw.channels import OpenClawMapping
 from portside.spec import WebhookTarget
-
-# The gateway's own port, so nothing but this path may be forwarded.
-_WEBHOOK = WebhookTarget(18789, "/googlechat")
 
 
 class GoogleChat(OpenClawMapping):
     key = "googlechat"
     allowlist = "allowFrom"
-    webhook = _WEBHOOK
+    # This is the gateway's own port, so nothing but this path may be forwarded.
+    webhook = WebhookTarget(18789, "/googlechat")
 
-    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def render(self, values: Values) -> Block:
         allowed = self.get_allowlist(values)
         return {
             "serviceAccount": values["serviceAccount"],
             "audienceType": "project-number" if values["audienceType"] == "project-number" else "app-url",
             "audience": values["audience"],
             **({"appPrincipal": values["appPrincipal"]} if values["appPrincipal"] else {}),
-            "webhookPath": _WEBHOOK.path,
+            "webhookPath": self.webhook.path,
             **self.render_dm_policy(values),
-            # Here it means the address that Google gives for the sender. Display names are never matched.
+            # This matches the email address that Google gives for the sender, and never a display name.
             "dangerouslyAllowNameMatching": any("@" in entry for entry in allowed),
             "groupPolicy": "allowlist" if allowed else "disabled",
             "groupAllowFrom": allowed,

@@ -1,6 +1,6 @@
-from collections.abc import Mapping
-from typing import Any
+"""OpenClaw's settings for Matrix."""
 
+from portside.agents.mapping import Block, Values
 from portside.agents.openclaw.channels import OpenClawMapping
 
 
@@ -9,14 +9,14 @@ class Matrix(OpenClawMapping):
     allowlist = "allowedUsers"
     paths = (".openclaw/matrix", ".openclaw/credentials/matrix*")
 
-    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def render(self, values: Values) -> Block:
         allowed = self.get_allowlist(values)
         return {
             # The plugin ignores proxy variables, so this is an alias on the sandbox's loopback.
             "homeserver": values["homeserver"],
             "network": {"dangerouslyAllowPrivateNetwork": True},
             "accessToken": values["accessToken"],
-            # After a 401 it never syncs again, and a change restarts it. `name` would rename the bot's account.
+            # After a 401 the plugin stops syncing until its config changes. `name` would rename the bot's account.
             "deviceName": f"portside-{values['edition']}",
             "encryption": False,
             "autoJoin": "always",

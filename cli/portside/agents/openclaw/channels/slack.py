@@ -1,6 +1,6 @@
-from collections.abc import Mapping
-from typing import Any
+"""OpenClaw's settings for Slack."""
 
+from portside.agents.mapping import Block, Values
 from portside.agents.openclaw.channels import OpenClawMapping
 from portside.parsing.values import split_ids
 
@@ -10,7 +10,7 @@ class Slack(OpenClawMapping):
     allowlist = "allowedUsers"
     groups_key = "channels"
 
-    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def render(self, values: Values) -> Block:
         allowed = self.get_allowlist(values)
         # To OpenClaw, an empty list of users means everybody.
         rooms = (split_ids(values["allowedChannels"]) or ["*"]) if allowed else []

@@ -1,34 +1,30 @@
-from collections.abc import Mapping
-from typing import Any
+"""OpenClaw's settings for Microsoft Teams."""
 
+from portside.agents.mapping import Block, Values
 from portside.agents.openclaw.channels import OpenClawMapping
 from portside.spec import WebhookTarget
-
-_WEBHOOK = WebhookTarget(3978, "/api/messages")
 
 
 class Teams(OpenClawMapping):
     key = "msteams"
     allowlist = "allowedUsers"
-    webhook = _WEBHOOK
+    lowercase_ids = True
+    webhook = WebhookTarget(3978, "/api/messages")
 
-    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def render(self, values: Values) -> Block:
         return {
-            # It is compared with the audience of each request's token, letter for letter.
+            # OpenClaw compares this with the audience of each request's token, and case matters.
             "appId": values["appId"].lower(),
             "appPassword": values["clientSecret"],
             "tenantId": values["tenantId"].lower(),
-            "webhook": {"port": _WEBHOOK.port, "path": _WEBHOOK.path},
+            "webhook": {"port": self.webhook.port, "path": self.webhook.path},
             **self.render_dm_policy(values),
             "groupPolicy": "allowlist" if self.get_allowlist(values) else "disabled",
             "groupAllowFrom": self.get_allowlist(values),
             "requireMention": values["requireMention"] != "0",
-            # It would greet anyone who installs the app.
+            # OpenClaw would greet anyone who installs the app.
             "welcomeCard": False,
         }
-
-    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
-        return [entry.lower() for entry in super().get_allowlist(values)]
 
 
 MAPPING = Teams()

@@ -1,5 +1,5 @@
 // Pairs WhatsApp with the plugin's own library. Usage: PLUGIN_FOLDER check|scan|adopt, as `Agent.pairing_command` says.
-// The gateway takes any creds.json for a link, so keys reach its folder only when they are whole and it has let go.
+// The gateway treats any creds.json as a pairing, so keys move to its folder only when complete and the channel is off.
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
@@ -41,9 +41,9 @@ function adopt() {
 }
 
 // Resolves once the socket is open, or with what closed it.
-async function ending(library, socket, patience) {
+async function waitForOpen(library, socket, timeouts) {
   try {
-    await library.waitForWaConnection(socket, patience);
+    await library.waitForWaConnection(socket, timeouts);
     return {};
   } catch (error) {
     return { status: library.getStatusCode(error), message: error.message };
@@ -70,7 +70,7 @@ async function link(library) {
     };
     const socket = await library.createWaSocket(false, false, { authDir, onQr });
     socket.ev.on("creds.update", () => (saving = library.waitForCredsSaveQueue(authDir).then(keep)));
-    const { status, message } = await ending(library, socket, { timeout: "none" });
+    const { status, message } = await waitForOpen(library, socket, { timeout: "none" });
     await saving;
     if (kept) return;
     // One socket has only a few codes.
@@ -82,20 +82,20 @@ async function link(library) {
 async function logIn(library) {
   for (let tries = 3; tries; tries--) {
     const socket = await library.createWaSocket(false, false, { authDir: SCANNED });
-    const { status, message } = await ending(library, socket, { timeoutMs: LOGIN_MS });
+    const { status, message } = await waitForOpen(library, socket, { timeoutMs: LOGIN_MS });
     await socket.end();
     await library.waitForCredsSaveQueue(SCANNED);
     if (status === LOGGED_OUT || status === FORBIDDEN) {
       remove(SCANNED);
       throw new Error(`WhatsApp refused the new link (${status}, ${message})`);
     }
-    // Any other fault is not in the keys, and the gateway goes on trying with them.
+    // Any other error is not caused by the keys, and the gateway keeps trying with them.
     if (status !== RESTART) return;
   }
 }
 
 async function scan() {
-  // Portside has gone. A scan that was just made is still saved.
+  // Exit when Portside disconnects. A scan that was just made is still saved.
   const leave = () => saving.finally(() => process.exit(1));
   process.on("SIGHUP", leave);
   process.stdin.on("end", leave).resume();

@@ -1,7 +1,10 @@
+"""OpenClaw's settings for WhatsApp."""
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from portside.agents.mapping import Block, Values
 from portside.agents.openclaw.channels import OpenClawMapping
 from portside.parsing.phones import split_phones, to_e164
 from portside.parsing.values import ANYONE
@@ -16,10 +19,10 @@ class WhatsApp(OpenClawMapping):
     paths = (f"{_KEYS}*",)
     pairing_script = Path(__file__).with_suffix(".mjs")
 
-    def render(self, values: Mapping[str, str]) -> dict[str, Any]:
+    def render(self, values: Values) -> Block:
         own_phone, allowed = _is_own_phone(values), self.get_allowlist(values)
         return {
-            # The gateway keeps off until a pairing is recorded, so it never shares keys with the pairing socket.
+            # The account is off until a pairing is recorded, so the gateway never shares keys with the pairing socket.
             "accounts": {"default": {"enabled": bool(values.get("account")), "authDir": f"{HOME}/{_KEYS}/default"}},
             "selfChatMode": own_phone,
             # Never OpenClaw's default, `pairing`, which would answer each of the user's contacts with a code.
@@ -30,10 +33,10 @@ class WhatsApp(OpenClawMapping):
             "groups": {"*": {"requireMention": True}},
         }
 
-    def get_allowlist(self, values: Mapping[str, str]) -> list[str]:
+    def get_allowlist(self, values: Values) -> list[str]:
         linked = values.get("account", "") if _is_own_phone(values) else ""
         # OpenClaw would keep the digits of an imported entry that is no number, and admit whoever has them.
-        listed = [each if each == ANYONE else to_e164(each) for each in split_phones(values[self.allowlist])]
+        listed = [entry if entry == ANYONE else to_e164(entry) for entry in split_phones(values[self.allowlist])]
         return list(dict.fromkeys(filter(None, [linked, *listed])))
 
     def parse_health(self, account: Mapping[str, Any]) -> ChannelHealth:
@@ -43,7 +46,7 @@ class WhatsApp(OpenClawMapping):
         return ChannelHealth(health.connected, health.error, unpaired)
 
 
-def _is_own_phone(values: Mapping[str, str]) -> bool:
+def _is_own_phone(values: Values) -> bool:
     return values["mode"] != "bot"
 
 

@@ -1,4 +1,4 @@
-"""Edits to a plugin's scripts."""
+"""Helpers that edit a plugin's scripts."""
 
 import re
 from collections.abc import Iterable
@@ -16,10 +16,10 @@ def rewrite(paths: Iterable[Path], pattern: str, replacement: str) -> None:
             found += count
     if not found:
         raise Failure(
-            "Portside cannot fit this version of the channel's plugin to the sandbox.",
+            "Portside cannot patch this version of the channel's plugin.",
             "Use the version of OpenClaw that `portside agents list` shows.",
         )
 
 
-def scripts(folder: Path) -> list[Path]:
+def list_scripts(folder: Path) -> list[Path]:
     return [path for path in (folder / "extension" / "dist").rglob("*") if path.suffix in (".js", ".mjs", ".cjs")]

@@ -1,3 +1,5 @@
+"""Makes the Slack plugin share OpenClaw's undici. Its own copy cannot use the proxy dispatcher that OpenClaw passes."""
+
 import shutil
 from pathlib import Path
 
@@ -5,7 +7,6 @@ from portside.agents.openclaw import runtime
 
 
 def apply(folder: Path) -> None:
-    """Behind a proxy, Socket Mode is handed a dispatcher from OpenClaw's undici, which its own cannot use."""
     undici = folder / "node_modules" / "undici"
     if undici.is_dir():
         shutil.rmtree(undici)

@@ -1,3 +1,5 @@
+"""Makes the WeChat plugin read its account and allowlist from the config, and report a rejected token."""
+
 import json
 import shutil
 from pathlib import Path
@@ -7,20 +9,20 @@ from portside.errors import Failure
 _BLOCK = 'channels?.["openclaw-weixin"]'
 _ADMITTED = f'config.{_BLOCK}?.allowFrom?.some((id) => id === "*" || id === full.from_user_id)'
 _STALE = 'setStatus?.({ accountId, lastError: "WeChat rejected the bot token." })'
-# Each is a file, a text in it, and what replaces that.
+# Each entry is a file, a text in that file, and its replacement.
 _PATCHES = (
-    # The plugin keeps its account in files that outlive a stop, and that no reload follows. The config has it instead.
+    # The plugin keeps its account in files that outlive a stop and that a reload ignores. Read the config instead.
     (
         "auth/accounts.js",
         "return listIndexedWeixinAccountIds();",
         f"return Object.keys(_cfg.{_BLOCK}?.accounts ?? {{}});",
     ),
     ("auth/accounts.js", "const accountData = loadWeixinAccount(id);", "const accountData = accountCfg;"),
-    # Its allowlist is a file too. Empty, that admits everyone, and before it is read strangers get their slash commands
-    # answered and their attachments fetched.
+    # Its allowlist is a file too, and an empty one admits everyone. The plugin also answers strangers' slash commands
+    # and fetches their attachments before it reads that file.
     ("monitor/monitor.js", "for (const full of list) {", f"for (const full of list) {{ if (!{_ADMITTED}) continue;"),
     ("messaging/process-message.js", "list.length === 0 || list.includes(id)", "true"),
-    # After a stale token it would report no error, and refuse to use even a new one for an hour.
+    # After a stale token the plugin would report no error, and refuse to use even a new one for an hour.
     ("monitor/monitor.js", "pauseSession(accountId);", f"{_STALE}; await sleep(600_000, abortSignal); continue;"),
     ("monitor/monitor.js", "lastEventAt: Date.now() }", "lastEventAt: Date.now(), lastError: null }"),
 )

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { linkUnreachableMedia } from "./media.mjs";
 
 const UNREADABLE = "The runs cannot be read from here just now. In a shell, run: portside runs list";
-// Their own command menus can reach a plugin without passing the allowlist, as every other message has.
+// The command menus of these channels can reach a plugin without passing the allowlist.
 const WITH_MENUS = ["telegram", "discord", "slack"];
 
 function choose(replies, word) {
@@ -42,7 +42,7 @@ export default {
       if (await api.runtime.channel.outbound.loadAdapter("telegram")) linkUnreachableMedia();
     }
     api.on("gateway_start", patchTelegram);
-    // A reload can bring the channel.
+    // A reload can add the channel.
     api.on("before_dispatch", patchTelegram);
     // Commands of these names would clash with OpenClaw's own in the channels' menus.
     api.on("before_dispatch", ({ content }) => {

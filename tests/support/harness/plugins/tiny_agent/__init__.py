@@ -1,11 +1,12 @@
 """An agent that boots in a moment, for tests that need hundreds of boots. The sandbox and proxy round it are real.
 
-A version that ends in `-broken` spoils its database and exits, one in `-deaf` never connects, and one in `-missing`
+A version that ends in `-broken` empties its database and exits, one in `-deaf` never connects, and one in `-missing`
 cannot be installed. With TINY_HEADLESS set, it has no web UI.
 """
 
 import json
 import os
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,20 +14,20 @@ from portside import channels
 from portside.agents.base import Agent
 from portside.agents.web_ui import WebUi, WebUiDisabled
 from portside.errors import Failure
-from portside.spec import ChannelHealth, LaunchSpec, WebhookTarget
+from portside.spec import AgentInputs, ChannelHealth, LaunchSpec, ModelInputs, WebhookTarget
 
 PROGRAM = ("/usr/bin/python3", "-S", "/opt/tiny/program.py")
 # With /tmp/busy, it has a turn under way.
 HEALTH = "[ -e /tmp/busy ] && echo busy >&2; exec cat /tmp/health.json"
 
 
-def entrance(overrides, local_token):
+def build_login_path(overrides, local_token):
     if overrides.get("ui") is False:
         raise WebUiDisabled("ui")
     return f"/#token={local_token}"
 
 
-WEB_UI = WebUi(8090, entrance, (*PROGRAM[:-1], "/opt/tiny/web.py", "8090"), ("/settings",))
+WEB_UI = WebUi(8090, build_login_path, (*PROGRAM[:-1], "/opt/tiny/web.py", "8090"), ("/settings",))
 
 
 class Tiny(Agent):
@@ -49,33 +50,50 @@ class Tiny(Agent):
             raise Failure(f"Installing Tiny {version} failed.", "Check the version.")
         cache.ensure(f"tiny-{version}", "Tiny", lambda folder: (folder / "version").write_text(version))
 
+    def get_mounts(self, root, version, channels):
+        values, model = {channel: defaultdict(str) for channel in channels}, ModelInputs("", "openai-chat", "", "", "")
+        return self.render(AgentInputs("", version, root, model, values, {}, "", "")).mounts
+
+    def list_plugin_channels(self, version, channels):
+        """Return the channels that a cache with only the agent does not serve. Tests patch `is_installed` for one."""
+        # Imported here, so that `status` starts as fast as with a real agent.
+        import tempfile
+
+        from portside.agents.cache import AgentCache
+
+        with tempfile.TemporaryDirectory() as root:
+            Path(root, f"tiny-{version}").mkdir()
+            return [
+                channel for channel in channels if not self.is_installed(AgentCache(Path(root)), version, [channel])
+            ]
+
     def read_overrides(self, text):
         return json.loads(text)
 
-    def render(self, setup):
-        config = {"channels": setup.channels, "model": asdict(setup.model), "overrides": setup.overrides}
+    def render(self, inputs):
+        config = {"channels": inputs.channels, "model": asdict(inputs.model), "overrides": inputs.overrides}
         return LaunchSpec(
             command=PROGRAM,
             environment={},
-            mounts={"/opt/tiny": Path(__file__).parent, "/opt/release": setup.cache / f"tiny-{setup.version}"},
+            mounts={"/opt/tiny": Path(__file__).parent, "/opt/release": inputs.cache / f"tiny-{inputs.version}"},
             settings={"tiny.json": json.dumps(config)},
             hot_reloaded=frozenset({"tiny.json"}),
-            webhooks={key: WebhookTarget(8080, f"/hooks/{key}") for key in setup.channels},
+            webhooks={key: WebhookTarget(8080, f"/hooks/{key}") for key in inputs.channels},
         )
 
     def health_command(self, timeout):
         return ("sh", "-c", HEALTH)
 
-    def parse_health(self, outcome):
-        if outcome.exit_code == 0:
+    def parse_health(self, result):
+        if result.exit_code == 0:
             return {
-                channel: ChannelHealth(state is True, unpaired=state == "unpaired", busy="busy" in outcome.stderr)
-                for channel, state in json.loads(outcome.stdout).items()
+                channel: ChannelHealth(state is True, unpaired=state == "unpaired", busy="busy" in result.stderr)
+                for channel, state in json.loads(result.stdout).items()
             }
         return None
 
-    def parse_config_errors(self, outcome):
-        return outcome.stderr.splitlines() if outcome.exit_code else []
+    def parse_config_errors(self, result):
+        return result.stderr.splitlines() if result.exit_code else []
 
     def pairing_command(self, channel_id, step):
         return (*PROGRAM[:-1], "/opt/tiny/pairing.py", channel_id, step)
