@@ -15,7 +15,8 @@ class Prompter(Protocol):
 
     def done(self, text: str) -> None: ...
 
-    def warn(self, text: str, remedy: str = "") -> None: ...
+    def warn(self, text: str, remedy: str = "", *, detail: str = "") -> None:
+        """Print a warning. As in a `Failure`, `text` may reach a chat, and `detail` is only for the shell."""
 
     def working(self, label: str) -> AbstractContextManager[Callable[[str], None]]:
         """Show progress. The function that it yields replaces the detail beside the label."""

@@ -12,6 +12,7 @@ import click
 
 from portside.commands.ui import screen
 from portside.commands.ui.output import echo, style_text, wrap
+from portside.errors import Failure
 from portside.redact import redact
 
 _HEARTBEAT_SECONDS = 20
@@ -41,7 +42,8 @@ class TerminalPrompter:
         click.echo(style_text("✓ ", fg="green"), nl=False, err=True)
         echo(wrap(text, "  ", err=True), err=True)
 
-    def warn(self, text: str, remedy: str = "") -> None:
+    def warn(self, text: str, remedy: str = "", *, detail: str = "") -> None:
+        text = Failure(text, remedy, detail=detail).message
         line = f"! {text}" if self.interactive else f"Warning: {text}"
         echo(wrap(line, "  ", err=True), err=True, colour="yellow")
         self.say(remedy)

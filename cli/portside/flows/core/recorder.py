@@ -119,11 +119,11 @@ class Recorder:
         self._prompter.done(text)
         self.append([("done", text)])
 
-    def warn(self, text: str, remedy: str = "") -> None:
-        self._prompter.warn(text, remedy)
+    def warn(self, text: str, remedy: str = "", *, detail: str = "") -> None:
+        self._prompter.warn(text, remedy, detail=detail)
         # At a terminal, the user has read it, and has often put it right already.
         self._last_warning = ("", "") if self.interactive else (text, remedy)
-        self.append([("warning", f"{text} {remedy}".strip())])
+        self.append([("warning", Failure(text, remedy, detail=detail).text.strip())])
 
     def working(self, label: str) -> AbstractContextManager[Callable[[str], None]]:
         self.append([("step", label)])
