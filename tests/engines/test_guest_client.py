@@ -5,7 +5,7 @@ from portside.engines.guest.frames import EXIT, STDOUT, FramedSocket
 from portside.spec import CommandResult
 
 
-def test_a_command_that_ends_before_its_input_is_closed_is_still_heard():
+def test_a_command_that_ends_before_its_input_is_closed_still_gives_its_result():
     outside, inside = socket.socketpair()
 
     class Overtaken(FramedSocket):

@@ -21,6 +21,7 @@ from portside.engines.guest import frames
 from portside.engines.guest.copy_receive import Unpacker
 from portside.engines.guest.copy_send import pack
 from portside.engines.guest.state import UNCHANGED
+from portside.engines.image_layout import CONFIG_FOLDERS
 from portside.errors import EngineUnreachable, Failure
 from portside.spec import HOME, SETTINGS_DIR, VIEW_DIR, CommandResult, LaunchSpec, SharedFolder
 from tests.support.egress.rig import AUTHORITY, eventually
@@ -41,12 +42,12 @@ POLICY = policy_codec.dump(ProxyPolicy(AUTHORITY), 1)
 
 
 def inside(engine, script):
-    outcome = engine.capture(ADA, ["sh", "-c", script], 20)
-    assert outcome.exit_code == 0, outcome
-    return outcome.stdout
+    result = engine.capture(ADA, ["sh", "-c", script], 20)
+    assert result.exit_code == 0, result
+    return result.stdout
 
 
-def started(engine):
+def wait_until_started(engine):
     eventually(lambda: "WORD" in "".join(path.read_text() for path in engine.volume("home").glob("variables")))
 
 
@@ -56,13 +57,11 @@ def engine(tmp_path_factory):
     engine = Boxes(tmp_path_factory.mktemp("boxes"))
     try:
         engine.publish_view(ADA, "runs.json", "before its start")
-        engine.start("agent", image_layout.AGENT_COMMAND, read_only=image_layout.CONFIG_FOLDERS)
-        engine.start(
-            "proxy", image_layout.proxy_command(), writable=[*image_layout.CONFIG_FOLDERS, image_layout.PROXY_DIR]
-        )
+        engine.start("agent", image_layout.AGENT_COMMAND, read_only=CONFIG_FOLDERS)
+        engine.start("proxy", image_layout.proxy_command(), writable=[*CONFIG_FOLDERS, image_layout.PROXY_DIR])
         engine.push_policy(ADA, POLICY)
         engine.push_files(ADA, LAUNCH)
-        started(engine)
+        wait_until_started(engine)
         yield engine
     finally:
         engine.close()
@@ -76,13 +75,13 @@ def stopped(tmp_path):
 
 
 @pytest.mark.sandbox
-def test_the_agent_gets_its_order_and_reaches_only_the_proxys_front(engine):
+def test_the_agent_gets_its_config_and_reaches_only_the_proxys_listener(engine):
     assert inside(engine, f"echo $WORD; cat .keys/key {VIEW_DIR}/runs.json") == "grüß\nheldbefore its start"
     assert "403" in inside(engine, "curl -sS -x 127.0.0.1:3128 https://docs.example/ 2>&1; true")
     assert inside(engine, f"ls {image_layout.EGRESS_DIR}").split() == ["order.json", "proxy.sock"]
-    line = ProxyControlClient(engine.connect_proxy_control(ADA))
-    assert [(each.kind, each.host) for each in line.list_events()] == [("refused", "docs.example")]
-    line.close()
+    client = ProxyControlClient(engine.connect_proxy_control(ADA))
+    assert [(each.kind, each.host) for each in client.list_events()] == [("refused", "docs.example")]
+    client.close()
 
 
 @pytest.mark.sandbox
@@ -102,8 +101,8 @@ def test_exec_carries_bytes_the_end_of_input_and_the_exit_code(engine, tmp_path)
     data = os.urandom(3 << 20)
     (tmp_path / "in").write_bytes(data)
     with (tmp_path / "in").open() as i, (tmp_path / "out").open("w") as o, (tmp_path / "err").open("w") as e:
-        given = ExecStreams(i.fileno(), o.fileno(), e.fileno())
-        assert engine.exec(ADA, ["sh", "-c", "cat; echo oops >&2; exit 9"], given) == 9
+        streams = ExecStreams(i.fileno(), o.fileno(), e.fileno())
+        assert engine.exec(ADA, ["sh", "-c", "cat; echo oops >&2; exit 9"], streams) == 9
     assert ((tmp_path / "out").read_bytes(), (tmp_path / "err").read_text()) == (data, "oops\n")
     assert engine.capture(ADA, ["no-such"], 20) == CommandResult(127, "", "no-such: No such file or directory\n")
 
@@ -121,7 +120,7 @@ def test_nothing_outlives_a_session_or_stays_a_zombie(engine):
 
 
 @pytest.mark.sandbox
-def test_a_dialled_connection_can_be_half_closed(engine):
+def test_a_tunnelled_connection_can_be_half_closed(engine):
     assert engine.connect(ADA, 4000, 20) is None
     server = "s = __import__('socket').create_server(('127.0.0.1', 4000)); __import__('os').fork() and exit()\n"
     server += "c = s.accept()[0]; c.sendall(c.makefile('rb').read()[::-1])"
@@ -155,7 +154,7 @@ def test_state_moves_from_a_running_sandbox_to_a_stopped_one_in_constant_memory(
 
 
 @pytest.mark.sandbox
-def test_a_crashing_agents_home_is_reached_by_a_passing_container(stopped):
+def test_a_crashing_agents_home_is_reached_by_an_ephemeral_container(stopped):
     stopped.get_status = lambda _: InstanceStatus("running", restarts=3)
     stopped.open_exec = lambda *_: pytest.fail("it went through the agent's container")
     (stopped.volume("home") / "note").write_text("")
@@ -177,7 +176,7 @@ def test_what_changed_is_judged_by_the_containers_clock(stopped, monkeypatch):
 
 
 @pytest.mark.sandbox
-def test_a_cut_export_is_a_failure(stopped):
+def test_an_interrupted_export_is_a_failure(stopped):
     (stopped.volume("home") / "big").write_bytes(bytes(20 << 20))
 
     class Sink(io.BytesIO):
@@ -190,16 +189,16 @@ def test_a_cut_export_is_a_failure(stopped):
 
 @pytest.mark.sandbox
 def test_a_bad_archive_is_a_failure(stopped):
-    with pytest.raises(Failure, match=r"Could not copy the agent's files: invalid header"):
+    with pytest.raises(Failure, match=r"Could not copy the agent's files\. invalid header"):
         stopped.import_state(ADA, [], io.BytesIO(b"junk" * 500_000))
 
 
 @pytest.mark.sandbox
-def test_files_are_copied_both_ways_and_a_failing_source_lands_nothing(stopped, tmp_path):
+def test_files_are_copied_both_ways_and_a_failing_source_writes_nothing(stopped, tmp_path):
     (tmp_path / "report").write_bytes(data := os.urandom(3 << 20))
     assert json.loads(stopped.copy_in(ADA, HOME, "report", pack(str(tmp_path / "report"))))["size"] == len(data)
-    with stopped.copy_out(ADA, f"{HOME}/report") as parcel:
-        Unpacker(parcel).unpack(str(tmp_path / "back"), "")
+    with stopped.copy_out(ADA, f"{HOME}/report") as stream:
+        Unpacker(stream).unpack(str(tmp_path / "back"), "")
     assert (tmp_path / "back").read_bytes() == data
     assert json.loads(stopped.copy_in(ADA, "/tmp", "report", pack(str(tmp_path / "report"))))["cause"] == "outside"
 
@@ -213,15 +212,14 @@ def test_files_are_copied_both_ways_and_a_failing_source_lands_nothing(stopped, 
 
 
 @pytest.mark.sandbox
-def test_a_rehearsal_has_the_launchs_files_and_not_the_home(stopped):
+def test_an_isolated_run_has_the_launchs_files_and_not_the_home(stopped):
     (stopped.volume("home") / "diary").write_text("")
     script = f"ls -A; cat .keys/key {SETTINGS_DIR}/deep/fixed.json; echo $WORD >&2; exit 3"
     assert stopped.run_isolated(ADA, LAUNCH, ["sh", "-c", script], 20) == CommandResult(3, ".keys\nheldfixed", "grüß\n")
     assert stopped.run_isolated(ADA, LAUNCH, ["sleep", "60"], 0.1).exit_code == 124
     clashing = replace(LAUNCH, settings={"a": "", "a/b": ""})
-    assert stopped.run_isolated(ADA, clashing, ["true"], 20) == CommandResult(
-        126, "", f"cannot write {SETTINGS_DIR}/a/b: File exists\n"
-    )
+    expected = CommandResult(126, "", f"cannot write {SETTINGS_DIR}/a/b: File exists\n")
+    assert stopped.run_isolated(ADA, clashing, ["true"], 20) == expected
 
 
 def test_a_stream_that_ends_or_stays_silent_is_told_apart(stopped, monkeypatch):
@@ -253,27 +251,18 @@ def test_a_pod_starts_from_its_seed_and_restarts_with_what_was_pushed(stopped, m
     (engine.volume("/tmp") / "old").mkdir()
     (engine.volume("home") / ".keys").symlink_to("nowhere")
     engine.start(
-        "agent",
-        image_layout.AGENT_COMMAND,
-        variables,
-        network=True,
-        writable=["/tmp"],
-        read_only=image_layout.CONFIG_FOLDERS,
+        "agent", image_layout.AGENT_COMMAND, variables, network=True, writable=["/tmp"], read_only=CONFIG_FOLDERS
     )
-    engine.start(
-        "files", image_layout.SIDECAR_COMMAND, writable=image_layout.CONFIG_FOLDERS, read_only=[image_layout.SEED_DIR]
-    )
-    started(engine)
+    engine.start("files", image_layout.SIDECAR_COMMAND, writable=CONFIG_FOLDERS, read_only=[image_layout.SEED_DIR])
+    wait_until_started(engine)
     assert inside(engine, "cat found .keys/key; grep -c the-pass variables; true") == "held0\n"
     assert "network allow" in inside(engine, f"curl -s -x 127.0.0.1:{relay} http://docs.example/")
 
     engine.push_files(ADA, replace(LAUNCH, settings={"live.json": "two"}))
     assert engine.end("files") == 0
-    engine.start(
-        "files", image_layout.SIDECAR_COMMAND, writable=image_layout.CONFIG_FOLDERS, read_only=[image_layout.SEED_DIR]
-    )
+    engine.start("files", image_layout.SIDECAR_COMMAND, writable=CONFIG_FOLDERS, read_only=[image_layout.SEED_DIR])
     first = engine.running["files"][1]
-    eventually(lambda: _catches(first, signal.SIGTERM))
+    eventually(lambda: _handles_signal(first, signal.SIGTERM))
     engine.publish_view(ADA, "runs.json", "")
     assert (engine.volume(SETTINGS_DIR) / "live.json").read_text() == "two"
 
@@ -281,8 +270,8 @@ def test_a_pod_starts_from_its_seed_and_restarts_with_what_was_pushed(stopped, m
     assert (engine.volume("home") / "flushed").exists()
 
 
-def _catches(process, number):
-    status = dict(line.split(":\t") for line in Path(f"/proc/{process}/status").read_text().splitlines())
+def _handles_signal(process, number):
+    status = dict(client.split(":\t") for client in Path(f"/proc/{process}/status").read_text().splitlines())
     return int(status["SigCgt"], 16) >> (number - 1) & 1
 
 
@@ -298,7 +287,7 @@ def _catches(process, number):
         {"shares": {"/shared/notes": SharedFolder(Path("/notes"), writable=False)}},
     ],
 )
-def test_the_fingerprint_changes_with_what_needs_a_restart(change):
+def test_the_launch_hash_changes_with_what_needs_a_restart(change):
     changed = replace(LAUNCH, **change)
     assert (managed.hash_launch(changed) != managed.hash_launch(LAUNCH)) == changed.needs_restart(LAUNCH)
     assert managed.hash_launch(replace(changed, mounts={"/opt/x": Path("/x")})) == managed.hash_launch(changed)

@@ -73,7 +73,7 @@ def _clone_sources(options: list[str], roles: dict[int, str]) -> dict[int, int]:
         try:
             trees[index] = _syscall(_OPEN_TREE, *place, flags)
         except FileNotFoundError:
-            # bubblewrap skips it or names it.
+            # bubblewrap skips a missing source, or reports it.
             continue
         mapped = role == OWN
         change = struct.pack("=4Q", _MOUNT_ATTR_IDMAP * mapped, 0, _MS_SLAVE, id_map * mapped)
@@ -87,7 +87,7 @@ def _switch_uid(options: list[str], trees: dict[int, int]) -> list[str]:
     _check(_libc.mount(b"none", _STAGING_DIR.encode(), b"tmpfs", ctypes.c_ulong(0), b"mode=711"))
     for index, option in enumerate(options):
         if option.endswith("-try") and option in BINDS and index not in trees:
-            # The new uid might be refused on the way to it, which bubblewrap does not skip.
+            # The new uid might be denied access to the missing source, and bubblewrap does not skip that error.
             options[index + 1] = f"{_STAGING_DIR}/absent"
     umask = os.umask(0o022)
     for index, tree in trees.items():
@@ -98,7 +98,7 @@ def _switch_uid(options: list[str], trees: dict[int, int]) -> list[str]:
         (os.mkdir if stat.S_ISDIR(os.fstat(tree).st_mode) else os.mknod)(staged)
         _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, os.fsencode(staged), _MOVE_MOUNT_F_EMPTY_PATH)
         if options[index].endswith("-fd"):
-            # Left open, it would lead out of the sandbox.
+            # An open descriptor would lead out of the sandbox.
             os.close(int(options[index + 1]))
         options[index : index + 2] = options[index].removesuffix("-fd"), staged
     os.umask(umask)
@@ -114,10 +114,10 @@ def _switch_uid(options: list[str], trees: dict[int, int]) -> list[str]:
 
 
 def _find_private(root: str, *, deep: bool = True) -> Iterator[tuple[str, bool]]:
-    """Yield each path that is closed to other users, as a suffix of `top`, and whether it is a folder."""
-    waiting = [""]
-    while waiting:
-        suffix = waiting.pop()
+    """Yield each path that is closed to other users, as a suffix of `root`, and whether it is a folder."""
+    pending = [""]
+    while pending:
+        suffix = pending.pop()
         try:
             mode = (os.lstat if suffix else os.stat)(root + suffix).st_mode
             folder = stat.S_ISDIR(mode)
@@ -125,7 +125,7 @@ def _find_private(root: str, *, deep: bool = True) -> Iterator[tuple[str, bool]]
             if mode & needed != needed:
                 yield suffix, folder
             elif folder and (deep or not suffix):
-                waiting += [f"{suffix}/{name}" for name in os.listdir(root + suffix)]  # noqa: PTH208
+                pending += [f"{suffix}/{name}" for name in os.listdir(root + suffix)]  # noqa: PTH208
         except (FileNotFoundError, PermissionError):
             continue
 

@@ -1,4 +1,4 @@
-"""Whether bubblewrap works on this host, and what to do if it does not."""
+"""Finds bubblewrap, and explains why it does not work on this host."""
 
 import re
 import shutil
@@ -30,8 +30,7 @@ def find_bwrap() -> str:
             "The bubblewrap engine runs agents on the host's /usr and /bin, and NixOS keeps no programs there.",
             "Use `--engine podman` or `--engine docker`.",
         )
-    found = shutil.which("bwrap")
-    if found is None:
+    if (found := shutil.which("bwrap")) is None:
         raise Failure("bubblewrap is not installed.", "Install it: sudo apt install bubblewrap")
     return found
 
@@ -44,11 +43,11 @@ def supports(option: str) -> bool:
 def explain_error(message: str, apparmor_sysctl: Path = _APPARMOR_SYSCTL) -> Failure:
     if _CANNOT_RUN.search(message):
         return Failure(
-            f"The Python at {sys.executable} cannot run in a sandbox: {message}",
+            "Portside's Python cannot run in a sandbox.",
             "Install Portside with the system's Python or with `uv tool install --managed-python`, "
             "or use `--engine podman` or `--engine docker`.",
+            detail=f"{sys.executable}: {message}",
         )
     restricted = apparmor_sysctl.exists() and apparmor_sysctl.read_text().strip() == "1"
-    return Failure(
-        f"bubblewrap cannot make a sandbox here: {message}", _UBUNTU_REMEDY if restricted else _GENERAL_REMEDY
-    )
+    remedy = _UBUNTU_REMEDY if restricted else _GENERAL_REMEDY
+    return Failure("bubblewrap cannot make a sandbox here.", remedy, detail=message)

@@ -1,4 +1,4 @@
-"""What a program needs of the host when its dynamic loader is outside /usr, as with Homebrew, Nix and Guix."""
+"""Finds the host paths that a program needs when its dynamic loader is outside /usr, as with Homebrew, Nix and Guix."""
 
 import struct
 from pathlib import Path

@@ -45,17 +45,8 @@ def _is_public(source: Path, own: list[Path]) -> bool:
 @cache
 def _can_switch_uid() -> bool:
     """Return whether bubblewrap works for the sandbox's uid. Some hosts allow user namespaces to root alone."""
-    trial = [
-        host.find_bwrap(),
-        "--unshare-all",
-        "--unshare-user",
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "/bin/true",
-    ]
+    trial = [host.find_bwrap(), "--unshare-all", "--unshare-user"]
+    trial += ["--ro-bind", "/", "/", "--proc", "/proc", "/bin/true"]
     uid = drop_root.UID
     try:
         return not subprocess.run(trial, user=uid, group=uid, extra_groups=[], cwd="/", capture_output=True).returncode

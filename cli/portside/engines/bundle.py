@@ -1,7 +1,10 @@
-"""Runs this release's guest code in a container whose image an earlier release may have built."""
+"""Packs the archives that a guest reads from stdin."""
 
 import io
+import tarfile
+import time
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from portside.engines import guest, image_layout
@@ -14,7 +17,7 @@ _BOOTSTRAP = (
 
 
 def build_command(module: str, *arguments: str) -> tuple[str, ...]:
-    """Like `layout.guest_command`, but the command takes its code from stdin, as `pack` makes it."""
+    """Return a command that runs this release's guest code, from `pack`, in an image of any release."""
     return (image_layout.GUEST_PYTHON, "-ISB", "-X", "utf8", "-c", _BOOTSTRAP, module, *arguments)
 
 
@@ -23,4 +26,15 @@ def pack() -> bytes:
     with zipfile.ZipFile(packed, "w") as archive:
         for path in sorted(Path(guest.__path__[0]).glob("*.py")):
             archive.writestr(f"guest/{path.name}", path.read_bytes())
+    return packed.getvalue()
+
+
+def pack_tar(files: Iterable[tuple[str, bytes, int]]) -> bytes:
+    """Return a tar archive of files, each given as its name, content and mode."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, content, mode in files:
+            member = tarfile.TarInfo(name)
+            member.size, member.mode, member.mtime = len(content), mode, time.time()
+            archive.addfile(member, io.BytesIO(content))
     return packed.getvalue()

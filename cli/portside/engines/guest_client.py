@@ -1,6 +1,7 @@
-"""The outer end of the door. The user's terminal itself is never handed to the sandbox."""
+"""The host's end of the guest's exec server. The user's terminal itself is never handed to the sandbox."""
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -17,9 +18,10 @@ from portside.engines.guest.frames import CHUNK, CONNECT, EXIT, REQUEST, RESIZE,
 from portside.errors import Failure
 from portside.spec import CommandResult
 
-# The sandbox stopped under the command.
+# The exit code when the sandbox stops while a command runs.
 EXIT_KILLED = 137
 _MAX_OUTPUT_BYTES = 4 << 20
+# By a part of the guest's error text, which an image of an earlier release prints too.
 _STATE_REMEDIES = {
     "Permission denied": "Open it with `portside exec NAME -- chmod -R u+rX PATH`",
     "nested over the limit": "Delete it with `portside exec NAME -- rm -r PATH`",
@@ -27,12 +29,27 @@ _STATE_REMEDIES = {
 }
 
 
+class ProgramOutput(io.RawIOBase):
+    """The stdout of a guest program. `exit_code` and `stderr` are complete once it has been read to its end."""
+
+    exit_code: int | None = None
+    stderr = b""
+
+    @property
+    def error_message(self) -> str:
+        last_line = "".join(self.stderr.decode(errors="replace").strip().splitlines()[-1:])
+        return make_printable(last_line) or f"The program ended with code {self.exit_code}"
+
+    def readable(self) -> bool:
+        return True
+
+
 def encode_request(command: Sequence[str], terminal: object = None, **extra: object) -> bytes:
     return json.dumps({"command": command, "terminal": terminal, **extra}).encode()
 
 
 def parse_exit_code(payload: bytes) -> int:
-    """A shell would take 256 for success."""
+    """Parse an exit code. One above 255 is refused, since a shell would read 256 as success."""
     if not 0 <= (code := int(payload)) < 256:
         raise ValueError
     return code
@@ -50,14 +67,17 @@ def attach(wire: FramedSocket, command: Sequence[str], streams: ExecStreams, **e
                 kind, payload = wire.receive()
                 if kind == EXIT:
                     return parse_exit_code(payload)
-                if not _write(streams.stderr if kind == STDERR else streams.stdout, payload):
+                try:
+                    while payload:
+                        payload = payload[os.write(streams.stderr if kind == STDERR else streams.stdout, payload) :]
+                except BrokenPipeError:
                     return 128 + signal.SIGPIPE
         except (EOFError, ConnectionError, ValueError):
             return EXIT_KILLED
 
 
 def capture(wire: FramedSocket, command: Sequence[str], timeout: float, **extra: object) -> CommandResult:
-    printed = {STDOUT: b"", STDERR: b""}
+    output = {STDOUT: b"", STDERR: b""}
     code = EXIT_KILLED
     deadline = time.monotonic() + timeout
     with contextlib.suppress(EOFError, OSError, ValueError, KeyError):
@@ -65,13 +85,13 @@ def capture(wire: FramedSocket, command: Sequence[str], timeout: float, **extra:
         # A quick command may have answered and gone already.
         with contextlib.suppress(ConnectionError):
             wire.send(STDIN, b"")
-        while sum(map(len, printed.values())) < _MAX_OUTPUT_BYTES:
+        while sum(map(len, output.values())) < _MAX_OUTPUT_BYTES:
             kind, payload = wire.receive(deadline)
             if kind == EXIT:
                 code = parse_exit_code(payload)
                 break
-            printed[kind] += payload
-    return CommandResult(code, printed[STDOUT].decode(errors="replace"), printed[STDERR].decode(errors="replace"))
+            output[kind] += payload
+    return CommandResult(code, output[STDOUT].decode(errors="replace"), output[STDERR].decode(errors="replace"))
 
 
 def timeout_result(timeout: float) -> CommandResult:
@@ -79,14 +99,8 @@ def timeout_result(timeout: float) -> CommandResult:
 
 
 def explain_state_error(message: str) -> Failure:
-    check = next(
-        (remedy for sign, remedy in _STATE_REMEDIES.items() if sign in message), "Check that the disk has room"
-    )
-    return Failure(f"Could not copy the agent's files: {message.rstrip('.')}.", f"{check}, then try again.")
-
-
-def last_line(stderr: bytes) -> str:
-    return make_printable("".join(stderr.decode(errors="replace").strip().splitlines()[-1:]))
+    remedy = next((text for sign, text in _STATE_REMEDIES.items() if sign in message), "Check the free disk space")
+    return Failure("Could not copy the agent's files.", f"{remedy}, then try again.", detail=f"{message.rstrip('.')}.")
 
 
 def connect(connection: socket.socket, port: int) -> socket.socket | None:
@@ -99,16 +113,6 @@ def connect(connection: socket.socket, port: int) -> socket.socket | None:
     return None
 
 
-def _write(descriptor: int, data: bytes) -> bool:
-    """False when the reader has gone."""
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    except BrokenPipeError:
-        return False
-    return True
-
-
 def _forward_input(wire: FramedSocket, descriptor: int) -> None:
     with contextlib.suppress(OSError):
         while data := os.read(descriptor, CHUNK):
@@ -119,12 +123,12 @@ def _forward_input(wire: FramedSocket, descriptor: int) -> None:
 
 @contextlib.contextmanager
 def _raw_terminal(wire: FramedSocket, streams: ExecStreams) -> Iterator[None]:
-    def resized(*_: object) -> None:
+    def on_resize(*_: object) -> None:
         size = json.dumps(os.get_terminal_size(streams.stdout)).encode()
         threading.Thread(target=wire.send, args=[RESIZE, size], daemon=True).start()
 
     modes = termios.tcgetattr(streams.stdin)
-    handler = signal.signal(signal.SIGWINCH, resized)
+    handler = signal.signal(signal.SIGWINCH, on_resize)
     tty.setraw(streams.stdin, termios.TCSANOW)
     try:
         yield

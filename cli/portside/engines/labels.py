@@ -7,10 +7,10 @@ from pathlib import Path
 
 
 def get_owner_id(home: Path) -> str:
-    """Names this state folder on this machine, so that two Portsides can use one engine."""
+    """Return an id for this state folder on this machine, so that two Portsides can share one engine."""
     try:
         machine = Path("/etc/machine-id").read_bytes().strip()
     except OSError:
         machine = b""
-    named = (machine or socket.gethostname().encode()) + b"\0" + os.fsencode(os.path.realpath(home))
-    return hashlib.sha256(named).hexdigest()[:12]
+    identity = (machine or socket.gethostname().encode()) + b"\0" + os.fsencode(os.path.realpath(home))
+    return hashlib.sha256(identity).hexdigest()[:12]

@@ -10,13 +10,13 @@ _MAX_LINKS = 40
 
 def find_links(path: Path) -> Iterator[Path]:
     """Yield each link that is followed on the way to this path."""
-    waiting = [path]
+    pending = [path]
     for _ in range(_MAX_LINKS):
-        if not waiting:
+        if not pending:
             return
-        way = waiting.pop()
-        for step in (way, *way.parents):
+        current = pending.pop()
+        for step in (current, *current.parents):
             with suppress(OSError):
                 link = Path(os.path.realpath(step.parent)) / step.name
-                waiting.append(link.parent / link.readlink())
+                pending.append(link.parent / link.readlink())
                 yield link

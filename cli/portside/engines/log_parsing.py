@@ -12,7 +12,7 @@ _TIMESTAMPED = re.compile(r"(\d{4}-\d\d-\d\dT\S+) ?(.*)", re.S)
 
 
 def parse_time(stamp: str) -> float:
-    """0 for what is no time."""
+    """Return an ISO timestamp in seconds, or 0 if it is invalid."""
     try:
         return max(0.0, datetime.fromisoformat(stamp).timestamp())
     except (ValueError, OverflowError):

@@ -26,19 +26,19 @@ class GitProtection:
     read_only: tuple[Path, ...] = ()
     # The folders above those. Each is mounted on itself, since a mount point cannot be renamed away and replaced.
     pinned: tuple[Path, ...] = ()
-    # Why more is read-only than hooks and config.
+    # The reasons why more than hooks and config is read-only.
     notes: tuple[str, ...] = ()
 
 
 def protect(share: Path) -> GitProtection:
     """Find the share's repositories, and create what they lack and the agent must not add."""
-    finder = _RepoScanner(share)
-    finder.scan()
-    read_only = sorted(path for path in finder.read_only if finder.read_only.isdisjoint(path.parents))
+    scanner = _RepoScanner(share)
+    scanner.scan()
+    read_only = sorted(path for path in scanner.read_only if scanner.read_only.isdisjoint(path.parents))
     pinned = sorted({folder for path in read_only for folder in path.parents if share in folder.parents})
     if len(read_only) + len(pinned) > _MAX_MOUNTS:
         return GitProtection((share,), (), (f"{share} is read-only, since it holds too many git repositories.",))
-    return GitProtection(tuple(read_only), tuple(pinned), tuple(dict.fromkeys(finder.notes)))
+    return GitProtection(tuple(read_only), tuple(pinned), tuple(dict.fromkeys(scanner.notes)))
 
 
 def get_file_ids(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
@@ -68,9 +68,9 @@ class _RepoScanner:
         for folder in self._share.parents:
             with suppress(OSError):
                 self._check_folder(folder, os.listdir(folder))  # noqa: PTH208 - names are wanted
-        waiting = [self._share]
-        while waiting:
-            folder = waiting.pop()
+        pending = [self._share]
+        while pending:
+            folder = pending.pop()
             try:
                 with os.scandir(folder) as scan:
                     entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in scan}
@@ -84,7 +84,7 @@ class _RepoScanner:
                 self._protect_folder(folder, f"it cannot be searched for git repositories ({error.strerror})")
                 continue
             skipped = _GIT_DATA if folder.name == ".git" else ()
-            waiting += [folder / name for name, is_folder in entries.items() if is_folder and name not in skipped]
+            pending += [folder / name for name, is_folder in entries.items() if is_folder and name not in skipped]
 
     def _check_folder(self, folder: Path, listed: Iterable[str]) -> None:
         """Protect the repository, if this folder is the work tree or the git directory of one."""
@@ -154,7 +154,7 @@ class _RepoScanner:
                     self._protect_path(Path(os.path.realpath(folder)) / hook.readlink(), b"")
 
     def _protect_path(self, path: Path, content: bytes | None = None, *, folder: bool = False) -> None:
-        """Make a path read-only. One that is missing is first created, as a folder or with `content`, if so asked."""
+        """Make a path read-only. A missing one is first created, if `folder` or `content` is given."""
         path = self._resolve(path)
         if folder and self._share.is_relative_to(path):
             self._protect_folder(self._share, "git runs hooks from there")
@@ -174,9 +174,8 @@ class _RepoScanner:
         """Return the real path. A link cannot be mounted on, so the folder that holds one becomes read-only."""
         for link in find_links(path):
             if link.parent.is_relative_to(self._share):
-                self._protect_folder(
-                    link.parent, f"git follows the link {link.name} there, which the agent could replace"
-                )
+                reason = f"git follows the link {link.name} there, which the agent could replace"
+                self._protect_folder(link.parent, reason)
         return Path(os.path.realpath(path))
 
     def _protect_folder(self, folder: Path, reason: str) -> None:

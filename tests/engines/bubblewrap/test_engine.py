@@ -14,14 +14,14 @@ from tests.support.standins.service import wait_for
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
-    with World(tmp_path_factory.mktemp("walls") / ("a long folder " * 8).strip()) as world:
+    with World(tmp_path_factory.mktemp("sandbox") / ("a long folder " * 8).strip()) as world:
         assert len(bytes(world.user.state)) > 108
         world.onboard()
         world.onboard("bob", bot=world.new_bot())
         yield world
 
 
-def test_it_has_no_privileges_and_writes_only_at_home(user):
+def test_the_agent_has_no_privileges_and_writes_only_at_home(user):
     status = user.inside("ada", "grep -E '^(Cap|NoNewPrivs)' /proc/self/status | cut -f2").split()
     assert status == ["0" * 16] * 5 + ["1"]
     folders = "/ /usr /etc /etc/portside /opt/tiny /opt/release /opt/portside/lib/guest /run/portside /tmp $HOME"
@@ -30,7 +30,7 @@ def test_it_has_no_privileges_and_writes_only_at_home(user):
     assert "Read-only" in user.inside("ada", "touch /etc/portside/tiny.json 2>&1", code=1)
 
 
-def test_it_sees_nothing_of_the_user_of_portside_or_of_its_neighbour(user):
+def test_the_agent_sees_nothing_of_the_user_of_portside_or_of_its_neighbour(user):
     (user.folder / "home" / "users-diary").write_text("private")
     user.inside("bob", "touch ~/bobs-diary /tmp/bobs-note")
     user.inside("ada", "touch ~/adas-diary")
@@ -43,7 +43,7 @@ def test_it_sees_nothing_of_the_user_of_portside_or_of_its_neighbour(user):
     assert "portside.supervisor" not in processes
 
 
-def test_the_proxy_is_its_only_way_out(world, user):
+def test_the_proxy_is_the_agents_only_network_access(world, user):
     assert user.inside("ada", "tail -n +3 /proc/net/dev | cut -d: -f1").split() == ["lo"]
     with socket.create_server(("127.0.0.1", 0)) as server:
         user.inside("ada", f"curl -s --noproxy '*' http://127.0.0.1:{server.getsockname()[1]}", code=7)
@@ -57,9 +57,12 @@ def test_the_proxy_is_its_only_way_out(world, user):
 
 def test_a_placeholder_is_swapped_in_its_slot_and_not_in_text(world, user):
     world.bot.ask(OWNER, "hello", expect="hello")
-    held = user.inside("ada", """grep -oP '"botToken": "\\K[^"]+' /etc/portside/tiny.json""").strip()
-    user.inside("ada", f"curl -fsS https://api.telegram.org/bot{held}/sendMessage -d chat_id={OWNER} -d text={held}")
-    assert world.bot.sent[-1].text == held != world.bot.token
+    placeholder = user.inside("ada", """grep -oP '"botToken": "\\K[^"]+' /etc/portside/tiny.json""").strip()
+    user.inside(
+        "ada",
+        f"curl -fsS https://api.telegram.org/bot{placeholder}/sendMessage -d chat_id={OWNER} -d text={placeholder}",
+    )
+    assert world.bot.sent[-1].text == placeholder != world.bot.token
     assert "echo: hi" in world.bot.ask(OWNER, "model: hi", expect="echo:")
 
 

@@ -40,9 +40,9 @@ def test_a_program_of_homebrew_runs_and_its_settings_stay_outside(prefix, tmp_pa
     launch = LaunchSpec((), {}, {"/opt/echo": relinked(tmp_path, prefix / "lib/ld.so")}, {"config": ""})
     command = ["/bin/sh", "-c", f"/opt/echo $(/bin/ls {prefix})"]
 
-    outcome = engines.get("bubblewrap", tmp_path / "state").run_isolated("a", launch, command, 30)
+    result = engines.get("bubblewrap", tmp_path / "state").run_isolated("a", launch, command, 30)
 
-    assert (outcome.stdout, outcome.stderr) == ("Cellar lib\n", "")
+    assert (result.stdout, result.stderr) == ("Cellar lib\n", "")
 
 
 @pytest.mark.parametrize(

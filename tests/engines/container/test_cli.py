@@ -18,14 +18,9 @@ from portside.engines.container.inventory import Container
 from portside.engines.log_parsing import parse_lines
 from portside.errors import EngineUnreachable, Failure
 from portside.spec import SharedFolder
-from tests.support.engines.container_cli import DOWN, NATIVE, inspected, program_on_path
+from tests.support.engines.container_cli import DOWN, NATIVE, inspected
 
-both = pytest.mark.parametrize("dialect", BY_ID.values(), ids=list(BY_ID))
-
-
-@pytest.fixture
-def program(tmp_path, monkeypatch):
-    return program_on_path(tmp_path, monkeypatch)
+both = pytest.mark.parametrize("flavor", BY_ID.values(), ids=list(BY_ID))
 
 
 def mounts(arguments):
@@ -34,24 +29,24 @@ def mounts(arguments):
 
 
 @both
-def test_every_container_is_confined_and_only_the_proxy_has_a_network_or_the_secrets(dialect):
-    walls = RunArgs(dialect, NATIVE, "portside-1", "image")
-    agent, proxy, passing = walls.for_agent({}), walls.for_proxy(), walls.for_ephemeral(["true"], home=True)
+def test_every_container_is_confined_and_only_the_proxy_has_a_network_or_the_secrets(flavor):
+    run_args = RunArgs(flavor, NATIVE, "portside-1", "image")
+    agent, proxy, ephemeral = run_args.for_agent({}), run_args.for_proxy(), run_args.for_ephemeral(["true"], home=True)
 
     confined = {"--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--init", "--user=1000:1000"}
-    unproxied = {"--http-proxy=false"} if dialect is PODMAN else {"--env=HTTPS_PROXY", "--env=http_proxy"}
-    for arguments in (agent, proxy, passing):
+    unproxied = {"--http-proxy=false"} if flavor is PODMAN else {"--env=HTTPS_PROXY", "--env=http_proxy"}
+    for arguments in (agent, proxy, ephemeral):
         assert confined | unproxied <= set(arguments[: arguments.index("image")])
-    assert ["--network=none" in each for each in (agent, proxy, passing)] == [True, False, True]
-    assert ["portside-1-private" in mounts(each) for each in (agent, proxy, passing)] == [False, True, False]
+    assert ["--network=none" in each for each in (agent, proxy, ephemeral)] == [True, False, True]
+    assert ["portside-1-private" in mounts(each) for each in (agent, proxy, ephemeral)] == [False, True, False]
     assert [name for name, options in mounts(agent).items() if "ro=true" not in options] == ["portside-1-home"]
     assert "portside-1-home" not in mounts(proxy)
-    assert {"--rm", "--log-driver=none"} <= set(passing)
-    assert f"--restart={'always' if dialect is PODMAN else 'unless-stopped'}" in set(agent) & set(proxy)
+    assert {"--rm", "--log-driver=none"} <= set(ephemeral)
+    assert f"--restart={'always' if flavor is PODMAN else 'unless-stopped'}" in set(agent) & set(proxy)
 
 
 @pytest.mark.parametrize(
-    ("dialect", "where", "rootless", "name"),
+    ("flavor", "where", "rootless", "name"),
     [
         (PODMAN, "native", True, None),
         (DOCKER, "native", False, None),
@@ -61,8 +56,8 @@ def test_every_container_is_confined_and_only_the_proxy_has_a_network_or_the_sec
         (DOCKER, "remote", False, "host.docker.internal"),
     ],
 )
-def test_the_proxy_is_on_the_hosts_network_or_is_told_the_hosts_name(dialect, where, rootless, name):
-    proxy = RunArgs(dialect, replace(NATIVE, location=where, rootless=rootless), "portside-1", "image").for_proxy()
+def test_the_proxy_is_on_the_hosts_network_or_is_told_the_hosts_name(flavor, where, rootless, name):
+    proxy = RunArgs(flavor, replace(NATIVE, location=where, rootless=rootless), "portside-1", "image").for_proxy()
 
     assert ("--network=host" in proxy) == (name is None)
     assert (proxy[-1] if "--loopback" in proxy else None) == name
@@ -85,31 +80,30 @@ def test_a_share_that_would_not_work_or_could_be_swapped_is_refused(tmp_path):
     assert "cannot write" not in shares.find_mount_error(replace(NATIVE, user=f"{os.getuid()}:4321"), writing, [])
     assert shares.find_mount_error(replace(stranger, id_mapping="kept"), writing, [writing]) == ""
     assert "not yours" in shares.find_mount_error(replace(stranger, id_mapping="shifted"), writing, [])
-    assert "link" in shares.find_mount_error(
-        replace(stranger, id_mapping="kept"), SharedFolder(tmp_path / "in", False), [writing]
-    )
+    nested = SharedFolder(tmp_path / "in", False)
+    assert "link" in shares.find_mount_error(replace(stranger, id_mapping="kept"), nested, [writing])
 
 
 @both
-def test_an_engine_that_is_missing_down_or_confused_never_reads_as_absent(program, dialect):
-    engine = program.engine(dialect.program, placed=True)
+def test_an_engine_that_is_missing_down_or_confused_never_reads_as_absent(program, flavor):
+    engine = program.engine(flavor.program, placed=True)
     with pytest.raises(EngineUnreachable, match="not installed"):
         engine.get_status("portside-1")
-    for words in (DOWN, "Error: database is locked"):
-        program.answers(dialect.program, {"": ("[]", words, 1)})
+    for stderr in (DOWN, "Error: database is locked"):
+        program.answers(flavor.program, {"": ("[]", stderr, 1)})
         for ask in (engine.get_status, engine.stop, engine.destroy, engine.has_home, engine.connect_proxy_control):
             with pytest.raises(EngineUnreachable):
                 ask("portside-1")
 
 
-def test_an_engine_that_hangs_is_given_up_on(program):
+def test_an_engine_that_hangs_times_out(program):
     program.script("docker", "#!/bin/sh\nexec /bin/sleep 600\n")
 
     with pytest.raises(EngineUnreachable, match="no answer"):
         EngineCli(DOCKER, {}).try_run("ps", timeout=0.1)
 
 
-def test_observing_takes_one_call(program):
+def test_getting_the_status_takes_one_call(program):
     program.answers("docker", {"container inspect": [inspected("agent"), inspected("proxy")]})
 
     assert program.engine("docker", placed=True).get_status("portside-1") == InstanceStatus("running", True)
@@ -117,11 +111,11 @@ def test_observing_takes_one_call(program):
 
 
 @both
-def test_what_has_our_name_and_not_our_label_is_never_touched(program, dialect):
+def test_what_has_our_name_and_not_our_label_is_never_touched(program, flavor):
     theirs = {"Name": "portside-1-home", "Labels": None}
     found = {"container inspect": [inspected("agent", "theirs")], "volume inspect": [theirs]}
-    program.answers(dialect.program, {"ps": "id-agent", "volume ls": "portside-1-home", **found})
-    engine = program.engine(dialect.program, placed=True)
+    program.answers(flavor.program, {"ps": "id-agent", "volume ls": "portside-1-home", **found})
+    engine = program.engine(flavor.program, placed=True)
 
     assert (engine.get_status("portside-1").agent, engine.list_resources()) == ("absent", [])
     assert engine.capture("portside-1", ["true"], 1) is None
@@ -148,9 +142,9 @@ def test_what_has_our_name_and_not_our_label_is_never_touched(program, dialect):
 def test_a_container_that_nothing_will_start_is_stuck(status, age, error, expected):
     agent = Container("id", "name", {}, status, 2, 7, error, 1000 - age)
 
-    seen = instance_status.derive_status(agent, None, 1000)
+    result = instance_status.derive_status(agent, None, 1000)
 
-    assert (seen.agent, seen.restarts, bool(seen.reason)) == (expected, 2, expected == "stuck")
+    assert (result.agent, result.restarts, bool(result.reason)) == (expected, 2, expected == "stuck")
 
 
 def test_log_lines_are_read_in_either_engines_time():
@@ -159,7 +153,7 @@ def test_log_lines_are_read_in_either_engines_time():
     assert list(parse_lines("agent", printed, 1.5)) == [LogLine(2.25, "agent", "a\rb"), LogLine(3, "agent", "")]
 
 
-def test_a_stream_carries_bytes_both_ways_and_keeps_the_engines_words_apart(program):
+def test_a_stream_carries_bytes_both_ways_and_keeps_the_engines_stderr_apart(program):
     program.script("docker", "#!/bin/sh\necho warned >&2; /bin/cat; exit 3\n")
     attached = AttachedProcess(EngineCli(DOCKER, {}), [])
 

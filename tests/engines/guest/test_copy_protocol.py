@@ -10,7 +10,7 @@ from portside.engines.guest.copy_protocol import CopyError, encode_line, file_id
 from portside.engines.guest.copy_receive import Unpacker
 from portside.engines.guest.copy_send import pack
 
-FACTS = {"mode": 0o7777, "mtime": 0}
+META = {"mode": 0o7777, "mtime": 0}
 
 
 @pytest.fixture(autouse=True)
@@ -22,18 +22,13 @@ def files(tmp_path, monkeypatch):
     Path("target/mine").write_text("mine")
 
 
-def land(parcel, target, name, **options):
-    return Unpacker(io.BytesIO(b"".join(parcel)), confined=True, **options).unpack(target, name)
+def unpack(chunks, target, name, **options):
+    return Unpacker(io.BytesIO(b"".join(chunks)), confined=True, **options).unpack(target, name)
 
 
 def folder_of(*entries):
-    return [
-        encode_line("start", total=0),
-        encode_line("folder", **FACTS),
-        *entries,
-        encode_line("close"),
-        encode_line("end"),
-    ]
+    start = [encode_line("start", total=0), encode_line("folder", **META)]
+    return [*start, *entries, encode_line("close"), encode_line("end")]
 
 
 def listing():
@@ -50,8 +45,8 @@ def listing():
         ("source", "fresh/", "source", "fresh/note"),
     ],
 )
-def test_it_lands_where_cp_would(source, target, name, made):
-    land(pack(source), target, name)
+def test_a_copy_goes_where_cp_would_put_it(source, target, name, made):
+    unpack(pack(source), target, name)
     assert Path(made).read_text() == "new text"
     assert Path("target/mine").read_text() == "mine"
 
@@ -66,22 +61,22 @@ def test_it_lands_where_cp_would(source, target, name, made):
         ("source/note", "link", "clash"),
     ],
 )
-def test_what_does_not_fit_changes_nothing(source, target, cause):
+def test_a_copy_that_does_not_fit_its_target_changes_nothing(source, target, cause):
     Path("link").symlink_to("target/mine")
     with pytest.raises(CopyError, match=cause):
-        land(pack(source), target, "name")
+        unpack(pack(source), target, "name")
     assert listing() == ["link", "target", "target/mine"]
     assert Path("link").read_text() == "mine"
 
 
 @pytest.mark.parametrize("unnamed_files", [True, False])
-def test_a_parcel_cut_at_any_byte_is_noticed_and_spoils_nothing(monkeypatch, unnamed_files):
+def test_a_stream_cut_at_any_byte_is_noticed_and_spoils_nothing(monkeypatch, unnamed_files):
     if not unnamed_files:
         monkeypatch.delattr("os.O_TMPFILE")
     whole = b"".join(pack("source/note"))
     for length in range(len(whole) - 1):
         with pytest.raises(CopyError, match="broken"):
-            land([whole[:length]], "target/mine", "note")
+            unpack([whole[:length]], "target/mine", "note")
         assert Path("target/mine").read_text() in ("mine", "new text")
         assert listing() == ["target", "target/mine"]
     assert Path("target/mine").read_text() == "new text"
@@ -90,39 +85,38 @@ def test_a_parcel_cut_at_any_byte_is_noticed_and_spoils_nothing(monkeypatch, unn
 @pytest.mark.parametrize("name", ["../escaped", "a/b", "..", ".", "", "a\0b", 7, None], ids=repr)
 def test_a_name_cannot_spell_another_place(name):
     with pytest.raises(CopyError, match="broken"):
-        land(folder_of(encode_line("folder", name=name, **FACTS), encode_line("close")), "target", ".")
+        unpack(folder_of(encode_line("folder", name=name, **META), encode_line("close")), "target", ".")
     assert listing() == ["target", "target/mine"]
 
 
 def test_links_stay_within_and_are_never_followed():
     links = {"up": "..", "root": "/", "here": ".", "round": "here/..", "near": "mine"}
     mode = Path("target").stat().st_mode
-    landed = land(
-        folder_of(*(encode_line("link", name=key, to=to, mtime=0) for key, to in links.items())), "target", "."
-    )
-    assert (landed.omitted, listing()) == (3, ["target", "target/here", "target/mine", "target/near"])
+    entries = [encode_line("link", name=key, to=to, mtime=0) for key, to in links.items()]
+    result = unpack(folder_of(*entries), "target", ".")
+    assert (result.omitted, listing()) == (3, ["target", "target/here", "target/mine", "target/near"])
     assert Path("target").stat().st_mode == mode
 
-    land(folder_of(encode_line("file", name="near", **FACTS), encode_line("close")), "target", ".")
+    unpack(folder_of(encode_line("file", name="near", **META), encode_line("close")), "target", ".")
     assert Path("target/mine").read_text() == "mine"
     assert Path("target/near").lstat().st_mode == 0o100777
     with pytest.raises(CopyError, match="clash"):
-        land(folder_of(encode_line("folder", name="here", **FACTS), encode_line("close")), "target", ".")
+        unpack(folder_of(encode_line("folder", name="here", **META), encode_line("close")), "target", ".")
 
 
-def test_a_barred_folder_is_neither_read_nor_written():
-    barred = {file_id(Path("target").stat())}
-    assert b"mine" not in b"".join(pack(".", barred))
+def test_a_forbidden_folder_is_neither_read_nor_written():
+    ids = {file_id(Path("target").stat())}
+    assert b"mine" not in b"".join(pack(".", ids))
     with pytest.raises(CopyError, match="barred"):
-        land(folder_of(encode_line("folder", name="target", **FACTS), encode_line("close")), ".", ".", forbidden=barred)
+        unpack(folder_of(encode_line("folder", name="target", **META), encode_line("close")), ".", ".", forbidden=ids)
 
 
-def test_both_ends_stream_and_tell_their_progress():
+def test_both_ends_stream_and_report_their_progress():
     size, read, written = 24 << 20, [], []
     with Path("source/large").open("wb") as file:
         file.truncate(size)
     tracemalloc.start()
-    with Path("parcel").open("w+b") as stream:
+    with Path("stream").open("w+b") as stream:
         stream.writelines(pack("source/large", progress=lambda *counts: read.append(counts)))
         stream.seek(0)
         Unpacker(stream, progress=lambda *counts: written.append(counts)).unpack("target", "large")

@@ -1,4 +1,4 @@
-"""The programs that work in the agent's home, with no walls round them, as beside a shared folder."""
+"""The programs that work in the agent's home, run with no sandbox, beside a shared folder."""
 
 import io
 import os
@@ -45,7 +45,7 @@ def archive_of(name):
     return stream.getvalue()
 
 
-PARCEL = b"""{"kind": "start", "total": 0}
+COPY_STREAM = b"""{"kind": "start", "total": 0}
 {"kind": "file", "name": "", "mode": 384, "mtime": 0}
 {"kind": "close"}
 {"kind": "end"}
@@ -54,17 +54,17 @@ WORK = {
     "export": (["state", "export", "0", "own/state"], b""),
     "import": (["state", "import", "own/state"], archive_of("own/state/db")),
     "send": (["transfer", "send", "own/state"], b""),
-    "receive": (["transfer", "receive", "own/state", "db"], PARCEL),
+    "receive": (["transfer", "receive", "own/state", "db"], COPY_STREAM),
 }
 
 
-def run(top, arguments, given, turn=0, swap=""):
+def run(top, arguments, stdin, turn=0, swap=""):
     for name, content in (("home/own", b"its own"), ("shared", CANARY)):
         (top / name / "state").mkdir(parents=True)
         (top / name / "state/db").write_bytes(content)
     command = [sys.executable, "-SB", "-c", RACE, str(turn), f"cd; touch ../swapped; ({swap}) 2>&-", *arguments]
     variables = {"HOME": str(top / "home"), "PATH": os.defpath, "PYTHONPATH": str(Path(guest.__path__[0]).parent)}
-    done = subprocess.run(command, input=given, env=variables, capture_output=True, timeout=60)
+    done = subprocess.run(command, input=stdin, env=variables, capture_output=True, timeout=60)
     assert {path.name: path.read_bytes() for path in (top / "shared/state").iterdir()} == {"db": CANARY}
     assert CANARY not in done.stdout
     return done
@@ -88,6 +88,6 @@ def test_an_archive_cannot_name_a_place_outside(tmp_path, name):
 
 @pytest.mark.sandbox
 def test_a_python_with_a_library_of_its_own_finds_it_inside():
-    shown = [*args.build_base([], None), "sh", "-c", 'ls "$LD_LIBRARY_PATH"']
-    listed = subprocess.run(shown, env=args.GUEST_ENV, capture_output=True, text=True).stdout
+    command = [*args.build_base([], None), "sh", "-c", 'ls "$LD_LIBRARY_PATH"']
+    listed = subprocess.run(command, env=args.GUEST_ENV, capture_output=True, text=True).stdout
     assert f"python3.{sys.version_info.minor}" in listed.split()

@@ -20,7 +20,7 @@ cd "$(dirname "$0")"; echo "$*" >> calls; for last; do :; done
 case $1 in
 image) grep -qxF "$last" images || { echo "Error: No such image: $last" >&2; exit 1; } ;;
 pull|commit) echo "$last" >> images ;;
-run) read size; head -c "$size" >> parcels; echo "portside-build: doing Node"; echo "portside-build: done " ;;
+run) read size; head -c "$size" >> payloads; echo "portside-build: doing Node"; echo "portside-build: done " ;;
 esac
 """
 PROXY = "http://ada:hunter2%21x@127.0.0.1:8080"
@@ -82,9 +82,9 @@ def test_the_default_base_is_pulled_for_updates_and_serves_offline(engine):
 def test_the_proxy_and_ca_go_in_by_stdin_alone(engine):
     reports = []
     engine.builder.build(ImageSpec(), BuildOptions({"HTTPS_PROXY": PROXY}, "company-ca", reports.append))
-    parcels = (engine.folder / "parcels").read_bytes()
-    assert f'"http_proxy": "{PROXY}"'.encode() in parcels
-    assert parcels.count(b"company-ca") == 1
+    payloads = (engine.folder / "payloads").read_bytes()
+    assert f'"http_proxy": "{PROXY}"'.encode() in payloads
+    assert payloads.count(b"company-ca") == 1
     assert not [call for call in engine.calls() if "hunter2" in call]
     assert [call.partition("--network ")[2].split()[0] for call in engine.calls("run")] == ["host", "none"]
     assert "Node" in reports
@@ -92,43 +92,46 @@ def test_the_proxy_and_ca_go_in_by_stdin_alone(engine):
 
 def test_a_virtual_machine_reaches_a_local_proxy_by_name():
     desktop = EngineProfile("vm", "plain", False, "1000:1000")
-    workshop = BuildOptions({"HTTPS_PROXY": PROXY, "NO_PROXY": "localhost"})
-    options, variables = build_env.resolve_network(workshop, lambda: desktop.loopback_mode(DOCKER))
+    build_options = BuildOptions({"HTTPS_PROXY": PROXY, "NO_PROXY": "localhost"})
+    options, variables = build_env.resolve_network(build_options, lambda: desktop.loopback_mode(DOCKER))
     assert options == []
     assert variables["HTTPS_PROXY"] == PROXY.replace("127.0.0.1", "host.docker.internal")
     assert variables["NO_PROXY"] == "localhost"
 
 
 def test_rootless_docker_is_refused_a_local_proxy_that_rootless_podman_reaches():
-    rootless, workshop = EngineProfile("native", "shifted", True, "1000:1000"), BuildOptions({"HTTPS_PROXY": PROXY})
-    assert build_env.resolve_network(workshop, lambda: rootless.loopback_mode(PODMAN))[0] == ["--network", "host"]
+    rootless, build_options = (
+        EngineProfile("native", "shifted", True, "1000:1000"),
+        BuildOptions({"HTTPS_PROXY": PROXY}),
+    )
+    assert build_env.resolve_network(build_options, lambda: rootless.loopback_mode(PODMAN))[0] == ["--network", "host"]
     with pytest.raises(UsageError, match="Your proxy is on this host's loopback"):
-        build_env.resolve_network(workshop, lambda: rootless.loopback_mode(DOCKER))
+        build_env.resolve_network(build_options, lambda: rootless.loopback_mode(DOCKER))
 
 
 def test_a_socks_proxy_serves_the_pull_and_brings_pip_its_library(engine):
     engine.on("pull", 'echo "$HTTPS_PROXY" > pulled-through')
     engine.builder.build(ImageSpec(), BuildOptions({"HTTPS_PROXY": "socks5h://proxy:1080"}))
     assert (engine.folder / "pulled-through").read_text() == "socks5://proxy:1080\n"
-    parcels = (engine.folder / "parcels").read_bytes()
-    assert b"pysocks/socks.py" in parcels and b'"PYTHONPATH": "/tmp/portside-build/pysocks"' in parcels
+    payloads = (engine.folder / "payloads").read_bytes()
+    assert b"pysocks/socks.py" in payloads and b'"PYTHONPATH": "/tmp/portside-build/pysocks"' in payloads
 
 
 @pytest.mark.parametrize(
-    ("verb", "said", "message", "remedy"),
+    ("verb", "output", "message", "remedy"),
     [
-        ("pull", "manifest unknown", "Cannot pull the base image base:1:\n  manifest unknown", "PORTSIDE_BASE_IMAGE"),
+        ("pull", "manifest unknown", "Cannot pull the base image base:1. manifest unknown", "PORTSIDE_BASE_IMAGE"),
         ("run", errors.NO_PYTHON, "base:1 lacks a shell or Python", "PORTSIDE_BASE_IMAGE"),
-        ("run", "npm error ENOSPC", "is full", "Make room"),
-        ("commit", "write: no space left on device", "is full", "Make room"),
+        ("run", "npm error ENOSPC", "is full", "Free some space"),
+        ("commit", "write: no space left on device", "is full", "Free some space"),
         ("run", "invalid peer certificate: UnknownIssuer", "UnknownIssuer", "SSL_CERT_FILE"),
-        ("run", "portside-build: remedy Check the version.\nIt failed.", "image:\n  It failed.", "Check the version."),
+        ("run", "portside-build: remedy Check the version.\nIt failed.", "image. It failed.", "Check the version."),
         ("run", f"{PROXY} refuses hunter2!x", "[secret]@127.0.0.1:8080 refuses [secret]", "HTTPS_PROXY"),
     ],
     ids=["pull", "python", "full", "full-at-commit", "ca", "installer", "password"],
 )
-def test_a_failure_says_why_and_leaves_no_container(engine, verb, said, message, remedy):
-    engine.on(verb, f"echo '{said}' >&2; exit 1")
+def test_a_failure_says_why_and_leaves_no_container(engine, verb, output, message, remedy):
+    engine.on(verb, f"echo '{output}' >&2; exit 1")
     with pytest.raises(Failure) as caught:
         engine.builder.build(ImageSpec(), BuildOptions({"HTTPS_PROXY": PROXY}))
     assert message in caught.value.message
@@ -147,7 +150,7 @@ def test_a_step_that_did_not_finish_is_not_committed(engine, monkeypatch):
     assert engine.calls("commit") == []
 
 
-def test_only_long_dead_builds_are_swept(engine):
+def test_only_long_dead_builds_are_removed(engine):
     engine.on("ps", f"echo portside-build-5-ab portside-build-{int(time.time())}-cd portside-ada-agent")
     engine.on("pull", "exit 1")
     with pytest.raises(Failure):

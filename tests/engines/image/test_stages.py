@@ -64,7 +64,7 @@ def test_an_edit_rebuilds_from_its_own_stage(monkeypatch, wanted, edited, first)
     assert rebuilt(before, names(wanted)) == kinds[kinds.index(first) :]
 
 
-def test_recipes_share_what_they_can():
+def test_images_share_the_stages_that_are_equal():
     before = names(OPENCLAW)
     assert rebuilt(before, names(ImageSpec())) == ["portside"]
     assert rebuilt(before, names(replace(OPENCLAW, channels=("slack",)))) == ["plugins", "portside"]
@@ -84,7 +84,7 @@ def test_portside_goes_in_as_a_wheel_would_lay_it_out_with_no_network():
     assert "\naiohttp==3." in system.config["constraints"]
 
 
-def test_only_channels_with_plugins_are_in_a_recipe(tiny):
+def test_only_channels_with_plugins_are_in_an_image_spec(tiny):
     assert recipe("openclaw", "telegram", "slack", "discord", "gone").channels == ("discord", "slack")
     assert recipe("hermes", "wechat", "telegram").channels == ("telegram",)
     assert tiny.channels == ()

@@ -1,4 +1,4 @@
-"""The two primitives of a SessionEngine over bubblewrap, laid out as an image is.
+"""The two primitives of an ImageEngine over bubblewrap, laid out as an image is.
 
 As in a cluster, closing a stream never reaches its command as an end of input.
 """
@@ -67,19 +67,19 @@ class Boxes(ImageEngine):
             command = [sys.executable, *command[1:]]
             more += [word for folder in _PORTSIDE for word in ("--ro-bind", folder, folder)]
         box = self._box(home=role == "agent", more=more, **mounts)
-        told, tell = os.pipe()
-        with sockets.listen(self.folder / f"{role}.sock") as door, (self.folder / f"{role}.log").open("ab") as log:
-            script = f'{image_layout.GUEST_PYTHON} -ISc "$0" {door.fileno()} & exec "$@"'
+        info_read, info_write = os.pipe()
+        with sockets.listen(self.folder / f"{role}.sock") as listener, (self.folder / f"{role}.log").open("ab") as log:
+            script = f'{image_layout.GUEST_PYTHON} -ISc "$0" {listener.fileno()} & exec "$@"'
             process = subprocess.Popen(
-                [*box, "--info-fd", str(tell), "/bin/sh", "-c", script, _EXEC, *command],
+                [*box, "--info-fd", str(info_write), "/bin/sh", "-c", script, _EXEC, *command],
                 env=args.GUEST_ENV | (variables or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[door.fileno(), tell],
+                pass_fds=[listener.fileno(), info_write],
             )
-        os.close(tell)
-        with os.fdopen(told) as info:
+        os.close(info_write)
+        with os.fdopen(info_read) as info:
             self.running[role] = process, json.load(info)["child-pid"]
 
     def end(self, role, how=signal.SIGTERM):

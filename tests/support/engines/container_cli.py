@@ -43,8 +43,8 @@ class Program:
         return (self.folder / "calls").read_text().splitlines()
 
     def engine(self, name, placed=False):
-        placement = EngineConfig({**NATIVE.to_settings(), "home": "ours"}, "image") if placed else None
-        return engines.get(name, self.folder / "state", placement)
+        config = EngineConfig({**NATIVE.to_settings(), "home": "ours"}, "image") if placed else None
+        return engines.get(name, self.folder / "state", config)
 
 
 def program_on_path(tmp_path, monkeypatch):
@@ -56,9 +56,5 @@ def program_on_path(tmp_path, monkeypatch):
 
 def inspected(role, owner="ours", status="running"):
     labels = {"portside.instance": "portside-1", "portside.role": role, "portside.home": owner}
-    return {
-        "Id": f"id-{role}",
-        "Name": f"/portside-1-{role}",
-        "State": {"Status": status},
-        "Config": {"Labels": labels},
-    }
+    name, state = f"/portside-1-{role}", {"Status": status}
+    return {"Id": f"id-{role}", "Name": name, "State": state, "Config": {"Labels": labels}}

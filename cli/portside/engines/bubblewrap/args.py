@@ -1,4 +1,4 @@
-"""What a sandbox can see: bubblewrap's command line."""
+"""Builds bubblewrap's command line, which decides what a sandbox can see."""
 
 import sys
 import sysconfig
@@ -11,10 +11,9 @@ from portside.engines import guest
 from portside.engines.image_layout import GUEST_PYTHON, LIBRARY_DIR, UID
 from portside.spec import CA_BUNDLE, HOME, PYTHON_FOLDER, SETTINGS_DIR
 
-_USER = str(UID)
 ETC_CONTENTS = {
-    "passwd": f"agent:x:{_USER}:{_USER}:agent:{HOME}:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
-    "group": f"agent:x:{_USER}:\nnogroup:x:65534:\n",
+    "passwd": f"agent:x:{UID}:{UID}:agent:{HOME}:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
+    "group": f"agent:x:{UID}:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
@@ -24,9 +23,9 @@ GUEST_ENV = {"HOME": HOME, "LANG": "C.UTF-8", "LD_LIBRARY_PATH": f"{PYTHON_FOLDE
 
 
 def build_base(hidden: Iterable[Path], home: Path | None) -> list[str]:
-    """The host's programs, a private home, and nothing else. Without `home`, an empty one."""
+    """Return the options for the host's programs and a home, and nothing else. Without `home`, the home is empty."""
     arguments = system.build_args(UID, hidden)
-    # This Python too, since the host may have no other.
+    # Portside's own Python is mounted too, since the host may have no other.
     arguments += _mount_read_only(Path(sys.executable).resolve(), GUEST_PYTHON)
     arguments += ["--ro-bind", str(Path(sysconfig.get_path("stdlib")).parent), f"{PYTHON_FOLDER}/{sys.platlibdir}"]
     arguments += [*(["--size", str(_MAX_TMP_BYTES)] if host.supports("--size") else []), "--tmpfs", "/tmp"]
@@ -34,7 +33,7 @@ def build_base(hidden: Iterable[Path], home: Path | None) -> list[str]:
 
 
 def mount_agent(folder: Path, mounts: Mapping[str, Path]) -> list[str]:
-    """The agent and its settings, read-only. `folder` holds `settings/` and `etc/`."""
+    """Return the options that mount the agent and its settings read-only. `folder` holds `settings/` and `etc/`."""
     arguments = ["--ro-bind", str(folder / "settings"), SETTINGS_DIR]
     arguments += ["--symlink", CA_BUNDLE, "/etc/ssl/certs/ca-certificates.crt"]
     for name in ETC_CONTENTS:
@@ -51,11 +50,6 @@ def _mount_read_only(outside: Path, inside: str) -> list[str]:
         if not system.is_system(path):
             arguments += ["--ro-bind-try", str(path), str(path)]
     return arguments
-
-
-def build_guest_args(module: str) -> list[str]:
-    """Run one of Portside's own modules inside."""
-    return [*GUEST_OPTIONS, *guest_command(module)]
 
 
 def guest_command(module: str) -> list[str]:

@@ -5,7 +5,6 @@ git writes a new file and renames it over the old one, and the kernel then drops
 
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,23 +18,18 @@ _POLL_SECONDS = 0.25
 _REMOUNT_TIMEOUT = 10
 
 
-def start(sandbox: subprocess.Popen[bytes], mounts: ShareMounts, log: Callable[[str], None]) -> None:
-    if mounts.protected:
-        threading.Thread(target=_watch, args=[sandbox, mounts, log], daemon=True).start()
-
-
-def _watch(sandbox: subprocess.Popen[bytes], mounts: ShareMounts, log: Callable[[str], None]) -> None:
+def watch(sandbox: subprocess.Popen[bytes], mounts: ShareMounts, log: Callable[[str], None]) -> None:
     known = mounts.file_ids
     while sandbox.returncode is None:
         time.sleep(_POLL_SECONDS + len(known) / 1000)
-        now = repositories.get_file_ids(path for path, _ in mounts.protected)
-        replaced = [inside for path, inside in mounts.protected if path in now and now[path] != known.get(path)]
+        current = repositories.get_file_ids(path for path, _ in mounts.protected)
+        replaced = [inside for path, inside in mounts.protected if path in current and current[path] != known.get(path)]
         # The first process inside has a child only once its mounts are complete.
         if replaced and (first := _find_child(sandbox.pid)) and _find_child(first):
             if not _remount(first, replaced) and sandbox.poll() is None:
                 log(f"{replaced[0]} was replaced on the host, and only a restart makes it read-only again")
                 sandbox.kill()
-            known = now
+            known = current
 
 
 def _find_child(parent: int) -> int | None:

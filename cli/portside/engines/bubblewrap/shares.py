@@ -19,7 +19,7 @@ class ShareMounts:
     # bubblewrap's options, and the descriptors to pass with them.
     options: list[str] = field(default_factory=list)
     descriptors: list[int] = field(default_factory=list)
-    # What is read-only within a writable share: its path inside, by its path on the host.
+    # Each read-only path within a writable share: on the host, and inside.
     protected: list[tuple[Path, str]] = field(default_factory=list)
     file_ids: dict[Path, tuple[int, int]] = field(default_factory=dict)
 
@@ -28,8 +28,8 @@ class ShareMounts:
 def open_mounts(shares: Mapping[str, SharedFolder], log: Callable[[str], None]) -> Iterator[ShareMounts]:
     """Yield the mounts of every share that can be opened.
 
-    A launch outlives its checks, as at a restart after a crash. So each path is opened, seen to be the one that was
-    checked, and mounted by descriptor: a link that is swapped in meanwhile leads nowhere.
+    A launch is reused after its checks, as at a restart after a crash. So each path is opened, verified to be the one
+    that was checked, and mounted by descriptor. A link that is swapped in meanwhile has no effect.
     """
     mounts = ShareMounts()
     with ExitStack() as stack:
@@ -55,7 +55,7 @@ def _add_share(
         # The share is mounted again over the pins. They still forbid a rename, and a file can be moved across them.
         binds += [*(("--bind", path) for path in protection.pinned), ("--bind", top)]
     binds += [("--ro-bind", path) for path in protection.read_only]
-    identities = repositories.get_file_ids(protection.read_only)
+    file_ids = repositories.get_file_ids(protection.read_only)
     _raise_fd_limit(len(mounts.descriptors) + len(binds))
     options, descriptors = [], []
     for bind, path in binds:
@@ -71,7 +71,7 @@ def _add_share(
     mounts.options += options
     mounts.descriptors += descriptors
     mounts.protected += [(path, str(inside / path.relative_to(top))) for path in protection.read_only]
-    mounts.file_ids |= identities
+    mounts.file_ids |= file_ids
 
 
 def _open_no_links(path: Path, flags: int) -> int:
@@ -83,6 +83,6 @@ def _open_no_links(path: Path, flags: int) -> int:
 
 
 def _raise_fd_limit(mounts: int) -> None:
-    """Raise the usual limit of 1,024, which a folder of repositories passes. As root, each mount takes two."""
+    """Raise the usual limit of 1,024, which a folder of many repositories exceeds. As root, each mount takes two."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * mounts + _SPARE_DESCRIPTORS)), hard))

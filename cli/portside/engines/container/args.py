@@ -1,4 +1,4 @@
-"""What a container can see and do: the arguments of `run`."""
+"""Builds the arguments of `run`, which decide what a container can see and do."""
 
 import csv
 import hashlib
@@ -46,43 +46,43 @@ class RunArgs:
     def for_proxy(self) -> list[str]:
         arguments = [*self._detached_args(), self._selinux_level(), *self._volume_args(CONFIG_VOLUMES | PRIVATE_VOLUME)]
         if self.profile.has_host_network(self.flavor):
-            # It listens on no port, and this is the only way to a model or a company proxy on the loopback.
+            # The proxy listens on no port, and only this reaches a model or a company proxy on the loopback.
             return [*arguments, "--network=host", *self._command_args(image_layout.proxy_command())]
         command = image_layout.proxy_command(loopback=self.flavor.host_alias)
         # Docker Desktop has the name already, and its host-gateway may be the virtual machine.
-        naming = self.flavor.add_host_args if self.profile.location != "vm" else ()
-        return [*arguments, *naming, *self._command_args(command)]
+        add_host = self.flavor.add_host_args if self.profile.location != "vm" else ()
+        return [*arguments, *add_host, *self._command_args(command)]
 
     def for_ephemeral(self, command: Sequence[str], *, home: bool) -> list[str]:
-        # With no log, since the agent's files pass through its output.
+        # Logging is off, since the agent's files pass through the container's output.
         arguments = [*self._security_args(), "--rm", "--interactive", "--log-driver=none", "--network=none"]
-        arguments += ["--hostname=sandbox", self._selinux_level(), _anonymous_volume(SETTINGS_DIR)]
-        arguments += self._volume_args(HOME_VOLUME) if home else [_anonymous_volume(HOME)]
+        # A volume with no name is removed with its container. A tmpfs would be root's, whatever mode is requested.
+        settings, empty_home = (_format_mount("type=volume", f"target={folder}") for folder in (SETTINGS_DIR, HOME))
+        arguments += ["--hostname=sandbox", self._selinux_level(), settings]
+        arguments += self._volume_args(HOME_VOLUME) if home else [empty_home]
         return arguments + self._command_args(command)
 
     def _security_args(self) -> list[str]:
         arguments = ["--pull=never", "--cap-drop=ALL", "--read-only"]
-        # AppArmor lets the snap start no container that has either of these. See `command_for`.
+        # AppArmor lets the snap start no container that has either of these. See `wrap_command`.
         arguments += [] if self.profile.snap else ["--security-opt=no-new-privileges", "--init"]
         arguments += [f"--user={self.profile.user}", f"--pids-limit={_MAX_PROCESSES}", "--ulimit=core=0:0"]
         arguments += ["--no-healthcheck", "--workdir=/", _TMPFS_ARG]
         arguments += [*self.flavor.no_proxy_args, *self.flavor.no_extra_mounts]
-        return arguments + (
-            [self.flavor.keep_id.format(uid=image_layout.UID)] if self.profile.id_mapping == "kept" else []
-        )
+        if self.profile.id_mapping == "kept":
+            arguments.append(self.flavor.keep_id.format(uid=image_layout.UID))
+        return arguments
 
     def _detached_args(self) -> list[str]:
-        lasting = ["--detach", f"--restart={self.flavor.restart_policy}", f"--stop-timeout={image_layout.STOP_TIMEOUT}"]
-        return [*self._security_args(), *lasting, *self.flavor.log_args]
+        policy = [f"--restart={self.flavor.restart_policy}", f"--stop-timeout={image_layout.STOP_TIMEOUT}"]
+        return [*self._security_args(), "--detach", *policy, *self.flavor.log_args]
 
     def _volume_args(self, folders: Mapping[str, str], *options: str) -> list[str]:
-        return [
-            _format_mount("type=volume", f"source={resource_name(self.instance, part)}", f"target={folder}", *options)
-            for part, folder in folders.items()
-        ]
+        names = {resource_name(self.instance, part): folder for part, folder in folders.items()}
+        return [_format_mount("type=volume", f"source={name}", f"target={names[name]}", *options) for name in names]
 
     def _selinux_level(self) -> str:
-        """One for the whole sandbox, or its agent could not connect to its proxy. Without SELinux it is ignored."""
+        """Return one level for the whole sandbox, so that its agent can reach its proxy. Only SELinux reads it."""
         digest = hashlib.sha256(self.instance.encode()).digest()
         low, high = (int.from_bytes(digest[at : at + 2]) % 512 for at in (0, 2))
         return f"--security-opt=label=level:s0:c{low},c{512 + high}"
@@ -93,17 +93,12 @@ class RunArgs:
 
 
 def wrap_command(profile: EngineProfile, command: Sequence[str]) -> list[str]:
-    """Under the snap, each process that enters a container sets no-new-privileges itself, which AppArmor allows."""
+    """Under Docker's snap, make the command set no-new-privileges itself, which AppArmor allows."""
     return [*(["/usr/bin/setpriv", "--no-new-privs"] if profile.snap else []), *command]
 
 
-def _anonymous_volume(folder: str) -> str:
-    """A volume with no name, which goes with its container. A tmpfs here would be root's, whatever mode is asked."""
-    return _format_mount("type=volume", f"target={folder}")
-
-
 def _format_mount(*fields: str) -> str:
-    """Both engines read this as CSV, so a comma in a folder's name adds no option."""
+    """Format a mount as CSV, as both engines read it, so that a comma in a folder's name adds no option."""
     text = io.StringIO()
     csv.writer(text).writerow(fields)
     return "--mount=" + text.getvalue().removesuffix("\r\n")

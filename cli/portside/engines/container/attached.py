@@ -1,4 +1,4 @@
-"""A command of the engine's, with a socket as its stdin and stdout."""
+"""Runs a command of the engine's with a socket as its stdin and stdout."""
 
 import contextlib
 import math
@@ -18,21 +18,13 @@ _CHUNK = 1 << 16
 
 
 class AttachedProcess:
-    """The command is ended and reaped once `stream` is closed, even where the engine hangs."""
+    """A command that is ended and reaped once `stream` is closed, even if the engine hangs."""
 
     def __init__(self, client: EngineCli, arguments: Sequence[str]) -> None:
         self.stream, self._inner = socket.socketpair()
         self._stderr = b""
         try:
-            self._process = subprocess.Popen(
-                [client.find_program(), *arguments],
-                env=client.environment,
-                stdin=self._inner.fileno(),
-                stdout=self._inner.fileno(),
-                stderr=subprocess.PIPE,
-                cwd="/",
-                start_new_session=True,
-            )
+            self._process = client.start(*arguments, stdin=self._inner, stdout=self._inner, stderr=subprocess.PIPE)
         except BaseException:
             self.stream.close()
             self._inner.close()
@@ -41,7 +33,7 @@ class AttachedProcess:
         self._monitor.start()
 
     def finish(self) -> tuple[int, str]:
-        """Its exit code, and what the engine said."""
+        """End the command, and return its exit code and the end of its stderr."""
         self.stream.close()
         self._monitor.join()
         return self._process.returncode, self._stderr.decode(errors="replace")
@@ -50,15 +42,15 @@ class AttachedProcess:
         process = self._process
         assert process.stderr
         errors = process.stderr.fileno()
-        watch = select.poll()
-        watch.register(errors, select.POLLIN)
-        watch.register(self._inner, select.POLLHUP)
+        poller = select.poll()
+        poller.register(errors, select.POLLIN)
+        poller.register(self._inner, select.POLLHUP)
         deadline = math.inf
         with self._inner, process.stderr:
             while process.poll() is None and time.monotonic() < deadline:
-                for descriptor, _ in watch.poll(1000):
+                for descriptor, _ in poller.poll(1000):
                     if descriptor != errors:
-                        watch.unregister(descriptor)
+                        poller.unregister(descriptor)
                         deadline = time.monotonic() + _EXIT_TIMEOUT
                     elif not self._read_stderr(errors):
                         deadline = 0
@@ -74,6 +66,6 @@ class AttachedProcess:
                 self._inner.shutdown(socket.SHUT_RDWR)
 
     def _read_stderr(self, descriptor: int) -> bool:
-        words = os.read(descriptor, _CHUNK)
-        self._stderr = (self._stderr + words)[-_MAX_STDERR_BYTES:]
-        return bool(words)
+        chunk = os.read(descriptor, _CHUNK)
+        self._stderr = (self._stderr + chunk)[-_MAX_STDERR_BYTES:]
+        return bool(chunk)

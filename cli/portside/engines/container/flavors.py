@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from portside.engines.image_layout import STOP_TIMEOUT
 
 # Docker adds these from its client's config.json. A name with no value unsets one.
-_PROXY_VARIABLES = [
-    spell(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all", "no") for spell in (str.lower, str.upper)
+PROXY_VARIABLES = [
+    case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all", "no") for case in (str.lower, str.upper)
 ]
 
 
@@ -27,9 +27,9 @@ class CliFlavor:
     program: str
     title: str
     min_version: tuple[int, int]
-    # How long a question may take before the engine counts as unreachable.
+    # How long a query may take before the engine counts as unreachable.
     timeout: float
-    # Those that choose which engine the program talks to. The first holds its address.
+    # The variables that choose which engine the program talks to. The first holds its address.
     variables: tuple[str, ...]
     # A container's name for the host, where the engine runs in a virtual machine, and what makes it resolve.
     host_alias: str
@@ -57,9 +57,9 @@ class CliFlavor:
 PODMAN = CliFlavor(
     program="podman",
     title="Podman",
-    # The first whose keep-id takes a uid.
+    # The first version whose keep-id takes a uid.
     min_version=(4, 3),
-    # While it loads or copies any image, it holds a lock that every other command waits for.
+    # While Podman loads or copies any image, it holds a lock that every other command waits for.
     timeout=120,
     variables=(
         "CONTAINER_HOST",
@@ -71,7 +71,7 @@ PODMAN = CliFlavor(
     ),
     host_alias="host.containers.internal",
     add_host_args=(),
-    # podman-restart.service starts no other kind.
+    # podman-restart.service starts only containers with this policy.
     restart_policy="always",
     log_args=("--log-driver=k8s-file", "--log-opt=max-size=10mb"),
     no_proxy_args=("--http-proxy=false",),
@@ -102,7 +102,7 @@ PODMAN = CliFlavor(
 DOCKER = CliFlavor(
     program="docker",
     title="Docker",
-    # The first that knows host-gateway.
+    # The first version that has host-gateway.
     min_version=(20, 10),
     timeout=20,
     variables=("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY"),
@@ -110,7 +110,7 @@ DOCKER = CliFlavor(
     add_host_args=("--add-host=host.docker.internal:host-gateway",),
     restart_policy="unless-stopped",
     log_args=("--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"),
-    no_proxy_args=tuple(f"--env={name}" for name in _PROXY_VARIABLES),
+    no_proxy_args=tuple(f"--env={name}" for name in PROXY_VARIABLES),
     no_extra_mounts=(),
     keep_id="",
     rootless_sees_host=False,
@@ -147,4 +147,4 @@ DOCKER = CliFlavor(
     access_remedy="Join its group, then log in again: sudo usermod -aG docker $USER",
 )
 
-BY_ID = {dialect.program: dialect for dialect in (PODMAN, DOCKER)}
+BY_ID = {flavor.program: flavor for flavor in (PODMAN, DOCKER)}

@@ -1,4 +1,4 @@
-"""What kind of engine this is and where it runs, or why it cannot be used."""
+"""Detects what kind of engine this is and where it runs, or why it cannot be used."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from portside.engines.container.cli import EngineCli
-from portside.engines.container.flavors import DOCKER, PODMAN
+from portside.engines.container.flavors import DOCKER
 from portside.errors import Failure, UsageError
 from portside.net import is_loopback
 
@@ -25,29 +25,27 @@ class EngineInfo:
     remapped: bool = False
     # Whether it is Docker's snap, which AppArmor confines.
     snap: bool = False
-    # Of the machine that it runs on, or 0 if it does not say.
+    # The memory of the engine's machine, or 0 if the engine does not report it.
     memory_mb: int = 0
 
 
 def pin_engine(client: EngineCli, env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that lead to the same engine from any shell, whatever becomes the default later."""
-    dialect = client.flavor
-    variables = {name: env[name] for name in dialect.variables if env.get(name)}
-    if _parse_address(variables.get(dialect.variables[0], "")).password:
-        raise UsageError(f"{dialect.variables[0]} holds a password.", "Reach the engine with an SSH key instead.")
-    if not variables.keys() & set(dialect.variables[:2]):
-        current = EngineCli(dialect, variables)
-        if name := _CONTEXT_READERS[dialect.program](current):
-            variables[dialect.variables[1]] = name
+    """Return the variables that select this same engine from any shell, even if the default changes later."""
+    flavor = client.flavor
+    variables = {name: env[name] for name in flavor.variables if env.get(name)}
+    if _parse_address(variables.get(flavor.variables[0], "")).password:
+        raise UsageError(f"{flavor.variables[0]} holds a password.", "Reach the engine with an SSH key instead.")
+    is_chosen = variables.keys() & set(flavor.variables[:2])
+    if not is_chosen and (name := _get_default_context(EngineCli(flavor, variables))):
+        variables[flavor.variables[1]] = name
     return variables
 
 
 def read_info(client: EngineCli) -> EngineInfo:
-    dialect = client.flavor
-    if dialect is DOCKER and "podman" in client.try_run("--version").stdout.lower():
+    if client.flavor is DOCKER and "podman" in client.try_run("--version").stdout.lower():
         raise _podman_alias_error()
-    info = _query_json(client, "info", "--format={{json .}}")
-    return _READERS[dialect.program](client, info)
+    read = _read_docker if client.flavor is DOCKER else _read_podman
+    return read(client, _query_json(client, "info", "--format={{json .}}"))
 
 
 def _read_docker(client: EngineCli, info: dict[str, Any]) -> EngineInfo:
@@ -57,20 +55,17 @@ def _read_docker(client: EngineCli, info: dict[str, Any]) -> EngineInfo:
     if "BuildahVersion" in info:
         raise _podman_alias_error()
     if info.get("OSType") != "linux":
-        raise Failure(
-            "Docker is set to run Windows containers.", "Choose “Switch to Linux containers” in Docker Desktop's menu."
-        )
+        remedy = "Choose “Switch to Linux containers” in Docker Desktop's menu."
+        raise Failure("Docker is set to run Windows containers.", remedy)
     _require_version(client, info.get("ServerVersion", ""))
     options = " ".join(info.get("SecurityOptions") or ())
-    address = client.environment.get("DOCKER_HOST") or client.query(
-        "context", "inspect", "--format={{.Endpoints.docker.Host}}"
-    )
+    address = client.environment.get("DOCKER_HOST")
+    address = address or client.query("context", "inspect", "--format={{.Endpoints.docker.Host}}")
     desktop = "desktop" in info.get("OperatingSystem", "").lower()
-    where = _detect_location(address.strip(), info.get("KernelVersion", ""), desktop=desktop)
+    location = _detect_location(address.strip(), info.get("KernelVersion", ""), desktop=desktop)
     snap = str(info.get("DockerRootDir")).startswith("/var/snap/")
-    return EngineInfo(
-        where, "name=rootless" in options, "name=userns" in options, snap, (info.get("MemTotal") or 0) >> 20
-    )
+    memory = info.get("MemTotal") or 0
+    return EngineInfo(location, "name=rootless" in options, "name=userns" in options, snap, memory >> 20)
 
 
 def _read_podman(client: EngineCli, info: dict[str, Any]) -> EngineInfo:
@@ -79,19 +74,19 @@ def _read_podman(client: EngineCli, info: dict[str, Any]) -> EngineInfo:
     address = client.environment.get("CONTAINER_HOST", "")
     if not address and host.get("serviceIsRemote"):
         address = _find_connection(client).get("URI", "")
-    where = _detect_location(address, host.get("kernel", ""), desktop=False)
+    location = _detect_location(address, host.get("kernel", ""), desktop=False)
     memory = (host.get("memTotal") or 0) + (host.get("swapTotal") or 0)
-    return EngineInfo(where, bool((host.get("security") or {}).get("rootless")), memory_mb=memory >> 20)
+    return EngineInfo(location, bool((host.get("security") or {}).get("rootless")), memory_mb=memory >> 20)
 
 
 def require_memory(client: EngineCli, agent_name: str, needed_mb: int) -> None:
-    facts = read_info(client)
-    if 0 < facts.memory_mb < needed_mb:
-        machine = "virtual machine" if facts.location == "vm" else "machine"
-        remedy = client.detect_product().memory_remedy if facts.location == "vm" else ""
+    info = read_info(client)
+    if 0 < info.memory_mb < needed_mb:
+        machine = "virtual machine" if info.location == "vm" else "machine"
+        remedy = client.detect_product().memory_remedy if info.location == "vm" else ""
         raise Failure(
             f"{agent_name} needs about {needed_mb} MB of memory, "
-            f"and the {machine} of {client.flavor.title} has {facts.memory_mb} MB.",
+            f"and the {machine} of {client.flavor.title} has {info.memory_mb} MB.",
             remedy or f"Give that {machine} more memory, or choose a lighter agent: see `portside agents list`.",
         )
 
@@ -100,15 +95,13 @@ def _detect_location(address: str, kernel: str, *, desktop: bool) -> EngineLocat
     parts = _parse_address(address)
     if parts.hostname and not is_loopback(parts.hostname):
         return "remote"
-    ours = sys.platform == "linux" and kernel == os.uname().release
-    return "native" if ours and not desktop else "vm"
+    same_kernel = sys.platform == "linux" and kernel == os.uname().release
+    return "native" if same_kernel and not desktop else "vm"
 
 
-def _get_docker_context(client: EngineCli) -> str:
-    return client.try_run("context", "inspect", "--format={{.Name}}").stdout.strip()
-
-
-def _get_podman_connection(client: EngineCli) -> str:
+def _get_default_context(client: EngineCli) -> str:
+    if client.flavor is DOCKER:
+        return client.try_run("context", "inspect", "--format={{.Name}}").stdout.strip()
     # On Linux, naming a connection would itself turn a local Podman into a remote one.
     return "" if sys.platform == "linux" else str(_find_connection(client).get("Name", ""))
 
@@ -135,16 +128,12 @@ def _parse_address(address: str) -> SplitResult:
 
 
 def _require_version(client: EngineCli, version: str) -> None:
-    dialect = client.flavor
+    flavor = client.flavor
     found = re.match(r"(\d+)\.(\d+)", version)
-    if found and (int(found[1]), int(found[2])) < dialect.min_version:
-        oldest = ".".join(map(str, dialect.min_version))
-        raise Failure(f"{dialect.title} {found[0]} is too old.", f"Upgrade it to {oldest} or later.")
+    if found and (int(found[1]), int(found[2])) < flavor.min_version:
+        oldest = ".".join(map(str, flavor.min_version))
+        raise Failure(f"{flavor.title} {found[0]} is too old.", f"Upgrade it to {oldest} or later.")
 
 
 def _podman_alias_error() -> Failure:
     return Failure("`docker` leads to Podman here.", "Use `--engine podman`.")
-
-
-_READERS = {DOCKER.program: _read_docker, PODMAN.program: _read_podman}
-_CONTEXT_READERS = {DOCKER.program: _get_docker_context, PODMAN.program: _get_podman_connection}

@@ -1,7 +1,6 @@
-"""The image to run: the one that is built for every engine, refitted where the sandbox has another uid."""
+"""Provides the image to run: the common one, plus a layer if the sandbox runs under another uid."""
 
-import secrets
-import time
+from functools import partial
 
 from portside.engines import image_layout
 from portside.engines.base import BuildOptions, ImageSpec
@@ -15,12 +14,8 @@ _OFFLINE_ARGS = (f"--label={stage_builder.LABEL}=user", "--pull=never", "--netwo
 class LocalImages:
     def __init__(self, client: EngineCli, base: str, profile: EngineProfile) -> None:
         self._client, self._profile, self._user = client, profile, profile.user
-        self._builder = ImageBuilder(
-            [client.find_program()],
-            client.environment,
-            base,
-            find_loopback=lambda: profile.loopback_mode(client.flavor),
-        )
+        find_loopback = partial(profile.loopback_mode, client.flavor)
+        self._builder = ImageBuilder([client.find_program()], client.environment, base, find_loopback=find_loopback)
 
     def find(self, spec: ImageSpec) -> str:
         name = _tag_for_user(self._builder.image_name(spec), self._user)
@@ -35,23 +30,9 @@ class LocalImages:
             # Podman may copy the whole image for the first container of a mapping. A start should not wait for that.
             options.report("mapping the image to your user")
             mapping = self._client.flavor.keep_id.format(uid=image_layout.UID)
-            arguments = [
-                "run",
-                "--rm",
-                f"--name={_make_container_name()}",
-                *_OFFLINE_ARGS,
-                mapping,
-                "--entrypoint=",
-                name,
-                "/bin/true",
-            ]
-            self._client.run(*arguments, timeout=stage_builder.BUILD_TIMEOUT)
+            arguments = ["run", "--rm", f"--name={stage_builder.make_container_name()}", *_OFFLINE_ARGS, mapping]
+            self._client.run(*arguments, "--entrypoint=", name, "/bin/true", timeout=stage_builder.BUILD_TIMEOUT)
         return name
-
-
-def _make_container_name() -> str:
-    """Named as the builder's containers are, so that it sweeps up one that a kill left."""
-    return f"portside-build-{int(time.time())}-{secrets.token_hex(4)}"
 
 
 def _tag_for_user(image: str, user: str) -> str:
@@ -59,13 +40,13 @@ def _tag_for_user(image: str, user: str) -> str:
 
 
 def _build_user_layer(client: EngineCli, image: str, user: str) -> None:
-    """One small layer more, in which the agent's account and its empty folders are this user's."""
+    """Add a small layer that gives the agent's account and its empty folders to this user."""
     script = (
         f'sed -i -E "s/^([^:]*:[^:]*):{image_layout.USER}:/\\1:{user}:/" /etc/passwd'
         f' && sed -i -E "s/^([^:]*:[^:]*):{image_layout.GID}:/\\1:{user.partition(":")[2]}:/" /etc/group'
         f" && chown -R {user} {' '.join(image_layout.OWNED_FOLDERS)}"
     )
-    container = _make_container_name()
+    container = stage_builder.make_container_name()
     arguments = ["run", f"--name={container}", *_OFFLINE_ARGS, "--user=0:0", *client.flavor.no_proxy_args]
     arguments += ["--entrypoint=", image, "/bin/sh", "-c", script]
     try:

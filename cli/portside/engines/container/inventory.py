@@ -1,4 +1,4 @@
-"""Finds what carries this Portside's labels. Nothing is ever acted on by its name alone."""
+"""Finds the containers and volumes that carry this Portside's labels. Nothing is acted on by its name alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Container:
     error: str
     # When it was last made, started or ended.
     changed_at: float
-    # As the engine wrote them.
+    # These two are in the engine's own format.
     started_at: str = ""
     finished_at: str = ""
 
@@ -67,35 +67,35 @@ class Inventory:
         return [f"--label={INSTANCE}={instance}", f"--label={ROLE}={role}", f"--label={OWNER}={self._owner}"]
 
     def list_containers(self, instance: str = "") -> list[Container]:
-        """All of an instance's, or of every instance's. Those that run come first."""
+        """List the containers of one instance, or of all. Running ones come first."""
         ids = self._client.query("ps", "--all", "--quiet", "--no-trunc", self._label_filter(instance)).split()
         return sorted(self._inspect_owned(ids, instance), key=lambda each: (not each.running, each.name))
 
     def find_by_role(self, instance: str, roles: Sequence[str]) -> dict[str, Container]:
-        """In one call, as long as they have the names that they were given."""
+        """Return the container of each role. This takes one call unless a container is missing or renamed."""
         found = self._inspect_owned([resource_name(instance, role) for role in roles], instance)
         if not set(roles) <= {each.role for each in found}:
             found = self.list_containers(instance)
         return {each.role: each for each in reversed(found) if each.role in roles}
 
     def last_exit_code(self, container: Container) -> int | None:
-        """Of one that runs again, and so shows 0. The engine's events have it, for a while."""
-        asked = container.id, container.restarts
-        if self._last_exit[0] != asked:
+        """Return the last exit code of a restarted container. It shows 0, but the engine's recent events have it."""
+        key = container.id, container.restarts
+        if self._last_exit[0] != key:
             options = [f"--filter=container={container.id}", f"--since={int(parse_time(container.finished_at)) - 1}"]
-            # By the engine's own clock, since Docker waits for a time that is still to come.
+            # The end time is by the engine's own clock, since Docker waits for a time in the future.
             options += [each.replace("{now}", container.started_at) for each in self._client.flavor.exit_event_args]
             codes = [int(word) for word in self._client.try_run("events", *options).stdout.split() if word.isdecimal()]
-            self._last_exit = asked, codes[-1] if codes else None
+            self._last_exit = key, codes[-1] if codes else None
         return self._last_exit[1]
 
     def list_volumes(self, instance: str = "") -> dict[str, Mapping[str, str]]:
-        """Their labels, by name."""
+        """Return the labels of each volume, by name."""
         names = self._client.query("volume", "ls", "--quiet", self._label_filter(instance)).split()
         return {name: labels for name, labels in self._inspect_volumes(names).items() if self._owns(labels, instance)}
 
     def ensure_volumes(self, instance: str, parts: Sequence[str]) -> None:
-        """Both engines would mount a stranger's volume by its name, and make a missing one with no label."""
+        """Create missing volumes. Both engines would mount a foreign one by its name, or create one with no label."""
         names = [resource_name(instance, part) for part in parts]
         existing = self._inspect_volumes(names)
         for name, labels in existing.items():
@@ -103,21 +103,20 @@ class Inventory:
                 raise self.conflict_error("volume", name)
         for name, part in zip(names, parts, strict=True):
             if name not in existing:
-                done = self._client.try_run("volume", "create", *self.label_args(instance, part), name)
+                result = self._client.try_run("volume", "create", *self.label_args(instance, part), name)
                 # Another command of ours may have made it meanwhile.
-                if done.returncode and not self._owns(self._inspect_volumes([name]).get(name, {}), instance):
-                    raise self._client.explain_error(done.stderr)
+                if result.exit_code and not self._owns(self._inspect_volumes([name]).get(name, {}), instance):
+                    raise self._client.explain_error(result.stderr)
 
     def is_foreign(self, instance: str, name: str) -> bool:
         found = map(Container.from_json, self._client.inspect("container", [name]))
         return any(not self._owns(each.labels, instance) for each in found)
 
     def conflict_error(self, kind: str, name: str) -> Failure:
-        dialect = self._client.flavor
-        return Failure(
-            f"{dialect.title} has a {kind} named {name} that this Portside did not make, so it was left alone.",
-            f"See whose it is with `{dialect.program} {kind} inspect {name}`. Once it is gone, try again.",
-        )
+        flavor = self._client.flavor
+        summary = f"{flavor.title} has a {kind} named {name} that this Portside did not make, so it was left alone."
+        remedy = f"See whose it is with `{flavor.program} {kind} inspect {name}`. Once it is gone, try again."
+        return Failure(summary, remedy)
 
     def _inspect_volumes(self, names: Sequence[str]) -> dict[str, Mapping[str, str]]:
         return {each["Name"]: each.get("Labels") or {} for each in self._client.inspect("volume", names)}
@@ -130,5 +129,5 @@ class Inventory:
         return labels.get(OWNER) == self._owner and INSTANCE in labels and instance in ("", labels[INSTANCE])
 
     def _label_filter(self, instance: str) -> str:
-        # One only, since Podman lists the volumes that match any of several.
+        # There is only one filter, since Podman lists the volumes that match any of several.
         return f"--filter=label={INSTANCE}={instance}" if instance else f"--filter=label={OWNER}={self._owner}"

@@ -1,4 +1,4 @@
-"""What a sandbox remembers of its engine, so that every shell and the supervisor treat it alike."""
+"""The settings that a sandbox stores about its engine, so that every shell and the supervisor treat it alike."""
 
 import os
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ OWNER = "home"
 
 @dataclass(frozen=True)
 class EngineProfile:
-    """It is settled once, since the files in a sandbox's volumes belong to the user that follows from it."""
+    """How the engine runs containers. It is detected once, since it decides who owns the files in the volumes."""
 
     location: EngineLocation
     # `kept`: the engine maps the user to the sandbox's uid. `shifted`: that uid is nobody's on the host.
@@ -28,36 +28,30 @@ class EngineProfile:
 
     @classmethod
     def detect(cls, client: EngineCli) -> Self:
-        facts = host.read_info(client)
-        ids = "kept" if facts.rootless and client.flavor.keep_id else "plain"
-        if ids == "plain" and (facts.rootless or facts.remapped):
+        info = host.read_info(client)
+        ids = "kept" if info.rootless and client.flavor.keep_id else "plain"
+        if ids == "plain" and (info.rootless or info.remapped):
             ids = "shifted"
-        # With no mapping to be had, only the user's own uid can use the user's folders. It is never root's.
-        own = facts.location == "native" and ids == "plain" and os.getuid() not in (0, image_layout.UID)
-        user = f"{os.getuid()}:{os.getgid() or image_layout.GID}" if own else image_layout.USER
-        return cls(facts.location, ids, facts.rootless, user, facts.snap)
+        # Without a mapping, only the user's own uid can use the user's folders. Root's uid is never used.
+        use_own_uid = info.location == "native" and ids == "plain" and os.getuid() not in (0, image_layout.UID)
+        user = f"{os.getuid()}:{os.getgid() or image_layout.GID}" if use_own_uid else image_layout.USER
+        return cls(info.location, ids, info.rootless, user, info.snap)
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, str]) -> Self | None:
         if not settings.keys() >= {"where", "ids", "rootless", "user"}:
             return None
-        where, rootless = cast(EngineLocation, settings["where"]), settings["rootless"] == "yes"
-        return cls(where, settings["ids"], rootless, settings["user"], "snap" in settings)
+        location, rootless = cast(EngineLocation, settings["where"]), settings["rootless"] == "yes"
+        return cls(location, settings["ids"], rootless, settings["user"], "snap" in settings)
 
     def to_settings(self) -> dict[str, str]:
-        kept = {
-            "where": self.location,
-            "ids": self.id_mapping,
-            "rootless": "yes" if self.rootless else "no",
-            "user": self.user,
-        }
-        return kept | ({"snap": "yes"} if self.snap else {})
+        settings = {"where": self.location, "ids": self.id_mapping, "rootless": "yes" if self.rootless else "no"}
+        return settings | {"user": self.user} | ({"snap": "yes"} if self.snap else {})
 
     def has_host_network(self, flavor: CliFlavor) -> bool:
-        """Whether a container can be put on this host's own network. Docker refuses that under userns-remap."""
-        return self.location == "native" and (
-            flavor.rootless_sees_host or not (self.rootless or self.id_mapping == "shifted")
-        )
+        """Return True if a container can use this host's own network. Docker refuses that under userns-remap."""
+        is_mapped = self.rootless or self.id_mapping == "shifted"
+        return self.location == "native" and (flavor.rootless_sees_host or not is_mapped)
 
     def loopback_mode(self, flavor: CliFlavor) -> Literal["shared", "named", "closed"]:
         """Return how a container reaches this host's loopback."""

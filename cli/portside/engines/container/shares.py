@@ -1,4 +1,4 @@
-"""Whether a container's user can use one of the host's folders."""
+"""Checks that a container's user can use one of the host's folders."""
 
 import shlex
 from collections.abc import Iterable
@@ -9,10 +9,10 @@ from portside.spec import SharedFolder
 
 
 def find_mount_error(profile: EngineProfile, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
-    """Why it cannot be mounted so that it works, or nothing."""
+    """Return why the share cannot be mounted safely and usably, or an empty string."""
     for other in others:
         if other.writable and other.host_path in share.host_path.parents:
-            # The engine follows the path anew at each restart, with nobody to check it.
+            # The engine resolves the path again at each restart, and nothing checks it then.
             return f"it lies within the writable {other.host_path}, where the agent could put a link in its place"
     if profile.snap and not share.host_path.is_relative_to(Path.home().resolve()):
         return "Docker is installed as a snap, which sees only the folders in your home"
@@ -30,5 +30,5 @@ def find_mount_error(profile: EngineProfile, share: SharedFolder, others: Iterab
         return ""
     if profile.id_mapping == "shifted":
         return f"this engine runs the agent under a uid that is not yours, and only its owner can {verb} it"
-    giving = f"chown -R {uid} {shlex.quote(str(share.host_path))}"
-    return f"the agent runs as uid {uid}, which cannot {verb} it (`{giving}` would let it)"
+    chown = f"chown -R {uid} {shlex.quote(str(share.host_path))}"
+    return f"the agent runs as uid {uid}, which cannot {verb} it (`{chown}` would let it)"

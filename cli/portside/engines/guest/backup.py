@@ -1,10 +1,8 @@
-"""Writes the agent's home as a tar stream while the agent runs. It runs inside, and its argument is `Rules` as JSON.
+"""Writes the agent's home as a tar stream while the agent runs. Its argument is `BackupRules`, as JSON.
 
 The stream is a sorted walk, and then what appeared behind the walk. A file that changed while it was read is written
 again, and the last member of a name is the one that counts.
 """
-
-# It works by descriptor, so pathlib does not fit.
 
 import errno
 import glob
@@ -21,25 +19,20 @@ from pathlib import Path
 from typing import IO
 
 from . import databases
-from .copy_protocol import CHUNK, MAX_DEPTH
+from .copy_protocol import CHUNK
 from .databases import MAX_ATTEMPTS, SIDECARS, is_unchanged, wait_mtime_tick
-from .safe_fs import DIR_FLAGS, RACE_ERRNOS, READ_FLAGS, chdir_home, closing_fd
-from .state import ArchiveError, errors_at, matches
+from .safe_fs import DIR_FLAGS, RACE_ERRNOS, READ_FLAGS, closing_fd
+from .state import ArchiveError, PathParts, check_depth, errors_at, make_entry, matches, running_in_home
 
 # Marks a file that was rewritten during every try, so that its copy may mix two versions.
 UNSTABLE = "PORTSIDE.unsettled"
-_MAX_PATH_BYTES = 4000
-_TOO_DEEP = f"its folders are nested over the limit of {MAX_DEPTH} levels, or of {_MAX_PATH_BYTES} bytes for a path"
-_TAR_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 # File times are coarser than the clock.
 _CLOCK_MARGIN = 2
-
-PathParts = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class BackupRules:
-    """Each path is a pattern relative to the home, but for the markers."""
+    """What a backup leaves out and changes. Each path is relative to the home, and a pattern except in `markers`."""
 
     excluded: Sequence[str] = ()
     # These are excluded too, and so is the place in the home that a link has moved them to.
@@ -96,9 +89,8 @@ class BackupWriter:
         return len(names)
 
     def _add(self, parent: int, parts: PathParts) -> bool:
-        """Return False if it has vanished, or has become another kind of thing."""
-        if len(parts) > MAX_DEPTH or len(os.fsencode("/".join(parts))) > _MAX_PATH_BYTES:
-            raise ArchiveError(Path(*parts), _TOO_DEEP)
+        """Add a path. Return False if it has vanished or changed its type."""
+        check_depth(parts)
         try:
             status = os.lstat(parts[-1], dir_fd=parent)
             if stat.S_ISLNK(status.st_mode):
@@ -110,7 +102,7 @@ class BackupWriter:
             elif stat.S_ISREG(status.st_mode) and not self._is_sidecar(parts):
                 return self._add_file(parent, parts)
         except OSError as error:
-            # EINVAL is for a link that is one no longer.
+            # EINVAL means that the link has been replaced by something else.
             if error.errno not in (*RACE_ERRNOS, errno.EINVAL):
                 raise ArchiveError(Path(*parts), error.strerror) from None
             return False
@@ -134,7 +126,7 @@ class BackupWriter:
         for tries_left in reversed(range(MAX_ATTEMPTS)):
             before = os.fstat(descriptor)
             wait_mtime_tick(before)
-            checksum = self._write_file(parts, before, descriptor, unstable=not tries_left)
+            checksum = self._write_file(parts, before, descriptor, before.st_size, unstable=not tries_left)
             after = os.fstat(descriptor)
             if checksum is None:
                 continue
@@ -151,24 +143,17 @@ class BackupWriter:
         with databases.copy_database(parent, parts[-1], statements) as files:
             for suffix, path in files.items():
                 with closing_fd(os.open(path, READ_FLAGS)) as descriptor:
-                    self._write_file((*parts[:-1], parts[-1] + suffix), status, descriptor, size=path.stat().st_size)
+                    self._write_file((*parts[:-1], parts[-1] + suffix), status, descriptor, path.stat().st_size)
         if files:
             self._databases.add(parts)
         return bool(files)
 
     def _write_file(
-        self,
-        parts: PathParts,
-        status: os.stat_result,
-        descriptor: int,
-        *,
-        size: int | None = None,
-        unstable: bool = False,
+        self, parts: PathParts, status: os.stat_result, descriptor: int, size: int, *, unstable: bool = False
     ) -> int | None:
         """Return the content's checksum, or None if the file ended early and the member was filled with zeros."""
-        missing = size = status.st_size if size is None else size
         self._write_header(parts, status, size=size, unstable=unstable)
-        checksum = 0
+        checksum, missing = 0, size
         for chunk in _read_chunks(descriptor, size):
             self._output.write(chunk)
             checksum, missing = zlib.crc32(chunk, checksum), missing - len(chunk)
@@ -179,10 +164,9 @@ class BackupWriter:
     def _write_header(
         self, parts: PathParts, status: os.stat_result, *, size: int = 0, link_target: str = "", unstable: bool = False
     ) -> None:
-        """Hard links become separate files. A fraction of a second would cost each member a second header."""
-        entry = tarfile.TarInfo("/".join(parts))
-        entry.type, entry.size, entry.linkname = _TAR_TYPES[stat.S_IFMT(status.st_mode)], size, link_target
-        entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
+        entry = make_entry("/".join(parts), status, link_target)
+        # A fraction of a second would cost each member a second header.
+        entry.size, entry.mtime = size, int(status.st_mtime)
         entry.pax_headers = {UNSTABLE: "1"} if unstable else {}
         self._output.write(entry.tobuf(tarfile.PAX_FORMAT))
 
@@ -202,7 +186,7 @@ def _checksum(descriptor: int, size: int) -> int:
 
 
 def _open_folder(parts: PathParts) -> int:
-    """Open a folder of the home through no link."""
+    """Open a folder of the home without following any link."""
     folder = os.open(".", DIR_FLAGS)
     for name in parts:
         with closing_fd(folder) as parent:
@@ -217,13 +201,6 @@ def _resolve_patterns(patterns: Sequence[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    try:
-        chdir_home(os.environ["HOME"])
-        os.umask(0o077)
-        BackupWriter(
-            os.fdopen(sys.stdout.fileno(), "wb", 1 << 16, closefd=False), BackupRules(**json.loads(sys.argv[1]))
-        ).write()
-    except (ArchiveError, OSError) as error:
-        print(getattr(error, "strerror", None) or error, file=sys.stderr, flush=True)
-        # Python's own exit would try the broken output again, and have the last word.
-        os._exit(1)
+    with running_in_home():
+        output = os.fdopen(sys.stdout.fileno(), "wb", 1 << 16, closefd=False)
+        BackupWriter(output, BackupRules(**json.loads(sys.argv[1]))).write()

@@ -19,7 +19,6 @@ CHUNK = 1 << 20
 MAX_DEPTH = 200
 _MAX_LINE_BYTES = 1 << 16
 
-CopyMessage = dict[str, Any]
 # A folder's device and inode.
 FileId = tuple[int, int]
 
@@ -47,7 +46,7 @@ def encode_line(kind: str, **fields: Any) -> bytes:
     return json.dumps({"kind": kind, **fields}).encode() + b"\n"
 
 
-def read_line(stream: IO[bytes]) -> CopyMessage:
+def read_line(stream: IO[bytes]) -> dict[str, Any]:
     try:
         found = json.loads(stream.readline(_MAX_LINE_BYTES))
         if found["kind"] == "problem":
@@ -58,7 +57,7 @@ def read_line(stream: IO[bytes]) -> CopyMessage:
 
 
 def encode_name(name: str) -> str:
-    """A name is bytes, and the two ends need not have one locale."""
+    """Encode a file name byte for byte, since the two ends may have different locales."""
     return os.fsencode(name).decode("latin-1")
 
 
@@ -67,7 +66,7 @@ def decode_name(text: str) -> str:
 
 
 def make_printable(text: str) -> str:
-    """The agent names its files, and must not get to steer the terminal."""
+    """Replace control characters, so that a name that the agent chose cannot control the terminal."""
     return "".join(each if each.isprintable() else "?" for each in text)
 
 

@@ -1,4 +1,4 @@
-"""Turns a file or folder into a parcel."""
+"""Packs a file or folder as a copy stream."""
 
 import os
 import stat
@@ -18,7 +18,7 @@ def pack(
     progress: ProgressCallback = lambda *_: None,
     open_dir: Callable[[str], int] | None = None,
 ) -> Iterator[bytes]:
-    """A link at `path` is followed. Those under it are packed as links. With `enter`, that opens its folder."""
+    """Pack a path. A link at `path` is followed, and those below it are not. `open_dir` opens its folder."""
     try:
         mode = os.stat(path).st_mode  # noqa: PTH116 - Path drops a last slash
         if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
@@ -59,25 +59,23 @@ class _Packer:
         return 0
 
     def _pack_entry(self, parent: int | None, name: str, path: str, depth: int) -> Iterator[bytes]:
-        wired = encode_name(name) if depth else ""
+        wire_name = encode_name(name) if depth else ""
         try:
             status = os.lstat(name, dir_fd=parent)
             if stat.S_ISLNK(status.st_mode):
-                yield encode_line(
-                    "link", name=wired, to=encode_name(os.readlink(name, dir_fd=parent)), mtime=status.st_mtime_ns
-                )
+                target = encode_name(os.readlink(name, dir_fd=parent))
+                yield encode_line("link", name=wire_name, to=target, mtime=status.st_mtime_ns)
                 return
             if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-                yield encode_line("skipped", name=wired, reason=_SPECIAL_FILE)
+                yield encode_line("skipped", name=wire_name, reason=_SPECIAL_FILE)
                 return
             descriptor = os.open(name, READ_FLAGS, dir_fd=parent)
         except OSError as error:
-            yield encode_line(
-                "skipped" if isinstance(error, FileNotFoundError) else "unread", name=wired, reason=error.strerror
-            )
+            kind = "skipped" if isinstance(error, FileNotFoundError) else "unread"
+            yield encode_line(kind, name=wire_name, reason=error.strerror)
             return
         with closing_fd(descriptor), wrap_os_error(path, "system"):
-            yield from self._pack_content(descriptor, wired, path, depth)
+            yield from self._pack_content(descriptor, wire_name, path, depth)
 
     def _pack_content(self, descriptor: int, wire_name: str, path: str, depth: int) -> Iterator[bytes]:
         status = os.fstat(descriptor)
@@ -90,9 +88,8 @@ class _Packer:
         if not (is_folder or stat.S_ISREG(status.st_mode)):
             yield encode_line("skipped", name=wire_name, reason=_SPECIAL_FILE)
             return
-        yield encode_line(
-            "folder" if is_folder else "file", name=wire_name, mode=status.st_mode & 0o777, mtime=status.st_mtime_ns
-        )
+        kind = "folder" if is_folder else "file"
+        yield encode_line(kind, name=wire_name, mode=status.st_mode & 0o777, mtime=status.st_mtime_ns)
         if is_folder:
             for child in sorted(os.listdir(descriptor)):
                 yield from self._pack_entry(descriptor, child, f"{path}/{child}", depth + 1)

@@ -11,8 +11,7 @@ import stat
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing as closing_connection
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from .copy_protocol import CHUNK
@@ -103,8 +102,8 @@ def _back_up(parent: int, name: str, copy: Path) -> bool:
     address = Path(f"/proc/self/fd/{parent}", name).as_uri() + "?mode=ro"
     try:
         with (
-            closing_connection(sqlite3.connect(address, _LOCK_TIMEOUT, uri=True, isolation_level=None)) as source,
-            closing_connection(sqlite3.connect(copy)) as target,
+            closing(sqlite3.connect(address, _LOCK_TIMEOUT, uri=True, isolation_level=None)) as source,
+            closing(sqlite3.connect(copy)) as target,
         ):
             # `backup` would wait for a lock without end. This takes it, and parses no schema of a newer SQLite.
             source.execute("BEGIN")
@@ -119,13 +118,13 @@ def _back_up(parent: int, name: str, copy: Path) -> bool:
 
 
 def _copy_files(parent: int, name: str, copy: Path) -> bool:
-    """Return False if any of them changed meanwhile."""
+    """Copy a database's files as they are. Return False if any of them changed meanwhile."""
 
-    def look() -> FileStats:
+    def stat_regular() -> FileStats:
         files = _stat_files(parent, name).items()
         return {suffix: status for suffix, status in files if suffix != "-shm" and stat.S_ISREG(status.st_mode)}
 
-    before = look()
+    before = stat_regular()
     for status in before.values():
         wait_mtime_tick(status)
     for suffix in before:
@@ -140,14 +139,14 @@ def _copy_files(parent: int, name: str, copy: Path) -> bool:
                 return False
             while target.tell() < before[suffix].st_size and (chunk := os.read(descriptor, CHUNK)):
                 target.write(chunk)
-    after = look()
+    after = stat_regular()
     return "" in before and before.keys() == after.keys() and all(is_unchanged(before[at], after[at]) for at in before)
 
 
 def _run_statements(copy: Path, statements: Sequence[str]) -> None:
-    """A statement that does not fit, as in another version's database or a damaged one, leaves the copy as it is."""
+    """Run each statement on the copy. One that fails, as on another version's database or a damaged one, is skipped."""
     if statements:
-        with closing_connection(sqlite3.connect(copy, isolation_level=None)) as database:
+        with closing(sqlite3.connect(copy, isolation_level=None)) as database:
             for statement in statements:
                 with suppress(sqlite3.Error):
                     database.execute(statement)

@@ -1,4 +1,4 @@
-"""The inner end of `exec`."""
+"""The guest's end of `exec`: runs a command, and relays its input and output as frames."""
 
 import contextlib
 import fcntl
@@ -47,13 +47,11 @@ def run_request(wire: FramedSocket, payload: bytes, environment: dict[str, str])
             os.close(descriptor)
 
 
-def _spawn(
-    command: list[str], environment: dict[str, str], stdio: list[int], controlling: bool
-) -> subprocess.Popen[bytes]:
+def _spawn(command: list[str], env: dict[str, str], stdio: list[int], controlling: bool) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
             command,
-            env=environment,
+            env=env,
             stdin=stdio[0],
             stdout=stdio[1],
             stderr=stdio[2],
@@ -82,7 +80,7 @@ def _forward_input(wire: FramedSocket, process: subprocess.Popen[bytes], descrip
 
 
 def _forward_output(wire: FramedSocket, process: subprocess.Popen[bytes], outputs: dict[int, bytes]) -> None:
-    """Stop with the command, even if something that it left in the background holds its output open."""
+    """Relay output until the command ends, even if something that it left in the background holds a pipe open."""
     waiting = list(outputs)
     while waiting:
         ended = process.poll() is not None

@@ -1,4 +1,4 @@
-"""The messages at the door: one byte of kind, four of length, then the payload."""
+"""The frames between host and guest: one byte of kind, four of length, then the payload."""
 
 import contextlib
 import selectors
@@ -11,7 +11,7 @@ from typing import Protocol
 REQUEST, STDIN, RESIZE, STDOUT, STDERR, EXIT = (bytes([kind]) for kind in b"qiroex")
 # In place of a request: a port to connect to. The same kind comes back once that is done, and plain bytes follow.
 CONNECT = b"d"
-# Only in a session, whose stream may neither carry an end of input nor tell that the other side has gone.
+# Only a session uses these, since its stream may show neither an end of input nor that the peer has gone.
 HANDSHAKE, HEARTBEAT, GOODBYE, TUNNEL, STAGE = (bytes([kind]) for kind in b"gpbcs")
 HEARTBEAT_SECONDS = 15.0
 IDLE_TIMEOUT = 120.0
@@ -55,15 +55,15 @@ class FramedSocket:
             raise EOFError
 
     def keep_alive(self) -> None:
-        def pulse() -> None:
+        def send_heartbeats() -> None:
             with contextlib.suppress(OSError):
                 while not self._ended.wait(HEARTBEAT_SECONDS):
                     self.send(HEARTBEAT, b"")
 
-        threading.Thread(target=pulse, daemon=True).start()
+        threading.Thread(target=send_heartbeats, daemon=True).start()
 
     def send_goodbye(self) -> None:
-        """Say goodbye, if that takes no waiting."""
+        """Send GOODBYE if that does not block."""
         self._ended.set()
         if self._send_lock.acquire(timeout=0.1):
             with contextlib.suppress(OSError):
@@ -97,7 +97,7 @@ class FramedSocket:
 
 
 def tunnel(wire: FramedSocket, local: socket.socket) -> None:
-    """Join a socket to the one at the wire's other end, half-closes included, until either is done with."""
+    """Join a socket to the one at the wire's other end, half-closes included, until either closes."""
 
     def outward() -> None:
         with contextlib.suppress(OSError):
@@ -108,7 +108,7 @@ def tunnel(wire: FramedSocket, local: socket.socket) -> None:
             try:
                 local.send(b"")
             except OSError:
-                # It has not just finished writing: it reads no more either.
+                # The local peer has closed fully, and not only for writing.
                 wire.send(GOODBYE, b"")
 
     sender = threading.Thread(target=outward, daemon=True)
@@ -117,7 +117,7 @@ def tunnel(wire: FramedSocket, local: socket.socket) -> None:
         while data := wire.receive()[1]:
             local.sendall(data)
         local.shutdown(socket.SHUT_WR)
-        # A pulse that cannot be sent shows that nobody waits for the rest.
+        # A heartbeat that cannot be sent shows that nobody waits for the rest.
         while sender.is_alive():
             wire.send(HEARTBEAT, b"")
             sender.join(HEARTBEAT_SECONDS)

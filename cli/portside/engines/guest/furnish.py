@@ -1,7 +1,7 @@
 """Writes the files that an agent only reads.
 
 write              as the JSON on stdin says: {"folders": {folder: {name: text}}, "files": {path: text}}
-keep SEED ORDER    as the file SEED says, unless that has been done, and then wait to be ended
+keep SEED CONFIG   as the file SEED says, unless the file CONFIG exists, and then wait to be ended
 """
 
 import fcntl
@@ -10,12 +10,13 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 
 def write_atomic(path: Path, text: str) -> None:
-    """All at once. An equal file is left alone, since an agent reloads at every write."""
+    """Replace a file atomically. An equal file is left alone, since an agent reloads at every write."""
     content = text.encode()
     if path.is_file() and path.read_bytes() == content:
         return
@@ -34,7 +35,7 @@ def write_atomic(path: Path, text: str) -> None:
 
 
 def sync_folder(folder: Path, files: Mapping[str, str]) -> None:
-    """Have the folder hold these files and no others."""
+    """Make the folder hold these files and no others."""
     for name, text in files.items():
         write_atomic(folder / name, text)
     for path in folder.rglob("*"):
@@ -43,11 +44,12 @@ def sync_folder(folder: Path, files: Mapping[str, str]) -> None:
 
 
 def write_files(request: Mapping[str, Any], skip_if_exists: Path | None = None) -> None:
-    """In the order given. Writers take turns, by a lock on the first folder."""
+    """Write a request's folders and files in order. Writers take turns, by a lock on the first folder."""
     folders = request.get("folders", {})
-    lock = os.open(next(iter(folders)), os.O_RDONLY) if folders else None
-    try:
-        if lock is not None:
+    with ExitStack() as stack:
+        if folders:
+            lock = os.open(next(iter(folders)), os.O_RDONLY)
+            stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX)
         if skip_if_exists and skip_if_exists.exists():
             return
@@ -55,9 +57,6 @@ def write_files(request: Mapping[str, Any], skip_if_exists: Path | None = None) 
             sync_folder(Path(folder), files)
         for path, text in request.get("files", {}).items():
             write_atomic(Path(path), text)
-    finally:
-        if lock is not None:
-            os.close(lock)
 
 
 def run_sidecar(seed: Path, config_file: Path) -> None:

@@ -1,7 +1,7 @@
-"""Keeps some rows of the agent's SQLite databases out of a rollback's reach. It runs inside, with the agent stopped.
+"""Keeps a rollback from changing some rows of the agent's SQLite databases. The agent is stopped meanwhile.
 
-A guard names a database and its guarded rows: secrets, pairing keys and approvals. An export sets today's rows aside
-in the home, and packs a copy without the secret ones. An import then puts today's rows into what it has unpacked.
+A guard names a database and its guarded rows: secrets, pairing keys and approvals. An export stashes the current rows
+in the home, and packs a copy without the secret ones. An import then puts the stashed rows into what it has unpacked.
 """
 
 import hashlib
@@ -79,7 +79,7 @@ def _erase_rows(database: sqlite3.Connection, secrets: list[Mapping[str, Any]]) 
 
 
 def restore_rows(path: Path, guard: RowGuard) -> None:
-    """Replace the guarded rows by those set aside. Where today's are unknown or do not fit, none is granted."""
+    """Replace the guarded rows by the stashed ones. If those are missing or do not fit, nothing stays granted."""
     with _connect(path) as database:
         aside = stash_path(path)
         database.execute("ATTACH ? AS aside", [str(aside) if aside.is_file() else ":memory:"])
@@ -97,8 +97,8 @@ def restore_rows(path: Path, guard: RowGuard) -> None:
 
 
 def _replace_rows(database: sqlite3.Connection, table: str, where: str) -> bool:
-    """Return False if today's database has no such table, or one with nothing in common."""
-    if not (today := _list_columns(database, "aside", table)):
+    """Replace one table's guarded rows. Return False if the stash has no such table, or no column in common."""
+    if not (stashed := _list_columns(database, "aside", table)):
         return False
     if not _list_columns(database, "main", table):
         if not database.execute(f"SELECT 1 FROM aside.{table}").fetchall():
@@ -107,7 +107,7 @@ def _replace_rows(database: sqlite3.Connection, table: str, where: str) -> bool:
         query = "SELECT sql FROM aside.definitions WHERE tbl_name = ? AND sql NOT NULL ORDER BY rowid"
         for (definition,) in database.execute(query, [table]).fetchall():
             database.execute(definition)
-    if not (shared := ", ".join(name for name in _list_columns(database, "main", table) if name in today)):
+    if not (shared := ", ".join(name for name in _list_columns(database, "main", table) if name in stashed)):
         return False
     database.execute(f"DELETE FROM main.{table} WHERE {where}")
     database.execute(f"INSERT INTO main.{table} ({shared}) SELECT {shared} FROM aside.{table}")
@@ -115,7 +115,7 @@ def _replace_rows(database: sqlite3.Connection, table: str, where: str) -> bool:
 
 
 def _list_columns(database: sqlite3.Connection, schema: str, table: str) -> list[str]:
-    """Return their quoted names. Empty if there is no such table."""
+    """Return a table's quoted column names, or none if there is no such table."""
     names = (column[1] for column in database.execute(f"PRAGMA {schema}.table_info({table})"))
     return ['"' + name.replace('"', '""') + '"' for name in names]
 

@@ -1,6 +1,6 @@
 """Reaches and deletes parts of the agent's home, by descriptor, so that no link leads out of it.
 
-The walls alone would not do: in an agent's own container, links can lead to the user's shared folders.
+The sandbox alone is not enough: in an agent's own container, links can lead to the user's shared folders.
 """
 
 # ruff: noqa: PTH101, PTH208
@@ -15,9 +15,9 @@ from pathlib import Path
 from .copy_protocol import FileId, file_id
 
 DIR_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-# It follows no link that was swapped in after the look, and does not wait on a pipe.
+# These flags follow no link that was swapped in after a stat, and do not wait on a pipe.
 READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-# What an open says when the name is gone, or is no longer what it was.
+# The errors of an open when the name has vanished or changed its type.
 RACE_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 
 
@@ -30,7 +30,7 @@ def closing_fd(descriptor: int) -> Iterator[int]:
 
 
 def chdir_home(home: str) -> None:
-    """Even if the agent has locked itself out."""
+    """Enter the home, even if the agent has removed its own access."""
     if not os.access(home, os.R_OK | os.W_OK | os.X_OK):
         with suppress(OSError):
             os.chmod(home, 0o700)
@@ -38,7 +38,7 @@ def chdir_home(home: str) -> None:
 
 
 def open_folder(path: str) -> int:
-    """Anywhere, and through any link: for the user's own paths."""
+    """Open a folder anywhere and through any link. Use this only for the user's own paths."""
     return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
 
 
@@ -55,15 +55,15 @@ def open_in_home(path: str | Path, *, writable: bool = False) -> int:
 
 
 def ensure_folder(path: Path) -> int:
-    """The same for a folder that has to be there. Whatever else is in its place, or in a parent's, gives way."""
+    """Open a folder of the home, creating it and its parents. Anything else in their place is deleted."""
     folder = os.open(".", DIR_FLAGS)
     for depth, name in enumerate(path.parts, 1):
         with closing_fd(folder) as parent:
             try:
-                linked = stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode)
-                folder = (
-                    open_in_home(Path(*path.parts[:depth]), writable=True) if linked else open_writable(parent, name)
-                )
+                if stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
+                    folder = open_in_home(Path(*path.parts[:depth]), writable=True)
+                else:
+                    folder = open_writable(parent, name)
             except OSError as error:
                 if error.errno not in RACE_ERRNOS:
                     raise
@@ -84,36 +84,36 @@ def open_writable(parent: int, name: str) -> int:
 
 
 def remove(parent: int, name: str) -> None:
-    """Whatever it is and however deep it goes, with no recursion and one folder open at a time."""
-    folder, waiting = os.dup(parent), [name]
+    """Delete a file or a tree of any depth, with no recursion and one folder open at a time."""
+    folder, pending = os.dup(parent), [name]
     above: list[tuple[FileId, list[str]]] = []
     try:
-        while waiting or above:
-            if not waiting:
-                expected, waiting = above.pop()
+        while pending or above:
+            if not pending:
+                expected, pending = above.pop()
                 folder = _replace_fd(folder, os.open("..", DIR_FLAGS, dir_fd=folder))
                 if file_id(os.fstat(folder)) != expected:
                     raise OSError(errno.EBUSY, "it was moved while it was being deleted", name)
-                os.rmdir(waiting.pop(), dir_fd=folder)
-            elif _try_unlink(folder, waiting[-1]):
-                waiting.pop()
+                os.rmdir(pending.pop(), dir_fd=folder)
+            elif _try_unlink(folder, pending[-1]):
+                pending.pop()
             else:
-                above.append((file_id(os.fstat(folder)), waiting))
-                folder = _replace_fd(folder, open_writable(folder, waiting[-1]))
-                waiting = os.listdir(folder)
+                above.append((file_id(os.fstat(folder)), pending))
+                folder = _replace_fd(folder, open_writable(folder, pending[-1]))
+                pending = os.listdir(folder)
     finally:
         os.close(folder)
 
 
 def remove_path(path: Path) -> None:
-    """Its parents are not the agent's to change."""
+    """Delete a path whose parents the agent cannot change."""
     if os.path.lexists(path):
         with closing_fd(open_folder(str(path.parent))) as parent:
             remove(parent, path.name)
 
 
 def _try_unlink(folder: int, name: str) -> bool:
-    """False for a folder."""
+    """Delete a name, or return False if it is a folder."""
     with suppress(FileNotFoundError):
         if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
             return False

@@ -1,4 +1,4 @@
-"""The door of a container: it greets on stdout, then serves one request from stdin.
+"""The way into a container: it sends a handshake on stdout, then serves one request from stdin.
 
 Besides its command, a request has `order`, the file that holds the agent's environment, or else `environment`.
 """
@@ -28,7 +28,7 @@ class StdioSocket:
 
 
 def connect(wire: FramedSocket, address: int | str) -> None:
-    """A port of the loopback, or a socket's path."""
+    """Tunnel to a port of the loopback, or to a socket's path."""
     with socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET) as server:
         try:
             server.connect(address if isinstance(address, str) else ("127.0.0.1", address))
@@ -40,7 +40,7 @@ def connect(wire: FramedSocket, address: int | str) -> None:
 
 
 def stage_file(path: str, text: str) -> str:
-    """What went wrong, if anything."""
+    """Write a file, and return the error text, which is empty on success."""
     try:
         write_atomic(Path(path), text)
     except OSError as error:
@@ -51,16 +51,14 @@ def stage_file(path: str, text: str) -> str:
 def run_command(wire: FramedSocket, payload: bytes) -> None:
     request = json.loads(payload)
     try:
-        environment = (json.loads(Path(request["order"]).read_bytes()) if "order" in request else request)[
-            "environment"
-        ]
+        config = json.loads(Path(request["order"]).read_bytes()) if "order" in request else request
     except FileNotFoundError:
-        # The agent's container is up, and still waits for its order.
+        # The agent's container is up, and still waits for its guest config.
         wire.send_goodbye()
         return
     with contextlib.suppress(OSError):
-        os.chdir(environment["HOME"])
-    run_request(wire, payload, environment)
+        os.chdir(config["environment"]["HOME"])
+    run_request(wire, payload, config["environment"])
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 export SINCE PATTERN... ['' !PATTERN...]    write a tar stream, without what the patterns after '' match
 import PATTERN...                           delete what matches, then unpack the tar stream on stdin, if there is one
 
-A snapshot adds one pattern from `guarding`.
+A snapshot adds one pattern from `encode_guards`.
 """
 
 # It works by descriptor, so pathlib does not fit.
@@ -37,9 +37,11 @@ _MAX_PATH_BYTES = 4000
 _TOO_DEEP = f"its folders are nested over the limit of {MAX_DEPTH} levels, or of {_MAX_PATH_BYTES} bytes for a path"
 _TAR_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 
+PathParts = tuple[str, ...]
+
 
 def encode_excludes(patterns: Sequence[str]) -> list[str]:
-    """To follow an export's patterns. The empty one names no file, so a `!` before it is only a name's first letter."""
+    """Return the arguments that exclude these patterns. Before the empty one, a `!` is only part of a name."""
     return ["", *(f"!{pattern}" for pattern in patterns)]
 
 
@@ -49,7 +51,7 @@ def encode_guards(guards: Sequence[Mapping[str, Any]], *, running: bool = False)
 
 
 def matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """`**` stands for any number of folders."""
+    """Return True if a path matches a pattern, in which `**` stands for any number of folders."""
     if not (parts and pattern):
         return not (parts or pattern)
     if pattern[0] == "**":
@@ -73,7 +75,7 @@ class ArchiveError(Exception):
 
 @contextmanager
 def errors_at(path: Path, ignored: Sequence[int] = ()) -> Iterator[None]:
-    """Name the path in any error but these."""
+    """Raise an OSError as an ArchiveError that names the path, or suppress it if its errno is in `ignored`."""
     try:
         yield
     except OSError as error:
@@ -81,8 +83,21 @@ def errors_at(path: Path, ignored: Sequence[int] = ()) -> Iterator[None]:
             raise ArchiveError(path, error.strerror) from None
 
 
+def check_depth(parts: Sequence[str]) -> None:
+    if len(parts) > MAX_DEPTH or len(os.fsencode("/".join(parts))) > _MAX_PATH_BYTES:
+        raise ArchiveError(Path(*parts), _TOO_DEEP)
+
+
+def make_entry(name: str, status: os.stat_result, link_target: str) -> tarfile.TarInfo:
+    """Return a tar header. Hard links become separate files, so that each entry stands alone."""
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.linkname = _TAR_TYPES[stat.S_IFMT(status.st_mode)], link_target
+    entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), status.st_mtime
+    return entry
+
+
 def find_matches(pattern: Sequence[str], within: Path, *, writable: bool) -> Iterator[tuple[int, Path]]:
-    """Each match, with its open folder. What lies behind a link out of the home is no part of the home."""
+    """Yield each match with its open parent folder. A link that leads out of the home is not followed."""
     with errors_at(within, RACE_ERRNOS), closing_fd(open_in_home(within, writable=writable)) as folder:
         for name in sorted(name for name in os.listdir(folder) if fnmatchcase(name, pattern[0])):
             if pattern[1:]:
@@ -92,7 +107,7 @@ def find_matches(pattern: Sequence[str], within: Path, *, writable: bool) -> Ite
 
 
 class PaddedReader:
-    """A file that a running agent may cut short meanwhile. The export after its stop has the true content."""
+    """Pads a file that a running agent cuts short. The export after the agent's stop has the true content."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -102,23 +117,20 @@ class PaddedReader:
 
 
 class StateExporter:
-    def __init__(
-        self, archive: tarfile.TarFile, since: float, excluded: Sequence[Sequence[str]], guards: RowGuards
-    ) -> None:
+    def __init__(self, archive: tarfile.TarFile, since: float, excluded: list[PathParts], guards: RowGuards) -> None:
         self._archive, self._since, self._excluded, self._guards = archive, since, excluded, guards
         self._skipped: set[str] = set()
 
     def add(self, parent: int, path: Path) -> None:
-        """What a running agent changes under its hands is left to the export after its stop."""
+        """Add a path and all below it. What a running agent changes meanwhile is left to the export after its stop."""
         if str(path) in self._skipped or any(matches(path.parts, pattern) for pattern in self._excluded):
             return
-        if len(path.parts) > MAX_DEPTH or len(os.fsencode(path)) > _MAX_PATH_BYTES:
-            raise ArchiveError(path, _TOO_DEEP)
-        # EINVAL is for a link that is one no longer.
+        check_depth(path.parts)
+        # EINVAL means that the link has been replaced by something else.
         with errors_at(path, (*RACE_ERRNOS, errno.EINVAL)):
             status = os.lstat(path.name, dir_fd=parent)
             if stat.S_ISLNK(status.st_mode):
-                self._write(path, status, link_target=os.readlink(path.name, dir_fd=parent))
+                self._write(path, status, link=os.readlink(path.name, dir_fd=parent))
             elif stat.S_ISREG(status.st_mode) and (guard := self._guards.find(path)):
                 self._add_guarded(path, status, guard)
             elif stat.S_ISREG(status.st_mode) and status.st_ctime < self._since:
@@ -156,13 +168,8 @@ class StateExporter:
             for name in sorted(os.listdir(descriptor)):
                 self.add(descriptor, path / name)
 
-    def _write(
-        self, path: Path, status: os.stat_result, link_target: str = "", content: PaddedReader | None = None
-    ) -> None:
-        """Hard links become separate files, so that each entry stands alone."""
-        entry = tarfile.TarInfo(str(path))
-        entry.type, entry.linkname = _TAR_TYPES[stat.S_IFMT(status.st_mode)], link_target
-        entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), status.st_mtime
+    def _write(self, path: Path, status: os.stat_result, link: str = "", content: PaddedReader | None = None) -> None:
+        entry = make_entry(str(path), status, link)
         if content:
             entry.size = status.st_size
         elif entry.isfile():
@@ -175,14 +182,14 @@ def export_state(since: float, patterns: list[str], guards: RowGuards) -> None:
     if guards.all and not guards.running:
         with errors_at(protected_rows.STASH_DIR):
             protected_rows.clear_stash()
-    divide = patterns.index("") if "" in patterns else len(patterns)
-    patterns, excluded = patterns[:divide], [Path(each.removeprefix("!")).parts for each in patterns[divide + 1 :]]
+    separator = patterns.index("") if "" in patterns else len(patterns)
+    excluded = [Path(each.removeprefix("!")).parts for each in patterns[separator + 1 :]]
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
         archive.copybufsize = CHUNK  # type: ignore[attr-defined]
-        exported = StateExporter(archive, since, excluded, guards)
-        for pattern in patterns:
+        exporter = StateExporter(archive, since, excluded, guards)
+        for pattern in patterns[:separator]:
             for parent, path in find_matches(Path(pattern).parts, Path(), writable=False):
-                exported.add(parent, path)
+                exporter.add(parent, path)
     sys.stdout.buffer.flush()
 
 
@@ -249,12 +256,23 @@ def _unpack(archive: tarfile.TarFile, member: tarfile.TarInfo, parent: int) -> N
                 os.utime(file.fileno(), times)
 
 
+@contextmanager
+def running_in_home() -> Iterator[None]:
+    """Enter the home, and at an expected error print one line and exit."""
+    try:
+        chdir_home(os.environ["HOME"])
+        os.umask(0o077)
+        yield
+    except (ArchiveError, OSError, tarfile.TarError) as error:
+        print(getattr(error, "strerror", None) or error, file=sys.stderr, flush=True)
+        # A normal exit would flush to the failed output again, and print that error last.
+        os._exit(1)
+
+
 def main(verb: str, *arguments: str) -> None:
-    chdir_home(os.environ["HOME"])
-    os.umask(0o077)
-    given = [each for each in arguments if each.startswith(_GUARDS_PREFIX)]
-    guards = RowGuards(**json.loads(given[0].removeprefix(_GUARDS_PREFIX))) if given else RowGuards()
-    plain = [each for each in arguments if each not in given]
+    encoded = [each for each in arguments if each.startswith(_GUARDS_PREFIX)]
+    guards = RowGuards(**json.loads(encoded[0].removeprefix(_GUARDS_PREFIX))) if encoded else RowGuards()
+    plain = [each for each in arguments if each not in encoded]
     if verb == "export":
         export_state(float(plain[0]), plain[1:], guards)
     else:
@@ -262,9 +280,5 @@ def main(verb: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with running_in_home():
         main(*sys.argv[1:])
-    except (ArchiveError, OSError, tarfile.TarError) as error:
-        print(getattr(error, "strerror", None) or error, file=sys.stderr, flush=True)
-        # Python's own exit would try a full disk again, and have the last word.
-        os._exit(1)

@@ -1,7 +1,7 @@
-"""The inner end of `cp`. It runs inside, and follows no link out of the agent's home.
+"""The guest's end of `cp`. It follows no link out of the agent's home.
 
-send PATH           write a parcel
-receive PATH NAME   land the parcel on stdin, then write one line that says how it went
+send PATH           write a copy stream
+receive PATH NAME   unpack the copy stream on stdin, then write one line with the result
 """
 
 import os
@@ -16,7 +16,7 @@ from .safe_fs import chdir_home, open_in_home
 
 
 def resolve_in_home(path: str) -> str:
-    """With its links followed, and its last slash kept."""
+    """Return the real path, with its last slash kept. Raise CopyError if it is outside the home."""
     real = os.path.realpath(path)
     if not Path(real).is_relative_to(Path.home()):
         raise CopyError("outside", real)
@@ -29,14 +29,10 @@ def main(verb: str, path: str, name: str = "") -> None:
         if verb == "send":
             output.writelines(pack(resolve_in_home(path), open_dir=open_in_home))
         else:
-            output.write(
-                encode_line(
-                    "landed",
-                    **asdict(Unpacker(sys.stdin.buffer, open_dir=open_in_home).unpack(resolve_in_home(path), name)),
-                )
-            )
-    except CopyError as problem:
-        output.write(problem.to_line())
+            result = Unpacker(sys.stdin.buffer, open_dir=open_in_home).unpack(resolve_in_home(path), name)
+            output.write(encode_line("landed", **asdict(result)))
+    except CopyError as error:
+        output.write(error.to_line())
 
 
 if __name__ == "__main__":

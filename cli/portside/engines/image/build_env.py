@@ -1,4 +1,4 @@
-"""How a build reaches the package registries: the company's proxy, its CA and its mirrors."""
+"""Decides how a build reaches the package registries: by the company's proxy, with its CA and its mirrors."""
 
 import ipaddress
 import os
@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from portside.engines.base import BuildOptions
 from portside.engines.image.inside import BUILD_DIR
 from portside.errors import UsageError
-from portside.net.proxy_settings import SOCKS_SCHEME, read_system_cas
+from portside.net.proxy_settings import SOCKS_SCHEME
 from portside.redact import register_secret
 
 PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
@@ -26,7 +26,7 @@ LoopbackMode = Literal["shared", "named", "closed"]
 
 
 def is_loopback(address: str) -> bool:
-    """Of a URL, or a host with or without a port."""
+    """Return True if a URL, or a host with or without a port, names the loopback."""
     try:
         host = urlsplit(address if "://" in address else f"//{address}").hostname or ""
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
@@ -35,7 +35,7 @@ def is_loopback(address: str) -> bool:
 
 
 def get_proxy_env(options: BuildOptions) -> dict[str, str]:
-    """apt fetches by plain HTTP, so the proxy for HTTPS serves that too unless another is named."""
+    """Return the proxy variables. apt fetches by plain HTTP, so the HTTPS proxy serves that too by default."""
     variables = dict(options.env)
     proxy = next(filter(None, map(variables.get, PROXY_VARIABLES)), "")
     for url in filter(None, map(variables.get, PROXY_VARIABLES)):
@@ -47,7 +47,7 @@ def get_proxy_env(options: BuildOptions) -> dict[str, str]:
 
 
 def get_pull_env(options: BuildOptions) -> dict[str, str]:
-    """Older engines know only socks5://, which to them means that the proxy looks names up."""
+    """Return the proxy variables for a pull. Older engines know only socks5://, and let that proxy resolve names."""
     return {name: value.replace(SOCKS_SCHEME, "socks5://") for name, value in get_proxy_env(options).items()}
 
 
@@ -58,11 +58,8 @@ def resolve_network(
     variables = {name: os.environ[name] for name in _MIRROR_VARIABLES if os.environ.get(name)} | get_proxy_env(options)
     if _uses_socks(variables):
         variables["PYTHONPATH"] = str(BUILD_DIR / _SOCKS_FOLDER)
-    local = {
-        name: url
-        for name, url in variables.items()
-        if name in (*PROXY_VARIABLES, *_MIRROR_VARIABLES) and is_loopback(url)
-    }
+    urls = (*PROXY_VARIABLES, *_MIRROR_VARIABLES)
+    local = {name: url for name, url in variables.items() if name in urls and is_loopback(url)}
     if not local:
         return [], variables
     if (loopback := find_loopback()) == "closed":
@@ -78,7 +75,7 @@ def resolve_network(
 
 
 def read_socks_files(variables: Mapping[str, str]) -> dict[str, bytes]:
-    """apt, uv and npm speak SOCKS themselves. pip needs PySocks for it, and cannot fetch that without."""
+    """Return PySocks if the proxy is SOCKS, since pip cannot fetch it without. apt, uv and npm need nothing."""
     if not _uses_socks(variables):
         return {}
     return {f"{_SOCKS_FOLDER}/socks.py": Path(str(distribution("pysocks").locate_file("socks.py"))).read_bytes()}
@@ -92,8 +89,3 @@ def _rewrite_for_vm(url: str) -> str:
     parts = urlsplit(url if "://" in url else f"http://{url}")
     user, at, _ = parts.netloc.rpartition("@")
     return parts._replace(netloc=f"{user}{at}{_VM_HOST_ALIAS}{f':{parts.port}' if parts.port else ''}").geturl()
-
-
-def get_ca_bundle(options: BuildOptions) -> str:
-    """A company's CA may be in this host's own store, which a container knows nothing of."""
-    return options.ca_bundle or read_system_cas()

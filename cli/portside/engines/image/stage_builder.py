@@ -1,30 +1,31 @@
-"""Makes one stage: runs its step in a container of the stage before, and commits that.
+"""Builds one stage: runs its step in a container of the stage before, and commits that container.
 
-No Dockerfile does this on every builder. Without BuildKit, what a build is given stays in a layer or the history, and
-with it, a builder may not see local images. Here it all goes in by stdin, and is deleted before the commit.
+No Dockerfile does this on every builder. Without BuildKit, a build's inputs stay in a layer or the history, and with
+it, a builder may not see local images. Here all inputs go in by stdin, and are deleted before the commit.
 """
 
 import atexit
 import collections
 import contextlib
-import io
 import json
 import re
 import secrets
 import subprocess
-import tarfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import IO
 
-from portside.engines import image_layout
+from portside.engines import bundle, image_layout
 from portside.engines.base import BuildOptions
+from portside.engines.container.cli import EngineCli
+from portside.engines.container.flavors import PROXY_VARIABLES
 from portside.engines.image import build_env, errors
-from portside.engines.image.client import ImageCli
 from portside.engines.image.inside import BUILD_DIR, LOG_PREFIX
 from portside.engines.image.stages import BuildFile, BuildStage
 from portside.errors import Failure
+from portside.net.proxy_settings import read_system_cas
 from portside.redact import redact
 
 BUILD_TIMEOUT = 2400
@@ -40,94 +41,89 @@ _START_SCRIPT = (
     f'python3 -c "{_VERSION_CHECK}" || {{ echo "{errors.NO_PYTHON}"; exit 1; }}; '
     f'exec python3 -IB -W ignore -c "{_UNPACK_SCRIPT}"'
 )
-# Both engines would hand a container their own proxy settings, and a commit would keep them.
-_PROXY_VARIABLES = [
-    name for kind in ("http", "https", "ftp", "all", "no") for name in (f"{kind}_proxy", f"{kind.upper()}_PROXY")
-]
 
 
 def build(
-    client: ImageCli, stage: BuildStage, options: BuildOptions, find_loopback: Callable[[], build_env.LoopbackMode]
+    client: EngineCli,
+    stage: BuildStage,
+    options: BuildOptions,
+    platform_args: Sequence[str],
+    find_loopback: Callable[[], build_env.LoopbackMode],
 ) -> None:
     options.report(stage.label)
-    network, variables = (
-        build_env.resolve_network(options, find_loopback) if stage.online else (["--network", "none"], {})
-    )
-    order = {**stage.config, "variables": variables, "authorities": stage.online and build_env.get_ca_bundle(options)}
-    helpers = {name: BuildFile(content) for name, content in build_env.read_socks_files(variables).items()}
-    parcel = _build_tar({**stage.files(), **helpers, "order.json": BuildFile(json.dumps(order).encode())})
-    container = f"{_PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
+    network, env = build_env.resolve_network(options, find_loopback) if stage.online else (["--network", "none"], {})
+    # A company's CA may be in this host's own store, which a container lacks.
+    authorities = stage.online and (options.ca_bundle or read_system_cas())
+    config = {**stage.config, "variables": env, "authorities": authorities}
+    helpers = {name: BuildFile(content) for name, content in build_env.read_socks_files(env).items()}
+    files = {**stage.files(), **helpers, "order.json": BuildFile(json.dumps(config).encode())}
+    tar = bundle.pack_tar((name, file.content, 0o755 if file.executable else 0o644) for name, file in files.items())
+    payload = b"%d\n" % len(tar) + tar
+    container = make_container_name()
     arguments = ["run", "--interactive", "--name", container, "--label", f"{LABEL}={stage.kind}", "--pull", "never"]
-    arguments += [*client.platform_option, *network, "--user", "0:0", "--entrypoint="]
-    arguments += [part for name in _PROXY_VARIABLES for part in ("--env", f"{name}=")]
-
-    def remove() -> None:
-        client.run(["rm", "--force", "--volumes", container], 300)
-
+    arguments += [*platform_args, *network, "--user", "0:0", "--entrypoint="]
+    # Both engines would hand a container their own proxy settings, and a commit would keep them.
+    arguments += [part for name in PROXY_VARIABLES for part in ("--env", f"{name}=")]
+    remove = partial(client.capture, "rm", "--force", "--volumes", container, timeout=300)
     # Onboarding builds from a background thread, which an exit does not unwind.
     atexit.register(remove)
     try:
-        _run_step(client, [*arguments, stage.parent, "/bin/sh", "-c", _START_SCRIPT], parcel, stage, options.report)
+        _run_step(client, [*arguments, stage.parent, "/bin/sh", "-c", _START_SCRIPT], payload, stage, options.report)
         options.report(f"saving {stage.label}")
-        changes = ["--change", f"USER {image_layout.UID}:{image_layout.UID}", "--change", 'CMD ["/bin/bash"]']
-        outcome = client.run(["commit", *changes, "--change", "ENTRYPOINT []", container, stage.name], BUILD_TIMEOUT)
-        if outcome.exit_code:
-            raise errors.explain_commit(stage.label, outcome.stderr)
+        changes = [f"USER {image_layout.USER}", 'CMD ["/bin/bash"]', "ENTRYPOINT []"]
+        commit = ["commit", *(part for change in changes for part in ("--change", change)), container, stage.name]
+        result = client.capture(*commit, timeout=BUILD_TIMEOUT)
+        if result.exit_code:
+            remedy = "Check the engine and its disk, then try again."
+            raise errors.explain_build(f"Cannot save the image with {stage.label}.", remedy, result.stderr)
     finally:
         remove()
         atexit.unregister(remove)
 
 
-def remove_stale(client: ImageCli) -> None:
-    """Remove the containers of builds that were killed, once they are too old to be anyone's live build."""
-    listed = client.run(["ps", "--all", "--filter", f"label={LABEL}", "--format", "{{.Names}}"])
-    for name in listed.stdout.split():
-        if (born := re.fullmatch(rf"{_PREFIX}([0-9]+)-[0-9a-f]+", name)) and time.time() - int(
-            born[1]
-        ) > 3 * BUILD_TIMEOUT:
-            client.run(["rm", "--force", "--volumes", name], 300)
+def make_container_name() -> str:
+    """Return a name by which `remove_stale` knows a build's container and its age."""
+    return f"{_PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
 
 
-def _build_tar(files: dict[str, BuildFile]) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for name, file in files.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode, member.mtime = len(file.content), 0o755 if file.executable else 0o644, time.time()
-            archive.addfile(member, io.BytesIO(file.content))
-    return b"%d\n" % packed.tell() + packed.getvalue()
+def remove_stale(client: EngineCli) -> None:
+    """Remove the containers of builds that were killed, once they are too old to belong to a live build."""
+    for name in client.capture("ps", "--all", "--filter", f"label={LABEL}", "--format", "{{.Names}}").stdout.split():
+        created = re.fullmatch(rf"{_PREFIX}([0-9]+)-[0-9a-f]+", name)
+        if created and time.time() - int(created[1]) > 3 * BUILD_TIMEOUT:
+            client.capture("rm", "--force", "--volumes", name, timeout=300)
 
 
 def _feed(sink: IO[bytes], payload: bytes) -> None:
-    """It stays open, since the step ends when it closes: a build does not outlive a Portside that was killed."""
+    """Write the payload and leave the pipe open. The step ends when it closes, so no build outlives Portside."""
     with contextlib.suppress(OSError, ValueError):
         sink.write(payload)
         sink.flush()
 
 
 def _run_step(
-    client: ImageCli, arguments: list[str], payload: bytes, stage: BuildStage, report: Callable[[str], None]
+    client: EngineCli, arguments: list[str], payload: bytes, stage: BuildStage, report: Callable[[str], None]
 ) -> None:
-    process = client.start(arguments, subprocess.STDOUT, {})
+    process = client.start(*arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     assert process.stdin and process.stdout
     threading.Thread(target=_feed, args=(process.stdin, payload), daemon=True).start()
-    began, alarm = time.monotonic(), threading.Timer(BUILD_TIMEOUT, process.kill)
-    alarm.daemon = True
-    alarm.start()
-    said: collections.deque[str] = collections.deque(maxlen=20)
+    started, timer = time.monotonic(), threading.Timer(BUILD_TIMEOUT, process.kill)
+    timer.daemon = True
+    timer.start()
+    tail: collections.deque[str] = collections.deque(maxlen=20)
     notes: dict[str, str] = {}
     try:
         for raw in process.stdout:
             line = raw.decode(errors="replace")
             if not (note := re.fullmatch(rf"{LOG_PREFIX} (\w+) ?(.*)\n", line)):
-                said.append(line)
+                tail.append(line)
                 continue
             notes[note[1]] = redact(note[2])
             if note[1] == "doing":
                 report(notes["doing"])
         process.wait()
     finally:
-        alarm.cancel()
+        timer.cancel()
         process.kill()
         process.wait()
         process.stdout.close()
@@ -135,10 +131,10 @@ def _run_step(
             process.stdin.close()
     if process.returncode == 0 and "done" in notes:
         return
-    if time.monotonic() - began >= BUILD_TIMEOUT:
+    if time.monotonic() - started >= BUILD_TIMEOUT:
         raise Failure(
             f"Putting {stage.label} into the image timed out after {BUILD_TIMEOUT // 60} minutes.",
             "Check that containers can reach the package registries (HTTPS_PROXY), then try again.",
         )
-    last_words = "".join(said) or f"exit code {process.returncode}"
-    raise errors.explain_stage(stage.label, stage.parent, last_words, notes.get("remedy", ""))
+    output = "".join(tail) or f"exit code {process.returncode}"
+    raise errors.explain_stage(stage.label, stage.parent, output, notes.get("remedy", ""))

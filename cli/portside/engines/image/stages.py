@@ -1,4 +1,4 @@
-"""The stages of an image. Each is named by a digest of what decides it, and of the stage before."""
+"""Plans the stages of an image. Each is named by a digest of its inputs and of the stage before."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from portside.spec import CA_BUNDLE, HOME, PYTHON_FOLDER
 _REPOSITORY = "localhost/portside"
 _PACKAGE = Path(portside.__file__).resolve().parent
 _STEPS_DIR = Path(__file__).with_name("inside")
-# The rest of a package's metadata tells of this host, and may hold the password of an index.
+# The rest of a package's metadata describes this host, and may hold the password of an index.
 _METADATA = ("METADATA", "PKG-INFO", "entry_points.txt")
 
 
@@ -39,64 +39,47 @@ class BuildStage:
     parent: str
     label: str
     online: bool
-    # For its step in `inside`.
+    # The input of the stage's step in `inside`.
     config: Mapping[str, Any]
-    # By path on the bench.
+    # Returns the files that the step is given, by their paths under BUILD_DIR.
     files: Callable[[], BuildFiles]
 
 
 def plan_stages(spec: ImageSpec, base: str, platform: str = "") -> list[BuildStage]:
-    made: list[BuildStage] = []
+    stages: list[BuildStage] = []
     source, packages = _read_source(), _read_packages(spec.packages)
     steps = _read_tree(_STEPS_DIR, "inside")
 
-    def add(
-        kind: str, label: str, order: dict[str, Any], deciding: BuildFiles, files: Callable[[], BuildFiles]
-    ) -> None:
-        parent = made[-1].name if made else base
+    def add(kind: str, label: str, config: dict[str, Any], hashed: BuildFiles, files: Callable[[], BuildFiles]) -> None:
+        parent = stages[-1].name if stages else base
         words = ["system"] if kind == "system" else [spec.agent or "bare", *([] if kind == "portside" else [kind])]
         stem = re.sub(r"[^A-Za-z0-9]+", "-", "-".join(words)).strip("-")[:80]
-        name = f"{_REPOSITORY}:{stem}-{_digest([parent, platform, order], deciding)}"
-        made.append(BuildStage(kind, name, parent, label, kind != "portside", {**order, "kind": kind}, files))
+        name = f"{_REPOSITORY}:{stem}-{_digest([parent, platform, config], hashed)}"
+        stages.append(BuildStage(kind, name, parent, label, kind != "portside", {**config, "kind": kind}, files))
 
-    places_inside = {"python": PYTHON_FOLDER, "venv": image_layout.PORTSIDE_VENV}
-    system = {**places_inside, "home": HOME, "uid": image_layout.UID, "requirements": read_requirements()}
+    def read_agent_files() -> BuildFiles:
+        return steps | source | packages | _read_trees(spec.cache_folders, "adopted")
+
+    common = {"python": PYTHON_FOLDER, "venv": image_layout.PORTSIDE_VENV}
+    system = {**common, "home": HOME, "uid": image_layout.UID, "requirements": read_requirements()}
     system["constraints"] = (_PACKAGE / "constraints.txt").read_text()
-    add("system", "the system's tools", system, _pick_file(steps, "inside/system.py"), lambda: steps)
+    add("system", "the system's tools", system, {"inside/system.py": steps["inside/system.py"]}, lambda: steps)
     if spec.agent:
-        agent = {**places_inside, "agent": spec.agent, "version": spec.version, "channels": []}
-        installer = (
-            _pick_file(steps, "inside/agent.py") | _pick_file(source, "source/portside/agents/cache.py") | packages
-        )
+        agent = {**common, "agent": spec.agent, "version": spec.version, "channels": []}
+        hashed = {name: (steps | source)[name] for name in ("inside/agent.py", "source/portside/agents/cache.py")}
+        hashed |= packages | _read_installer(spec, "agent")
         # A named build's version holds its hash, so its image is found even when the cache has lost it.
-        add(
-            "agent",
-            f"{spec.agent} {spec.version}",
-            agent,
-            installer | _read_installer(spec, "agent"),
-            lambda: steps | source | packages | _read_trees(spec.cache_folders, "adopted"),
-        )
+        add("agent", f"{spec.agent} {spec.version}", agent, hashed, read_agent_files)
         if spec.channels:
-            plugins = {**agent, "channels": sorted(spec.channels)}
-            add(
-                "plugins",
-                "the channels' plugins",
-                plugins,
-                _read_installer(spec, "plugins"),
-                lambda: steps | source | packages,
-            )
-    finish = {
-        **places_inside,
-        "library": image_layout.LIBRARY_DIR,
-        "uid": image_layout.UID,
-        "owned": image_layout.OWNED_FOLDERS,
-    }
-    add("portside", "Portside", {**finish, "ca_bundle": CA_BUNDLE}, source, lambda: steps | source)
-    return made
+            plugins, hashed = {**agent, "channels": sorted(spec.channels)}, _read_installer(spec, "plugins")
+            add("plugins", "the channels' plugins", plugins, hashed, lambda: steps | source | packages)
+    finish = {**common, "library": image_layout.LIBRARY_DIR, "uid": image_layout.UID, "ca_bundle": CA_BUNDLE}
+    add("portside", "Portside", {**finish, "owned": image_layout.OWNED_FOLDERS}, source, lambda: steps | source)
+    return stages
 
 
 def read_requirements() -> list[str]:
-    """Portside's own, without its extras. A checkout's installed metadata may be older than its pyproject.toml."""
+    """Return Portside's dependencies, without extras. A checkout's metadata may be older than its pyproject.toml."""
     from importlib.metadata import requires
 
     schemas = paths.get_data_dir("schemas")
@@ -112,10 +95,6 @@ def _digest(values: object, files: BuildFiles) -> str:
     return hashlib.sha256(json.dumps([values, hashes], sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _pick_file(files: BuildFiles, name: str) -> BuildFiles:
-    return {name: files[name]}
-
-
 def _read_source() -> BuildFiles:
     files = _read_tree(_PACKAGE, "source/portside")
     for folder in ("schemas", "migrations"):
@@ -124,7 +103,7 @@ def _read_source() -> BuildFiles:
 
 
 def _read_installer(spec: ImageSpec, part: str) -> BuildFiles:
-    """What a built-in agent lists in its installer.toml. Any other is decided by the whole of its package."""
+    """Read the files that a built-in agent lists in its installer.toml. Any other agent's whole package counts."""
     if spec.packages:
         return {}
     folder = _PACKAGE / "agents" / spec.agent
@@ -134,11 +113,9 @@ def _read_installer(spec: ImageSpec, part: str) -> BuildFiles:
 
 
 def _read_packages(paths: Iterable[Path]) -> BuildFiles:
-    return {
-        name: file
-        for name, file in _read_trees(paths, "packages").items()
-        if not name.split("/")[1].endswith("-info") or name.split("/", 2)[-1] in _METADATA
-    }
+    files = _read_trees(paths, "packages")
+    metadata = {name for name in files if name.split("/")[1].endswith("-info")}
+    return {name: file for name, file in files.items() if name not in metadata or name.split("/", 2)[-1] in _METADATA}
 
 
 def _read_trees(paths: Iterable[Path], prefix: str) -> BuildFiles:
@@ -160,4 +137,5 @@ def _read_file(path: Path) -> BuildFile:
     try:
         return BuildFile(path.read_bytes(), bool(path.stat().st_mode & 0o100))
     except OSError as error:
-        raise Failure(f"Cannot read {path}: {error.strerror}.", "Check its permissions, or install it again.") from None
+        remedy, detail = "Check its permissions, or install it again.", f"{path}: {error.strerror}."
+        raise Failure("Cannot read a file that the image needs.", remedy, detail=detail) from None

@@ -50,7 +50,7 @@ def _install(config: Mapping[str, Any]) -> None:
 
 
 def _install_requirements(python_folder: str) -> None:
-    """Those of an agent that is not built in, whose own code has to be imported here."""
+    """Install the dependencies of an agent that is not built in, since its code is imported here."""
     required = [line for each in distributions(path=[str(BUILD_DIR / "packages")]) for line in each.requires or ()]
     if wanted := [line for line in required if not re.match(r"portside(?![\w.-])", line, re.IGNORECASE)]:
         run(f"{python_folder}/bin/python", "-m", "pip", "--python", sys.executable, "install", "--quiet", *wanted)
@@ -59,7 +59,7 @@ def _install_requirements(python_folder: str) -> None:
 def apply_mounts(mounts: Mapping[str, Path], cache: Path) -> None:
     """Give each path what a mount would show there. Folders of the cache are moved, so that none is stored twice.
 
-    Those that came on the bench are copied. Anything else is the image's own, such as a Python, and gets a link.
+    Folders from BUILD_DIR are copied. Anything else is the image's own, such as a Python, and gets a link.
     """
     moving: dict[Path, Path] = {}
     with tempfile.TemporaryDirectory(dir=cache) as aside:
@@ -87,7 +87,7 @@ def apply_mounts(mounts: Mapping[str, Path], cache: Path) -> None:
 
 
 def _make_world_readable(top: Path) -> None:
-    """On a host, the agent's user owns these. Here root does, whatever owner an archive named."""
+    """Give a tree to root and let everyone read it, whatever owner and mode an archive named."""
     below = (Path(folder, name) for folder, folders, files in os.walk(top) for name in (*folders, *files))
     for path in (top, *below):
         status = path.lstat()

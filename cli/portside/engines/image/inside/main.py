@@ -1,4 +1,4 @@
-"""Runs the step that order.json names, and clears the bench."""
+"""Runs the step that order.json names, and then deletes BUILD_DIR."""
 
 import json
 import os
@@ -39,14 +39,14 @@ def _set_env(config: Mapping[str, Any]) -> None:
 
 def main() -> None:
     threading.Thread(target=_exit_on_eof, daemon=True).start()
-    order = json.loads((BUILD_DIR / "order.json").read_text())
-    _set_env(order)
-    if order["kind"] == "system":
-        system.prepare(order)
-    elif order["kind"] == "portside":
-        finish.finish(order)
+    config = json.loads((BUILD_DIR / "order.json").read_text())
+    _set_env(config)
+    if config["kind"] == "system":
+        system.prepare(config)
+    elif config["kind"] == "portside":
+        finish.finish(config)
     else:
-        run(f"{order['venv']}/bin/python", "-IB", "-c", _AGENT_SCRIPT)
+        run(f"{config['venv']}/bin/python", "-IB", "-c", _AGENT_SCRIPT)
     shutil.rmtree(BUILD_DIR)
     emit("done")
 

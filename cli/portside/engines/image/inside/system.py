@@ -55,7 +55,7 @@ def _install_tools(python: Path) -> None:
 
 
 def _add_user(uid: int, home: str) -> None:
-    """In place of any that the base has with this name or number, as Ubuntu does."""
+    """Add the agent's user and group, replacing any with the same name or id, such as Ubuntu's."""
     for name, line in (("passwd", f"agent:x:{uid}:{uid}:agent:{home}:/bin/bash"), ("group", f"agent:x:{uid}:")):
         table = Path("/etc", name)
         rows = [row.split(":") for row in table.read_text().splitlines()]

@@ -1,0 +1,196 @@
+"""Starts, stops and reaches bubblewrap sandboxes."""
+
+import contextlib
+import fcntl
+import io
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from portside import sockets
+from portside.bwrap import host
+from portside.engines import bundle, guest_client, image_layout
+from portside.engines.base import ProcessEngine
+from portside.engines.bubblewrap import args, remount_watcher, shares
+from portside.engines.bubblewrap.session import LocalSession
+from portside.engines.guest.frames import FramedSocket
+from portside.engines.guest.furnish import sync_folder
+from portside.engines.guest.safe_fs import closing_fd, remove_path
+from portside.engines.guest_engine import STATE_TIMEOUT, GuestEngine
+from portside.errors import Failure
+from portside.files import make_private_dir, write_private
+from portside.spec import HOME, PROXY_PORT, VIEW_DIR, CommandResult, LaunchSpec
+
+_MAX_LINE_BYTES = 8192
+_EXEC_SOCKET = "door.sock"
+
+
+@dataclass
+class _AgentProcess:
+    process: subprocess.Popen[bytes]
+    launch: LaunchSpec
+    reader: threading.Thread
+
+
+class BubblewrapEngine(GuestEngine, ProcessEngine):
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._agents: dict[str, _AgentProcess] = {}
+
+    def _instance_dir(self, instance: str) -> Path:
+        return self._home / "instances" / instance
+
+    def _build_args(self, home: Path | None) -> list[str]:
+        return args.build_base([self._home, Path.home()], home and make_private_dir(home))
+
+    def check_host(self) -> None:
+        with LocalSession(self._build_args(None)) as session:
+            output = session.run(image_layout.guest_command("state", "export", "0"), (), STATE_TIMEOUT)
+            output.read()
+        if output.exit_code:
+            raise host.explain_error(output.error_message)
+
+    def listen_egress(self, instance: str) -> socket.socket:
+        return sockets.listen(make_private_dir(self._instance_dir(instance) / "egress") / "proxy.sock")
+
+    def ensure_agent(self, instance: str, launch: LaunchSpec, log: Callable[[str], None]) -> None:
+        agent = self._agents.get(instance)
+        if agent and agent.process.poll() is None and not launch.needs_restart(agent.launch):
+            sync_folder(self._instance_dir(instance) / "settings", launch.settings)
+            agent.launch = launch
+            return
+        self.stop(instance)
+        self._agents[instance] = self._start(instance, launch, log)
+
+    def _start(self, instance: str, launch: LaunchSpec, log: Callable[[str], None]) -> _AgentProcess:
+        """Start the sandbox. Call this from the main thread: --die-with-parent follows the thread, not the process."""
+        folder = self._instance_dir(instance)
+        with (
+            self._lock_instance(instance) as lock,
+            sockets.listen(folder / _EXEC_SOCKET) as listener,
+            shares.open_mounts(launch.shares, log) as mounts,
+        ):
+            _write_settings(folder, launch)
+            if home_files := [(name, text.encode(), 0o600) for name, text in launch.home_files.items()]:
+                self.import_state(instance, [], io.BytesIO(bundle.pack_tar(home_files)))
+            arguments = self._build_args(folder / "home") + args.mount_agent(folder, launch.mounts) + mounts.options
+            arguments += ["--ro-bind", str(make_private_dir(folder / "egress")), image_layout.EGRESS_DIR]
+            arguments += ["--sync-fd", str(lock), "--ro-bind", str(make_private_dir(folder / "view")), VIEW_DIR]
+            own = [self._home, *(share.host_path for share in launch.shares.values())]
+            process = subprocess.Popen(
+                args.wrap_command([*arguments, *args.GUEST_OPTIONS], args.guest_command("init"), own),
+                env=args.GUEST_ENV,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # The exec socket is created outside, so the sandbox has no folder in which to plant another.
+                pass_fds=[lock, listener.fileno(), *mounts.descriptors],
+                start_new_session=True,
+            )
+            config = {
+                "command": launch.command,
+                "environment": dict(launch.environment),
+                "door": listener.fileno(),
+                "proxyPort": PROXY_PORT,
+                "proxySocket": image_layout.PROXY_SOCKET,
+            }
+        assert process.stdin and process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(config).encode() + b"\n")
+            process.stdin.flush()
+        reader = threading.Thread(target=_copy_lines, args=[process.stdout, log], daemon=True)
+        reader.start()
+        if mounts.protected:
+            threading.Thread(target=remount_watcher.watch, args=[process, mounts, log], daemon=True).start()
+        return _AgentProcess(process, launch, reader)
+
+    @contextlib.contextmanager
+    def _lock_instance(self, instance: str) -> Iterator[int]:
+        """Take the lock that a running sandbox holds, so that a killed supervisor's agent is gone first."""
+        lock = os.open(make_private_dir(self._instance_dir(instance)) / "running.lock", os.O_CREAT | os.O_RDONLY, 0o600)
+        deadline = time.monotonic() + image_layout.STOP_TIMEOUT
+        with closing_fd(lock):
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                if time.monotonic() > deadline:
+                    raise Failure("The sandbox's last agent has not ended.", "Wait a moment, then try again.")
+                time.sleep(0.02)
+            yield lock
+
+    def publish_view(self, instance: str, name: str, text: str) -> None:
+        write_private(make_private_dir(self._instance_dir(instance) / "view") / name, text.encode())
+
+    def poll(self, instance: str) -> int | None:
+        return self._agents[instance].process.poll()
+
+    def stop(self, instance: str) -> None:
+        if agent := self._agents.pop(instance, None):
+            assert agent.process.stdin
+            with contextlib.suppress(BrokenPipeError):
+                agent.process.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                agent.process.wait(image_layout.STOP_TIMEOUT)
+            agent.process.kill()
+            agent.process.wait()
+            agent.reader.join(5)
+        if self._instance_dir(instance).is_dir():
+            with self._lock_instance(instance):
+                (self._instance_dir(instance) / _EXEC_SOCKET).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _connect_agent(self, instance: str, timeout: float | None) -> Iterator[FramedSocket | None]:
+        connection = sockets.connect(self._instance_dir(instance) / _EXEC_SOCKET, timeout)
+        with connection or contextlib.nullcontext():
+            yield FramedSocket(connection) if connection else None
+
+    def _connect_home(self, instance: str) -> LocalSession:
+        return LocalSession(self._build_args(self._instance_dir(instance) / "home"))
+
+    def has_home(self, instance: str) -> bool:
+        return (self._instance_dir(instance) / "home").is_dir()
+
+    def connect(self, instance: str, port: int, timeout: float) -> socket.socket | None:
+        connection = sockets.connect(self._instance_dir(instance) / _EXEC_SOCKET, timeout)
+        return guest_client.connect(connection, port) if connection else None
+
+    def run_isolated(self, instance: str, launch: LaunchSpec, command: Sequence[str], timeout: float) -> CommandResult:
+        folder = self._instance_dir(instance) / "rehearsal"
+        remove_path(folder)
+        _write_settings(folder, launch)
+        sync_folder(folder / "home", launch.home_files)
+        options = self._build_args(folder / "home") + args.mount_agent(folder, launch.mounts)
+        arguments = args.wrap_command([*options, "--chdir", HOME, "--remount-ro", "/"], command, [self._home])
+        try:
+            done = subprocess.run(
+                arguments, env=launch.environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+            )
+        except subprocess.TimeoutExpired:
+            return guest_client.timeout_result(timeout)
+        finally:
+            remove_path(folder)
+        stdout, stderr = (output.decode(errors="replace") for output in (done.stdout, done.stderr))
+        return CommandResult(done.returncode, stdout, stderr)
+
+    def destroy(self, instance: str) -> None:
+        self.stop(instance)
+        remove_path(self._instance_dir(instance))
+
+
+def _write_settings(folder: Path, launch: LaunchSpec) -> None:
+    sync_folder(folder / "etc", args.ETC_CONTENTS)
+    sync_folder(folder / "settings", launch.settings)
+
+
+def _copy_lines(output: IO[bytes], log: Callable[[str], None]) -> None:
+    with output:
+        while line := output.readline(_MAX_LINE_BYTES):
+            log(line.decode(errors="replace").rstrip())
