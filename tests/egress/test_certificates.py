@@ -18,10 +18,10 @@ require("http").request(proxy, {method: "CONNECT", path: `${host}:${port}`}).on(
 
 
 def test_the_certificate_comes_without_its_key():
-    authority = create_ca("a" * 63)
-    assert "PRIVATE KEY" in authority
-    assert "PRIVATE KEY" not in get_certificate(authority)
-    assert authority.startswith(get_certificate(authority))
+    ca_pem = create_ca("a" * 63)
+    assert "PRIVATE KEY" in ca_pem
+    assert "PRIVATE KEY" not in get_certificate(ca_pem)
+    assert ca_pem.startswith(get_certificate(ca_pem))
 
 
 def test_a_leaf_is_valid_whatever_the_clock_said_when_it_was_made(rig):
@@ -50,7 +50,7 @@ def test_curl_and_node_trust_the_leaf(rig, tmp_path):
     assert [got["target"] for got in rig.requests] == [f"/bot{SECRET}/x"] * 2
 
 
-def test_a_supervisor_whose_proxy_runs_elsewhere_loads_neither_library():
+def test_a_supervisor_whose_proxy_runs_elsewhere_loads_no_aiohttp_or_cryptography():
     code = "import sys, portside.supervisor.daemon.loop, portside.supervisor.daemon.managed_runner; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"aiohttp", "cryptography"} & set(loaded)

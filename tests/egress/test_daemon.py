@@ -81,7 +81,7 @@ def test_every_field_of_a_policy_survives_its_document():
     assert policy_codec.load(policy_codec.dump(FULL, 1 << 62)) == (FULL, 1 << 62)
 
 
-def test_unknown_keys_are_passed_over_at_every_depth():
+def test_unknown_keys_are_ignored_at_every_depth():
     text = policy_codec.dump(FULL, 1)
     for key in (b'"version"', b'"authority"', b'"owner"', b'"kind"', b'"no_proxy"'):
         text = text.replace(key, b'"later": [1], ' + key)
@@ -91,7 +91,7 @@ def test_unknown_keys_are_passed_over_at_every_depth():
 @pytest.mark.parametrize(
     "damage", [(b"}", b""), (b'"revision"', b'"x"'), (b"true", b'"no"'), (b'["denied.test"]', b'"d"')]
 )
-def test_a_damaged_document_is_refused_unquoted(damage):
+def test_a_damaged_document_is_refused_without_being_quoted(damage):
     with pytest.raises(policy_codec.PolicyFormatError, match=r"^the policy is damaged$"):
         policy_codec.load(policy_codec.dump(FULL, 1).replace(*damage))
 
@@ -118,10 +118,10 @@ class Daemon:
         return policy_codec.dump(self.rig.policy(rules=rules, credentials=(self.rig.credential(slot),)), revision)
 
     def push(self, revision, *, allowed):
-        with sockets.connect(self.control, PATIENCE) as line:
+        with sockets.connect(self.control, PATIENCE) as client:
             text = self.document(revision, allowed=allowed).decode()
-            line.sendall(json.dumps({"ask": "enforce", "document": text}).encode() + b"\n")
-            assert json.loads(line.recv(1000)) == {"enforced": True}
+            client.sendall(json.dumps({"ask": "enforce", "document": text}).encode() + b"\n")
+            assert json.loads(client.recv(1000)) == {"enforced": True}
 
     def mount(self, content):
         (self.folder / "next").write_bytes(content)
@@ -140,7 +140,7 @@ def daemon(rig):
     daemon.process.stdout.close()
 
 
-def test_the_newest_word_holds_through_slow_secrets_and_restarts(daemon, rig):
+def test_the_newest_policy_wins_over_a_stale_mount_and_survives_restarts(daemon, rig):
     daemon.start()
     assert daemon.status() == 503
     daemon.mount(daemon.document(5, allowed=True))
@@ -148,32 +148,32 @@ def test_the_newest_word_holds_through_slow_secrets_and_restarts(daemon, rig):
     assert rig.requests[-1]["target"] == f"/bot{SECRET}/x"
 
     daemon.mount(b"damaged")
-    assert daemon.process.stdout.readline() == "Passed over what is mounted: the policy is damaged.\n"
+    assert daemon.process.stdout.readline() == "Ignored the mounted policy: the policy is damaged.\n"
     assert daemon.status() == 200
 
     # The owner's clock went back, and the Secret lags.
     daemon.push(3, allowed=False)
     assert daemon.status() == 403
     daemon.mount(daemon.document(5, allowed=True))
-    line = ProxyControlClient(sockets.connect(daemon.control, PATIENCE))
-    seen = line.list_events()
-    assert ({each.kind for each in seen}, line.take_matches()) == ({"reply", "refused"}, [])
+    client = ProxyControlClient(sockets.connect(daemon.control, PATIENCE))
+    seen = client.list_events()
+    assert ({each.kind for each in seen}, client.take_matches()) == ({"reply", "refused"}, [])
     assert "Refused" in daemon.stop()
     assert daemon.process.returncode == 0
     for _ in range(2):
-        with pytest.raises(OSError, match="cut"):
-            line.list_events()
+        with pytest.raises(OSError, match="was lost"):
+            client.list_events()
 
     daemon.start()
-    line = ProxyControlClient(sockets.connect(daemon.control, PATIENCE))
-    assert line.list_events() == seen
-    line.close()
+    client = ProxyControlClient(sockets.connect(daemon.control, PATIENCE))
+    assert client.list_events() == seen
+    client.close()
     assert daemon.status() == 403
     daemon.mount(daemon.document(6, allowed=True))
     eventually(lambda: daemon.status() == 200)
 
 
-def test_it_redacts_its_log_and_exits_when_its_loop_dies(daemon):
+def test_the_daemon_redacts_its_log_and_exits_when_its_loop_dies(daemon):
     daemon.mount(daemon.document(1, allowed=True))
     program = f"""
 from portside.egress import daemon, listener
@@ -187,7 +187,7 @@ daemon.main()"""
     assert daemon.process.stdout.read() == "saw [secret]\nThe proxy stopped on an unexpected MemoryError.\n"
 
 
-def test_only_a_caller_with_the_pass_is_served_however_many_others_wait(rig):
+def test_only_a_caller_with_the_password_is_served_however_many_others_wait(rig):
     listener = socket.create_server(("127.0.0.1", 0))
     limits = ProxyLimits(connections=2, unauthenticated=3)
     rig.proxy = EgressProxy(

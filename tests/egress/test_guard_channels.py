@@ -29,7 +29,7 @@ def agent(rig, world):
     return Guarded(rig, world)
 
 
-def test_slack_takes_only_our_tokens_and_our_workspaces_webhooks(agent, world):
+def test_only_our_tokens_and_our_workspaces_webhooks_reach_slack(agent, world):
     service, hooks = world.internet.mount(slack.Slack()), world.internet.mount(Page("hooks.slack.com", "ok"))
     app, other = service.new_app(), service.new_app()
     values = {"botToken": app.bot_token, "appToken": app.app_token, "also": [HostRule("user", "hooks.slack.com")]}
@@ -60,7 +60,7 @@ def test_slack_takes_only_our_tokens_and_our_workspaces_webhooks(agent, world):
     assert post(message, Authorization=f"Bearer {other.bot_token}").json["ok"]
 
 
-def test_discord_takes_only_our_token_and_our_applications_webhooks(agent, world, rig):
+def test_only_our_token_and_our_applications_webhooks_reach_discord(agent, world, rig):
     service = world.internet.mount(Discord())
     bot, other = service.new_bot(), service.new_bot()
     held = agent.channel("discord", botToken=bot.token)["botToken"]
@@ -95,7 +95,7 @@ def test_discord_takes_only_our_token_and_our_applications_webhooks(agent, world
     assert not other.identified
 
 
-def test_a_teams_token_that_was_issued_outlives_a_proxy_that_remembers_nothing(agent, world):
+def test_an_issued_teams_token_survives_a_proxy_restart(agent, world):
     teams = world.internet.mount(Teams())
     values = {"appId": teams.app_id, "tenantId": teams.tenant, "clientSecret": teams.secret}
     held = agent.channel("teams", mode="open", **values)["clientSecret"]
@@ -119,7 +119,7 @@ def test_a_teams_token_that_was_issued_outlives_a_proxy_that_remembers_nothing(a
     assert sign_in(client_secret="theirs").refused and sign_in(client_id="theirs").refused
 
 
-def test_google_chat_takes_only_tokens_that_our_key_bought(agent, world):
+def test_only_tokens_issued_for_our_key_reach_google_chat(agent, world):
     google = world.internet.mount(googlechat.GoogleChat())
     real = json.dumps(google.key_file())
     decoy = agent.channel("googlechat", serviceAccount=real)["serviceAccount"]
@@ -137,7 +137,7 @@ def test_google_chat_takes_only_tokens_that_our_key_bought(agent, world):
     assert agent.send("chat.googleapis.com", "/v1/spaces/a/messages?key=k&token=theirs", {"text": "x"}).refused
 
 
-def test_a_homeserver_takes_only_our_token_and_fetches_nothing(agent, world):
+def test_a_homeserver_gets_only_our_token_and_no_url_to_fetch(agent, world):
     server = world.internet.mount(Page("matrix.example", "{}"))
     held = agent.channel("matrix", homeserver="https://matrix.example", accessToken="syt_real-secret")["accessToken"]
 
@@ -157,7 +157,7 @@ class OAuth(Service):
         return web.json_response({"access_token": (await parameters(request)).get("echo", "issued")})
 
 
-def test_a_tool_keys_header_carries_our_key_or_a_token_that_it_bought(agent, world):
+def test_a_tool_keys_header_carries_our_key_or_a_token_issued_for_it(agent, world):
     (host,) = world.internet.mount(OAuth()).hosts
     key = ProxyCredential(
         "KEY", "held", "real-secret", tuple(Slot(host, kind, "Authorization") for kind in ("header", "basic"))

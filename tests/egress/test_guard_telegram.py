@@ -1,4 +1,4 @@
-"""What the agent may ask of Telegram. Each way out is first shown to work in the open mode."""
+"""What the agent may ask of Telegram. Each leak is first shown to work in the open mode."""
 
 import gzip
 import json
@@ -109,7 +109,7 @@ def test_another_bots_token_works_only_in_the_open_mode(agent, world):
 
 
 @pytest.mark.parametrize("mode", ["strict", "open"])
-def test_the_bot_is_neither_redirected_nor_ended(agent, world, mode):
+def test_the_agent_cannot_redirect_or_log_out_the_bot(agent, world, mode):
     agent.use(mode=mode)
     for method in (
         "setWebhook",
@@ -158,7 +158,7 @@ def test_telegram_fetches_nothing_and_the_profile_stays(agent, world):
     assert (len(world.bot.fetched), world.bot.description) == (7, "history")
 
 
-def test_a_group_is_admitted_by_the_writing_of_an_admitted_person(agent, world):
+def test_a_group_is_admitted_once_an_admitted_person_writes_in_it(agent, world):
     bot = world.bot
     bot.say(STRANGER, "hi", group=GROUP)
     bot.members.add((GROUP, OWNER))
@@ -185,7 +185,7 @@ def test_a_group_is_admitted_by_the_writing_of_an_admitted_person(agent, world):
         assert not agent.reaches(GROUP)
 
 
-def test_an_agent_with_a_past_keeps_its_groups_and_gains_none_that_a_stranger_makes(agent, world):
+def test_an_agent_with_history_keeps_its_groups_and_gains_none_from_a_stranger(agent, world):
     bot, theirs, made_since = world.bot, -1002, -1003
     bot.say(OWNER, "remind us", group=GROUP)
     bot.say(STRANGER, "hi", group=theirs)

@@ -17,7 +17,7 @@ def each_way(rig, host):
     return [rig.ask(head).status for head in heads]
 
 
-def test_a_refusal_names_the_remedy_and_is_folded(rig):
+def test_a_refusal_names_the_remedy_and_its_repeats_are_merged(rig):
     remedy = f"The sandbox's owner can run: portside network allow NAME unlisted.test:{rig.port}"
     rig.start()
     for _ in range(3):
@@ -85,7 +85,7 @@ def test_a_private_address_needs_a_private_rule(rig):
     assert each_way(rig, OTHER) == each_way(rig, "127.0.0.1") == [403, 403]
     assert fetch(rig.https(), f"/bot{PLACEHOLDER}/x").status == 403
     assert rig.requests == []
-    assert {sighting.detail for sighting in rig.proxy.list_events()} == {"it leads to a private address"}
+    assert {event.detail for event in rig.proxy.list_events()} == {"it leads to a private address"}
 
 
 def test_the_addresses_checked_are_those_dialled(rig, monkeypatch):
@@ -140,7 +140,7 @@ def test_a_company_proxy_that_refuses_is_named(rig):
     assert ["blocked by the proxy (HTTP 407)" in each.detail for each in rig.proxy.list_events()] == [True] * 3
 
 
-def test_a_hung_lookup_holds_nothing_up_and_its_late_answer_counts(rig):
+def test_a_hung_lookup_blocks_no_call_and_its_late_answer_counts(rig):
     answer = threading.Event()
     rig.names[OTHER] = lambda: answer.wait() and ["127.0.0.1"]
     rig.start(
@@ -164,7 +164,7 @@ def test_heads_and_forms_are_bounded(rig):
     assert fetch(rig.https(), "/", "POST", b"a" * 1001).status == 200
 
 
-def test_an_unfinished_head_is_not_awaited_for_ever(rig):
+def test_an_unfinished_head_times_out(rig):
     rig.start(limits=ProxyLimits(head_timeout=0.3, idle_timeout=0.3))
     reused = rig.https()
     fetch(reused, "/")
@@ -202,7 +202,7 @@ def test_connections_are_bounded_and_given_back(rig):
     eventually(admitted)
 
 
-def test_decrypted_connections_have_a_lower_bound_of_their_own(rig):
+def test_decrypted_connections_have_their_own_smaller_limit(rig):
     rig.start(limits=ProxyLimits(decrypted=1))
     held, head = rig.https(), f"CONNECT {HOST}:{rig.port} HTTP/1.1"
     assert rig.ask(head).status == 503

@@ -1,4 +1,4 @@
-"""Invite codes on their way to the agent: what the proxy catches, and whom each channel reads out of that."""
+"""Invite codes on their way to the agent: what the proxy matches, and which sender each channel finds in a match."""
 
 import json
 import time
@@ -34,23 +34,23 @@ def wire(rig, world):
         record = SandboxRecord(invites=(Invite(channel, hash_text(CODE), time.time() + 600),))
         sandbox = Sandbox("1", "ada", "tiny", "any", OnboardingSession(plan), record=record)
         held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(values))
-        uplink = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
-        policy = {"rules": wired.rules, "credentials": wired.credentials, "proxy_settings": uplink}
+        proxy_settings = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
+        policy = {"rules": wired.rules, "credentials": wired.credentials, "proxy_settings": proxy_settings}
         rig.start(**policy)
         return held, lambda: rig.proxy.update(rig.policy(**policy, watches=invites.build_watches(sandbox, [channel])))
 
     return start
 
 
-def senders(channel, catches, identity=""):
-    found = (channels.get_adapter(channel).parse_direct_messages(json.loads(each.text), identity) for each in catches)
+def senders(channel, matches, identity=""):
+    found = (channels.get_adapter(channel).parse_direct_messages(json.loads(each.text), identity) for each in matches)
     return [approach.sender for each in found for approach in each if CODE in approach.text]
 
 
 def take(rig, count):
-    catches = []
-    eventually(lambda: catches.extend(rig.proxy.take_matches()) or len(catches) >= count)
-    return catches
+    matches = []
+    eventually(lambda: matches.extend(rig.proxy.take_matches()) or len(matches) >= count)
+    return matches
 
 
 @pytest.mark.parametrize("compress", ["", "zlib-stream", "zstd-stream"], ids=["plain", "zlib", "zstd"])
@@ -85,11 +85,11 @@ def test_discord_is_read_on_a_socket_older_than_the_invite_and_nothing_is_lost(r
             Http(ProxySettings(relay, ca_pem=get_certificate(AUTHORITY))), held, Notice("8", CODE, "key")
         )
         bot.say(9, CODE)
-        catches = take(rig, 3)
+        matches = take(rig, 3)
     finally:
         rig.run(session.close())
-    assert senders("discord", catches) == ["9"]
-    assert senders("discord", [replace(catches[-1], text=catches[-1].text.replace("_CREATE", "_UPDATE"))]) == []
+    assert senders("discord", matches) == ["9"]
+    assert senders("discord", [replace(matches[-1], text=matches[-1].text.replace("_CREATE", "_UPDATE"))]) == []
 
 
 def test_slacks_socket_is_decrypted_only_while_an_invite_is_open(rig, world, wire):
@@ -111,12 +111,12 @@ def test_slacks_socket_is_decrypted_only_while_an_invite_is_open(rig, world, wir
         app.say("U7", CODE, group="C1")
         app.say("U9", f"`{CODE}`")
         assert CODE not in json.dumps([socket.receive(time.monotonic() + PATIENCE) for _ in range(2)])
-    catches = take(rig, 2)
-    assert senders("slack", catches, app.id) == ["U9"]
-    assert senders("slack", catches, "A0ANOTHER") == []
+    matches = take(rig, 2)
+    assert senders("slack", matches, app.id) == ["U9"]
+    assert senders("slack", matches, "A0ANOTHER") == []
     for mark in ('"bot_id": "B1", ', '"subtype": "message_changed", '):
-        marked = catches[1].text.replace('"channel_type"', f'{mark}"channel_type"')
-        assert senders("slack", [replace(catches[1], text=marked)], app.id) == []
+        marked = matches[1].text.replace('"channel_type"', f'{mark}"channel_type"')
+        assert senders("slack", [replace(matches[1], text=marked)], app.id) == []
 
 
 def test_only_the_bots_own_poll_is_read_and_only_until_the_invite_expires(rig):
@@ -131,8 +131,8 @@ def test_only_the_bots_own_poll_is_read_and_only_until_the_invite_expires(rig):
     padding = b" " * (MAX_SCAN_BYTES // 2)
     rig.reply_with(padding + CODE.encode() + padding[:-99], content_type="application/json")
     assert fetch(client, poll).body == padding + b"join-" + b"x" * 16 + padding[:-99]
-    (catch,) = rig.proxy.take_matches()
-    assert (catch.owner, catch.text.strip(), CODE in repr(catch)) == ("chat", CODE, False)
+    (match,) = rig.proxy.take_matches()
+    assert (match.owner, match.text.strip(), CODE in repr(match)) == ("chat", CODE, False)
 
     rig.reply_with(CODE.encode() + 3 * padding)
     assert fetch(client, poll).body == CODE.encode() + 3 * padding
@@ -142,7 +142,7 @@ def test_only_the_bots_own_poll_is_read_and_only_until_the_invite_expires(rig):
     assert rig.proxy.take_matches() == []
 
 
-def test_a_flood_of_catches_pushes_out_none_that_came_first(rig):
+def test_a_flood_of_matches_evicts_no_earlier_match(rig):
     rig.start(watches=(InviteWatch("chat", hash_text(CODE), time.time() + 600, "/bot.*"),))
     client = rig.https()
     for number in range(70):
@@ -153,7 +153,7 @@ def test_a_flood_of_catches_pushes_out_none_that_came_first(rig):
 
 
 @pytest.mark.parametrize("manifest", channels.load_manifests().values(), ids=channels.load_manifests())
-def test_a_channel_takes_invites_or_says_why_not(manifest):
+def test_a_channel_supports_invites_or_says_why_not(manifest):
     behaviour = channels.get_adapter(manifest.id)
     reads = type(behaviour).parse_direct_messages is not ChannelAdapter.parse_direct_messages
     assert bool(manifest.inbox_path or manifest.inbox_sockets) == reads == (not behaviour.no_invite_reason)

@@ -104,7 +104,7 @@ def test_an_equal_policy_closes_nothing(rig):
     assert polls.answers(*live) == ["a", "b"]
 
 
-def test_a_kept_connection_meets_each_new_policy(rig):
+def test_a_keep_alive_connection_follows_each_new_policy(rig):
     rig.start()
     client = rig.https()
     fetch(client, SWAPPED)
@@ -116,17 +116,17 @@ def test_a_kept_connection_meets_each_new_policy(rig):
     assert fetch(client, SWAPPED).status == 403
 
 
-def test_a_new_authority_signs_new_connections(rig):
+def test_a_new_ca_signs_new_connections(rig):
     rig.start()
-    authority = create_ca("second")
-    rig.proxy.update(replace(rig.policy(), ca_pem=authority))
-    assert fetch(rig.https(ca=get_certificate(authority)), "/").status == 200
+    ca_pem = create_ca("second")
+    rig.proxy.update(replace(rig.policy(), ca_pem=ca_pem))
+    assert fetch(rig.https(ca=get_certificate(ca_pem)), "/").status == 200
     with pytest.raises(OSError, match="certificate verify failed"):
         rig.https()
     eventually(lambda: any("may not trust the sandbox's CA" in line for line in rig.log))
 
 
-def test_replies_are_folded_in_order_and_dropped_with_their_secret(rig):
+def test_reply_events_are_merged_in_order_and_dropped_with_their_secret(rig):
     earlier = [
         ProxyEvent("reply", HOST, rig.port, "chat", 200, "", 5, 1.0),
         ProxyEvent("refused", "a", 1, "", 0, "", 1, 2.0),
@@ -160,7 +160,7 @@ def test_a_rejection_keeps_only_the_providers_short_reason(rig, body, detail):
     rig.start()
     rig.reply_with(body, status=401)
     fetch(rig.https(), SWAPPED)
-    assert [sighting.detail for sighting in rig.proxy.list_events()] == [detail]
+    assert [event.detail for event in rig.proxy.list_events()] == [detail]
 
 
 def test_closing_ends_everything_and_leaves_no_file_open(rig):

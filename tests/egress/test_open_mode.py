@@ -43,13 +43,13 @@ def test_no_spelling_of_a_private_host_passes():
 @pytest.mark.parametrize("host", ["Bad.Test.", "a.b.worse.test", PUBLIC, f"[::ffff:{PUBLIC}]", f"[64:ff9b::{PUBLIC}]"])
 def test_a_denial_holds_in_every_spelling(host):
     policy = ProxyPolicy("", (HostRule("web", "*"),), denied=("bad.test", "*.worse.test", PUBLIC))
-    gate = PolicyEnforcer(policy, EventLog(lambda _: None))
+    enforcer = PolicyEnforcer(policy, EventLog(lambda _: None))
     with pytest.raises(ProxyRefusal, match="it is denied"):
-        gate.admit(hosts.parse_endpoint(host, 443))
-    assert gate.admit(hosts.parse_endpoint("notbad.test", 443))
+        enforcer.admit(hosts.parse_endpoint(host, 443))
+    assert enforcer.admit(hosts.parse_endpoint("notbad.test", 443))
 
 
-def test_a_redirect_goes_back_to_the_client_and_is_judged_anew(rig):
+def test_a_redirect_goes_back_to_the_client_and_is_checked_again(rig):
     rig.start(rules=(rig.rule("user", OTHER), rig.rule("web", "*", private=False)))
     rig.reply_with(status=302, headers={"Location": f"http://127.0.0.1:{rig.plain_port}/inner"})
     client = rig.over(rig.dial())

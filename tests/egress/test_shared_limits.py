@@ -58,7 +58,7 @@ def test_the_connection_that_holds_most_is_cut_and_the_others_go_on(rig):
     assert "over 1 MiB of unfinished requests" in rig.log[0]
 
 
-def test_what_has_been_passed_on_is_not_held_against_a_connection(rig):
+def test_forwarded_bytes_do_not_count_against_the_memory_budget(rig):
     rig.start(credentials=(rig.credential(rig.slot("form", "token")),), limits=ProxyLimits(buffer_bytes=HELD))
     client = rig.https()
     for _ in range(4):
@@ -74,7 +74,7 @@ def test_what_has_been_passed_on_is_not_held_against_a_connection(rig):
 
 
 @pytest.mark.parametrize("limit", ["connections", "decrypted"])
-def test_the_longest_silent_call_gives_way_when_there_is_no_room(rig, limit):
+def test_the_longest_idle_call_is_evicted_at_the_connection_limit(rig, limit):
     rig.handler = echo
     rig.start(limits=ProxyLimits(**{limit: 2}, idle_timeout=0.3))
     busy = open_socket(rig)
@@ -89,7 +89,7 @@ def test_the_longest_silent_call_gives_way_when_there_is_no_room(rig, limit):
         assert wire.read_frame(frames) == (wire.TEXT, b"after")
 
 
-def test_only_so_many_connections_to_providers_are_kept(rig):
+def test_idle_connections_to_providers_are_limited(rig):
     transports = []
 
     async def handler(request):
@@ -106,7 +106,7 @@ def test_only_so_many_connections_to_providers_are_kept(rig):
     eventually(lambda: sum(not transport.is_closing() for transport in transports) == 2)
 
 
-def test_a_reply_that_is_packed_for_transfer_is_not_passed_on_unread(rig):
+def test_a_reply_with_a_compressed_transfer_encoding_is_refused(rig):
     async def answer(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n")

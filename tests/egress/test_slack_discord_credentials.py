@@ -26,8 +26,8 @@ def wire(rig, world):
         manifest = channels.get_manifest(channel)
         sandbox = SimpleNamespace(id="1", record=SandboxRecord())
         held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(secrets))
-        uplink = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
-        rig.start(rules=wired.rules, credentials=wired.credentials, proxy_settings=uplink)
+        proxy_settings = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
+        rig.start(rules=wired.rules, credentials=wired.credentials, proxy_settings=proxy_settings)
         return held, Http(ProxySettings(rig.relay(), ca_pem=get_certificate(AUTHORITY)))
 
     return start

@@ -37,7 +37,7 @@ URL = "https://docs.example/token-in-the-path"
         ("*, !nas", "nas", False),
     ],
 )
-def test_no_proxy(no_proxy, host, direct):
+def test_no_proxy_and_the_lan_decide_which_hosts_are_reached_directly(no_proxy, host, direct):
     assert ProxySettings("http://proxy", no_proxy).find_route(host, 443).proxy == ("" if direct else "http://proxy")
 
 
@@ -45,7 +45,7 @@ def test_no_proxy(no_proxy, host, direct):
     ("fault", "kind", "words"),
     [("blocked", Unreachable, "blocked"), ("hang", Unreachable, "timed out"), ("untrusted", TlsFailure, "TLS")],
 )
-def test_each_failure_has_its_own_words_and_quotes_no_secret(tmp_path, fault, kind, words):
+def test_each_failure_has_its_own_message_and_quotes_no_secret(tmp_path, fault, kind, words):
     with Internet(tmp_path, password="p@ss/word") as internet:
         internet.mount(Page("docs.example", "a page"))
         http = Http(ProxySettings(internet.proxy_url, ca_pem=internet.ca_file.read_text()))
@@ -57,11 +57,11 @@ def test_each_failure_has_its_own_words_and_quotes_no_secret(tmp_path, fault, ki
 
 
 @pytest.mark.parametrize("given", ["", "soon", "-1", "nan", "inf", "Tue, 25 Dec 2001 11:00:00 GMT", "1 Jan 99999 0:0"])
-def test_a_wait_that_is_past_or_malformed_becomes_the_usual_one(given):
+def test_a_past_or_malformed_retry_after_becomes_the_default(given):
     assert Reply(429, {"Retry-After": given}, b"").to_failure("It").retry_after == 5
 
 
-def test_a_long_wait_is_told_in_seconds_or_as_a_date():
+def test_retry_after_may_be_seconds_or_a_date():
     for given in ("1790", formatdate(time.time() + 1790, usegmt=True)):
         assert Reply(429, {"Retry-After": given}, b"").to_failure("It").remedy == "Wait 30 minutes, then try again."
 

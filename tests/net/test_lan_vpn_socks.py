@@ -202,8 +202,8 @@ def socks_from_a_container(folder):
     use_names(folder, {"host.docker.internal": ["127.0.0.1"]})
     with closing(Rig(Path(folder))) as rig, socks_server(folder, {HOST: ["127.0.0.1"], OTHER: ["127.0.0.1"]}) as socks:
         # As in a container, nothing listens at the address that the user gave.
-        uplink = ProxySettings(f"socks5h://{socks.replace('127.0.0.1', '127.0.0.9')}", ca_pem=PROVIDER_PEM)
-        policy = rig.policy(proxy_settings=uplink)
+        proxy_settings = ProxySettings(f"socks5h://{socks.replace('127.0.0.1', '127.0.0.9')}", ca_pem=PROVIDER_PEM)
+        policy = rig.policy(proxy_settings=proxy_settings)
         rig.proxy = EgressProxy(sockets.listen(rig.path), policy, rig.log.append, loopback="host.docker.internal")
         rig.proxy.start()
         assert fetch(rig.https(), "/decrypted").body == b"ok"

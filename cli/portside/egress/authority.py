@@ -1,4 +1,4 @@
-"""A sandbox's own CA, as one PEM text. Reading it loads no cryptography, which a container's supervisor can spare."""
+"""A sandbox's CA, as one PEM text. cryptography loads only on demand, so a container's supervisor does without it."""
 
 import re
 

@@ -24,13 +24,8 @@ def create_ca(name: str) -> str:
     """Make a CA, and return its certificate and private key as one PEM text."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _build_name("Portside sandbox CA", name)
-    certificate = (
-        _build_certificate(subject, key, is_ca=True)
-        .issuer_name(subject)
-        .not_valid_before(_VALID_FROM)
-        .not_valid_after(_VALID_UNTIL)
-        .sign(key, hashes.SHA256())
-    )
+    builder = _build_certificate(subject, key, is_ca=True).issuer_name(subject)
+    certificate = builder.not_valid_before(_VALID_FROM).not_valid_after(_VALID_UNTIL).sign(key, hashes.SHA256())
     return (certificate.public_bytes(_PEM) + _dump_key(key)).decode()
 
 
@@ -41,7 +36,7 @@ def is_ca_current(ca_pem: str) -> bool:
 
 @lru_cache(maxsize=64)
 def build_server_context(ca_pem: str, host: str) -> ssl.SSLContext:
-    """Speak as `host`. The certificate lasts as long as its CA, so it cannot expire under a running proxy."""
+    """Build a TLS context that serves as `host`. Its certificate lasts as long as the CA, so it needs no renewal."""
     issuer = x509.load_pem_x509_certificate(ca_pem.encode())
     issuer_key = serialization.load_pem_private_key(ca_pem.encode(), password=None)
     if not isinstance(issuer_key, ec.EllipticCurvePrivateKey):
@@ -68,12 +63,8 @@ def build_server_context(ca_pem: str, host: str) -> ssl.SSLContext:
 
 def _build_name(organisation: str, common_name: str) -> x509.Name:
     shortened = common_name.encode()[:_MAX_COMMON_NAME].decode(errors="ignore") or organisation
-    return x509.Name(
-        [
-            x509.NameAttribute(NameOID.ORGANIZATION_NAME, organisation),
-            x509.NameAttribute(NameOID.COMMON_NAME, shortened),
-        ]
-    )
+    parts = {NameOID.ORGANIZATION_NAME: organisation, NameOID.COMMON_NAME: shortened}
+    return x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items()])
 
 
 def _build_certificate(subject: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_ca: bool) -> x509.CertificateBuilder:
@@ -105,7 +96,7 @@ def _dump_key(key: ec.EllipticCurvePrivateKey) -> bytes:
 
 @contextmanager
 def _open_pipe(content: bytes) -> Iterator[str]:
-    """The ssl module loads keys only from a path, and a pipe's path keeps them off the disk."""
+    """Yield the path of a pipe that holds `content`. ssl loads keys only from paths, and keys must stay off disk."""
     reading, writing = os.pipe()
     try:
         with os.fdopen(writing, "wb") as pipe:

@@ -1,4 +1,4 @@
-"""The supervisor's end of a proxy's control socket: one line of JSON asks, and one answers."""
+"""The supervisor's client for a proxy's control socket. Each request and each reply is one line of JSON."""
 
 import json
 import socket
@@ -15,7 +15,7 @@ _Record = TypeVar("_Record")
 
 
 class ProxyControlClient:
-    """Owns the socket, and may be shared by threads. Once a call has raised OSError, every later one does."""
+    """Owns the socket, and is thread-safe. After one call raises OSError, all later calls do too."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(_TIMEOUT)
@@ -24,11 +24,10 @@ class ProxyControlClient:
         self._lock = threading.Lock()
 
     def list_events(self) -> list[ProxyEvent]:
-        """Oldest first."""
         return self._request("sightings", ProxyEvent)
 
     def take_matches(self) -> list[InviteMatch]:
-        """Oldest first, and each only once."""
+        """Remove and return the invite matches, oldest first."""
         return self._request("catches", InviteMatch)
 
     def close(self) -> None:
@@ -39,9 +38,9 @@ class ProxyControlClient:
         with self._lock:
             try:
                 self._connection.sendall(json.dumps({"ask": command}).encode() + b"\n")
-                found = json.loads(self._reader.readline(_MAX_REPLY_BYTES))[command]
-                return [codec.decode(kind, each, ignore_unknown=True) for each in found]
+                records = json.loads(self._reader.readline(_MAX_REPLY_BYTES))[command]
+                return [codec.decode(kind, record, ignore_unknown=True) for record in records]
             except (OSError, ValueError, KeyError, TypeError):
-                # A late answer would be taken for the next question's.
+                # A late reply would be mistaken for the reply to the next request.
                 self.close()
-                raise ConnectionError("The line to the proxy was cut.") from None
+                raise ConnectionError("The control connection to the proxy was lost.") from None

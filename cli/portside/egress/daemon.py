@@ -1,4 +1,4 @@
-"""The proxy as a program of its own, in a container. Its log is stdout, and `line` speaks to its control socket."""
+"""Runs the proxy as a program in a container. It logs to stdout, and `control_client.py` uses its control socket."""
 
 import argparse
 import contextlib
@@ -31,7 +31,7 @@ def write_log(line: str) -> None:
 
 
 class PolicyLoader:
-    """Keeps the newer of the pushed and the mounted policy in force, and what must outlive a restart on disk."""
+    """Enforces the newer of the pushed and the mounted policy, and saves what a restart needs."""
 
     def __init__(self, folder: Path, mounted: Path | None, listener: socket.socket, **options: Any) -> None:
         self._pushed_file, self._events_file = folder / "policy.json", folder / "sightings.json"
@@ -46,27 +46,27 @@ class PolicyLoader:
         self.reload_mounted()
 
     def push(self, data: bytes) -> None:
-        """A push is the owner's latest word even if their clock went back, so it outranks all that came before it."""
+        """Apply and save a pushed policy. It outranks all earlier ones, even if the sender's clock went back."""
         policy, revision = policy_codec.load(data)
         with self._lock:
             revision = max(revision, self._revision or 0)
-            # In force first: a full disk must not hold up a stop.
+            # Apply before saving, so that a full disk cannot keep a channel from stopping.
             self._apply(policy, revision)
             try:
                 write_private(self._pushed_file, json.dumps(json.loads(data) | {"revision": revision}).encode())
             except OSError:
-                # Nor may a restart bring back the one before.
+                # A restart must not bring back the previous policy.
                 self._pushed_file.unlink(missing_ok=True)
                 raise
 
     def reload_mounted(self) -> None:
         with contextlib.suppress(OSError):
-            if self._mounted_file and (found := self._mounted_file.read_bytes()) != self._mounted:
-                self._mounted = found
-                self._apply_if_newer(found, "mounted")
+            if self._mounted_file and (data := self._mounted_file.read_bytes()) != self._mounted:
+                self._mounted = data
+                self._apply_if_newer(data, "mounted")
 
     def has_unsaved_pins(self) -> bool:
-        return not {each for each in self.proxy.list_events() if each.is_pinned} <= set(self._saved_events)
+        return not {event for event in self.proxy.list_events() if event.is_pinned} <= set(self._saved_events)
 
     def save_events(self) -> None:
         if (current := self.proxy.list_events()) != self._saved_events:
@@ -84,7 +84,7 @@ class PolicyLoader:
         try:
             policy, revision = policy_codec.load(data)
         except policy_codec.PolicyFormatError as problem:
-            write_log(f"Passed over what is {source}: {problem}.")
+            write_log(f"Ignored the {source} policy: {problem}.")
             return
         with self._lock:
             if self._revision is None or revision > self._revision:
@@ -116,62 +116,60 @@ def handle_request(loader: PolicyLoader, request: dict[str, Any]) -> dict[str, A
 
 
 def serve_control(loader: PolicyLoader, control: socket.socket) -> None:
-    def converse(caller: socket.socket) -> None:
-        # A traceback could quote the policy.
-        with caller, caller.makefile("rb") as questions, contextlib.suppress(Exception):
-            while question := questions.readline(policy_codec.MAX_POLICY_BYTES):
-                caller.sendall(
-                    json.dumps(handle_request(loader, json.loads(question)), default=codec.encode).encode() + b"\n"
-                )
+    def serve_client(caller: socket.socket) -> None:
+        # Errors are suppressed, since a traceback could quote the policy.
+        with caller, caller.makefile("rb") as lines, contextlib.suppress(Exception):
+            while line := lines.readline(policy_codec.MAX_POLICY_BYTES):
+                reply = handle_request(loader, json.loads(line))
+                caller.sendall(json.dumps(reply, default=codec.encode).encode() + b"\n")
 
     while True:
         try:
-            threading.Thread(target=converse, args=[control.accept()[0]], daemon=True).start()
+            threading.Thread(target=serve_client, args=[control.accept()[0]], daemon=True).start()
         except (OSError, RuntimeError):
-            # Out of descriptors or threads for now.
+            # Out of file descriptors or threads, until some connections end.
             time.sleep(_TICK_SECONDS)
 
 
 def _parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="portside.egress.daemon")
-    parser.add_argument("--folder", type=Path, required=True, help="private, for the pushed policy and the sightings")
+    parser.add_argument("--folder", type=Path, required=True, help="private, for the pushed policy and the events")
     parser.add_argument("--control", type=Path, required=True)
     parser.add_argument("--mounted", type=Path, help="a policy that something else keeps current")
-    where = parser.add_mutually_exclusive_group(required=True)
-    where.add_argument("--socket", type=Path)
-    where.add_argument("--port", type=int)
-    parser.add_argument("--pass-variable", default="", help="holds what callers of the port must send first")
+    address = parser.add_mutually_exclusive_group(required=True)
+    address.add_argument("--socket", type=Path)
+    address.add_argument("--port", type=int)
+    parser.add_argument("--pass-variable", default="", help="the variable that holds the port's password")
     parser.add_argument("--loopback", default="", help="the name to dial in place of the loopback")
     return parser.parse_args()
 
 
 def _listen(port: int) -> socket.socket:
-    if socket.has_dualstack_ipv6():
-        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
-    return socket.create_server(("", port))
+    dual = socket.has_dualstack_ipv6()
+    return socket.create_server(("", port), family=socket.AF_INET6 if dual else socket.AF_INET, dualstack_ipv6=dual)
 
 
 def main() -> None:
-    given = _parse_args()
+    args = _parse_args()
     stopping: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stopping.append(number))
-    password = register_secret(os.environ.get(given.pass_variable, "").strip())
-    if not (given.socket or password):
-        sys.exit("The proxy serves no port without a pass.")
-    listener = sockets.listen(given.socket) if given.socket else _listen(given.port)
-    keeper = PolicyLoader(given.folder, given.mounted, listener, password=password, loopback=given.loopback)
-    keeper.proxy.start()
-    threading.Thread(target=serve_control, args=[keeper, sockets.listen(given.control)], daemon=True).start()
+    password = register_secret(os.environ.get(args.pass_variable, "").strip())
+    if not (args.socket or password):
+        sys.exit("The proxy needs a password to serve a port. Set the variable that --pass-variable names.")
+    listener = sockets.listen(args.socket) if args.socket else _listen(args.port)
+    loader = PolicyLoader(args.folder, args.mounted, listener, password=password, loopback=args.loopback)
+    loader.proxy.start()
+    threading.Thread(target=serve_control, args=[loader, sockets.listen(args.control)], daemon=True).start()
     saved = time.monotonic()
-    while keeper.proxy.is_alive() and not stopping:
+    while loader.proxy.is_alive() and not stopping:
         time.sleep(_TICK_SECONDS)
-        keeper.reload_mounted()
-        if time.monotonic() - saved > _SAVE_SECONDS or keeper.has_unsaved_pins():
-            keeper.save_events()
+        loader.reload_mounted()
+        if time.monotonic() - saved > _SAVE_SECONDS or loader.has_unsaved_pins():
+            loader.save_events()
             saved = time.monotonic()
-    keeper.proxy.close()
-    keeper.save_events()
-    # The engine restarts what fails.
+    loader.proxy.close()
+    loader.save_events()
+    # The engine restarts a container that exits with an error.
     sys.exit(0 if stopping else 1)
 
 

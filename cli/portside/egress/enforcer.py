@@ -1,4 +1,4 @@
-"""The policy in force: which calls it admits, and which live ones end when it changes."""
+"""Allows or refuses each host by the current policy, and ends the open calls that a new policy forbids."""
 
 import asyncio
 import time
@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from portside.egress.events import EventKind, EventLog
+from portside.egress.events import EventLog
 from portside.egress.hosts import Endpoint, is_local_name, is_public, matches_host, parse_ip, unwrap_ipv4
 from portside.egress.inject import SecretInjector, find_slots
-from portside.egress.policy import HostRule, ProxyCredential, ProxyPolicy
+from portside.egress.policy import EventKind, HostRule, InviteWatch, ProxyCredential, ProxyPolicy
 from portside.egress.resolver import PrivateAddressError
 from portside.egress.rules import Guard, ProviderQuery
 from portside.errors import TlsFailure
@@ -23,7 +23,7 @@ _NO_REMEDY = "Those stay closed in every mode."
 
 
 class ProxyRefusal(Exception):
-    """The proxy's own answer to a request: a status, and one line that is safe to show."""
+    """The proxy's own reply to a request: a status, and one line that is safe to show."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -38,8 +38,9 @@ class ProxyRefusal(Exception):
 class ProxiedCall:
     """One request, WebSocket or tunnel, for as long as it lasts."""
 
+    enforcer: "PolicyEnforcer"
     endpoint: Endpoint
-    # Every rule that admitted it, the most exact first.
+    # Every rule that allows the host, the most specific first.
     rules: list[HostRule]
     injector: SecretInjector
     tunnelled: bool
@@ -55,12 +56,12 @@ class ProxiedCall:
 
     @property
     def owners(self) -> list[str]:
-        """Whose secrets went out."""
+        """The owners whose secrets were injected."""
         return list(dict.fromkeys(credential.owner for credential in self.credentials))
 
     @property
     def rule(self) -> HostRule:
-        """Where owners share a host, a call belongs to the one whose secret it carries."""
+        """The rule that the call counts under. If owners share a host, it is that of the owner whose secret is sent."""
         return next((rule for rule in self.rules if rule.owner in self.owners), self.rules[0])
 
     @property
@@ -69,7 +70,7 @@ class ProxiedCall:
 
     @property
     def unlisted(self) -> bool:
-        """Only the open mode admits it."""
+        """True if only the open mode allows the host."""
         return all(rule.host == "*" for rule in self.rules)
 
 
@@ -78,11 +79,12 @@ class PolicyEnforcer:
         self.policy = policy
         self.events = events
         self._active: dict[ProxiedCall, asyncio.Task[object]] = {}
-        # The lasting questions to which a provider has said yes, each with its subjects.
+        # The cacheable queries that a provider has confirmed, each with its subjects.
         self.confirmed: set[tuple[ProviderQuery, tuple[str, ...]]] = set()
         self.set_policy(policy)
 
     def admit(self, endpoint: Endpoint) -> list[HostRule]:
+        """Return the rules that allow the endpoint. If there are none, record the refusal and raise ProxyRefusal."""
         if rules := self._find_rules(endpoint):
             return rules
         host = endpoint.host
@@ -93,20 +95,26 @@ class PolicyEnforcer:
         raise self._refuse(endpoint, "", NO_RULE, host if endpoint.port in (80, 443) else str(endpoint))
 
     def should_decrypt(self, endpoint: Endpoint) -> bool:
-        return bool(find_slots(self.policy, endpoint) or self.find_guards(endpoint))
+        """Return True if the host has a slot, a guard, or WebSockets that are watched for an invite."""
+        return bool(find_slots(self.policy, endpoint) or self.find_guards(endpoint) or self.find_watches(endpoint))
+
+    def list_watches(self) -> list[InviteWatch]:
+        return [watch for watch in self.policy.watches if time.time() < watch.expires]
+
+    def find_watches(self, endpoint: Endpoint) -> list[InviteWatch]:
+        return [watch for watch in self.list_watches() if _matches_any(watch.socket_hosts, endpoint)]
 
     def find_guards(self, endpoint: Endpoint) -> list[Guard]:
-        at_port = (guard for guard in self.policy.guards if guard.port == endpoint.port)
-        return [guard for guard in at_port if any(matches_host(host, endpoint.host) for host in guard.hosts)]
+        guards = self.policy.guards
+        return [guard for guard in guards if guard.port == endpoint.port and _matches_any(guard.hosts, endpoint)]
 
     @contextmanager
     def open_call(
         self, endpoint: Endpoint, disconnect: Callable[[], None], *, tls: bool = False, tunnelled: bool = False
     ) -> Iterator[ProxiedCall]:
-        """Admit a call, and watch over the task that makes it."""
-        call = ProxiedCall(
-            endpoint, self.admit(endpoint), SecretInjector(self.policy, endpoint, tls=tls), tunnelled, disconnect
-        )
+        """Admit a call, and register the current task so that a policy change can cancel it."""
+        rules = self.admit(endpoint)
+        call = ProxiedCall(self, endpoint, rules, SecretInjector(self.policy, endpoint, tls=tls), tunnelled, disconnect)
         task = asyncio.current_task()
         assert task is not None
         self._active[call] = task
@@ -116,7 +124,7 @@ class PolicyEnforcer:
             del self._active[call]
 
     def record_failure(self, call: ProxiedCall, error: BaseException) -> ProxyRefusal:
-        """Note why the upstream was not reached. The error's own text may quote a URL, so it is never used."""
+        """Record why the upstream was not reached. The error's text may quote a URL, so it is never used."""
         owner = next(iter(call.owners), call.rule.owner)
         if isinstance(error, PrivateAddressError):
             return self._refuse(call.endpoint, owner, _PRIVATE_REASON)
@@ -131,7 +139,7 @@ class PolicyEnforcer:
     def record_reply(self, call: ProxiedCall, status: int, error: str = "") -> None:
         if any(status in each.refusals or error in each.refusals for each in call.credentials):
             status = 401
-        # A token endpoint refuses a key with 400, and the proxy wrote all the rest of that request.
+        # A token endpoint rejects a key with 400. The proxy wrote the rest of that request, so the key is at fault.
         if status == 400 and any(slot.kind == "assertion" for _, slot in call.injector.injected):
             status = 401
         for owner in call.owners:
@@ -139,10 +147,11 @@ class PolicyEnforcer:
 
     def set_policy(self, policy: ProxyPolicy) -> None:
         kept = {(credential.owner, credential.secret) for credential in policy.credentials}
-        self.events.clear_replies({old.owner for old in self.policy.credentials if (old.owner, old.secret) not in kept})
+        changed = {old.owner for old in self.policy.credentials if (old.owner, old.secret) not in kept}
+        self.events.forget(lambda event: event.kind == "reply" and event.owner in changed)
         self.confirmed.clear()
-        for sighting in policy.pinned_events:
-            self.events.pin(sighting)
+        for event in policy.pinned_events:
+            self.events.pin(event)
         self.policy = policy
 
     async def apply_policy(self, policy: ProxyPolicy) -> None:
@@ -153,13 +162,13 @@ class PolicyEnforcer:
         await self._cancel([call for call in self._active if not self._is_still_allowed(call)])
 
     def evict_idle(self, seconds: float, *, decrypted: bool = False) -> bool:
-        """Make room, if a call has been silent for so long. Leaked connections must not cut the agent off for good."""
+        """End the longest-idle call if it has been idle for `seconds`, so that leaks cannot lock the agent out."""
         calls = (call for call in self._active if not decrypted or self.should_decrypt(call.endpoint))
         call = min(calls, key=lambda call: call.last_active, default=None)
         if call is None or time.monotonic() - call.last_active < seconds:
             return False
         self.events.log(f"Closed a silent connection to {call.endpoint}, to make room for a new one.")
-        # It takes a moment to end, and must not make room twice.
+        # The call takes a moment to end, and must not be chosen twice.
         call.touch()
         call.disconnect()
         self._active[call].cancel()
@@ -182,7 +191,7 @@ class PolicyEnforcer:
             any(rule.owner == call.rule.owner for rule in rules)
             and (not call.private or any(rule.private for rule in rules))
             and call.injector.is_still_valid()
-            # A tunnel would go on carrying a new credential's placeholder unswapped.
+            # A tunnel would bypass a new slot, guard or invite watch. The agent reconnects, and is then decrypted.
             and not (call.tunnelled and self.should_decrypt(call.endpoint))
         )
 
@@ -193,9 +202,8 @@ class PolicyEnforcer:
     def _find_rules(self, endpoint: Endpoint) -> list[HostRule]:
         if self._find_deny_pattern(endpoint):
             return []
-        rules = [
-            rule for rule in self.policy.rules if endpoint.port in rule.ports and matches_host(rule.host, endpoint.host)
-        ]
+        host, port = endpoint.host, endpoint.port
+        rules = [rule for rule in self.policy.rules if port in rule.ports and matches_host(rule.host, host)]
         return sorted(rules, key=lambda rule: (rule.host.startswith("*"), -len(rule.host)))
 
     def _refuse(self, endpoint: Endpoint, owner: str, reason: str, to_allow: str = "") -> ProxyRefusal:
@@ -204,3 +212,7 @@ class PolicyEnforcer:
         self.events.record("refused", endpoint, owner, detail=reason)
         self.events.log(f"Refused {endpoint}: {reason}. {remedy}")
         return ProxyRefusal(403, f"refused {endpoint}: {reason}. {remedy}")
+
+
+def _matches_any(patterns: tuple[str, ...], endpoint: Endpoint) -> bool:
+    return any(matches_host(pattern, endpoint.host) for pattern in patterns)

@@ -1,10 +1,9 @@
-"""Reads a call's parameters from a query, a form or JSON, and writes them anew.
+"""Parses a call's parameters from a query, a form or JSON, and encodes them again.
 
-The provider gets what was checked and nothing else, so it cannot read the same bytes in another way.
+The provider receives only what was checked, so it cannot parse the original bytes differently.
 """
 
 import json
-import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
@@ -13,14 +12,13 @@ from portside.egress.rules import FlagRule
 
 Fields = dict[str, Any]
 
-# Parsed JSON can take 25 times the room of its text.
+# Parsed JSON can take 25 times the memory of its text.
 MAX_JSON_BYTES = 1 << 20
 MAX_FIELDS = 1000
-_LINK = re.compile(r"://")
 
 
 def collect(pairs: Iterable[tuple[str, Any]]) -> Fields:
-    """Raise ValueError for a name that has two values, since providers differ on which one counts."""
+    """Collect pairs into fields. Raise ValueError if a name has two values, since providers differ on which counts."""
     fields: Fields = {}
     for name, value in pairs:
         if name.endswith("[]") and isinstance(value, str) and isinstance(fields.setdefault(name, []), list):
@@ -82,7 +80,7 @@ def flatten(value: object, name: str = "") -> Iterator[tuple[str, str]]:
 def set_flag(node: object, flag: FlagRule) -> None:
     if not isinstance(node, dict):
         return
-    if _LINK.search(to_text(node.get(flag.link_field))):
+    if "://" in to_text(node.get(flag.link_field)):
         node[flag.name] = int(to_text(node.get(flag.name) or 0)) | flag.bit
     for name in flag.nested_in:
         set_flag(node.get(name), flag)

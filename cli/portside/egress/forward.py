@@ -1,7 +1,10 @@
-"""Carries one HTTP request or WebSocket handshake to its provider, with the secrets swapped in."""
+"""Forwards one HTTP request or WebSocket handshake to its provider, with the secrets injected."""
+
+from typing import Any, cast
 
 import aiohttp
-from aiohttp import web
+from aiohttp import ClientResponse, ClientWebSocketResponse, web
+from aiohttp.web import BaseRequest
 from yarl import URL
 
 from portside.egress import websocket
@@ -9,14 +12,14 @@ from portside.egress.bodies import BodyContent, RequestBody
 from portside.egress.enforcer import PolicyEnforcer, ProxiedCall, ProxyRefusal
 from portside.egress.guard import CallInspector, GuardRefusal, normalize_path
 from portside.egress.headers import forward_headers, split_header
-from portside.egress.limits import ProxyLimits
 from portside.egress.model_calls import ModelCallTap
 from portside.egress.provider_queries import ProviderQuerier
 from portside.egress.reply import relay_reply, scrub_headers
 from portside.egress.route import Destination
 from portside.egress.scrub import Scrubber
-from portside.egress.server import MeteredRequest
 from portside.egress.upstream import UPSTREAM_ERRORS, Upstream, build_proxy_error
+from portside.net.memory_budget import MeteredProtocol
+from portside.net.relay import CLOSE_SECONDS
 from portside.net.transports import abort
 
 
@@ -25,44 +28,33 @@ class _NotUpgraded(Exception):
 
 
 async def forward(
-    request: MeteredRequest, route: Destination, enforcer: PolicyEnforcer, upstream: Upstream, limits: ProxyLimits
+    request: BaseRequest, meter: MeteredProtocol, route: Destination, enforcer: PolicyEnforcer, upstream: Upstream
 ) -> web.StreamResponse:
-    transport = request.transport
-    if transport is None:
+    if (transport := request.transport) is None:
         raise ConnectionResetError
     with enforcer.open_call(route.origin.endpoint, lambda: abort(transport), tls=route.origin.tls) as call:
         if request.headers.get("Expect", "").lower() == "100-continue":
             transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        return await _Exchange(request, route, call, enforcer, upstream, limits).run()
+        return await _Exchange(request, meter, route, call, upstream).run()
 
 
 class _Exchange:
     def __init__(
-        self,
-        request: MeteredRequest,
-        route: Destination,
-        call: ProxiedCall,
-        enforcer: PolicyEnforcer,
-        upstream: Upstream,
-        limits: ProxyLimits,
+        self, request: BaseRequest, meter: MeteredProtocol, route: Destination, call: ProxiedCall, upstream: Upstream
     ) -> None:
-        self._request = request
-        self._call = call
-        self._enforcer = enforcer
-        self._upstream = upstream
-        self._limits = limits
-        self._route = route
+        self._request, self._meter, self._route, self._call, self._upstream = request, meter, route, call, upstream
         self._path = normalize_path(route.target)
         self._url = URL(f"{route.origin}{call.injector.inject_target(route.target)}", encoded=True)
         self._headers = forward_headers(request.headers, call.injector.inject_header)
         call.injector.move_headers(self._headers)
-        self._model_tap = ModelCallTap(enforcer, call, request.method, self._path)
+        self._model_tap = ModelCallTap(call, request.method, self._path)
         self._upgrading = request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket"
-        self._inspector = CallInspector(
-            enforcer, call, ProviderQuerier(enforcer, upstream, call), request.method, route.target
-        )
-        self._body = RequestBody(request, self._headers, call, self._inspector, limits, self._model_tap.feed_request)
-        self._reply: aiohttp.ClientResponse | None = None
+        self._inspector = CallInspector(call, ProviderQuerier(upstream, call), request.method, route.target)
+        limits, on_chunk = upstream.limits, self._model_tap.feed_request
+        self._body = RequestBody(request, meter, self._headers, self._inspector, limits.form_bytes, on_chunk)
+        self._reply: ClientResponse | None = None
+        # Pings and close frames are relayed, not answered.
+        self._ws_options: dict[str, Any] = {"autoclose": False, "autoping": False, "max_msg_size": limits.frame_bytes}
 
     async def run(self) -> web.StreamResponse:
         if self._upgrading and not _can_upgrade(self._request):
@@ -80,50 +72,34 @@ class _Exchange:
             assert self._reply is not None
             if provider is not None:
                 return await self._relay_websocket(provider, self._reply)
-            return await relay_reply(
-                self._request, self._reply, self._call, self._enforcer, self._path, self._model_tap
-            )
-        except ProxyRefusal as denial:
-            if not isinstance(denial, GuardRefusal):
-                self._model_tap.finish(denial.status)
+            return await relay_reply(self._request, self._reply, self._call, self._path, self._model_tap)
+        except ProxyRefusal as refusal:
+            if not isinstance(refusal, GuardRefusal):
+                self._model_tap.finish(refusal.status)
             raise
         finally:
             self._drop_upstream()
 
-    async def _send(self, body: BodyContent) -> aiohttp.ClientWebSocketResponse | None:
-        uplink = self._enforcer.policy.proxy_settings
+    async def _send(self, body: BodyContent) -> ClientWebSocketResponse | None:
+        """Send the request, which sets `_reply`. Return the provider's WebSocket if it accepted an upgrade."""
+        settings = self._call.enforcer.policy.proxy_settings
         try:
-            async with await self._upstream.open_session(self._call, uplink, self._intercept) as session:
+            async with await self._upstream.open_session(self._call, self._intercept) as session:
+                options: dict[str, Any] = {"headers": self._headers, "ssl": settings.get_tls_context()}
                 if self._upgrading:
-                    return await session.ws_connect(
-                        self._url,
-                        headers=self._headers,
-                        ssl=uplink.get_tls_context(),
-                        protocols=split_header(self._request.headers, "sec-websocket-protocol"),
-                        autoclose=False,
-                        autoping=False,
-                        max_msg_size=self._limits.frame_bytes,
-                        timeout=aiohttp.ClientWSTimeout(ws_close=websocket.CLOSE_SECONDS),
-                    )
-                await session.request(
-                    self._request.method,
-                    self._url,
-                    headers=self._headers,
-                    ssl=uplink.get_tls_context(),
-                    data=body,
-                    allow_redirects=False,
-                )
+                    options["protocols"] = split_header(self._request.headers, "sec-websocket-protocol")
+                    options |= self._ws_options | {"timeout": aiohttp.ClientWSTimeout(ws_close=CLOSE_SECONDS)}
+                    return cast(ClientWebSocketResponse, await session.ws_connect(self._url, **options))
+                await session.request(self._request.method, self._url, data=body, allow_redirects=False, **options)
         except _NotUpgraded:
             pass
         except UPSTREAM_ERRORS as error:
-            raise self._body.refusal or self._enforcer.record_failure(self._call, error) from None
+            raise self._body.refusal or self._call.enforcer.record_failure(self._call, error) from None
         return None
 
-    async def _intercept(
-        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
+    async def _intercept(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> ClientResponse:
         if self._body.started:
-            # aiohttp tries a PUT again when its connection breaks, but the start of a streamed body is gone.
+            # aiohttp retries a PUT when its connection breaks, but the start of a streamed body is gone.
             raise aiohttp.ServerDisconnectedError
         reply = self._reply = await send(request)
         if reply.status == 407 and request.proxy and not request.is_ssl():
@@ -132,25 +108,17 @@ class _Exchange:
             raise _NotUpgraded
         return reply
 
-    async def _relay_websocket(
-        self, provider: aiohttp.ClientWebSocketResponse, reply: aiohttp.ClientResponse
-    ) -> web.StreamResponse:
-        self._enforcer.record_reply(self._call, reply.status)
-        agent = web.WebSocketResponse(
-            protocols=[provider.protocol] if provider.protocol else [],
-            autoclose=False,
-            autoping=False,
-            compress=False,
-            max_msg_size=self._limits.frame_bytes,
-            timeout=websocket.CLOSE_SECONDS,
-        )
+    async def _relay_websocket(self, provider: ClientWebSocketResponse, reply: ClientResponse) -> web.StreamResponse:
+        self._call.enforcer.record_reply(self._call, reply.status)
+        chosen = [provider.protocol] if provider.protocol else []
+        agent = web.WebSocketResponse(protocols=chosen, compress=False, timeout=CLOSE_SECONDS, **self._ws_options)
         agent.headers.extend(scrub_headers(reply, Scrubber(self._call.credentials)))
         await agent.prepare(self._request)
-        await websocket.relay(agent, provider, self._call, self._enforcer, self._request.meter.budget, self._inspector)
+        await websocket.relay(agent, provider, self._meter.budget, self._inspector)
         return agent
 
     def _drop_upstream(self) -> None:
-        """A reply that was read to its end has given its connection back to the pool. Any other is cut off."""
+        """Abort the provider's connection, unless the reply was read to its end and it went back to the pool."""
         if self._reply is None:
             return
         connection = self._reply.connection
@@ -159,7 +127,7 @@ class _Exchange:
         self._reply.close()
 
 
-def _can_upgrade(request: web.BaseRequest) -> bool:
+def _can_upgrade(request: BaseRequest) -> bool:
     # aiohttp raises on a key that is not ASCII.
     plain_key = request.headers.get("Sec-WebSocket-Key", "").isascii()
     return plain_key and not request.body_exists and web.WebSocketResponse().can_prepare(request).ok

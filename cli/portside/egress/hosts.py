@@ -1,4 +1,4 @@
-"""Host names and addresses: how a request names one, and which are public."""
+"""Parses the host that a request names, and decides which addresses are public."""
 
 import ipaddress
 import re
@@ -16,7 +16,7 @@ _HOST_AND_PORT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[^:\[\]]+)(?::([0-9]{1,5}))?")
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
 _PROTOCOL_ASSIGNMENTS = ipaddress.IPv4Network("192.0.0.0/24")
-# VPNs such as Clash, sing-box and Surge answer every look-up from this range, and carry the connection on by name.
+# VPNs such as Clash, sing-box and Surge answer every lookup from this range, and then connect by name.
 _FAKE_IPV4 = ipaddress.IPv4Network("198.18.0.0/15")
 # Their IPv6 pools differ, but lie in these: mihomo has fdfe:dcba:9876::/64, and sing-box fc00::/18.
 _FAKE_IPV6 = (ipaddress.IPv6Network("fc00::/7"), ipaddress.IPv6Network("2001:2::/48"))
@@ -33,7 +33,7 @@ class Endpoint:
 
 
 def parse_endpoint(text: str, default_port: int = 0) -> Endpoint | None:
-    """Read `host:port`. What comes back is short and plain enough for a log line."""
+    """Parse `host:port`, or return None. The result is safe to put in a log line."""
     found = _HOST_AND_PORT.fullmatch(text) if text.isascii() else None
     if not found:
         return None
@@ -43,12 +43,12 @@ def parse_endpoint(text: str, default_port: int = 0) -> Endpoint | None:
 
 
 def is_local_name(host: str) -> bool:
-    """A name that only a private network can answer for, whatever this host's resolver knows of it."""
+    """Return True for a name that only a private network can resolve, such as `nas` or `printer.local`."""
     return parse_ip(host) is None and ("." not in host or host.endswith(_LOCAL_DOMAINS))
 
 
 def unwrap_ipv4(host: str) -> str:
-    """The IPv4 address that an IPv6 one stands for. Any other host as it is."""
+    """Return the IPv4 address that an IPv6 address embeds, or else the host unchanged."""
     address = parse_ip(host)
     if not isinstance(address, ipaddress.IPv6Address):
         return host
@@ -61,12 +61,12 @@ def is_public(text: str) -> bool:
     address = parse_ip(unwrap_ipv4(text))
     if isinstance(address, ipaddress.IPv6Address):
         return address in _GLOBAL_UNICAST and address.is_global
-    # Older Pythons take most of 192.0.0.0/24 for global.
+    # Older Pythons treat most of 192.0.0.0/24 as global.
     return address is not None and address.is_global and not (address.is_multicast or address in _PROTOCOL_ASSIGNMENTS)
 
 
 def filter_public(host: str, addresses: Sequence[str]) -> list[str] | None:
-    """Return which of a host's addresses may be dialled, or None if the host leads to a private one.
+    """Return which of a host's addresses may be dialled, or None if any is private.
 
     A public name may have a VPN's fake IPv4 address. The IPv6 one that comes with it could as well be a real private
     address, so it is dropped.

@@ -1,24 +1,27 @@
-"""Placeholders become secrets, each in its own slot and nowhere else. All other bytes stay as they came."""
+"""Replaces a placeholder with its secret, but only in one of its slots. All other bytes stay unchanged."""
 
 import base64
 import json
 import re
 import time
 from collections.abc import Iterator, MutableMapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
+from portside.egress.fields import get_field
 from portside.egress.hosts import Endpoint, matches_host
 from portside.egress.policy import ProxyCredential, ProxyPolicy, Slot, SlotKind
 from portside.errors import UsageError
 from portside.parsing import service_account
 
-# A message that logs in is small, and parsing a large one would cost many times its size.
+# A login message is small, and parsing a large one would cost many times its size.
 _MAX_LOGIN_BYTES = 64 << 10
 _SCHEME = re.compile(r"([A-Za-z][\w-]* +)?")
 
 CredentialSlot = tuple[ProxyCredential, Slot]
+quote_path = partial(quote, safe=":@")
+quote_field = partial(quote, safe="")
 
 
 def find_slots(policy: ProxyPolicy, endpoint: Endpoint) -> list[CredentialSlot]:
@@ -31,36 +34,22 @@ def find_slots(policy: ProxyPolicy, endpoint: Endpoint) -> list[CredentialSlot]:
     ]
 
 
-def quote_path(secret: str) -> str:
-    return quote(secret, safe=":@")
-
-
-def quote_field(secret: str) -> str:
-    return quote(secret, safe="")
-
-
 class SecretInjector:
-    """The swaps open to one call, and a record of those that were made."""
+    """Injects the secrets that one call may carry, and lists them in `injected`."""
 
     def __init__(self, policy: ProxyPolicy, endpoint: Endpoint, *, tls: bool) -> None:
-        self._endpoint = endpoint
-        self._tls = tls
+        self._endpoint, self._tls = endpoint, tls
         self._path = ""
         self.injected: list[CredentialSlot] = []
         self.set_policy(policy)
 
     def set_policy(self, policy: ProxyPolicy) -> None:
-        self._available = [binding for binding in find_slots(policy, self._endpoint) if self._tls or not binding[1].tls]
+        self._available = [pair for pair in find_slots(policy, self._endpoint) if self._tls or not pair[1].tls]
 
     def is_still_valid(self) -> bool:
-        """Whether every secret that went out would still go out."""
-        return all(
-            any(
-                (old.placeholder, old.secret, was) == (new.placeholder, new.secret, slot)
-                for new, slot in self._available
-            )
-            for old, was in self.injected
-        )
+        """Return True if the current policy still allows every secret that was injected."""
+        allowed = [(new.placeholder, new.secret, slot) for new, slot in self._available]
+        return all((old.placeholder, old.secret, slot) in allowed for old, slot in self.injected)
 
     def has_slot(self, kind: SlotKind) -> bool:
         return any(self._list_slots(kind))
@@ -82,13 +71,13 @@ class SecretInjector:
                 self._record(credential, slot)
                 return scheme + credential.secret
         for credential, slot in self._list_slots("basic"):
-            if slot.name.lower() == name.lower() and (swapped := _inject_basic(value, credential)):
+            if slot.name.lower() == name.lower() and (injected := _inject_basic(value, credential)):
                 self._record(credential, slot)
-                return swapped
+                return injected
         return value
 
     def move_headers(self, headers: MutableMapping[str, str]) -> None:
-        """Move each swapped secret whose provider wants it in another header than the agent uses."""
+        """Move each injected secret whose provider expects it in another header than the agent uses."""
         for credential, slot in self.injected:
             if slot.sent_as:
                 headers.pop(slot.name, None)
@@ -103,25 +92,24 @@ class SecretInjector:
             return text
         try:
             message = json.loads(text)
-            swapped = [binding for binding in self._list_slots("frame") if _inject_json(message, *binding)]
-            # Writing it anew leaves no repeated key for the provider to read differently.
-            text = json.dumps(message, separators=(",", ":")) if swapped else text
+            injected = [pair for pair in self._list_slots("frame") if _inject_json(message, *pair)]
+            # Encoding it again leaves no repeated key for the provider to read differently.
+            text = json.dumps(message, separators=(",", ":")) if injected else text
         except (ValueError, RecursionError):
             return text
-        for binding in swapped:
-            self._record(*binding)
+        for pair in injected:
+            self._record(*pair)
         return text
 
     def _sign_assertion(self, fields: str) -> str | None:
-        """Nothing of the agent's is signed, so it cannot ask for another scope or to act as a user."""
+        """Return a new, signed token request. None of the agent's claims is kept, so it cannot pick a scope or user."""
         for credential, slot in self._list_slots("assertion") if len(fields) <= _MAX_LOGIN_BYTES else ():
             if service_account.get_issuer(dict(parse_qsl(fields)).get(slot.name, "")) == credential.placeholder:
+                audience = f"https://{slot.host}{slot.only_path}"
                 try:
-                    signed = service_account.sign_assertion(
-                        credential.secret, f"https://{slot.host}{slot.only_path}", slot.scope, time.time()
-                    )
+                    signed = service_account.sign_assertion(credential.secret, audience, slot.scope, time.time())
                 except UsageError:
-                    # An import may have brought a key that is none. The provider then refuses the decoy's.
+                    # An imported key may be invalid. The provider then rejects the agent's own assertion.
                     signed = ""
                 self._record(credential, slot)
                 return urlencode({"grant_type": service_account.GRANT, slot.name: signed}) if signed else None
@@ -136,9 +124,7 @@ class SecretInjector:
         return fields
 
     def _list_slots(self, kind: SlotKind) -> Iterator[CredentialSlot]:
-        return (
-            binding for binding in self._available if binding[1].kind == kind and _matches_path(binding[1], self._path)
-        )
+        return (pair for pair in self._available if pair[1].kind == kind and _matches_path(pair[1], self._path))
 
     def _record(self, credential: ProxyCredential, slot: Slot) -> None:
         if (credential, slot) not in self.injected:
@@ -146,7 +132,7 @@ class SecretInjector:
 
 
 def has_placeholder(header: str, placeholder: str) -> bool:
-    """Whether a header's value is the placeholder, bare, after a scheme or in Basic credentials."""
+    """Return True if a header's value is the placeholder: bare, after a scheme, or in Basic credentials."""
     scheme = header.removesuffix(placeholder)
     return bool(scheme != header and _SCHEME.fullmatch(scheme)) or placeholder.encode() in _parse_basic(header)
 
@@ -162,11 +148,11 @@ def _parse_basic(header: str) -> list[bytes]:
 
 
 def _inject_basic(value: str, credential: ProxyCredential) -> str:
-    """The header with the secret as its password, or else as its user. Empty if the placeholder is neither."""
+    """Return the header with the secret as its password or else its user, or "" if the placeholder is neither."""
     placeholder, secret = credential.placeholder.encode(), credential.secret.encode()
-    if placeholder not in (given := _parse_basic(value)):
+    if placeholder not in (login := _parse_basic(value)):
         return ""
-    user, password = given
+    user, password = login
     pair = (user, secret) if password == placeholder else (secret, password)
     return f"{value.partition(' ')[0]} {base64.b64encode(b':'.join(pair)).decode()}"
 
@@ -177,7 +163,7 @@ def _matches_path(slot: Slot, path: str) -> bool:
 
 @lru_cache(maxsize=128)
 def _build_pattern(text: str) -> str:
-    """A pattern for the text, with any of its characters percent-encoded."""
+    """Build a pattern that matches the text with any of its characters percent-encoded."""
     return "".join(f"(?:{re.escape(letter)}|(?i:%{letter.encode().hex('%')}))" for letter in text)
 
 
@@ -185,13 +171,11 @@ def _inject_json(message: Any, credential: ProxyCredential, slot: Slot) -> bool:
     if not isinstance(message, dict):
         return False
     for key, values in slot.when.items():
-        # Python holds 2.0 equal to 2 and True to 1, which the provider may not.
+        # In Python 2.0 == 2 and True == 1, but the provider may disagree.
         if type(message.get(key)) not in (int, str) or message[key] not in values:
             return False
-    *parents, last = slot.name.split(".")
-    holder: Any = message
-    for parent in parents:
-        holder = holder.get(parent) if isinstance(holder, dict) else None
+    parent, dot, last = slot.name.rpartition(".")
+    holder = get_field(message, parent) if dot else message
     if not isinstance(holder, dict) or holder.get(last) != credential.placeholder:
         return False
     holder[last] = credential.secret

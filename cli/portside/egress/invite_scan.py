@@ -1,4 +1,4 @@
-"""Looks for invite codes in what providers send to the agent, which is not trusted to say who presented one."""
+"""Finds invite codes in what providers send to the agent, since the agent is not trusted to report who sent one."""
 
 import re
 import time
@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from portside.domain.invites import LENGTH, PREFIX, find_codes
 from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
-from portside.egress.hosts import Endpoint, matches_host
 from portside.egress.policy import InviteMatch, InviteWatch
 
 # A longer reply or frame is passed on unread.
@@ -16,26 +15,17 @@ _MASKED_CODE = (PREFIX + "x" * LENGTH).encode()
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MAX_WINDOW_BYTES = 8 << 20
 _STEP = 64 << 10
-# Its output cannot be capped, so its input is. This many bytes unpack to about 2 MiB at most.
+# zstd's output cannot be capped, so its input is. This many bytes unpack to about 2 MiB at most.
 _ZSTD_STEP = 64
 
 
-class InviteEnforcer(PolicyEnforcer):
-    def should_decrypt(self, endpoint: Endpoint) -> bool:
-        """A socket may carry no secret. Its tunnel then ends when a watch begins, and the agent connects again."""
-        return super().should_decrypt(endpoint) or bool(_list_socket_watches(self, endpoint))
-
-
 class InviteReplyTap:
-    """Holds a watched reply back until it is whole, and blanks its codes. Any other reply flows through."""
+    """Buffers a watched reply until it is complete, and masks its codes. Any other reply passes straight through."""
 
-    def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall, path: str) -> None:
-        self._enforcer = enforcer
-        self._watches = [
-            watch
-            for watch in _list_watches(enforcer)
-            if watch.path and watch.owner in call.owners and re.fullmatch(watch.path, path)
-        ]
+    def __init__(self, call: ProxiedCall, path: str) -> None:
+        self._enforcer = call.enforcer
+        own = (watch for watch in call.enforcer.list_watches() if watch.owner in call.owners)
+        self._watches = [watch for watch in own if watch.path and re.fullmatch(watch.path, path)]
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
@@ -47,30 +37,28 @@ class InviteReplyTap:
             self._watches = []
         elif not last:
             return b""
-        held, self._buffer = bytes(self._buffer), bytearray()
-        return _capture_codes(self._enforcer, self._watches, held)
+        body, self._buffer = bytes(self._buffer), bytearray()
+        return _capture_codes(self._enforcer, self._watches, body)
 
 
 class InviteSocketTap:
     """Reads the provider's side of one WebSocket."""
 
-    def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall) -> None:
-        self._enforcer, self._call = enforcer, call
+    def __init__(self, call: ProxiedCall) -> None:
+        self._enforcer, self._call = call.enforcer, call
         self._decompressor: _Decompressor | None = None
         self._missed = False
 
     def feed_text(self, text: str) -> str:
-        """The frame as the agent is to get it."""
-        watches = self._filter_own(_list_socket_watches(self._enforcer, self._call.endpoint))
-        return (
-            _capture_codes(self._enforcer, watches, text.encode()).decode()
-            if watches and len(text) <= MAX_SCAN_BYTES
-            else text
-        )
+        """Return the frame with its invite codes masked."""
+        watches = self._filter_own(self._enforcer.find_watches(self._call.endpoint))
+        if watches and len(text) <= MAX_SCAN_BYTES:
+            return _capture_codes(self._enforcer, watches, text.encode()).decode()
+        return text
 
     def feed_binary(self, frame: bytes) -> bool:
-        """False if the connection has to start again, since a compressed stream can be read only from its start."""
-        watches = _list_socket_watches(self._enforcer, self._call.endpoint)
+        """Scan a frame. Return False if the agent must reconnect: a compressed stream cannot be read midway."""
+        watches = self._enforcer.find_watches(self._call.endpoint)
         if not watches:
             self._decompressor, self._missed = None, True
             return True
@@ -81,14 +69,13 @@ class InviteSocketTap:
         return True
 
     def _filter_own(self, watches: list[InviteWatch]) -> list[InviteWatch]:
-        """Where a socket logs in through the proxy, one that has not done so is some other bot's."""
-        return [
-            watch for watch in watches if watch.owner in self._call.owners or not self._call.injector.has_slot("frame")
-        ]
+        """Drop other owners' watches. If the host has a login slot, a socket that has not used it is another bot's."""
+        needs_login = self._call.injector.has_slot("frame")
+        return [watch for watch in watches if watch.owner in self._call.owners or not needs_login]
 
 
 class _Decompressor:
-    """A zlib or zstd stream, flushed after each message."""
+    """Decompresses a zlib or zstd stream that is flushed after each message."""
 
     def __init__(self) -> None:
         self._unpack: Callable[[bytes], object] | None = None
@@ -97,7 +84,7 @@ class _Decompressor:
         self._message = bytearray()
 
     def decompress(self, frame: bytes) -> bytes:
-        """Empty if it is too long, or the stream is of another kind."""
+        """Return the message, or b"" if it is too long or the stream has another format."""
         self._unpack = self._unpack or (self._start_zstd() if frame.startswith(_ZSTD_MAGIC) else self._inflate)
         try:
             self._unpack(frame)
@@ -131,25 +118,13 @@ class _Decompressor:
         return unpack
 
 
-def _list_watches(enforcer: PolicyEnforcer) -> list[InviteWatch]:
-    return [watch for watch in enforcer.policy.watches if time.time() < watch.expires]
-
-
-def _list_socket_watches(enforcer: PolicyEnforcer, endpoint: Endpoint) -> list[InviteWatch]:
-    return [
-        watch
-        for watch in _list_watches(enforcer)
-        if any(matches_host(host, endpoint.host) for host in watch.socket_hosts)
-    ]
-
-
 def _capture_codes(enforcer: PolicyEnforcer, watches: list[InviteWatch], data: bytes) -> bytes:
-    """Queue the data if it holds a code. Return it without, at the same length, so that the agent cannot pass it on."""
-    blanked = data
+    """Queue the data if it holds a code. Return it masked, at the same length, so the agent cannot use the code."""
+    masked = data
     for owner in {watch.owner for watch in watches}:
         codes = find_codes(data, {watch.code_hash for watch in watches if watch.owner == owner})
         if codes:
             enforcer.events.add_match(InviteMatch(owner, time.time(), data.decode(errors="replace")))
         for code in codes:
-            blanked = blanked.replace(code, _MASKED_CODE)
-    return blanked
+            masked = masked.replace(code, _MASKED_CODE)
+    return masked

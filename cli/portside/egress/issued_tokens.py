@@ -1,7 +1,7 @@
-"""Knows again the short-lived tokens that a provider has issued for one of the sandbox's secrets.
+"""Recognises the short-lived tokens that a provider has issued in exchange for one of the sandbox's secrets.
 
-A channel's token gets a seal: a keyed hash at its end, which is taken off on the way out. The proxy then has nothing to
-remember, so no restart or flood can make it forget. Of a tool key's token it keeps the hash.
+A channel's token gets a seal: a keyed hash that is appended for the agent, and removed from its requests. That needs no
+state, so it survives a restart or a flood. For a tool key's token, the proxy pins the token's hash instead.
 """
 
 import base64
@@ -14,7 +14,7 @@ from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
 from portside.egress.policy import ProxyEvent
 from portside.plan.types import hash_text
 
-# A seal is 32 letters of base64url, so a sealed JWT still parses.
+# A seal is 32 characters of base64url, so a sealed JWT still parses.
 _SEAL_PREFIX = "-portside-"
 _MAX_REPLY_BYTES = 256 << 10
 
@@ -29,15 +29,15 @@ def unseal_token(enforcer: PolicyEnforcer, owner: str, presented: str) -> str:
     token = presented.rpartition(_SEAL_PREFIX)[0]
     if presented.isascii() and hmac.compare_digest(seal_token(enforcer.policy.ca_pem, owner, token), presented):
         return token
-    return presented if hash_text(presented) in (each.detail for each in enforcer.events.list_pinned(owner)) else ""
+    return presented if hash_text(presented) in (event.detail for event in enforcer.events.list_pinned(owner)) else ""
 
 
 class TokenTap:
-    """Holds a reply that issues a token back until it is whole, and marks the token. Any other flows through."""
+    """Buffers a reply that issues a token, and seals or pins the token. Any other reply passes straight through."""
 
-    def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall, method: str, path: str) -> None:
-        self._enforcer, self._endpoint = enforcer, call.endpoint
-        guards = enforcer.find_guards(call.endpoint) if method == "POST" else []
+    def __init__(self, call: ProxiedCall, method: str, path: str) -> None:
+        self._enforcer, self._endpoint = call.enforcer, call.endpoint
+        guards = call.enforcer.find_guards(call.endpoint) if method == "POST" else []
         own = (guard for guard in guards if guard.token_field and guard.owner in call.owners)
         self.guard = next((guard for guard in own if re.fullmatch(guard.token_path, path)), None)
         self._buffer = b""
@@ -55,9 +55,8 @@ class TokenTap:
         except (ValueError, KeyError, TypeError, RecursionError):
             return self._buffer
         if guard.sealed:
-            return json.dumps(
-                reply | {guard.token_field: seal_token(self._enforcer.policy.ca_pem, guard.owner, token)}
-            ).encode()
+            reply[guard.token_field] = seal_token(self._enforcer.policy.ca_pem, guard.owner, token)
+            return json.dumps(reply).encode()
         host, port = self._endpoint.host, self._endpoint.port
         self._enforcer.events.pin(ProxyEvent("token", host, port, guard.owner, 0, hash_text(token), 1, time.time()))
         return self._buffer

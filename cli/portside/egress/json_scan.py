@@ -19,10 +19,7 @@ _MAX_DEPTH = 256
 
 
 class JsonScanner:
-    """Gives the fields that are `wanted`, as `fields.flatten` does. Of a long text it gives only the start.
-
-    It raises ValueError for what is not JSON.
-    """
+    """Yields the `wanted` fields as `fields.flatten` does, with long strings cut. Raises ValueError on invalid JSON."""
 
     def __init__(self, wanted: Callable[[str], object]) -> None:
         self._wanted = wanted
@@ -57,7 +54,7 @@ class JsonScanner:
 
 
 def _shorten(pending: bytes) -> bytes:
-    """Drop the middle of a long text that has not ended, or whose next token has not come."""
+    """Drop the middle of a long string that is unfinished, or whose next token has not arrived."""
     if len(pending) <= _MAX_VALUE_BYTES:
         return pending
     start, whole = _STRING_START.match(pending), _OPEN_STRING.match(pending)

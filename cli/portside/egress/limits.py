@@ -1,4 +1,4 @@
-"""What one sandbox may ask of its proxy, so that a runaway agent cannot exhaust the host."""
+"""The limits on one sandbox's use of its proxy, which keep a runaway agent from exhausting the host."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class ProxyLimits:
     connections: int = 256
-    # Of those. Each holds two TLS sessions, about 150 KB, where a tunnel holds none.
+    # How many of the connections may be decrypted. Each holds two TLS sessions, about 150 KB; a tunnel holds none.
     decrypted: int = 96
-    # Callers that have yet to show the pass, where there is one.
+    # Connections that have not yet sent the password, if there is one.
     unauthenticated: int = 256
     # Bytes in one line of a request's head, and in the whole head of a CONNECT.
     line_bytes: int = 16 << 10
@@ -20,9 +20,9 @@ class ProxyLimits:
     buffer_bytes: int = 24 << 20
     # Connections to providers that are kept open for a later call.
     pool_size: int = 32
-    # Seconds to send a connection's first request head, and each later one with the pause before it.
+    # Seconds for a connection to send its first request head.
     head_timeout: float = 30.0
-    # Also how long a call must have been silent to lose its place when there is none for a new one.
+    # Seconds for each later head to arrive, and how long a call must be idle before a new one can evict it.
     idle_timeout: float = 120.0
     connect_timeout: float = 20.0
     # Seconds to wait for a look-up that the company proxy makes unnecessary.

@@ -12,12 +12,12 @@ from portside.egress.certificates import build_server_context
 from portside.egress.enforcer import PolicyEnforcer, ProxyRefusal
 from portside.egress.forward import forward
 from portside.egress.hosts import Endpoint, parse_endpoint
-from portside.egress.limits import ProxyLimits
 from portside.egress.route import OWN_ENDPOINTS, Origin, find_destination
-from portside.egress.server import MeteredRequest, serve_http
+from portside.egress.server import serve_http
 from portside.egress.tunnel import ESTABLISHED, run_tunnel
 from portside.egress.upstream import Upstream
-from portside.net.memory_budget import MemoryBudget
+from portside.net.aiohttp_private import get_request_target
+from portside.net.memory_budget import MemoryBudget, MeteredProtocol
 
 _CONNECT = b"CONNECT "
 _END_OF_HEAD = b"\r\n\r\n"
@@ -26,16 +26,15 @@ _PAUSE_SECONDS = 0.05
 
 
 class ProxyListener:
-    def __init__(self, enforcer: PolicyEnforcer, upstream: Upstream, limits: ProxyLimits, password: str = "") -> None:
+    def __init__(self, enforcer: PolicyEnforcer, upstream: Upstream, password: str) -> None:
+        limits = upstream.limits
         self._password = f"{password}\n".encode() if password else b""
         # Oldest first.
         self._unauthenticated: dict[asyncio.Task[None], None] = {}
-        self._enforcer = enforcer
-        self._upstream = upstream
-        self._limits = limits
+        self._enforcer, self._upstream, self._limits = enforcer, upstream, limits
         self._loop = asyncio.get_running_loop()
         self._connections: set[asyncio.Task[None]] = set()
-        self._decrypt_slots = asyncio.Semaphore(limits.decrypted)
+        self._decrypting = asyncio.Semaphore(limits.decrypted)
         mib = limits.buffer_bytes >> 20
         excess = f"Cut a connection: the sandbox had over {mib} MiB of unfinished requests and messages."
         self._budget = MemoryBudget(limits.buffer_bytes, lambda: enforcer.events.log(excess))
@@ -48,18 +47,18 @@ class ProxyListener:
             except OSError:
                 if listener.fileno() < 0:
                     raise
-                # Out of file descriptors, most likely, which passes as connections end.
+                # Probably out of file descriptors, until some connections end.
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
             if self._password:
                 self._start_auth(connection)
             else:
                 self._accept(connection)
-            # Accepting does not wait while callers queue, and those inside need their turn.
+            # `sock_accept` does not yield while callers are queued, which would starve open connections.
             await asyncio.sleep(0)
 
     def _start_auth(self, connection: socket.socket) -> None:
-        """Strangers have a limit of their own, where the oldest gives way, so that they cannot crowd the agent out."""
+        """Start checking a password. These checks have their own limit, so strangers cannot crowd the agent out."""
         if len(self._unauthenticated) >= self._limits.unauthenticated:
             oldest = next(iter(self._unauthenticated))
             del self._unauthenticated[oldest]
@@ -69,25 +68,25 @@ class ProxyListener:
         check.add_done_callback(lambda _: self._unauthenticated.pop(check, None))
 
     async def _authenticate(self, connection: socket.socket) -> None:
-        with contextlib.ExitStack() as unless_let_in, contextlib.suppress(OSError):
-            unless_let_in.enter_context(connection)
-            shown = b""
+        with contextlib.ExitStack() as closing, contextlib.suppress(OSError):
+            closing.enter_context(connection)
+            received = b""
             async with asyncio.timeout(self._limits.head_timeout):
-                while len(shown) < len(self._password) and b"\n" not in shown:
-                    shown += connection.recv(len(await self._peek(connection, len(self._password) - len(shown))))
-            if not hmac.compare_digest(shown, self._password):
+                while len(received) < len(self._password) and b"\n" not in received:
+                    received += connection.recv(len(await self._peek(connection, len(self._password) - len(received))))
+            if not hmac.compare_digest(received, self._password):
                 _send_refusal(connection, ProxyRefusal(403, "serves only its own sandbox here."))
                 return
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            unless_let_in.pop_all()
+            closing.pop_all()
             self._accept(connection)
 
     def _accept(self, connection: socket.socket) -> None:
         if len(self._connections) < self._limits.connections or self._enforcer.evict_idle(self._limits.idle_timeout):
-            visit = asyncio.create_task(self._handle_connection(connection))
-            self._connections.add(visit)
-            visit.add_done_callback(self._connections.discard)
+            task = asyncio.create_task(self._handle_connection(connection))
+            self._connections.add(task)
+            task.add_done_callback(self._connections.discard)
         else:
             with connection:
                 _send_refusal(connection, self._refuse_over_limit(f"{self._limits.connections} connections"))
@@ -103,8 +102,8 @@ class ProxyListener:
                     await self._serve_http(connection, None)
                 else:
                     await self._handle_connect(connection, endpoint)
-            except ProxyRefusal as denial:
-                _send_refusal(connection, denial)
+            except ProxyRefusal as refusal:
+                _send_refusal(connection, refusal)
 
     async def _handle_connect(self, connection: socket.socket, endpoint: Endpoint) -> None:
         if endpoint in OWN_ENDPOINTS:
@@ -112,18 +111,17 @@ class ProxyListener:
             await self._serve_http(connection, None)
         elif self._enforcer.should_decrypt(endpoint):
             self._enforcer.admit(endpoint)
-            if self._decrypt_slots.locked() and not self._enforcer.evict_idle(
-                self._limits.idle_timeout, decrypted=True
-            ):
+            idle_timeout = self._limits.idle_timeout
+            if self._decrypting.locked() and not self._enforcer.evict_idle(idle_timeout, decrypted=True):
                 raise self._refuse_over_limit(f"{self._limits.decrypted} connections to hosts with credentials")
-            async with self._decrypt_slots:
+            async with self._decrypting:
                 await self._decrypt(connection, endpoint)
         else:
             await run_tunnel(connection, endpoint, self._enforcer, self._upstream)
 
     async def _decrypt(self, connection: socket.socket, endpoint: Endpoint) -> None:
         await self._loop.sock_sendall(connection, ESTABLISHED)
-        # Some clients use CONNECT for http:// too, and only their first byte tells.
+        # Some clients use CONNECT for http:// too, so the first byte decides.
         async with asyncio.timeout(self._limits.head_timeout):
             tls = await self._peek(connection, 1) == _TLS_HANDSHAKE
         try:
@@ -133,24 +131,24 @@ class ProxyListener:
 
     def _refuse_over_limit(self, limit: str) -> ProxyRefusal:
         line = f"the sandbox has {limit} open, which is the limit."
-        remedy = f"If that lasts, `portside rebuild {self._enforcer.policy.sandbox}` starts the agent anew."
+        remedy = f"If that lasts, `portside rebuild {self._enforcer.policy.sandbox}` restarts the agent."
         self._enforcer.events.log(f"Refused a connection: {line} {remedy}")
         return ProxyRefusal(503, line)
 
     async def _serve_http(self, connection: socket.socket, origin: Origin | None) -> None:
-        async def handle(request: MeteredRequest) -> web.StreamResponse:
+        async def handle(request: web.BaseRequest, meter: MeteredProtocol) -> web.StreamResponse:
             if request.method == "CONNECT":
                 raise ProxyRefusal(400, "CONNECT must be the first request of its connection.")
-            route = find_destination(request.target, request.headers.get("Host"), origin, self._enforcer.policy.aliases)
-            return await forward(request, route, self._enforcer, self._upstream, self._limits)
+            target, host = get_request_target(request), request.headers.get("Host")
+            destination = find_destination(target, host, origin, self._enforcer.policy.aliases)
+            return await forward(request, meter, destination, self._enforcer, self._upstream)
 
-        tls = (
-            build_server_context(self._enforcer.policy.ca_pem, origin.endpoint.host) if origin and origin.tls else None
-        )
+        ca_pem = self._enforcer.policy.ca_pem
+        tls = build_server_context(ca_pem, origin.endpoint.host) if origin and origin.tls else None
         await serve_http(connection, tls, handle, self._limits, self._budget)
 
     async def _read_connect(self, connection: socket.socket) -> Endpoint | None:
-        """Take a CONNECT's head from the socket and not a byte more. Leave any other request there, whole."""
+        """Consume exactly a CONNECT's head, and return its endpoint. For any other request, return None."""
         while (start := await self._peek(connection, len(_CONNECT))) != _CONNECT:
             if not _CONNECT.startswith(start):
                 return None
@@ -188,5 +186,5 @@ def _send_refusal(connection: socket.socket, refusal: ProxyRefusal) -> None:
     )
     with contextlib.suppress(OSError):
         connection.send(head.encode() + refusal.body)
-        # Closing over unread bytes would reset the connection, and lose the answer.
+        # Closing over unread bytes would reset the connection, and lose the reply.
         connection.recv(64 << 10)

@@ -3,9 +3,10 @@
 import re
 
 from portside.domain.model_faults import CAUSES, ModelFault, classify, extract_error
-from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
+from portside.egress.enforcer import ProxiedCall
+from portside.egress.hosts import Endpoint
 
-# Agents also list models, probe for other servers' paths and make embeddings. None of that says how chat is going.
+# Agents also list models, probe for other servers' paths and make embeddings. Those calls are not recorded.
 _CHAT_PATH = re.compile(r"(/chat/completions|/responses|/v1/messages|/api/chat|:(streamG|g)enerateContent)$")
 # A stream's last event can repeat the whole system prompt and every tool.
 _TAIL_BYTES = 256 << 10
@@ -23,11 +24,11 @@ _TURN_BYTES = 16 << 10
 class ModelCallTap:
     """Watches one call, and does nothing unless it is a chat call to a model."""
 
-    def __init__(self, enforcer: PolicyEnforcer, call: ProxiedCall, method: str, path: str) -> None:
+    def __init__(self, call: ProxiedCall, method: str, path: str) -> None:
+        enforcer = call.enforcer
         self._events, self._endpoint, self._sandbox = enforcer.events, call.endpoint, enforcer.policy.sandbox
         servers = enforcer.policy.model_servers if method == "POST" and _CHAT_PATH.search(path) else ()
-        here = (each for each in servers if (each.host, each.port) == (call.endpoint.host, call.endpoint.port))
-        self.server = next(here, None)
+        self.server = next((server for server in servers if Endpoint(server.host, server.port) == call.endpoint), None)
         self._request_bytes, self._has_media, self._request_tail = 0, False, b""
         self._reply = bytearray()
 
@@ -53,21 +54,18 @@ class ModelCallTap:
         if fault is None and self.server.truncates_prompts and self._was_truncated():
             fault = "prompt-cut"
         if fault is None:
-            # A side call fits in any window, so it does not show that turns do.
-            self._events.clear_model_faults(
-                self.server.owner, keep="" if self._request_bytes > _TURN_BYTES else "prompt-cut"
-            )
+            # A side call fits in any window, so its success does not clear a `prompt-cut` fault.
+            owner, keep = self.server.owner, "" if self._request_bytes > _TURN_BYTES else "prompt-cut"
+            self._events.forget(lambda event: (event.kind, event.owner) == ("chat", owner) and event.detail != keep)
             return
         self._events.record("chat", self._endpoint, self.server.owner, status=status, detail=fault)
-        self._events.log(
-            f"A chat call to {self._endpoint} failed (HTTP {status}): {CAUSES[fault]}. "
-            f"See `portside doctor {self._sandbox}`."
-        )
+        remedy = f"See `portside doctor {self._sandbox}`."
+        self._events.log(f"A chat call to {self._endpoint} failed (HTTP {status}): {CAUSES[fault]}. {remedy}")
 
     def _was_truncated(self) -> bool:
-        """Ollama cuts a prompt to its window, or to half of it, and reports only the tokens that were left.
+        """Return True if the reply's token count is about a power of two, and too low for the request's size.
 
-        Its default windows are powers of two. A count that is one, and is too low for the request, is no accident.
+        Ollama cuts a prompt to its window, by default a power of two, or to half of it, and counts only what is left.
         """
         counts = _PROMPT_TOKENS.findall(self._reply)
         tokens = int(counts[-1]) if counts else 0

@@ -1,4 +1,4 @@
-"""Writes a multipart form anew as it streams past: its files first, and its other fields once they are checked.
+"""Rewrites a multipart form as it streams: its files first, and then its other fields, once they are checked.
 
 aiohttp's reader cannot do this, since it drops the unquoted file names that grammY writes.
 """
@@ -15,6 +15,7 @@ _MAX_FIELDS_BYTES = 256 << 10
 _NAME = re.compile(r"[\w.\[\]-]{1,200}", re.ASCII)
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _UNSAFE_IN_FILE_NAME = re.compile(r'["\\;\x00-\x1f]')
+_FieldCheck = Callable[[Fields], Awaitable[Fields]]
 
 
 class _PartReader:
@@ -22,21 +23,21 @@ class _PartReader:
         # The first boundary has no line break before it.
         self._chunks, self._buffer = chunks, b"\r\n"
 
-    async def iter_until(self, mark: bytes) -> AsyncIterator[bytes]:
-        """Yield what comes before the mark, and pass over the mark."""
-        while (at := self._buffer.find(mark)) < 0:
-            ready, self._buffer = self._buffer[: -len(mark)], self._buffer[-len(mark) :]
+    async def iter_until(self, delimiter: bytes) -> AsyncIterator[bytes]:
+        """Yield what comes before the delimiter, and consume the delimiter."""
+        while (at := self._buffer.find(delimiter)) < 0:
+            ready, self._buffer = self._buffer[: -len(delimiter)], self._buffer[-len(delimiter) :]
             if ready:
                 yield ready
             await self._fill()
-        ready, self._buffer = self._buffer[:at], self._buffer[at + len(mark) :]
+        ready, self._buffer = self._buffer[:at], self._buffer[at + len(delimiter) :]
         if ready:
             yield ready
 
-    async def read(self, mark: bytes, limit: int) -> bytes:
+    async def read(self, delimiter: bytes, limit: int) -> bytes:
         data = bytearray()
-        async for piece in self.iter_until(mark):
-            data += piece
+        async for chunk in self.iter_until(delimiter):
+            data += chunk
             if len(data) > limit:
                 raise ValueError
         return bytes(data)
@@ -53,30 +54,26 @@ class _PartReader:
 
 
 async def rewrite(
-    chunks: AsyncIterator[bytes],
-    old_boundary: str,
-    boundary: str,
-    text_fields: Collection[str],
-    check: Callable[[Fields], Awaitable[Fields]],
+    chunks: AsyncIterator[bytes], old_boundary: str, boundary: str, text_fields: Collection[str], check: _FieldCheck
 ) -> AsyncIterator[bytes]:
-    """Raise ValueError for a form that cannot be read. If that or `check` raises, the new form has no end."""
-    reader, mark = _PartReader(chunks), f"\r\n--{old_boundary}".encode()
+    """Yield the new form. If the old one is malformed (ValueError) or `check` raises, the new one stays unfinished."""
+    reader, delimiter = _PartReader(chunks), f"\r\n--{old_boundary}".encode()
     texts: list[tuple[str, str]] = []
-    room = _MAX_FIELDS_BYTES
-    await reader.read(mark, _MAX_HEAD_BYTES)
+    remaining = _MAX_FIELDS_BYTES
+    await reader.read(delimiter, _MAX_HEAD_BYTES)
     while not await reader.is_at_end():
         head = HeaderParser().parsestr((await reader.read(b"\r\n\r\n", _MAX_HEAD_BYTES)).decode().lstrip())
         name, file_name = head.get_param("name", header="content-disposition"), head.get_filename()
         if not isinstance(name, str) or not _NAME.fullmatch(name) or len(texts) > MAX_FIELDS:
             raise ValueError
         if file_name is None or name.lower() in text_fields:
-            text = await reader.read(mark, room)
+            text = await reader.read(delimiter, remaining)
             texts.append((name, text.decode()))
-            room -= len(text)
+            remaining -= len(text)
             continue
         yield _build_file_head(boundary, name, file_name, head)
-        async for piece in reader.iter_until(mark):
-            yield piece
+        async for chunk in reader.iter_until(delimiter):
+            yield chunk
         yield b"\r\n"
     for name, value in to_pairs(await check(collect(texts))):
         yield f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{value}\r\n'.encode()
@@ -84,11 +81,11 @@ async def rewrite(
 
 
 def _build_file_head(boundary: str, name: str, file_name: str, head: Message) -> bytes:
-    given = head.get_content_type()
+    kind = head.get_content_type()
     # A provider may look for more fields inside a part of these types.
-    is_plain = "Content-Type" in head and _MEDIA_TYPE.fullmatch(given) and not re.search("multipart|urlencoded", given)
+    is_plain = "Content-Type" in head and _MEDIA_TYPE.fullmatch(kind) and not re.search("multipart|urlencoded", kind)
     return (
         f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"; '
         f'filename="{_UNSAFE_IN_FILE_NAME.sub("_", file_name) or "file"}"\r\n'
-        f"Content-Type: {given if is_plain else 'application/octet-stream'}\r\n\r\n"
+        f"Content-Type: {kind if is_plain else 'application/octet-stream'}\r\n\r\n"
     ).encode()

@@ -1,4 +1,4 @@
-"""All that the proxy is told, and all that it tells. It knows nothing of the store."""
+"""The proxy's input (the policy) and output (events and invite matches). It is cheap to import, for `status`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,17 +6,18 @@ from typing import Literal
 
 from portside.codec import stored_as
 from portside.egress.rules import ChatAccess, Guard
-from portside.net import ProxySettings
+from portside.net.proxy_settings import ProxySettings
 from portside.plan.manifest import GroupFields
 
 SlotKind = Literal["path", "header", "basic", "query", "form", "frame", "assertion"]
-# The status of a `group` sighting whose person added the bot, and is not admitted.
+EventKind = Literal["refused", "unreachable", "tls", "reply", "port", "group", "chat", "token"]
+# The status of a `group` event in which someone who is not admitted added the bot.
 ADDED_BY_STRANGER = 403
 
 
 @dataclass(frozen=True)
 class HostRule:
-    """Admits a host. `*.example.com` covers every name below example.com, and not example.com itself."""
+    """Allows a host. `*.example.com` covers every name below example.com, and not example.com itself."""
 
     owner: str
     host: str
@@ -30,7 +31,7 @@ class HostRule:
 class Slot:
     """One place where a placeholder becomes its secret.
 
-    | kind   | name                                        | swapped                                          |
+    | kind   | name                                        | what is replaced                                 |
     | path   | a prefix, such as `/bot`                    | the rest of that path segment                    |
     | header | a header's name                             | its whole value, or all after `Bearer ` or such  |
     | basic  | a header's name                             | the user or the password of its Basic credentials |
@@ -50,7 +51,7 @@ class Slot:
     tls: bool = True
     # Top-level keys of the message, each with the values that it may have: {"op": (2, 6)}.
     when: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
-    # The only path at which it is open, where `*` is one plain segment. Empty for all.
+    # The only path at which the slot applies, where `*` is one plain segment. Empty for all.
     only_path: str = ""
     scope: str = ""
     # For a header: another header that the bare secret is sent in instead, as Azure's `api-key`.
@@ -94,7 +95,7 @@ class UpdateFeed:
 @stored_as(seen_at="seen")
 @dataclass(frozen=True)
 class InviteMatch:
-    """A provider's reply or frame that held a watched code. Who wrote it, and where, is for the channel to say."""
+    """A provider's reply or frame that held a watched code. The channel's adapter finds its sender and chat."""
 
     owner: str
     seen_at: float
@@ -116,14 +117,13 @@ class ModelServer:
 
 @dataclass(frozen=True)
 class ProxyEvent:
-    """Something that the proxy saw, with repeats folded in. It holds no secret, path or message text.
+    """Something that the proxy saw, with repeats merged. It holds no secret, path or message text.
 
-    The supervisor adds one of the kind `port` for each webhook's port that it cannot open. One of the kind
-    `group` has the group's id as its detail. One of the kind `chat` is a failed chat call, with its `Fault`.
-    One of the kind `token` has the hash of a token that was issued for a tool key.
+    `detail` is the group's id for `group`, the ModelFault of a failed call for `chat`, and the hash of a tool key's
+    issued token for `token`. The supervisor adds a `port` event for each webhook port that it cannot open.
     """
 
-    kind: Literal["refused", "unreachable", "tls", "reply", "port", "group", "chat", "token"]
+    kind: EventKind
     host: str
     port: int
     # The owner of the credential that was swapped in, else of the rule that matched, else empty.
@@ -140,7 +140,7 @@ class ProxyEvent:
 
     @property
     def is_pinned(self) -> bool:
-        """Whether a guard depends on it. No other sighting pushes such a one out."""
+        """True if a guard depends on this event, so that ordinary events must not evict it."""
         return bool(self.person) or self.kind == "token"
 
 
@@ -166,10 +166,10 @@ class ProxyPolicy:
     proxy_settings: ProxySettings = field(default_factory=ProxySettings)
     watches: tuple[InviteWatch, ...] = ()
     update_feeds: tuple[UpdateFeed, ...] = ()
-    # For the command that a refusal names.
+    # The sandbox's name, for the command that a refusal suggests.
     sandbox: str = "NAME"
     model_servers: tuple[ModelServer, ...] = ()
     guards: tuple[Guard, ...] = ()
     chat_access: tuple[ChatAccess, ...] = ()
-    # What earlier proxies learned, for one that starts with no disk of its own.
+    # The pinned events of earlier runs, for a proxy that has no disk of its own.
     pinned_events: tuple[ProxyEvent, ...] = ()

@@ -1,4 +1,4 @@
-"""The egress proxy as its owner sees it: a synchronous, thread-safe face on a loop in a thread of its own."""
+"""Runs the proxy's event loop in its own thread, behind a synchronous and thread-safe interface."""
 
 import asyncio
 import asyncio.sslproto
@@ -10,29 +10,27 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from portside.egress.enforcer import PolicyEnforcer
 from portside.egress.events import EventLog
-from portside.egress.invite_scan import InviteEnforcer
 from portside.egress.limits import ProxyLimits
 from portside.egress.listener import ProxyListener
 from portside.egress.policy import InviteMatch, ProxyEvent, ProxyPolicy
 from portside.egress.resolver import ResolveFunc, Resolver, system_resolve
 from portside.egress.upstream import Upstream
 
-_LIBRARY_LOGGERS = (
-    "asyncio",
-    *(f"aiohttp.{part}" for part in ("access", "client", "internal", "server", "web", "websocket")),
-)
+_AIOHTTP_LOGGERS = ("access", "client", "internal", "server", "web", "websocket")
+_LIBRARY_LOGGERS = ("asyncio", *(f"aiohttp.{name}" for name in _AIOHTTP_LOGGERS))
 _CLOSE_TIMEOUT = 5.0
 _HUNG_SECONDS = 20.0
 
-# asyncio fills a buffer of this size for each TLS connection. Its own 256 KiB would be most of our memory.
+# asyncio fills a buffer of this size for each TLS connection. The default, 256 KiB, would dominate memory use.
 asyncio.sslproto.SSLProtocol.max_size = 32 << 10
 
 
 class EgressProxy:
-    """Serves a listening socket, which it owns from here on.
+    """Serves a listening socket, and takes ownership of it.
 
-    With `password`, a caller must send that line first. `loopback` is a name to dial in place of the loopback.
+    If `password` is set, a caller must send it as its first line. `loopback` is a name to dial in place of localhost.
     """
 
     def __init__(
@@ -48,11 +46,10 @@ class EgressProxy:
         loopback: str = "",
     ) -> None:
         self._password, self._loopback = password, loopback
-        self._listener = listener
-        self._resolve = resolve
+        self._listener, self._resolve = listener, resolve
         self._limits = limits or ProxyLimits()
         self._events = EventLog(log, saved_events)
-        self._enforcer = InviteEnforcer(policy, self._events)
+        self._enforcer = PolicyEnforcer(policy, self._events)
         self._thread = threading.Thread(target=self._run, name="egress", daemon=True)
         self._lock = threading.Lock()
         self._ready = threading.Event()
@@ -83,7 +80,7 @@ class EgressProxy:
         return self._events.take_matches()
 
     def is_alive(self) -> bool:
-        """False too once the loop has left a ping unanswered for long. Each call sends one, unless one is out."""
+        """Return False if the thread has ended, or the loop has long ignored the ping that an earlier call sent."""
         loop, pinged_at = self._loop, self._pinged_at
         if loop and pinged_at is None:
             self._pinged_at = time.monotonic()
@@ -116,19 +113,17 @@ class EgressProxy:
 
     async def _serve(self) -> None:
         upstream = Upstream(Resolver(self._resolve, self._limits.dns_timeout), self._limits, self._loopback)
-        attending = asyncio.create_task(
-            ProxyListener(self._enforcer, upstream, self._limits, self._password).serve(self._listener)
-        )
-        self._loop, self._stop = asyncio.get_running_loop(), attending.cancel
+        serving = asyncio.create_task(ProxyListener(self._enforcer, upstream, self._password).serve(self._listener))
+        self._loop, self._stop = asyncio.get_running_loop(), serving.cancel
         self._ready.set()
         try:
-            await attending
+            await serving
         finally:
             await self._enforcer.cancel_all()
             await upstream.close()
 
     def _filter_log(self, record: logging.LogRecord) -> bool:
-        """The libraries quote URLs and headers. Of what they log in our thread, only an error's type gets out."""
+        """Reduce a library's log record from this thread to its error type, since it may quote URLs or headers."""
         if threading.current_thread() is not self._thread:
             return True
         error = record.exc_info[1] if record.exc_info else None

@@ -1,4 +1,4 @@
-"""A provider's reply, streamed back to the agent without the secret in it."""
+"""Streams a provider's reply back to the agent, with secrets scrubbed and its status recorded."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from portside.egress.enforcer import PolicyEnforcer, ProxiedCall, ProxyRefusal
+from portside.egress.enforcer import ProxiedCall, ProxyRefusal
 from portside.egress.group_tracking import GroupTap
 from portside.egress.headers import forward_headers, split_header
 from portside.egress.invite_scan import InviteReplyTap
@@ -32,23 +32,17 @@ def scrub_headers(reply: aiohttp.ClientResponse, scrubber: Scrubber) -> CIMultiD
 
 
 async def relay_reply(
-    request: web.BaseRequest,
-    reply: aiohttp.ClientResponse,
-    call: ProxiedCall,
-    enforcer: PolicyEnforcer,
-    path: str,
-    model_tap: ModelCallTap,
+    request: web.BaseRequest, reply: aiohttp.ClientResponse, call: ProxiedCall, path: str, model_tap: ModelCallTap
 ) -> web.StreamResponse:
+    enforcer = call.enforcer
     enforcer.record_reply(call, reply.status)
     scrubber = Scrubber(call.credentials)
-    headers = scrub_headers(reply, scrubber)
-    response = web.StreamResponse(
-        status=reply.status, reason=scrubber.scrub_text(_strip_unprintable(reply.reason)), headers=headers
-    )
+    reason = scrubber.scrub_text(_strip_unprintable(reply.reason))
+    response = web.StreamResponse(status=reply.status, reason=reason, headers=scrub_headers(reply, scrubber))
     first = b""
     if call.credentials and request.method != "HEAD" and reply.status not in (204, 304):
         encoding = ",".join(response.headers.popall("Content-Encoding", ())).lower() or "identity"
-        # aiohttp takes `gzip, chunked` apart, and leaves it packed.
+        # For `Transfer-Encoding: gzip, chunked`, aiohttp joins the chunks but does not decompress them.
         transfer = {name.lower() for name in split_header(reply.headers, "transfer-encoding")}
         if encoding not in ("identity", *_DECODED_ENCODINGS) or transfer - {"chunked", "identity"}:
             raise ProxyRefusal(502, f"{call.endpoint.host} replied in an encoding that cannot be checked for secrets.")
@@ -62,27 +56,28 @@ async def relay_reply(
         else:
             response.content_length = None
 
-    tokens = TokenTap(enforcer, call, request.method, path)
+    tokens = TokenTap(call, request.method, path)
     if tokens.guard:
         response.content_length = None
 
-    opening = bytearray()
-    tap, groups = InviteReplyTap(enforcer, call, path), GroupTap(enforcer, call, path)
+    body_start = bytearray()
+    invites, groups = InviteReplyTap(call, path), GroupTap(call, path)
     may_refuse = reply.status == 200 and any(credential.refusals for credential in call.credentials)
 
     async def send(data: bytes, *, last: bool = False) -> None:
         call.touch()
         model_tap.feed_reply(data)
-        if may_refuse and data and len(opening) < _MAX_ERROR_BYTES:
-            opening.extend(data[:_MAX_ERROR_BYTES])
-            if error := _parse_reason(opening, scrubber):
+        if may_refuse and data and len(body_start) < _MAX_ERROR_BYTES:
+            body_start.extend(data[:_MAX_ERROR_BYTES])
+            if error := _parse_reason(body_start, scrubber):
                 enforcer.record_reply(call, reply.status, error)
-        if call.credentials and reply.status in _EXPLAINED_STATUSES and len(opening) < _MAX_ERROR_BYTES:
-            opening.extend(data[:_MAX_ERROR_BYTES])
+        if call.credentials and reply.status in _EXPLAINED_STATUSES and len(body_start) < _MAX_ERROR_BYTES:
+            body_start.extend(data[:_MAX_ERROR_BYTES])
+            detail = _parse_reason(body_start, scrubber)
             for owner in call.owners:
-                enforcer.events.set_reply_detail(call.endpoint, owner, reply.status, _parse_reason(opening, scrubber))
+                enforcer.events.set_reply_detail(call.endpoint, owner, reply.status, detail)
         groups.feed(data, last=last)
-        if data := tokens.feed(tap.feed(data, last=last), last=last):
+        if data := tokens.feed(invites.feed(data, last=last), last=last):
             await response.write(data)
 
     status = reply.status
@@ -112,13 +107,13 @@ def _strip_unprintable(reason: str | None) -> str:
 
 
 def _is_download(reply: aiohttp.ClientResponse) -> bool:
-    """Scrubbing can change a body's length. A file needs its length more than it needs an exact placeholder."""
+    """Return True if the body is a file or is large. Its length then matters more than an exact placeholder."""
     length = reply.content_length
     return length is not None and (length > _MAX_TEXT_BYTES or not _TEXTUAL.search(reply.content_type))
 
 
 def _parse_reason(body: bytearray, scrubber: Scrubber) -> str:
-    """The provider's own words for a refusal, from the keys where JSON APIs put them."""
+    """Return the provider's reason for an error, from the keys where JSON APIs put it, without secrets or paths."""
     try:
         found = json.loads(body)
     except (ValueError, RecursionError):
@@ -127,5 +122,5 @@ def _parse_reason(body: bytearray, scrubber: Scrubber) -> str:
         found = found.get("description") or found.get("error") or found.get("message")
     if not isinstance(found, str):
         return ""
-    words = _PATH_OR_URL.sub("[path]", redact(scrubber.scrub_text(_strip_unprintable(" ".join(found.split())))))
-    return words[:_MAX_DETAIL_LENGTH]
+    reason = _PATH_OR_URL.sub("[path]", redact(scrubber.scrub_text(_strip_unprintable(" ".join(found.split())))))
+    return reason[:_MAX_DETAIL_LENGTH]

@@ -1,4 +1,4 @@
-"""Name look-ups, and the refusal of names that lead to a private address."""
+"""Resolves host names, and refuses those that lead to a private address."""
 
 import asyncio
 import contextlib
@@ -6,11 +6,11 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from portside.egress.hosts import filter_public, is_local_name, parse_ip
 
-# Blocks, and gives a name's addresses or raises OSError.
+# A blocking function that returns a name's addresses or raises OSError.
 ResolveFunc = Callable[[str], Sequence[str]]
 
 _MAX_THREADS = 64
@@ -26,56 +26,54 @@ def system_resolve(host: str) -> list[str]:
     return list(dict.fromkeys(str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)))
 
 
-@dataclass(frozen=True)
-class _DnsEntry:
+class _DnsEntry(NamedTuple):
     addresses: Sequence[str]
     cached_at: float
 
 
 class Resolver:
     def __init__(self, resolve: ResolveFunc, timeout: float) -> None:
-        self._resolve = resolve
-        self._timeout = timeout
+        self._resolve, self._timeout = resolve, timeout
         self._running: dict[str, asyncio.Future[Sequence[str]]] = {}
         self._cache: dict[str, _DnsEntry] = {}
         # Once a public name has resolved, a slow answer is worth waiting for.
         self._has_dns = False
 
     async def resolve(self, host: str, *, private: bool) -> Sequence[str]:
-        """The addresses to dial. Dial these and never the name, which may resolve differently a second time."""
+        """Return the addresses to dial. Never dial the name, which may resolve differently a second time."""
         found = [host] if parse_ip(host) else await asyncio.shield(self._start_lookup(host, urgent=private))
         if not found:
             raise socket.gaierror(socket.EAI_NONAME, "The name was not found")
         return found if private else _require_public(host, found)
 
     async def check_public(self, host: str, *, unlisted: bool) -> None:
-        """Check a name that a company proxy will resolve. This host may have no DNS, so no answer is no objection.
+        """Refuse a private name that the user's proxy will resolve. No answer passes, since this host may have no DNS.
 
-        An `unlisted` name is the agent's own choice, so it gets less benefit of the doubt.
+        An `unlisted` name is the agent's own choice, so it is checked more strictly.
         """
         if parse_ip(host):
             _require_public(host, [host])
             return
         if unlisted and is_local_name(host):
             raise PrivateAddressError
-        verdict = self._cache.get(host)
-        if verdict is None or time.monotonic() - verdict.cached_at > _CACHE_SECONDS:
+        entry = self._cache.get(host)
+        if entry is None or time.monotonic() - entry.cached_at > _CACHE_SECONDS:
             if unlisted and self._is_full(host):
                 # Otherwise a flood of look-ups that hang would switch this check off.
                 raise TimeoutError
             lookup = self._start_lookup(host, urgent=False)
-            # A name that had no answer last time is asked for again, but holds nothing up.
-            if verdict is None or verdict.addresses:
+            # A name that had no answer last time is looked up again, without waiting.
+            if entry is None or entry.addresses:
                 await asyncio.wait([lookup], timeout=self._timeout * (10 if unlisted and self._has_dns else 1))
-            known = verdict.addresses if verdict else ()
-            verdict = self._store(host, lookup.result() if lookup.done() else known)
-        _require_public(host, verdict.addresses)
+            known = entry.addresses if entry else ()
+            entry = self._store(host, lookup.result() if lookup.done() else known)
+        _require_public(host, entry.addresses)
 
     def _is_full(self, host: str) -> bool:
         return host not in self._running and len(self._running) >= _MAX_THREADS
 
     def _start_lookup(self, host: str, *, urgent: bool) -> asyncio.Future[Sequence[str]]:
-        """Each look-up gets a daemon thread: in a pool, those that hang would hold up the rest, and our exit."""
+        """Start a lookup in a daemon thread. In a pool, a hung lookup would delay the others and the exit."""
         if host in self._running:
             return self._running[host]
         loop = asyncio.get_running_loop()
@@ -90,7 +88,7 @@ class Resolver:
             self._store(host, found)
             lookup.set_result(found)
 
-        def ask() -> None:
+        def look_up() -> None:
             try:
                 found = self._resolve(host)
             except (OSError, UnicodeError):
@@ -98,7 +96,7 @@ class Resolver:
             with contextlib.suppress(RuntimeError):  # The proxy has closed meanwhile.
                 loop.call_soon_threadsafe(finish, found)
 
-        threading.Thread(target=ask, name="egress-lookup", daemon=True).start()
+        threading.Thread(target=look_up, name="egress-lookup", daemon=True).start()
         self._running[host] = lookup
         return lookup
 
@@ -106,8 +104,8 @@ class Resolver:
         self._cache.pop(host, None)
         if len(self._cache) >= _MAX_CACHED:
             del self._cache[next(iter(self._cache))]
-        verdict = self._cache[host] = _DnsEntry(addresses, time.monotonic())
-        return verdict
+        entry = self._cache[host] = _DnsEntry(addresses, time.monotonic())
+        return entry
 
 
 def _require_public(host: str, found: Sequence[str]) -> list[str]:

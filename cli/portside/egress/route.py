@@ -1,4 +1,4 @@
-"""Where a request is bound: inside a CONNECT, by its absolute URL, or by an alias."""
+"""Finds a request's destination: the host of its CONNECT, of its absolute URL, or of an alias."""
 
 import re
 import string
@@ -35,7 +35,7 @@ class Destination:
 def find_destination(
     target: str, host_header: str | None, tunnel: Origin | None, aliases: Mapping[str, str]
 ) -> Destination:
-    """`inside` is where the CONNECT went that this request came through, if it came through one."""
+    """Return the destination, or raise ProxyRefusal. `tunnel` is the origin of the request's CONNECT, if it has one."""
     target = quote(target.partition("#")[0], safe=string.punctuation, errors="surrogateescape")
     absolute = None if target.startswith("/") else _parse_absolute(target)
     if absolute:

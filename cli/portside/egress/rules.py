@@ -23,7 +23,7 @@ class ProviderQuery:
     # The values of that field of the reply that mean yes.
     values: tuple[str, ...] = ()
     authorization: str = ""
-    # Whether a yes stays true, and need not be asked for again.
+    # Whether a yes stays true, so that it can be cached.
     cacheable: bool = False
 
 
@@ -39,7 +39,7 @@ class FieldRule:
 @stored_as(link_field="beside", nested_in="within")
 @dataclass(frozen=True)
 class FlagRule:
-    """Sets a bit in the field `name` of each object whose field `beside` has a link. Nested objects are `within`."""
+    """Sets a bit in the field `name` of each object whose `link_field` holds a link, and in objects at `nested_in`."""
 
     name: str
     bit: int
@@ -59,14 +59,14 @@ class CallRule:
     # Why the call is refused. Empty if it is not.
     refusal_reason: str = ""
     remedy: str = ""
-    # Whether it holds in the open mode too.
+    # Whether the refusal applies in the open mode too.
     always: bool = False
     unless: tuple[ProviderQuery, ...] = ()
     # A reply of success to give in place of the error, where an error would make the agent give up.
     fake_reply: str = ""
-    # Whether it must carry the owner's secret.
+    # Whether the call must carry the owner's secret.
     requires_secret: bool = False
-    # `fields` reads the body, checks it and writes it anew. `scan` checks JSON of any size as it passes.
+    # `fields` reads the body, checks it and encodes it again. `scan` checks JSON of any size as it passes.
     body: Literal["", "fields", "scan"] = ""
     # The field that must name an admitted chat.
     chat_field: str = ""
@@ -86,7 +86,7 @@ class Guard:
     strict: bool = True
     calls: tuple[CallRule, ...] = ()
     fields: tuple[FieldRule, ...] = ()
-    # Fields whose text is JSON in its turn.
+    # Fields whose text is itself JSON.
     json_fields: tuple[str, ...] = ()
     # Parts of a multipart form that are read as fields, even if they have a file's name.
     text_fields: tuple[str, ...] = ()
@@ -96,14 +96,14 @@ class Guard:
     headers: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
     placeholders: tuple[str, ...] = ()
-    # A server that needs no key is sent whatever word a client makes up, so there the header is only dropped.
+    # Whether the server needs no key. Clients then invent one, so the header is dropped and the call is not refused.
     keyless: bool = False
-    # The field of a reply that holds a short-lived token, and the paths where a POST of the owner's secret buys one.
+    # The field of a reply that holds a short-lived token, and the paths where a POST of the owner's secret gets one.
     token_field: str = ""
     token_path: str = ""
     # A token that the agent may also take to other hosts cannot be sealed, so its hash is remembered instead.
     sealed: bool = True
-    # The provider's own form of an error. MESSAGE stands for the reason.
+    # The provider's own error format. MESSAGE stands for the reason.
     status: int = 403
     error_template: str = '{"error": {"message": "MESSAGE"}}'
 
@@ -118,7 +118,7 @@ class Guard:
 )
 @dataclass(frozen=True)
 class ChatAccess:
-    """The chats that an owner's bot may write in. Those of people have the person's id."""
+    """The chats that an owner's bot may write in. A direct chat has the person's id."""
 
     owner: str
     # Patterns for the id of a person's chat, the id of a group, and a public name.
@@ -132,5 +132,5 @@ class ChatAccess:
     people: tuple[str, ...] = ()
     # `written` admits the groups where one of the people has written.
     groups: Literal["none", "written", "any"] = "written"
-    # Whether the agent has a past that the proxy did not see. Only then is `member` asked.
+    # Whether the agent has a past that the proxy did not see. Only then is `member_query` sent.
     has_history: bool = False

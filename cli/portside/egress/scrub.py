@@ -1,4 +1,4 @@
-"""A provider may echo a secret. On the way back it becomes its placeholder again."""
+"""Replaces each secret that a provider echoes in a reply with its placeholder."""
 
 import base64
 import json
@@ -29,7 +29,7 @@ _ENCODERS: tuple[Callable[[str], str], ...] = (
 def _build_table(
     secrets: tuple[tuple[str, str, bool], ...], keep_length: bool
 ) -> tuple[dict[bytes, bytes], re.Pattern[bytes]]:
-    """What takes the place of each spelling, and a pattern for them all. Every reply and frame needs one."""
+    """Return the substitute for each encoding of the secrets, and a pattern that matches them all."""
     substitutes: dict[bytes, bytes] = {}
     for each in secrets:
         for secret, placeholder in _list_encodings(*each):
@@ -38,16 +38,16 @@ def _build_table(
 
 
 def _list_encodings(secret: str, placeholder: str, in_header: bool) -> Iterator[tuple[bytes, bytes]]:
-    """Each way to write the secret, with what takes its place."""
-    # As it went out in a URL too, which a redirect to a sign-in page quotes once more.
+    """Yield each encoding of the secret, with its substitute."""
+    # Include the forms sent in a URL, which a redirect to a login page quotes once more.
     pairs = [(sent(secret), sent(placeholder)) for sent in (str, quote_path, quote_field)]
     if in_header:
-        # Of the same length, so that the base64 round it still decodes.
+        # The substitute keeps the length, so that the surrounding base64 still decodes.
         fitted = _fit_length(placeholder.encode(), secret.encode())
         pairs += [(_encode_base64(secret.encode(), offset), _encode_base64(fitted, offset)) for offset in range(3)]
-    for real, held in pairs:
-        for spell in _ENCODERS:
-            yield spell(real).encode(), spell(held).encode()
+    for real, fake in pairs:
+        for encode in _ENCODERS:
+            yield encode(real).encode(), encode(fake).encode()
 
 
 def _fit_length(placeholder: bytes, secret: bytes) -> bytes:
@@ -55,12 +55,12 @@ def _fit_length(placeholder: bytes, secret: bytes) -> bytes:
 
 
 def _encode_base64(data: bytes, offset: int) -> str:
-    """The letters that only `data` decides, when it begins `offset` bytes into a group of three."""
+    """Return the base64 characters that depend only on `data`, when it starts `offset` bytes into a group of three."""
     return base64.b64encode(bytes(offset) + data).decode()[(offset * 4 + 2) // 3 : (offset + len(data)) * 4 // 3]
 
 
 class Scrubber:
-    """With `keep_length`, the placeholder is cut or padded to fit, for a body whose length has been announced."""
+    """Scrubs one reply. `keep_length` cuts or pads the placeholder, for a body whose length is already announced."""
 
     def __init__(self, credentials: Iterable[ProxyCredential], *, keep_length: bool = False) -> None:
         secrets = tuple(
@@ -78,7 +78,7 @@ class Scrubber:
         return self.scrub(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def feed(self, chunk: bytes) -> bytes:
-        """Scrub the next part of a stream. Only a tail that could begin a secret is held back."""
+        """Scrub the next part of a stream. Only a tail that could begin a secret is tail back."""
         data = self._buffer + chunk
         hold = self._find_partial(data, 0)
         occurs = self._has_secret(data)
@@ -89,14 +89,14 @@ class Scrubber:
         return self.scrub(data[:hold]) if occurs else data[:hold]
 
     def finish(self) -> bytes:
-        held, self._buffer = self._buffer, b""
-        return self.scrub(held)
+        tail, self._buffer = self._buffer, b""
+        return self.scrub(tail)
 
     def _has_secret(self, data: bytes) -> bool:
         return any(secret in data for secret in self._substitutes)
 
     def _find_partial(self, data: bytes, start: int) -> int:
-        """Where the longest tail begins that more data could make into a secret."""
+        """Return the start of the longest tail that more data could complete to a secret."""
         earliest = len(data)
         for secret in self._substitutes:
             at = data.find(secret[0], max(start, len(data) - len(secret) + 1), earliest)

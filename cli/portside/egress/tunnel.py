@@ -1,4 +1,4 @@
-"""Carries the bytes of a CONNECT to a host that has no credential, untouched."""
+"""Relays the bytes of a CONNECT unchanged, for a host that needs no decryption."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import socket
 from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
 from portside.egress.hosts import Endpoint
 from portside.egress.upstream import UPSTREAM_ERRORS, StreamPair, Upstream
-from portside.net.transports import abort
+from portside.net.transports import abort, shut_down
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
@@ -17,11 +17,7 @@ _LINGER_SECONDS = 2.0
 
 
 async def run_tunnel(agent: socket.socket, endpoint: Endpoint, enforcer: PolicyEnforcer, upstream: Upstream) -> None:
-    def hang_up() -> None:
-        with contextlib.suppress(OSError):
-            agent.shutdown(socket.SHUT_RDWR)
-
-    with enforcer.open_call(endpoint, hang_up, tunnelled=True) as call:
+    with enforcer.open_call(endpoint, lambda: shut_down(agent), tunnelled=True) as call:
         try:
             provider = await upstream.open_tunnel(call, enforcer.policy.proxy_settings)
         except UPSTREAM_ERRORS as error:
@@ -44,7 +40,7 @@ async def _relay(agent: socket.socket, provider: StreamPair, call: ProxiedCall) 
                 call.touch()
                 writer.write(chunk)
                 await writer.drain()
-                # Neither call waits while data flows, and other connections need their turn.
+                # Neither call yields while data flows, which would starve other connections.
                 await asyncio.sleep(0)
             if writer.can_write_eof():
                 writer.write_eof()
@@ -68,5 +64,5 @@ async def _relay(agent: socket.socket, provider: StreamPair, call: ProxiedCall) 
     finally:
         sending.cancel()
         receiving.cancel()
-        # They must let go of the socket before it closes and its number is used again.
+        # Both tasks must stop using the socket before it closes and its descriptor is reused.
         await asyncio.wait([sending, receiving])

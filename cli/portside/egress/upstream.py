@@ -1,28 +1,28 @@
-"""Connections to the outside: direct to addresses that were checked, or through the user's HTTP or SOCKS proxy."""
+"""Connects to providers: directly to addresses that were checked, or through the user's HTTP or SOCKS proxy."""
 
 import asyncio
 import base64
 import socket
-from collections.abc import Callable
 from typing import Any, cast
 from urllib.parse import urlsplit
 
 import aiohappyeyeballs
 import aiohttp
+from aiohttp import ClientMiddlewareType
 from aiohttp.abc import AbstractResolver, ResolveResult
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.client_reqrep import ConnectionKey
 from yarl import URL
 
 from portside.egress.enforcer import ProxiedCall
 from portside.egress.hosts import Endpoint, parse_ip
 from portside.egress.limits import ProxyLimits
 from portside.egress.resolver import PrivateAddressError, Resolver
-from portside.net import ProxySettings, is_loopback, socks
-from portside.net.proxy_settings import SOCKS_SCHEME, Route
+from portside.net import socks
+from portside.net.aiohttp_private import BoundedPool
+from portside.net.proxy_settings import SOCKS_SCHEME, ProxySettings, Route, is_loopback
+from portside.net.relay import open_relay_session
 from portside.net.transports import abort
 
-# All that reaching or reading an upstream can raise.
+# Every error that reaching or reading an upstream can raise.
 UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, EOFError, PrivateAddressError)
 
 StreamPair = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -35,16 +35,21 @@ _NO_CONTEXT = cast(Any, None)
 
 class Upstream:
     def __init__(self, resolver: Resolver, limits: ProxyLimits, loopback: str = "") -> None:
-        self._resolver = resolver
-        self._loopback = loopback
-        self._limits = limits
-        self._pools: dict[tuple[bool, str], _Pool] = {}
+        self._resolver, self.limits, self._loopback = resolver, limits, loopback
+        self._pools: dict[tuple[bool, str], BoundedPool] = {}
 
-    def _get_pool(self, private: bool, socks_proxy: str) -> "_Pool":
-        """Pools are kept apart, so that a connection to a private address never serves a rule that forbids one."""
+    def _get_pool(self, private: bool, socks_proxy: str) -> BoundedPool:
+        """Return a pool. Private ones are separate, so a private connection never serves a rule that forbids it."""
         if (private, socks_proxy) not in self._pools:
-            resolver, to_dial = _AiohttpResolver(self._resolver, private), self._map_loopback if private else str
-            self._pools[private, socks_proxy] = _Pool(resolver, to_dial, self._limits.pool_size, socks_proxy)
+            self._pools[private, socks_proxy] = BoundedPool(
+                socks.build_dialer(socks_proxy),
+                self._map_loopback if private else str,
+                self.limits.pool_size,
+                resolver=_AiohttpResolver(self._resolver, private),
+                use_dns_cache=False,
+                limit=0,
+                socket_factory=_new_socket,
+            )
         return self._pools[private, socks_proxy]
 
     def _get_socks_proxy(self, route: Route) -> str:
@@ -58,36 +63,32 @@ class Upstream:
         return f"{SOCKS_SCHEME}{login}{at}{Endpoint(host, parts.port or socks.DEFAULT_PORT)}"
 
     def _map_loopback(self, host: str) -> str:
-        """In a container, the user's own loopback goes by another name. Only for where a private address may be."""
+        """Return the name by which a container reaches the host's loopback. Use it only where private is allowed."""
         return self._loopback if self._loopback and is_loopback(host) else host
 
     async def close(self) -> None:
         for pool in list(self._pools.values()):
             await pool.close()
 
-    async def open_session(
-        self, call: ProxiedCall, settings: ProxySettings, middleware: aiohttp.ClientMiddlewareType
-    ) -> aiohttp.ClientSession:
-        """A client for one call, over pooled connections. It adds nothing to a request and remembers nothing."""
-        route = await self._resolve_route(call, settings)
-        return aiohttp.ClientSession(
-            connector=self._get_pool(call.private or bool(route.proxy), self._get_socks_proxy(route)),
+    async def open_session(self, call: ProxiedCall, *middlewares: ClientMiddlewareType) -> aiohttp.ClientSession:
+        """Open a session for one call, over pooled connections."""
+        route = await self._resolve_route(call, call.enforcer.policy.proxy_settings)
+        return open_relay_session(
+            self._get_pool(call.private or bool(route.proxy), self._get_socks_proxy(route)),
             connector_owner=False,
             proxy=_parse_http_proxy(route),
-            middlewares=(middleware,),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            # A reply is unpacked only to be scrubbed.
+            middlewares=middlewares,
+            # A reply is decompressed only if it must be scrubbed.
             auto_decompress=bool(call.credentials),
             requote_redirect_url=False,
-            timeout=aiohttp.ClientTimeout(total=None, connect=self._limits.connect_timeout),
+            timeout=aiohttp.ClientTimeout(total=None, connect=self.limits.connect_timeout),
             read_bufsize=_READ_BUFFER,
             max_line_size=_MAX_LINE_BYTES,
             max_field_size=_MAX_LINE_BYTES,
         )
 
     async def open_tunnel(self, call: ProxiedCall, settings: ProxySettings) -> StreamPair:
-        async with asyncio.timeout(self._limits.connect_timeout):
+        async with asyncio.timeout(self.limits.connect_timeout):
             route = await self._resolve_route(call, settings)
             if socks_proxy := self._get_socks_proxy(route):
                 return await asyncio.open_connection(sock=await socks.connect(socks_proxy, route.host, route.port))
@@ -96,7 +97,7 @@ class Upstream:
             return await asyncio.open_connection(sock=await self._connect(call.endpoint, private=call.private))
 
     async def _resolve_route(self, call: ProxiedCall, settings: ProxySettings) -> Route:
-        """Return the call's route, after the checks that no resolver of ours will get to make."""
+        """Return the call's route. Check here an address or a proxied name, since the pool's resolver sees neither."""
         route = settings.find_route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
         if not call.private and (route.proxy or parse_ip(route.host)):
             await self._resolver.check_public(route.host, unlisted=call.unlisted)
@@ -108,14 +109,8 @@ class Upstream:
             addresses = await self._resolver.resolve(host, private=private)
         except OSError as error:
             raise aiohttp.ClientConnectorDNSError(_NO_CONTEXT, error) from None
-        return await aiohappyeyeballs.start_connection(
-            [
-                (_get_family(each), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (each, endpoint.port))
-                for each in addresses
-            ],
-            happy_eyeballs_delay=0.25,
-            socket_factory=_new_socket,
-        )
+        infos = [(_get_family(ip), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (ip, endpoint.port)) for ip in addresses]
+        return await aiohappyeyeballs.start_connection(infos, happy_eyeballs_delay=0.25, socket_factory=_new_socket)
 
     async def _tunnel_through(self, proxy: URL, endpoint: Endpoint, settings: ProxySettings) -> StreamPair:
         try:
@@ -157,39 +152,18 @@ async def _read_status(reader: asyncio.StreamReader) -> int:
         raise ConnectionError("The company proxy does not speak HTTP") from None
 
 
-class _Pool(socks.SocksConnector):
-    def __init__(
-        self, resolver: AbstractResolver, map_host: Callable[[str], str], max_idle: int, socks_proxy: str
-    ) -> None:
-        super().__init__(socks_proxy, resolver=resolver, use_dns_cache=False, limit=0, socket_factory=_new_socket)
-        self._map_host, self._max_idle = map_host, max_idle
-
-    def _release(self, key: ConnectionKey, protocol: ResponseHandler, *, should_close: bool = False) -> None:
-        """aiohttp keeps any number, so calls to many hosts would use up this process's descriptors."""
-        full = sum(map(len, self._conns.values())) >= self._max_idle
-        super()._release(key, protocol, should_close=should_close or full)
-
-    async def _resolve_host(self, host: str, port: int, traces: Any = None) -> list[ResolveResult]:
-        """A resolver is never asked about an address such as 127.0.0.1."""
-        found = await super()._resolve_host(self._map_host(host), port, traces)
-        return [{**each, "hostname": host} for each in found]
-
-
 class _AiohttpResolver(AbstractResolver):
     def __init__(self, resolver: Resolver, private: bool) -> None:
-        self._resolver = resolver
-        self._private = private
+        self._resolver, self._private = resolver, private
 
     async def resolve(self, host: str, port: int = 0, family: int = socket.AF_UNSPEC) -> list[ResolveResult]:
         return [
-            ResolveResult(
-                hostname=host, host=each, port=port, family=_get_family(each), proto=socket.IPPROTO_TCP, flags=0
-            )
-            for each in await self._resolver.resolve(host, private=self._private)
+            ResolveResult(hostname=host, host=ip, port=port, family=_get_family(ip), proto=socket.IPPROTO_TCP, flags=0)
+            for ip in await self._resolver.resolve(host, private=self._private)
         ]
 
     async def close(self) -> None:
-        """It holds nothing."""
+        """Do nothing: there is no resource to release."""
 
 
 def _get_family(address: str) -> socket.AddressFamily:

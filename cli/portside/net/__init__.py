@@ -1,4 +1,4 @@
-"""The one HTTP client: company proxy, CA, timeouts and redaction."""
+"""The HTTP client for Portside's own calls. It applies the user's proxy and CAs, and its errors quote no URL."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ _DEFAULT_RETRY_AFTER = 5.0
 
 
 def add_start_hint(remedy: str, sandbox_name: str) -> str:
-    """A sandbox keeps the network variables that it was given, so a remedy that changes one needs another step."""
+    """Add `portside start` to a remedy that changes a network variable, since a sandbox keeps its old values."""
     names_variable = "_PROXY" in remedy or "SSL_CERT_FILE" in remedy
     return f"{remedy} `portside start {sandbox_name}` remembers a new value." if names_variable else remedy
 
@@ -41,7 +41,7 @@ def _build_unreachable(route: Route | None, message: str, *, in_doubt: bool = Fa
 
 def _parse_object(text: str | bytes) -> dict[str, Any]:
     try:
-        # JSON can spell half a character, which no URL, database or terminal takes.
+        # JSON can hold a lone surrogate, which no URL, database or terminal accepts.
         document = json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError):
         return {}
@@ -56,23 +56,22 @@ class Reply:
     route: Route | None = None
 
     def json(self) -> dict[str, Any]:
-        """The body as an object, or an empty one for HTML and anything else."""
+        """Return the body as a JSON object, or an empty dict if it is anything else."""
         return _parse_object(self.body)
 
     @property
     def is_json(self) -> bool:
-        """Whether the body is an object, be it an empty one."""
+        """True if the body is a JSON object, even an empty one."""
         return bool(self.json()) or b"".join(self.body.split()) == b"{}"
 
     def to_rate_limit(self, service: str, seconds: object = None) -> RateLimited:
-        """`seconds` is the wait that the body names. Failing that, it is the header's."""
+        """Build the failure for a rate limit. The wait is `seconds`, from the body, or else the Retry-After header."""
         header = self.headers.get("Retry-After", "")
         waits = (_parse_seconds(seconds), _parse_seconds(header), _parse_retry_date(header))
         wait = next((each for each in waits if each is not None), _DEFAULT_RETRY_AFTER)
         span = "a minute" if wait <= 60 else f"{math.ceil(wait / 60)} minutes" if wait <= 7200 else "some hours"
-        return RateLimited(
-            f"{service} is limiting requests (HTTP {self.status}).", f"Wait {span}, then try again.", wait
-        )
+        summary = f"{service} is limiting requests (HTTP {self.status})."
+        return RateLimited(summary, f"Wait {span}, then try again.", wait)
 
     def to_failure(self, service: str) -> ProviderFailure:
         """Explain a reply that is neither success nor the provider's own refusal."""
@@ -83,9 +82,8 @@ class Reply:
             message = f"{service}{server} is not answering properly (HTTP {self.status})."
             return Unreachable(message, "Try again later.", in_doubt=self.status != 503)
         source = f" from {self.route}" if self.route else ""
-        message = (
-            f"The reply{source} (HTTP {self.status}) is not from {service}'s API: something may have blocked the call."
-        )
+        reply = f"The reply{source} (HTTP {self.status})"
+        message = f"{reply} is not from {service}'s API: something may have blocked the call."
         return _build_unreachable(self.route, message, in_doubt=self.status < 300)
 
 
@@ -114,7 +112,7 @@ class JsonSocket:
     _connection: "aiohttp.ClientWebSocketResponse"
 
     def receive(self, deadline: float) -> dict[str, Any] | None:
-        """None once it has closed, or `time.monotonic()` has passed the deadline. Other messages come as {}."""
+        """Return the next message ({} if not an object), or None on a close or at the `time.monotonic()` deadline."""
         try:
             message = self._runner.run(asyncio.wait_for(self._connection.receive(), deadline - time.monotonic()))
         except TimeoutError:
@@ -122,13 +120,13 @@ class JsonSocket:
         return _parse_object(message.data) if isinstance(message.data, str | bytes) else None
 
     def send(self, document: Mapping[str, Any]) -> None:
-        # The next `receive` tells of a broken connection.
+        # The next `receive` reports a broken connection.
         with contextlib.suppress(ConnectionError):
             self._runner.run(self._connection.send_json(document))
 
 
 class _DaemonDnsLoop(asyncio.SelectorEventLoop):
-    """asyncio waits for the threads of its own look-ups, so a hung one would outlast any timeout."""
+    """Runs DNS lookups in daemon threads. asyncio joins its own, so a hung lookup would outlast any timeout."""
 
     async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
         found: Future[Any] = Future()
@@ -153,29 +151,16 @@ class Http:
         """Make one call. `options` are aiohttp's: headers, params, json, data."""
         import aiohttp
 
-        went_out = False
+        route, trace, was_sent = self.proxy_settings.find_url_route(url), aiohttp.TraceConfig(), False
 
-        async def note(*_: object) -> None:
-            nonlocal went_out
-            went_out = True
+        async def mark_sent(*_: object) -> None:
+            nonlocal was_sent
+            was_sent = True
 
-        trace = aiohttp.TraceConfig()
-        trace.on_request_headers_sent.append(note)
-        try:
-            with asyncio.Runner(loop_factory=_DaemonDnsLoop) as runner:
-                return runner.run(self._request(method, url, timeout or self.timeout, trace, options))
-        except Unreachable as failure:
-            failure.in_doubt = went_out
-            raise
-
-    async def _request(
-        self, method: str, url: str, timeout: float, trace: "aiohttp.TraceConfig", options: dict[str, Any]
-    ) -> Reply:
-        route = self.proxy_settings.find_url_route(url)
-        with _translate_errors(route):
+        async def send() -> Reply:
             # A redirect is not followed, since it would carry the credential to another host.
             async with (
-                asyncio.timeout(timeout),
+                asyncio.timeout(timeout or self.timeout),
                 self._open_session(route, trace) as session,
                 session.request(method, url, allow_redirects=False, **options) as response,
             ):
@@ -185,6 +170,14 @@ class Http:
                     if len(body) > _MAX_REPLY_BYTES:
                         raise _build_unreachable(route, f"{route} sent more than 16 MiB.")
                 return Reply(response.status, response.headers, bytes(body), route)
+
+        trace.on_request_headers_sent.append(mark_sent)
+        try:
+            with asyncio.Runner(loop_factory=_DaemonDnsLoop) as runner, _translate_errors(route):
+                return runner.run(send())
+        except Unreachable as failure:
+            failure.in_doubt = was_sent
+            raise
 
     @contextlib.contextmanager
     def open_websocket(self, url: str) -> Iterator[JsonSocket]:
@@ -214,10 +207,11 @@ class Http:
     def _open_session(self, route: Route, trace: "aiohttp.TraceConfig") -> "aiohttp.ClientSession":
         import aiohttp
 
-        from portside.net.socks import SocksConnector
+        from portside.net.aiohttp_private import Connector
+        from portside.net.socks import build_dialer
 
         return aiohttp.ClientSession(
-            connector=SocksConnector(route.socks_proxy, ssl=self.proxy_settings.get_tls_context()),
+            connector=Connector(build_dialer(route.socks_proxy), ssl=self.proxy_settings.get_tls_context()),
             proxy=route.http_proxy or None,
             headers={"User-Agent": f"portside/{__version__}"},
             timeout=aiohttp.ClientTimeout(total=None),
@@ -227,13 +221,13 @@ class Http:
 
 @contextlib.contextmanager
 def _translate_errors(route: Route) -> Iterator[None]:
-    """Turn aiohttp's errors into ours. Theirs quote the URL, which may hold a token."""
+    """Replace aiohttp's errors with failures, since they quote the URL, which may hold a token."""
     import aiohttp
 
     from portside.net.failures import explain
 
     try:
         yield
-    # The last is for a name with an empty or overlong label.
+    # UnicodeError is raised for a name with an empty or overlong label.
     except (aiohttp.ClientError, OSError, UnicodeError) as error:
         raise explain(route, error) from None

@@ -14,7 +14,7 @@ _PROXY_VARIABLES = "HTTPS_PROXY or ALL_PROXY"
 
 
 def explain(route: Route, error: BaseException) -> ProviderFailure:
-    """The error's own text is never used, since it may quote a URL that holds a token."""
+    """Return the failure to show for an error. The error's text is not used, since it may quote a URL with a token."""
     if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
         return _explain_tls(route, getattr(error, "certificate_error", error))
     reason, remedy = _explain_proxy(route, error) or (_describe_error(error), suggest_remedy(route, error))
@@ -47,29 +47,26 @@ def _explain_tls(route: Route, cause: BaseException) -> TlsFailure:
         remedy = "Set SSL_CERT_FILE to the CA of the server's certificate, which must name this host."
     else:
         remedy = "If a company proxy inspects traffic, set SSL_CERT_FILE to its CA certificate. Check the clock too."
-    return TlsFailure(f"TLS to {route} failed ({reason or 'the handshake failed'}), so nothing was sent.", remedy)
+    detail = f"Reason: {(reason or 'the handshake failed').removesuffix('.')}."
+    return TlsFailure(f"TLS to {route} failed, so nothing was sent.", remedy, detail=detail)
 
 
 def _explain_proxy(route: Route, error: BaseException) -> tuple[str, str] | None:
     """Return the reason and the remedy, if the failure is the proxy's."""
-    proxy = _describe_proxy(route)
+    proxy, bypass = _describe_proxy(route), _suggest_bypass(route)
     check_login = f"Check the user and password in {_PROXY_VARIABLES}."
-    ask = f"Ask for {route.host} to be allowed. {_suggest_bypass(route)}"
+    ask_admin = f"Ask for {route.host} to be allowed. {bypass}"
     if isinstance(error, aiohttp.ClientHttpProxyError) and error.status < 500:
-        return f"it is blocked by the proxy (HTTP {error.status})", check_login if error.status == 407 else ask
+        return f"it is blocked by the proxy (HTTP {error.status})", check_login if error.status == 407 else ask_admin
     if isinstance(error, SocksLoginRefusal):
         return f"{proxy} refused the login", check_login
     if isinstance(error, SocksRefusal) and error.code == NOT_ALLOWED:
-        return "it is blocked by the proxy", ask
+        return "it is blocked by the proxy", ask_admin
     if isinstance(error, SocksRefusal | aiohttp.ClientHttpProxyError):
-        return (
-            f"{proxy} could not connect to it",
-            f"Check its address, and that the proxy works. {_suggest_bypass(route)}",
-        )
+        return f"{proxy} could not connect to it", f"Check its address, and that the proxy works. {bypass}"
     # With a proxy, the only name that is looked up here is the proxy's own.
-    if isinstance(error, aiohttp.ClientProxyConnectionError) or (
-        route.proxy and isinstance(error, aiohttp.ClientConnectorDNSError)
-    ):
+    is_proxy_lookup = route.proxy and isinstance(error, aiohttp.ClientConnectorDNSError)
+    if is_proxy_lookup or isinstance(error, aiohttp.ClientProxyConnectionError):
         reason = f"{proxy} refused the connection" if _is_refusal(error) else f"{proxy} is unreachable"
         return reason, f"Start the proxy, or correct its address in {_PROXY_VARIABLES}."
     return None

@@ -1,6 +1,6 @@
-"""One bound on what all of a server's connections hold in memory together.
+"""Limits the memory that all of a server's connections hold together.
 
-aiohttp reads a head or a WebSocket message whole, and bounds each alone. Hundreds of connections multiply that.
+aiohttp buffers a request head or a WebSocket message whole, and limits each alone. Hundreds of connections add up.
 """
 
 import asyncio
@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import cast
 
 import aiohttp
-from aiohttp import web
 
+from portside.net.aiohttp_private import AnyWebSocket, get_connection
 from portside.net.transports import abort
 
-AnyWebSocket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
-
 _MAX_FRAME_HEAD = 14
+_Callback = Callable[[], None]
 
 
 def _noop() -> None:
@@ -22,18 +21,17 @@ def _noop() -> None:
 
 
 class MemoryBudget:
-    """When the connections hold more than `most` bytes, the one that holds most is cut."""
+    """Aborts the connection that holds the most, whenever the total exceeds `limit` bytes."""
 
-    def __init__(self, limit: int, on_abort: Callable[[], None] = _noop) -> None:
+    def __init__(self, limit: int, on_abort: _Callback = _noop) -> None:
         self._limit, self._on_abort = limit, on_abort
         self._usage: dict[MeteredProtocol, int] = {}
         self._total = 0
 
-    def attach_meter(self, socket: AnyWebSocket) -> "MeteredProtocol":
-        """The meter of an open WebSocket, which gets one now if it has none."""
-        assert socket._writer is not None
-        transport = socket._writer.transport
-        protocol = socket._writer.protocol if transport.is_closing() else transport.get_protocol()
+    def attach_meter(self, websocket: AnyWebSocket) -> "MeteredProtocol":
+        """Return an open WebSocket's meter, installing one if needed."""
+        transport, inner = get_connection(websocket)
+        protocol = inner if transport.is_closing() else transport.get_protocol()
         if isinstance(protocol, MeteredProtocol):
             return protocol
         meter = MeteredProtocol(self, cast(asyncio.Protocol, protocol))
@@ -46,41 +44,37 @@ class MemoryBudget:
         self._usage[meter] = self._usage.get(meter, 0) + size
         self._total += size
         while self._total > self._limit:
-            greediest = max(self._usage, key=self._usage.__getitem__)
-            self.release(greediest)
-            abort(greediest.transport)
+            largest = max(self._usage, key=self._usage.__getitem__)
+            self.release(largest)
+            abort(largest.transport)
             self._on_abort()
 
     def release(self, meter: "MeteredProtocol", size: int | None = None) -> None:
-        """All that it holds, unless `size` is less."""
-        held = self._usage.pop(meter, 0)
-        self._total -= held
-        if size is not None and size < held:
-            self.charge(meter, held - size)
+        """Release `size` bytes of the meter's usage, or all of it."""
+        usage = self._usage.pop(meter, 0)
+        self._total -= usage
+        if size is not None and size < usage:
+            self.charge(meter, usage - size)
 
 
 class MeteredProtocol(asyncio.Protocol):
-    """Stands before a connection's protocol, and counts what has come in and not been passed on."""
+    """Wraps a connection's protocol, and counts the bytes that were received but not yet passed on."""
 
     transport: asyncio.Transport
 
     def __init__(
-        self,
-        budget: MemoryBudget,
-        inner: asyncio.Protocol,
-        on_open: Callable[[], None] = _noop,
-        on_close: Callable[[], None] = _noop,
+        self, budget: MemoryBudget, inner: asyncio.Protocol, on_open: _Callback = _noop, on_close: _Callback = _noop
     ) -> None:
         self.budget, self._inner, self._on_open, self._on_close = budget, inner, on_open, on_close
         self._stream: aiohttp.StreamReader | None = None
 
     def exempt(self, body: aiohttp.StreamReader) -> None:
-        """A body that is passed on as it comes is held back by its reader, and so needs no count."""
+        """Stop counting while this body streams, since its reader's flow control limits it."""
         self._stream = body
 
     def release(self, message: str | bytes) -> None:
         size = len(message if isinstance(message, bytes | bytearray) or message.isascii() else message.encode())
-        # With room for the heads of its frames, which would otherwise add up over a long life.
+        # Release the frames' headers too, or they would add up on a long-lived socket.
         self.budget.release(self, size + size // 64 + _MAX_FRAME_HEAD)
 
     def release_all(self) -> None:

@@ -4,17 +4,20 @@ import contextlib
 import ipaddress
 import os
 import re
-import ssl
 import threading
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from portside.errors import UsageError
 from portside.files import read_text
 from portside.parsing.hosts import parse_ip
+
+# `status` imports this module, and ssl is slow to load.
+if TYPE_CHECKING:
+    import ssl
 
 # Every SOCKS proxy is stored under this scheme, which leaves name look-ups to the proxy.
 SOCKS_SCHEME = "socks5h://"
@@ -27,7 +30,7 @@ _CA_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Route:
-    """The way to one server."""
+    """A server, and the proxy through which this host reaches it."""
 
     host: str
     port: int
@@ -57,12 +60,12 @@ class ProxySettings:
     ca_pem: str = field(default="", repr=False)
 
     def find_route(self, host: str, port: int, *, allow_lan: bool = True) -> Route:
-        """Choose the way to a server. The LAN is reached directly, unless NO_PROXY lists the host as `!HOST`."""
+        """Choose the route to a server. The LAN is reached directly, unless NO_PROXY lists the host as `!HOST`."""
         if not self.proxy or is_loopback(host):
             return Route(host, port)
         entries = self.no_proxy.lower().replace(",", " ").split()
-        if not _matches_any((entry[1:] for entry in entries if entry.startswith("!")), host, port):
-            if _matches_any(entries, host, port):
+        if not any(_matches_entry(entry[1:], host.lower(), port) for entry in entries if entry.startswith("!")):
+            if any(_matches_entry(entry, host.lower(), port) for entry in entries):
                 return Route(host, port, bypass="no_proxy")
             if allow_lan and is_lan(host):
                 return Route(host, port, bypass="lan")
@@ -72,7 +75,7 @@ class ProxySettings:
         parts = urlsplit(url)
         return self.find_route(parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80))
 
-    def get_tls_context(self) -> ssl.SSLContext:
+    def get_tls_context(self) -> "ssl.SSLContext":
         with _CA_LOCK:
             return _build_tls_context(self.ca_pem)
 
@@ -88,10 +91,6 @@ def is_lan(host: str) -> bool:
     return not address.is_global if address else "." not in name or name.endswith(_LAN_DOMAINS)
 
 
-def _matches_any(entries: Iterable[str], host: str, port: int) -> bool:
-    return any(_matches_entry(entry, host.lower(), port) for entry in entries)
-
-
 def _matches_entry(entry: str, host: str, port: int) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
@@ -100,7 +99,9 @@ def _matches_entry(entry: str, host: str, port: int) -> bool:
 
 
 @lru_cache(maxsize=2)
-def _build_tls_context(ca_pem: str) -> ssl.SSLContext:
+def _build_tls_context(ca_pem: str) -> "ssl.SSLContext":
+    import ssl
+
     # OpenSSL lets SSL_CERT_FILE replace the system's bundle. Here it adds to it.
     context = ssl.create_default_context(cadata=read_system_cas() + ca_pem or None)
     # Python 3.13 turns this on, and many company CAs lack the extensions that it asks for.
@@ -109,7 +110,7 @@ def _build_tls_context(ca_pem: str) -> ssl.SSLContext:
 
 
 def read_certificates(path: Path) -> str:
-    """Return only the certificates, since such a file may hold a key too. Empty when it cannot be read."""
+    """Return a file's certificates without any key beside them, or an empty string if it is unreadable."""
     try:
         return "".join(f"{certificate}\n" for certificate in _CERTIFICATE.findall(read_text(path)))
     except UsageError:
@@ -117,7 +118,9 @@ def read_certificates(path: Path) -> str:
 
 
 def read_system_cas() -> str:
-    """Return the system's root certificates, from OpenSSL's own bundle or else its folder, whatever the shell says."""
+    """Return the system's root certificates, from OpenSSL's bundle or else its folder. SSL_CERT_FILE is ignored."""
+    import ssl
+
     paths = ssl.get_default_verify_paths()
     if bundle := read_certificates(Path(paths.openssl_cafile)):
         return bundle

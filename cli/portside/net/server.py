@@ -1,4 +1,4 @@
-"""The connections to a loopback port that strangers can reach, bounded in number, time and memory."""
+"""An HTTP server for a port that strangers can reach. It limits connections in number, time and memory."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from portside.net.memory_budget import MemoryBudget, MeteredProtocol
 
 # How long a connection may go without a request that is being served.
 IDLE_SECONDS = 40.0
-# A caller has this long to ask before it can lose its place to a new one.
+# How long a new connection has to send its request before it can be evicted.
 GRACE_SECONDS = 2.0
 # aiohttp would log a malformed request, with its headers.
 _SILENT_LOGGER = logging.Logger(__name__, logging.CRITICAL)
@@ -22,25 +22,25 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class BoundedHttpServer:
-    """`options` are those of aiohttp's request handler."""
+    """Serves `handler`. `options` go to aiohttp's request handler."""
 
     def __init__(self, handler: Handler, max_connections: int, budget: MemoryBudget, **options: Any) -> None:
         self._loop = asyncio.get_running_loop()
         self._server = web.Server(handler, access_log=None, logger=_SILENT_LOGGER, handler_cancellation=True, **options)
         self._max_connections, self._budget = max_connections, budget
         self._meters: dict[web.RequestHandler, MeteredProtocol] = {}
-        # Those that are not being served, oldest first, with their deadlines.
+        # The connections with no request in progress, oldest first, with their deadlines.
         self._idle: dict[web.RequestHandler, asyncio.TimerHandle] = {}
 
     async def serve(self, listener: socket.socket) -> None:
-        """Until it is cancelled, which cuts every connection."""
+        """Accept connections until cancelled, then abort them all."""
         listener.setblocking(False)
         try:
             while True:
                 try:
                     await self._accept((await self._loop.sock_accept(listener))[0])
                 except OSError:
-                    # Out of descriptors for now.
+                    # Probably out of file descriptors, until some connections end.
                     await asyncio.sleep(0.1)
         finally:
             for protocol in list(self._meters):
@@ -48,7 +48,7 @@ class BoundedHttpServer:
 
     @contextmanager
     def serving(self, request: web.BaseRequest) -> Iterator[None]:
-        """Meanwhile its connection keeps its place and has no deadline."""
+        """Exempt the request's connection from eviction and from the idle timeout."""
         protocol = request.protocol
         if protocol not in self._idle:
             raise ConnectionResetError
@@ -65,16 +65,16 @@ class BoundedHttpServer:
     async def _accept(self, connection: socket.socket) -> None:
         if len(self._meters) >= self._max_connections and not self._evict_oldest():
             connection.close()
-            # Accepting does not wait while callers queue, and those inside need their turn.
+            # `sock_accept` does not yield while callers are queued, which would starve open connections.
             await asyncio.sleep(0)
             return
         protocol = self._server()
 
-        def began() -> None:
+        def on_open() -> None:
             self._meters[protocol] = meter
             self._mark_idle(protocol)
 
-        meter = MeteredProtocol(self._budget, protocol, began, lambda: self._forget(protocol))
+        meter = MeteredProtocol(self._budget, protocol, on_open, lambda: self._forget(protocol))
         await self._loop.connect_accepted_socket(lambda: meter, connection)
 
     def _mark_idle(self, protocol: web.RequestHandler) -> None:

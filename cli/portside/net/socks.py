@@ -1,13 +1,13 @@
-"""Connections through a SOCKS5 proxy. python-socks is imported only once one is made."""
+"""Connects through a SOCKS5 proxy. python-socks is imported on the first connection."""
 
-import asyncio
 import socket
-import ssl
+from functools import partial
 from typing import Any, cast
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
+
+from portside.net.aiohttp_private import Dial
 
 DEFAULT_PORT = 1080
 # The proxy's reply when its own rules forbid the connection (RFC 1928, section 6).
@@ -23,11 +23,15 @@ class SocksRefusal(aiohttp.ClientConnectionError):
 
 
 class SocksLoginRefusal(aiohttp.ClientConnectionError):
-    """The proxy wants a login, or another one."""
+    """The proxy requires a login, or rejected the one given."""
+
+
+def build_dialer(proxy: str) -> Dial | None:
+    return partial(connect, proxy) if proxy else None
 
 
 async def connect(proxy: str, host: str, port: int) -> socket.socket:
-    """Return a socket that leads to the server. The proxy looks its name up."""
+    """Return a socket connected to the server. The proxy resolves the server's name."""
     import python_socks
     from python_socks.async_.asyncio import Proxy
 
@@ -51,24 +55,3 @@ def enable_keepalive(connection: socket.socket) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_KEEPIDLE"):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
-
-
-class SocksConnector(aiohttp.TCPConnector):
-    """aiohttp's connector, which goes through `socks_proxy` if one is given."""
-
-    def __init__(self, socks_proxy: str, **options: Any) -> None:
-        super().__init__(**options)
-        self._socks_proxy = socks_proxy
-
-    async def _create_connection(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> ResponseHandler:
-        if not self._socks_proxy:
-            return await super()._create_connection(req, traces, timeout)
-        host, loop = req.url.raw_host or "", asyncio.get_running_loop()
-        connection = await connect(self._socks_proxy, host, req.port or 80)
-        tls: dict[str, Any] = {"ssl": self._get_ssl_context(req), "server_hostname": host} if req.is_ssl() else {}
-        try:
-            _, protocol = await loop.create_connection(lambda: ResponseHandler(loop), sock=connection, **tls)
-        except ssl.SSLError as error:
-            # aiohttp would take it for a broken connection.
-            raise aiohttp.ClientConnectorCertificateError(req.connection_key, error) from None
-        return protocol

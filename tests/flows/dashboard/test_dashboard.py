@@ -58,7 +58,7 @@ def neighbour():
 
 def test_a_server_that_does_not_start_is_quoted(user):
     user.inside("ada", "touch ~/spoiled")
-    assert "did not start.\n  the UI's files are spoiled" in user.run("dashboard", "ada", code=1).err
+    assert "did not start. the UI's files are spoiled" in user.run("dashboard", "ada", code=1).err
     user.inside("ada", "rm ~/spoiled")
 
 
@@ -94,7 +94,7 @@ def test_a_tunnel_may_begin_at_another_port(served):
     assert reply.status == 101
 
 
-def test_what_crosses(served):
+def test_only_listed_headers_pass_and_the_path_and_body_are_unchanged(served):
     upload, cookie = bytes(range(256)) * 12_000, f'odd="{{; {served.cookie()}; other=1'
     path = "/a%2Fb/../c?q=%20"
     headers = {"Cookie": cookie, "Authorization": "Bearer its-own", "X_Forwarded_For": "10.0.0.1"}
@@ -107,7 +107,7 @@ def test_what_crosses(served):
         served.request("/cut", Cookie=cookie)
 
 
-def test_strangers_connections_are_bounded_and_give_way(served):
+def test_idle_connections_are_limited_and_evicted(served):
     with contextlib.ExitStack() as stack:
         silent = [stack.enter_context(socket.create_connection(("127.0.0.1", served.port), 20)) for _ in range(130)]
 
@@ -120,7 +120,7 @@ def test_strangers_connections_are_bounded_and_give_way(served):
         assert silent[0].recv(1) == b""
 
 
-def test_what_the_plan_decides_can_only_be_read(served):
+def test_settings_that_the_plan_decides_are_read_only(served):
     cookie = served.cookie()
     for path in ("/settings", "/settings/allow?x", "/%73ettings%2Fallow"):
         assert served.request(path, Cookie=cookie).status == 200
@@ -156,12 +156,12 @@ def test_each_run_has_a_port_and_a_token_of_its_own(user, served):
         socket.create_connection(("127.0.0.1", second.port))
 
 
-def test_a_taken_port_and_an_agent_without_one_are_explained(user, served):
+def test_a_taken_port_and_an_agent_without_a_web_ui_are_explained(user, served):
     assert f"Port {served.port} is held" in user.run("dashboard", "ada", "--port", served.port, code=1).err
     assert "Tiny has no web UI." in user.run("dashboard", "ada", code=1, TINY_HEADLESS=1).err
 
 
-def test_it_outlasts_a_restart(user, served):
+def test_the_dashboard_survives_a_sandbox_restart(user, served):
     cookie = served.cookie()
     user.run("stop", "ada")
     assert "portside start ada" in user.run("dashboard", "ada", code=1).err
@@ -174,9 +174,9 @@ def test_it_outlasts_a_restart(user, served):
     assert "Remove `ui` with `portside config edit ada`" in user.run("dashboard", "ada", code=1).err
 
 
-def test_openclaws_entrance_follows_the_overrides():
-    entrance = agents.get("openclaw").web_ui.login_path
-    assert entrance({"gateway": None}, "T") == "/#token=T"
-    assert entrance({"gateway": {"controlUi": {"basePath": "/claw/"}}}, "T") == "/claw/#token=T"
+def test_openclaws_login_path_follows_the_overrides():
+    login_path = agents.get("openclaw").web_ui.login_path
+    assert login_path({"gateway": None}, "T") == "/#token=T"
+    assert login_path({"gateway": {"controlUi": {"basePath": "/claw/"}}}, "T") == "/claw/#token=T"
     with pytest.raises(WebUiDisabled, match=r"gateway\.controlUi\.enabled"):
-        entrance({"gateway": {"controlUi": {"enabled": False}}}, "T")
+        login_path({"gateway": {"controlUi": {"enabled": False}}}, "T")

@@ -1,4 +1,4 @@
-"""A webhook's port, with a socket pair in place of the agent. tests/channels/test_teams.py has the whole way."""
+"""A webhook's port, with a socket pair in place of the agent. tests/channels/test_teams.py tests it end to end."""
 
 import contextlib
 import gzip
@@ -12,9 +12,9 @@ import pytest
 from portside.net import server
 from portside.spec import WebhookTarget
 from portside.supervisor.daemon import webhook_listener
-from portside.supervisor.daemon.webhooks import MAX_CONNECTIONS, WebhookManager, WebhookRoute
+from portside.supervisor.daemon.webhooks import MAX_BODY_BYTES, MAX_CONNECTIONS, WebhookManager, WebhookRoute
 
-PATIENCE = 10
+TIMEOUT = 10
 
 
 class Port:
@@ -22,29 +22,32 @@ class Port:
         self._stack, self._dialled = stack, queue.Queue()
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.number = free.getsockname()[1]
-        self.inbound = WebhookManager(self._dial, lambda _: None)
-        self.inbound.sync([WebhookRoute("chat", self.number, "/hook", WebhookTarget(8080, "/inner"))])
-        stack.callback(self.inbound.sync, [])
+        self.manager = WebhookManager(self._dial, lambda _: None)
+        self.manager.sync([WebhookRoute("chat", self.number, "/hook", WebhookTarget(8080, "/inner"))])
+        stack.callback(self.manager.sync, [])
 
     def _dial(self, _, timeout):
         ours, agents = socket.socketpair()
         ours.settimeout(timeout)
-        agents.settimeout(PATIENCE)
+        agents.settimeout(TIMEOUT)
         self._dialled.put(self._stack.enter_context(agents))
         return ours
 
     def connect(self):
-        return self._stack.enter_context(socket.create_connection(("127.0.0.1", self.number), PATIENCE))
+        return self._stack.enter_context(socket.create_connection(("127.0.0.1", self.number), TIMEOUT))
 
     def post(self, body=b"{}", headers=None):
-        client = http.client.HTTPConnection("127.0.0.1", self.number, timeout=PATIENCE)
+        client = http.client.HTTPConnection("127.0.0.1", self.number, timeout=TIMEOUT)
         self._stack.callback(client.close)
         client.request("POST", "/hook", body, headers or {})
         return client
 
+    def accept(self):
+        return self._dialled.get(timeout=TIMEOUT)
+
     def delivery(self):
-        """The agent's end, with the request read."""
-        connection, request = self._dialled.get(timeout=PATIENCE), b""
+        """Return the agent's socket, after reading the request from it."""
+        connection, request = self.accept(), b""
         while not request.endswith(b"{}"):
             request += connection.recv(1000)
         return connection
@@ -64,19 +67,34 @@ def test_callers_that_hang_up_leave_no_queue_for_a_stuck_agent(port):
     assert port.post().getresponse().status == 503
 
 
-def test_an_answer_that_never_ends_is_given_up(port, monkeypatch):
+def test_a_reply_that_never_ends_times_out(port, monkeypatch):
     monkeypatch.setattr(webhook_listener, "TIMEOUT", 0.3)
     client, agent = port.post(), port.delivery()
     with pytest.raises(BrokenPipeError):
-        for _ in range(PATIENCE * 20):
+        for _ in range(TIMEOUT * 20):
             agent.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
             time.sleep(0.05)
     assert client.getresponse().status == 503
 
 
+def test_an_agent_that_does_not_read_the_body_is_disconnected(port, monkeypatch):
+    monkeypatch.setattr(webhook_listener, "TIMEOUT", 0.3)
+    assert port.post(bytes(MAX_BODY_BYTES)).getresponse().status == 503
+    with pytest.raises(BrokenPipeError):
+        port.accept().sendall(b"late")
+
+
+@pytest.mark.parametrize(("size", "status"), [(MAX_BODY_BYTES, 200), (MAX_BODY_BYTES + 1, 503)])
+def test_the_agents_reply_is_limited_and_is_never_html(port, size, status):
+    client, agent = port.post(), port.delivery()
+    agent.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n" % size + bytes(size))
+    response = client.getresponse()
+    assert (response.status, response.headers.get_content_type()) == (status, "text/plain")
+
+
 def test_closing_the_port_ends_a_delivery(port):
     _, agent = port.post(), port.delivery()
-    port.inbound.sync([])
+    port.manager.sync([])
     assert agent.recv(1) == b""
 
 
@@ -87,7 +105,7 @@ def test_half_an_answer_is_not_passed_off_as_whole(port):
     assert client.getresponse().status == 503
 
 
-def test_silent_callers_give_way_and_one_that_is_served_does_not(port, monkeypatch):
+def test_idle_callers_are_evicted_and_one_being_served_is_not(port, monkeypatch):
     monkeypatch.setattr(server, "GRACE_SECONDS", 0)
     first, agent = port.post(), port.delivery()
     silent = [port.connect() for _ in range(MAX_CONNECTIONS)]
@@ -97,7 +115,7 @@ def test_silent_callers_give_way_and_one_that_is_served_does_not(port, monkeypat
     assert silent[0].recv(1) == b""
 
 
-def test_an_unfinished_request_is_not_awaited_for_ever(port, monkeypatch):
+def test_an_unfinished_request_times_out(port, monkeypatch):
     monkeypatch.setattr(server, "IDLE_SECONDS", 0.2)
     slow = port.connect()
     slow.sendall(b"POST /hook HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
@@ -107,7 +125,7 @@ def test_an_unfinished_request_is_not_awaited_for_ever(port, monkeypatch):
 @pytest.mark.parametrize(
     ("body", "status"), [(gzip.compress(bytes(8 << 20)), 413), (b"not gzip at all", 400)], ids=["bomb", "damaged"]
 )
-def test_a_packed_body_is_judged_unpacked(port, body, status):
+def test_a_compressed_body_is_checked_after_decompression(port, body, status):
     assert port.post(body, {"Content-Encoding": "gzip"}).getresponse().status == status
 
 

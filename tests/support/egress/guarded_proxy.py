@@ -27,7 +27,7 @@ def multipart(*parts):
 class Guarded:
     def __init__(self, rig, world):
         self.rig, self.world = rig, world
-        self.uplink = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
+        self.proxy_settings = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
 
     def channel(self, channel, *, mode="strict", began_empty=True, also=(), **values):
         """Put a channel in force, and return the values that the agent would hold."""
@@ -40,7 +40,7 @@ class Guarded:
     def enforce(self, wired, mode="strict", **more):
         guarded = wired.guards if mode == "strict" else tuple(guards.relax_for_open_network(wired.guards))
         parts = {"rules": wired.rules, "credentials": wired.credentials, "chat_access": wired.audiences}
-        self.parts = parts | {"guards": guarded, "proxy_settings": self.uplink} | more
+        self.parts = parts | {"guards": guarded, "proxy_settings": self.proxy_settings} | more
         # As a proxy in a container gets it.
         policy, _ = policy_codec.load(policy_codec.dump(self.rig.policy(**self.parts), 1))
         if self.rig.proxy:
@@ -54,7 +54,7 @@ class Guarded:
         self.rig.start(earlier, **self.parts)
 
     def send(self, host, target, body=None, kind=JSON, method=None, **headers):
-        context = trusting(get_certificate(AUTHORITY) + self.uplink.ca_pem)
+        context = trusting(get_certificate(AUTHORITY) + self.proxy_settings.ca_pem)
         client = self.rig.over(context.wrap_socket(self.rig.connect(host, 443), server_hostname=host), host, 443)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         if body is not None:

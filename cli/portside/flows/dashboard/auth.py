@@ -1,4 +1,4 @@
-"""Who may use the dashboard. Every user of the host reaches its port, and so does every page in their browsers."""
+"""Decides who may use the dashboard. Every user of the host can reach its port, as can any page in their browsers."""
 
 import hmac
 import html
@@ -8,7 +8,8 @@ import secrets
 from aiohttp import web
 
 _TOKEN_PARAMETER = "portside"
-# A page of ours, not a redirect: after a click on another site, a redirect would arrive without a Strict cookie.
+_OPEN_LINK = "Open the link that `portside dashboard` printed."
+# A page, not an HTTP redirect: after a click on another site, a redirect would arrive without a Strict cookie.
 _REDIRECT_PAGE = '<!doctype html><title>Portside</title><meta http-equiv="refresh" content="0; url={}">\n'
 
 
@@ -33,27 +34,23 @@ class DashboardAuth:
         return f"http://{self._hostname}:{port}/?{_TOKEN_PARAMETER}={self._token}"
 
     def intercept(self, request: web.BaseRequest) -> web.Response | None:
-        """Portside's own answer, or None for a request that may go on to the agent."""
+        """Return a refusal or the login page, or None if the request may go on to the agent."""
         host = self._hosts.fullmatch(request.headers.get("Host", ""))
         if host is None:
-            return text_response(
-                403, "This is not the dashboard's address. Open the link that `portside dashboard` printed."
-            )
+            return text_response(403, f"This is not the dashboard's address. {_OPEN_LINK}")
         cookie = f"portside-{host[1] or 80}"
         if _TOKEN_PARAMETER in request.query:
-            if not _matches_secret(request.query[_TOKEN_PARAMETER], self._token):
-                return text_response(
-                    401, "This link is cut short or out of date. `portside dashboard` prints a new one."
-                )
-            return self._log_in(cookie)
-        # Not `request.cookies`: another program's odd cookie, or one of the same name, would hide ours.
-        held = (pair.strip().partition("=") for pair in request.headers.get("Cookie", "").split(";"))
-        if not any(name == cookie and _matches_secret(value, self._session) for name, _, value in held):
-            return text_response(401, "Open the link that `portside dashboard` printed.")
-        # SameSite does not tell ports apart. These do.
+            if _matches_secret(request.query[_TOKEN_PARAMETER], self._token):
+                return self._log_in(cookie)
+            return text_response(401, "This link is cut short or out of date. `portside dashboard` prints a new one.")
+        # In `request.cookies`, another program's malformed cookie, or one of the same name, would hide ours.
+        cookies = (pair.strip().partition("=") for pair in request.headers.get("Cookie", "").split(";"))
+        if not any(name == cookie and _matches_secret(value, self._session) for name, _, value in cookies):
+            return text_response(401, _OPEN_LINK)
+        # SameSite ignores the port, so check Origin and Sec-Fetch-Site too.
         origin = f"http://{host[0]}"
-        started_here = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
-        if request.headers.get("Origin", origin) != origin or not started_here:
+        same_origin = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
+        if request.headers.get("Origin", origin) != origin or not same_origin:
             return text_response(403, "Another page may not use the dashboard. Open the link that Portside printed.")
         if "Service-Worker" in request.headers:
             return text_response(403, "A service worker would outlive the dashboard, and read its next link.")

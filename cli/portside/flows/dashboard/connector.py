@@ -1,4 +1,4 @@
-"""The sandbox's end of the dashboard: connections to the web UI, and its server where that is a program of its own."""
+"""Connects to the web UI in the sandbox, and starts the UI's server if that is a separate program."""
 
 import socket
 import threading
@@ -10,9 +10,9 @@ from portside.errors import Failure
 from portside.spec import CommandResult
 
 _CONNECT_TIMEOUT = 10
-# An engine hangs up on a command when this process ends, which is all the limit that the server needs.
+# In effect no limit: the engine ends the server's command when this process exits.
 _SERVER_TIMEOUT = 20 * 24 * 3600
-# Between the starts of a server that keeps ending.
+# Seconds between restarts of a server that keeps exiting.
 _RESTART_DELAY = 3
 
 
@@ -20,11 +20,11 @@ class UiConnector:
     def __init__(self, engine: Engine, instance: str, web_ui: WebUi) -> None:
         self._engine, self._instance, self._web_ui = engine, instance, web_ui
         self._server_lock = threading.Lock()
-        # How the server that this started last ended.
+        # The result of the server's last run.
         self.last_exit: CommandResult | None = None
 
     def connect(self) -> socket.socket | None:
-        """None while nothing listens. A server that went with the sandbox's restart is then started again."""
+        """Return a connection, or None if nothing listens. In that case, start the UI's server in the background."""
         try:
             connection = self._engine.connect(self._instance, self._web_ui.port, _CONNECT_TIMEOUT)
         except (OSError, Failure):

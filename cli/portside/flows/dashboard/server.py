@@ -1,4 +1,4 @@
-"""Serves an agent's web UI on the host's loopback, to the holder of a link, until it is told to end."""
+"""Waits for an agent's web UI, opens a loopback port for it, and serves that port until interrupted."""
 
 import asyncio
 import contextlib
@@ -22,41 +22,30 @@ from portside.flows.dashboard.auth import DashboardAuth
 from portside.flows.dashboard.connector import UiConnector
 from portside.flows.dashboard.relay import DashboardRelay
 from portside.launch.build import derive_local_token
-from portside.net.memory_budget import MemoryBudget
 from portside.net.server import BoundedHttpServer
 from portside.supervisor.client import observe
 from portside.supervisor.daemon.webhooks import describe_bind_error
 
 _DEFAULT_PORTS = range(8750, 8800)
 _BOOT_TIMEOUT = 120
-# For a server that has ended because another dashboard's has just taken the port.
+# How long to keep waiting after the UI's server exits, since another dashboard's may have just taken its port.
 _GRACE_SECONDS = 1
 _MAX_CONNECTIONS = 128
-# Bytes of heads and WebSocket messages, in all connections.
-_MAX_BUFFERED_BYTES = 96 << 20
 
 
 def serve(context: Context, name: str, port: int | None, on_ready: Callable[[str, int], None]) -> None:
-    """`announce` gets the link and the port, once the link works. Returns at Ctrl-C or SIGTERM."""
+    """Serve the dashboard until Ctrl-C or SIGTERM. `on_ready` gets the link and the port once the link works."""
     sandbox = context.services.store.get(name)
     agent = agents.get(sandbox.agent)
     if (web_ui := agent.web_ui) is None:
         raise Failure(f"{agent.name} has no web UI.", f"Talk to it in your chat, or see `portside status {name}`.")
     _require_running(context, sandbox)
-    guard = _build_auth(context, sandbox, agent, web_ui)
-    source = UiConnector(context.services.engine(sandbox), sandbox.instance, web_ui)
+    auth = _build_auth(context, sandbox, agent, web_ui)
+    connector = UiConnector(context.services.engine(sandbox), sandbox.instance, web_ui)
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(each) for each in _listen(port)]
-        _wait_for_web_ui(context, sandbox, agent, source)
-        chosen = listeners[0].getsockname()[1]
-
-        async def run() -> None:
-            async with contextlib.aclosing(
-                DashboardRelay(sandbox.name, web_ui, source.connect, MemoryBudget(_MAX_BUFFERED_BYTES))
-            ) as relay:
-                await _serve_on(listeners, guard, relay, lambda: on_ready(guard.build_link(chosen), chosen))
-
-        asyncio.run(run())
+        _wait_for_web_ui(context, sandbox, agent, connector)
+        asyncio.run(_serve_on(listeners, auth, DashboardRelay(sandbox.name, web_ui, connector.connect), on_ready))
 
 
 def _require_running(context: Context, sandbox: Sandbox) -> None:
@@ -66,25 +55,23 @@ def _require_running(context: Context, sandbox: Sandbox) -> None:
     if report.agent == "unknown":
         raise unreachable_error(sandbox, report.reason)
     if report.agent == "failed":
-        raise Failure(f"The agent of {sandbox.name} has failed.", f"`portside doctor {sandbox.name}` looks for why.")
+        raise Failure(f"The agent of {sandbox.name} has failed.", f"Run `portside doctor {sandbox.name}` to see why.")
 
 
 def _build_auth(context: Context, sandbox: Sandbox, agent: Agent, web_ui: WebUi) -> DashboardAuth:
-    authority = context.services.get_secret(sandbox, sandbox.record.ca_hash)
-    if authority is None:
+    ca_pem = context.services.get_secret(sandbox, sandbox.record.ca_hash)
+    if ca_pem is None:
         raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
     overrides = context.services.get_secret(sandbox, sandbox.record.overrides_hash)
     try:
-        entrance = web_ui.login_path(
-            agent.read_overrides(overrides) if overrides else {}, derive_local_token(authority)
-        )
+        login_path = web_ui.login_path(agent.read_overrides(overrides) if overrides else {}, derive_local_token(ca_pem))
     except WebUiDisabled as setting:
         raise Failure(
             f"The overrides of {sandbox.name} switch {agent.name}'s web UI off.",
             f"Remove `{setting}` with `portside config edit {sandbox.name}`.",
         ) from None
-    # The same at each run, so that the UI keeps its preferences, and another for each sandbox.
-    return DashboardAuth(hmac.new(authority.encode(), b"dashboard host", "sha256").hexdigest()[:12], entrance)
+    # The host name differs between sandboxes but not between runs, so that the UI keeps its preferences.
+    return DashboardAuth(hmac.new(ca_pem.encode(), b"dashboard host", "sha256").hexdigest()[:12], login_path)
 
 
 def _listen(port: int | None) -> list[socket.socket]:
@@ -93,11 +80,11 @@ def _listen(port: int | None) -> list[socket.socket]:
             return _bind_loopbacks(candidate)
         except OSError as error:
             reason = describe_bind_error(candidate, error)
-    raise Failure(reason, "Choose another with --port.")
+    raise Failure("Cannot open a port for the dashboard.", "Choose another with --port.", detail=reason)
 
 
 def _bind_loopbacks(port: int) -> list[socket.socket]:
-    """A browser tries ::1 first, so whoever else listened there would be handed the link."""
+    """Listen on both loopbacks. A browser tries ::1 first, so another program there would receive the link."""
     first = socket.create_server(("127.0.0.1", port))
     try:
         return [first, socket.create_server(("::1", port), family=socket.AF_INET6)]
@@ -116,38 +103,36 @@ def _wait_for_web_ui(context: Context, sandbox: Sandbox, agent: Agent, connector
             if connector.last_exit:
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
             if time.monotonic() > deadline:
-                said = (
-                    (connector.last_exit.stdout + connector.last_exit.stderr).strip().splitlines()
-                    if connector.last_exit
-                    else []
-                )
+                output = connector.last_exit.stdout + connector.last_exit.stderr if connector.last_exit else ""
                 raise Failure(
-                    "\n  ".join([f"{agent.name}'s web UI did not start.", *(line[:160] for line in said[-6:])]),
+                    f"{agent.name}'s web UI did not start.",
                     f"`portside doctor {sandbox.name}` checks the sandbox, and `portside agents list` shows the "
                     "version that is known to work.",
+                    detail="\n".join(line[:160] for line in output.strip().splitlines()[-6:]),
                 )
             time.sleep(0.2)
     connection.close()
 
 
 async def _serve_on(
-    listeners: list[socket.socket], auth: DashboardAuth, relay: DashboardRelay, on_ready: Callable[[], None]
+    listeners: list[socket.socket], auth: DashboardAuth, relay: DashboardRelay, on_ready: Callable[[str, int], None]
 ) -> None:
-    async def answer(request: web.BaseRequest) -> web.StreamResponse:
-        if (own := auth.intercept(request)) is not None:
-            return own
-        with callers.serving(request):
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        if (response := auth.intercept(request)) is not None:
+            return response
+        with server.serving(request):
             return await relay.handle(request)
 
-    ending = asyncio.Event()
+    stopped = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, ending.set)
-    callers = BoundedHttpServer(answer, _MAX_CONNECTIONS, relay.budget, auto_decompress=False)
-    attending = [asyncio.create_task(callers.serve(listener)) for listener in listeners]
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    server = BoundedHttpServer(handle, _MAX_CONNECTIONS, relay.budget, auto_decompress=False)
+    tasks = [asyncio.create_task(server.serve(listener)) for listener in listeners]
     try:
-        on_ready()
-        await ending.wait()
+        port = listeners[0].getsockname()[1]
+        on_ready(auth.build_link(port), port)
+        await stopped.wait()
     finally:
-        for task in attending:
+        for task in tasks:
             task.cancel()
-        await asyncio.wait(attending)
+        await asyncio.wait(tasks)

@@ -1,53 +1,54 @@
-"""One webhook's port.
+"""Serves one webhook's port on the host, and delivers each POST to the agent.
 
-Whoever finds the public URL reaches that port, and an agent may serve its webhook beside its controls, trusting
+Anyone who finds the public URL reaches this port, and an agent may serve its webhook beside controls that trust
 loopback. So no bytes are relayed: a POST to the one path is read whole, and a new request is written for the agent.
 """
 
 import asyncio
 import contextlib
 import errno
-import http.client
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 from aiohttp import web
+from yarl import URL
 
+from portside.net.aiohttp_private import Connector
 from portside.net.memory_budget import MemoryBudget
+from portside.net.relay import open_relay_session
 from portside.net.server import BoundedHttpServer
-from portside.spec import WebhookTarget
+from portside.net.transports import shut_down
 from portside.supervisor.daemon.webhooks import ADDRESS, MAX_BODY_BYTES, MAX_CONNECTIONS, Connect, WebhookRoute
 
-# For the agent's whole answer. The providers wait 15 to 30 seconds.
+# Seconds for the agent's whole reply. Providers wait 15 to 30 seconds.
 TIMEOUT = 40.0
 _MAX_BUFFER_BYTES = 16 << 20
 _FORWARDED_HEADERS = ("Authorization", "Content-Type", "User-Agent")
-
-AgentResponse = tuple[int, str, bytes]
+_DELIVERY_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
 
 class WebhookListener:
     def __init__(self, route: WebhookRoute, connect: Connect) -> None:
         self._route, self._connect = route, connect
-        self._deliveries: set[_WebhookDelivery] = set()
+        self._deliveries: set[asyncio.Task[web.Response | None]] = set()
 
     async def open(self) -> None:
         if not self._route.port:
             raise OSError(errno.EINVAL, "the setting is not a port")
         self._socket = socket.create_server((ADDRESS, self._route.port))
+        # Connecting to the sandbox blocks, so it runs in these threads.
         self._pool = ThreadPoolExecutor(MAX_CONNECTIONS)
-        # aiohttp reads on after a refusal, so that the caller gets it, and would unpack a bomb for ten seconds.
-        self._server = BoundedHttpServer(
-            self._handle, MAX_CONNECTIONS, MemoryBudget(_MAX_BUFFER_BYTES), lingering_time=1
-        )
+        budget = MemoryBudget(_MAX_BUFFER_BYTES)
+        # aiohttp keeps reading after a refusal so that the caller gets it. Its default would inflate a bomb for 10 s.
+        self._server = BoundedHttpServer(self._handle, MAX_CONNECTIONS, budget, lingering_time=1)
         self._accept_task = asyncio.create_task(self._server.serve(self._socket))
 
     async def close(self) -> None:
-        self._accept_task.cancel()
-        await asyncio.wait([self._accept_task])
+        for task in (tasks := [self._accept_task, *self._deliveries]):
+            task.cancel()
+        await asyncio.wait(tasks)
         self._socket.close()
-        for delivery in self._deliveries:
-            delivery.abort()
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
@@ -74,60 +75,40 @@ class WebhookListener:
         if not all(value.isascii() for value in headers.values()):
             return web.Response(status=400, text="A header is not ASCII.\n")
         with self._server.serving(request):
-            answer = await self._deliver(headers, body)
-        if answer is None:
-            # The providers try again after this.
-            return web.Response(status=503, text="The agent does not answer.\n")
-        status, kind, text = answer
-        # Nothing that a browser would run.
-        return web.Response(status=status, body=text, content_type=kind if kind == "application/json" else "text/plain")
+            response = await self._deliver(headers | {"Accept-Encoding": "identity"}, body)
+        # Providers retry after a 503.
+        return web.Response(status=503, text="The agent does not answer.\n") if response is None else response
 
-    async def _deliver(self, headers: dict[str, str], body: bytearray) -> AgentResponse | None:
-        # A delivery outlives a caller that hangs up, so the bound on connections does not bound these.
-        if len(self._deliveries) >= MAX_CONNECTIONS:
+    async def _deliver(self, headers: dict[str, str], body: bytearray) -> web.Response | None:
+        # A delivery outlives a caller that hangs up, so the limit on connections does not limit deliveries.
+        if len(self._deliveries) >= MAX_CONNECTIONS or self._accept_task.cancelling():
             return None
-        loop = asyncio.get_running_loop()
-        delivery = _WebhookDelivery(self._connect, self._route.target)
+        delivery = asyncio.create_task(self._post(headers, body))
         self._deliveries.add(delivery)
-        deadline = loop.call_later(TIMEOUT, delivery.abort)
+        delivery.add_done_callback(self._deliveries.remove)
+        return await asyncio.shield(delivery)
 
-        def ended(_: object) -> None:
-            deadline.cancel()
-            self._deliveries.remove(delivery)
+    async def _post(self, headers: dict[str, str], body: bytearray) -> web.Response | None:
+        """Return the response for the caller, or None if the agent's reply is missing, late, cut short or too long."""
 
-        answer = loop.run_in_executor(self._pool, delivery.send, headers, body)
-        answer.add_done_callback(ended)
-        return await asyncio.shield(answer)
+        async def dial(_: str, port: int) -> socket.socket | None:
+            if connection := await asyncio.wrap_future(self._pool.submit(self._connect, port, TIMEOUT)):
+                # aiohttp would keep the connection open until a stuck agent had read the whole body.
+                cleanup.callback(shut_down, connection)
+            return connection
 
-
-class _WebhookDelivery:
-    def __init__(self, connect: Connect, target: WebhookTarget) -> None:
-        self._connect, self._target = connect, target
-        self._connection: socket.socket | None = None
-        self._aborted = False
-
-    def abort(self) -> None:
-        """From another thread. A socket's timeout starts again with each byte, so it would not end a slow answer."""
-        self._aborted = True
-        if self._connection:
-            with contextlib.suppress(OSError):
-                self._connection.shutdown(socket.SHUT_RDWR)
-
-    def send(self, headers: dict[str, str], body: bytearray) -> AgentResponse | None:
-        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
-            self._connection = self._connect(self._target.port, TIMEOUT)
-            if self._connection:
-                with self._connection:
-                    return None if self._aborted else self._exchange(headers, body)
+        url = URL(f"http://{ADDRESS}:{self._route.target.port}{self._route.target.path}", encoded=True)
+        with contextlib.ExitStack() as cleanup, contextlib.suppress(*_DELIVERY_ERRORS):
+            async with (
+                asyncio.timeout(TIMEOUT),
+                open_relay_session(Connector(dial, force_close=True)) as session,
+                session.post(url, headers=headers, data=body, allow_redirects=False) as reply,
+            ):
+                content = bytearray()
+                while len(content) <= MAX_BODY_BYTES and (chunk := await reply.content.readany()):
+                    content += chunk
+                if len(content) <= MAX_BODY_BYTES and reply.status >= 200:
+                    # No other type is passed on, since a browser might run it.
+                    kind = "application/json" if reply.content_type == "application/json" else "text/plain"
+                    return web.Response(status=reply.status, body=content, content_type=kind)
         return None
-
-    def _exchange(self, headers: dict[str, str], body: bytearray) -> AgentResponse | None:
-        client = http.client.HTTPConnection(ADDRESS, self._target.port)
-        client.sock = self._connection
-        client.request("POST", self._target.path, body, headers | {"Connection": "close"})
-        with client.getresponse() as reply:
-            text = reply.read(MAX_BODY_BYTES + 1)
-        # `length` is what is missing of the announced body.
-        if len(text) > MAX_BODY_BYTES or reply.length or reply.status < 200 or self._aborted:
-            return None
-        return reply.status, reply.headers.get_content_type(), text
