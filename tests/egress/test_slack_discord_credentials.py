@@ -1,7 +1,6 @@
 """Slack's and Discord's slots and refusals, as their manifests give them, from a client to the stand-ins."""
 
 import time
-from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
@@ -34,9 +33,7 @@ def wire(rig, world):
 
 
 def trouble(rig, channel):
-    return observe.explain_event(
-        observe.find_last_event(list(map(asdict, rig.proxy.list_events())), channel), "ada", channel
-    )
+    return observe.explain_event(observe.find_last_event(rig.proxy.list_events(), channel), "ada", channel)
 
 
 def next_event(socket):
