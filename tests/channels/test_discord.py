@@ -41,7 +41,7 @@ def settings(user):
     return user.json("channels", "list", "ada")["channels"][0]["settings"]
 
 
-def test_a_proof_names_the_bot_and_changes_nothing(service, bot, http):
+def test_verify_names_the_bot_and_changes_nothing(service, bot, http):
     bot.intents = set()
     proof = prove(http, bot)
     assert (proof.label, [problem.id for problem in proof.problems]) == (f"@{bot.username}", ["channel.intent-off"])
@@ -81,7 +81,7 @@ def test_a_token_is_all_that_a_script_needs_and_the_intent_waits_for_consent(wor
     assert not user.leaks()
 
 
-def test_the_dialogue_switches_the_intent_on_and_leaves_the_others(world, bot):
+def test_onboarding_switches_the_intent_on_and_leaves_the_others(world, bot):
     bot.intents = {"members"}
     given = world.internet.environment | {"PORTSIDE_MODEL_KEY": world.model.key}
     with Terminal(world.user, *world.onboarding("ada", "--channel", "discord", "--no-start"), **given) as terminal:

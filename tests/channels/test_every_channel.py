@@ -1,5 +1,6 @@
 """What holds for every channel."""
 
+import ast
 import json
 import re
 import subprocess
@@ -19,7 +20,7 @@ each_manifest = pytest.mark.parametrize("manifest", channels.load_manifests().va
 
 
 @each_manifest
-def test_its_manifest_passes_the_schema_and_its_folder_has_its_behaviour(manifest):
+def test_a_channel_has_a_valid_manifest_an_adapter_and_an_agent(manifest):
     document = json.loads((PACKAGE / "channels" / manifest.id / "manifest.json").read_text())
     assert schema.find_error("manifest", document) is None
     assert schema.find_error("manifest", document | {"hosts": ["https://example.com"]})
@@ -28,7 +29,7 @@ def test_its_manifest_passes_the_schema_and_its_folder_has_its_behaviour(manifes
 
 
 @each_manifest
-def test_its_secrets_go_only_to_its_own_hosts_and_its_defaults_are_valid(manifest):
+def test_a_channels_secrets_go_only_to_its_own_hosts_and_its_defaults_are_valid(manifest):
     for item in manifest.secrets:
         assert "{seed}" in item.placeholder
         assert all(
@@ -42,19 +43,52 @@ def test_its_secrets_go_only_to_its_own_hosts_and_its_defaults_are_valid(manifes
 
 
 @each_manifest
-def test_it_compiles_to_a_valid_plan_that_holds_no_secret(manifest):
+def test_a_channel_compiles_to_a_valid_plan_that_holds_no_secret(manifest):
     answers = {item.id: f"{'canary' if item.secret else 'setting'}-{item.id}" for item in manifest.inputs}
     plan = with_channel(Plan("ada", "openclaw"), compile_channel(manifest, answers), "onboard")
     assert schema.validate_plan(plan.to_json(), "It") == plan
     assert "canary" not in json.dumps(plan.to_json())
 
 
+# The shared modules that may mention a channel.
+MENTIONS = {
+    # These list an agent's own files, some of which are named for a channel.
+    "agents/hermes/__init__.py": {"googlechat", "matrix", "whatsapp"},
+    "agents/openclaw/__init__.py": {"matrix"},
+    "agents/openclaw/state.py": {"matrix"},
+    # These recognize links, variables, tokens and desktop apps' folders, whether or not the channel is in use.
+    "chat/sanitize.py": {"matrix"},
+    "domain/tool_keys.py": {"googlechat"},
+    "flows/configure/share_checks.py": {"discord", "slack"},
+    "flows/core/inputs.py": {"slack"},
+    # A hint uses Telegram as its example.
+    "commands/channels.py": {"telegram"},
+}
+
+
+@pytest.fixture(scope="module")
+def strings():
+    """The string literals of each module, without its docstrings."""
+    by_path = {}
+    for path in PACKAGE.rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        constants = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+        by_path[path.relative_to(PACKAGE)] = [value for value in constants if isinstance(value, str)]
+    return by_path
+
+
 @each_manifest
-def test_shared_code_does_not_name_it(manifest):
-    own = [path for path in PACKAGE.rglob("*.py") if manifest.id in (*path.stem.split("_"), *path.parent.parts)]
-    # An importer reads another tool's format, which has names of its own for channels.
-    shared = [path for path in PACKAGE.rglob("*.py") if path not in own and path.parent.parent.name != "importers"]
-    assert [path.name for path in shared if re.search(rf"""["']{manifest.id}["']""", path.read_text())] == []
+def test_shared_code_does_not_name_a_channel_by_its_id_name_or_variables(manifest, strings):
+    names = [manifest.id, manifest.name.replace(" ", "[ _]"), *(item.variable for item in manifest.inputs)]
+    mention = re.compile(rf"(?i)(?<![a-z])({'|'.join(names)})(?![a-z])")
+    for path, texts in strings.items():
+        # An importer reads another tool's format, which has names of its own for channels.
+        if manifest.id in (*path.stem.split("_"), *path.parent.parts) or "importers" in path.parts:
+            continue
+        assert manifest.id not in texts, path
+        if manifest.id not in MENTIONS.get(str(path), ()):
+            assert not any(map(mention.search, texts)), path
 
 
 def test_no_two_channels_share_a_variable_or_a_place_in_the_menu():

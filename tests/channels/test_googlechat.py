@@ -73,7 +73,7 @@ def test_a_refusal_says_why_and_repeats_nothing(tmp_path):
         assert str(raw)[:20] not in refusal.value.message + refusal.value.remedy
 
 
-def test_a_proof_names_the_account_or_what_is_wrong(world, google):
+def test_verify_names_the_account_or_what_is_wrong(world, google):
     proof = prove(world, google, google.key_file() | {"token_uri": "https://elsewhere.example/token"})
     assert (proof.identity, proof.problems) == (google.account, ())
     with pytest.raises(CredentialRejected, match="rejected the key"):
@@ -91,7 +91,7 @@ def test_a_proof_names_the_account_or_what_is_wrong(world, google):
         prove(world, google)
 
 
-def test_the_dialogue_takes_a_pasted_file_and_knows_it_again_by_its_path(world, user, google):
+def test_onboarding_takes_a_pasted_file_and_knows_it_again_by_its_path(world, user, google):
     world.save_only()
     pretty = json.dumps(google.key_file(), indent=2)
     with Terminal(user, "channels", "add", "ada", "googlechat", **world.internet.environment) as terminal:

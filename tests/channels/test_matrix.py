@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from portside import channels
+from portside.channels import base
 from portside.channels.base import Notice
 from portside.channels.matrix import CHANNEL, owner
 from portside.errors import CredentialRejected, Failure, RateLimited, TlsFailure, Unreachable, UsageError
@@ -66,7 +67,7 @@ def synapse(tmp_path_factory):
 
 @pytest.fixture
 def bot(world, synapse, monkeypatch):
-    monkeypatch.setattr(owner, "OWNER_TIMEOUT", 15)
+    monkeypatch.setattr(base, "OWNER_TIMEOUT", 15)
     account = synapse.register("bot")
     world.canaries.append(account.token)
     return account
@@ -94,7 +95,7 @@ def stored(user):
     return {each["inputId"]: each["value"] for each in channel["inputs"]}
 
 
-def test_a_proof_names_the_account_and_rooms_that_it_cannot_read(synapse, http, bot):
+def test_verify_names_the_account_and_rooms_that_it_cannot_read(synapse, http, bot):
     proof = CHANNEL.verify(http, values(bot))
     assert (proof.identity, proof.problems) == (bot.id, ())
     bot.invite(encrypted=True)
@@ -197,8 +198,8 @@ def test_an_encrypted_room_is_named_and_a_plain_one_offered(synapse, http, bot, 
     assert bot.invites == []
 
 
-def test_waiting_for_the_owner_ends_with_no_room_kept(synapse, http, bot, monkeypatch):
-    monkeypatch.setattr(owner, "OWNER_TIMEOUT", 1)
+def test_the_wait_for_the_owner_times_out_with_no_room_kept(synapse, http, bot, monkeypatch):
+    monkeypatch.setattr(base, "OWNER_TIMEOUT", 1)
     monkeypatch.setattr(owner, "_POLL_SECONDS", 1)
     synapse.register("stranger").invite(bot)
     with pytest.raises(Failure, match="Nobody sent"):
@@ -206,7 +207,7 @@ def test_waiting_for_the_owner_ends_with_no_room_kept(synapse, http, bot, monkey
     assert (bot.rooms, bot.invites) == (set(), [])
 
 
-def test_the_dialogue_lets_a_wrong_address_and_a_wrong_token_be_mended(world, user, synapse, bot):
+def test_onboarding_lets_a_wrong_address_and_a_wrong_token_be_corrected(world, user, synapse, bot):
     ann, wrong = synapse.register("ann"), "https://nowhere.example"
     with Terminal(user, *world.onboarding("ada", "--channel", "matrix", "--no-start"), **variables(world)) as terminal:
         terminal.answer("homeserver", wrong)
@@ -260,7 +261,7 @@ def test_a_notice_goes_once_to_the_owners_own_chat_and_mentions_nobody(synapse, 
         notify(bot, ann, "late")
 
 
-def test_a_notice_shuns_shared_rooms_and_its_own_is_made_once(synapse, bot):
+def test_a_notice_avoids_shared_rooms_and_its_own_is_made_once(synapse, bot):
     ann, bob = synapse.register("ann"), synapse.register("bob")
     public = ann.call("POST", "createRoom", {"preset": "public_chat"})["room_id"]
     unfit = [ann.invite(bot, bob), ann.invite(bot, encrypted=True), public]

@@ -1,4 +1,4 @@
-"""Each request of each call to a provider, with each fault, and with each field of its real answer damaged."""
+"""Replays every request to a provider with each fault, and with each field of the recorded reply damaged."""
 
 import json
 import random
@@ -10,7 +10,7 @@ import pytest
 
 from portside import channels
 from portside.channels import base, polling, slack, telegram
-from portside.channels.matrix import client, owner
+from portside.channels.matrix import client
 from portside.channels.wechat import login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, UsageError
 from portside.net import Http, ProxySettings, Reply
@@ -23,9 +23,9 @@ pytestmark = pytest.mark.prepared
 
 POSTING = re.compile(r"(?i)sendMessage|postMessage|/messages$|/send/")
 WAITS = [name for name in NAMES if name.endswith(("find_owner", ".pair"))]
-GONE = object()
-JUNK = (GONE, None, True, -1, 10**30, float("nan"), "", "*", "//[\ud800\n\x1b", "x" * 5000, [[]], {"a": {}})
-MOST_FIELDS = 25
+ABSENT = object()
+JUNK = (ABSENT, None, True, -1, 10**30, float("nan"), "", "*", "//[\ud800\n\x1b", "x" * 5000, [[]], {"a": {}})
+MAX_FIELDS = 25
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +55,10 @@ def tapes(tmp_path_factory):
 
 @pytest.fixture
 def replay(tapes, monkeypatch):
-    """Runs a call with one step changed, holds it to what no fault may cause, and gives its result or failure."""
+    """Replay a call with one step changed, check what must hold under any fault, and return the result or failure."""
     clock = Clock()
     monkeypatch.setattr(base, "secrets", SimpleNamespace(token_hex=lambda _: NONCE))
-    for module in (polling, slack, telegram, client, owner, login):
+    for module in (polling, slack, telegram, client, login):
         monkeypatch.setattr(module, "time", clock)
 
     def run(name, index, outcome, **options):
@@ -84,7 +84,7 @@ def requests_of(call):
     return [(index, step) for index, step in enumerate(call.steps) if step.method != FRAME]
 
 
-def test_what_the_client_cannot_read_to_its_end_is_named_and_in_doubt(tapes):
+def test_a_reply_that_cannot_be_read_in_full_is_explained_and_in_doubt(tapes):
     ends = {"drip": "timed out", "silent": "timed out", "endless": "16 MiB", "bomb": "16 MiB"}
     for fault, words in (ends | dict.fromkeys(("cut", "not http"), "broke")).items():
         assert (words in tapes[1][fault].message, tapes[1][fault].in_doubt) == (True, True), fault
@@ -142,7 +142,7 @@ def damaged(body, path, junk):
     document = parent = json.loads(body)
     for key in path[:-1]:
         parent = parent[key]
-    if junk is GONE:
+    if junk is ABSENT:
         del parent[path[-1]]
     else:
         parent[path[-1]] = junk
@@ -156,7 +156,7 @@ def test_no_damaged_field_crashes_blames_the_token_or_admits_others(tapes, repla
     for index, step in enumerate(call.steps):
         # With that one set, the key is rightly refused.
         paths = [path for path in paths_in(step.reply.json()) if "is_management_key" not in path]
-        for path in paths if long else random.Random(index).sample(paths, min(len(paths), MOST_FIELDS)):
+        for path in paths if long else random.Random(index).sample(paths, min(len(paths), MAX_FIELDS)):
             for junk in JUNK:
                 reply = replace(step.reply, body=damaged(step.reply.body, path, junk))
                 result, _ = replay(name, index, reply)
@@ -180,6 +180,6 @@ def test_matrix_waits_out_a_short_limit_that_only_the_header_names(tapes, replay
     assert replay("matrix.prove", 0, limited)[0] == tapes[0]["matrix.prove"].result
 
 
-def test_a_proxy_that_blocks_whatsapp_is_not_passed_over_in_silence(tapes, replay):
+def test_a_proxy_that_blocks_whatsapp_is_reported(tapes, replay):
     (problem,) = replay("whatsapp.prove", 0, tapes[1]["proxy 403"])[0].problems
     assert ("blocking WhatsApp" in problem.message, problem.blocking) == (True, False)

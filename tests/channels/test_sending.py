@@ -113,7 +113,7 @@ def test_wechats_owner_is_whoever_scanned():
 
 
 @each
-def test_the_owner_gets_it_whole_and_no_message_of_the_agents_is_taken(chat):
+def test_the_owner_gets_the_whole_notice_and_the_agent_loses_no_message(chat):
     longest = "字" * channels.get_manifest(chat.id).text_limit
     chat.send()
     chat.send(longest, "two")
@@ -136,7 +136,7 @@ def test_a_rate_limit_gives_the_providers_wait_after_one_attempt(chat, named, wa
 
 
 @each
-def test_a_dead_token_is_rejected_and_not_tried_again(chat):
+def test_a_revoked_token_is_rejected_and_not_tried_again(chat):
     chat.bot.revoke()
     assert not chat.channel.may_retry(chat.failure(CredentialRejected))
 
@@ -145,7 +145,7 @@ def test_a_dead_token_is_rejected_and_not_tried_again(chat):
 @pytest.mark.parametrize(
     ("fault", "kind"), [("blocked", Unreachable), ("hang", Unreachable), ("503", Unreachable), ("429", RateLimited)]
 )
-def test_what_certainly_did_not_arrive_may_be_tried_again(chat, internet, fault, kind):
+def test_a_notice_that_certainly_did_not_arrive_may_be_tried_again(chat, internet, fault, kind):
     chat.http = Http(chat.http.proxy_settings, timeout=0.3 if fault == "hang" else 15)
     internet.fault("api.telegram.org", fault)
     assert chat.channel.may_retry(chat.failure(kind))
@@ -232,7 +232,7 @@ def test_discords_refusals_name_their_remedy(chat):
 
 
 @on("slack", "discord")
-def test_escapes_cost_the_middle_and_never_the_id_or_the_next_step(chat):
+def test_an_escaped_notice_is_cut_in_the_middle_and_keeps_its_id_and_next_step(chat):
     limit = channels.get_manifest(chat.id).text_limit
     chat.send(f"Run 1a2b {'<' * (limit - 30)} Next: do this.")
     [(_, text)] = chat.heard

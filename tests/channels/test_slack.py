@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from portside import channels
-from portside.channels import slack
+from portside.channels import base, slack
 from portside.channels.slack.app import build_app_link, list_needed_scopes
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
 from portside.net import Http, ProxySettings
@@ -81,9 +81,9 @@ def test_the_link_makes_an_app_that_can_be_written_to(name):
     assert len(link) < 800
 
 
-def test_a_proof_names_the_app_and_opens_no_socket(world, app, http):
-    proof = slack.CHANNEL.verify(http, values(app))
-    assert (proof.identity, proof.label, proof.problems) == (app.id, f"@{app.name} in Stand-in", ())
+def test_verify_names_the_app_and_opens_no_socket(world, app, http):
+    verified = slack.CHANNEL.verify(http, values(app))
+    assert (verified.identity, verified.label, verified.problems) == (app.id, f"@{app.name} in Stand-in", ())
     assert set(world.internet.asked) == {"slack.com:443"}
 
 
@@ -145,8 +145,8 @@ def test_the_owner_is_whoever_sends_the_nonce_directly(app, http):
     wait_for(lambda: not app.unacknowledged and not app.connected, 5)
 
 
-def test_waiting_for_the_owner_ends(app, http, monkeypatch):
-    monkeypatch.setattr(slack, "OWNER_TIMEOUT", 0.2)
+def test_the_wait_for_the_owner_times_out(app, http, monkeypatch):
+    monkeypatch.setattr(base, "OWNER_TIMEOUT", 0.2)
     with pytest.raises(Failure, match="Nobody sent"):
         find_owner(http, app, Phone(lambda _: None))
 
@@ -163,7 +163,7 @@ def test_an_app_that_cannot_hear_does_not_wait(app, http):
         find_owner(http, app, Phone(lambda _: None))
 
 
-def test_the_dialogue_asks_again_for_one_token_and_outlasts_a_dropped_socket(world, service, app):
+def test_onboarding_asks_again_for_one_token_and_outlasts_a_dropped_socket(world, service, app):
     given = world.internet.environment | {"PORTSIDE_MODEL_KEY": world.model.key}
     with Terminal(world.user, *world.onboarding("ada", "--channel", "slack", "--no-start"), **given) as terminal:
         terminal.answer("bot token", pasted(app.bot_token))

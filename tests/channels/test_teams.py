@@ -50,7 +50,7 @@ def refuses_connections(port):
         return client.connect_ex(("127.0.0.1", port)) != 0
 
 
-def test_a_proof_names_the_app_or_what_is_wrong(world, teams):
+def test_verify_names_the_app_or_what_is_wrong(world, teams):
     assert prove(world, teams).identity == teams.app_id
     for input_id, value, words in [
         ("tenantId", str(uuid4()), "no tenant"),
@@ -71,7 +71,7 @@ def test_a_proof_names_the_app_or_what_is_wrong(world, teams):
             prove(world, teams)
 
 
-def test_the_dialogue_asks_again_for_what_is_wrong_and_no_more(world, user, teams):
+def test_onboarding_asks_again_for_what_is_wrong_and_no_more(world, user, teams):
     other = Teams().answers | {"MSTEAMS_PORT": ""}
     world.onboard("bob", "--channel", "teams", "--no-verify", "--no-start", **other)
     world.save_only()

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 
 from portside import channels
-from portside.channels import telegram
+from portside.channels import base, telegram
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
 from portside.net import Http, ProxySettings
 from tests.support.harness.world import OWNER, STRANGER
@@ -34,9 +34,9 @@ def find_owner(http, bot, phone):
     return telegram.CHANNEL.discover_owner(http, values(bot), telegram.CHANNEL.verify(http, values(bot)), phone)
 
 
-def test_a_proof_names_the_bot_and_reads_no_message(world, http):
-    proof = telegram.CHANNEL.verify(http, values(world.bot))
-    assert (proof.identity, proof.label, proof.problems) == (str(world.bot.id), f"@{world.bot.username}", ())
+def test_verify_names_the_bot_and_reads_no_message(world, http):
+    verified = telegram.CHANNEL.verify(http, values(world.bot))
+    assert (verified.identity, verified.label, verified.problems) == (str(world.bot.id), f"@{world.bot.username}", ())
     assert world.bot.calls == ["getMe", "getWebhookInfo"]
 
 
@@ -74,8 +74,8 @@ def test_the_owner_is_whoever_presents_the_nonce_in_private(world, http):
     assert len(phone.said) == 1
 
 
-def test_waiting_for_the_owner_ends(world, http, monkeypatch):
-    monkeypatch.setattr(telegram, "OWNER_TIMEOUT", 0)
+def test_the_wait_for_the_owner_times_out(world, http, monkeypatch):
+    monkeypatch.setattr(base, "OWNER_TIMEOUT", 0)
     with pytest.raises(Failure, match="Nobody scanned"):
         find_owner(http, world.bot, Phone(lambda _: None))
 

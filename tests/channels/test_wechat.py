@@ -162,7 +162,7 @@ def test_only_wechat_itself_can_reject_a_token(world, wechat, http, fault, kind)
         CHANNEL.verify(http, given)
 
 
-def test_the_dialogue_draws_each_code_and_asks_for_the_number(world, user, wechat):
+def test_onboarding_draws_each_code_and_asks_for_the_number(world, user, wechat):
     wechat.script("expired", "need_verifycode", "confirmed")
     with Terminal(user, *onboarding(world), **variables(world)) as terminal:
         terminal.asks("number that the phone shows")

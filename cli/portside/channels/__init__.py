@@ -1,4 +1,7 @@
-"""A channel is a folder here: `manifest.json`, and a `CHANNEL` object for what data cannot say."""
+"""The chat channels. Each is a folder with a `manifest.json`, and an adapter, `CHANNEL`, that calls its provider.
+
+The owner is the person who gets notices. A nonce is a one-time code that they send to the bot to prove who they are.
+"""
 
 from functools import cache
 from importlib import import_module
@@ -13,28 +16,26 @@ if TYPE_CHECKING:
 
 
 def list_ids() -> list[str]:
-    """By name. A channel's folder is named for its id, so this reads no manifest."""
+    """Return the ids, sorted. A channel's folder is named for its id, so this reads no manifest."""
     return sorted(path.parent.name for path in Path(__file__).parent.glob("*/manifest.json"))
 
 
 @cache
 def load_manifests() -> dict[str, "ChannelManifest"]:
-    """By id, in menu order."""
+    """Return the manifests by id, in menu order."""
     import json
 
     from portside.plan.manifest import ChannelManifest
 
-    found = [
-        ChannelManifest.from_json(json.loads(p.read_bytes())) for p in Path(__file__).parent.glob("*/manifest.json")
-    ]
-    return {manifest.id: manifest for manifest in sorted(found, key=lambda each: each.order)}
+    paths = Path(__file__).parent.glob("*/manifest.json")
+    manifests = (ChannelManifest.from_json(json.loads(path.read_bytes())) for path in paths)
+    return {manifest.id: manifest for manifest in sorted(manifests, key=lambda manifest: manifest.order)}
 
 
 def get_manifest(channel_id: str) -> "ChannelManifest":
-    found = load_manifests().get(channel_id.strip().lower())
-    if found is None:
-        raise UsageError("Portside has no channel of that name.", f"Use one of: {', '.join(load_manifests())}.")
-    return found
+    if manifest := load_manifests().get(channel_id.strip().lower()):
+        return manifest
+    raise UsageError("Portside has no channel of that name.", f"Use one of: {', '.join(load_manifests())}.")
 
 
 def get_adapter(channel_id: str) -> "ChannelAdapter":

@@ -1,9 +1,9 @@
-"""What a channel does beyond its manifest."""
+"""The interface of a channel's adapter, and the values that pass through it."""
 
 import hashlib
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from portside.net import Http
 from portside.parsing.values import ANYONE, split_ids
 from portside.prompter import Prompter
 
-# By input id, with defaults filled in. The secrets are the real ones.
+# A channel's inputs by id, with defaults filled in. Secrets have their real values, not placeholders.
 ChannelValues = Mapping[str, str]
 
 OWNER_TIMEOUT = 600
@@ -26,11 +26,11 @@ class ChannelProblem:
     id: str
     message: str
     remedy: str
-    # The agent may not start until it is repaired. Otherwise it is only reported.
+    # Whether the agent may not start until the problem is repaired. Other problems are only reported.
     blocking: bool = False
-    # The question to ask before `Channel.repair`. Empty where only the user can repair it.
+    # The question to ask before `ChannelAdapter.repair`. Empty if only the user can repair the problem.
     repair_prompt: str = ""
-    # What to say once `Channel.repair` has worked.
+    # The message to show after a successful repair.
     repair_message: str = ""
     # `ok` is for a note about something that silences nothing yet.
     severity: Literal["ok", "warning", "error"] = "error"
@@ -38,17 +38,17 @@ class ChannelProblem:
 
 @dataclass(frozen=True)
 class Verification:
-    # Stays the same when the bot's token is reissued. Empty where the provider does not say.
+    # The bot's id, which stays the same when its token is reissued. Empty if the provider gives none.
     identity: str
     label: str
     problems: tuple[ChannelProblem, ...] = ()
-    # Whatever else the channel wants to hand from `prove` to its later steps.
+    # Other facts that `verify` passes on to the adapter's later steps.
     details: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class QrPairing:
-    """For `in-sandbox-qr`: what to say beside a code, and the patterns that the sandbox's reports must match."""
+    """The caption of an `in-sandbox-qr` code, and the patterns that the sandbox's reports must match."""
 
     caption: str
     code_pattern: str
@@ -61,47 +61,53 @@ class Notice:
 
     owner: str
     text: str
-    # The same in every attempt at one notice, and in no other notice.
+    # Unique to this notice, and the same in every attempt to send it.
     dedupe_key: str
-    # For a channel that `reads_agent_files`: the text of each, by its path. The agent wrote them, so trust none.
+    # File texts by path, for an adapter that `reads_agent_files`. They are untrusted, since the agent wrote them.
     agent_files: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def digest(self) -> str:
-        """The key, in a form that every provider takes."""
+        """The dedupe key, in a form that every provider accepts."""
         return hashlib.sha256(self.dedupe_key.encode()).hexdigest()[:24]
+
+    def escape_to_fit(self, escape: Callable[[str], str], limit: int) -> str:
+        """Escape the text within `limit` UTF-16 units. The middle is cut, so that the id and the next step remain."""
+        escaped, half = escape(self.text), len(self.text) // 2
+        while len(escaped.encode("utf-16-le", "surrogatepass")) // 2 > limit:
+            half = half * 19 // 20
+            escaped = escape(f"{self.text[:half]}…{self.text[len(self.text) - half :]}")
+        return escaped
 
 
 @dataclass(frozen=True)
 class InviteText:
-    """What to pass on to a guest."""
-
-    # A sentence for the guest, with the code or the link in it.
+    # A sentence to pass on to the guest, with the code or the link in it.
     instruction: str
-    # Only where opening it presents the code.
+    # A link that sends the code when it is opened. Empty if the provider has no such link.
     link: str = ""
 
 
 @dataclass(frozen=True)
 class DirectMessage:
-    """Something that a person wrote to the bot alone, just now and by themselves."""
+    """A new message that a person wrote to the bot in a private chat."""
 
     sender: str
     text: str = field(repr=False)
-    # For `Channel.receive`.
+    # For `ChannelAdapter.accept_guest`.
     chat_id: str = ""
 
 
 class ChannelAdapter(ABC):
     pairing: QrPairing | None = None
-    # Why it has no `send`, as a sentence for the user. Empty where it has.
+    # Why the channel cannot send notices, as a sentence for the user. Empty if it can.
     no_send_reason = ""
-    # Why its manifest has no `inbox`, as a sentence for the user. Empty where it has.
+    # Why the channel cannot invite guests, as a sentence for the user. Empty if its manifest has an `inbox`.
     no_invite_reason = ""
     # Whether `send` needs the files under the agent's `channel_paths`, and the pattern of the names that it reads.
     reads_agent_files = False
     agent_file_glob = "*"
-    # Whether the provider drops a second message with the same `Notice.key`.
+    # Whether the provider drops a second message with the same `Notice.dedupe_key`.
     idempotent_send = False
 
     @abstractmethod
@@ -115,7 +121,7 @@ class ChannelAdapter(ABC):
         return []
 
     def describe_setup(self, sandbox_name: str) -> list[str]:
-        """What to do at the provider before the first question."""
+        """Return the steps that the user takes at the provider before the first prompt."""
         return []
 
     def pair(self, http: Http, values: ChannelValues, prompter: Prompter) -> ChannelValues:
@@ -123,49 +129,49 @@ class ChannelAdapter(ABC):
         raise NotImplementedError
 
     def derive_settings(self, http: Http | None, values: ChannelValues) -> ChannelValues:
-        """The settings that follow from those given, to be stored with them. `http` is None under --no-verify."""
+        """Return the settings that follow from `values`, to be stored with them. `http` is None under --no-verify."""
         return {}
 
     def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
-        """For an owner from a `nonce` or the `provider`: their id. No agent is using the bot meanwhile."""
+        """Return the owner's id, from a `nonce` or the `provider`. No agent uses the bot meanwhile."""
         raise NotImplementedError
 
     def admits_unlisted_owner(self, values: ChannelValues) -> bool:
-        """Whether its owner is answered even though the allowlist is empty."""
+        """Return True if the agent answers the owner even when the allowlist is empty."""
         return False
 
     def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
-        """What is left to do at the provider once it is enrolled."""
+        """Return the steps that the user takes at the provider after the channel is added."""
         return []
 
     def repair(self, http: Http, values: ChannelValues, problem: ChannelProblem) -> None:
-        """Only a channel whose problems carry an offer is asked to."""
+        """Fix a problem that has a `repair_prompt`."""
         raise NotImplementedError(problem.id)
 
     def get_owner(self, values: ChannelValues) -> str:
-        """Who gets notices: the first person in the allowlist, where enrolment puts the owner. Empty if nobody."""
+        """Return the first person in the allowlist, which is where onboarding puts the owner, or an empty string."""
         allowlist = channels.get_manifest(type(self).__module__.rpartition(".")[2]).allowlist
         listed = split_ids(values.get(allowlist.id, "")) if allowlist else []
         return next((each for each in listed if each != ANYONE), "")
 
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
-        """One attempt to show the owner plain text. It never sleeps, and disturbs no running agent."""
+        """Make one attempt to send the owner plain text, without sleeping or disturbing a running agent."""
         raise NotImplementedError
 
     def format_invite(self, code: str, bot: Verification) -> InviteText:
-        """Under --no-verify the proof is what was stored: it has no facts, and may have no label."""
+        """Word the invite. Under --no-verify, `bot` is the stored one: it has no details, and may have no label."""
         raise NotImplementedError
 
     def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
-        """Those in one JSON reply or frame of the `inbox`, oldest first. No bot's, forward, edit or group message."""
+        """Yield the DMs in a reply or frame of the `inbox`, oldest first. Skip bots, forwards, edits and groups."""
         raise NotImplementedError
 
     def accept_guest(self, http: Http, values: ChannelValues, dm: DirectMessage) -> None:
-        """What is left to do at the provider for a guest who has been admitted, before `send` greets them."""
+        """Do what the provider needs for a newly admitted guest, before `send` greets them."""
         return
 
     def may_retry(self, failure: ProviderFailure) -> bool:
-        """After `send` failed: whether another attempt might work, and cannot deliver the notice twice."""
+        """Return True if another attempt at a failed `send` might work, and cannot deliver the notice twice."""
         if isinstance(failure, Unreachable):
             return self.idempotent_send or not failure.in_doubt
         return isinstance(failure, RateLimited)

@@ -1,7 +1,10 @@
-"""The model providers, as data."""
+"""The model providers and their APIs, as data. The modules here ask a model's server what it offers.
+
+A model's facts are its context window, output limit, abilities and price. A hosted model runs at a public provider.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from portside.errors import UsageError
 
@@ -9,53 +12,48 @@ KEY_VARIABLE = "PORTSIDE_MODEL_KEY"
 COMPATIBLE = "compatible"
 OLLAMA = "ollama"
 PROBE_MESSAGES = [{"role": "user", "content": "Say OK."}]
-# The output limit of a chat call that only proves a model. OpenAI's Responses API takes no less.
+# The output limit of a chat call that only verifies a model. OpenAI's Responses API accepts no less.
 PROBE_TOKENS = 16
+_CHAT_BODY = {"messages": PROBE_MESSAGES, "max_tokens": PROBE_TOKENS}
 
 
 @dataclass(frozen=True)
 class ModelApi:
-    """A wire format: where its key goes, where its models are listed, and how one is asked a question."""
+    """A wire format: where the key goes, how models are listed, and how to chat. The defaults are OpenAI's."""
 
-    header: str
-    scheme: str
-    list_path: str
-    list_key: str
-    id_key: str
+    header: str = "Authorization"
+    scheme: str = "Bearer "
+    list_path: str = "/models"
+    list_key: str = "data"
+    id_key: str = "id"
     headers: dict[str, str] = field(default_factory=dict)
     # The cheapest chat call, and a key of its answer. The body names the model, unless the path does.
     chat_path: str = "/chat/completions"
-    chat_body: Mapping[str, object] = field(
-        default_factory=lambda: {"messages": PROBE_MESSAGES, "max_tokens": PROBE_TOKENS}
-    )
+    chat_body: Mapping[str, object] = field(default_factory=_CHAT_BODY.copy)
     reply_key: str = "choices"
 
 
-_OPENAI = ModelApi("Authorization", "Bearer ", "/models", "data", "id")
 APIS = {
-    "openai-chat": _OPENAI,
-    "openai-responses": replace(
-        _OPENAI,
+    "openai-chat": ModelApi(),
+    "openai-responses": ModelApi(
         chat_path="/responses",
         chat_body={"input": PROBE_MESSAGES, "max_output_tokens": PROBE_TOKENS, "store": False},
         reply_key="output",
     ),
     "anthropic": ModelApi(
-        "x-api-key",
-        "",
-        "/v1/models?limit=1000",
-        "data",
-        "id",
-        {"anthropic-version": "2023-06-01"},
+        header="x-api-key",
+        scheme="",
+        list_path="/v1/models?limit=1000",
+        headers={"anthropic-version": "2023-06-01"},
         chat_path="/v1/messages",
         reply_key="content",
     ),
     "gemini": ModelApi(
-        "x-goog-api-key",
-        "",
-        "/models?pageSize=1000",
-        "models",
-        "name",
+        header="x-goog-api-key",
+        scheme="",
+        list_path="/models?pageSize=1000",
+        list_key="models",
+        id_key="name",
         chat_path="/models/{model}:generateContent",
         chat_body={
             "contents": [{"role": "user", "parts": [{"text": "Say OK."}]}],
@@ -64,7 +62,7 @@ APIS = {
         # A model that spends all its tokens on thinking may send no candidate.
         reply_key="usageMetadata",
     ),
-    "ollama": ModelApi("Authorization", "Bearer ", "/api/tags", "models", "name", chat_path="/v1/chat/completions"),
+    "ollama": ModelApi(list_path="/api/tags", list_key="models", id_key="name", chat_path="/v1/chat/completions"),
 }
 # Azure takes a key in this header, with no scheme.
 AZURE_HEADER = "api-key"
@@ -75,20 +73,19 @@ class ModelProvider:
     id: str
     name: str
     api: str
-    # Empty where the user has to give it.
+    # The base URL. Empty if the user has to give one.
     url: str
     key_variable: str
-    # Where a key is made. Empty where a key is optional.
+    # The page on which a key is made. Empty if a key is optional.
     key_page: str = ""
     key_pattern: str = ""
-    # Offered first, where the provider lists them.
+    # The models to offer first, if the provider lists them.
     suggested: tuple[str, ...] = ()
-    # What proves a key where the list of models is public: a path to get, or else a one-token chat.
+    # Whether anyone may list the models. A GET of `key_path` then verifies the key, or else a tiny chat call does.
     public_list: bool = False
     key_path: str = ""
     # The one host at which the list is public, for a provider that people also run themselves.
     public_host: str = ""
-    # Where an account is funded.
     billing_page: str = ""
     # Whether the agents' own catalogues cover its models, also those that are newer than any list.
     in_catalogues: bool = False
@@ -174,7 +171,6 @@ PROVIDERS = {
 
 
 def get_provider(provider_id: str) -> ModelProvider:
-    found = PROVIDERS.get(provider_id.strip().lower())
-    if found is None:
-        raise UsageError("Portside has no model provider of that name.", f"Use one of: {', '.join(PROVIDERS)}.")
-    return found
+    if provider := PROVIDERS.get(provider_id.strip().lower()):
+        return provider
+    raise UsageError("Portside has no model provider of that name.", f"Use one of: {', '.join(PROVIDERS)}.")

@@ -1,4 +1,4 @@
-"""A model server's address: from the forms that people paste, to the one that is stored."""
+"""Turns a model server's address, as people paste it, into the form that is stored."""
 
 import re
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -48,7 +48,7 @@ def clean_address(raw: str, api: str = "") -> str:
 
 
 def _add_scheme(address: str) -> str:
-    """A server of one's own usually speaks plain HTTP. A public name gets TLS, so that no key goes out in the clear."""
+    """Add http:// to a local address, and https:// to a public one, so that no key crosses the internet unencrypted."""
     found = re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?(/.*)?", address)
     if not found:
         return address
@@ -58,7 +58,7 @@ def _add_scheme(address: str) -> str:
     else:
         local = is_loopback(host) or host.endswith((".local", ".lan", ".internal", ".home.arpa"))
         if "." not in host and not local:
-            # One word with no port is more likely a slip than a host.
+            # One word with no port is more likely a typo than a host.
             return f"http://{address}" if found[2] else address
     return f"{'http' if local and found[2] != ':443' else 'https'}://{address}"
 
@@ -70,9 +70,8 @@ def join_path(url: str, path: str) -> str:
 
 
 def get_deployment(url: str) -> str:
-    """Return the Azure deployment that the address names, or nothing."""
-    found = _DEPLOYMENT.search(urlsplit(url).path)
-    return found[1] if found else ""
+    """Return the Azure deployment that the address names, or an empty string."""
+    return match[1] if (match := _DEPLOYMENT.search(urlsplit(url).path)) else ""
 
 
 def is_azure(url: str) -> bool:

@@ -1,4 +1,4 @@
-"""Proves a model with a tiny chat call, and learns what only a chat call can tell."""
+"""Verifies a model with a tiny chat call, and learns the facts that only a chat call reveals."""
 
 import re
 from contextlib import suppress
@@ -10,8 +10,9 @@ from portside.domain.model_faults import classify
 from portside.errors import ProviderFailure
 from portside.models.fit import ModelNeeds
 from portside.models.probe import ModelProbe, get_reason
+from portside.parsing.json_fields import get_str
 
-# More than any agent asks for by itself.
+# A larger output limit than any agent requests by default.
 _LARGE_OUTPUT = 100_000
 _TOOL = {"type": "function", "function": {"name": "wait", "parameters": {"type": "object", "properties": {}}}}
 _OUTPUT_LIMIT_ERROR = re.compile(r"max_?(completion_|output_|new_)?tokens|(output|completion) tokens", re.IGNORECASE)
@@ -39,12 +40,11 @@ def verify(probe: ModelProbe, model: str, facts: ModelFacts, needs: ModelNeeds) 
     elif probe.provider.id == models.COMPATIBLE and not (facts.server or facts.max_output):
         with suppress(ProviderFailure):
             facts = facts.with_fallback(_find_limit(probe, model))
-    name = reply.json().get("model")
-    return ModelVerification(facts, name if isinstance(name, str) else "")
+    return ModelVerification(facts, get_str(reply.json(), "model"))
 
 
 def _find_limit(probe: ModelProbe, model: str) -> ModelFacts:
-    """Allow a very long answer to the same short question. A server with a lower limit refuses, and names it."""
+    """Find the server's limit by requesting a very long answer. A server with a lower limit refuses, and names it."""
     reply = probe.send_chat(model, max_tokens=_LARGE_OUTPUT)
     reason = re.sub(r"(?<=\d),(?=\d{3}\b)", "", get_reason(reply)) if reply.status in (400, 422) else ""
     numbers = map(int, re.findall(r"(?<![\w.-])\d{3,5}(?![\w-])", reason))

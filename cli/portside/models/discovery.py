@@ -34,7 +34,7 @@ def detect_api(probe: ModelProbe) -> ModelProbe:
 
 
 def _lists_models(probe: ModelProbe) -> bool:
-    """A path that the server lacks may be answered with a web page, or with an error inside a 200."""
+    """Return True if the address serves a list of models. A wrong path may give a web page, or an error in a 200."""
     reply = probe.first_page
     if reply.status in (401, 403, 429) or reply.status > 501:
         # This raises, with the cause.
@@ -47,7 +47,7 @@ def _lists_models(probe: ModelProbe) -> bool:
 def inspect_model(
     probe: ModelProbe, model: str, needs: ModelNeeds, previous: ModelFacts, *, may_load: bool = True
 ) -> ServedModel:
-    """Ask the server about the model, with no billed call. Without `may_load`, it is quick and sets nothing."""
+    """Ask the server about the model, with no billed call. Without `may_load`, be quick and change no setting."""
     if probe.provider.id == models.OLLAMA:
         known_window = previous.context_window if previous.server == "ollama" else None
         return ollama.inspect_model(probe, model, needs, known_window, may_load=may_load)

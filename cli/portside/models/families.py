@@ -1,10 +1,10 @@
-"""What a model's name says about it. OpenAI's list has no facts, and the price library has none of these."""
+"""Infers a model's facts from its name. OpenAI's list has no facts, and the price library lacks these ones."""
 
 import re
 
 from portside.domain.model import ModelFacts
 
-# The first match wins. A newer model of a family is taken to do what the current ones do.
+# The first match wins. A newer model of a family is assumed to match the current ones.
 _FAMILIES = {
     r".*-(audio|search)": ModelFacts(),
     r"gpt-4o|chatgpt-|gpt-.*-chat": ModelFacts(max_output=16_384, images=True, reasoning=False),

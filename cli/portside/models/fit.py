@@ -1,4 +1,4 @@
-"""Whether a model, as its server runs it, is enough for an agent."""
+"""Checks whether a model, as its server runs it, meets an agent's needs."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,8 +15,8 @@ _MIN_ADVISED_WINDOW = 32_768
 class UnfitModel(UsageError):
     """The server works, but the agent cannot use this model as it is served."""
 
-    def __init__(self, shortfall: Shortfall, message: str, remedy: str) -> None:
-        super().__init__(message, remedy)
+    def __init__(self, shortfall: Shortfall, summary: str, remedy: str) -> None:
+        super().__init__(summary, remedy)
         self.shortfall = shortfall
 
 
@@ -35,14 +35,14 @@ class ModelNeeds:
         return max(self.chosen_window, self.min_context_window)
 
     def choose_window(self, max_window: int | None) -> int:
-        """Return the window to configure on a server, for a model that supports `most` tokens."""
+        """Return the window to configure on a server, for a model that supports `max_window` tokens."""
         wanted = self.chosen_window or max(_MIN_ADVISED_WINDOW, 1 << (self.min_context_window - 1).bit_length())
         return min(wanted, max_window or wanted)
 
 
 @dataclass(frozen=True)
 class ServedModel:
-    """What a server says of a model, and how its owner would change that."""
+    """What a server reports about a model, and how the user can change that."""
 
     facts: ModelFacts = field(default_factory=ModelFacts)
     # The largest window that the model supports, where the server could be set to more than it gives now.
@@ -54,9 +54,8 @@ class ServedModel:
 def find_shortfall(model: str, served: ServedModel, needs: ModelNeeds) -> UnfitModel | None:
     window = served.facts.context_window
     if needs.tools and served.facts.tools is False:
-        return UnfitModel(
-            "no-tools", f"{model} cannot call tools here, and {needs.agent} needs them.", served.tools_remedy
-        )
+        message = f"{model} cannot call tools here, and {needs.agent} needs them."
+        return UnfitModel("no-tools", message, served.tools_remedy)
     if window is None or window >= needs.required_window:
         return None
     can_grow = served.window_remedy and (served.max_window or needs.required_window) >= needs.required_window

@@ -1,6 +1,6 @@
-"""What a strict sandbox may not ask of a model's host, in the form of a channel manifest's `guards`.
+"""The calls that a strict sandbox may not make to a model's host, in the form of a channel manifest's `guards`.
 
-One table serves every dialect, since many hosts speak several. `${model}` is the model that the owner chose.
+One table covers every API, since many hosts serve several. `${model}` is the model that the owner chose.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ _HOSTED_TOOL = "it asks for a tool that the provider runs on the web"
 _URL_FETCH = "it asks the provider to fetch a URL, where it could send the file itself"
 _ANY_PARENT = r"(?:.*\.)?"
 
-# The agent runs these itself, or the provider does with no network. A type that is not known may reach the web.
+# The agent runs these tools itself, or the provider runs them offline. An unknown type may reach the web.
 _OFFLINE_TOOLS = (
     r"function|custom|namespace|(?:local_)?shell|apply_patch|image_generation|file_search|code_interpreter|computer"
     r"|(?:computer|bash|text_editor|memory|code_execution)_\w+|tool_search\w*"
@@ -20,7 +20,7 @@ _SEARCHING_MODELS = r":online|[-/]search|deep-?research|perplexity/|sonar|compou
 GUARD: dict[str, Any] = {
     "headers": ["authorization", "x-api-key", "api-key", "x-goog-api-key"],
     "parameters": ["key", "api-key", "api_key", "access_token", "oauth_token"],
-    # The agents take a 401 or 403 for a dead key, and stop using it.
+    # The agents treat a 401 or 403 as a revoked key, and stop using it.
     "status": 400,
     "error": '{"type": "error", "error": {"type": "invalid_request_error", "message": "MESSAGE"}}',
     "calls": [
@@ -31,12 +31,12 @@ GUARD: dict[str, Any] = {
             "methods": ["POST", "PUT", "PATCH"],
             "refuse": "it starts work at the provider that the proxy cannot check",
         },
-        # A file's bytes are not JSON, and ask for nothing.
+        # Uploads pass unchecked, since a file's bytes are not JSON and request nothing.
         {"path": r"/upload/v\w+/files"},
         {"path": r"(?!.*(?:chat|complet|respons|messages|generat)).*", "methods": ["PUT"]},
         {"path": ".*", "body": "scan"},
     ],
-    # Tools' schemas, and the arguments and results of their calls.
+    # These are not checked: the tools' schemas, and the arguments and results of tool calls.
     "opaque": _ANY_PARENT + r"(?:parameters|\w*schema|content\.input|args|arguments|function_?response\.response)\..*",
     "fields": [
         {"name": _ANY_PARENT + r"tools\.type", "allowed": _OFFLINE_TOOLS, "reason": _HOSTED_TOOL},

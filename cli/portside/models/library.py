@@ -1,4 +1,4 @@
-"""Context windows and prices from the genai-prices library, which needs no network."""
+"""Looks up context windows and prices in the genai-prices library, which needs no network."""
 
 from contextlib import suppress
 from datetime import UTC, datetime

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from portside.domain.model import ModelFacts, Price
+from portside.parsing.json_fields import get_value
 
-# Where each service puts a fact. A limit of this server comes before a limit of the model.
+# The dotted paths at which services put each fact. A server's own limit comes before the model's.
 _WINDOW_KEYS = (
     "max_model_len",
     "meta.n_ctx",
@@ -44,30 +45,26 @@ def find_listed(model: str, listed: Iterable[str]) -> str | None:
     return max((name for name in names if re.fullmatch(f"{re.escape(stem)}{_VERSION_SUFFIX}?", name)), default=None)
 
 
-def get_value(document: object, path: str) -> Any:
-    for key in path.split("."):
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
+def _find_values(document: object, paths: Iterable[str]) -> list[Any]:
+    return [get_value(document, *path.split(".")) for path in paths]
+
+
+def to_count(value: object) -> int | None:
+    return value if type(value) is int and 0 < value < 2**31 else None
 
 
 def get_count(document: object, *paths: str) -> int | None:
-    values = (get_value(document, path) for path in paths)
-    return next((value for value in values if type(value) is int and 0 < value < 2**31), None)
+    """Return the first plausible number of tokens at these dotted paths."""
+    return next(filter(to_count, _find_values(document, paths)), None)
 
 
 def get_flag(document: object, *paths: str) -> bool | None:
-    return next((value for path in paths if isinstance(value := get_value(document, path), bool)), None)
-
-
-def get_objects(document: object, path: str) -> list[dict[str, Any]]:
-    values = get_value(document, path)
-    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
+    return next((value for value in _find_values(document, paths) if isinstance(value, bool)), None)
 
 
 def has_item(document: object, path: str, item: str) -> bool | None:
-    """Return whether the list at `path` holds the word, or None if there is no list."""
-    values = get_value(document, path)
-    return item in values if isinstance(values, list) else None
+    """Return whether the list at the dotted path holds the item, or None if there is no list."""
+    return item in values if isinstance(values := get_value(document, *path.split(".")), list) else None
 
 
 def read_facts(entry: dict[str, Any]) -> ModelFacts:
@@ -89,7 +86,7 @@ def read_facts(entry: dict[str, Any]) -> ModelFacts:
 
 
 def _read_price(pricing: Any) -> Price | None:
-    """OpenRouter's prices are dollars for one token, and -1 where they depend on the route."""
+    """Read OpenRouter's prices, which are dollars per token, or -1 if they depend on the route."""
     try:
         cached = (pricing.get(key) or 0 for key in ("input_cache_read", "input_cache_write"))
         prices = [round(float(each) * 1e6, 6) for each in (pricing["prompt"], pricing["completion"], *cached)]

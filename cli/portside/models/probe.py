@@ -1,4 +1,4 @@
-"""Asks a model provider for its models, and whether it takes a key."""
+"""Asks a model provider for its models, and whether it accepts a key."""
 
 import difflib
 import re
@@ -10,8 +10,9 @@ from urllib.parse import quote, urlsplit
 from portside.domain.model_faults import classify, extract_error
 from portside.errors import CredentialRejected, ProviderFailure, UsageError
 from portside.models import APIS, AZURE_HEADER, ModelApi, ModelProvider, address
-from portside.models.listing import find_listed, get_objects
+from portside.models.listing import find_listed
 from portside.net import Http, Reply
+from portside.parsing.json_fields import get_objects, get_str, get_value
 from portside.redact import quote_redacted, register_secret
 
 _NOT_FOR_CHAT = re.compile(r"embed|whisper|tts|dall-e|moderation|transcribe|rerank|realtime|gpt-image|sora")
@@ -20,7 +21,7 @@ _MAX_ID_LENGTH = 256
 # In multiples of an ordinary call's timeout. A hosted model may queue a question, and a local one has to be loaded.
 _CHAT_TIMEOUT_FACTOR = 4
 _LOAD_TIMEOUT_FACTOR = 20
-# A 403 is also for a country, an address or a project, and those say nothing of the key.
+# A 403 blames the key only with one of these messages. It may also refuse a country, an address or a project.
 _BAD_KEY_ERROR = re.compile(
     r"authorization failed|unregistered caller|not authenticated|reported as leaked|api.?key (is )?(not valid|invalid)"
     r"|(invalid|incorrect|missing|wrong|expired) (\w+ )?(api.?key|(access|bearer|auth\w*) token|credential)",
@@ -55,14 +56,12 @@ class ModelProbe:
         """The list's entries by id. Empty for a server that keeps no list, and for a key that may not read it."""
         api = self.api
         if self.is_azure:
-            # A call names a deployment, and Azure lists none of those.
+            # A call to Azure names a deployment, and Azure does not list deployments.
             return {}
         if self.provider.key_path:
-            about = self._expect(self.send("GET", self.provider.key_path), "data")["data"]
-            if isinstance(about, dict) and about.get("is_management_key") is True:
-                raise CredentialRejected(
-                    f"That {self._name} key manages other keys, and cannot call a model.", self._new_key_remedy
-                )
+            key_info = self._expect(self.send("GET", self.provider.key_path), "data")
+            if get_value(key_info, "data", "is_management_key") is True:
+                raise self._reject_key(f"That {self._name} key manages other keys, and cannot call a model.")
         entries: list[dict[str, Any]] = []
         cursor = ""
         for _ in range(_MAX_PAGES):
@@ -71,12 +70,10 @@ class ModelProbe:
                 return {}
             page = self._expect(reply, api.list_key)
             entries += get_objects(page, api.list_key)
-            # Only a path with a query pages: a copy of another API may borrow the keys and not the parameters.
+            # Only a path with a query has pages. A copy of another API may send its cursor, yet ignore the parameter.
             if "?" not in api.list_path or not (cursor := _get_cursor(page)):
                 break
-        named = {
-            each[api.id_key].removeprefix("models/"): each for each in entries if isinstance(each.get(api.id_key), str)
-        }
+        named = {get_str(entry, api.id_key).removeprefix("models/"): entry for entry in entries}
         return {name: entry for name, entry in named.items() if 0 < len(name) <= _MAX_ID_LENGTH and name.isprintable()}
 
     def get_entry(self, model: str) -> dict[str, Any]:
@@ -96,23 +93,22 @@ class ModelProbe:
             return False
         if self.provider.key_path:
             return True
-        path = self.api.list_path
         if not self.provider.public_list:
             return bool(listed) or not _lacks_scope(self.first_page)
-        return bool(listed) and (not self.key or self.send("GET", path, key="").status in (401, 403))
+        return bool(listed) and (not self.key or self.send("GET", self.api.list_path, key="").status in (401, 403))
 
     def verify_key(self, model: str, listed: list[str]) -> None:
-        """Finish the proof where `models` would have passed with any key. It costs a few tokens at most."""
+        """Verify the key with a chat call if listing the models did not. That costs a few tokens at most."""
         if self.listing_verifies_key(listed):
             return
         reply = self.send_chat(model)
-        # A complaint about the question comes only after the key was accepted.
+        # A server validates the request's body only after it has accepted the key.
         complains = reply.status in (400, 422) and reply.is_json and not _BAD_KEY_ERROR.search(get_reason(reply))
         if not (complains and classify(reply.status, reply.body) == "failing"):
             self.require_reply(model, reply, self.api.reply_key)
 
     def send_chat(self, model: str, **fields: object) -> Reply:
-        """Put the cheapest question to the model, with these fields added."""
+        """Make the cheapest chat call to the model, with these fields added."""
         path = self.api.chat_path.format(model=quote(model.removeprefix("models/"), safe=""))
         body = {**({"model": model} if path == self.api.chat_path else {}), **self.api.chat_body, **fields}
         reply = self.send("POST", path, json=body, timeout=self.load_timeout)
@@ -127,7 +123,8 @@ class ModelProbe:
         error = extract_error(reply.body) if reply.status == 200 else reply.body
         fault = classify(reply.status, error)
         if fault == "no-credit":
-            raise NoCredit(f"{self._name} took the key, but its account has no credit.", self.provider.credit_remedy)
+            summary = f"{self._name} accepted the key, but its account has no credit."
+            raise NoCredit(summary, self.provider.credit_remedy)
         if reply.status == 400 and "output limit was reached" in get_reason(reply):
             # A reasoning model spent its few tokens on thinking.
             return
@@ -144,11 +141,8 @@ class ModelProbe:
                 "Check the model's id, and the address, which usually ends in /v1.",
             )
         if error and (reply.status == 200 or reply.status >= 500) and (reason := get_reason(reply)):
-            register_secret(self.key)
-            raise ProviderFailure(
-                f"{model} did not answer (HTTP {reply.status}): {quote_redacted(reason)}",
-                "Try again later, or choose another model with --model.",
-            )
+            remedy = "Try again later, or choose another model with --model."
+            raise ProviderFailure(f"{model} did not answer (HTTP {reply.status}).", remedy, detail=self._quote(reason))
         self._expect(reply, reply_key)
 
     def _suggest_model(self, model: str) -> str:
@@ -179,9 +173,13 @@ class ModelProbe:
     def _name(self) -> str:
         return self.provider.name if self.provider.url else self.url
 
-    @property
-    def _new_key_remedy(self) -> str:
-        return f"Make an ordinary one at {self.provider.key_page}." if self.provider.key_page else "Check the key."
+    def _reject_key(self, summary: str, action: str = "Make an ordinary one at") -> CredentialRejected:
+        page = self.provider.key_page
+        return CredentialRejected(summary, f"{action} {page}." if page else "Check the key.")
+
+    def _quote(self, reason: str) -> str:
+        register_secret(self.key)
+        return f"It said: {quote_redacted(reason)}"
 
     def send(self, method: str, path: str, key: str | None = None, **options: Any) -> Reply:
         key = self.key if key is None else key
@@ -198,32 +196,26 @@ class ModelProbe:
         raise reply.to_failure(self._name)
 
     def _explain_refusal(self, reply: Reply) -> ProviderFailure | None:
-        """None for what is not from the provider, such as a firewall's page."""
-        words = get_reason(reply)
+        """Build the failure for a refusal, or return None if the reply is not the provider's, as from a firewall."""
+        reason = get_reason(reply)
         if _lacks_scope(reply):
-            return CredentialRejected(f"That {self._name} key is not permitted to call models.", self._new_key_remedy)
-        if "anthropic-workspace-id" in words:
+            return self._reject_key(f"That {self._name} key is not permitted to call models.")
+        if "anthropic-workspace-id" in reason:
             remedy = f"Make one that belongs to a single workspace, at {self.provider.key_page}."
             return CredentialRejected(f"That {self._name} key names no workspace, so the agent cannot use it.", remedy)
-        if self._blames_key(reply, words):
-            remedy = f"Copy it again from {self.provider.key_page}." if self.provider.key_page else "Check the key."
-            return CredentialRejected(
-                f"{self._name} {'rejected the model key' if self.key else 'wants a key'}.", remedy
-            )
-        if not words:
-            return None
-        register_secret(self.key)
-        return ProviderFailure(
-            f"{self._name} refused the call (HTTP {reply.status}): {quote_redacted(words)}",
-            "Check the account's plan and settings, and that the provider serves this network and country.",
-        )
+        if self._blames_key(reply, reason):
+            verdict = "rejected the model key" if self.key else "wants a key"
+            return self._reject_key(f"{self._name} {verdict}.", "Copy it again from")
+        summary = f"{self._name} refused the call (HTTP {reply.status})."
+        remedy = "Check the account's plan and settings, and that the provider serves this network and country."
+        return ProviderFailure(summary, remedy, detail=self._quote(reason)) if reason else None
 
     def _blames_key(self, reply: Reply, reason: str) -> bool:
         if b"API_KEY_INVALID" in reply.body or _BAD_KEY_ERROR.search(reason):
             return True
         if not self.key:
             return reply.status == 401 or (reply.status == 403 and reply.is_json)
-        # The web server in front of one's own model may answer with a page. OpenAI's 401 is also for an address.
+        # A self-hosted model's web server may refuse with an HTML page. OpenAI also sends 401 for a blocked IP address.
         return reply.status == 401 and (bool(reason) or not self.is_hosted) and not re.search(r"\bIP\b", reason)
 
 
@@ -238,7 +230,7 @@ def get_reason(reply: Reply) -> str:
 
 
 def _lacks_scope(reply: Reply) -> bool:
-    """A restricted OpenAI key. One that may call models often may not list them."""
+    """Return True if OpenAI refused a restricted key. Such a key can often call models, but not list them."""
     return reply.status in (401, 403) and "Missing scopes" in get_reason(reply)
 
 

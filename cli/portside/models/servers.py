@@ -7,13 +7,16 @@ from urllib.parse import urlsplit
 
 from portside.domain.model import ModelFacts
 from portside.models.fit import ModelNeeds, ServedModel, UnfitModel
-from portside.models.listing import get_count, get_flag, get_objects, get_value, read_facts
+from portside.models.listing import get_count, get_flag, read_facts
 from portside.models.probe import ModelProbe
 from portside.net import Reply
+from portside.parsing.json_fields import get_objects, get_value
+
+_RESTART = "Restart it, keeping your other options"
 
 
 def inspect_model(probe: ModelProbe, model: str, needs: ModelNeeds, *, may_load: bool) -> ServedModel | None:
-    """Return None for a server that is none of the three. Each signs the entries of its list."""
+    """Recognize the server by `owned_by` in its list, and inspect the model. Return None for any other server."""
     owners = [entry.get("owned_by") for entry in probe.entries.values()]
     if "llamacpp" in owners:
         return _inspect_llama_cpp(probe, model, needs)
@@ -36,34 +39,25 @@ def _inspect_llama_cpp(probe: ModelProbe, model: str, needs: ModelNeeds) -> Serv
         tools=get_flag(props, "chat_template_caps.supports_tools"),
         server="llama.cpp",
     )
-    most = get_count(entry, "meta.n_ctx_train")
-    port = _format_port(probe)
+    max_window = get_count(entry, "meta.n_ctx_train")
     start = f"llama-server -m {shlex.quote(str(props.get('model_path') or 'MODEL.gguf'))}"
-    return ServedModel(
-        facts,
-        most,
-        f"Restart it, keeping your other options:\n`{start} -c {needs.choose_window(most)} -np 1{port}`",
-        "Serve a model whose chat template has tools, or give it one:\n"
-        f"`{start} --jinja --chat-template-file FILE{port}`",
-    )
+    window, port = needs.choose_window(max_window), _format_port(probe)
+    tools = f"{start} --jinja --chat-template-file FILE{port}"
+    tools_remedy = f"Serve a model whose chat template has tools, or give it one:\n`{tools}`"
+    return ServedModel(facts, max_window, f"{_RESTART}:\n`{start} -c {window} -np 1{port}`", tools_remedy)
 
 
 def _inspect_vllm(probe: ModelProbe, model: str, needs: ModelNeeds) -> ServedModel:
     entry = probe.get_entry(model)
     start = f"vllm serve {shlex.quote(str(entry.get('root') or model))}"
-    restart, port = "Restart it, keeping your other options", _format_port(probe)
-    return ServedModel(
-        replace(read_facts(entry), server="vllm"),
-        None,
-        f"{restart}:\n`{start} --max-model-len {needs.choose_window(None)}{port}`",
-        f"{restart}, and name the model's own parser:\n"
-        f"`{start} --enable-auto-tool-choice --tool-call-parser PARSER{port}`",
-    )
+    facts, port = replace(read_facts(entry), server="vllm"), _format_port(probe)
+    window_remedy = f"{_RESTART}:\n`{start} --max-model-len {needs.choose_window(None)}{port}`"
+    tools = f"{start} --enable-auto-tool-choice --tool-call-parser PARSER{port}"
+    return ServedModel(facts, None, window_remedy, f"{_RESTART}, and name the model's own parser:\n`{tools}`")
 
 
 def _format_port(probe: ModelProbe) -> str:
-    port = urlsplit(probe.url).port
-    return f" --port {port}" if port else ""
+    return f" --port {port}" if (port := urlsplit(probe.url).port) else ""
 
 
 def _inspect_lm_studio(root: ModelProbe, model: str, needs: ModelNeeds, *, may_load: bool) -> ServedModel | None:
@@ -72,22 +66,21 @@ def _inspect_lm_studio(root: ModelProbe, model: str, needs: ModelNeeds, *, may_l
         return None
     entry = next((each for each in listed if each["key"] == model or _find_instance(each, model)), None)
     if entry is None:
-        raise UnfitModel(
-            "not-pulled", f"LM Studio does not have {model}.", f"Download it:\n`lms get {shlex.quote(model)}`"
-        )
-    most, instance = get_count(entry, "max_context_length"), _find_instance(entry, model)
-    window, wanted = get_count(instance, "config.context_length"), needs.choose_window(most)
+        remedy = f"Download it:\n`lms get {shlex.quote(model)}`"
+        raise UnfitModel("not-pulled", f"LM Studio does not have {model}.", remedy)
+    max_window, instance = get_count(entry, "max_context_length"), _find_instance(entry, model)
+    window, wanted = get_count(instance, "config.context_length"), needs.choose_window(max_window)
     key = shlex.quote(str(entry["key"]))
     remedy = f"Load it with a larger window:\n`lms unload {key}; lms load {key} --context-length {wanted}`"
     if wanted < needs.required_window:
-        window = window or most
+        window = window or max_window
     elif may_load and entry["key"] == model and (window is None or window < needs.required_window):
         if instance:
             root.send("POST", "/api/v1/models/unload", json={"instance_id": instance["id"]})
         reply = _load(root, model, wanted)
         if reply.status != 200:
             if window:
-                # Other programs may be using the model, so it goes back as it was.
+                # Restore the old window, since other programs may be using the model.
                 _load(root, model, window)
             message = f"LM Studio could not load {model} with a context window of {wanted:,} tokens."
             raise UnfitModel("context-too-small", message, f"Free some memory. {remedy}")
@@ -95,17 +88,17 @@ def _inspect_lm_studio(root: ModelProbe, model: str, needs: ModelNeeds, *, may_l
     facts = ModelFacts(
         context_window=window,
         images=get_flag(entry, "capabilities.vision"),
-        reasoning=bool(get_value(entry, "capabilities.reasoning")),
+        reasoning=bool(get_value(entry, "capabilities", "reasoning")),
         # LM Studio offers tools to a model that was not trained for them too.
         tools=get_flag(entry, "capabilities.trained_for_tool_use") or None,
         server="lmstudio",
     )
-    return ServedModel(facts, most, remedy)
+    return ServedModel(facts, max_window, remedy)
 
 
 def _load(root: ModelProbe, model: str, window: int) -> Reply:
-    order = {"model": model, "context_length": window, "echo_load_config": True}
-    return root.send("POST", "/api/v1/models/load", json=order, timeout=root.load_timeout)
+    body = {"model": model, "context_length": window, "echo_load_config": True}
+    return root.send("POST", "/api/v1/models/load", json=body, timeout=root.load_timeout)
 
 
 def _find_instance(entry: dict[str, Any], model: str) -> dict[str, Any] | None:

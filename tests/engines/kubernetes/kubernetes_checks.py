@@ -36,18 +36,18 @@ def kubectl(*arguments, document=None):
 
 
 @pytest.fixture(scope="module")
-def placement(tmp_path_factory):
+def engine_config(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     settings = engines.get("kubernetes", home).resolve_settings(os.environ)
-    workshop = BuildOptions(rigs.build_variables(), rigs.TRUSTED.read_text())
+    options = BuildOptions(rigs.build_variables(), rigs.TRUSTED.read_text())
     return EngineConfig(
-        settings, engines.get("kubernetes", home, EngineConfig(settings)).build_image(ImageSpec(), workshop)
+        settings, engines.get("kubernetes", home, EngineConfig(settings)).build_image(ImageSpec(), options)
     )
 
 
 @pytest.fixture
-def engine(tmp_path, placement):
-    return engines.get("kubernetes", tmp_path, placement)
+def engine(tmp_path, engine_config):
+    return engines.get("kubernetes", tmp_path, engine_config)
 
 
 @pytest.fixture
@@ -57,20 +57,20 @@ def instance(engine):
     assert engine.list_resources() == []
 
 
-def said(engine, instance, script):
-    outcome = wait_for(lambda: engine.capture(instance, ["sh", "-c", script], 60), 120)
-    return outcome.stdout + outcome.stderr
+def run_script(engine, instance, script):
+    result = wait_for(lambda: engine.capture(instance, ["sh", "-c", script], 60), 120)
+    return result.stdout + result.stderr
 
 
-def test_the_probe_tells_an_enforced_policy_from_an_ignored_one(engine, placement):
+def test_the_probe_tells_an_enforced_policy_from_an_ignored_one(engine, engine_config):
     assert engine.find_isolation_gap() == probe.UNENFORCED
-    with kube_firewall.enforced({"portside.home": placement.settings["home"]}):
+    with kube_firewall.enforced({"portside.home": engine_config.settings["home"]}):
         assert engine.find_isolation_gap() == ""
     assert engine.list_resources() == []
 
 
-def test_a_crashing_revision_is_replaced_and_a_new_pod_has_what_was_pushed(engine, instance, placement):
-    with kube_firewall.enforced({"portside.home": placement.settings["home"]}):
+def test_a_crashing_revision_is_replaced_and_a_new_pod_has_what_was_pushed(engine, instance, engine_config):
+    with kube_firewall.enforced({"portside.home": engine_config.settings["home"]}):
         engine.apply_policy(instance, POLICY)
         engine.ensure_agent(instance, replace(LAUNCH, command=("sh", "-c", "exit 3")))
         wait_for(lambda: (seen := engine.get_status(instance)).restarts > 1 and seen.exit_code == 3, 120)
@@ -80,8 +80,8 @@ def test_a_crashing_revision_is_replaced_and_a_new_pod_has_what_was_pushed(engin
         engine.publish_view(instance, "runs.json", "runs")
         kubectl("delete", "pod", f"{instance}-agent-0")
 
-        assert said(engine, instance, f"cat /etc/portside/live {RUNS_VIEW}") == "2runs"
-        assert "HTTP Error 40" in said(engine, instance, f'python3 -c "{ASK_PROXY}"')
+        assert run_script(engine, instance, f"cat /etc/portside/live {RUNS_VIEW}") == "2runs"
+        assert "HTTP Error 40" in run_script(engine, instance, f'python3 -c "{ASK_PROXY}"')
 
 
 def test_the_log_has_what_the_agent_said_before_it_crashed(engine, instance):
@@ -97,23 +97,23 @@ def test_the_log_has_what_the_agent_said_before_it_crashed(engine, instance):
     assert (first.text, printed(first.at)) == ("first", [second])
 
 
-def test_an_image_that_cannot_be_pulled_is_named(tmp_path, placement, instance):
-    engine = engines.get("kubernetes", tmp_path, replace(placement, image=f"{placement.image}-missing"))
+def test_an_image_that_cannot_be_pulled_is_named(tmp_path, engine_config, instance):
+    engine = engines.get("kubernetes", tmp_path, replace(engine_config, image=f"{engine_config.image}-missing"))
     with pytest.raises(Failure, match="its image cannot be pulled"):
         engine.apply_policy(instance, POLICY)
 
 
-def test_a_wrong_storage_class_is_named_and_can_be_corrected(tmp_path, placement, instance):
+def test_a_wrong_storage_class_is_named_and_can_be_corrected(tmp_path, engine_config, instance):
     def using(name):
-        settings = {**placement.settings, "PORTSIDE_STORAGE_CLASS": name}
-        engine = engines.get("kubernetes", tmp_path, replace(placement, settings=settings))
+        settings = {**engine_config.settings, "PORTSIDE_STORAGE_CLASS": name}
+        engine = engines.get("kubernetes", tmp_path, replace(engine_config, settings=settings))
         engine.apply_policy(instance, POLICY)
         engine.ensure_agent(instance, LAUNCH)
         return engine
 
     seen = using("missing").get_status(instance)
     assert (seen.agent, "not bound" in seen.reason, '"missing" not found' in seen.reason) == ("stuck", True, True)
-    assert said(using("standard"), instance, "pwd") == f"{HOME}\n"
+    assert run_script(using("standard"), instance, "pwd") == f"{HOME}\n"
 
 
 def test_an_object_with_our_name_and_not_our_labels_is_left_alone(engine, instance):
@@ -137,16 +137,16 @@ def test_the_manifests_run_with_secrets_from_elsewhere(engine, instance):
     everything = {"apiVersion": "v1", "kind": "List", "items": kept + engine.build_manifests(instance, LAUNCH)}
     kubectl("apply", "--server-side", "-f-", document=everything)
 
-    wait_for(lambda: "HTTP Error 40" in said(engine, instance, f'python3 -c "{ASK_PROXY}"'), 120)
+    wait_for(lambda: "HTTP Error 40" in run_script(engine, instance, f'python3 -c "{ASK_PROXY}"'), 120)
 
 
-def test_the_documented_role_is_enough(tmp_path, placement, instance):
+def test_the_documented_role_is_enough(tmp_path, engine_config, instance):
     admin = os.environ["PORTSIDE_TEST_ADMIN_KUBECONFIG"]
     config = json.loads(Path(admin).read_text())
     config["users"][0]["user"]["as"] = instance
     (tmp_path / "config").write_text(json.dumps(config))
-    settings = {**placement.settings, "KUBECONFIG": str(tmp_path / "config")}
-    engine = engines.get("kubernetes", tmp_path, replace(placement, settings=settings))
+    settings = {**engine_config.settings, "KUBECONFIG": str(tmp_path / "config")}
+    engine = engines.get("kubernetes", tmp_path, replace(engine_config, settings=settings))
     with pytest.raises(Failure, match="statefulsets: get, list, create, patch, delete"):
         engine.check_host()
 
@@ -158,8 +158,8 @@ def test_the_documented_role_is_enough(tmp_path, placement, instance):
         engine.check_host()
         engine.apply_policy(instance, POLICY)
         engine.ensure_agent(instance, LAUNCH)
-        assert said(engine, instance, "echo hello > /proc/1/fd/1; pwd") == f"{HOME}\n"
-        wait_for(lambda: "hello" in [line.text for line in engine.logs(instance, 0)])
+        assert run_script(engine, instance, "echo hello > /proc/1/fd/1; pwd") == f"{HOME}\n"
+        wait_for(lambda: "hello" in [line.text for line in engine.read_logs(instance, 0)])
         assert engine.run_isolated(instance, LAUNCH, ["cat", "/etc/portside/live"], 60).stdout == "1"
         engine.destroy(instance)
     finally:

@@ -1,4 +1,4 @@
-"""Shows that the cluster is what the contract suite takes it for.
+"""Checks that the rig's cluster behaves as the contract suite assumes.
 
 Run it after changing the rig: `scripts/test --engine kubernetes tests/engines/kubernetes/rig_checks.py`.
 """
@@ -39,7 +39,7 @@ def reaches(pod, address, port=PORT):
     return not done.returncode
 
 
-class Things:
+class Resources:
     def __init__(self, image):
         self.image = image
         self.mark = f"check-{secrets.token_hex(3)}"
@@ -90,10 +90,10 @@ def image():
 
 
 @pytest.fixture
-def things(image):
-    things = Things(image)
-    yield things
-    things.remove()
+def resources(image):
+    resources = Resources(image)
+    yield resources
+    resources.remove()
 
 
 @pytest.fixture
@@ -108,37 +108,37 @@ def test_the_user_has_one_restricted_namespace(image):
     assert 'PodSecurity "restricted' in kubectl("run", "plain", f"--image={image}", check=False).stderr
 
 
-def test_a_claim_outlives_its_pod_and_comes_back_empty(things):
-    pod = things.pod("a", claim := things.claim())
+def test_a_claim_outlives_its_pod_and_comes_back_empty(resources):
+    pod = resources.pod("a", claim := resources.claim())
     kubectl("exec", "-i", pod, "--", "tee", "/home/note", text="kept")
     kubectl("delete", "pod", pod)
-    assert kubectl("exec", things.pod("a", claim), "--", "cat", "/home/note").stdout == "kept"
+    assert kubectl("exec", resources.pod("a", claim), "--", "cat", "/home/note").stdout == "kept"
     assert "Serving HTTP" in kubectl("logs", pod).stdout
     folder = FOLDER / "volumes" / kubectl("get", "pvc", claim, "-ojsonpath={.spec.volumeName}").stdout
     assert folder.is_dir()
-    things.remove()
-    assert kubectl("exec", things.pod("a", things.claim()), "--", "ls", "-A", "/home").stdout == ""
+    resources.remove()
+    assert kubectl("exec", resources.pod("a", resources.claim()), "--", "ls", "-A", "/home").stdout == ""
     eventually(lambda: not folder.exists())
 
 
-def test_a_policy_binds_only_while_it_is_enforced(things, stand_in):
-    agent, proxy = things.pod("agent"), things.pod("proxy")
-    to_agent, to_proxy = things.service("agent"), things.service("proxy")
+def test_a_policy_binds_only_while_it_is_enforced(resources, stand_in):
+    agent, proxy = resources.pod("agent"), resources.pod("proxy")
+    to_agent, to_proxy = resources.service("agent"), resources.service("proxy")
     only_proxy = {"to": [{"podSelector": {"matchLabels": {"name": "proxy"}}}], "ports": [{"port": PORT}]}
-    fence = {
-        "podSelector": {"matchLabels": {"check": things.mark, "name": "agent"}},
+    policy = {
+        "podSelector": {"matchLabels": {"check": resources.mark, "name": "agent"}},
         "policyTypes": ["Ingress", "Egress"],
         "egress": [only_proxy],
     }
-    things.make("NetworkPolicy", "fence", fence, "networking.k8s.io/v1")
+    resources.make("NetworkPolicy", "policy", policy, "networking.k8s.io/v1")
     eventually(lambda: reaches(agent, to_proxy) and reaches(proxy, to_agent))
     assert reaches(agent, *stand_in)
-    with kube_firewall.enforced({"check": things.mark}):
+    with kube_firewall.enforced({"check": resources.mark}):
         assert reaches(agent, to_proxy)
         assert reaches(proxy, *stand_in)
         assert not reaches(agent, *stand_in)
         assert not reaches(proxy, to_agent)
-        assert reaches(things.pod("late"), to_proxy)
+        assert reaches(resources.pod("late"), to_proxy)
     with kube_firewall.enforced({"check": "another"}):
         assert reaches(agent, *stand_in)
 
@@ -149,8 +149,8 @@ def test_the_api_can_be_out_of_reach():
     kubectl("get", "pods")
 
 
-def test_pods_volumes_and_services_come_back_after_a_reboot(things):
-    pod, address = things.pod("a", things.claim()), things.service("a")
+def test_pods_volumes_and_services_come_back_after_a_reboot(resources):
+    pod, address = resources.pod("a", resources.claim()), resources.service("a")
     kubectl("exec", pod, "--", "touch", "/home/kept", "/tmp/lost")
     rigs.reboot()
     eventually(lambda: kubectl("exec", pod, "--", "ls", "/home", check=False).stdout == "kept\n")

@@ -74,19 +74,19 @@ def configure(folder, port, user=None, current="one"):
     return {"KUBECONFIG": f"{folder}/a:{folder}/b", "PORTSIDE_REGISTRY": "r.example", "PORTSIDE_KUBE_ARCH": "amd64"}
 
 
-def placed(folder, given, had=None):
+def resolve(folder, given, had=None):
     return engines.get("kubernetes", folder, EngineConfig(had or {})).resolve_settings(given)
 
 
 def engine(folder, given):
-    return engines.get("kubernetes", folder, EngineConfig(placed(folder, given)))
+    return engines.get("kubernetes", folder, EngineConfig(resolve(folder, given)))
 
 
-def test_a_sandbox_stays_where_it_was_placed(tmp_path):
-    first = placed(tmp_path, configure(tmp_path, 1))
+def test_a_sandbox_keeps_its_context_and_namespace(tmp_path):
+    first = resolve(tmp_path, configure(tmp_path, 1))
     assert (first["PORTSIDE_KUBE_CONTEXT"], first["PORTSIDE_KUBE_NAMESPACE"]) == ("one", "one")
     later = configure(tmp_path, 1, current="two") | {"PORTSIDE_KUBE_NAMESPACE": "other"}
-    assert placed(tmp_path, later, first) == placed(tmp_path, {}, first) == first
+    assert resolve(tmp_path, later, first) == resolve(tmp_path, {}, first) == first
 
 
 @pytest.mark.parametrize(
@@ -103,17 +103,17 @@ def test_a_sandbox_stays_where_it_was_placed(tmp_path):
 )
 def test_a_bad_variable_is_named(tmp_path, name, value):
     with pytest.raises(UsageError) as refusal:
-        placed(tmp_path, configure(tmp_path, 1) | {name: value})
+        resolve(tmp_path, configure(tmp_path, 1) | {name: value})
     assert name in refusal.value.message + refusal.value.remedy
 
 
 def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path):
     given = configure(tmp_path, 1)
     with pytest.raises(Failure, match=r"no context 'three'\. Its contexts: one, two"):
-        placed(tmp_path, given | {"PORTSIDE_KUBE_CONTEXT": "three"})
+        resolve(tmp_path, given | {"PORTSIDE_KUBE_CONTEXT": "three"})
     (tmp_path / "b").write_text("users: [token: canary-value")
     with pytest.raises(Failure, match="cannot be read") as refusal:
-        placed(tmp_path, given)
+        resolve(tmp_path, given)
     assert "canary" not in str(refusal.value)
 
 
@@ -200,37 +200,37 @@ def test_a_busy_server_is_asked_again_when_it_says(tmp_path, server):
 
 
 @pytest.mark.parametrize("trouble", [(500, {}), (408, {}), (520, {}), (429, {"Retry-After": 3600})], ids=str)
-def test_a_faltering_server_is_unreachable_so_that_no_supervisor_ends_its_agent(tmp_path, server, trouble):
+def test_a_failing_server_is_unreachable_so_that_no_supervisor_ends_its_agent(tmp_path, server, trouble):
     server.troubles.append(trouble)
     with pytest.raises(EngineUnreachable, match="leader changed"):
         engine(tmp_path, configure(tmp_path, server.server_port)).get_status("portside-ada")
 
 
-def test_what_a_killed_probe_left_is_swept_and_what_a_live_one_uses_is_not(tmp_path, server):
+def test_a_killed_probes_objects_are_removed_and_a_live_probes_are_kept(tmp_path, server):
     def thing(name, made, phase=""):
         return {"metadata": {"name": name, "uid": name, "creationTimestamp": made}, "status": {"phase": phase}}
 
     old, new = "2020-01-01T00:00:00Z", datetime.now(UTC).isoformat()
     pods = [("ended", new, "Succeeded"), ("stuck", old, "Pending"), ("due", new, "Pending"), ("busy", old, "Running")]
-    fences = [*pods, ("alone", old), ("early", new)]
-    server.things |= {"pods": [thing(*each) for each in pods], "networkpolicies": [thing(*each) for each in fences]}
-    holdings = engine(tmp_path, configure(tmp_path, server.server_port))._objects("portside-probe-1")
+    policies = [*pods, ("alone", old), ("early", new)]
+    server.things |= {"pods": [thing(*each) for each in pods], "networkpolicies": [thing(*each) for each in policies]}
+    objects = engine(tmp_path, configure(tmp_path, server.server_port))._objects("portside-probe-1")
 
-    with helper_pods.run_pods(holdings, []):
+    with helper_pods.run_pods(objects, []):
         assert set(server.deleted) == {
             *(f"pods/{name}" for name in ("ended", "stuck")),
             *(f"networkpolicies/{name}" for name in ("ended", "stuck", "alone")),
         }
 
 
-def test_last_words_are_read_before_the_pods_status_shows_the_crash():
+def test_a_crashed_containers_log_is_read_before_the_pods_status_shows_the_crash():
     def send(_method, _path, params):
         printed = b"2026-01-01T00:00:01Z first\n" if params["previous"] else b"2026-01-01T00:00:02Z second\n"
         return httpx2.Response(200, content=printed)
 
-    holdings = Mock(api=Mock(send=send))
-    holdings.get_pod.return_value = {"status": {"containerStatuses": [{"name": "agent", "state": {"running": {}}}]}}
-    assert [line.text for line in logs.read(holdings, 0)] == ["first", "second"]
+    objects = Mock(api=Mock(send=send))
+    objects.get_pod.return_value = {"status": {"containerStatuses": [{"name": "agent", "state": {"running": {}}}]}}
+    assert [line.text for line in logs.read(objects, 0)] == ["first", "second"]
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch):

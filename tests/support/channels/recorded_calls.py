@@ -1,6 +1,6 @@
 """Every call that Portside makes to a provider, taped against the stand-ins and Synapse, to be replayed with a fault.
 
-`Http` is the only way out, so a replay sees all that the code would send, and needs no socket and no real time.
+Every request goes through `Http`, so a replay sees all that the code would send, and needs no socket and no real time.
 """
 
 import json
@@ -36,7 +36,7 @@ NAMES = (
     *(f"{provider}.probe" for provider in models.PROVIDERS),
 )
 FRAME = "FRAME"
-MOST_REQUESTS = 300
+MAX_REQUESTS = 300
 # The timeouts of long polls, which a replay takes in full.
 HELD = (35, 40)
 
@@ -129,7 +129,7 @@ class Replay:
         assert is_look_up or urlsplit(url).netloc in {urlsplit(step.url).netloc for step in self.steps}
         json.dumps(body, ensure_ascii=False).encode()
         self.asked.append((method, url))
-        assert len(self.asked) < MOST_REQUESTS, "it does not give up"
+        assert len(self.asked) < MAX_REQUESTS, "it does not give up"
         self.clock.sleep(timeout if timeout in HELD else 1)
         same = [index for index, step in enumerate(self.steps) if (step.method, step.url) == (method, url)]
         if not same:
@@ -180,12 +180,12 @@ def taped_calls(world, synapse, http):
     return calls
 
 
-def _verbs(channel, values, owner, proof):
+def _verbs(channel, values, owner, verified):
     return {
         "prove": lambda http, _: channel.verify(http, values),
         "completed": lambda http, _: channel.derive_settings(http, values),
         "pair": lambda http, screen: channel.pair(http, values, screen),
-        "find_owner": lambda http, screen: channel.discover_owner(http, values, proof, screen),
+        "find_owner": lambda http, screen: channel.discover_owner(http, values, verified, screen),
         "repair": lambda http, _: channel.repair(http, values, None),
         "send": lambda http, _: channel.send(http, values, Notice(owner, "Run 1a2b failed.", "key")),
     }

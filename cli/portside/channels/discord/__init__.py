@@ -6,31 +6,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from portside import __version__, channels
-from portside.channels import json_fields
-from portside.channels.base import (
-    ChannelAdapter,
-    ChannelProblem,
-    ChannelValues,
-    DirectMessage,
-    InviteText,
-    Notice,
-    Verification,
-)
-from portside.channels.escaping import escape_to_fit
+from portside.channels import base, replies
+from portside.channels.base import ChannelProblem, ChannelValues, DirectMessage, InviteText, Notice, Verification
 from portside.errors import CredentialRejected, ProviderFailure, Unreachable
 from portside.net import Http
+from portside.parsing.json_fields import get_dict, get_int, get_match, get_name, get_str
 from portside.prompter import Prompter
 
-# Among an application's flags. Discord grants the first to large bots, and the others are the bot's own switches.
+# Bits of an application's flags. Discord grants the first to large bots, and a bot's owner sets the others.
 _CONTENT_GRANTED, _CONTENT_ON, _MEMBERS_ON, _PRESENCE_ON = 1 << 18, 1 << 19, 1 << 15, 1 << 13
-# View, send, embed, attach, react, read history, and make and send in public threads.
+# The bot may view, send, embed, attach, react, read history, and create and post in public threads.
 _PERMISSIONS = 309237763136
 _BLOCKED_BY_CLOUDFLARE = 40333
 _PORTAL_URL = "https://discord.com/developers/applications"
 _SUPPRESS_EMBEDS = 1 << 2
 _DM_CHANNEL_TYPE = 1
 _ID = r"[0-9]{1,20}"
-# A link is matched so as to be left alone, since a backslash in one would show.
+# Links are matched only to be left unescaped, since a backslash in a link would show.
 _MARKUP = re.compile(r"https?://[A-Za-z0-9][\w./?=&%#:-]*|([\\*_~|`\[<@])|^ *([>#-]|[0-9]+\.(?= ))", re.MULTILINE)
 _NO_SUCH_OWNER = ("Discord knows no such person.", "Put your user id first in DISCORD_USER_ID.")
 _SEND_ERRORS = {
@@ -47,18 +39,18 @@ _SEND_ERRORS = {
 }
 
 
-class Discord(ChannelAdapter):
-    # For a few minutes.
+class Discord(base.ChannelAdapter):
+    # Discord remembers a message's nonce for a few minutes.
     idempotent_send = True
 
     def verify(self, http: Http, values: ChannelValues) -> Verification:
         application = _call_api(http, values, "GET", "applications/@me")
-        bot = json_fields.get_dict(application, "bot")
-        if not json_fields.get_match(_ID, bot, "id"):
+        bot = get_dict(application, "bot")
+        if not get_match(_ID, bot, "id"):
             bot = _call_api(http, values, "GET", "users/@me")
-        label = f"@{json_fields.get_name(bot, 'username')}"
+        label = f"@{get_name(bot, 'username')}"
         problems = []
-        if not json_fields.get_int(application, "flags") & (_CONTENT_GRANTED | _CONTENT_ON):
+        if not get_int(application, "flags") & (_CONTENT_GRANTED | _CONTENT_ON):
             problems.append(
                 ChannelProblem(
                     "channel.intent-off",
@@ -68,23 +60,18 @@ class Discord(ChannelAdapter):
                     repair_message=f"Switched on the Message Content intent of {label}.",
                 )
             )
-        # A team's application names a made-up user as its owner.
-        owner = ("team", "owner_user_id") if application.get("team") else ("owner", "id")
-        facts = {
-            "application": str(application["id"]),
-            "owner": json_fields.get_user_id("discord", application, *owner),
-        }
-        # The bot's id as its tokens begin with it, so that an unchecked token can be compared with a checked one.
+        # A team's application has a dummy user as its `owner`.
+        owner_path = ("team", "owner_user_id") if application.get("team") else ("owner", "id")
+        owner = replies.get_user_id("discord", application, *owner_path)
+        # A token starts with the bot's id in this form, so an unverified token can be compared with a verified one.
         identity = base64.b64encode(str(bot["id"]).encode()).decode().rstrip("=")
-        return Verification(identity, label, tuple(problems), facts)
+        return Verification(identity, label, tuple(problems), {"application": str(application["id"]), "owner": owner})
 
     def repair(self, http: Http, values: ChannelValues, problem: ChannelProblem) -> None:
-        # A switch that is left out would be turned off.
-        others = json_fields.get_int(_call_api(http, values, "GET", "applications/@me"), "flags") & (
-            _MEMBERS_ON | _PRESENCE_ON
-        )
-        changed = _call_api(http, values, "PATCH", "applications/@me", json={"flags": others | _CONTENT_ON})
-        if not json_fields.get_int(changed, "flags") & _CONTENT_ON:
+        # Discord turns off every intent that the request leaves out.
+        kept = get_int(_call_api(http, values, "GET", "applications/@me"), "flags") & (_MEMBERS_ON | _PRESENCE_ON)
+        changed = _call_api(http, values, "PATCH", "applications/@me", json={"flags": kept | _CONTENT_ON})
+        if not get_int(changed, "flags") & _CONTENT_ON:
             raise ProviderFailure("Discord left the intent off.", f"Switch it on at {_PORTAL_URL}/{changed['id']}/bot")
 
     def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
@@ -95,7 +82,7 @@ class Discord(ChannelAdapter):
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
         chat = _call_api(http, values, "POST", "users/@me/channels", json={"recipient_id": notice.owner})
         message = {
-            "content": escape_to_fit(notice.text, _escape, channels.get_manifest("discord").text_limit),
+            "content": notice.escape_to_fit(_escape, channels.get_manifest("discord").text_limit),
             "allowed_mentions": {"parse": []},
             "flags": _SUPPRESS_EMBEDS,
             "nonce": notice.digest,
@@ -107,12 +94,12 @@ class Discord(ChannelAdapter):
         return InviteText(f"Join a Discord server that {bot.label or 'the bot'} is in, and send it this DM: {code}")
 
     def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
-        message = json_fields.get_dict(payload, "d") if json_fields.get_str(payload, "t") == "MESSAGE_CREATE" else {}
-        sender = json_fields.get_user_id("discord", message, "author", "id")
+        message = get_dict(payload, "d") if get_str(payload, "t") == "MESSAGE_CREATE" else {}
+        sender = replies.get_user_id("discord", message, "author", "id")
         is_direct = "guild_id" not in message and message.get("channel_type", _DM_CHANNEL_TYPE) == _DM_CHANNEL_TYPE
         # A forward has no content of its own.
         if sender and is_direct and not (message["author"].get("bot") or message.get("webhook_id")):
-            yield DirectMessage(sender, json_fields.get_str(message, "content"))
+            yield DirectMessage(sender, get_str(message, "content"))
 
     def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         reason = "Discord lets you write to the bot once you share a server with it."
@@ -124,12 +111,12 @@ class Discord(ChannelAdapter):
 
 
 def _escape(text: str) -> str:
-    """Discord has no switch for Markdown."""
+    """Escape Markdown, which Discord cannot be told to ignore."""
     return _MARKUP.sub(lambda found: f"{found[0][:-1]}\\{found[0][-1]}" if found.lastindex else found[0], text)
 
 
 def _parse_bot_id(token: str) -> str:
-    """The bot's id, which is its application's too unless that is very old."""
+    """Return the bot's id from its token. That is also the application's id, unless the application is very old."""
     try:
         decoded = base64.b64decode(token.partition(".")[0] + "==")
     except ValueError:
@@ -138,32 +125,25 @@ def _parse_bot_id(token: str) -> str:
 
 
 def _call_api(http: Http, values: ChannelValues, method: str, path: str, **options: Any) -> dict[str, Any]:
-    headers = {
-        "Authorization": f"Bot {values['botToken']}",
-        # Cloudflare turns away any other form.
-        "User-Agent": f"DiscordBot (portside, {__version__})",
-    }
+    # Cloudflare refuses a User-Agent of any other form.
+    headers = {"Authorization": f"Bot {values['botToken']}", "User-Agent": f"DiscordBot (portside, {__version__})"}
     reply = http.request(method, f"https://discord.com/api/v10/{path}", headers=headers, **options)
     answer = reply.json()
-    if reply.status == 200 and json_fields.get_match(_ID, answer, "id"):
+    if reply.status == 200 and get_match(_ID, answer, "id"):
         return answer
     code = answer.get("code")
-    if reply.status == 401 and isinstance(code, int):
-        raise CredentialRejected(
-            "Discord rejected the bot token.", f"Open the Bot page at {_PORTAL_URL} and choose Reset Token."
-        )
     if code == _BLOCKED_BY_CLOUDFLARE or (reply.status in (403, 429) and not answer and "CF-Ray" in reply.headers):
         raise Unreachable(
             f"Cloudflare blocked the call to Discord (HTTP {reply.status}), so the token was not checked.",
             "Wait, or try from another network. Addresses of VPNs and hosting firms are often blocked.",
         )
-    if reply.status == 429:
-        raise reply.to_rate_limit("Discord", answer.get("retry_after"))
-    if isinstance(code, int) and code in _SEND_ERRORS:
-        raise ProviderFailure(*_SEND_ERRORS[code])
-    if reply.status in (400, 403) and isinstance(code, int):
-        raise ProviderFailure(f"Discord refused the call (code {code}).", f"Check the Bot page at {_PORTAL_URL}")
-    raise reply.to_failure("Discord")
+    is_refusal = isinstance(code, int) and (reply.status in (400, 401, 403) or code in _SEND_ERRORS)
+    replies.require_refusal(reply, "Discord", is_refusal, answer.get("retry_after"))
+    if reply.status == 401:
+        remedy = f"Open the Bot page at {_PORTAL_URL} and choose Reset Token."
+        raise CredentialRejected("Discord rejected the bot token.", remedy)
+    other = (f"Discord refused the call (code {code}).", f"Check the Bot page at {_PORTAL_URL}")
+    raise ProviderFailure(*_SEND_ERRORS.get(answer["code"], other))
 
 
 CHANNEL = Discord()

@@ -3,11 +3,12 @@
 import time
 
 from portside import channels
-from portside.channels import json_fields
+from portside.channels import replies
 from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, Verification
 from portside.errors import CredentialRejected, ProviderFailure, UsageError
 from portside.net import Http
 from portside.parsing import service_account
+from portside.parsing.json_fields import get_int, get_match
 
 _CONSOLE = "https://console.cloud.google.com/apis/api/chat.googleapis.com/hangouts-chat"
 _NEW_KEY_REMEDY = "Make a new JSON key under the service account's Keys."
@@ -15,12 +16,8 @@ _BAD_KEY_ERRORS = ("invalid_grant", "invalid_client", "unauthorized_client", "di
 
 
 class GoogleChat(ChannelAdapter):
-    no_send_reason = (
-        "Google Chat tells only the agent which space is yours, and an app cannot find it by email address."
-    )
-    no_invite_reason = (
-        "Google Chat posts its messages to the agent, and only the agent checks that they are from Google."
-    )
+    no_send_reason = "Only the agent learns which Google Chat space is yours, and an app cannot look that up by email."
+    no_invite_reason = "Google Chat posts its messages to the agent, and only the agent checks that Google sent them."
 
     def describe_setup(self, sandbox_name: str) -> list[str]:
         return [
@@ -33,20 +30,16 @@ class GoogleChat(ChannelAdapter):
         account = service_account.get_email(values["serviceAccount"])
         reply = http.request("GET", "https://chat.googleapis.com/v1/spaces?pageSize=1", headers=headers)
         problems = []
-        if reply.status in (403, 404) and json_fields.get_int(reply.json(), "error", "code") == reply.status:
+        if reply.status in (403, 404) and get_int(reply.json(), "error", "code") == reply.status:
             fault = "has no Chat app configured" if reply.status == 404 else "may not use the Google Chat API"
             remedy = f"Enable the API in that project, and save the app's configuration: {_CONSOLE}"
             problems.append(ChannelProblem("channel.missing-scope", f"The project of {account} {fault}.", remedy))
         elif reply.status != 200 or not reply.is_json:
             raise reply.to_failure("Google Chat")
         if values["audience"].isdigit() != (values["audienceType"] == "project-number"):
-            problems.append(
-                ChannelProblem(
-                    "channel.wrong-audience",
-                    f"GOOGLECHAT_AUDIENCE does not fit the type {values['audienceType']}, so every message is refused.",
-                    "Set GOOGLECHAT_AUDIENCE_TYPE to app-url for a URL, or to project-number for a number.",
-                )
-            )
+            message = f"GOOGLECHAT_AUDIENCE is not of type {values['audienceType']}, so every message is refused."
+            remedy = "Set GOOGLECHAT_AUDIENCE_TYPE to app-url for a URL, or to project-number for a number."
+            problems.append(ChannelProblem("channel.wrong-audience", message, remedy))
         return Verification(account, account, tuple(problems))
 
     def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
@@ -55,29 +48,28 @@ class GoogleChat(ChannelAdapter):
         return [
             *(unused if values["subscriptionName"] else []),
             f"Point {public} at http://127.0.0.1:{values['webhookPort']}/googlechat, with a tunnel or a reverse proxy.",
-            "Portside cannot check that. Until it is done, the bot hears nothing.",
+            "Portside cannot check that. Until it is done, the bot receives no messages.",
         ]
 
 
 def _fetch_token(http: Http, key_file: str) -> str:
-    """Asked for as the proxy will ask."""
+    """Request an access token in the same way as the proxy does."""
     (item,) = channels.get_manifest("googlechat").secrets
     try:
         signed = service_account.sign_assertion(key_file, item.token_url, item.slots[0]["scope"], time.time())
     except UsageError as refusal:
-        raise CredentialRejected(refusal.message, refusal.remedy, item.id) from None
+        raise CredentialRejected(refusal.summary, refusal.remedy, item.id, detail=refusal.detail) from None
     reply = http.request("POST", item.token_url, data={"grant_type": service_account.GRANT, "assertion": signed})
     answer = reply.json()
-    if reply.status == 200 and (token := json_fields.get_match(r"[!-~]{1,4096}", answer, "access_token")):
+    if reply.status == 200 and (token := get_match(r"[!-~]{1,4096}", answer, "access_token")):
         return token
-    if reply.status not in (400, 401, 403) or answer.get("error") not in _BAD_KEY_ERRORS:
-        raise reply.to_failure("Google")
+    replies.require_refusal(reply, "Google", reply.status in (400, 401, 403) and answer.get("error") in _BAD_KEY_ERRORS)
     description = str(answer.get("error_description")).lower()
     if "timeframe" in description:
         raise ProviderFailure("Google says that this computer's clock is wrong.", "Set the clock, then try again.")
     if "not found" in description:
         raise CredentialRejected(
-            "Google does not know the key's service account.", "Make a new account, and a key.", item.id
+            "Google does not know the key's service account.", "Make a new account and key.", item.id
         )
     raise CredentialRejected("Google rejected the key: it may have been deleted or disabled.", _NEW_KEY_REMEDY, item.id)
 

@@ -3,27 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
-from portside.channels import json_fields
-from portside.channels.base import (
-    ChannelAdapter,
-    ChannelProblem,
-    ChannelValues,
-    DirectMessage,
-    InviteText,
-    Notice,
-    Verification,
-)
+from portside.channels import base, replies
+from portside.channels.base import ChannelProblem, ChannelValues, DirectMessage, InviteText, Notice, Verification
 from portside.channels.matrix.client import MatrixClient, find_homeserver
 from portside.channels.matrix.direct import ensure_direct_room
 from portside.channels.matrix.owner import OwnerSearch
 from portside.errors import ProviderFailure
 from portside.net import Http
+from portside.parsing.json_fields import get_dict, get_list, get_match, get_str
 from portside.prompter import Prompter
 
 _MAX_ROOMS = 10
 
 
-class Matrix(ChannelAdapter):
+class Matrix(base.ChannelAdapter):
     idempotent_send = True
 
     def derive_settings(self, http: Http | None, values: ChannelValues) -> ChannelValues:
@@ -33,16 +26,11 @@ class Matrix(ChannelAdapter):
         client = MatrixClient.from_values(http, values)
         bot = _fetch_bot_id(client)
         rooms = client.list_rooms()
-        problems = []
         if 0 < len(rooms) <= _MAX_ROOMS and all(client.get_state(room, "m.room.encryption") for room in rooms):
-            problems.append(
-                ChannelProblem(
-                    "channel.encrypted-room",
-                    f"Every room that {bot} is in is encrypted, and the agent cannot read those.",
-                    "Make a room with encryption off, and invite the bot to it.",
-                )
-            )
-        return Verification(bot, bot, tuple(problems))
+            message = f"Every room that {bot} is in is encrypted, and the agent cannot read those."
+            remedy = "Make a room with encryption off, and invite the bot to it."
+            return Verification(bot, bot, (ChannelProblem("channel.encrypted-room", message, remedy),))
+        return Verification(bot, bot)
 
     def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
         return OwnerSearch(MatrixClient.from_values(http, values), verified.identity, prompter).run()
@@ -50,7 +38,7 @@ class Matrix(ChannelAdapter):
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
         client = MatrixClient.from_values(http, values, tries=1)
         room = ensure_direct_room(client, _fetch_bot_id(client), notice.owner)
-        # The default push rules keep an `m.notice` from the phone. Without `m.mentions`, @room would be one.
+        # The default push rules mute an `m.notice`. Without `m.mentions`, "@room" in the text would be a mention.
         content = {"msgtype": "m.text", "body": notice.text, "m.mentions": {}}
         transaction = f"portside-{notice.digest}"
         client.call("PUT", "rooms", room, "send", "m.room.message", transaction, expect="event_id", json=content)
@@ -62,19 +50,19 @@ class Matrix(ChannelAdapter):
         )
 
     def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
-        """The bot joins no stranger's room. All that it sees of one is the invite, with the room's name."""
-        for room, news in json_fields.get_dict(payload, "rooms", "invite").items():
-            events = json_fields.get_list(news, "invite_state", "events")
-            names = [each for each in events if json_fields.get_str(each, "type") == "m.room.name"]
-            members = [each for each in events if json_fields.get_str(each, "type") == "m.room.member"]
-            invites = [each for each in members if json_fields.get_str(each, "content", "membership") == "invite"]
+        """Yield each invite's room name as a message. The bot joins no stranger's room, so it sees nothing else."""
+        for room, update in get_dict(payload, "rooms", "invite").items():
+            events = get_list(update, "invite_state", "events")
+            names = [event for event in events if get_str(event, "type") == "m.room.name"]
+            members = [event for event in events if get_str(event, "type") == "m.room.member"]
+            invites = [event for event in members if get_str(event, "content", "membership") == "invite"]
             # The homeserver puts the invite itself last, after what the inviter's server says of the room.
-            if invites and (sender := json_fields.get_user_id("matrix", invites[-1], "sender")):
-                words = [json_fields.get_str(each, "content", "name") for each in names if each.get("sender") == sender]
-                yield DirectMessage(sender, " ".join(words), room)
+            if invites and (sender := replies.get_user_id("matrix", invites[-1], "sender")):
+                text = " ".join(get_str(event, "content", "name") for event in names if event.get("sender") == sender)
+                yield DirectMessage(sender, text, room)
 
     def accept_guest(self, http: Http, values: ChannelValues, dm: DirectMessage) -> None:
-        """Their room may be encrypted, or hold others. `send` opens one that is neither."""
+        """Decline the guest's room, which may be encrypted or shared. `send` then opens a private, unencrypted one."""
         reason = "You are admitted. Accept the bot's invite to a direct chat."
         MatrixClient.from_values(http, values).call("POST", "rooms", dm.chat_id, "leave", json={"reason": reason})
 
@@ -83,7 +71,7 @@ class Matrix(ChannelAdapter):
 
 
 def _fetch_bot_id(client: MatrixClient) -> str:
-    if not (bot := json_fields.get_match(r"@[!-~]{3,254}", client.call("GET", "account", "whoami"), "user_id")):
+    if not (bot := get_match(r"@[!-~]{3,254}", client.call("GET", "account", "whoami"), "user_id")):
         raise ProviderFailure("The Matrix homeserver did not say whose token this is.", "Check MATRIX_HOMESERVER.")
     return bot
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, urljoin, urlsplit
 
-from portside.channels import json_fields
+from portside.channels import replies
 from portside.channels.base import ChannelValues
 from portside.errors import CredentialRejected, ProviderFailure, UsageError
 from portside.net import Http, Reply
+from portside.parsing.json_fields import get_int, get_match, get_str
 from portside.parsing.values import clean_url
 
 _TRIES = 3
@@ -17,7 +18,7 @@ _MAX_REDIRECTS = 5
 
 
 class MatrixRefusal(ProviderFailure):
-    """The homeserver took the token, and would not do this one thing."""
+    """The homeserver accepted the token, but refused this call."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class MatrixClient:
     http: Http
     homeserver: str
     token: str = field(repr=False)
-    # With more than one, it sleeps through a short rate limit.
+    # With more than one try, `call` sleeps through a short rate limit.
     tries: int = _TRIES
 
     @classmethod
@@ -33,24 +34,23 @@ class MatrixClient:
         return cls(http, values["homeserver"], values["accessToken"], tries)
 
     def call(self, method: str, *path: str, wait: float = 0, expect: str = "", **options: Any) -> dict[str, Any]:
-        """`wait` is how long the server may hold the call. `gives` is a key that its answer must have."""
+        """Call the API. `wait` is how long the server may hold the call, and `expect` a key that the reply needs."""
         url = f"{self.homeserver}/_matrix/client/v3/{'/'.join(quote(part, safe='') for part in path)}"
         headers, server = {"Authorization": f"Bearer {self.token}"}, urlsplit(url).netloc
         for tries_left in reversed(range(self.tries)):
             reply = self.http.request(method, url, headers=headers, timeout=self.http.timeout + wait, **options)
             if reply.status != 429:
                 break
-            # The body's wait is deprecated, but finer than the header's.
-            milliseconds = min(json_fields.get_int(reply.json(), "retry_after_ms"), 1 << 53)
+            # The wait in the body is deprecated, but more precise than the one in the header.
+            milliseconds = min(get_int(reply.json(), "retry_after_ms"), 1 << 53)
             limit = reply.to_rate_limit("Matrix", milliseconds / 1000 if milliseconds > 0 else None)
             if not tries_left or limit.retry_after > _MAX_BACKOFF:
                 raise limit
             time.sleep(limit.retry_after)
         if reply.status == 200 and (expect in reply.json() if expect else reply.is_json):
             return reply.json()
-        code = json_fields.get_match(r"[A-Za-z0-9_.]{1,60}", reply.json(), "errcode")
-        if not (code and 400 <= reply.status < 500):
-            raise reply.to_failure("Matrix")
+        code = get_match(r"[A-Za-z0-9_.]{1,60}", reply.json(), "errcode")
+        replies.require_refusal(reply, "Matrix", bool(code))
         # A locked account gets a 401 too, and keeps its token.
         if code == "M_UNKNOWN_TOKEN":
             raise CredentialRejected(
@@ -62,26 +62,29 @@ class MatrixClient:
 
     def list_rooms(self) -> list[str]:
         rooms = self.call("GET", "joined_rooms").get("joined_rooms")
-        # Taking it for none would have every notice open a room.
+        # If a missing list counted as an empty one, every notice would open a new room.
         if not isinstance(rooms, list):
             raise ProviderFailure("The Matrix homeserver did not list the bot's rooms.", "Check MATRIX_HOMESERVER.")
         return [room for room in rooms if isinstance(room, str)]
 
-    def get_state(self, room: str, kind: str) -> dict[str, Any]:
-        """Empty where the room has none of that kind."""
+    def get_optional(self, *path: str) -> dict[str, Any]:
+        """Get a room's state or the account's data, or an empty dict if there is none."""
         try:
-            return self.call("GET", "rooms", room, "state", kind)
+            return self.call("GET", *path)
         except MatrixRefusal:
             return {}
 
+    def get_state(self, room: str, kind: str) -> dict[str, Any]:
+        return self.get_optional("rooms", room, "state", kind)
+
 
 def find_homeserver(http: Http, address: str) -> str:
-    """The homeserver at this address, or the one that its domain names. No token is sent."""
+    """Return the address if a homeserver is there, or else the homeserver that its domain names. No token is sent."""
     reply = http.request("GET", f"{address}/_matrix/client/versions")
     if "versions" in reply.json():
         return address
     named = _fetch_well_known(http, address)
-    if found := _resolve_link(json_fields.get_str(named.json(), "m.homeserver", "base_url"), address):
+    if found := _resolve_link(get_str(named.json(), "m.homeserver", "base_url"), address):
         reply = http.request("GET", f"{found}/_matrix/client/versions")
         if "versions" in reply.json():
             return found
@@ -97,7 +100,7 @@ def find_homeserver(http: Http, address: str) -> str:
 
 
 def _fetch_well_known(http: Http, address: str) -> Reply:
-    """Many domains redirect it, to their www name or to the homeserver."""
+    """Fetch the domain's well-known document. Many domains redirect it to their www name or to the homeserver."""
     url = urljoin(address, "/.well-known/matrix/client")
     for _ in range(_MAX_REDIRECTS):
         reply = http.request("GET", url)
@@ -108,7 +111,7 @@ def _fetch_well_known(http: Http, address: str) -> Reply:
 
 
 def _resolve_link(link: str, base_url: str) -> str:
-    """The address that `source` names, or empty. Only the user may choose to do without TLS."""
+    """Return the link as an absolute URL, or "" if it is invalid or drops TLS, which only the user may choose."""
     try:
         found = clean_url("It", urljoin(base_url, link) if link.startswith("/") else link)
     except (UsageError, ValueError):

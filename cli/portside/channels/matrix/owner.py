@@ -1,19 +1,19 @@
-"""Learns the owner: whoever sends the nonce in a room. Anyone can invite, so an invite alone proves nothing."""
+"""Finds the owner: whoever sends the nonce in a room. Anyone can invite the bot, so an invite proves nothing."""
 
 import json
 import re
-import time
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
-from portside.channels import json_fields
-from portside.channels.base import OWNER_TIMEOUT, new_nonce
+from portside.channels import base, replies
 from portside.channels.matrix.client import MatrixClient, MatrixRefusal
 from portside.channels.matrix.direct import create_room, mark_direct
 from portside.channels.polling import Poller
 from portside.errors import Failure, ProviderFailure
+from portside.parsing.json_fields import get_dict, get_list, get_str
 from portside.prompter import Prompter
 
 _POLL_SECONDS = 20
@@ -24,15 +24,16 @@ _FILTER = json.dumps({"presence": {"types": []}, "room": {"timeline": {"limit": 
 class OwnerSearch:
     def __init__(self, client: MatrixClient, bot: str, prompter: Prompter) -> None:
         self._client, self._bot, self._prompter = client, bot, prompter
-        self._nonce = new_nonce()
+        self._nonce = base.new_nonce()
         # The rooms that this search has entered, and those that it has given up on.
         self._joined: set[str] = set()
         self._ignored: set[str] = set()
+        # The people who have been offered an unencrypted room.
         self._redirected: set[str] = set()
-        # A sync tells of an invite only once, so those that are yet to be joined are kept, with the tries left.
+        # The tries left to join each room. They are kept here, since a sync reports an invite only once.
         self._invites: dict[str, int] = {}
         self._since = ""
-        self._hinted = False
+        self._say_once = cache(prompter.say)
 
     def run(self) -> str:
         try:
@@ -45,42 +46,41 @@ class OwnerSearch:
                 self._leave(other, "This bot answers only its owner.")
 
     def _await_nonce(self) -> tuple[str, str]:
-        batches = Poller(self._prompter, time.monotonic() + OWNER_TIMEOUT).poll(self._sync)
-        # What was said before the nonce existed is of no interest, but waiting invites are.
-        waiting = {"invite": json_fields.get_dict(self._sync(), "invite")}
+        batches = Poller(self._prompter, base.OWNER_TIMEOUT).poll(self._sync)
+        # Only the invites of the first sync matter, since its messages are older than the nonce.
+        waiting = {"invite": get_dict(self._sync(), "invite")}
         caption = f"Scan this, start a chat, and send {self._nonce} to become the owner."
         with self._prompter.showing_code(caption) as show:
             show(f"https://matrix.to/#/{quote(self._bot, safe='@:')}")
             for rooms in chain([waiting], batches):
-                for room, news in json_fields.get_dict(rooms, "join").items():
-                    if owner := self._find_nonce_sender(room, json_fields.get_list(news, "timeline", "events")):
+                for room, update in get_dict(rooms, "join").items():
+                    if owner := self._find_nonce_sender(room, get_list(update, "timeline", "events")):
                         return room, owner
-                for room, news in json_fields.get_dict(rooms, "invite").items():
-                    self._handle_invite(room, json_fields.get_list(news, "invite_state", "events"))
+                for room, update in get_dict(rooms, "invite").items():
+                    self._handle_invite(room, get_list(update, "invite_state", "events"))
                 for room in list(self._invites):
                     self._join(room)
         raise Failure("Nobody sent the code in 10 minutes.", "Try again, or set MATRIX_ALLOWED_USERS.")
 
     def _sync(self) -> dict[str, Any]:
-        """The rooms with news since the last call."""
+        """Return the rooms that have changed since the last call."""
         query = {"filter": _FILTER, "set_presence": "offline"}
         if self._since:
             query |= {"since": self._since, "timeout": "1000" if self._invites else str(_POLL_SECONDS * 1000)}
         batch = self._client.call("GET", "sync", wait=_POLL_SECONDS, expect="next_batch", params=query)
-        self._since = json_fields.get_str(batch, "next_batch") or self._since
-        return json_fields.get_dict(batch, "rooms")
+        self._since = get_str(batch, "next_batch") or self._since
+        return get_dict(batch, "rooms")
 
     def _handle_invite(self, room: str, state: list[object]) -> None:
-        if any(json_fields.get_str(event, "type") == "m.room.encryption" for event in state):
+        if any(get_str(event, "type") == "m.room.encryption" for event in state):
             self._leave(room, "This bot cannot read encrypted rooms.")
-            self._offer_plain_room(
-                next((_get_sender(each) for each in state if json_fields.get_str(each, "state_key") == self._bot), "")
-            )
+            inviters = (_get_sender(event) for event in state if get_str(event, "state_key") == self._bot)
+            self._offer_plain_room(next(inviters, ""))
         else:
             self._invites[room] = _JOIN_TRIES
 
     def _join(self, room: str) -> None:
-        """The invite may have been withdrawn, or be from a server that is gone."""
+        """Try to join the room. The invite may have been withdrawn, or be from a server that is gone."""
         tries_left = self._invites.pop(room) - 1
         try:
             self._client.call("POST", "join", room, json={})
@@ -93,22 +93,20 @@ class OwnerSearch:
 
     def _find_nonce_sender(self, room: str, events: list[object]) -> str:
         for event in events:
-            sender, kind = _get_sender(event), json_fields.get_str(event, "type")
+            sender, kind = _get_sender(event), get_str(event, "type")
             if sender in ("", self._bot) or room in self._ignored:
                 continue
             if kind == "m.room.encrypted":
                 self._ignored.add(room)
                 self._offer_plain_room(sender)
             elif kind == "m.room.message":
-                if self._nonce in re.findall(r"[0-9a-z]+", json_fields.get_str(event, "content", "body").lower()):
+                if self._nonce in re.findall(r"[0-9a-z]+", get_str(event, "content", "body").lower()):
                     return sender
-                if not self._hinted:
-                    self._prompter.say(f"A message without the code was ignored. Send {self._nonce}")
-                    self._hinted = True
+                self._say_once(f"A message without the code was ignored. Send {self._nonce}")
         return ""
 
     def _offer_plain_room(self, person: str) -> None:
-        """Most clients encrypt a new chat and offer no way not to, so the bot opens one of its own."""
+        """Invite the person to an unencrypted room, since most clients always encrypt a new chat."""
         if not person:
             return
         encrypted = f"The room with {person} is encrypted, so the code cannot be read there."
@@ -122,7 +120,7 @@ class OwnerSearch:
 
     def _mark_direct(self, room: str, owner: str) -> None:
         with suppress(ProviderFailure):
-            if len(json_fields.get_dict(self._client.call("GET", "rooms", room, "joined_members"), "joined")) == 2:
+            if len(get_dict(self._client.call("GET", "rooms", room, "joined_members"), "joined")) == 2:
                 mark_direct(self._client, self._bot, owner, room)
 
     def _leave(self, room: str, reason: str) -> None:
@@ -132,4 +130,4 @@ class OwnerSearch:
 
 
 def _get_sender(event: object) -> str:
-    return json_fields.get_user_id("matrix", event, "sender")
+    return replies.get_user_id("matrix", event, "sender")

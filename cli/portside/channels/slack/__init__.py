@@ -5,35 +5,25 @@ import re
 import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlencode
 
 from portside import channels
-from portside.channels import json_fields
-from portside.channels.base import (
-    OWNER_TIMEOUT,
-    ChannelAdapter,
-    ChannelProblem,
-    ChannelValues,
-    DirectMessage,
-    InviteText,
-    Notice,
-    Verification,
-    new_nonce,
-)
-from portside.channels.escaping import escape_to_fit
+from portside.channels import base, replies
+from portside.channels.base import ChannelProblem, ChannelValues, DirectMessage, InviteText, Notice, Verification
 from portside.channels.polling import Poller
 from portside.channels.slack.app import build_app_link, list_needed_scopes
 from portside.errors import CredentialRejected, Failure, ProviderFailure, Unreachable
 from portside.net import Http, Reply
+from portside.parsing.json_fields import get_dict, get_int, get_match, get_name, get_str
 from portside.prompter import Prompter
 
 _INPUTS = {item.id: item for item in channels.get_manifest("slack").secrets}
 _APP_ID = re.compile(r"(?:^xapp-[0-9]+-|[?&]app_id=)(A[A-Z0-9]+)\b")
 _ID = r"[A-Z][A-Z0-9]{1,30}"
 _SOCKET_URL = r"wss://[a-z0-9.-]{1,60}\.slack\.com/[!-~]*"
-# It is typed by hand, and only members of the workspace can try.
+# The nonce is short because it is typed by hand, and only members of the workspace can guess at it.
 _NONCE_LENGTH = 8
 _RECONNECT_SECONDS = 1
 _AS_PLAIN_TEXT = {"mrkdwn": "false", "parse": "none", "unfurl_links": "false", "unfurl_media": "false"}
@@ -46,25 +36,26 @@ _REMEDIES = {
 }
 
 
-class Slack(ChannelAdapter):
+class Slack(base.ChannelAdapter):
     def describe_setup(self, sandbox_name: str) -> list[str]:
         return ["This link creates a Slack app with all that the agent needs:", build_app_link(sandbox_name)]
 
     def verify(self, http: Http, values: ChannelValues) -> Verification:
         reply = _call_api(http, values, "botToken", "auth.test")
         bot = reply.json()
-        if not (bot_id := json_fields.get_match(_ID, bot, "bot_id")):
+        if not (bot_id := get_match(_ID, bot, "bot_id")):
             if values["botToken"].startswith("xoxb-"):
                 raise reply.to_failure("Slack")
             raise _build_rejection("botToken", "The Slack bot token is a person's user token, not a bot's.")
         listener = _APP_ID.search(_fetch_socket_url(http, values)) or _APP_ID.search(values["appToken"])
-        # A Slack that names no scopes is not said to lack any.
-        granted = reply.headers.get("X-OAuth-Scopes")
-        missing = [
-            s for s in list_needed_scopes(values) if granted is not None and s not in re.split(r"[, ]+", granted)
-        ]
-        app_id = "" if "users:read" in missing else _fetch_app_id(http, values, bot_id)
-        label = f"@{json_fields.get_name(bot, 'user')} in {json_fields.get_name(bot, 'team')}"
+        # If Slack does not list the granted scopes, none is reported as missing.
+        granted, needed = reply.headers.get("X-OAuth-Scopes"), list_needed_scopes(values)
+        missing = [scope for scope in needed if granted is not None and scope not in re.split(r"[, ]+", granted)]
+        bot_info = (
+            {} if "users:read" in missing else _call_api(http, values, "botToken", "bots.info", bot=bot_id).json()
+        )
+        app_id = get_match(_ID, bot_info, "bot", "app_id")
+        label = f"@{get_name(bot, 'user')} in {get_name(bot, 'team')}"
         if app_id and listener and listener[1] != app_id:
             raise CredentialRejected(
                 f"The Slack tokens are of different apps: the bot token is of {app_id} ({label}), "
@@ -73,38 +64,30 @@ class Slack(ChannelAdapter):
                 "appToken",
             )
         app_id = app_id or (listener[1] if listener else "")
-        problems = (_build_scope_problem(label, app_id, missing),) if missing else ()
-        return Verification(
-            app_id, label, problems, {"team": json_fields.get_match(_ID, bot, "team_id"), "missing": " ".join(missing)}
-        )
+        details = {"team": get_match(_ID, bot, "team_id"), "missing": " ".join(missing)}
+        return Verification(app_id, label, _list_scope_problems(label, app_id, missing), details)
 
     def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
         if "im:history" in verified.details["missing"].split():
-            raise ProviderFailure(
-                "Without im:history, the app cannot hear who its owner is.", verified.problems[0].remedy
-            )
-        nonce = new_nonce()[:_NONCE_LENGTH]
-        link = "https://slack.com/app_redirect?" + urlencode(
-            {"app": verified.identity, "team": verified.details["team"]}
-        )
+            raise ProviderFailure("Without im:history, the app cannot read your message.", verified.problems[0].remedy)
+        nonce = base.new_nonce()[:_NONCE_LENGTH]
+        query = urlencode({"app": verified.identity, "team": verified.details["team"]})
         caption = f"Scan this to open the app, and send it {nonce} to become the owner."
-        shown = hinted = False
+        shown, say_once = False, cache(prompter.say)
         with prompter.showing_code(caption) as show, closing(_read_envelopes(http, values, prompter)) as envelopes:
             for envelope in envelopes:
-                # Not sooner, since Slack keeps nothing for an app that is not listening.
+                # Show the link only once connected, since Slack keeps no message for an app that is not listening.
                 if envelope.get("type") == "hello" and not shown:
-                    if json_fields.get_int(envelope, "num_connections") > 1:
+                    if get_int(envelope, "num_connections") > 1:
                         prompter.warn("Another program is listening to this app, and may get your message.", "Stop it.")
-                    show(link)
+                    show(f"https://slack.com/app_redirect?{query}")
                     shown = True
-                if not (approach := _parse_dm(envelope)):
+                if not (dm := _parse_dm(envelope)):
                     continue
                 # A copied code may bring its formatting with it.
-                if approach.text.strip(" \n`*_.").lower() == nonce:
-                    return approach.sender
-                if not hinted:
-                    prompter.say(f"Another message was ignored. Send {nonce} and nothing else.")
-                    hinted = True
+                if dm.text.strip(" \n`*_.").lower() == nonce:
+                    return dm.sender
+                say_once(f"Another message was ignored. Send {nonce} and nothing else.")
         raise Failure(
             "Nobody sent the code in 10 minutes.",
             "Check that the app subscribes to the message.im event and try again, or set SLACK_ALLOWED_USERS.",
@@ -113,71 +96,60 @@ class Slack(ChannelAdapter):
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
         try:
             reply = _call_api(http, values, "botToken", "conversations.open", users=notice.owner)
-            if not (chat := json_fields.get_match(_ID, reply.json(), "channel", "id")):
-                raise reply.to_failure("Slack")
+            chat = replies.require_match(reply, "Slack", _ID, "channel", "id")
         except Unreachable as failure:
-            # Whatever became of that call, it posted nothing.
+            # That call posts nothing, so a retry cannot send the notice twice.
             failure.in_doubt = False
             raise
-        text = escape_to_fit(notice.text, partial(html.escape, quote=False), channels.get_manifest("slack").text_limit)
+        text = notice.escape_to_fit(partial(html.escape, quote=False), channels.get_manifest("slack").text_limit)
         _call_api(http, values, "botToken", "chat.postMessage", channel=chat, text=text, **_AS_PLAIN_TEXT)
 
     def format_invite(self, code: str, bot: Verification) -> InviteText:
         return InviteText(f"In Slack, send {bot.label or 'the app'} this direct message: {code}")
 
     def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
-        # The socket carries no token, so only this tells it from one of another app.
-        is_ours = not identity or json_fields.get_str(payload, "payload", "api_app_id") == identity
-        if is_ours and (approach := _parse_dm(payload)):
-            yield approach
+        # The socket carries no token, so only the app id distinguishes this app's events from another's.
+        is_ours = not identity or get_str(payload, "payload", "api_app_id") == identity
+        if is_ours and (dm := _parse_dm(payload)):
+            yield dm
 
     def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
         return ["To use it in a Slack channel, /invite it there and mention it."]
 
 
 def _parse_dm(envelope: object) -> DirectMessage | None:
-    event = json_fields.get_dict(envelope, "payload", "event")
-    sender = json_fields.get_user_id("slack", event, "user")
+    event = get_dict(envelope, "payload", "event")
+    sender = replies.get_user_id("slack", event, "user")
     is_direct = (event.get("type"), event.get("channel_type")) == ("message", "im")
     # An edit has a subtype.
     if sender and is_direct and not {"bot_id", "subtype"} & event.keys():
-        return DirectMessage(sender, json_fields.get_str(event, "text"))
+        return DirectMessage(sender, get_str(event, "text"))
     return None
 
 
-def _build_scope_problem(label: str, app_id: str, missing: list[str]) -> ChannelProblem:
+def _list_scope_problems(label: str, app_id: str, missing: list[str]) -> tuple[ChannelProblem, ...]:
     page = f"https://api.slack.com/apps/{app_id}/oauth" if app_id else "https://api.slack.com/apps"
-    return ChannelProblem(
-        "channel.missing-scope",
-        f"{label} lacks scopes that these settings need: {', '.join(missing)}.",
-        f"Add them under Bot Token Scopes, then reinstall the app: {page}",
-    )
-
-
-def _fetch_app_id(http: Http, values: ChannelValues, bot_id: str) -> str:
-    return json_fields.get_match(
-        _ID, _call_api(http, values, "botToken", "bots.info", bot=bot_id).json(), "bot", "app_id"
-    )
+    message = f"{label} lacks scopes that these settings need: {', '.join(missing)}."
+    remedy = f"Add them under Bot Token Scopes, then reinstall the app: {page}"
+    return (ChannelProblem("channel.missing-scope", message, remedy),) if missing else ()
 
 
 def _fetch_socket_url(http: Http, values: ChannelValues) -> str:
     reply = _call_api(http, values, "appToken", "apps.connections.open")
-    if not (url := json_fields.get_match(_SOCKET_URL, reply.json(), "url")):
-        raise reply.to_failure("Slack")
-    return url
+    return replies.require_match(reply, "Slack", _SOCKET_URL, "url")
 
 
 def _read_envelopes(http: Http, values: ChannelValues, prompter: Prompter) -> Generator[dict[str, Any], None, None]:
-    """What Socket Mode delivers while the owner is awaited. Slack ends a socket now and then."""
-    patience = Poller(prompter, time.monotonic() + OWNER_TIMEOUT)
+    """Yield what Socket Mode delivers until the wait for the owner ends. Reconnect when Slack closes the socket."""
+    poller = Poller(prompter, base.OWNER_TIMEOUT)
     with ExitStack() as opened:
-        for socket in patience.poll(lambda: opened.enter_context(http.open_websocket(_fetch_socket_url(http, values)))):
-            while (envelope := socket.receive(patience.deadline)) is not None and envelope.get("type") != "disconnect":
-                if envelope_id := json_fields.get_name(envelope, "envelope_id"):
-                    # Or Slack would send it again, to the agent.
+        for socket in poller.poll(lambda: opened.enter_context(http.open_websocket(_fetch_socket_url(http, values)))):
+            while (envelope := socket.receive(poller.deadline)) is not None and envelope.get("type") != "disconnect":
+                if envelope_id := get_name(envelope, "envelope_id"):
+                    # Acknowledge the event, or Slack would send it again, to the agent.
                     socket.send({"envelope_id": envelope_id})
                 yield envelope
-            if json_fields.get_str(envelope, "reason") == "link_disabled":
+            if get_str(envelope, "reason") == "link_disabled":
                 raise ProviderFailure("The Slack app has Socket Mode off.", "Switch it on in the app's settings.")
             opened.close()
             time.sleep(_RECONNECT_SECONDS)
@@ -195,13 +167,11 @@ def _call_api(http: Http, values: ChannelValues, input_id: str, method: str, **f
         return reply
     if answer.get("ok") is not False or reply.status >= 500:
         raise reply.to_failure("Slack")
-    error = json_fields.get_match(r"[a-z_]{1,60}", answer, "error")
+    error = get_match(r"[a-z_]{1,60}", answer, "error")
     if error in item.refusals:
         raise _build_rejection(input_id, f"Slack rejected the {item.label} ({error}).")
     if error == "not_allowed_token_type":
-        raise _build_rejection(
-            input_id, f"Slack takes the {item.label} for another kind of token. Are the two swapped?"
-        )
+        raise _build_rejection(input_id, f"Slack says the {item.label} is another kind of token. Are the two swapped?")
     if error == "missing_scope" and input_id == "appToken":
         raise _build_rejection(input_id, "The Slack app token lacks the scope connections:write.")
     if error == "missing_scope" and re.fullmatch(r"[a-z_:.,]{1,200}", needed := str(answer.get("needed", ""))):

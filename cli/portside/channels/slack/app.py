@@ -6,7 +6,7 @@ from portside.channels.base import ChannelValues
 
 _DIRECT_SCOPES = ("chat:write", "im:history", "im:write", "users:read")
 _CHANNEL_SCOPES = ("app_mentions:read", "channels:history", "channels:read")
-# For attachments, private channels and progress marks. The bot answers without them.
+# These are for attachments, private channels and progress reactions. The bot answers without them.
 _OTHER_SCOPES = ("files:read", "files:write", "groups:history", "groups:read", "im:read", "reactions:write")
 _EVENTS = ("app_mention", "message.channels", "message.groups", "message.im")
 _MAX_NAME_LENGTH = 35
@@ -17,7 +17,7 @@ def list_needed_scopes(values: ChannelValues) -> tuple[str, ...]:
 
 
 def build_app_link(sandbox_name: str) -> str:
-    """The manifest is YAML, since JSON's quotes would take a third of the link."""
+    """Build a link that creates the app. Its manifest is YAML, since JSON's quotes would be a third of the link."""
     name = f'"{sandbox_name[:_MAX_NAME_LENGTH]}"'
     scopes = ",".join(_DIRECT_SCOPES + _CHANNEL_SCOPES + _OTHER_SCOPES)
     manifest = (

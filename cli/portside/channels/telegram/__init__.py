@@ -4,24 +4,16 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
-from portside.channels import json_fields
-from portside.channels.base import (
-    OWNER_TIMEOUT,
-    ChannelAdapter,
-    ChannelProblem,
-    ChannelValues,
-    DirectMessage,
-    InviteText,
-    Notice,
-    Verification,
-    new_nonce,
-)
+from portside.channels import base, replies
+from portside.channels.base import ChannelProblem, ChannelValues, DirectMessage, InviteText, Notice, Verification
 from portside.channels.polling import Poller
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, TlsFailure, Unreachable
 from portside.net import Http
+from portside.parsing.json_fields import get_dict, get_int, get_list, get_match, get_str, get_value
 from portside.prompter import Prompter
 from portside.redact import quote_redacted
 
@@ -31,18 +23,15 @@ _PRIVACY_REMEDY = "Send /setprivacy to @BotFather and choose Disable, then add t
 _FORWARDED_KEYS = {"forward_origin", "forward_date", "via_bot", "sender_chat"}
 
 
-class Telegram(ChannelAdapter):
+class Telegram(base.ChannelAdapter):
     def verify(self, http: Http, values: ChannelValues) -> Verification:
         bot = _call_api(http, values, "getMe")
-        identity, username = (
-            json_fields.get_match(r"[0-9]{1,20}", bot, "id"),
-            json_fields.get_match(r"\w{1,64}", bot, "username"),
-        )
+        identity, username = get_match(r"[0-9]{1,20}", bot, "id"), get_match(r"\w{1,64}", bot, "username")
         if not (identity and username):
             raise ProviderFailure("Telegram did not say whose token this is.", "Try again later.")
         label, problems = f"@{username}", []
-        if webhook := json_fields.get_str(_call_api(http, values, "getWebhookInfo"), "url"):
-            # The rest of a webhook's URL is often a secret of its own.
+        if webhook := get_str(_call_api(http, values, "getWebhookInfo"), "url"):
+            # Show only the host, since the rest of a webhook's URL is often a secret.
             found = re.match(r"(?:\w+://)?(?:[^/?#]*@)?([\w.-]{1,253})", webhook)
             host = found[1] if found else "another address"
             problems.append(
@@ -80,10 +69,8 @@ class Telegram(ChannelAdapter):
         _call_api(http, values, "deleteWebhook", returns=bool)
 
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
-        previews = {"is_disabled": True}
-        _call_api(
-            http, values, "sendMessage", chat_id=int(notice.owner), text=notice.text, link_preview_options=previews
-        )
+        message = {"chat_id": int(notice.owner), "text": notice.text, "link_preview_options": {"is_disabled": True}}
+        _call_api(http, values, "sendMessage", dict, **message)
 
     def format_invite(self, code: str, bot: Verification) -> InviteText:
         if not bot.label:
@@ -92,32 +79,29 @@ class Telegram(ChannelAdapter):
         return InviteText(f"Open this link, then tap Start: {link}", link)
 
     def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
-        for update in json_fields.get_list(payload, "result"):
-            if approach := _parse_dm(update):
-                yield approach
+        return filter(None, map(_parse_dm, get_list(payload, "result")))
 
     def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
-        nonce = new_nonce()
-        offset, shown_at, hinted = 0, int(time.time()), False
+        nonce = base.new_nonce()
+        # The hint is shown only once, so that the code stays on the screen.
+        offset, shown_at, say_once = 0, int(time.time()), cache(prompter.say)
 
         def poll() -> Any:
-            # An earlier program's filter would stick, and might leave messages out. Empty is the default one.
+            # Telegram keeps an earlier program's filter, which might omit messages. An empty list resets it.
             return _call_api(http, values, "getUpdates", list, offset=offset, timeout=_POLL_SECONDS, allowed_updates=[])
 
         with prompter.showing_code("Scan this with your phone, then tap Start. That makes you the owner.") as show:
             show(f"https://t.me/{verified.label[1:]}?start={nonce}")
-            for updates in Poller(prompter, time.monotonic() + OWNER_TIMEOUT).poll(poll):
+            for updates in Poller(prompter, base.OWNER_TIMEOUT).poll(poll):
                 for update in updates:
-                    offset = json_fields.get_int(update, "update_id") + 1
-                    if (approach := _parse_dm(update)) and approach.text == f"/start {nonce}":
-                        # Consume it, or the agent is handed the nonce as its first message. That costs no second scan.
+                    offset = get_int(update, "update_id") + 1
+                    if (dm := _parse_dm(update)) and dm.text == f"/start {nonce}":
+                        # Consume the update, or the agent would get the nonce. A failure here is not worth a new scan.
                         with suppress(ProviderFailure):
                             _call_api(http, values, "getUpdates", list, offset=offset, timeout=0, limit=1)
-                        return approach.sender
-                    # Only once, so that the code stays on the screen.
-                    if not hinted and json_fields.get_int(update, "message", "date") >= shown_at:
-                        prompter.say("A message without this code was ignored. Scan it, or open the link.")
-                        hinted = True
+                        return dm.sender
+                    if get_int(update, "message", "date") >= shown_at:
+                        say_once("A message without this code was ignored. Scan it, or open the link.")
         raise Failure("Nobody scanned the code in 10 minutes.", "Try again, or set TELEGRAM_ALLOWED_IDS.")
 
 
@@ -130,7 +114,7 @@ def _find_muted_group(http: Http, values: ChannelValues, bot_id: str, groups: Se
             # The proxy saw the bot there, and nothing says otherwise.
             return group
         except ProviderFailure:
-            # Telegram refuses the question once the bot has been removed.
+            # Telegram refuses this call once the bot has been removed from the group.
             continue
         if member.get("status") == "member" or member.get("is_member"):
             return group
@@ -138,13 +122,11 @@ def _find_muted_group(http: Http, values: ChannelValues, bot_id: str, groups: Se
 
 
 def _parse_dm(update: object) -> DirectMessage | None:
-    message = json_fields.get_dict(update, "message")
-    sender = json_fields.get_user_id("telegram", message, "from", "id")
-    is_direct = json_fields.get_str(message, "chat", "type") == "private" and not json_fields.get_dict(
-        message, "from"
-    ).get("is_bot")
+    message = get_dict(update, "message")
+    sender = replies.get_user_id("telegram", message, "from", "id")
+    is_direct = get_str(message, "chat", "type") == "private" and not get_value(message, "from", "is_bot")
     if sender and is_direct and not _FORWARDED_KEYS & message.keys():
-        return DirectMessage(sender, json_fields.get_str(message, "text"))
+        return DirectMessage(sender, get_str(message, "text"))
     return None
 
 
@@ -154,31 +136,22 @@ def _call_api(http: Http, values: ChannelValues, method: str, returns: type = di
     answer = reply.json()
     if answer.get("ok") is True and isinstance(answer.get("result"), returns):
         return answer["result"]
-    if reply.status == 429:
-        raise reply.to_rate_limit("Telegram", json_fields.get_dict(answer, "parameters").get("retry_after"))
-    if answer.get("error_code") != reply.status or not 400 <= reply.status < 500:
-        raise reply.to_failure("Telegram")
+    retry_after = get_value(answer, "parameters", "retry_after")
+    replies.require_refusal(reply, "Telegram", answer.get("error_code") == reply.status, retry_after)
     if reply.status in (401, 404, 421):
         raise CredentialRejected("Telegram rejected the bot token.", "Send /token to @BotFather, and copy it again.")
     if reply.status == 409:
         raise ProviderFailure("Another program is reading this Telegram bot's messages.", "Stop it, then try again.")
-    description = json_fields.get_str(answer, "description")
-    if "chat_id" in parameters:
-        raise _explain_send_error(reply.status, description)
-    raise ProviderFailure(f"Telegram refused {method}: {quote_redacted(description)}", "Check the bot with @BotFather.")
-
-
-def _explain_send_error(status: int, description: str) -> ProviderFailure:
+    description = get_str(answer, "description")
+    detail = f"It said: {quote_redacted(description)}"
+    if "chat_id" not in parameters:
+        raise ProviderFailure(f"Telegram refused {method}.", "Check the bot with @BotFather.", detail=detail)
     if "blocked" in description:
-        return ProviderFailure("The owner has blocked the Telegram bot.", "Open its chat, and tap Restart.")
-    if status == 403 or "chat not found" in description:
-        return ProviderFailure(
-            "A Telegram bot cannot write to someone who has not written to it.",
-            "Open its chat, and tap Start. The owner is the first id in TELEGRAM_ALLOWED_IDS.",
-        )
-    return ProviderFailure(
-        f"Telegram refused the message: {quote_redacted(description)}", "If it happens again, upgrade Portside."
-    )
+        raise ProviderFailure("The owner has blocked the Telegram bot.", "Open its chat, and tap Restart.")
+    if reply.status == 403 or "chat not found" in description:
+        remedy = "Open its chat, and tap Start. The owner is the first id in TELEGRAM_ALLOWED_IDS."
+        raise ProviderFailure("A Telegram bot cannot write to someone who has not written to it.", remedy)
+    raise ProviderFailure("Telegram refused the message.", "If it happens again, upgrade Portside.", detail=detail)
 
 
 CHANNEL = Telegram()

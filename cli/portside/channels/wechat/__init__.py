@@ -8,6 +8,7 @@ from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues
 from portside.channels.wechat import ilink, login, sending
 from portside.errors import Failure, ProviderFailure
 from portside.net import Http
+from portside.parsing.json_fields import get_str
 from portside.parsing.values import split_ids
 from portside.prompter import Prompter
 
@@ -21,23 +22,18 @@ class WeChat(ChannelAdapter):
         return values.get("userId") or super().get_owner(values)
 
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
-        # iLink does not promise to drop a repeated client id, so `drops_repeats` stays off.
+        # iLink does not promise to drop a repeated client id, so `idempotent_send` stays off.
         sending.send(http, values, notice)
 
     def verify(self, http: Http, values: ChannelValues) -> Verification:
-        """iLink has no call that names the bot. This one needs the token, and reads no message."""
+        """Check the token with a call that reads no message. iLink has no call that names the bot."""
         url = f"{ilink.require_origin(values['baseUrl'])}/ilink/bot/getconfig"
         answer = ilink.post(http, url, {"ilink_user_id": values["userId"]}, values["botToken"])
-        problems = []
-        if code := ilink.get_error_code(answer):
-            problems.append(
-                ChannelProblem(
-                    "channel.unreachable",
-                    f"WeChat answered with error {str(code)[:12]}, which says nothing about the token.",
-                    "Write to the bot to see whether it answers.",
-                )
-            )
-        return Verification("", values["accountId"], tuple(problems))
+        if not (code := ilink.get_error_code(answer)):
+            return Verification("", values["accountId"])
+        message = f"WeChat answered with error {str(code)[:12]}, which says nothing about the token."
+        problem = ChannelProblem("channel.unreachable", message, "Write to the bot to see whether it answers.")
+        return Verification("", values["accountId"], (problem,))
 
     def pair(self, http: Http, values: ChannelValues, prompter: Prompter) -> ChannelValues:
         answer = login.log_in(http, prompter)
@@ -50,7 +46,7 @@ class WeChat(ChannelAdapter):
             prompter.say("This WeChat account is already bound, so the token stays as it is.")
             return {"botToken": values["botToken"]}
         owner = _require_field(answer, "ilink_user_id", "userId")
-        # Whoever scanned the last time was admitted only for that.
+        # Drop the previous owner, who was in the allowlist only for having scanned.
         others = [each for each in split_ids(values["allowedIds"]) if each not in (owner, values["userId"])]
         return {
             "botToken": _require_field(answer, "bot_token", "botToken"),
@@ -73,12 +69,11 @@ class WeChat(ChannelAdapter):
 
 
 def _require_field(answer: dict[str, Any], name: str, input_id: str) -> str:
-    """These become file names, headers and list entries, so they are held to the same rules as typed ones."""
+    """Check a field of the login like typed input, since it becomes a file name, a header or a list entry."""
     pattern = next(item.pattern for item in channels.get_manifest("wechat").inputs if item.id == input_id)
-    value = answer.get(name)
-    if not isinstance(value, str) or not re.fullmatch(pattern, value.strip()):
+    if not re.fullmatch(pattern, value := get_str(answer, name).strip()) or not value:
         raise ProviderFailure(f"WeChat confirmed the scan without a usable {name}.", "Try again.")
-    return value.strip()
+    return value
 
 
 CHANNEL = WeChat()

@@ -6,25 +6,26 @@ import secrets
 from typing import Any
 
 from portside import channels
-from portside.channels import json_fields
 from portside.errors import CredentialRejected, ProviderFailure
 from portside.net import Http
+from portside.parsing.json_fields import get_int
 
 LOGIN_URL = "https://ilinkai.weixin.qq.com"
 STALE_TOKEN = -14
-# The release of Tencent's plugin whose protocol this follows, also packed into one number.
+# The release of Tencent's plugin whose protocol this module follows. The header packs it into one number.
 _VERSION = "2.4.9"
 _CLIENT_HEADERS = {"iLink-App-Id": "bot", "iLink-App-ClientVersion": str(2 << 16 | 4 << 8 | 9)}
 
 
 def require_origin(url: object) -> str:
-    """The server names further hosts, and those are given the login's handle and the token."""
+    """Return the URL's origin if it is one of WeChat's, since a host that the server names will get the token."""
     pattern = next(item.pattern for item in channels.get_manifest("wechat").inputs if item.server)
     origin = str(url).lower().removesuffix("/").removesuffix(":443")
     if not re.fullmatch(pattern, origin):
         raise ProviderFailure(
-            f"{origin[:80]!a} is not one of WeChat's bot servers, so Portside will not use it.",
-            "Try again. If it happens again, check what stands between this machine and WeChat.",
+            "The address is not one of WeChat's bot servers, so Portside will not use it.",
+            "Try again. If it happens again, check for a proxy or firewall between this machine and WeChat.",
+            detail=f"It was {origin[:80]!a}.",
         )
     return origin
 
@@ -62,5 +63,4 @@ def post(http: Http, url: str, body: dict[str, Any], token: str = "") -> dict[st
 
 
 def get_error_code(answer: dict[str, Any]) -> int:
-    """Zero for none."""
-    return json_fields.get_int(answer, "ret") or json_fields.get_int(answer, "errcode")
+    return get_int(answer, "ret") or get_int(answer, "errcode")

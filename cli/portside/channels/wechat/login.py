@@ -4,12 +4,14 @@ import re
 import time
 import unicodedata
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from portside.channels.polling import Poller
 from portside.channels.wechat import ilink
 from portside.errors import Failure, ProviderFailure, UsageError
 from portside.net import Http
+from portside.parsing.json_fields import get_str
 from portside.prompter import Prompter
 
 _LOGIN_TIMEOUT = 480
@@ -20,11 +22,11 @@ _PAUSE_SECONDS = 1.0
 
 
 def log_in(http: Http, prompter: Prompter) -> dict[str, Any]:
-    """The last reply, whose status is `confirmed` or `binded_redirect`."""
-    patience = Poller(prompter, time.monotonic() + _LOGIN_TIMEOUT)
+    """Run the login and return its last reply, whose status is `confirmed` or `binded_redirect`."""
+    poller = Poller(prompter, _LOGIN_TIMEOUT)
     with prompter.showing_code("Scan this in WeChat, then confirm there. That makes you the owner.") as show:
         for _ in range(_MAX_CODES):
-            answer = _wait_for_scan(http, prompter, _show_new_code(http, show), patience)
+            answer = _wait_for_scan(http, prompter, _show_new_code(http, show), poller)
             if answer["status"] == "verify_code_blocked":
                 prompter.warn("The number was wrong too often, so WeChat withdrew that code.")
             elif answer["status"] != "expired":
@@ -33,17 +35,17 @@ def log_in(http: Http, prompter: Prompter) -> dict[str, Any]:
 
 
 def _show_new_code(http: Http, show: Callable[[str], None]) -> str:
-    # Listing the token that is held would make the server keep it, and a new one is wanted.
+    # The list is empty because the server would keep a listed token instead of issuing a new one.
     answer = ilink.post(http, f"{ilink.LOGIN_URL}/ilink/bot/get_bot_qrcode?bot_type=3", {"local_token_list": []})
-    handle, link = answer.get("qrcode"), answer.get("qrcode_img_content")
-    if not (handle and isinstance(handle, str) and isinstance(link, str) and re.fullmatch(r"[!-~]{1,2000}", link)):
+    handle, link = get_str(answer, "qrcode"), get_str(answer, "qrcode_img_content")
+    if not (handle and re.fullmatch(r"[!-~]{1,2000}", link)):
         raise ProviderFailure("WeChat gave no code to scan.", "Try again later.")
     show(link)
     return handle
 
 
 def _wait_for_scan(http: Http, prompter: Prompter, handle: str, poller: Poller) -> dict[str, Any]:
-    origin, query, last, told = ilink.LOGIN_URL, {"qrcode": handle}, "wait", False
+    origin, query, last, say_once = ilink.LOGIN_URL, {"qrcode": handle}, "wait", cache(prompter.say)
 
     def poll() -> dict[str, Any]:
         return ilink.get(http, f"{origin}/ilink/bot/get_qrcode_status", _POLL_SECONDS, **query)
@@ -58,15 +60,14 @@ def _wait_for_scan(http: Http, prompter: Prompter, handle: str, poller: Poller) 
             poller.deadline += time.monotonic() - asked
         elif status == "scaned":
             query.pop("verify_code", None)
-            if not told:
-                prompter.say("Scanned. Now confirm on the phone.")
-                told = True
+            say_once("Scanned. Now confirm on the phone.")
         elif status == "scaned_but_redirect":
             origin = ilink.require_origin(f"https://{host}") if (host := answer.get("redirect_host")) else origin
         elif status != "wait":
             raise ProviderFailure(
-                f"WeChat's pairing took a step that Portside does not know: {str(status)[:40]!a}.",
+                "WeChat's pairing took a step that Portside does not know.",
                 "Try again. If it happens again, upgrade Portside.",
+                detail=f"Its status was {str(status)[:40]!a}.",
             )
         if status in ("wait", last) and status != "need_verifycode":
             time.sleep(_PAUSE_SECONDS)
@@ -86,4 +87,4 @@ def _ask_number(prompter: Prompter, *, again: bool) -> str:
         digits = "".join(unicodedata.normalize("NFKC", prompter.text("The number that the phone shows")).split())
         if re.fullmatch(r"[0-9]{1,16}", digits):
             return digits
-        prompter.warn("Type its digits alone.")
+        prompter.warn("Type only its digits.")

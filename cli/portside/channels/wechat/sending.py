@@ -1,18 +1,20 @@
-"""A message that answers nothing. WeChat wants the context token of the owner's last one, which the agent keeps."""
+"""Sends a notice. WeChat wants the context token of the owner's last message, which the agent keeps in a file."""
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from portside.channels.base import ChannelValues, Notice
 from portside.channels.wechat import ilink
 from portside.errors import CredentialRejected, ProviderFailure, RateLimited
 from portside.net import Http
+from portside.parsing.json_fields import get_str
 
 # Both agents keep an object of tokens by user id, in a file that is named after the account.
 TOKEN_FILES = "*.context-tokens.json"
 _DECLINED = -2
-# iLink names no time.
+# iLink does not say how long to wait.
 _RETRY_SECONDS = 10.0
 _WRITE_FIRST_REMEDY = "Write to the bot in WeChat. It can write to you only for a while after your last message."
 
@@ -21,11 +23,11 @@ def send(http: Http, values: ChannelValues, notice: Notice) -> None:
     context = _find_context_token(notice, values["accountId"])
     answer = _post(http, values, notice, context)
     if context and ilink.get_error_code(answer) and not _is_rate_limited(answer):
-        # A stale token is refused, where none at all may pass.
+        # WeChat refuses a stale context token, but may accept a message that has none.
         answer = _post(http, values, notice, "")
     if not (code := ilink.get_error_code(answer)):
         return
-    # With no reason given, this code stands for either trouble.
+    # Without a reason, this code means either a rate limit or an expired conversation.
     if _is_rate_limited(answer) or (code == _DECLINED and not answer.get("errmsg")):
         raise RateLimited("WeChat is limiting the bot's messages.", _WRITE_FIRST_REMEDY, _RETRY_SECONDS)
     raise ProviderFailure(f"WeChat refused the message (error {str(code)[:12]}).", _WRITE_FIRST_REMEDY)
@@ -36,7 +38,7 @@ def _post(http: Http, values: ChannelValues, notice: Notice, context: str) -> di
         "from_user_id": "",
         "to_user_id": notice.owner,
         "client_id": f"portside-{notice.digest}",
-        # From a bot, and complete.
+        # Type 2 is a bot's message, and state 2 is a complete one.
         "message_type": 2,
         "message_state": 2,
         "item_list": [{"type": 1, "text_item": {"text": notice.text}}],
@@ -45,7 +47,7 @@ def _post(http: Http, values: ChannelValues, notice: Notice, context: str) -> di
     try:
         return ilink.post(http, f"{api}/sendmessage", {"msg": message}, values["botToken"])
     except CredentialRejected:
-        # A lapsed conversation gets the same code as a dead bot token. This call fails only for the second.
+        # An expired conversation gets the same code as a revoked bot token. This call fails only for the token.
         ilink.post(http, f"{api}/getconfig", {"ilink_user_id": notice.owner}, values["botToken"])
         return {"ret": ilink.STALE_TOKEN}
 
@@ -56,18 +58,13 @@ def _is_rate_limited(answer: dict[str, Any]) -> bool:
 
 def _find_context_token(notice: Notice, account: str) -> str:
     for path, text in sorted(notice.agent_files.items()):
-        if _normalize(path.rpartition("/")[2]) != _normalize(TOKEN_FILES.replace("*", account)):
-            continue
-        try:
-            tokens = json.loads(text)
-        except (ValueError, RecursionError):
-            continue
-        token = tokens.get(notice.owner) if isinstance(tokens, dict) else None
-        if isinstance(token, str) and re.fullmatch(r"[!-~]{1,4096}", token):
-            return token
+        if _normalize(path.rpartition("/")[2]) == _normalize(TOKEN_FILES.replace("*", account)):
+            with suppress(ValueError, RecursionError):
+                if re.fullmatch(r"[!-~]{1,4096}", token := get_str(json.loads(text), notice.owner)):
+                    return token
     return ""
 
 
 def _normalize(name: str) -> str:
-    """The agents differ in which signs of an account's id they keep."""
+    """Keep only letters and digits, since the agents differ in which punctuation of an account's id they keep."""
     return re.sub(r"[^a-z0-9]", "", name.lower())

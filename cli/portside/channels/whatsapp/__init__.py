@@ -5,22 +5,22 @@ from portside.net import Http
 
 
 class WhatsApp(ChannelAdapter):
-    no_send_reason = "Only the agent holds WhatsApp's keys, and a second client with them would throw it off."
+    no_send_reason = "Only the agent holds WhatsApp's keys, and a second client with them would disconnect it."
     no_invite_reason = "Its messages are end-to-end encrypted, so only the agent can see who sent a code."
     pairing = QrPairing(
         caption="In WhatsApp, open Settings > Linked devices > Link a device, and scan this.",
-        # A reference and some keys. Older libraries leave the link off.
+        # A code is a reference and some keys. Older libraries omit the link in front.
         code_pattern=r"(?:https://wa\.me/settings/linked_devices#)?[\w@+/=-]+(?:,[\w+/=-]*){3,8}",
         account_pattern=r"\+[1-9][0-9]{6,14}",
     )
 
     def verify(self, http: Http, values: ChannelValues) -> Verification:
-        """Only the agent can try the keys, and a second client with them would throw it off."""
+        """Check only that WhatsApp is reachable, since using the keys would disconnect the agent."""
         reply = http.request("GET", "https://web.whatsapp.com/")
         if reply.status >= 500:
             raise reply.to_failure("WhatsApp")
         if reply.status in (403, 407, 451):
-            # WhatsApp's own page may turn away what is not a browser, so this is no verdict.
+            # WhatsApp itself may refuse a client that is not a browser, so this does not prove a block.
             message = f"web.whatsapp.com answered HTTP {reply.status}, so this network may be blocking WhatsApp."
             remedy = "If no code appears, or the agent does not connect, ask for that host to be allowed."
             return Verification("", "", (ChannelProblem("channel.unreachable", message, remedy),))

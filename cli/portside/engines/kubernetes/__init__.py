@@ -1,4 +1,7 @@
-"""Sandboxes as pods in the user's cluster. It needs the `kubernetes` extra."""
+"""Runs sandboxes as pods in the user's cluster. This package needs the `kubernetes` extra.
+
+The seed is the JSON that holds a new agent pod's files. The pass is the secret that the agent shows to its proxy.
+"""
 
 from importlib.util import find_spec
 from pathlib import Path

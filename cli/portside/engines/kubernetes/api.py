@@ -4,7 +4,7 @@ import contextlib
 import json
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -33,27 +33,33 @@ _RETRY_SECONDS = 10
 
 
 class ApiError(Failure):
-    """The API server answered, and said no."""
+    """The API server refused a request, or failed to serve it."""
 
     def __init__(self, status: int, detail: str) -> None:
-        lacks_rights = status == 403 and "cannot" in detail
-        super().__init__(
-            "The cluster refused a request.",
-            "Ask its administrator for the Role in docs/engines/kubernetes.md."
-            if lacks_rights
-            else "Correct that in the cluster or in the PORTSIDE_* variables, then try again.",
-            detail=detail,
-        )
+        summary = "The cluster refused a request."
+        remedy = "Correct that in the cluster or in the PORTSIDE_* variables, then try again."
+        if status == 500:
+            summary, remedy = (
+                "The cluster could not serve a request.",
+                "Try again. If it lasts, tell its administrator.",
+            )
+        elif status == 403 and "cannot" in detail:
+            remedy = "Ask its administrator for the Role in docs/engines/kubernetes.md."
+        super().__init__(summary, remedy, detail=detail)
         self.status = status
 
 
 class ApiServerError(ApiError, EngineUnreachable):
-    """A 500, as while etcd elects a leader. It says nothing of the request, so it is no reason to end a sandbox."""
+    """A 500, as while etcd elects a leader. It says nothing about the request, so it is no reason to end a sandbox."""
 
-    def __init__(self, status: int, detail: str) -> None:
-        super().__init__(status, detail)
-        self.summary = "The cluster could not serve a request."
-        self.remedy = "Try again. If it lasts, tell its administrator."
+
+@contextlib.contextmanager
+def ignore_status(*statuses: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 class KubeApi:
@@ -65,11 +71,10 @@ class KubeApi:
         self._clock_skew = 0.0
 
     def now(self) -> float:
-        """By the cluster's clock, to about a second."""
+        """Return the time by the cluster's clock, to about a second."""
         return time.time() + self._clock_skew
 
     def format_kubectl(self, *arguments: str) -> str:
-        """A command for the user to run."""
         return shlex.join(["kubectl", "--context", self.context, "-n", self.namespace, *arguments])
 
     def path(self, kind: str, name: str = "") -> str:
@@ -77,28 +82,28 @@ class KubeApi:
         root = f"/apis/{group}/v1" if group else "/api/v1"
         return f"{root}/namespaces/{self.namespace}/{plural}/{name}".rstrip("/")
 
-    def send(self, method: str, path: str, **details: Any) -> httpx.Response:
-        """The body is read, unless the connection was upgraded."""
-        response = self._send_once(method, path, details)
+    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Send a request, and retry while the server is busy. The body is read unless the connection was upgraded."""
+        response = self._send_once(method, path, options)
         deadline = time.monotonic() + _RETRY_SECONDS
         while (pause := _retry_after(response)) is not None and time.monotonic() + pause < deadline:
             time.sleep(pause)
-            response = self._send_once(method, path, details)
+            response = self._send_once(method, path, options)
         if response.status_code < 300:
             return response
-        words = _read_message(response)
+        reason = _read_message(response)
         if response.status_code == 401:
             raise EngineUnreachable(
                 f"The cluster of context {self.context!r} does not accept your credentials.",
                 "Sign in to it again, and check that `kubectl get pods` works.",
             )
         if response.status_code in (408, 429) or response.status_code > 500:
-            raise self._unreachable_error(words)
-        raise (ApiServerError if response.status_code == 500 else ApiError)(response.status_code, words)
+            raise self._unreachable_error(reason)
+        raise (ApiServerError if response.status_code == 500 else ApiError)(response.status_code, reason)
 
-    def _send_once(self, method: str, path: str, details: Mapping[str, Any]) -> httpx.Response:
+    def _send_once(self, method: str, path: str, options: Mapping[str, Any]) -> httpx.Response:
         try:
-            request = self._client.build_request(method, path, extensions=self._extensions, **details)
+            request = self._client.build_request(method, path, extensions=self._extensions, **options)
             response = self._client.send(request, stream=True)
             if response.status_code != 101:
                 with contextlib.closing(response):
@@ -111,49 +116,44 @@ class KubeApi:
 
     def _unreachable_error(self, message: str) -> EngineUnreachable:
         return EngineUnreachable(
-            f"The cluster of context {self.context!r} does not answer:\n  {redact(message)}",
+            f"The cluster of context {self.context!r} does not answer.",
             "Check your connection to it, as with `kubectl get pods`, then try again.",
+            detail=redact(message),
         )
 
-    def request_json(self, method: str, path: str, **details: Any) -> KubeObject:
+    def request_json(self, method: str, path: str, **options: Any) -> KubeObject:
         try:
-            return dict(self.send(method, path, **details).json())
+            return dict(self.send(method, path, **options).json())
         except (ValueError, TypeError):
-            raise self._unreachable_error("what answers there is not a Kubernetes API server") from None
+            raise self._unreachable_error("The server at that address is not a Kubernetes API server.") from None
 
     def get(self, kind: str, name: str) -> KubeObject | None:
-        try:
+        with ignore_status(404):
             return self.request_json("GET", self.path(kind, name))
-        except ApiError as refusal:
-            if refusal.status == 404:
-                return None
-            raise
+        return None
 
     def find(self, kind: str, labels: Mapping[str, str], fields: str = "") -> list[KubeObject]:
-        selectors = {"labelSelector": ",".join(map("=".join, labels.items())), "fieldSelector": fields}
+        query = {"labelSelector": ",".join(map("=".join, labels.items())), "fieldSelector": fields}
         return [
-            item | {"kind": kind} for item in self.request_json("GET", self.path(kind), params=selectors)["items"] or []
+            item | {"kind": kind} for item in self.request_json("GET", self.path(kind), params=query)["items"] or []
         ]
 
     def apply(self, manifest: KubeObject) -> KubeObject:
-        """Fields that Portside applied before, and now leaves out, are removed."""
+        """Create or update the object. Fields that Portside applied earlier and this manifest omits are removed."""
         return self.request_json(
             "PATCH",
             self.path(manifest["kind"], manifest["metadata"]["name"]),
             params={"fieldManager": "portside", "force": "true", "fieldValidation": "Strict"},
             headers={"Content-Type": "application/apply-patch+yaml"},
-            # It is read as YAML, which has no surrogate pairs.
+            # The server parses the body as YAML, which has no surrogate pairs.
             content=json.dumps(manifest, ensure_ascii=False).encode(),
         )
 
     def delete(self, resource: KubeObject, grace: int | None = None) -> None:
-        """That very object, and not one that has since taken its name."""
+        """Delete this object, but not another that has since taken its name."""
         options = {"preconditions": {"uid": resource["metadata"]["uid"]}, "gracePeriodSeconds": grace}
-        try:
+        with ignore_status(404, 409):
             self.send("DELETE", self.path(resource["kind"], resource["metadata"]["name"]), json=options)
-        except ApiError as refusal:
-            if refusal.status not in (404, 409):
-                raise
 
     def is_allowed(self, verb: str, group: str, resource: str) -> bool:
         plural, _, part = resource.partition("/")
@@ -164,7 +164,7 @@ class KubeApi:
 
 
 def _retry_after(response: httpx.Response) -> float | None:
-    """Priority and Fairness turns requests away in ordinary use, and says when to come back."""
+    """Return the seconds to wait before a retry, if any. API Priority and Fairness defers requests in normal use."""
     seconds = response.headers.get("Retry-After", "")
     busy = response.status_code == 429 or response.status_code >= 500
     return max(float(seconds), 0.1) if busy and seconds.isdecimal() else None
@@ -172,7 +172,7 @@ def _retry_after(response: httpx.Response) -> float | None:
 
 def _read_message(response: httpx.Response) -> str:
     try:
-        words = str(response.json()["message"])
+        reason = str(response.json()["message"])
     except (ValueError, KeyError, TypeError):
-        words = response.text or f"HTTP {response.status_code}"
-    return " ".join(redact(words).split())[:600]
+        reason = response.text or f"HTTP {response.status_code}"
+    return " ".join(redact(reason).split())[:600]

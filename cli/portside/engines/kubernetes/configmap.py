@@ -1,4 +1,4 @@
-"""The text of the ConfigMap, from which a new agent pod gets its files."""
+"""Edits the seed in the ConfigMap, from which a new agent pod gets its files."""
 
 import json
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ MAX_BYTES = 1 << 20
 
 
 def fit_to_limit(seed: str) -> str:
-    """A view that does not fit is left out. It still goes to the running pod."""
+    """Return the seed, without its views if they do not fit. The running pod still gets those."""
     if _fits(seed) or _fits(seed := strip_view(seed)):
         return seed
     raise UsageError(
@@ -21,7 +21,7 @@ def fit_to_limit(seed: str) -> str:
 
 def add_view(seed: str, name: str, text: str) -> str:
     path, files = f"{VIEW_DIR}/{name}", json.loads(seed)["files"]
-    # In front, since the agent starts once the last file is there.
+    # The view goes first, since the agent starts once the last file is written.
     return fit_to_limit(_replace_files(seed, {path: text} | files | {path: text}))
 
 

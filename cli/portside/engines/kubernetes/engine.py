@@ -1,4 +1,4 @@
-"""A sandbox as two pods, each kept alive by a StatefulSet."""
+"""Runs a sandbox as two pods, the agent's and the proxy's, each kept alive by a StatefulSet."""
 
 import contextlib
 import os
@@ -14,8 +14,8 @@ from portside.domain.sandbox import EngineConfig
 from portside.engines import image_layout
 from portside.engines.base import BuildOptions, EngineResource, ImageSpec, InstanceStatus, LogLine
 from portside.engines.kubernetes import configmap, health, helper_pods, logs, probe, quotas, rbac, settings
-from portside.engines.kubernetes.api import ApiError, KubeApi
-from portside.engines.kubernetes.exec import ExecStream
+from portside.engines.kubernetes.api import ApiError, KubeApi, ignore_status
+from portside.engines.kubernetes.exec import open_exec
 from portside.engines.kubernetes.manifests import INSTANCE, OWNER, PASS_KEY, ROLE, KubeObject, ManifestBuilder
 from portside.engines.kubernetes.resources import SandboxResources, poll_ticks
 from portside.engines.labels import get_owner_id
@@ -24,7 +24,7 @@ from portside.errors import EngineUnreachable, Failure, UsageError
 from portside.spec import LaunchSpec
 
 _PVC = "PersistentVolumeClaim"
-# In the order of their removal: a pod goes before its fence and its volume.
+# In order of removal: a pod goes before its NetworkPolicy and its volume.
 _KINDS = ("StatefulSet", "Pod", "Secret", "Service", "ConfigMap", "NetworkPolicy", _PVC)
 _RESOURCE_ROLES: dict[tuple[str, str], Literal["agent", "proxy", "storage"]] = {
     ("StatefulSet", "agent"): "agent",
@@ -46,34 +46,29 @@ class KubernetesEngine(ImageEngine):
 
     @cached_property
     def _owner(self) -> str:
-        if owner := self._settings.get(settings.OWNER):
-            return owner
-        return get_owner_id(self._home)
+        return self._settings.get(settings.OWNER) or get_owner_id(self._home)
 
     def _builder(self, instance: str) -> ManifestBuilder:
         namespace = self._settings.get(settings.NAMESPACE) or self._api.namespace
-        return ManifestBuilder(
-            instance, namespace, self._owner, self._image, self._settings.get(settings.ARCHITECTURE, "")
-        )
+        architecture = self._settings.get(settings.ARCHITECTURE, "")
+        return ManifestBuilder(instance, namespace, self._owner, self._image, architecture)
 
     def _objects(self, instance: str) -> SandboxResources:
         return SandboxResources(self._api, self._builder(instance))
 
-    def _objects_with_limits(self, instance: str) -> SandboxResources:
-        """For making pods, whose sizes must be within the namespace's bounds."""
+    def _objects_for_launch(self, instance: str) -> SandboxResources:
+        """Like `_objects`, for creating pods, which need an image and sizes within the namespace's limits."""
+        self._require_image()
         return SandboxResources(self._api, replace(self._builder(instance), limits=self._read_limits()))
 
     def _read_limits(self) -> quotas.NamespaceLimits:
-        def listed(kind: str) -> list[KubeObject]:
-            try:
+        def find(kind: str) -> list[KubeObject]:
+            # The right to list these kinds is optional.
+            with ignore_status(403):
                 return self._api.find(kind, {})
-            except ApiError as refusal:
-                # The right to list these is optional.
-                if refusal.status != 403:
-                    raise
-                return []
+            return []
 
-        return quotas.NamespaceLimits.read(listed("LimitRange"), listed("ResourceQuota"))
+        return quotas.NamespaceLimits.read(find("LimitRange"), find("ResourceQuota"))
 
     @property
     def _memory_limit_mb(self) -> int:
@@ -85,17 +80,13 @@ class KubernetesEngine(ImageEngine):
 
     def check_host(self) -> None:
         rbac.check(self._api)
-        # Rights say nothing of whether the namespace exists.
+        # RBAC does not show whether the namespace exists, but a dry run does.
         trial = self._builder(f"portside-trial-{secrets.token_hex(4)}").config_map("")
-        try:
+        with ignore_status(404):
             self._api.send("POST", self._api.path("ConfigMap"), params={"dryRun": "All"}, json=trial)
-        except ApiError as refusal:
-            if refusal.status != 404:
-                raise
-            raise Failure(
-                f"The cluster has no namespace {self._api.namespace}.",
-                f"Make it, or name another in {settings.NAMESPACE}.",
-            ) from None
+            return
+        remedy = f"Make it, or name another in {settings.NAMESPACE}."
+        raise Failure(f"The cluster has no namespace {self._api.namespace}.", remedy)
 
     def uses_host_memory(self) -> bool:
         return False
@@ -119,11 +110,13 @@ class KubernetesEngine(ImageEngine):
 
     def find_isolation_gap(self) -> str:
         image = self._image or self.find_image(ImageSpec()) or self.build_image(ImageSpec(), BuildOptions())
-        blueprint = replace(self._objects_with_limits(f"portside-probe-{secrets.token_hex(3)}").builder, image=image)
-        return probe.find_gap(SandboxResources(self._api, blueprint))
+        builder = replace(
+            self._builder(f"portside-probe-{secrets.token_hex(3)}"), image=image, limits=self._read_limits()
+        )
+        return probe.find_gap(SandboxResources(self._api, builder))
 
     def find_image(self, spec: ImageSpec) -> str:
-        # Only here, since a supervisor builds nothing.
+        # Imported late, since a supervisor builds no image.
         from portside.engines.kubernetes import images
 
         return images.find(self._settings or self.resolve_settings(os.environ), spec)
@@ -134,36 +127,33 @@ class KubernetesEngine(ImageEngine):
         return images.build(self._settings or self.resolve_settings(os.environ), spec, options)
 
     def apply_policy(self, instance: str, policy: bytes) -> None:
-        self._require_image()
-        holdings = self._objects_with_limits(instance)
-        blueprint = holdings.builder
-        holdings.apply(blueprint.secret("policy", image_layout.POLICY_KEY, policy))
-        the_pass = holdings.get_or_create(blueprint.secret("pass", PASS_KEY, secrets.token_hex(32).encode()))
-        for wanted in (blueprint.agent_netpol(), blueprint.proxy_netpol(), blueprint.service()):
-            holdings.apply(wanted)
-        # A pod reads the pass and the Service's address once, so a new one of either takes a new pod.
-        holdings.roll_out("proxy", blueprint.proxy_statefulset([the_pass["metadata"]["uid"]]))
-        health.wait_running(holdings, "proxy", "proxy")
-        # The mounted Secret can lag by a minute, and a stop must not.
+        objects = self._objects_for_launch(instance)
+        builder = objects.builder
+        objects.apply(builder.secret("policy", image_layout.POLICY_KEY, policy))
+        pass_secret = objects.get_or_create(builder.secret("pass", PASS_KEY, secrets.token_hex(32).encode()))
+        for wanted in (builder.agent_netpol(), builder.proxy_netpol(), builder.service()):
+            objects.apply(wanted)
+        # A pod reads the pass and the Service's address once, so it is replaced when either changes.
+        objects.roll_out("proxy", builder.proxy_statefulset([pass_secret["metadata"]["uid"]]))
+        health.wait_running(objects, "proxy", "proxy")
+        # The mounted Secret can lag by a minute, and stopping a channel must take effect at once.
         self.push_policy(instance, policy)
 
     def ensure_agent(self, instance: str, launch: LaunchSpec) -> None:
-        self._require_image()
-        holdings = self._objects_with_limits(instance)
-        blueprint = holdings.builder
-        files = blueprint.config_map(configmap.fit_to_limit(self.build_seed(instance, launch)))
-        read_once = [holdings.get("Secret", "pass"), holdings.get("Service", "proxy")]
-        helper_pods.remove_stale(holdings)
-        self._ensure_home(holdings)
-        holdings.apply(blueprint.agent_netpol())
-        holdings.apply(files)
-        depends_on = [hash_launch(launch), *(each["metadata"]["uid"] for each in read_once if each)]
-        holdings.roll_out(
-            "agent", blueprint.agent_statefulset(depends_on, quotas.agent_size(launch.memory_mb, self._memory_limit_mb))
-        )
-        # For a pod that is stuck, `observe` says why, and the ConfigMap has the files.
+        objects = self._objects_for_launch(instance)
+        builder = objects.builder
+        files = builder.config_map(configmap.fit_to_limit(self.build_seed(instance, launch)))
+        read_once = [objects.get("Secret", "pass"), objects.get("Service", "proxy")]
+        helper_pods.remove_stale(objects)
+        self._ensure_home(objects)
+        objects.apply(builder.agent_netpol())
+        objects.apply(files)
+        depends_on = [hash_launch(launch), *(resource["metadata"]["uid"] for resource in read_once if resource)]
+        size = quotas.agent_size(launch.memory_mb, self._memory_limit_mb)
+        objects.roll_out("agent", builder.agent_statefulset(depends_on, size))
+        # If the pod is stuck, `get_status` says why, and the pod gets its files from the ConfigMap later.
         with contextlib.suppress(health.PodStuck):
-            health.wait_running(holdings, "agent", "files")
+            health.wait_running(objects, "agent", "files")
             self.push_files(instance, launch)
 
     def _build_claim(self, builder: ManifestBuilder) -> KubeObject:
@@ -186,19 +176,19 @@ class KubernetesEngine(ImageEngine):
 
     def publish_view(self, instance: str, name: str, text: str) -> None:
         super().publish_view(instance, name, text)
-        holdings = self._objects(instance)
+        objects = self._objects(instance)
         for _ in poll_ticks(10):
-            if not (found := holdings.get("ConfigMap", "files")):
+            if not (found := objects.get("ConfigMap", "files")):
                 return
             seed = configmap.add_view(found["data"][image_layout.SEED_KEY], name, text)
-            if holdings.try_update(found, holdings.builder.config_map(seed)):
+            if objects.try_update(found, objects.builder.config_map(seed)):
                 return
 
     def get_status(self, instance: str) -> InstanceStatus:
-        holdings = self._objects(instance)
-        proxy = holdings.get_pod("proxy")
-        proxy_up = bool(proxy and health.pod_status(holdings, proxy, "proxy").agent == "running")
-        return replace(health.statefulset_status(holdings, "agent", "agent"), proxy_up=proxy_up)
+        objects = self._objects(instance)
+        proxy = objects.get_pod("proxy")
+        proxy_up = bool(proxy and health.pod_status(objects, proxy, "proxy").agent == "running")
+        return replace(health.statefulset_status(objects, "agent", "agent"), proxy_up=proxy_up)
 
     def read_logs(self, instance: str, after: float) -> list[LogLine]:
         return logs.read(self._objects(instance), after)
@@ -208,22 +198,21 @@ class KubernetesEngine(ImageEngine):
         if not (pod and health.is_running(pod, role)):
             return None
         try:
-            return ExecStream(self._api, pod["metadata"]["name"], role, command).socket
-        except ApiError as refusal:
-            # It has ended since.
-            if refusal.status == 404 or "not found" in refusal.detail or "not running" in refusal.detail:
+            return open_exec(self._api, pod["metadata"]["name"], role, command)
+        except ApiError as error:
+            # The container has ended since the check above.
+            if error.status == 404 or "not found" in error.detail or "not running" in error.detail:
                 return None
             raise
 
     @contextlib.contextmanager
     def open_ephemeral(self, instance: str, command: Sequence[str], *, home: bool) -> Iterator[socket.socket]:
-        self._require_image()
-        holdings = self._objects_with_limits(instance)
+        objects = self._objects_for_launch(instance)
         if home:
-            self._ensure_home(holdings)
+            self._ensure_home(objects)
         with (
-            helper_pods.run_ephemeral(holdings, home=home) as pod,
-            ExecStream(self._api, pod, "helper", command).socket as stream,
+            helper_pods.run_ephemeral(objects, home=home) as pod,
+            open_exec(self._api, pod, "helper", command) as stream,
         ):
             yield stream
 
@@ -231,58 +220,54 @@ class KubernetesEngine(ImageEngine):
         self._objects(instance).stop("agent")
 
     def shut_down(self, instance: str) -> None:
-        holdings = self._objects(instance)
+        objects = self._objects(instance)
         try:
             # The agent goes first, since it may need the proxy to flush.
-            holdings.stop("agent")
+            objects.stop("agent")
         finally:
-            # Even if it lingers on a silent node. Its fence then stays.
-            holdings.delete_all("Secret")
-            holdings.stop("proxy")
-        holdings.delete("Service", "proxy")
-        holdings.delete("ConfigMap", "files")
-        holdings.delete("NetworkPolicy", "agent")
-        holdings.delete("NetworkPolicy", "proxy")
-        helper_pods.remove_stale(holdings)
+            # Remove these even if the agent's pod lingers on an unreachable node. Its NetworkPolicy then stays.
+            objects.delete_all("Secret")
+            objects.stop("proxy")
+        objects.delete("Service", "proxy")
+        objects.delete("ConfigMap", "files")
+        objects.delete("NetworkPolicy", "agent")
+        objects.delete("NetworkPolicy", "proxy")
+        helper_pods.remove_stale(objects)
 
     def destroy(self, instance: str) -> None:
         self.shut_down(instance)
-        holdings = self._objects(instance)
+        objects = self._objects(instance)
         for kind in _KINDS:
-            holdings.delete_all(kind)
+            objects.delete_all(kind)
         self.remove_views(instance)
 
     def list_resources(self) -> list[EngineResource]:
-        everything = [each for kind in _KINDS for each in self._api.find(kind, {OWNER: self._owner})]
-        uids = {each["metadata"]["uid"] for each in everything}
+        resources = [resource for kind in _KINDS for resource in self._api.find(kind, {OWNER: self._owner})]
+        uids = {resource["metadata"]["uid"] for resource in resources}
         found = []
-        for each in everything:
-            metadata, labels = each["metadata"], each["metadata"]["labels"]
-            # A StatefulSet stands for its pod.
+        for resource in resources:
+            kind, metadata, labels = resource["kind"], resource["metadata"], resource["metadata"]["labels"]
+            # A pod is not listed beside the StatefulSet that owns it.
             is_managed = any(owner["uid"] in uids for owner in metadata.get("ownerReferences", []))
             if INSTANCE in labels and not is_managed and not metadata.get("deletionTimestamp"):
-                name = f"{each['kind'].lower()}/{metadata['name']}"
-                role = _RESOURCE_ROLES.get((each["kind"], labels.get(ROLE, "")))
-                found.append(
-                    EngineResource(labels[INSTANCE], role or "other", name, self._api.format_kubectl("delete", name))
-                )
+                name = f"{kind.lower()}/{metadata['name']}"
+                role = _RESOURCE_ROLES.get((kind, labels.get(ROLE, ""))) or "other"
+                found.append(EngineResource(labels[INSTANCE], role, name, self._api.format_kubectl("delete", name)))
         return found
 
     def build_manifests(self, instance: str, launch: LaunchSpec) -> list[KubeObject]:
-        """All but the two Secrets. The runs view is left out too, since it is no part of the plan."""
+        """Build every object but the two Secrets. The runs view is left out too, since it is not part of the plan."""
         self._require_image()
-        blueprint = self._builder(instance)
-        # With no cluster to ask, the pods have their default sizes.
+        builder, size = self._builder(instance), quotas.agent_size(launch.memory_mb, self._memory_limit_mb)
+        # If the cluster is unreachable, the pods have their default sizes.
         with contextlib.suppress(EngineUnreachable):
-            blueprint = self._objects_with_limits(instance).builder
+            builder = replace(builder, limits=self._read_limits())
         return [
-            blueprint.agent_netpol(),
-            blueprint.proxy_netpol(),
-            blueprint.service(),
-            self._build_claim(blueprint),
-            blueprint.config_map(configmap.fit_to_limit(configmap.strip_view(self.build_seed(instance, launch)))),
-            blueprint.proxy_statefulset(),
-            blueprint.agent_statefulset(
-                [hash_launch(launch)], quotas.agent_size(launch.memory_mb, self._memory_limit_mb)
-            ),
+            builder.agent_netpol(),
+            builder.proxy_netpol(),
+            builder.service(),
+            self._build_claim(builder),
+            builder.config_map(configmap.fit_to_limit(configmap.strip_view(self.build_seed(instance, launch)))),
+            builder.proxy_statefulset(),
+            builder.agent_statefulset([hash_launch(launch)], size),
         ]

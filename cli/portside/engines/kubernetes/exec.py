@@ -1,4 +1,4 @@
-"""A command in a pod, as a socket. lightkube's own exec writes all the input before it reads any output."""
+"""Runs a command in a pod, as a socket. lightkube's own exec writes all the input before it reads any output."""
 
 import base64
 import contextlib
@@ -27,7 +27,7 @@ _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class ExecProtocol:
-    """The protocol, with no I/O: what is still to go to the cluster, and to the command's reader."""
+    """The exec protocol, with no I/O. `outgoing` waits to go to the cluster, and `incoming` to the caller."""
 
     def __init__(self) -> None:
         self._frames = Connection(CLIENT)
@@ -36,7 +36,7 @@ class ExecProtocol:
         self.ended = False
 
     def send(self, data: bytes) -> None:
-        """No data is the end of input."""
+        """Queue input for the command. Empty data closes its input."""
         self.outgoing += self._frames.send(BytesMessage(bytes([_INPUT]) + data if data else bytes([_CLOSE, _INPUT])))
 
     def ping(self) -> None:
@@ -56,89 +56,87 @@ class ExecProtocol:
                     self._channel = None
 
     def _demux(self, part: bytes) -> None:
-        """A message's first byte names its channel, and a message may come in parts."""
+        """Keep the part if it is output. A message may come in parts, and its first byte names its channel."""
         if self._channel is None and part:
             self._channel, part = part[0], part[1:]
         if self._channel == _OUTPUT:
             self.incoming += part
 
 
-class ExecStream:
-    """`socket` is the command's input and output. Closing it ends the stream."""
-
-    def __init__(self, api: KubeApi, pod: str, container: str, command: Sequence[str]) -> None:
-        self._response = api.send(
-            "GET",
-            f"{api.path('Pod', pod)}/exec",
-            params={"container": container, "command": list(command), "stdin": True, "stdout": True},
-            headers={
-                "Connection": "Upgrade",
-                "Upgrade": "websocket",
-                "Sec-WebSocket-Version": "13",
-                "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
-                "Sec-WebSocket-Protocol": _PROTOCOL,
-            },
+def open_exec(api: KubeApi, pod: str, container: str, command: Sequence[str]) -> socket.socket:
+    """Start the command, and return a socket for its input and output. Closing the socket ends the stream."""
+    query = {"container": container, "command": list(command), "stdin": True, "stdout": True}
+    headers = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
+        "Sec-WebSocket-Protocol": _PROTOCOL,
+    }
+    response = api.send("GET", f"{api.path('Pod', pod)}/exec", params=query, headers=headers)
+    if response.headers.get("Sec-WebSocket-Protocol") != _PROTOCOL:
+        response.close()
+        raise Failure(
+            "The cluster cannot run a command in a pod over a WebSocket.",
+            "Use Kubernetes 1.30 or later, with no gateway in front of it that drops WebSockets.",
         )
-        if self._response.headers.get("Sec-WebSocket-Protocol") != _PROTOCOL:
-            self._response.close()
-            raise Failure(
-                "The cluster cannot run a command in a pod over a WebSocket.",
-                "Use Kubernetes 1.30 or later, with no gateway in front of it that drops WebSockets.",
-            )
-        self.socket, self._local = socket.socketpair()
-        self._protocol = ExecProtocol()
-        threading.Thread(target=self._run, daemon=True).start()
+    stream, local = socket.socketpair()
 
-    def _run(self) -> None:
-        network = self._response.extensions["network_stream"]
-        with self._local, contextlib.closing(self._response), contextlib.suppress(OSError, ProtocolError):
-            # What came with the handshake. The error is httpcore's, which httpx does not wrap here.
+    def relay() -> None:
+        network, protocol = response.extensions["network_stream"], ExecProtocol()
+        with local, contextlib.closing(response), contextlib.suppress(OSError, ProtocolError):
+            # Read what arrived with the handshake. A timeout is httpcore's error, which httpx does not wrap here.
             with contextlib.suppress(Exception):
-                self._protocol.receive(network.read(2 * _CHUNK, timeout=0.001))
-            self._pump(network.get_extra_info("socket"))
+                protocol.receive(network.read(2 * _CHUNK, timeout=0.001))
+            _pump(protocol, local, network.get_extra_info("socket"))
 
-    def _pump(self, remote: socket.socket) -> None:
-        """One thread for both ways, since a TLS socket may not be shared. Neither way waits for the other."""
-        near, channels = self._local, self._protocol
-        remote.setblocking(False)
-        near.setblocking(False)
-        feeding = True
-        heard = pinged = time.monotonic()
-        while channels.incoming or not channels.ended:
-            listening = not channels.ended and not channels.incoming
-            reading = feeding and not channels.ended and not channels.outgoing
-            if not (listening and isinstance(remote, ssl.SSLSocket) and remote.pending()):
-                _wait({remote: (listening, bool(channels.outgoing)), near: (reading, bool(channels.incoming))})
-            now = time.monotonic()
-            if reading and (data := _receive(near)) is not None:
-                channels.send(data)
-                feeding = bool(data)
-            if not listening:
-                heard = now
-            elif (data := _receive(remote)) is not None:
-                heard = now
-                channels.receive(data)
-            elif now - heard > _IDLE_TIMEOUT:
-                return
-            if not channels.ended and not channels.outgoing and now - pinged > _PING_SECONDS:
-                pinged = now
-                channels.ping()
-            if channels.outgoing and self._flush(remote):
-                heard = heard if now == pinged else now
-            # Even with nothing to send, this fails once the other end has been closed.
-            if channels.incoming or not (feeding or channels.outgoing):
-                with contextlib.suppress(BlockingIOError):
-                    del channels.incoming[: near.send(channels.incoming)]
+    threading.Thread(target=relay, daemon=True).start()
+    return stream
 
-    def _flush(self, remote: socket.socket) -> bool:
-        try:
-            del self._protocol.outgoing[: remote.send(self._protocol.outgoing)]
-        except _WOULD_BLOCK:
-            return False
-        except OSError:
-            # A command may end without reading its input, and its answer is still to be read.
-            self._protocol.outgoing.clear()
-        return True
+
+def _pump(protocol: ExecProtocol, local: socket.socket, remote: socket.socket) -> None:
+    """Copy both ways in one thread, since threads may not share a TLS socket. Neither way blocks the other."""
+    remote.setblocking(False)
+    local.setblocking(False)
+    input_open = True
+    last_heard = last_ping = time.monotonic()
+    while protocol.incoming or not protocol.ended:
+        read_remote = not protocol.ended and not protocol.incoming
+        read_local = input_open and not protocol.ended and not protocol.outgoing
+        if not (read_remote and isinstance(remote, ssl.SSLSocket) and remote.pending()):
+            _wait({remote: (read_remote, bool(protocol.outgoing)), local: (read_local, bool(protocol.incoming))})
+        now = time.monotonic()
+        if read_local and (data := _receive(local)) is not None:
+            protocol.send(data)
+            input_open = bool(data)
+        if not read_remote:
+            last_heard = now
+        elif (data := _receive(remote)) is not None:
+            last_heard = now
+            protocol.receive(data)
+        elif now - last_heard > _IDLE_TIMEOUT:
+            return
+        if not protocol.ended and not protocol.outgoing and now - last_ping > _PING_SECONDS:
+            last_ping = now
+            protocol.ping()
+        # Sent data shows that the connection is alive, but a sent ping does not.
+        if protocol.outgoing and _flush(protocol.outgoing, remote) and now != last_ping:
+            last_heard = now
+        # Even with nothing to send, this fails once the caller has closed its socket.
+        if protocol.incoming or not (input_open or protocol.outgoing):
+            with contextlib.suppress(BlockingIOError):
+                del protocol.incoming[: local.send(protocol.incoming)]
+
+
+def _flush(outgoing: bytearray, remote: socket.socket) -> bool:
+    try:
+        del outgoing[: remote.send(outgoing)]
+    except _WOULD_BLOCK:
+        return False
+    except OSError:
+        # A command may end without reading its input, and its output must still be read.
+        outgoing.clear()
+    return True
 
 
 def _wait(wanted: dict[socket.socket, tuple[bool, bool]]) -> None:
@@ -150,7 +148,7 @@ def _wait(wanted: dict[socket.socket, tuple[bool, bool]]) -> None:
 
 
 def _receive(sock: socket.socket) -> bytes | None:
-    """None if nothing has come yet."""
+    """Return what has arrived, None if nothing has yet, or empty bytes once the connection has ended."""
     try:
         return sock.recv(_CHUNK)
     except _WOULD_BLOCK:

@@ -1,4 +1,4 @@
-"""How a pod is doing, and why it does not start."""
+"""Reads a pod's status, and explains why a pod does not start."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -12,7 +12,7 @@ from portside.redact import redact
 
 # Long enough to pull a large image.
 START_TIMEOUT = 600
-# A scheduler's or a provisioner's first complaint often passes.
+# A first error from the scheduler or a provisioner often clears by itself.
 _GRACE_SECONDS = 20
 _LONG_GRACE_SECONDS = 300
 _FATAL_REASONS = {
@@ -27,10 +27,8 @@ _SCALE_UP_REASONS = {"TriggeredScaleUp", "Nominated"}
 
 class PodStuck(Failure):
     def __init__(self, api: KubeApi, pod: str, reason: str) -> None:
-        super().__init__(
-            f"The pod {pod} does not start:\n  {reason}",
-            f"Correct that, then try again. `{api.format_kubectl('get', 'events')}` may say more.",
-        )
+        remedy = f"Correct that, then try again. `{api.format_kubectl('get', 'events')}` may say more."
+        super().__init__(f"The pod {pod} does not start.", remedy, detail=f"Reason: {reason}")
 
 
 def container_status(pod: KubeObject | None, container: str) -> KubeObject:
@@ -48,9 +46,9 @@ def statefulset_status(objects: SandboxResources, role: str, container: str) -> 
     if not (owner := objects.get("StatefulSet", role)):
         return InstanceStatus("absent")
     refusals = [event for event in _list_events(objects.api, owner) if event.get("reason") == "FailedCreate"]
-    # Between two pods there is none, and an old refusal says nothing about the next.
+    # A pod is also absent while it is being replaced, so only a recent refusal counts.
     if refusals and objects.api.now() - get_timestamp(last := refusals[-1]) < _LONG_GRACE_SECONDS:
-        return _blocked_status("the cluster refuses its pod", last.get("message", ""), stuck=last.get("count", 1) > 3)
+        return _blocked("the cluster refuses its pod", last.get("message", ""), stuck=last.get("count", 1) > 3)
     return InstanceStatus("starting")
 
 
@@ -64,19 +62,17 @@ def pod_status(objects: SandboxResources, pod: KubeObject, container: str) -> In
     if pod["metadata"].get("deletionTimestamp"):
         return InstanceStatus("starting", reason="its last pod is ending")
     if "running" in state:
-        # A node that has gone silent leaves its containers' last states behind.
+        # An unreachable node leaves its containers' last states behind.
         if conditions.get("ContainersReady", {}).get("status") == "True" != conditions.get("Ready", {}).get("status"):
             return replace(past, agent="stuck", reason="its node does not answer")
         return past
     if headline := _FATAL_REASONS.get(waiting.get("reason", "")):
-        return _blocked_status(headline, f"{waiting['reason']}: {waiting.get('message', '')}", stuck=True)
+        return _blocked(headline, f"{waiting['reason']}: {waiting.get('message', '')}", stuck=True)
     if ended:
-        reason = (
-            "it ran out of memory" if ended.get("reason") == "OOMKilled" else _clean_message(ended.get("message", ""))
-        )
-        return replace(past, agent="restarting", restarts=restarts + 1, reason=reason)
+        reason = "it ran out of memory" if ended.get("reason") == "OOMKilled" else ended.get("message", "")
+        return replace(past, agent="restarting", restarts=restarts + 1, reason=_clean_message(reason))
     if pod.get("status", {}).get("phase") == "Failed":
-        return _blocked_status("its node ended it", pod["status"].get("message", ""), stuck=True)
+        return _blocked("its node ended it", pod["status"].get("message", ""), stuck=True)
     return _pending_status(objects, pod, conditions.get("PodScheduled", {}))
 
 
@@ -87,37 +83,33 @@ def _pending_status(objects: SandboxResources, pod: KubeObject, scheduled: KubeO
         return InstanceStatus("starting")
     events = _list_events(api, pod)
     if any(event.get("reason") in _SCALE_UP_REASONS for event in events) and scheduled.get("status") != "True":
-        return _blocked_status("it waits for a new node", scheduled.get("message", ""), stuck=age > _LONG_GRACE_SECONDS)
+        return _blocked("it waits for a new node", scheduled.get("message", ""), stuck=age > _LONG_GRACE_SECONDS)
     has_claim = any("persistentVolumeClaim" in volume for volume in pod["spec"].get("volumes", []))
     claim = objects.get("PersistentVolumeClaim", "home") if has_claim else None
     unscheduled = scheduled.get("message", "") if scheduled.get("status") == "False" else ""
     if claim and claim["status"].get("phase") != "Bound" and (not unscheduled or "olume" in unscheduled):
         last = (_list_events(api, claim) or [{}])[-1]
         failed = last.get("reason") in ("ProvisioningFailed", "FailedBinding")
-        patience = _GRACE_SECONDS if failed else _LONG_GRACE_SECONDS
-        return _blocked_status(
-            "its volume claim is not bound", last.get("message") or unscheduled, stuck=age > patience
-        )
+        grace = _GRACE_SECONDS if failed else _LONG_GRACE_SECONDS
+        return _blocked("its volume claim is not bound", last.get("message") or unscheduled, stuck=age > grace)
     if unscheduled:
-        return _blocked_status("no node can take it", unscheduled, stuck=age > _GRACE_SECONDS)
+        return _blocked("no node can take it", unscheduled, stuck=age > _GRACE_SECONDS)
     if events and events[-1].get("type") == "Warning":
-        return _blocked_status(
-            "its node cannot start it", events[-1].get("message", ""), stuck=age > _LONG_GRACE_SECONDS
-        )
+        return _blocked("its node cannot start it", events[-1].get("message", ""), stuck=age > _LONG_GRACE_SECONDS)
     pulling = events and events[-1].get("reason") == "Pulling"
     return InstanceStatus("starting", reason="its image is being pulled" if pulling else "")
 
 
 def wait_running(objects: SandboxResources, role: str, container: str) -> None:
-    seen = InstanceStatus("starting")
+    status = InstanceStatus("starting")
     for _ in poll_ticks(START_TIMEOUT):
-        seen = statefulset_status(objects, role, container)
-        if seen.agent == "running":
+        status = statefulset_status(objects, role, container)
+        if status.agent == "running":
             return
-        # Once is forgiven, since the kubelet tries again at once.
-        if seen.agent in ("stuck", "absent") or seen.restarts > 1:
+        # One restart is allowed, since the kubelet retries immediately.
+        if status.agent in ("stuck", "absent") or status.restarts > 1:
             break
-    raise PodStuck(objects.api, objects.builder.pod_name(role), describe_failure(seen))
+    raise PodStuck(objects.api, objects.builder.pod_name(role), describe_failure(status))
 
 
 def describe_failure(status: InstanceStatus) -> str:
@@ -126,10 +118,9 @@ def describe_failure(status: InstanceStatus) -> str:
     return status.reason or ("it was deleted" if status.agent == "absent" else f"it took over {START_TIMEOUT} seconds")
 
 
-def _blocked_status(headline: str, message: str, *, stuck: bool) -> InstanceStatus:
-    return InstanceStatus(
-        "stuck" if stuck else "starting", reason=f"{headline}: {_clean_message(message)}" if message else headline
-    )
+def _blocked(headline: str, message: str, *, stuck: bool) -> InstanceStatus:
+    reason = f"{headline}: {_clean_message(message)}" if message else headline
+    return InstanceStatus("stuck" if stuck else "starting", reason=reason)
 
 
 def _clean_message(message: str) -> str:

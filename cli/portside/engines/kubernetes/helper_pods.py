@@ -1,4 +1,4 @@
-"""Pods that last for one job. Each has a NetworkPolicy of its own, which is there before it is."""
+"""Runs pods that last for one job. Each has its own NetworkPolicy, which is created before the pod."""
 
 import contextlib
 import secrets
@@ -12,7 +12,7 @@ from portside.errors import Failure
 
 # A probe waits for three pods in turn.
 _ABANDONED_SECONDS = 4 * health.START_TIMEOUT
-# It ends by itself once nothing else has run in it for two minutes, so a killed command does not pin the volume.
+# The pod exits after two idle minutes, so that a killed command does not keep the volume attached.
 _IDLE_SCRIPT = """\
 import os, signal, time
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
@@ -34,43 +34,43 @@ def idle_command(preamble: str = "") -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def run_pods(objects: SandboxResources, pairs: Sequence[tuple[KubeObject, KubeObject]]) -> Iterator[list[KubeObject]]:
-    """Each pair is a NetworkPolicy and its pod. Gives the pods once all run."""
+    """Create each pair of a NetworkPolicy and its pod, yield the pods once all run, and then delete everything."""
     remove_stale(objects)
-    made: list[KubeObject] = []
+    created: list[KubeObject] = []
     try:
-        for wanted in [fence for fence, _ in pairs] + [pod for _, pod in pairs]:
-            made.append(objects.apply(wanted))
+        for wanted in [policy for policy, _ in pairs] + [pod for _, pod in pairs]:
+            created.append(objects.apply(wanted))
         yield [_wait_running(objects, pod["metadata"]["name"]) for _, pod in pairs]
     finally:
         with contextlib.suppress(Failure):
-            for each in reversed(made):
+            for each in reversed(created):
                 objects.api.delete(each, grace=0)
 
 
 @contextlib.contextmanager
 def run_ephemeral(objects: SandboxResources, *, home: bool) -> Iterator[str]:
-    blueprint, part = objects.builder, f"helper-{secrets.token_hex(3)}"
+    builder, part = objects.builder, f"helper-{secrets.token_hex(3)}"
     # The volume is on one node at a time, and a crashing agent still holds it.
     agent = objects.get_pod("agent") if home else None
-    pod = blueprint.helper_pod(part, idle_command(), home=home, node=agent["spec"].get("nodeName", "") if agent else "")
-    with run_pods(objects, [(blueprint.helper_netpol(part), pod)]):
+    pod = builder.helper_pod(part, idle_command(), home=home, node=agent["spec"].get("nodeName", "") if agent else "")
+    with run_pods(objects, [(builder.helper_netpol(part), pod)]):
         yield pod["metadata"]["name"]
 
 
 def remove_stale(objects: SandboxResources) -> None:
-    """Remove what this Portside's killed commands left, probes included."""
-    api, marks = objects.api, {OWNER: objects.builder.owner, ROLE: "helper"}
-    # By then, no live command is still waiting for a pod to start.
-    long_ago = api.now() - _ABANDONED_SECONDS
-    fences = {fence["metadata"]["name"]: fence for fence in api.find("NetworkPolicy", marks)}
-    for pod in api.find("Pod", marks):
-        fence, phase = fences.pop(pod["metadata"]["name"], None), pod["status"].get("phase")
-        if phase in ("Succeeded", "Failed") or (phase == "Pending" and health.get_timestamp(pod) < long_ago):
-            for each in filter(None, (pod, fence)):
+    """Remove the helper and probe pods, and their policies, that killed commands of this home left behind."""
+    api, labels = objects.api, {OWNER: objects.builder.owner, ROLE: "helper"}
+    # No live command is still waiting for a pod that is older than this.
+    cutoff = api.now() - _ABANDONED_SECONDS
+    policies = {policy["metadata"]["name"]: policy for policy in api.find("NetworkPolicy", labels)}
+    for pod in api.find("Pod", labels):
+        policy, phase = policies.pop(pod["metadata"]["name"], None), pod["status"].get("phase")
+        if phase in ("Succeeded", "Failed") or (phase == "Pending" and health.get_timestamp(pod) < cutoff):
+            for each in filter(None, (pod, policy)):
                 api.delete(each, grace=0)
-    for fence in fences.values():
-        if health.get_timestamp(fence) < long_ago:
-            api.delete(fence)
+    for policy in policies.values():
+        if health.get_timestamp(policy) < cutoff:
+            api.delete(policy)
 
 
 def _wait_running(objects: SandboxResources, name: str) -> KubeObject:
@@ -78,10 +78,10 @@ def _wait_running(objects: SandboxResources, name: str) -> KubeObject:
     for _ in poll_ticks(health.START_TIMEOUT):
         if not (pod := objects.get_by_name("Pod", name)):
             break
-        seen = health.pod_status(objects, pod, "helper")
-        if seen.agent == "running":
+        status = health.pod_status(objects, pod, "helper")
+        if status.agent == "running":
             return pod
-        reason = health.describe_failure(seen)
-        if seen.agent != "starting":
+        reason = health.describe_failure(status)
+        if status.agent != "starting":
             break
     raise health.PodStuck(objects.api, name, reason)

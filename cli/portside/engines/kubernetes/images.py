@@ -33,22 +33,20 @@ def _make_builder(settings: Mapping[str, str]) -> ImageBuilder:
     wanted = settings.get(ARCHITECTURE) or own
     base = settings.get(BASE_IMAGE) or DEFAULT_BASE
     program = settings.get(BUILDER) or _pick_program(base)
-    return ImageBuilder(
-        [program], os.environ, base, "" if wanted == own else f"linux/{wanted}", lambda: _find_loopback(program)
-    )
+    platform = "" if wanted == own else f"linux/{wanted}"
+    return ImageBuilder([program], os.environ, base, platform, lambda: _find_loopback(program))
 
 
 def _find_loopback(program: str) -> LoopbackMode:
     from portside.engines.container import cli, flavors, settings
 
-    dialect = flavors.PODMAN if "podman" in program else flavors.DOCKER
-    return settings.EngineProfile.detect(
-        cli.EngineCli(dialect, settings.select_env(os.environ, dialect))
-    ).loopback_mode(dialect)
+    flavor = flavors.PODMAN if "podman" in program else flavors.DOCKER
+    client = cli.EngineCli(flavor, settings.select_env(os.environ, flavor))
+    return settings.EngineProfile.detect(client).loopback_mode(flavor)
 
 
 def _pick_program(base: str) -> str:
-    """The one that has the base image, or else the first that works."""
+    """Return podman or docker: whichever has the base image, or else the first that works."""
     installed = list(filter(shutil.which, _PROGRAMS))
     if not installed:
         raise Failure(
@@ -61,5 +59,5 @@ def _pick_program(base: str) -> str:
             if ImageCli((name,), os.environ).has_image(base):
                 return name
             working.append(name)
-    # With none working, the builder says what is wrong.
+    # If neither works, the image builder reports why.
     return (working or installed)[0]

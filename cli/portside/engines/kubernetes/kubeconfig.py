@@ -29,17 +29,18 @@ _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 @dataclass(frozen=True)
 class ClusterConfig:
     config: SingleConfig
-    # What lightkube leaves out.
+    # lightkube does not read the settings below.
     proxy_url: str
     server_name: str
     impersonation: tuple[tuple[str, str], ...]
 
 
 def read(paths: str, context: str) -> ClusterConfig:
-    """`paths` is a list like KUBECONFIG. The first file to define a name wins."""
+    """Read the files in `paths`, a list like KUBECONFIG. The first file to define a name wins."""
     files = [Path(path) for path in paths.split(os.pathsep) if path and Path(path).is_file()]
+    where = f"Portside looked at {paths}."
     if not files:
-        raise EngineUnreachable(f"There is no kubeconfig at {paths}.", "Put it there, or name yours in KUBECONFIG.")
+        raise EngineUnreachable("There is no kubeconfig.", "Make one, or name yours in KUBECONFIG.", detail=where)
     named: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
     try:
         for file in files:
@@ -50,21 +51,18 @@ def read(paths: str, context: str) -> ClusterConfig:
                     named[section].setdefault(entry["name"], _resolve_paths(entry.get(key) or {}, file.parent))
         if context not in named["contexts"]:
             problem = f"has no context {context!r}" if context else "has no current context"
-            known = ", ".join(map(str, named["contexts"])) or "none"
-            raise EngineUnreachable(
-                f"The kubeconfig at {paths} {problem}. Its contexts: {known}.",
-                "Add the context, or name another in PORTSIDE_KUBE_CONTEXT.",
-            )
+            detail = f"Its contexts: {', '.join(map(str, named['contexts'])) or 'none'}. {where}"
+            remedy = "Add the context, or name another in PORTSIDE_KUBE_CONTEXT."
+            raise EngineUnreachable(f"The kubeconfig {problem}.", remedy, detail=detail)
         return _select_context(named, context)
     except (OSError, ValueError, TypeError, KeyError, AttributeError, yaml.YAMLError):
-        # A parser's own words would quote the file, which holds credentials.
-        raise EngineUnreachable(
-            f"The kubeconfig at {paths} cannot be read.", "See what `kubectl config view` says of it."
-        ) from None
+        # The parser's message is dropped, since it would quote the file, which holds credentials.
+        remedy = "See what `kubectl config view` says of it."
+        raise EngineUnreachable("The kubeconfig cannot be read.", remedy, detail=where) from None
 
 
 def _resolve_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Paths are relative to the file that names them."""
+    """Resolve the entry's paths, which are relative to the file that names them."""
     entry |= {key: str(folder / entry[key]) for key in _PATH_KEYS if entry.get(key)}
     if os.sep in (entry.get("exec") or {}).get("command", ""):
         entry["exec"]["command"] = str(folder / entry["exec"]["command"])
@@ -89,7 +87,7 @@ def _select_context(named: dict[str, dict[str, Any]], name: str) -> ClusterConfi
 
 
 def build_client(cluster: ClusterConfig) -> httpx.Client:
-    """It ignores proxy variables, which the supervisor does not have."""
+    """Build the HTTP client. It ignores proxy variables, since the supervisor does not have them."""
     config = cluster.config
     user = config.user or User()
     try:
@@ -109,13 +107,14 @@ def build_client(cluster: ClusterConfig) -> httpx.Client:
         )
     except (OSError, ValueError, ImportError, ConfigError, httpx.InvalidURL) as error:
         raise EngineUnreachable(
-            f"The context {config.context_name!r} cannot be used:\n  {redact(str(error))}",
+            f"The context {config.context_name!r} cannot be used.",
             "Check its server, certificates and credentials in the kubeconfig.",
+            detail=redact(str(error)),
         ) from None
 
 
 class _ExecAuth(httpx.Auth):
-    """A credential plugin. lightkube's own refuses those of API version v1, and waits for ever on one that hangs."""
+    """Runs a credential plugin. lightkube's own runner refuses API version v1, and has no timeout."""
 
     def __init__(self, plugin: UserExec) -> None:
         self._plugin = plugin
@@ -148,14 +147,15 @@ class _ExecAuth(httpx.Auth):
             )
             if not done.returncode:
                 return str(json.loads(done.stdout)["status"]["token"])
-            words = "".join(done.stderr.decode(errors="replace").strip().splitlines()[-1:])
+            reason = "".join(done.stderr.decode(errors="replace").strip().splitlines()[-1:])
         except OSError as error:
-            words = error.strerror or ""
+            reason = error.strerror or ""
         except subprocess.TimeoutExpired:
-            words = f"it gave no answer in {_PLUGIN_TIMEOUT} seconds"
+            reason = f"it gave no answer in {_PLUGIN_TIMEOUT} seconds"
         except (ValueError, KeyError, TypeError):
-            words = "it printed no token"
+            reason = "it printed no token"
         raise EngineUnreachable(
-            f"The kubeconfig's credential plugin, {plugin.command}, failed:\n  {redact(words)}",
+            "The kubeconfig's credential plugin failed.",
             "Sign in to the cluster again, and check that `kubectl get pods` works.",
+            detail=f"{plugin.command}: {redact(reason)}",
         )

@@ -1,4 +1,4 @@
-"""What the pods have printed."""
+"""Reads the logs of a sandbox's pods."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -29,17 +29,17 @@ def _read_pod(objects: SandboxResources, role: Literal["agent", "proxy"], after:
     bounds = {"sinceTime": since, "tailLines": _MAX_LINES, "limitBytes": _MAX_BYTES}
     path = f"{objects.api.path('Pod', objects.builder.pod_name(role))}/log"
 
-    def printed(*, previous: bool) -> list[LogLine]:
-        asked = {"container": role, "timestamps": True, "previous": previous, **bounds}
+    def fetch(*, previous: bool) -> list[LogLine]:
+        query = {"container": role, "timestamps": True, "previous": previous, **bounds}
         try:
-            text = objects.api.send("GET", path, params=asked).content.decode(errors="replace")
-        except ApiError as refusal:
-            # Otherwise that container has not started, or is gone.
-            if refusal.status == 403:
+            text = objects.api.send("GET", path, params=query).content.decode(errors="replace")
+        except ApiError as error:
+            # Any status but 403 means that the container has not started, or is gone.
+            if error.status == 403:
                 raise
             return []
         return list(parse_lines(role, text, after))
 
-    current = printed(previous=False)
+    current = fetch(previous=False)
     # A pod's status lags behind its logs, so new lines may be those of a restart that it does not show yet.
-    return [*printed(previous=True), *current] if current or crashed_since else []
+    return [*fetch(previous=True), *current] if current or crashed_since else []

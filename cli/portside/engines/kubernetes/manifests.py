@@ -1,4 +1,4 @@
-"""The objects that make up a sandbox, as plain data."""
+"""Builds the objects that make up a sandbox, as plain data. Any change to a pod's spec replaces the running pod."""
 
 import base64
 import hashlib
@@ -8,17 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from portside.engines import image_layout
-from portside.engines.kubernetes import quotas
-from portside.engines.kubernetes.quotas import ContainerSize, NamespaceLimits
+from portside.engines.kubernetes.quotas import HELPER, PROXY, SIDECAR, ContainerSize, NamespaceLimits
 from portside.spec import HOME, PROXY_PORT, SETTINGS_DIR
 
 KubeObject = dict[str, Any]
 
 INSTANCE, ROLE, OWNER = "portside.instance", "portside.role", "portside.home"
-# On a pod: a hash of all that it was started with.
+# A pod's annotation, with a hash of everything that the pod was started with.
 SPEC_HASH = "portside.stamp"
 PASS_KEY = "pass"
-# Tells the pods of one instance's helpers and probes apart.
+# This label distinguishes the helper and probe pods of one instance.
 _PART = "portside.part"
 _VOLUMES = {folder: f"furnished-{number}" for number, folder in enumerate(image_layout.CONFIG_FOLDERS)}
 
@@ -77,30 +76,27 @@ class ManifestBuilder:
         return self._netpol("proxy", self._labels("proxy"), ingress=[self._labels("agent")])
 
     def helper_netpol(self, part: str, callers: Sequence[str] = (), callees: Sequence[str] = ()) -> KubeObject:
-        """It admits nothing but the proxy's port, from and to the helpers named."""
+        """Build a policy that allows only the proxy's port, from the helpers in `callers` and to those in `callees`."""
         ingress, egress = ([self._labels("helper", each) for each in parts] for parts in (callers, callees))
         return self._netpol(part, self._labels("helper", part), ingress=ingress, egress=egress)
 
     def _netpol(self, part: str, labels: Mapping[str, str], **directions: Sequence[Mapping[str, str]]) -> KubeObject:
         spec: KubeObject = {
             "podSelector": {"matchLabels": dict(labels)},
-            "policyTypes": [way.title() for way in directions],
+            "policyTypes": list(map(str.title, directions)),
         }
-        for way, peers in directions.items():
+        for direction, peers in directions.items():
             # A rule that names no peer would admit every one.
             if peers:
                 selectors = [{"podSelector": {"matchLabels": dict(peer)}} for peer in peers]
                 ports = [{"port": PROXY_PORT, "protocol": "TCP"}]
-                spec[way] = [{"from" if way == "ingress" else "to": selectors, "ports": ports}]
+                spec[direction] = [{"from" if direction == "ingress" else "to": selectors, "ports": ports}]
         return self._object("networking.k8s.io/v1", "NetworkPolicy", part, labels, spec=spec)
 
     def proxy_statefulset(self, depends_on: Sequence[str] = ()) -> KubeObject:
-        mounts = [
-            _mount("policy", image_layout.MOUNTED_POLICY, writable=False),
-            _mount("private", image_layout.PROXY_DIR),
-        ]
-        command = image_layout.proxy_command(port=PROXY_PORT)
-        container = self._container("proxy", command, [*mounts, _mount("tmp", "/tmp")], quotas.PROXY)
+        policy = _mount("policy", image_layout.MOUNTED_POLICY, writable=False)
+        mounts = [policy, _mount("private", image_layout.PROXY_DIR), _mount("tmp", "/tmp")]
+        container = self._container("proxy", image_layout.proxy_command(port=PROXY_PORT), mounts, PROXY)
         container |= {"env": [self._pass_env()], "ports": [{"containerPort": PROXY_PORT, "protocol": "TCP"}]}
         volumes: list[KubeObject] = [
             {"name": "policy", "secret": {"secretName": self.name("policy"), "defaultMode": 0o440}},
@@ -118,39 +114,32 @@ class ManifestBuilder:
         agent["env"] = [{"name": image_layout.ADDRESS_VARIABLE, "value": f"{host}:{PROXY_PORT}"}, self._pass_env()]
         mounts = [_mount(name, folder) for folder, name in _VOLUMES.items()]
         mounts.append(_mount("seed", image_layout.SEED_DIR, writable=False))
-        sidecar = self._container("files", image_layout.SIDECAR_COMMAND, mounts, quotas.SIDECAR)
+        sidecar = self._container("files", image_layout.SIDECAR_COMMAND, mounts, SIDECAR)
         volumes = [self._home_volume(), _empty_dir("tmp"), *map(_empty_dir, _VOLUMES.values())]
         volumes.append({"name": "seed", "configMap": {"name": self.name("files")}})
         pod = self._pod_spec([sidecar, agent], volumes, grace=image_layout.STOP_TIMEOUT)
         return self._statefulset("agent", pod | _no_dns() | {"enableServiceLinks": True}, depends_on)
 
     def helper_pod(
-        self,
-        part: str,
-        command: Sequence[str],
-        *,
-        home: bool = False,
-        node: str = "",
-        size: ContainerSize = quotas.HELPER,
+        self, part: str, command: Sequence[str], *, home: bool = False, node: str = "", size: ContainerSize = HELPER
     ) -> KubeObject:
         container = self._container("helper", command, [*_writable_mounts(), _mount("settings", SETTINGS_DIR)], size)
         volumes = [self._home_volume() if home else _empty_dir("home"), _empty_dir("tmp"), _empty_dir("settings")]
         pod = self._pod_spec([container], volumes, grace=1) | _no_dns() | {"restartPolicy": "Never"}
         if node:
-            terms = {
-                "nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]
-            }
+            on_node = {"key": "metadata.name", "operator": "In", "values": [node]}
+            terms = {"nodeSelectorTerms": [{"matchFields": [on_node]}]}
             pod["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
         return self._object("v1", "Pod", part, self._labels("helper", part), spec=pod)
 
     def _statefulset(self, role: str, pod: KubeObject, depends_on: Sequence[str]) -> KubeObject:
-        """A StatefulSet's pod has a fixed name, so the next cannot exist until the last is gone."""
-        stamp = hashlib.sha256(json.dumps([pod, depends_on], sort_keys=True).encode()).hexdigest()[:32]
-        annotations = {SPEC_HASH: stamp, "kubectl.kubernetes.io/default-container": role}
+        """Wrap the pod in a StatefulSet. Its pod has a fixed name, so two agents can never run at once."""
+        spec_hash = hashlib.sha256(json.dumps([pod, depends_on], sort_keys=True).encode()).hexdigest()[:32]
+        annotations = {SPEC_HASH: spec_hash, "kubectl.kubernetes.io/default-container": role}
         spec = {
             "replicas": 1,
             "serviceName": self.name(role),
-            # In order, it would wait for a crashing pod to get well before replacing it.
+            # With OrderedReady, Kubernetes would wait for a crashing pod to recover before replacing it.
             "podManagementPolicy": "Parallel",
             "revisionHistoryLimit": 1,
             "selector": {"matchLabels": self._labels(role)},
@@ -178,14 +167,12 @@ class ManifestBuilder:
             "volumes": volumes,
         }
 
-    def _container(
-        self, name: str, command: Sequence[str], mounts: list[KubeObject], size: ContainerSize
-    ) -> KubeObject:
+    def _container(self, name: str, argv: Sequence[str], mounts: list[KubeObject], size: ContainerSize) -> KubeObject:
         return {
             "name": name,
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
-            "command": list(command),
+            "command": list(argv),
             "resources": self.limits.build_resources(size),
             "securityContext": {
                 "allowPrivilegeEscalation": False,
@@ -208,7 +195,7 @@ def get_spec_hash(pod: KubeObject) -> str:
 
 
 def _writable_mounts() -> list[KubeObject]:
-    # A folder of the volume, since its root may hold lost+found.
+    # The home is a folder of the volume, since the volume's root may hold lost+found.
     return [_mount("home", HOME) | {"subPath": "home"}, _mount("tmp", "/tmp")]
 
 
@@ -221,5 +208,5 @@ def _empty_dir(name: str) -> KubeObject:
 
 
 def _no_dns() -> KubeObject:
-    """A lookup fails at once, and does not wait on the fence."""
+    """Make DNS lookups fail at once, instead of timing out against the NetworkPolicy."""
     return {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}

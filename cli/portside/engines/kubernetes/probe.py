@@ -1,17 +1,18 @@
-"""Finds out whether the cluster would keep an agent from going round its proxy."""
+"""Tests whether the cluster would stop an agent from bypassing its proxy."""
 
 import contextlib
 from collections.abc import Mapping
 
 from portside.engines.kubernetes import helper_pods, quotas
-from portside.engines.kubernetes.exec import ExecStream
+from portside.engines.kubernetes.exec import open_exec
 from portside.engines.kubernetes.manifests import OWNER, KubeObject
 from portside.engines.kubernetes.resources import SandboxResources, poll_ticks
 from portside.errors import Failure
 from portside.spec import PROXY_PORT
 
+# A sandbox's record stores this text once the user accepts the gap, so it must not change.
 UNENFORCED = "the cluster does not enforce NetworkPolicy: a pod got through the fence that an agent would have"
-# How long a policy may take to hold, once the pods run, and a route to come up.
+# The seconds that a policy may need to take effect once the pods run, and that a route may need to come up.
 _POLICY_TIMEOUT = 5
 _ROUTE_TIMEOUT = 20
 _LISTEN_SCRIPT = f"""\
@@ -24,7 +25,7 @@ def serve():
         server.accept()[0].close()
 threading.Thread(target=serve, daemon=True).start()
 """
-# One lost packet is not a fence, so it takes three failures in a row.
+# One lost packet does not prove a block, so the script needs three failures in a row.
 _CONNECT_SCRIPT = f"""\
 import socket, sys, time
 for _ in range(3):
@@ -41,24 +42,19 @@ else:
 
 
 def find_gap(objects: SandboxResources) -> str:
-    """`holdings` is of an instance that exists only for this."""
-    blueprint = objects.builder
-    fences = {
-        # These two admit what they need, so that a namespace that denies all by default is no false pass.
-        "listener": blueprint.helper_netpol("listener", callers=["control", "fenced"]),
-        "control": blueprint.helper_netpol("control", callees=["listener"]),
-        # As an agent may call its proxy and nothing else.
-        "fenced": blueprint.helper_netpol("fenced", callees=["control"]),
+    """Return how an agent could bypass its proxy, or "". `objects` is of an instance that exists only for this test."""
+    builder = objects.builder
+    policies = {
+        # These two allow what they need, so that a namespace that denies everything by default gives no false pass.
+        "listener": builder.helper_netpol("listener", callers=["control", "fenced"]),
+        "control": builder.helper_netpol("control", callees=["listener"]),
+        # Like an agent, this pod may call only one other pod.
+        "fenced": builder.helper_netpol("fenced", callees=["control"]),
     }
-    pairs = [
-        (
-            fence,
-            blueprint.helper_pod(
-                part, helper_pods.idle_command(_LISTEN_SCRIPT if part == "listener" else ""), size=quotas.PROBE
-            ),
-        )
-        for part, fence in fences.items()
-    ]
+    pairs = []
+    for part, policy in policies.items():
+        command = helper_pods.idle_command(_LISTEN_SCRIPT if part == "listener" else "")
+        pairs.append((policy, builder.helper_pod(part, command, size=quotas.PROBE)))
     with helper_pods.run_pods(objects, pairs) as (listener, control, fenced):
         address = listener["status"]["podIP"]
 
@@ -77,10 +73,8 @@ def find_gap(objects: SandboxResources) -> str:
 
 
 def _can_reach(objects: SandboxResources, pod: KubeObject, address: str) -> bool:
-    answer = b""
-    stream = ExecStream(
-        objects.api, pod["metadata"]["name"], "helper", helper_pods.python_command(_CONNECT_SCRIPT, address)
-    ).socket
+    answer, command = b"", helper_pods.python_command(_CONNECT_SCRIPT, address)
+    stream = open_exec(objects.api, pod["metadata"]["name"], "helper", command)
     with stream, stream.makefile("rb") as output, contextlib.suppress(OSError):
         stream.settimeout(60)
         answer = output.readline(100).strip()
@@ -90,7 +84,7 @@ def _can_reach(objects: SandboxResources, pod: KubeObject, address: str) -> bool
 
 
 def _find_wider_policy(objects: SandboxResources) -> str:
-    """Policies add up, and another's may open a way to somewhere that the probe does not try."""
+    """Describe any other policy that lets agents out. Policies add up, and the probe tries only one destination."""
     labels = objects.builder.agent_netpol()["metadata"]["labels"]
     names = sorted(
         policy["metadata"]["name"]

@@ -20,20 +20,20 @@ class ContainerSize:
     # Each is a request and a limit.
     cpu: tuple[int, int]
     memory: tuple[int, int]
-    # Its largest part of a quota, so that agent, sidecar, proxy and one helper fit in it together.
+    # The container's largest share of a quota, so that the agent, sidecar, proxy and one helper fit together.
     quota_fraction: float
 
 
 PROXY = ContainerSize((10, 1000), (96, 512), 0.15)
 SIDECAR = ContainerSize((5, 500), (32, 128), 0.05)
-# It runs the agent's own check of its config.
+# A helper runs the agent's own check of its config.
 HELPER = ContainerSize((10, 1000), (64, 1024), 0.2)
-# Three run at once.
+# Three probe pods run at once.
 PROBE = ContainerSize((5, 500), (32, 128), 0.05)
 
 
 def agent_size(needed_mb: int, limit_mb: int = 0) -> ContainerSize:
-    """By default the limit leaves as much again for the programs that the agent starts."""
+    """Size the agent's container. The default limit is twice the request, for the programs that the agent starts."""
     request = max(needed_mb, _MIN_REQUEST_MB)
     return ContainerSize((50, 2000), (request, limit_mb or max(2 * request, _MIN_AGENT_LIMIT_MB)), 0.6)
 
@@ -45,30 +45,28 @@ def parse_amount(resource: str, quantity: str) -> int:
 
 @dataclass(frozen=True)
 class ResourceBounds:
-    """What a namespace asks of one resource."""
+    """A namespace's limits on one resource."""
 
     minimum: int = 0
     maximum: float = math.inf
     pod_maximum: float = math.inf
     ratio: float = math.inf
     quota: float = math.inf
-    # Whether it would refuse a container with no limit, or give it a default one.
+    # Whether the namespace would refuse a container with no limit, or give it a default one.
     needs_limit: bool = False
 
     @classmethod
     def read(cls, resource: str, ranges: list[Mapping[str, Any]], quotas: list[Mapping[str, str]]) -> Self:
-        def values(key: str, kind: str) -> list[str]:
-            return [each[key][resource] for each in ranges if each["type"] == kind and resource in each.get(key, {})]
+        def values(key: str, *kinds: str) -> list[str]:
+            return [each[key][resource] for each in ranges if each["type"] in kinds and resource in each.get(key, {})]
 
         def lowest(quantities: Iterable[str]) -> float:
             return min((parse_amount(resource, each) for each in quantities), default=math.inf)
 
         hard = [each[key] for each in quotas if (key := f"limits.{resource}") in each]
-        ratios = values("maxLimitRequestRatio", "Container") + values("maxLimitRequestRatio", "Pod")
+        ratios = values("maxLimitRequestRatio", "Container", "Pod")
         return cls(
-            minimum=max(
-                (parse_amount(resource, each) for each in values("min", "Container") + values("min", "Pod")), default=0
-            ),
+            minimum=max((parse_amount(resource, each) for each in values("min", "Container", "Pod")), default=0),
             maximum=lowest(values("max", "Container")),
             pod_maximum=lowest(values("max", "Pod")),
             ratio=min((float(parse_quantity(each) or 1) for each in ratios), default=math.inf),

@@ -1,4 +1,4 @@
-"""What the user must be allowed to do in the namespace."""
+"""Checks that the user has the rights that Portside needs in the namespace."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,7 +23,7 @@ REQUIRED_VERBS = {
 
 def check(api: KubeApi) -> None:
     asked = [(verb, group, resource) for (group, resource), verbs in REQUIRED_VERBS.items() for verb in verbs]
-    # The first goes alone, so that a silent server is waited for once.
+    # The first request goes alone, so that an unreachable server costs only one timeout.
     answers = [api.is_allowed(*asked[0])]
     with ThreadPoolExecutor(4) as pool:
         answers += pool.map(lambda question: api.is_allowed(*question), asked[1:])

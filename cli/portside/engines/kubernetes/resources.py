@@ -1,10 +1,10 @@
-"""One sandbox's objects in the cluster. An object without its labels is never read as its own, changed or deleted."""
+"""Manages one sandbox's objects in the cluster. An object that lacks the sandbox's labels is never touched."""
 
 import time
 from collections.abc import Iterator
 
 from portside.engines import image_layout
-from portside.engines.kubernetes.api import ApiError, KubeApi
+from portside.engines.kubernetes.api import KubeApi, ignore_status
 from portside.engines.kubernetes.manifests import KubeObject, ManifestBuilder, get_spec_hash
 from portside.errors import Failure
 
@@ -12,7 +12,7 @@ _DELETE_TIMEOUT = image_layout.STOP_TIMEOUT + 60
 
 
 def poll_ticks(timeout: float) -> Iterator[None]:
-    """Often at first, then less and less."""
+    """Yield until the timeout, with pauses that grow from 0.1 to 2 seconds."""
     began = time.monotonic()
     yield
     while (passed := time.monotonic() - began) < timeout:
@@ -47,7 +47,7 @@ class SandboxResources:
         return found
 
     def _get_existing(self, manifest: KubeObject) -> KubeObject | None:
-        """What has its name now. One that is being deleted is waited out."""
+        """Return the object that has the manifest's name. If it is being deleted, wait for that and return None."""
         found = self._check_name(manifest["kind"], manifest["metadata"]["name"])
         if found and found["metadata"].get("deletionTimestamp"):
             self._delete_and_wait(found["kind"], found["metadata"]["name"])
@@ -59,7 +59,6 @@ class SandboxResources:
         return self.api.apply(manifest)
 
     def get_or_create(self, manifest: KubeObject) -> KubeObject:
-        """Make it if there is none. One that is there stays as it is."""
         return self._get_existing(manifest) or self.api.apply(manifest)
 
     def roll_out(self, role: str, manifest: KubeObject) -> None:
@@ -82,7 +81,7 @@ class SandboxResources:
             self._delete(found)
 
     def delete_all(self, kind: str) -> None:
-        """Delete all that it has of a kind, and wait until they are gone."""
+        """Delete the sandbox's objects of this kind, and wait until they are gone."""
         found = self.api.find(kind, self.builder.owner_labels)
         for each in found:
             self._delete(each)
@@ -97,34 +96,28 @@ class SandboxResources:
         raise self._timeout_error(kind, name)
 
     def _delete(self, resource: KubeObject) -> None:
-        """Never by force, which frees a pod's name while it may still run."""
+        """Delete gracefully, since a forced delete frees a pod's name while the pod may still run."""
         if not resource["metadata"].get("deletionTimestamp"):
             self.api.delete(resource)
 
     def _timeout_error(self, kind: str, name: str) -> Failure:
         return Failure(
-            f"The {kind} {name} has not gone in {_DELETE_TIMEOUT} seconds. Its node may be down.",
+            f"The {kind} {name} was not deleted within {_DELETE_TIMEOUT} seconds. Its node may be down.",
             f"See `{self.api.format_kubectl('describe', kind.lower(), name)}`, then try again.",
         )
 
     def try_update(self, current: KubeObject, manifest: KubeObject) -> bool:
-        """Apply it unless it has changed since it was read."""
+        """Apply the manifest and return True, unless the object has changed since `current` was read."""
         manifest["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"]
-        try:
+        with ignore_status(409):
             self.api.apply(manifest)
-        except ApiError as refusal:
-            if refusal.status == 409:
-                return False
-            raise
-        return True
+            return True
+        return False
 
 
 def _is_current(pod: KubeObject, owner: KubeObject) -> bool:
     metadata = pod["metadata"]
-    # One of a StatefulSet that was deleted is about to follow it.
-    doomed = any(each["uid"] != owner["metadata"]["uid"] for each in metadata.get("ownerReferences", []))
-    return (
-        get_spec_hash(pod) == get_spec_hash(owner["spec"]["template"])
-        and not doomed
-        and not metadata.get("deletionTimestamp")
-    )
+    # The pod of a deleted StatefulSet is about to be deleted too.
+    is_orphan = any(each["uid"] != owner["metadata"]["uid"] for each in metadata.get("ownerReferences", []))
+    is_ending = is_orphan or metadata.get("deletionTimestamp")
+    return not is_ending and get_spec_hash(pod) == get_spec_hash(owner["spec"]["template"])

@@ -1,4 +1,4 @@
-"""What a sandbox remembers of its cluster, under the names of the variables that first gave it."""
+"""A sandbox's saved cluster settings. Each is stored under the name of the variable that sets it."""
 
 import os
 import re
@@ -35,8 +35,8 @@ _FORMATS = {
 
 
 def connect(source: Mapping[str, str]) -> KubeApi:
-    access = kubeconfig.read(kubeconfig_paths(source), source.get(CONTEXT, ""))
-    return KubeApi(access, _validate(NAMESPACE, source.get(NAMESPACE) or access.config.namespace))
+    cluster = kubeconfig.read(kubeconfig_paths(source), source.get(CONTEXT, ""))
+    return KubeApi(cluster, _validate(NAMESPACE, source.get(NAMESPACE) or cluster.config.namespace))
 
 
 def kubeconfig_paths(source: Mapping[str, str]) -> str:
@@ -45,24 +45,24 @@ def kubeconfig_paths(source: Mapping[str, str]) -> str:
 
 
 def resolve(saved: Mapping[str, str], env: Mapping[str, str], owner: str) -> dict[str, str]:
-    """The cluster and namespace never change, since the home is there. A variable replaces any of the rest."""
-    placed = {VOLUME_SIZE: DEFAULT_SIZE, OWNER: owner, **saved}
+    """Merge the variables into the saved settings. The cluster and namespace never change, since the home is there."""
+    resolved = {VOLUME_SIZE: DEFAULT_SIZE, OWNER: owner, **saved}
     for name in (REGISTRY, BASE_IMAGE, BUILDER, STORAGE_CLASS, VOLUME_SIZE, ARCHITECTURE, MEMORY_LIMIT):
         if value := env.get(name, "").strip():
-            placed[name] = _validate(name, value)
-    if REGISTRY not in placed:
+            resolved[name] = _validate(name, value)
+    if REGISTRY not in resolved:
         raise UsageError(
             "The cluster needs a registry to pull the agent's image from.",
             f"Name one that you can push to, as in {REGISTRY}=registry.example.com/team.",
         )
     from portside.engines.image import registry
 
-    registry.build_reference("portside", placed[REGISTRY])
+    registry.build_reference("portside", resolved[REGISTRY])
     if CONTEXT not in saved:
         api = connect(env)
-        placed |= {KUBECONFIG: kubeconfig_paths(env), CONTEXT: api.context, NAMESPACE: api.namespace}
-        placed[ARCHITECTURE] = placed.get(ARCHITECTURE) or _detect_architecture(api)
-    return placed
+        resolved |= {KUBECONFIG: kubeconfig_paths(env), CONTEXT: api.context, NAMESPACE: api.namespace}
+        resolved[ARCHITECTURE] = resolved.get(ARCHITECTURE) or _detect_architecture(api)
+    return resolved
 
 
 def _validate(name: str, value: str) -> str:
@@ -72,7 +72,7 @@ def _validate(name: str, value: str) -> str:
 
 
 def _detect_architecture(api: KubeApi) -> str:
-    """That of most nodes. A user who may not list them gets the API server's."""
+    """Return the architecture of most nodes, or the API server's if the user may not list nodes."""
     try:
         nodes = api.request_json("GET", "/api/v1/nodes", params={"limit": 50})["items"]
     except ApiError:

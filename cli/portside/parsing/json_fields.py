@@ -1,0 +1,43 @@
+"""Reads fields from a provider's JSON, by a path of keys. A field that is absent or of the wrong type is empty."""
+
+import re
+from typing import Any
+
+_MAX_NAME_LENGTH = 100
+
+
+def get_value(document: object, *path: str) -> Any:
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def get_str(document: object, *path: str) -> str:
+    return value if isinstance(value := get_value(document, *path), str) else ""
+
+
+def get_int(document: object, *path: str) -> int:
+    return value if type(value := get_value(document, *path)) is int else 0
+
+
+def get_dict(document: object, *path: str) -> dict[str, Any]:
+    return value if isinstance(value := get_value(document, *path), dict) else {}
+
+
+def get_list(document: object, *path: str) -> list[Any]:
+    return value if isinstance(value := get_value(document, *path), list) else []
+
+
+def get_objects(document: object, *path: str) -> list[dict[str, Any]]:
+    return [item for item in get_list(document, *path) if isinstance(item, dict)]
+
+
+def get_name(document: object, *path: str) -> str:
+    """Return the text as one short, printable line, which is safe to store and show."""
+    return "".join(filter(str.isprintable, get_str(document, *path)[:_MAX_NAME_LENGTH]))
+
+
+def get_match(pattern: str, document: object, *path: str) -> str:
+    """Return the field as text if it matches the pattern. Some providers give an id as a number."""
+    text = str(get_int(document, *path) or get_str(document, *path))
+    return text if re.fullmatch(pattern, text) else ""
