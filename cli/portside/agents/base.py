@@ -59,10 +59,6 @@ class Agent(ABC):
     def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
         """Add this version and these channels' plugins to the cache, if they are missing."""
 
-    def can_run(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
-        """Whether all that `installed` misses is what it can do without."""
-        return self.is_installed(cache, version, channels)
-
     @abstractmethod
     def get_mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
         """Return `LaunchSpec.mounts` for an install in the cache at `root`. An image has these folders built in."""

@@ -124,7 +124,8 @@ def test_only_the_mounts_depend_on_this_hosts_cache(agent_id, tmp_path, monkeypa
     monkeypatch.setattr(Path, "is_dir", lambda path: path.is_relative_to(tmp_path) or is_dir(path))
     assert agent.is_installed(AgentCache(tmp_path), "1", ["discord", "slack"])
     full = agent.render(setup)
-    assert full.mounts != empty.mounts
+    # Only OpenClaw mounts the plugin of a stopped channel, and only if the cache has it.
+    assert (full.mounts != empty.mounts) == (agent_id == "openclaw")
     assert replace(full, mounts={}) == replace(empty, mounts={})
     assert full.mounts.items() <= agent.get_mounts(tmp_path, "1", ["discord", "slack"]).items()
 

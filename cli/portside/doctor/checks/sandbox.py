@@ -44,11 +44,8 @@ def check_agent(target: CheckContext) -> Iterator[Finding]:
     elif target.is_built:
         remedy = f"`portside doctor {sandbox.name} --fix` installs what is missing."
         fix = None if target.offline else Fix(install)
-        if agent.can_run(AgentCache(cache), version, needed):
-            yield Finding("agent.incomplete", "warning", f"{label} lacks the libraries of some tools.", remedy, fix=fix)
-        else:
-            message = f"{label}, or a plugin of it, is missing from {cache}."
-            yield Finding("agent.not-installed", "error", message, remedy, fix=fix)
+        message = f"{label}, or a plugin of it, is missing from {cache}."
+        yield Finding("agent.not-installed", "error", message, remedy, fix=fix)
     else:
         yield Finding("agent.unchecked", "unchecked", f"{label} will be installed at the first start.")
 

@@ -26,7 +26,6 @@ class InstallTask:
     ) -> None:
         self._context, self._sandbox = context, sandbox
         self._progress = self._image = ""
-        self._complete = True
         self._error: BaseException | None = None
         self._thread: threading.Thread | None = None
         label = f"{agent.name} {version}" if agent else "holding its files"
@@ -41,7 +40,6 @@ class InstallTask:
         elif agent:
             self._progress_label, self._done_message = "Installing", f"Installed {label}"
             self._fill_cache(agent, version, channel_ids)
-        self._label = label
 
     def _set_progress(self, progress: str) -> None:
         self._progress = progress
@@ -59,12 +57,8 @@ class InstallTask:
         cache = replace(host.make_cache(self._context, self._sandbox), on_progress=self._set_progress)
         cache_modes.fix_permissions(cache.root, agent.get_mounts(cache.root, version, channel_ids).values())
 
-        def work() -> None:
-            agent.install(cache, version, channel_ids)
-            self._complete = agent.is_installed(cache, version, channel_ids)
-
         if not agent.is_installed(cache, version, channel_ids):
-            self._start(work)
+            self._start(lambda: agent.install(cache, version, channel_ids))
 
     def _start(self, work: Callable[[], None]) -> None:
         def guarded() -> None:
@@ -86,8 +80,5 @@ class InstallTask:
                 self._thread.join(0.1)
         if self._error:
             raise self._error
-        if self._complete:
-            self._context.prompter.done(self._done_message)
-        else:
-            self._context.prompter.warn(f"{self._label} runs without some tools, whose libraries could not be fetched.")
+        self._context.prompter.done(self._done_message)
         return self._image
