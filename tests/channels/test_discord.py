@@ -3,7 +3,8 @@ import pytest
 from portside import channels
 from portside.channels import discord
 from portside.errors import CredentialRejected, TlsFailure, Unreachable
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.terminal import Terminal, pasted
 from tests.support.standins.discord import Discord
 

@@ -9,7 +9,8 @@ import pytest
 from portside import channels
 from portside.errors import CredentialRejected, ProviderFailure, Unreachable, UsageError
 from portside.flows.core.inputs import clean_input, read_env_file
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from portside.parsing import service_account
 from portside.plan.types import hash_text
 from tests.support.harness.state import staged

@@ -13,7 +13,8 @@ from portside.channels.base import Notice
 from portside.channels.matrix import CHANNEL, owner
 from portside.errors import CredentialRejected, Failure, RateLimited, TlsFailure, Unreachable, UsageError
 from portside.flows.core.inputs import clean_input
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.synapse import Synapse
 from tests.support.harness.terminal import BACKSPACE, Terminal
 from tests.support.standins.service import Service, random_text, wait_for

@@ -13,7 +13,8 @@ from portside.channels import base, polling, slack, telegram
 from portside.channels.matrix import client
 from portside.channels.wechat import login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, UsageError
-from portside.net import Http, ProxySettings, Reply
+from portside.net.client import Http, Reply
+from portside.net.proxy_settings import ProxySettings
 from tests.support.channels.recorded_calls import FRAME, NAMES, NONCE, Clock, Replay, Screen, taped_calls
 from tests.support.harness.synapse import Synapse
 from tests.support.harness.world import World

@@ -12,7 +12,8 @@ from aiohttp import web
 from portside import channels
 from portside.channels.base import ChannelAdapter, Notice
 from portside.errors import CredentialRejected, ProviderFailure, RateLimited, TlsFailure, Unreachable
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.standins import wechat
 from tests.support.standins.discord import Discord
 from tests.support.standins.internet import Internet

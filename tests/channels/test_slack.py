@@ -9,7 +9,8 @@ from portside import channels
 from portside.channels import base, slack
 from portside.channels.slack.app import build_app_link, list_needed_scopes
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.terminal import Terminal, pasted
 from tests.support.standins.service import wait_for
 from tests.support.standins.slack import Slack

@@ -11,7 +11,8 @@ from portside import channels
 from portside.agents.hermes.channels import get_mappings as hermes
 from portside.agents.openclaw.channels import get_mappings as openclaw
 from portside.errors import CredentialRejected, ProviderFailure, TlsFailure, Unreachable
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from portside.supervisor.daemon import webhooks
 from tests.support.harness.terminal import Terminal
 from tests.support.standins.googlechat import GoogleChat

@@ -5,7 +5,8 @@ import pytest
 from portside import channels
 from portside.channels import base, telegram
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.world import OWNER, STRANGER
 
 

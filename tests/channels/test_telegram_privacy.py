@@ -4,7 +4,8 @@ from portside import channels
 from portside.channels import telegram
 from portside.egress import policy_codec
 from portside.egress.policy import ProxyPolicy, UpdateFeed
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.findings import diagnose
 from tests.support.harness.world import OWNER
 from tests.support.standins.service import wait_for

@@ -9,7 +9,8 @@ from portside.agents.openclaw.channels.wechat import MAPPING
 from portside.channels import polling
 from portside.channels.wechat import CHANNEL, login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable, UsageError
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.terminal import Terminal, decode_file
 from tests.support.harness.user import ROOT, User
 from tests.support.standins.wechat import LOGIN_HOST, OTHER_HOST, OWNER, STALE, WeChat

@@ -10,7 +10,8 @@ import pytest
 from aiohttp import web
 
 from portside import channels
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from portside.plan.types import PlannedChannel
 from tests.support.harness.findings import diagnose, faults, only, save, with_settings
 from tests.support.harness.state import entry

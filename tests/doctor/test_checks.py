@@ -19,7 +19,7 @@ from portside.domain.lifecycle import State
 from portside.domain.sandbox import BotIdentity
 from portside.errors import Unreachable
 from portside.flows.core import host
-from portside.net import Http
+from portside.net.client import Http
 from portside.plan.types import CredentialBinding, hash_text
 from portside.store import Store, database
 from tests.support.harness.findings import diagnose, faults, only, save

@@ -12,7 +12,8 @@ from portside.egress.authority import get_certificate
 from portside.egress.policy import HostRule, ProxyCredential, Slot
 from portside.launch import guards
 from portside.launch.channel_setup import ProxyRules
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from portside.parsing import service_account
 from tests.support.egress.guarded_proxy import FORM, MULTIPART, Guarded, multipart
 from tests.support.egress.rig import AUTHORITY, PATIENCE

@@ -14,7 +14,8 @@ from portside.egress.authority import get_certificate
 from portside.egress.invite_scan import MAX_SCAN_BYTES
 from portside.egress.policy import InviteWatch
 from portside.launch import channel_setup, invites
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from portside.plan.compile import compile_channel, with_channel
 from portside.plan.types import Plan, hash_text
 from tests.support.egress.rig import AUTHORITY, PATIENCE, PLACEHOLDER, eventually, fetch, trusting

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
+from portside.domain.events import ProxyEvent
 from portside.egress.authority import create_ca, get_certificate
-from portside.egress.policy import ProxyEvent
 from tests.support.egress.rig import HOST, OTHER, PLACEHOLDER, PROVIDER_PEM, SECRET, eventually, fetch, is_closed
 
 SWAPPED = f"/bot{PLACEHOLDER}/x"

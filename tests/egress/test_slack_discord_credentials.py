@@ -10,7 +10,8 @@ from portside.domain.sandbox import SandboxRecord
 from portside.egress.authority import get_certificate
 from portside.errors import CredentialRejected
 from portside.launch import channel_setup
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from portside.supervisor.client import observe
 from tests.support.egress.rig import AUTHORITY, PATIENCE, eventually
 from tests.support.standins.discord import Discord

@@ -8,6 +8,7 @@ import json
 from dataclasses import MISSING, fields, is_dataclass, replace
 from pathlib import Path
 
+from portside.domain.events import ProxyEvent
 from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice, ModelFacts, Price
 from portside.domain.sandbox import (
@@ -31,13 +32,12 @@ from portside.egress.policy import (
     InviteWatch,
     ModelServer,
     ProxyCredential,
-    ProxyEvent,
     ProxyPolicy,
     Slot,
     UpdateFeed,
 )
 from portside.egress.rules import CallRule, ChatAccess, FieldRule, FlagRule, Guard, ProviderQuery
-from portside.net import ProxySettings
+from portside.net.proxy_settings import ProxySettings
 from portside.plan.manifest import GroupFields
 from portside.plan.types import ChannelSetting, CredentialBinding, Plan, PlannedChannel, hash_text
 from portside.supervisor.protocol import SupervisorStatus

@@ -80,7 +80,7 @@ def test_a_command_sends_the_golden_requests_and_reads_the_golden_report(tmp_pat
     services, requests, reply = Services(Store(tmp_path)), [], golden("supervisor_reply")
     (folder := services.folder(SANDBOX)).mkdir(parents=True)
     with contextlib.closing(protocol.ControlServer(folder, lambda request: requests.append(request) or reply)):
-        assert protocol.query_status(folder) == replace(REPORT, events=[ProxyEvent(**vars(EVENT))])
+        assert protocol.query_status(folder) == replace(REPORT, events=[EVENT])
         protocol.request_probe(folder)
         control.restart(services, SANDBOX)
         protocol.request_exit(folder, 10)

@@ -6,7 +6,8 @@ from portside.domain.tool_keys import find_token_paths
 from portside.errors import CredentialRejected, ProviderFailure, TlsFailure, Unreachable, UsageError
 from portside.flows.core.inputs import clean_model_key
 from portside.models.probe import ModelProbe
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.standins.model import MODELS, Model, new_key
 from tests.support.standins.service import Page
 

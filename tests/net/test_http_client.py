@@ -1,5 +1,7 @@
 import errno
 import ssl
+import subprocess
+import sys
 import time
 from email.utils import formatdate
 
@@ -9,9 +11,9 @@ from aiohttp import web
 
 from portside.egress.upstream import build_proxy_error
 from portside.errors import TlsFailure, Unreachable
-from portside.net import Http, ProxySettings, Reply
+from portside.net.client import Http, Reply
 from portside.net.failures import explain
-from portside.net.proxy_settings import read_system_cas
+from portside.net.proxy_settings import ProxySettings, read_system_cas
 from tests.support.standins.internet import Internet, Page
 
 URL = "https://docs.example/token-in-the-path"
@@ -118,3 +120,9 @@ def test_roots_come_from_the_bundle_or_else_the_folder(tmp_path, monkeypatch):
     assert read_system_cas() == first
     bundle.write_text(second + first)
     assert read_system_cas() == second + first
+
+
+def test_the_proxy_settings_and_the_policy_load_no_slow_library():
+    code = "import sys, portside.net.proxy_settings, portside.egress.policy; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"aiohttp", "asyncio", "cryptography", "ssl"} & set(loaded)

@@ -18,7 +18,8 @@ from portside.egress.proxy import EgressProxy
 from portside.engines.base import BuildOptions
 from portside.engines.image import build_env
 from portside.errors import TlsFailure
-from portside.net import Http, ProxySettings
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
 from tests.support.egress.rig import HOST, OTHER, PROVIDER_PEM, Rig, fetch
 from tests.support.harness.findings import diagnose
 from tests.support.harness.namespaces import run_apart

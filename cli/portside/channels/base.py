@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from portside import channels
 from portside.errors import ProviderFailure, RateLimited, Unreachable
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.values import ANYONE, split_ids
 from portside.prompter import Prompter
 

@@ -1,7 +1,7 @@
 """The checks that the channels share for a provider's reply."""
 
 from portside import channels
-from portside.net import Reply
+from portside.net.client import Reply
 from portside.parsing.json_fields import get_match
 
 

@@ -6,7 +6,8 @@ import threading
 from typing import TypeVar
 
 from portside import codec
-from portside.egress.policy import InviteMatch, ProxyEvent
+from portside.domain.events import ProxyEvent
+from portside.egress.policy import InviteMatch
 
 _TIMEOUT = 15.0
 _MAX_REPLY_BYTES = 32 << 20

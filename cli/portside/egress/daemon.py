@@ -14,8 +14,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from portside import codec, sockets
+from portside.domain.events import ProxyEvent
 from portside.egress import policy_codec
-from portside.egress.policy import ProxyEvent, ProxyPolicy
+from portside.egress.policy import ProxyPolicy
 from portside.egress.proxy import EgressProxy
 from portside.files import write_private
 from portside.redact import redact, register_secret

@@ -14,7 +14,8 @@ from portside.egress.policy import EventKind, HostRule, InviteWatch, ProxyCreden
 from portside.egress.resolver import PrivateAddressError
 from portside.egress.rules import Guard, ProviderQuery
 from portside.errors import TlsFailure
-from portside.net import add_start_hint, failures
+from portside.net import failures
+from portside.net.proxy_settings import add_start_hint
 from portside.parsing.hosts import NO_RULE
 
 _CANCEL_TIMEOUT = 5.0

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from portside.domain.events import ProxyEvent
 from portside.egress.hosts import Endpoint
-from portside.egress.policy import EventKind, InviteMatch, ProxyEvent
+from portside.egress.policy import EventKind, InviteMatch
 from portside.redact import redact
 
 # Per owner and status.

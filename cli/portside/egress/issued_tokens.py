@@ -10,8 +10,8 @@ import json
 import re
 import time
 
+from portside.domain.events import ProxyEvent
 from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
-from portside.egress.policy import ProxyEvent
 from portside.plan.types import hash_text
 
 # A seal is 32 characters of base64url, so a sealed JWT still parses.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from portside.codec import stored_as
+from portside.domain.events import ProxyEvent
 from portside.egress.rules import ChatAccess, Guard
 from portside.net.proxy_settings import ProxySettings
 from portside.plan.manifest import GroupFields
@@ -113,35 +114,6 @@ class ModelServer:
     # Whether it answers 200 to a prompt that it had to cut, as Ollama does.
     truncates_prompts: bool = False
     model: str = ""
-
-
-@dataclass(frozen=True)
-class ProxyEvent:
-    """Something that the proxy saw, with repeats merged. It holds no secret, path or message text.
-
-    `detail` is the group's id for `group`, the ModelFault of a failed call for `chat`, and the hash of a tool key's
-    issued token for `token`. The supervisor adds a `port` event for each webhook port that it cannot open.
-    """
-
-    kind: EventKind
-    host: str
-    port: int
-    # The owner of the credential that was swapped in, else of the rule that matched, else empty.
-    owner: str
-    # The provider's HTTP status, or a WebSocket's close code, for a reply; 401 for any refusal. Otherwise 0.
-    status: int
-    detail: str
-    count: int
-    last_seen: float
-    # What to do about a connection that failed.
-    remedy: str = ""
-    # The admitted person who has written in the group, or the stranger who added the bot to it.
-    person: str = ""
-
-    @property
-    def is_pinned(self) -> bool:
-        """True if a guard depends on this event, so that ordinary events must not evict it."""
-        return bool(self.person) or self.kind == "token"
 
 
 @stored_as(

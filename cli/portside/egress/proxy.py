@@ -10,11 +10,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from portside.domain.events import ProxyEvent
 from portside.egress.enforcer import PolicyEnforcer
 from portside.egress.events import EventLog
 from portside.egress.limits import ProxyLimits
 from portside.egress.listener import ProxyListener
-from portside.egress.policy import InviteMatch, ProxyEvent, ProxyPolicy
+from portside.egress.policy import InviteMatch, ProxyPolicy
 from portside.egress.resolver import ResolveFunc, Resolver, system_resolve
 from portside.egress.upstream import Upstream
 

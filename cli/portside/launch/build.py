@@ -53,7 +53,7 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
         update_feeds=tuple(inbox for part in parts for inbox in part.inboxes),
         guards=tuple(guards.relax_for_open_network(guarded) if record.network == "open" else guarded),
         chat_access=tuple(audience for part in parts for audience in part.audiences),
-        pinned_events=tuple(each for each in saved_events.read(services.folder(sandbox)) if each.is_pinned),  # type: ignore[misc]
+        pinned_events=tuple(each for each in saved_events.read(services.folder(sandbox)) if each.is_pinned),
     )
     agent = agents.get(sandbox.agent)
     overrides = services.get_secret(sandbox, record.overrides_hash)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from portside import agents, channels, models
+from portside import agents, channels, codec, models
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import Sandbox
 from portside.egress.policy import HostRule, ModelServer, ProxyCredential, Slot, UpdateFeed
@@ -13,7 +13,7 @@ from portside.egress.rules import ChatAccess, Guard
 from portside.errors import Failure
 from portside.launch import guards
 from portside.models.address import is_azure
-from portside.net import is_loopback
+from portside.net.proxy_settings import is_loopback
 from portside.parsing import service_account
 from portside.plan.manifest import ChannelInput, ChannelManifest
 from portside.plan.types import PlannedChannel
@@ -126,7 +126,7 @@ def _build_slots(item: ChannelInput, values: Mapping[str, str]) -> Iterator[Slot
             host, port, tls = _parse_server(values[slot["server"]])
             yield Slot(host, slot["kind"], slot["name"], port, tls)
         else:
-            yield Slot(**slot)
+            yield codec.decode(Slot, slot)
 
 
 def _parse_server(url: str) -> tuple[str, int, bool]:

@@ -4,7 +4,7 @@ import re
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from portside.errors import UsageError
-from portside.net import is_loopback
+from portside.net.proxy_settings import is_loopback
 from portside.parsing.hosts import parse_ip
 from portside.parsing.tokens import strip_invisible
 from portside.parsing.values import clean_url

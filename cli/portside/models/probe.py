@@ -11,7 +11,7 @@ from portside.domain.model_faults import classify, extract_error
 from portside.errors import CredentialRejected, ProviderFailure, UsageError
 from portside.models import APIS, AZURE_HEADER, ModelApi, ModelProvider, address
 from portside.models.listing import find_listed
-from portside.net import Http, Reply
+from portside.net.client import Http, Reply
 from portside.parsing.json_fields import get_objects, get_str, get_value
 from portside.redact import quote_redacted, register_secret
 

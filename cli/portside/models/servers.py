@@ -9,7 +9,7 @@ from portside.domain.model import ModelFacts
 from portside.models.fit import ModelNeeds, ServedModel, UnfitModel
 from portside.models.listing import get_count, get_flag, read_facts
 from portside.models.probe import ModelProbe
-from portside.net import Reply
+from portside.net.client import Reply
 from portside.parsing.json_fields import get_objects, get_value
 
 _RESTART = "Restart it, keeping your other options"

@@ -5,7 +5,7 @@ import sys
 from portside import channels
 from portside.errors import CredentialRejected, Failure
 from portside.launch import channel_setup, host_env
-from portside.net import Http
+from portside.net.client import Http
 from portside.services import Services
 from portside.supervisor.daemon.watchdog import ProviderState
 

@@ -12,7 +12,7 @@ from portside.flows.notifications.send import deliver, send_unrecorded
 from portside.flows.notifications.subscriptions import list_recipients, load_values
 from portside.launch import host_env
 from portside.launch.channel_setup import MODEL_OWNER
-from portside.net import Http
+from portside.net.client import Http
 from portside.services import Services
 from portside.supervisor.daemon.alerts import AlertEvent, hash_credentials
 

@@ -7,7 +7,7 @@ import pytest
 
 from portside import paths
 from portside.domain.sandbox import Share
-from portside.engines.bubblewrap import BubblewrapEngine
+from portside.engines.bubblewrap.engine import BubblewrapEngine
 from portside.errors import UsageError
 from portside.flows.configure import shares
 from portside.flows.core.context import Context

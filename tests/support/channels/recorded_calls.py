@@ -17,7 +17,7 @@ from portside import channels, models
 from portside.channels.base import Notice
 from portside.errors import Unreachable
 from portside.models.probe import ModelProbe
-from portside.net import Reply
+from portside.net.client import Reply
 from portside.redact import register_secret
 from tests.support.standins.discord import Discord
 from tests.support.standins.googlechat import GoogleChat

@@ -8,7 +8,7 @@ from portside.domain.sandbox import SandboxRecord
 from portside.egress import policy_codec
 from portside.egress.authority import get_certificate
 from portside.launch import channel_setup, guards
-from portside.net import ProxySettings
+from portside.net.proxy_settings import ProxySettings
 from tests.support.egress.rig import AUTHORITY, fetch, trusting
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"

@@ -17,7 +17,7 @@ from portside import sockets
 from portside.egress.authority import create_ca, get_certificate
 from portside.egress.policy import HostRule, ProxyCredential, ProxyPolicy, Slot
 from portside.egress.proxy import EgressProxy
-from portside.net import ProxySettings
+from portside.net.proxy_settings import ProxySettings
 
 HOST = "api.chat.test"
 OTHER = "files.other.test"

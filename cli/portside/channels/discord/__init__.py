@@ -9,7 +9,7 @@ from portside import __version__, channels
 from portside.channels import base, replies
 from portside.channels.base import ChannelProblem, ChannelValues, DirectMessage, InviteText, Notice, Verification
 from portside.errors import CredentialRejected, ProviderFailure, Unreachable
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_dict, get_int, get_match, get_name, get_str
 from portside.prompter import Prompter
 

@@ -6,7 +6,7 @@ from portside import channels
 from portside.channels import replies
 from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, Verification
 from portside.errors import CredentialRejected, ProviderFailure, UsageError
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing import service_account
 from portside.parsing.json_fields import get_int, get_match
 

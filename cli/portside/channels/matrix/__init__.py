@@ -9,7 +9,7 @@ from portside.channels.matrix.client import MatrixClient, find_homeserver
 from portside.channels.matrix.direct import ensure_direct_room
 from portside.channels.matrix.owner import OwnerSearch
 from portside.errors import ProviderFailure
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_dict, get_list, get_match, get_str
 from portside.prompter import Prompter
 

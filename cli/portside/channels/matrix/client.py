@@ -8,7 +8,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from portside.channels import replies
 from portside.channels.base import ChannelValues
 from portside.errors import CredentialRejected, ProviderFailure, UsageError
-from portside.net import Http, Reply
+from portside.net.client import Http, Reply
 from portside.parsing.json_fields import get_int, get_match, get_str
 from portside.parsing.values import clean_url
 

@@ -15,7 +15,7 @@ from portside.channels.base import ChannelProblem, ChannelValues, DirectMessage,
 from portside.channels.polling import Poller
 from portside.channels.slack.app import build_app_link, list_needed_scopes
 from portside.errors import CredentialRejected, Failure, ProviderFailure, Unreachable
-from portside.net import Http, Reply
+from portside.net.client import Http, Reply
 from portside.parsing.json_fields import get_dict, get_int, get_match, get_name, get_str
 from portside.prompter import Prompter
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from portside.channels import replies
 from portside.channels.base import ChannelAdapter, ChannelValues, Verification
 from portside.errors import CredentialRejected, ProviderFailure
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_list, get_str
 
 _COPY_ID_REMEDY = "Copy it again from the app's Overview, under App registrations at https://entra.microsoft.com."

@@ -12,7 +12,7 @@ from portside.channels import base, replies
 from portside.channels.base import ChannelProblem, ChannelValues, DirectMessage, InviteText, Notice, Verification
 from portside.channels.polling import Poller
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, TlsFailure, Unreachable
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_dict, get_int, get_list, get_match, get_str, get_value
 from portside.prompter import Prompter
 from portside.redact import quote_redacted

@@ -7,7 +7,7 @@ from portside import channels
 from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, Notice, Verification
 from portside.channels.wechat import ilink, login, sending
 from portside.errors import Failure, ProviderFailure
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_str
 from portside.parsing.values import split_ids
 from portside.prompter import Prompter

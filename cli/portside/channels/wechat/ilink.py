@@ -7,7 +7,7 @@ from typing import Any
 
 from portside import channels
 from portside.errors import CredentialRejected, ProviderFailure
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_int
 
 LOGIN_URL = "https://ilinkai.weixin.qq.com"

@@ -10,7 +10,7 @@ from typing import Any
 from portside.channels.polling import Poller
 from portside.channels.wechat import ilink
 from portside.errors import Failure, ProviderFailure, UsageError
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_str
 from portside.prompter import Prompter
 

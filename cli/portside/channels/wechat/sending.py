@@ -8,7 +8,7 @@ from typing import Any
 from portside.channels.base import ChannelValues, Notice
 from portside.channels.wechat import ilink
 from portside.errors import CredentialRejected, ProviderFailure, RateLimited
-from portside.net import Http
+from portside.net.client import Http
 from portside.parsing.json_fields import get_str
 
 # Both agents keep an object of tokens by user id, in a file that is named after the account.

@@ -1,7 +1,7 @@
 """WhatsApp, as a linked device. There is no token: the agent's own library pairs, and holds the keys."""
 
 from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, QrPairing, Verification
-from portside.net import Http
+from portside.net.client import Http
 
 
 class WhatsApp(ChannelAdapter):

@@ -17,8 +17,8 @@ from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.deploy import image_spec, prepare
 from portside.launch import channel_setup, host_env
-from portside.net import Http, add_start_hint
-from portside.net.proxy_settings import read_certificates
+from portside.net.client import Http
+from portside.net.proxy_settings import add_start_hint, read_certificates
 from portside.parsing.values import matches_host
 from portside.spec import ChannelHealth
 from portside.store import StoreInspector

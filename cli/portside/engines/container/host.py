@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, urlsplit
 from portside.engines.container.cli import EngineCli
 from portside.engines.container.flavors import DOCKER
 from portside.errors import Failure, UsageError
-from portside.net import is_loopback
+from portside.net.proxy_settings import is_loopback
 
 EngineLocation = Literal["native", "vm", "remote"]
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from portside.engines.base import BuildOptions, ImageSpec
 from portside.engines.image import DEFAULT_BASE, ImageBuilder, host_architecture
 from portside.engines.image.build_env import LoopbackMode
-from portside.engines.image.client import ImageCli
 from portside.engines.kubernetes.settings import ARCHITECTURE, BASE_IMAGE, BUILDER, REGISTRY
 from portside.errors import EngineUnreachable, Failure
 
@@ -56,7 +55,7 @@ def _pick_program(base: str) -> str:
     working = []
     for name in installed:
         with contextlib.suppress(EngineUnreachable):
-            if ImageCli((name,), os.environ).has_image(base):
+            if ImageBuilder([name], os.environ).exists(base):
                 return name
             working.append(name)
     # If neither works, the image builder reports why.

@@ -20,7 +20,7 @@ from portside.flows.deploy.upgrade import transaction
 from portside.flows.notifications.send import RETRY_DELAYS
 from portside.flows.notifications.subscriptions import load_values
 from portside.launch import host_env
-from portside.net import Http
+from portside.net.client import Http
 from portside.plan.change import set_values
 
 _MAX_RETRY_DELAY = 60

@@ -15,7 +15,7 @@ from portside.engines.base import Engine
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.net import Http
+from portside.net.client import Http
 from portside.net.proxy_settings import SOCKS_SCHEME, ProxySettings, read_certificates, read_system_cas
 from portside.redact import register_secret
 

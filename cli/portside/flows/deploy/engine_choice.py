@@ -8,7 +8,7 @@ from portside.domain.sandbox import EngineTarget, Sandbox
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
 from portside.launch import channel_setup
-from portside.net import is_loopback
+from portside.net.proxy_settings import is_loopback
 
 UNENFORCED_FLAG = "accept-unenforced-network"
 

@@ -19,7 +19,7 @@ from portside.errors import Failure, ProviderFailure, RateLimited
 from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.notifications.subscriptions import get_status, list_ready, list_recipients, load_values
-from portside.net import Http
+from portside.net.client import Http
 from portside.services import Services
 from portside.supervisor.daemon.runs_view import list_private_dirs
 

@@ -20,7 +20,7 @@ def query_engine(services: Services, sandbox: Sandbox) -> SupervisorStatus | Non
     events: list[ProxyEvent] = []
     if connection:
         with suppress(OSError), closing(ProxyControlClient(connection)) as line:
-            events = line.list_events()  # type: ignore[assignment]
+            events = line.list_events()
     if seen is None or seen.agent == "absent":
         return None
     if seen.agent == "stuck":

@@ -168,7 +168,7 @@ class ManagedRunner(runner.Runner):
     def _fetch_events(self) -> None:
         if line := self._proxy_client:
             try:
-                self._events = line.list_events()  # type: ignore[assignment]
+                self._events = line.list_events()
             except OSError:
                 self._proxy_client, self._poll_at = None, 0
 

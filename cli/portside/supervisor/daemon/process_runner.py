@@ -27,7 +27,7 @@ class ProcessRunner(runner.Runner):
             self._proxy.update(policy)
             return
         listener = self._engine.listen_egress(self._instance)
-        self._proxy = EgressProxy(listener, policy, lambda line: self._log("proxy", line), self._events)  # type: ignore[arg-type]
+        self._proxy = EgressProxy(listener, policy, lambda line: self._log("proxy", line), self._events)
         self._proxy.start()
 
     def run(self, launch: LaunchSpec, *, retry: bool) -> None:
@@ -75,7 +75,7 @@ class ProcessRunner(runner.Runner):
 
     def list_events(self) -> list[ProxyEvent]:
         proxy = self._proxy
-        return proxy.list_events() if proxy else self._events  # type: ignore[return-value]
+        return proxy.list_events() if proxy else self._events
 
     def take_matches(self) -> list[InviteMatch]:
         return self._proxy.take_matches() if self._proxy else []
