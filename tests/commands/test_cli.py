@@ -4,6 +4,7 @@ import subprocess
 import sys
 from importlib import import_module
 
+import click
 import pytest
 
 from portside import __version__, commands
@@ -38,10 +39,18 @@ def test_completion_loads_neither_plans_nor_flows(world, user, typed):
     assert not re.findall(r"portside\.(?:plan|flows)|dataclasses", done.err)
 
 
-def test_every_command_of_every_module_is_offered():
+def test_help_fits_one_screen_and_lists_every_command(user):
     modules = [import_module(f"portside.commands.{each.name}") for each in pkgutil.iter_modules(commands.__path__)]
-    defined = sorted(command.name for module in modules for command in getattr(module, "COMMANDS", ()))
-    assert commands.cli.list_commands(None) == defined
+    defined = {item for module in modules for item in vars(module).values() if isinstance(item, click.Command)}
+    defined -= {below for command in defined for below in getattr(command, "commands", {}).values()}
+    text = user.run("--help", COLUMNS=80).out
+    listed = [name for line in text.partition("Commands:\n")[2].splitlines() for name in line[30:].split(", ")]
+    assert sorted(listed) == sorted(command.name for command in defined)
+    assert len(text.splitlines()) < 24 and max(map(len, text.splitlines())) < 80
+
+
+def test_a_mistyped_command_gets_a_suggestion(user):
+    assert "'status'" in user.run("stauts", code=2).err
 
 
 def test_stopping_a_channel_loads_no_network_library(world, user):

@@ -5,11 +5,11 @@ import json
 from tests.support.harness.world import OWNER
 from tests.support.standins.service import wait_for
 
-# The agent is frozen, so its last word stays that it is connected.
+# The agent is frozen, so it keeps reporting that it is connected.
 FREEZE = "kill -STOP $(cat /tmp/pid); cat /etc/portside/tiny.json"
 
 
-def test_a_channel_that_is_cut_off_is_not_connected_and_each_cause_has_its_words(world, user):
+def test_status_names_the_cause_of_a_disconnected_channel(world, user):
     world.onboard()
     world.bot.ask(OWNER, "hi")
     placeholder = json.loads(user.inside("ada", FREEZE))["channels"]["telegram"]["botToken"]

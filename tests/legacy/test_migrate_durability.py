@@ -1,4 +1,4 @@
-"""What an import brings is in the store, and its way back outlasts whatever follows."""
+"""An import reaches the store whole, and the backup from before it is kept."""
 
 import json
 from pathlib import Path

@@ -3,8 +3,8 @@
 import click
 
 from portside.commands import options
-from portside.commands.options import build_context, get_option, get_services
-from portside.commands.ui.output import echo, print_json, print_table
+from portside.commands.options import build_context, get_option, get_services, print_document
+from portside.commands.ui.output import print_json, print_table
 
 
 @click.group()
@@ -22,42 +22,26 @@ def list_agents() -> None:
     if get_option("json"):
         print_json({"agents": rows})
         return
-    print_table(
-        ("AGENT", "VERSION", "INSTALLED", "MEMORY", "CHANNELS"),
-        (
-            (
-                row["id"],
-                row["version"],
-                "yes" if row["installed"] else "no",
-                f"{row['memoryMb']} MB",
-                ", ".join(row["channels"]),
-            )
-            for row in rows
-        ),
-    )
+    cells = []
+    for row in rows:
+        installed = "yes" if row["installed"] else "no"
+        cells.append((row["id"], row["version"], installed, f"{row['memoryMb']} MB", ", ".join(row["channels"])))
+    print_table(("AGENT", "VERSION", "INSTALLED", "MEMORY", "CHANNELS"), cells)
 
 
 @agents.command()
 @click.argument("agent")
 @options.channels_option("Fetch this channel's plugin too.")
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
-@options.engine_option("Build this engine's image, if it runs images.")
+@options.engine_option("Also build the image for podman, docker or kubernetes.")
 @options.json_option
-@click.pass_context
-def install(
-    command: click.Context, agent: str, channel_ids: tuple[str, ...], agent_version: str | None, engine: str | None
-) -> None:
-    """Download an agent now, so that later commands need no registry."""
+def install(agent: str, channel_ids: tuple[str, ...], agent_version: str | None, engine: str | None) -> None:
+    """Download an agent now, so that later commands need no download."""
     from portside.flows import reports
     from portside.flows.deploy import prepare
 
     image = prepare.preinstall(build_context(), agent, agent_version, channel_ids, engine)
-    if not image:
-        command.invoke(list_agents)
-    elif get_option("json"):
-        print_json({"agents": reports.list_agents(get_services()), "image": image})
+    if image:
+        print_document({"agents": reports.list_agents(get_services()), "image": image}, f"The image is ready: {image}")
     else:
-        echo(f"The image is ready: {image}")
-
-
-COMMANDS = (agents,)
+        click.get_current_context().invoke(list_agents)

@@ -1,16 +1,15 @@
-"""One archive of a sandbox, and the way back from it."""
+"""`portside backup` and `portside restore`."""
 
 import click
 
 from portside.commands import options
-from portside.commands.options import build_context, get_option, print_result
-from portside.commands.ui.output import echo, print_json, wrap
+from portside.commands.options import build_context, print_document, print_result
 
 
 @click.command()
 @options.name_argument
-@click.argument("file", type=click.Path(readable=False))
-@click.option("--with-secrets", is_flag=True, help="Include tokens and keys, and encrypt it all under a passphrase.")
+@click.argument("file", type=options.PATH)
+@click.option("--with-secrets", is_flag=True, help="Include tokens and keys, and encrypt the file with a passphrase.")
 @options.env_file_option
 @options.non_interactive_option
 @options.yes_option
@@ -18,26 +17,22 @@ from portside.commands.ui.output import echo, print_json, wrap
 def backup(name: str, file: str, with_secrets: bool) -> None:
     """Write a sandbox's settings, conversations and files to FILE.
 
-    A running agent goes on answering. The passphrase is asked for, or read from PORTSIDE_BACKUP_PASSPHRASE.
+    A running agent keeps answering. The passphrase is asked for, or read from PORTSIDE_BACKUP_PASSPHRASE.
     """
     from portside.flows.backup import create
 
     written = create.back_up(build_context(), name, file, with_secrets=with_secrets)
-    if get_option("json"):
-        print_json(
-            {"sandbox": written.name, "file": str(written.path), "bytes": written.size, "withSecrets": with_secrets}
-        )
-    else:
-        echo(wrap(written.message))
+    document = {"sandbox": written.name, "file": str(written.path), "bytes": written.size, "withSecrets": with_secrets}
+    print_document(document, written.message)
 
 
 @click.command()
-@click.argument("file", type=click.Path(readable=False))
+@click.argument("file", type=options.PATH)
 @click.option("--name", metavar="NAME", help="Restore it under another name.")
 @options.engine_option("The engine to put it on.  [default: its own, else the first local one that works]")
 @options.input_options
 def restore(file: str, name: str | None, engine: str | None) -> None:
-    """Bring a sandbox back from a backup, unbuilt.
+    """Restore a sandbox from a backup, without starting it.
 
     Tokens that the backup lacks are taken from the environment, or asked for at the first start.
     """
@@ -45,6 +40,3 @@ def restore(file: str, name: str | None, engine: str | None) -> None:
 
     restored = restore.restore(build_context(), file, name, engine).name
     print_result(restored, f"{restored} is restored. Start it with `portside start {restored}`.")
-
-
-COMMANDS = (backup, restore)

@@ -6,8 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from portside.commands import options
-from portside.commands.options import build_context, get_option, get_services, print_result
-from portside.commands.ui.output import echo, print_json, print_table, wrap
+from portside.commands.options import (
+    build_context,
+    get_option,
+    get_services,
+    print_document,
+    print_result,
+)
+from portside.commands.ui.output import echo, format_time, print_json, print_table, print_text
 
 if TYPE_CHECKING:
     from portside.flows.channels.invites import CreatedInvite
@@ -16,13 +22,12 @@ if TYPE_CHECKING:
 
 @click.group()
 def channels() -> None:
-    """Add, stop and change channels, with no rebuild."""
+    """Connect chat apps (channels) to a sandbox, and manage them."""
 
 
-def _print_result(name: str, channel: str, changed: bool, outcome: str) -> None:
-    sandbox, channel = get_services().store.get(name), channel.strip().lower()
-    done = f"{channel} on {sandbox.name}: {outcome}."
-    print_result(name, done if changed else f"{channel} on {sandbox.name}: nothing to change.", changed=changed)
+def _print_result(name: str, channel: str, changed: bool, result: str) -> None:
+    subject = f"{channel.strip().lower()} on {get_services().store.get(name).name}"
+    print_result(name, f"{subject}: {result if changed else 'nothing to change'}.", changed=changed)
 
 
 @channels.command("list")
@@ -36,39 +41,32 @@ def list_channels(name: str) -> None:
     sandbox = get_services().store.get(name)
     rows, invites = reports.list_channels(sandbox), list_open_invites(sandbox, time.time())
     if get_option("json"):
-        print_json(
-            {"channels": rows, "invites": [{"channel": each.channel, "expires": each.expires} for each in invites]}
-        )
+        open_invites = [{"channel": invite.channel, "expires": invite.expires} for invite in invites]
+        print_json({"channels": rows, "invites": open_invites})
     elif rows:
         keys = ("id", "state", "bot", "credentials")
         print_table(("CHANNEL", "STATE", "BOT", "TOKEN"), ([row[key] or "-" for key in keys] for row in rows))
-        if settings := [f"{key}={value}" for row in rows for key, value in row["settings"].items()]:
-            echo("\n".join(["", *settings]))
-        if invites:
-            echo(
-                "\n".join(
-                    ["", *(f"An invite to {i.channel} is open until {_format_time(i.expires)}." for i in invites)]
-                )
-            )
+        settings = [f"{key}={value}" for row in rows for key, value in row["settings"].items()]
+        notes = [f"An invite to {invite.channel} is open until {format_time(invite.expires)}." for invite in invites]
+        for lines in filter(None, (settings, notes)):
+            echo("\n".join(["", *lines]))
     else:
-        echo(f"{sandbox.name} has no channel. `portside channels add {sandbox.name} telegram` adds one.")
+        print_text(f"{sandbox.name} has no channel. `portside channels add {sandbox.name} telegram` adds one.")
 
 
 @channels.command()
-@options.name_argument
-@options.channel_argument
+@options.name_and_channel_arguments
 @options.qr_file_option
 @options.input_options
 def add(name: str, channel: str) -> None:
-    """Connect one more channel."""
+    """Connect a chat app, such as telegram or slack."""
     from portside.flows.channels import manage
 
     _print_result(name, channel, manage.add(build_context(), name, channel), "added")
 
 
 @channels.command()
-@options.name_argument
-@options.channel_argument
+@options.name_and_channel_arguments
 @options.input_options
 def remove(name: str, channel: str) -> None:
     """Remove a channel, with its token, hosts and pairing."""
@@ -78,8 +76,7 @@ def remove(name: str, channel: str) -> None:
 
 
 @channels.command()
-@options.name_argument
-@options.channel_argument
+@options.name_and_channel_arguments
 @options.qr_file_option
 @options.input_options
 def start(name: str, channel: str) -> None:
@@ -90,8 +87,7 @@ def start(name: str, channel: str) -> None:
 
 
 @channels.command()
-@options.name_argument
-@options.channel_argument
+@options.name_and_channel_arguments
 @options.input_options
 def stop(name: str, channel: str) -> None:
     """Stop a channel at once, keeping its token and settings."""
@@ -101,24 +97,21 @@ def stop(name: str, channel: str) -> None:
 
 
 @channels.command()
-@options.name_argument
-@options.channel_argument
+@options.name_and_channel_arguments
 @options.qr_file_option
 @options.input_options
 def rotate(name: str, channel: str) -> None:
-    """Replace a token or pairing, once the new one is proved."""
+    """Replace a token or pairing, after checking the new one."""
     from portside.channels import get_manifest
     from portside.flows.channels import manage
 
     changed = manage.rotate(build_context(), name, channel)
-    _print_result(
-        name, channel, changed, "paired" if get_manifest(channel).pairs_in_sandbox else "the new token is in use"
-    )
+    result = "paired" if get_manifest(channel).pairs_in_sandbox else "the new token is in use"
+    _print_result(name, channel, changed, result)
 
 
 @channels.command("set")
-@options.name_argument
-@options.channel_argument
+@options.name_and_channel_arguments
 @click.argument("assignments", nargs=-1, required=True, metavar="KEY=VALUE...")
 @options.verify_option
 @options.json_option
@@ -127,7 +120,7 @@ def set_settings(name: str, channel: str, assignments: tuple[str, ...]) -> None:
 
     For example: portside channels set ada telegram TELEGRAM_ALLOWED_IDS=42,43
 
-    An empty value goes back to the default.
+    An empty value restores the default.
     """
     from portside.flows.channels import manage
 
@@ -135,18 +128,17 @@ def set_settings(name: str, channel: str, assignments: tuple[str, ...]) -> None:
 
 
 @channels.command()
-@options.name_argument
-@options.channel_argument
+@options.name_and_channel_arguments
 @click.option("--expires", metavar="TIME", help="How long it lasts, such as 30m or 7d.  [default: 24h]")
-@click.option("--no-wait", is_flag=True, help="Print it and return, as without a terminal.")
-@click.option("--revoke", is_flag=True, help="End the channel's open invites instead.")
+@click.option("--no-wait", is_flag=True, help="Print the invite, and do not wait for the guest.")
+@click.option("--revoke", is_flag=True, help="Cancel the channel's open invites instead.")
 @options.qr_file_option
 @options.verify_option
 @options.yes_option
 @options.non_interactive_option
 @options.json_option
 def invite(name: str, channel: str, expires: str | None, no_wait: bool, revoke: bool) -> None:
-    """Admit one more person, by a link or code that works once.
+    """Invite a person, with a link or code that works once.
 
     They will share the agent's workspace, memory and shell. The invite stays open after this command ends.
     """
@@ -159,34 +151,27 @@ def invite(name: str, channel: str, expires: str | None, no_wait: bool, revoke: 
         count = invites.revoke(context, name, channel)
         _print_result(name, channel, bool(count), f"{count} invite{'s' * (count != 1)} revoked")
         return
-    issued = invites.create(context, name, channel, "24h" if expires is None else expires)
+    created = invites.create(context, name, channel, "24h" if expires is None else expires)
     context.prompter.warn("Whoever uses this will share the agent's workspace, memory and shell.")
-    if not issued.agent_running:
-        name = issued.sandbox.name
-        context.prompter.warn(f"{name} is not running, so it cannot hear the guest.", f"Run `portside start {name}`.")
-    if context.prompter.interactive and issued.agent_running and not no_wait:
-        _wait_for_guest(context, issued)
+    if not created.agent_running:
+        name = created.sandbox.name
+        context.prompter.warn(f"{name} is not running, so the guest cannot join yet.", f"Run `portside start {name}`.")
+    if context.prompter.interactive and created.agent_running and not no_wait:
+        _wait_for_guest(context, created)
     else:
-        _print_invite(context, issued)
-
-
-def _format_time(timestamp: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
+        _print_invite(context, created)
 
 
 def _print_invite(context: "Context", created: "CreatedInvite") -> None:
     invite, invitation = created.invite, created.invitation
-    caption = f"Pass this on. It works once, until {_format_time(invite.expires)}."
+    caption = f"Pass this on. It works once, until {format_time(invite.expires)}."
     if get_option("qr_file"):
         with context.prompter.showing_code(caption) as show:
             show(invitation.link or created.code)
     else:
         context.prompter.say(caption)
-    if get_option("json"):
-        document = {"channel": invite.channel, "code": created.code, "link": invitation.link or None}
-        print_json(document | {"instruction": invitation.instruction, "expires": invite.expires})
-    else:
-        echo(wrap(invitation.instruction))
+    text, document = invitation.instruction, {"channel": invite.channel, "code": created.code}
+    print_document(document | {"link": invitation.link or None, "instruction": text, "expires": invite.expires}, text)
 
 
 def _wait_for_guest(context: "Context", created: "CreatedInvite") -> None:
@@ -197,7 +182,7 @@ def _wait_for_guest(context: "Context", created: "CreatedInvite") -> None:
     try:
         if created.invitation.link:
             context.prompter.say(waiting)
-            caption = f"They scan or open this, then tap Start. Works once, until {_format_time(invite.expires)}."
+            caption = f"They scan or open this, then tap Start. Works once, until {format_time(invite.expires)}."
             with context.prompter.showing_code(caption) as show:
                 show(created.invitation.link)
                 guests = invites.wait_for_guest(context, created)
@@ -206,9 +191,6 @@ def _wait_for_guest(context: "Context", created: "CreatedInvite") -> None:
             context.prompter.say(waiting)
             guests = invites.wait_for_guest(context, created)
     except KeyboardInterrupt:
-        echo(wrap(f"The invite stays open. `portside channels invite {name} {invite.channel} --revoke` ends it."))
+        print_text(f"The invite stays open. `portside channels invite {name} {invite.channel} --revoke` ends it.")
     else:
-        echo(wrap(f"{', '.join(guests)} joined {name} on {invite.channel}. The bot greets them once it is ready."))
-
-
-COMMANDS = (channels,)
+        print_text(f"{', '.join(guests)} joined {name} on {invite.channel}. The bot greets them once it is ready.")

@@ -1,4 +1,4 @@
-"""Shell completion. It runs at each press of Tab, so it loads as little as it can."""
+"""`portside completion`, and the completers. They run at each press of Tab, so they import very little."""
 
 import click
 
@@ -45,6 +45,3 @@ def complete_provider(_context: click.Context, _parameter: click.Parameter, type
     from portside.models import PROVIDERS
 
     return [key for key in PROVIDERS if key.startswith(typed)]
-
-
-COMMANDS = (completion,)

@@ -13,12 +13,13 @@ def config() -> None:
 
 @config.command()
 @options.name_argument
-@click.option("--discard", is_flag=True, help="Drop an edit that was not applied, and open nothing.")
+@click.option("--discard", is_flag=True, help="Discard an edit that was not applied, instead of editing.")
 @options.json_option
 def edit(name: str, discard: bool) -> None:
-    """Edit the overrides in $VISUAL or $EDITOR, and apply them.
+    """Edit your overrides of the agent's config, and apply them.
 
-    The agent's own validator checks them first. An edit that it refuses changes nothing, and is kept for another try.
+    They open in $VISUAL or $EDITOR. The agent's own validator checks the edit first. A refused edit changes nothing,
+    and is kept for another try.
     """
     from portside.commands.ui import editor
     from portside.flows.configure import overrides
@@ -29,9 +30,6 @@ def edit(name: str, discard: bool) -> None:
         print_result(name, "The edit is dropped." if dropped else "No edit was kept.", changed=dropped)
         return
     context.services.store.get(name)
-    words = editor.find_command()
-    message, changed = overrides.edit(context, name, lambda path: editor.run(words, path, to_stderr=get_option("json")))
+    argv = editor.find_command()
+    message, changed = overrides.edit(context, name, lambda path: editor.run(argv, path, to_stderr=get_option("json")))
     print_result(name, message, changed=changed)
-
-
-COMMANDS = (config,)

@@ -1,4 +1,4 @@
-"""`doctor`, which takes either a sandbox's name or a subcommand."""
+"""`portside doctor`, which takes either a sandbox's name or a subcommand."""
 
 from typing import Any
 
@@ -11,14 +11,14 @@ from portside.commands.ui.output import print_json
 
 
 class _WithSubcommands(click.Command):
-    """A click group would take every name for a subcommand. After `--`, a word is always a name."""
+    """A command that also has subcommands. A click group would mistake a sandbox's name for one."""
 
     commands: dict[str, click.Command] = {"migrate": migrate}  # noqa: RUF012
 
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
-        word = next((each for each in args if each == "--" or not each.startswith("-")), "")
+        word = next((arg for arg in args if arg == "--" or not arg.startswith("-")), "")
         if word not in self.commands:
             return super().make_context(info_name, args, parent, **extra)
         args.remove(word)
@@ -38,13 +38,13 @@ def _complete_target(context: click.Context, parameter: click.Parameter, typed: 
 
 @click.command(cls=_WithSubcommands)
 @click.argument("name", required=False, shell_complete=_complete_target)
-@click.option("--offline", is_flag=True, help="Make no call to providers.")
+@click.option("--offline", is_flag=True, help="Skip the checks that call chat and model providers.")
 @click.option("--fix", is_flag=True, help="Back up, repair what is safe, and check again.")
 @options.background_option
 @options.yes_option
 @options.json_option
 def doctor(name: str | None, offline: bool, fix: bool, background: bool) -> int:
-    """Find out why a bot is silent.
+    """Find out why a bot does not answer, and fix it.
 
     Checks this host and every sandbox, or only NAME. Without --fix it changes nothing. It exits with 1 if it finds an
     error. For a sandbox named migrate, use `portside doctor -- migrate`.
@@ -54,9 +54,8 @@ def doctor(name: str | None, offline: bool, fix: bool, background: bool) -> int:
         from portside.flows.notifications.background import detach
 
         sandbox = None if name is None else context.services.store.get(name)
-        runs.print_started(
-            detach(context, "doctor", sandbox, {"name": sandbox and sandbox.name, "offline": offline, "fix": fix})
-        )
+        arguments = {"name": sandbox and sandbox.name, "offline": offline, "fix": fix}
+        runs.print_started(detach(context, "doctor", sandbox, arguments))
         return 0
     from portside.commands.ui.findings import print_findings
     from portside.doctor.command import run_doctor
@@ -68,6 +67,3 @@ def doctor(name: str | None, offline: bool, fix: bool, background: bool) -> int:
     else:
         print_findings(findings)
     return int(has_error(findings))
-
-
-COMMANDS = (doctor,)

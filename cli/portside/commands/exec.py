@@ -5,7 +5,7 @@ import os
 import click
 
 from portside.commands import options
-from portside.commands.options import get_services
+from portside.commands.options import load_sandbox
 from portside.errors import Failure
 
 
@@ -15,17 +15,13 @@ from portside.errors import Failure
 def run_inside(name: str, command: tuple[str, ...]) -> int:
     """Run a command inside a running sandbox.
 
-    It has the agent's variables, proxy and CA, and its exit code is passed on.
+    COMMAND gets the agent's variables, proxy and CA. Portside exits with its exit code.
     """
     from portside.engines.base import ExecStreams
 
-    here = get_services()
-    sandbox = here.store.get(name)
+    services, sandbox = load_sandbox(name)
     streams = ExecStreams(0, 1, 2, os.isatty(0) and os.isatty(1))
-    code = here.engine(sandbox).exec(sandbox.instance, command, streams) if sandbox.is_provisioned else None
+    code = services.engine(sandbox).exec(sandbox.instance, command, streams) if sandbox.is_provisioned else None
     if code is None:
         raise Failure(f"{sandbox.name} is not running.", f"Start it with `portside start {sandbox.name}`.")
     return code
-
-
-COMMANDS = (run_inside,)

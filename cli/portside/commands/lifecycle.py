@@ -4,13 +4,12 @@ import os
 
 import click
 
+from portside import debug
 from portside.commands import options
-from portside.commands.options import build_context, get_services, print_result
+from portside.commands.options import build_context, load_sandbox, print_result
 from portside.commands.ui.output import echo
 
-_unless_stopped_option = click.option(
-    "--unless-stopped", is_flag=True, help="Leave a sandbox that you stopped as it is."
-)
+_unless_stopped_option = click.option("--unless-stopped", is_flag=True, help="Do nothing if you stopped the sandbox.")
 
 
 @click.command()
@@ -35,11 +34,13 @@ def start(name: str, unless_stopped: bool) -> None:
 def restart(name: str) -> None:
     """Restart a sandbox's agent, and wait until it is connected.
 
-    It makes the checks of `start` before it stops anything. A sandbox that is stopped is started.
+    The checks of `start` run before anything stops. A stopped sandbox is started.
     """
     from portside.flows.deploy import lifecycle
 
-    print_result(name, f"{lifecycle.restart(build_context(), name).name} is running again.")
+    sandbox = lifecycle.restart(build_context(), name)
+    debug.log_change(f"Restarted {sandbox.name}")
+    print_result(name, f"{sandbox.name} is running again.")
 
 
 @click.command()
@@ -61,12 +62,11 @@ def stop(name: str) -> None:
 def serve(name: str, unless_stopped: bool) -> None:
     """Run a sandbox in the foreground, for a service manager.
 
-    On Podman, Docker and Kubernetes this is only its supervisor, and the bot runs on when it ends.
+    On Podman, Docker and Kubernetes this runs only the supervisor, and the bot keeps running without it.
     """
     from portside.supervisor.client import spawn
 
-    here = get_services()
-    sandbox = here.store.get(name)
+    services, sandbox = load_sandbox(name)
     if not unless_stopped:
         from portside.flows.deploy import lifecycle
 
@@ -74,9 +74,9 @@ def serve(name: str, unless_stopped: bool) -> None:
     elif not sandbox.record.running:
         echo(f"{sandbox.name} is stopped, and stays so.")
         return
-    # A fresh process holds none of this one's imports, and none of its variables.
+    # The supervisor gets a fresh process, without this one's imports or variables.
     command = spawn.build_command(sandbox) + (["--standby"] if unless_stopped else [])
-    os.execve(command[0], command, here.build_daemon_env())
+    os.execve(command[0], command, services.build_daemon_env() | ({debug.VARIABLE: "1"} if debug.verbose else {}))
 
 
 @click.command()
@@ -86,8 +86,8 @@ def serve(name: str, unless_stopped: bool) -> None:
 def autostart(name: str, switch: str) -> None:
     """Have systemd start a sandbox after a reboot or a crash.
 
-    Podman, Docker and Kubernetes restart the bot themselves. There, this is for its supervisor, which adds webhooks,
-    invites, alerts and updates to /runs.
+    Podman, Docker and Kubernetes restart the bot themselves. On those engines this starts only the supervisor, which
+    handles webhooks, invites, alerts and updates to /runs.
     """
     from portside.flows.deploy import lifecycle, upgrade
 
@@ -99,7 +99,7 @@ def autostart(name: str, switch: str) -> None:
 
 @click.command()
 @options.name_argument
-@click.option("--abandon", is_flag=True, help="If its engine cannot be reached, forget it and leave what is there.")
+@click.option("--abandon", is_flag=True, help="If the engine is unreachable, leave behind what it holds.")
 @options.yes_option
 @options.json_option
 def destroy(name: str, abandon: bool) -> None:
@@ -110,9 +110,6 @@ def destroy(name: str, abandon: bool) -> None:
     from portside.flows.backup import create
     from portside.flows.deploy import lifecycle
 
-    print_result(
-        name, f"{lifecycle.destroy(build_context(), name, create.offer_backup, abandon=abandon).name} is destroyed."
-    )
-
-
-COMMANDS = (start, restart, stop, serve, autostart, destroy)
+    sandbox = lifecycle.destroy(build_context(), name, create.offer_backup, abandon=abandon)
+    debug.delete_file()
+    print_result(name, f"{sandbox.name} is destroyed.")

@@ -3,7 +3,7 @@
 import click
 
 from portside.commands import options
-from portside.commands.options import get_option, get_services
+from portside.commands.options import get_option, load_sandbox
 from portside.commands.ui.output import echo, print_json
 
 
@@ -11,17 +11,13 @@ from portside.commands.ui.output import echo, print_json
 @options.name_argument
 @options.json_option
 def manifests(name: str) -> None:
-    """Print a sandbox's Kubernetes manifests, with no secret."""
+    """Print a sandbox's Kubernetes manifests, without secrets."""
     import yaml
 
     from portside.flows.k8s_manifests import build_manifests
 
-    here = get_services()
-    documents = build_manifests(here, here.store.get(name))
+    documents = build_manifests(*load_sandbox(name))
     if get_option("json"):
         print_json({"apiVersion": "v1", "kind": "List", "items": documents})
     else:
         echo(yaml.safe_dump_all(documents, sort_keys=False, explicit_start=True).rstrip("\n"))
-
-
-COMMANDS = (manifests,)

@@ -1,81 +1,63 @@
-"""Bringing old installs across."""
+"""`portside doctor migrate`."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from portside.commands import options
-from portside.commands.options import build_context, get_option
-from portside.commands.ui.output import echo, print_json, print_table, wrap
-from portside.errors import Failure, UsageError
+from portside.commands.options import build_context, get_option, print_document
+from portside.commands.ui.output import print_table
+from portside.errors import UsageError
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from pathlib import Path
 
     from portside.flows.core.context import Context
-    from portside.legacy.report import ImportItem, ImportReport, ReportWarning
+    from portside.legacy.report import ImportReport
 
-_PLANNED_VERBS = {"imported": "import", "unchanged": "leave", "skipped": "skip", "failed": "fail", "removed": "remove"}
+_ACTIONS = {"imported": "import", "unchanged": "leave", "skipped": "skip", "failed": "fail", "removed": "remove"}
 
 
 @click.command()
 @click.option("--from", "origin", metavar="PATH", help="The old install's folder or main file, if not the usual one.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and write nothing.")
-@click.option("--undo", is_flag=True, help="Take back the last import.")
-@click.option("--again", is_flag=True, help="Also bring back sandboxes that you destroyed since their import.")
+@click.option("--undo", is_flag=True, help="Undo the last import.")
+@click.option("--again", is_flag=True, help="Also import again the sandboxes that you have destroyed.")
 @options.engine_option("The engine to put them on.  [default: the first local one that works]")
 @options.yes_option
 @options.json_option
 def migrate(origin: str | None, dry_run: bool, undo: bool, again: bool, engine: str | None) -> int:
-    """Import the sandboxes of NemoClaw, or a bare OpenClaw or Hermes.
+    """Import the sandboxes of NemoClaw, OpenClaw or Hermes.
 
     The old install is only read, and nothing is started.
     """
     if undo and (origin is not None or again or engine is not None):
-        raise UsageError(
-            "--undo takes back the last import, whatever its source.", "Leave out --from, --again and --engine."
-        )
+        raise UsageError("--undo always undoes the last import.", "Leave out --from, --again and --engine.")
     if origin == "":
         raise UsageError("--from is empty.", "Give it the old install's folder, or leave it out.")
     if undo:
         return _undo(build_context(), dry_run)
     from pathlib import Path
 
-    path = Path(origin) if origin else None
-    # A shell leaves the tilde of --from=~/old as it is.
-    path = path.expanduser() if path and path.parts[:1] == ("~",) else path
-    return _import(build_context(), path, dry_run, again, engine)
-
-
-def _import(context: "Context", origin: "Path | None", dry_run: bool, again: bool, engine: str | None) -> int:
     from portside import engines
-    from portside.flows.core.recorder import record_run
-    from portside.legacy import discovery
-    from portside.legacy.commit import commit_import, import_lock
-    from portside.legacy.planner import plan_import
-    from portside.legacy.run_summary import end_run
+    from portside.legacy import commit, discovery, planner
 
+    context, path = build_context(), Path(origin) if origin else None
+    # A shell does not expand the tilde in --from=~/old.
+    path = path.expanduser() if path and path.parts[:1] == ("~",) else path
     if engine is not None:
         engines.validate_id(engine)
-    services, backup = context.services, None
-    found = discovery.find_sources(origin, context.env)
-    for source in found:
+    sources, backup = discovery.find_sources(path, context.env), None
+    for source in sources:
         context.prompter.say(f"Found {source.importer.name} in {source.path}")
-    plan = plan_import(services, found, context.env, again=again)
-    shown = plan.build_report()
-    _print_items(context, shown.items, shown.warnings, planned=bool(plan.imports))
-    if plan.imports and not dry_run:
-        _confirm(context, f"Import {_format_count(len(plan.imports))}?", default=True)
-        with import_lock(services), record_run(context, "migrate") as run:
-            # Another import may have run while this one waited.
-            if services.store.imports.read_records() != plan.records:
-                plan = plan_import(services, found, context.env, again=again)
-            if plan.imports:
-                backup = services.store.imports.back_up("import")
-                run.begin([])
-                commit_import(run.context, plan, engine)
-                end_run(run, plan.build_report(), {each.sandbox.id: each.sandbox.name for each in plan.imports})
+    make_plan = partial(planner.plan_import, context.services, sources, context.env, again=again)
+    plan = make_plan()
+    shown, count = plan.build_report(), len(plan.imports)
+    _print_items(context, shown, planned=bool(count))
+    if count and not dry_run:
+        _confirm(context, f"Import {count} sandbox{'es' * (count != 1)}?", default=True)
+        plan, backup = commit.run_import(context, plan, make_plan, engine)
     report = plan.build_report()
     _print_result(context, shown, report, backup, dry_run)
     if plan.imports and not dry_run:
@@ -86,23 +68,15 @@ def _import(context: "Context", origin: "Path | None", dry_run: bool, again: boo
 
 
 def _undo(context: "Context", dry_run: bool) -> int:
-    from portside.flows.core.recorder import record_run
-    from portside.legacy.commit import import_lock
     from portside.legacy.report import ImportReport
-    from portside.legacy.run_summary import end_run
-    from portside.legacy.undo import plan_undo, undo_import
+    from portside.legacy.undo import plan_undo, run_undo
 
-    departures, backup = plan_undo(context.services), None
-    shown = report = ImportReport([departure.item for departure in departures])
-    _print_items(context, shown.items, (), planned=True)
+    planned, backup = plan_undo(context.services), None
+    shown = report = ImportReport([undo.item for undo in planned])
+    _print_items(context, shown, planned=True)
     if not dry_run:
         _confirm(context, "Take this import back?", default=False)
-        with import_lock(context.services), record_run(context, "migrate") as run:
-            if plan_undo(context.services) != departures:
-                raise Failure("Another command has changed that import meanwhile.", "Run this one again.")
-            run.begin([], retry_command="doctor migrate --undo")
-            report, backup = undo_import(run.context, departures)
-            end_run(run, report, {})
+        report, backup = run_undo(context, planned)
     _print_result(context, shown, report, backup, dry_run)
     return int(bool(report.failures))
 
@@ -113,27 +87,17 @@ def _confirm(context: "Context", question: str, *, default: bool) -> None:
     context.confirm(question, default=default)
 
 
-def _print_items(
-    context: "Context", items: "Sequence[ImportItem]", warnings: "Sequence[ReportWarning]", *, planned: bool
-) -> None:
+def _print_items(context: "Context", report: "ImportReport", *, planned: bool) -> None:
     if get_option("json"):
         return
-    if items:
-        print_table(
-            ("SANDBOX", "CHANNEL", "WILL" if planned else "OUTCOME", "NOTE"),
-            (
-                (
-                    item.sandbox or "-",
-                    item.channel or "-",
-                    _PLANNED_VERBS[item.outcome] if planned else item.outcome,
-                    item.note,
-                )
-                for item in items
-            ),
-        )
-    for warning in warnings:
-        subject = ", ".join(filter(None, (warning.sandbox, warning.channel)))
-        context.prompter.warn(f"{subject}: {warning.message}" if subject else warning.message)
+    rows = [
+        (item.sandbox or "-", item.channel or "-", _ACTIONS[item.outcome] if planned else item.outcome, item.note)
+        for item in report.items
+    ]
+    if rows:
+        print_table(("SANDBOX", "CHANNEL", "ACTION" if planned else "RESULT", "NOTE"), rows)
+    for warning in report.warnings:
+        context.prompter.warn(warning.prefix + warning.message)
 
 
 def _print_result(
@@ -141,19 +105,8 @@ def _print_result(
 ) -> None:
     from portside.legacy.run_summary import format_outcomes
 
-    if get_option("json"):
-        print_json(report.to_json() | {"dryRun": dry_run, "backup": backup and str(backup)})
-        return
-    told = {*shown.items, *shown.warnings}
-    news = [item for item in report.items if item not in told]
-    _print_items(context, news, [warning for warning in report.warnings if warning not in told], planned=False)
-    if dry_run:
-        echo("That was a dry run: nothing was written.")
-        return
-    echo(wrap(f"Items: {format_outcomes(report.items)}."))
-    if backup:
-        context.prompter.say(f"The store as it was before is kept in {backup}")
-
-
-def _format_count(count: int) -> str:
-    return "1 sandbox" if count == 1 else f"{count} sandboxes"
+    _print_items(context, report.without(shown), planned=False)
+    text = "That was a dry run: nothing was written." if dry_run else format_outcomes(report.items)
+    print_document(report.to_json() | {"dryRun": dry_run, "backup": backup and str(backup)}, text)
+    if backup and not get_option("json"):
+        context.prompter.say(f"A backup of the store from before this change is in {backup}")

@@ -5,8 +5,8 @@ from typing import Literal
 import click
 
 from portside.commands import options
-from portside.commands.options import build_context, get_option, get_services, print_result
-from portside.commands.ui.output import echo, print_json, print_table
+from portside.commands.options import build_context, get_option, load_sandbox, print_result
+from portside.commands.ui.output import echo, format_time, print_json, print_table, print_text
 
 MODES = {"open": "any public host that you have not denied", "strict": "allowed hosts only"}
 
@@ -23,43 +23,37 @@ def network() -> None:
 def set_mode(name: str, mode: Literal["strict", "open"]) -> None:
     """Allow any public host (open), or only those listed (strict).
 
-    An open agent can send out whatever it can read. Private addresses and denied hosts stay closed. The change takes
-    effect at once, with no restart.
+    In open mode, the agent can send out whatever it can read. Private addresses and denied hosts stay blocked. The
+    change takes effect at once, with no restart.
     """
     from portside.flows.configure import network
 
     changed = network.set_network(build_context(), name, mode)
-    said = f"The network is {mode}: {MODES[mode]}." if changed else f"It was {mode} already."
-    print_result(name, said, changed=changed)
+    message = f"The network is {mode}: {MODES[mode]}." if changed else f"It was {mode} already."
+    print_result(name, message, changed=changed)
 
 
 @network.command("list")
 @options.name_argument
 @options.json_option
 def list_hosts(name: str) -> None:
-    """Show the mode, the allowed hosts, and those lately refused."""
-    import time
-
+    """Show the mode, the allowed hosts, and recently refused ones."""
     from portside.flows import reports
     from portside.parsing.hosts import NO_RULE
 
-    here = get_services()
-    sandbox = here.store.get(name)
-    document = reports.build_network(here, sandbox)
+    services, sandbox = load_sandbox(name)
+    document = reports.build_network(services, sandbox)
     if get_option("json"):
         print_json(document)
         return
-    rows = [
-        (row["host"], f"allowed, for {'you' if row['for'] == 'user' else row['for']}") for row in document["allowed"]
-    ]
+    owners = {"user": "you"}
+    rows = [(row["host"], f"allowed, for {owners.get(row['for'], row['for'])}") for row in document["allowed"]]
     rows += [(host, "denied by you") for host in document["denied"]]
     for row in document["refused"][:20]:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(row["lastSeen"]))
         times = "once," if row["count"] == 1 else f"{row['count']} times, last"
-        rows.append(
-            (row["host"], f"refused {times} {when}" + ("" if row["reason"] == NO_RULE else f": {row['reason']}"))
-        )
-    echo(f"The network is {document['mode']}: {MODES[document['mode']]}.\n")
+        reason = "" if row["reason"] == NO_RULE else f": {row['reason']}"
+        rows.append((row["host"], f"refused {times} {format_time(row['lastSeen'])}{reason}"))
+    print_text(f"The network is {document['mode']}: {MODES[document['mode']]}.\n")
     print_table(("HOST", "STATE"), rows)
     if any(row["reason"] == NO_RULE for row in document["refused"]):
         echo(f"\nTo allow one: portside network allow {sandbox.name} HOST")
@@ -74,7 +68,7 @@ def list_hosts(name: str) -> None:
 def allow(name: str, host: str) -> None:
     """Allow a public host, such as example.com or '*.example.com'.
 
-    That opens ports 80 and 443. For another, give HOST:PORT.
+    This opens ports 80 and 443. For another, give HOST:PORT.
     """
     from portside.flows.configure import network
 
@@ -87,11 +81,8 @@ def allow(name: str, host: str) -> None:
 @click.argument("host")
 @options.json_option
 def deny(name: str, host: str) -> None:
-    """Close a host, even where a wildcard or the open mode allows it."""
+    """Block a host, even if a wildcard or the open mode allows it."""
     from portside.flows.configure import network
 
     changed = network.deny_host(build_context(), name, host)
     print_result(name, "Denied." if changed else "It was denied already.", changed=changed)
-
-
-COMMANDS = (network,)

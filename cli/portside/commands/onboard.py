@@ -7,6 +7,9 @@ import click
 from portside.commands import options
 from portside.commands.options import build_context, print_result
 
+_AGENT_HELP = "The agent to run; see `portside agents list`.  [default: openclaw]"
+_NETWORK_HELP = "If open, the agent may browse, and can send out whatever it can read.  [default: ask, else strict]"
+
 
 def _complete_agent(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     from portside import agents
@@ -16,22 +19,13 @@ def _complete_agent(_context: click.Context, _parameter: click.Parameter, typed:
 
 @click.command()
 @options.optional_name_argument
-@click.option(
-    "--agent",
-    metavar="ID",
-    shell_complete=_complete_agent,
-    help="The agent to run; see `portside agents list`.  [default: openclaw]",
-)
+@click.option("--agent", metavar="ID", shell_complete=_complete_agent, help=_AGENT_HELP)
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
 @options.engine_option("bubblewrap, podman, docker or kubernetes.  [default: the first local one that works]")
 @options.unenforced_option
 @options.channels_option("A channel to connect. Repeat it for more.")
 @options.model_options
-@click.option(
-    "--network",
-    type=click.Choice(("open", "strict")),
-    help="An open agent may browse, and can send out whatever it can read.  [default: ask, else strict]",
-)
+@click.option("--network", type=click.Choice(("open", "strict")), help=_NETWORK_HELP)
 @options.qr_file_option
 @click.option("--no-start", is_flag=True, help="Save the answers; install and start nothing.")
 @click.option("--autostart/--no-autostart", default=None, help="Whether to start it again after a reboot.")
@@ -54,7 +48,7 @@ def onboard(
     resume: bool,
     fresh: bool,
 ) -> None:
-    """Make a sandbox, and connect its agent to a chat app.
+    """Create a sandbox, and connect its agent to a chat app.
 
     Secrets come from a masked prompt, a variable such as TELEGRAM_BOT_TOKEN or PORTSIDE_MODEL_KEY, or --env-file.
     """
@@ -69,18 +63,13 @@ def onboard(
 
     context = build_context()
     flags = ModelFlags(provider, model, model_url, context_window)
-    wanted = OnboardOptions(
+    choices = OnboardOptions(
         name, agent, engine, channel_ids, flags, not no_start, autostart, resume, fresh, agent_version, network
     )
-    sandbox = onboard(context, wanted)
+    sandbox = onboard(context, choices)
     name = sandbox.name
     state, report = get_state(context.services, sandbox)
     if report and state == "unknown":
         raise unreachable_error(sandbox, report.reason)
-    if state != "running":
-        print_result(name, f"{name} is saved, and not running. Start it with `portside start {name}`.")
-        return
-    print_result(name, format_welcome(context, sandbox))
-
-
-COMMANDS = (onboard,)
+    saved = f"{name} is saved, and not running. Start it with `portside start {name}`."
+    print_result(name, format_welcome(context, sandbox) if state == "running" else saved)

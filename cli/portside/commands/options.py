@@ -1,4 +1,4 @@
-"""What many commands share."""
+"""The options, arguments and helpers that several commands share."""
 
 import os
 import sys
@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from portside import debug
 from portside.commands import completion
-from portside.commands.ui.output import echo, print_json, wrap
+from portside.commands.ui.output import print_json, print_text
 
 if TYPE_CHECKING:
+    from portside.domain.sandbox import Sandbox
     from portside.flows.core.context import Context
     from portside.services import Services
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
-# For completion alone. Whoever opens the file says what is wrong with it.
-_FILE = click.Path(readable=False)
+# This type only gives completion. The code that opens the path reports what is wrong with it.
+PATH = click.Path(readable=False)
 
 
 def get_services() -> "Services":
@@ -25,12 +27,17 @@ def get_services() -> "Services":
     return Services.from_env()
 
 
+def load_sandbox(name: str) -> tuple["Services", "Sandbox"]:
+    services = get_services()
+    return services, services.store.get(name)
+
+
 def _store_option(context: click.Context, parameter: click.Parameter, value: object) -> None:
     context.meta[f"portside.{parameter.name}"] = value
 
 
 def _shared_option(*names: str, **settings: Any) -> Callable[[CommandT], CommandT]:
-    """An option that `flow_context` reads, so that a command need not pass it on."""
+    """Declare an option that is read with `get_option`, so that a command need not pass it on."""
     return click.option(*names, expose_value=False, callback=_store_option, **settings)
 
 
@@ -40,36 +47,25 @@ def get_option(name: str) -> Any:
 
 name_argument = click.argument("name", shell_complete=completion.complete_sandbox)
 optional_name_argument = click.argument("name", required=False, shell_complete=completion.complete_sandbox)
-channel_argument = click.argument("channel", shell_complete=completion.complete_channel)
-json_option = _shared_option("--json", is_flag=True, help="Print one JSON document, on failure too.")
-yes_option = _shared_option("--yes", "-y", is_flag=True, help="Agree to whatever would be asked.")
-verify_option = _shared_option(
-    "--no-verify", is_flag=True, help="Make no call to providers; record credentials as not checked."
-)
-background_option = click.option(
-    "--background", is_flag=True, help="Print a run's id and return at once. See `portside runs` and `notify`."
-)
-env_file_option = _shared_option(
-    "--env-file", metavar="FILE", type=_FILE, help="Read variables, tokens too, from this file."
-)
-qr_file_option = _shared_option("--qr-file", metavar="PNG", type=_FILE, help="Write each QR code to this file.")
+json_option = _shared_option("--json", is_flag=True, help="Print the result, or the error, as JSON.")
+yes_option = _shared_option("--yes", "-y", is_flag=True, help="Answer yes to every confirmation.")
+verify_option = _shared_option("--no-verify", is_flag=True, help="Do not check tokens and keys with their providers.")
+background_option = click.option("--background", is_flag=True, help="Return at once, with an id for `portside runs`.")
+env_file_option = _shared_option("--env-file", metavar="FILE", type=PATH, help="Read variables and tokens from FILE.")
+qr_file_option = _shared_option("--qr-file", metavar="PNG", type=PATH, help="Write each QR code to this file.")
 unenforced_option = _shared_option(
-    "--accept-unenforced-network", is_flag=True, help="Run it even if the engine lets the agent get past its proxy."
+    "--accept-unenforced-network", is_flag=True, help="Run it even if the engine lets the agent bypass its proxy."
 )
-non_interactive_option = _shared_option(
-    "--non-interactive", is_flag=True, help="Ask nothing; list whatever is missing."
-)
+non_interactive_option = _shared_option("--non-interactive", is_flag=True, help="Never prompt; list missing input.")
 
 
-def channels_option(help_text: str) -> Callable[[CommandT], CommandT]:
-    return click.option(
-        "--channel",
-        "channel_ids",
-        metavar="ID",
-        multiple=True,
-        shell_complete=completion.complete_channel,
-        help=help_text,
-    )
+def name_and_channel_arguments(command: CommandT) -> CommandT:
+    return name_argument(click.argument("channel", shell_complete=completion.complete_channel)(command))
+
+
+def channels_option(text: str) -> Callable[[CommandT], CommandT]:
+    complete = completion.complete_channel
+    return click.option("--channel", "channel_ids", metavar="ID", multiple=True, shell_complete=complete, help=text)
 
 
 def engine_option(help_text: str) -> Callable[[CommandT], CommandT]:
@@ -77,25 +73,19 @@ def engine_option(help_text: str) -> Callable[[CommandT], CommandT]:
 
 
 def input_options(command: CommandT) -> CommandT:
-    """The options of a command that may need a secret."""
+    """Add the options of a command that may need a secret."""
     for option in (json_option, yes_option, verify_option, non_interactive_option, env_file_option):
         command = option(command)
     return command
 
 
 def model_options(command: CommandT) -> CommandT:
+    providers = "openai, anthropic, nvidia, openrouter, gemini, ollama or compatible."
     for option in (
-        click.option(
-            "--context-window", metavar="TOKENS", help="The model's context window, such as 32k.  [default: auto]"
-        ),
-        click.option("--model-url", metavar="URL", help="The model server. Alone, it means an OpenAI-compatible one."),
+        click.option("--context-window", metavar="TOKENS", help="The context window, such as 32k.  [default: auto]"),
+        click.option("--model-url", metavar="URL", help="The model server. Alone, it implies --provider compatible."),
         click.option("--model", metavar="ID", help="The model's id."),
-        click.option(
-            "--provider",
-            metavar="ID",
-            shell_complete=completion.complete_provider,
-            help="openai, anthropic, nvidia, openrouter, gemini, ollama or compatible.",
-        ),
+        click.option("--provider", metavar="ID", shell_complete=completion.complete_provider, help=providers),
     ):
         command = option(command)
     return command
@@ -108,35 +98,34 @@ def build_context() -> "Context":
     from portside.flows.core.context import Context
     from portside.flows.core.inputs import read_env_file
 
-    given = dict(os.environ)
-    if get_option("env_file"):
-        # A blank line of a template is no answer, so it hides nothing that is exported.
-        given |= {
-            key: value
-            for key, value in read_env_file(Path(get_option("env_file"))).items()
-            if value or key not in given
-        }
+    debug.log(f"Command: {click.get_current_context().command_path}")
+    env = dict(os.environ)
+    if env_file := get_option("env_file"):
+        # A value that is left blank in a template does not hide an exported one.
+        env |= {key: value for key, value in read_env_file(Path(env_file)).items() if value or key not in env}
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     interactive = terminal and not (get_option("non_interactive") or get_option("json"))
     prompter = TerminalPrompter(interactive, Path(get_option("qr_file")) if get_option("qr_file") else None)
-    yes, accept_gap = bool(get_option("yes")), bool(get_option("accept_unenforced_network"))
-    return Context(
-        get_services(),
-        prompter,
-        given,
-        verify=not get_option("no_verify"),
-        assume_yes=yes,
-        accept_unenforced=accept_gap,
-    )
+    verify, yes = not get_option("no_verify"), bool(get_option("yes"))
+    unenforced = bool(get_option("accept_unenforced_network"))
+    return Context(get_services(), prompter, env, verify=verify, assume_yes=yes, accept_unenforced=unenforced)
+
+
+def print_document(document: object, text: str) -> None:
+    """Print the document under --json, and otherwise the text."""
+    if get_option("json"):
+        print_json(document)
+    else:
+        print_text(text)
 
 
 def print_result(name: str, message: str, *, changed: bool = True) -> None:
-    """The result of a command that changes a sandbox."""
+    """Print the result of a command that changes a sandbox."""
     if get_option("json"):
         from portside.flows import reports
 
-        here = get_services()
-        sandbox = here.store.find(name)
-        print_json({"changed": changed, "message": message, "sandbox": sandbox and reports.summarise(here, sandbox)})
+        services = get_services()
+        summary = (sandbox := services.store.find(name)) and reports.summarise(services, sandbox)
+        print_json({"changed": changed, "message": message, "sandbox": summary})
     else:
-        echo(wrap(message))
+        print_text(message)

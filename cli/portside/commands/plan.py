@@ -9,10 +9,10 @@ from portside.commands.ui.output import echo, print_json
 
 @click.command()
 @options.name_argument
-@click.option("--b64", is_flag=True, help="Print it for PORTSIDE_MESSAGING_PLAN_B64.")
+@click.option("--b64", is_flag=True, help="Print it in base64, for PORTSIDE_MESSAGING_PLAN_B64.")
 @options.json_option
 def plan(name: str, b64: bool) -> None:
-    """Print a sandbox's messaging plan. It holds no secret."""
+    """Print a sandbox's plan: its channels and settings, without secrets."""
     if b64 and get_option("json"):
         raise click.UsageError("--b64 and --json exclude each other.")
     document = get_services().store.get(name).plan.to_json()
@@ -23,6 +23,3 @@ def plan(name: str, b64: bool) -> None:
         echo(base64.b64encode(json.dumps(document, separators=(",", ":")).encode()).decode())
     else:
         print_json(document)
-
-
-COMMANDS = (plan,)

@@ -3,8 +3,7 @@
 import click
 
 from portside.commands import options, runs
-from portside.commands.options import build_context, get_option, print_result
-from portside.commands.ui.output import echo, print_json
+from portside.commands.options import build_context, get_option, print_document, print_result
 
 
 @click.command()
@@ -17,7 +16,7 @@ from portside.commands.ui.output import echo, print_json
 @options.qr_file_option
 @options.input_options
 def rebuild(name: str, dry_run: bool, agent_version: str | None, engine: str | None, background: bool) -> None:
-    """Start the agent anew from its plan, keeping its state.
+    """Rebuild a sandbox from its plan, keeping its conversations and files.
 
     Everything is checked first, a snapshot is taken, and a failure puts the previous agent back.
     """
@@ -33,11 +32,9 @@ def rebuild(name: str, dry_run: bool, agent_version: str | None, engine: str | N
         print_result(name, rebuild.rebuild(context, name, agent_version, engine))
         return
     resolution, changes = rebuild.dry_run(context, name, agent_version, engine)
-    if get_option("json"):
-        print_json({"source": resolution.source, "plan": resolution.plan.to_json(), "changes": changes})
-    else:
-        verdict = "A rebuild would change:" if changes else "A rebuild would restart the agent and change nothing else."
-        echo("\n".join([f"Plan: from the {resolution.source}", verdict, *(f"  {line}" for line in changes)]))
+    verdict = "A rebuild would change:" if changes else "A rebuild would restart the agent and change nothing else."
+    text = "\n".join([f"Plan: from the {resolution.source}", verdict, *(f"  {line}" for line in changes)])
+    print_document({"source": resolution.source, "plan": resolution.plan.to_json(), "changes": changes}, text)
 
 
 @click.command()
@@ -48,12 +45,9 @@ def rebuild(name: str, dry_run: bool, agent_version: str | None, engine: str | N
 def rollback(name: str, snapshot: str | None) -> None:
     """Return to the snapshot of an earlier rebuild.
 
-    The agent's version and databases go back, one rebuild further each time, and a new snapshot keeps what that
-    discards. The workspace, plan, tokens, pairings and approvals stay as they are. Without a terminal it needs --yes.
+    Each rollback returns the agent's version and databases to one rebuild earlier, and saves what it replaces in a new
+    snapshot. The workspace, plan, tokens, pairings and approvals stay as they are. Without a terminal it needs --yes.
     """
     from portside.flows import rebuild
 
     print_result(name, rebuild.rollback(build_context(), name, snapshot))
-
-
-COMMANDS = (rebuild, rollback)

@@ -1,12 +1,13 @@
-"""Looking runs up."""
+"""`portside runs`."""
 
+import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from portside.commands import options
-from portside.commands.options import get_option, get_services
-from portside.commands.ui.output import echo, print_json, print_table, wrap
+from portside.commands.options import get_option, get_services, print_document
+from portside.commands.ui.output import echo, format_time, print_json, print_table, print_text
 
 if TYPE_CHECKING:
     from portside.domain.runs import Run
@@ -16,20 +17,20 @@ _MARKS = {"step": "·", "note": " ", "done": "✓", "warning": "!", "error": "�
 
 @click.group()
 def runs() -> None:
-    """Look up how onboardings, rebuilds and other runs went."""
+    """Show the history of onboardings, rebuilds and other runs."""
 
 
 @runs.command("list")
 @options.optional_name_argument
 @options.json_option
 def list_runs(name: str | None) -> None:
-    """List the runs that are kept, newest first."""
+    """List recent runs, newest first."""
     store = get_services().store
     found = store.runs.list_for(None if name is None else store.get(name).id)
     if get_option("json"):
         print_json({"runs": list(map(_to_json, found))})
     elif found:
-        rows = ((run.id, run.sandbox or "-", run.kind, run.status, _format_time(run.started)) for run in found)
+        rows = ((run.id, run.sandbox or "-", run.kind, run.status, format_time(run.started)) for run in found)
         print_table(("ID", "SANDBOX", "KIND", "STATUS", "STARTED"), rows)
     else:
         echo("There is no run yet.")
@@ -51,33 +52,27 @@ def show(run_id: str) -> None:
         print_json({"run": _to_json(run) | {"transcript": lines}})
         return
     for step in steps:
-        head = f"{_format_time(step.at, '%H:%M:%S')} {_MARKS[step.level]} "
+        head = f"{format_time(step.at, '%H:%M:%S')} {_MARKS[step.level]} "
         for line in step.text.split("\n"):
-            echo(wrap(head + line, " " * len(head)))
+            print_text(head + line, " " * len(head))
             head = " " * len(head)
     took = f", took {run.ended - run.started:.0f} s" if run.ended else ""
     subject = f"{run.kind} of {run.sandbox}" if run.sandbox else run.kind
     # The summary goes last, so that a long transcript does not scroll it away.
-    echo("\n" * bool(steps) + wrap(f"Run {run.id}, {subject}: {run.status}"))
-    rows = [("started", _format_time(run.started) + took)]
-    for label, text in (
-        ("outcome", run.summary.outcome),
-        ("cause", run.summary.cause),
-        ("next", run.summary.next_step),
-    ):
+    print_text("\n" * bool(steps) + f"Run {run.id}, {subject}: {run.status}")
+    rows = [("started", format_time(run.started) + took)]
+    summary = run.summary
+    for label, text in (("outcome", summary.outcome), ("cause", summary.cause), ("next", summary.next_step)):
         rows += [("" if number else label, line) for number, line in enumerate(text.splitlines())]
-    for each in run.deliveries:
-        where = each.channel if run.sandbox else f"{each.sandbox}, {each.channel}"
-        rows.append(("notice", f"{where}: {each.result}. {each.detail}".strip()))
+    for delivery in run.deliveries:
+        where = delivery.channel if run.sandbox else f"{delivery.sandbox}, {delivery.channel}"
+        rows.append(("notice", f"{where}: {delivery.result}. {delivery.detail}".strip()))
     print_table((), ((f"  {label}", text) for label, text in rows))
 
 
 def print_started(run_id: str) -> None:
-    """The result of --background."""
-    if get_option("json"):
-        print_json({"run": _to_json(get_services().store.runs.get(run_id))})
-    else:
-        echo(run_id)
+    """Print the result of --background."""
+    print_document({"run": _to_json(get_services().store.runs.get(run_id))}, run_id)
 
 
 def _to_json(run: "Run") -> dict[str, Any]:
@@ -90,20 +85,9 @@ def _to_json(run: "Run") -> dict[str, Any]:
         "started": _format_utc(run.started),
         "ended": _format_utc(run.ended) if run.ended else None,
         "summary": {"outcome": run.summary.outcome, "cause": run.summary.cause, "next": run.summary.next_step},
-        "deliveries": [vars(each) | {"at": _format_utc(each.at)} for each in run.deliveries],
+        "deliveries": [vars(delivery) | {"at": _format_utc(delivery.at)} for delivery in run.deliveries],
     }
 
 
 def _format_utc(timestamp: float) -> str:
-    import time
-
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(timestamp))
-
-
-def _format_time(timestamp: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
-    import time
-
-    return time.strftime(pattern, time.localtime(timestamp)) if timestamp else "unknown"
-
-
-COMMANDS = (runs,)

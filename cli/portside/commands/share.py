@@ -8,7 +8,7 @@ from portside.commands.options import build_context, print_result
 
 @click.command()
 @options.name_argument
-@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(readable=False))
+@click.argument("folder", metavar="[DIR]", required=False, type=options.PATH)
 @click.option("--write", is_flag=True, help="Let the agent change and delete what is in it.")
 @click.option("--force", is_flag=True, help="Share it even if it holds credentials, or code that this host runs.")
 @click.option("--remove", is_flag=True, help="Stop sharing it. Nothing in it is deleted.")
@@ -25,15 +25,11 @@ def share(name: str, folder: str | None, write: bool, force: bool, remove: bool)
     from portside.flows.configure import shares
 
     if folder is None:
-        print_result(
-            name, "\n".join(shares.list_shares(build_context(), name)) or "No folder is shared.", changed=False
-        )
+        lines = shares.list_shares(build_context(), name)
+        print_result(name, "\n".join(lines) or "No folder is shared.", changed=False)
     elif remove:
         gone = shares.remove(build_context(), name, folder)
         print_result(name, f"{gone.path} is no longer shared." if gone else "It was not shared.", changed=bool(gone))
     else:
         shared, changed = shares.add(build_context(), name, folder, writable=write, force=force)
         print_result(name, f"The agent {'' if changed else 'already '}sees {shares.describe(shared)}.", changed=changed)
-
-
-COMMANDS = (share,)

@@ -6,13 +6,13 @@ import click
 
 from portside.commands import options
 from portside.commands.network import MODES
-from portside.commands.options import get_option, get_services
-from portside.commands.ui.output import echo, print_json, print_table, wrap
+from portside.commands.options import get_option, load_sandbox
+from portside.commands.ui.output import echo, print_json, print_table, print_text
 
 
 @click.command()
 @options.name_argument
-@click.option("--check", is_flag=True, help="Exit 1 unless it is healthy.")
+@click.option("--check", is_flag=True, help="Exit with 1 unless the sandbox is healthy.")
 @options.json_option
 def status(name: str, check: bool) -> int:
     """Show whether a sandbox is healthy.
@@ -21,8 +21,7 @@ def status(name: str, check: bool) -> int:
     """
     from portside.flows import reports
 
-    here = get_services()
-    document = reports.build_status(here, here.store.get(name))
+    document = reports.build_status(*load_sandbox(name))
     if get_option("json"):
         print_json(document)
     else:
@@ -34,7 +33,7 @@ def _print_status(document: dict[str, Any]) -> None:
     verdict = "running and healthy" if document["healthy"] else document["state"]
     if document["problem"]:
         verdict = f"not healthy: {document['problem']}"
-    echo(wrap(f"{document['name']} is {verdict}. {document['detail']}".strip()))
+    print_text(f"{document['name']} is {verdict}. {document['detail']}".strip())
     model = document["model"]
     rows = [
         ("  agent", f"{document['agent']} {document['agentVersion'] or '(not built)'}, in {document['engine']}"),
@@ -72,8 +71,6 @@ def _format_channel(row: dict[str, Any]) -> str:
         state = {True: "connected", False: "not connected", None: "active, connection not checked"}[row["connected"]]
     token = f"token {row['credentials']}" if row["credentials"] != "checked" and not row["connected"] else ""
     if row["credentials"] == "not paired":
-        token = "" if row["problem"].count("not paired") else "not paired"
+        # An active channel's problem says so already.
+        token = "" if row["state"] == "active" else "not paired"
     return ", ".join(filter(None, [row["bot"], state, token])) + (f". {row['problem']}" if row["problem"] else "")
-
-
-COMMANDS = (status,)

@@ -1,10 +1,9 @@
-"""The documents behind `list`, `status` and the other reports. Nothing here writes, or imports more than it needs."""
+"""Builds the documents of `list`, `status` and the other reports. It writes nothing, and imports little."""
 
 from typing import Any
 
 from portside import agents, channels
-from portside.domain.events import ProxyEvent
-from portside.domain.sandbox import Sandbox
+from portside.domain.sandbox import Sandbox, Share
 from portside.errors import Failure
 from portside.flows.core.wait import find_channel_error, not_paired_error
 from portside.launch import shares
@@ -31,7 +30,7 @@ def _build_base(sandbox: Sandbox, state: str) -> Document:
 
 
 def summarise(services: Services, sandbox: Sandbox) -> Document:
-    """Its health is what its supervisor last saw. No agent is asked, so that a long list stays quick."""
+    """Return a sandbox's row for `list`. Health is what the supervisor last saw, so that a long list stays quick."""
     state, report = observe.get_state(services, sandbox)
     if not (report and state == "running"):
         return _build_base(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": ""}
@@ -50,18 +49,18 @@ def _find_error(
 ) -> Failure | None:
     """Return what the proxy or the watchdog has seen go wrong with an active channel."""
     seen = report.events
-    contact = observe.find_refused_poll(seen, channel_id) or observe.find_last_event(seen, channel_id)
-    trouble = find_channel_error(sandbox, channel_id, contact, health)
+    event = observe.find_refused_poll(seen, channel_id) or observe.find_last_event(seen, channel_id)
+    failure = find_channel_error(sandbox, channel_id, event, health)
     connected = bool(health and health.connected)
-    if error := observe.find_recent_5xx(seen, channel_id, transient=bool(trouble) or not connected):
+    if error := observe.find_recent_5xx(seen, channel_id, transient=bool(failure) or not connected):
         return error
-    if not trouble and connected and channel_id in report.unpolled:
+    if not failure and connected and channel_id in report.unpolled:
         return Failure("The agent has stopped fetching messages.", f"Run `portside restart {sandbox.name}`.")
-    return trouble
+    return failure
 
 
 def _describe_problem(sandbox: Sandbox, report: protocol.SupervisorStatus, down: list[str], *, answers: bool) -> str:
-    """Say in a few words what keeps a running sandbox from being healthy. Empty if nothing does."""
+    """Return a few words on why a running sandbox is unhealthy, or "" if it is healthy."""
     if report.agent in ("restarting", "held"):
         return "agent restarting"
     if not answers:
@@ -104,27 +103,26 @@ def build_status(services: Services, sandbox: Sandbox) -> Document:
     rows = list_channels(sandbox)
     for row in rows:
         claimed = health.get(row["id"]) if health else None
-        trouble = _find_error(sandbox, row["id"], report, claimed) if report and row["state"] == "active" else None
-        asked = row["state"] == "active" and (health is not None or trouble is not None)
-        row["connected"] = bool(claimed and claimed.connected and not trouble) if asked else None
-        problem = trouble.text if trouble else claimed.error[:300] if claimed else ""
+        failure = _find_error(sandbox, row["id"], report, claimed) if report and row["state"] == "active" else None
+        asked = row["state"] == "active" and (health is not None or failure is not None)
+        row["connected"] = bool(claimed and claimed.connected and not failure) if asked else None
+        problem = failure.text if failure else claimed.error[:300] if claimed else ""
         row["problem"] = problem if row["connected"] is False else ""
         if row["state"] == "active" and is_unpaired(sandbox, row["id"]):
-            reason = trouble or not_paired_error(sandbox.name, channels.get_manifest(row["id"]))
-            row["connected"], row["problem"] = False, reason.text
+            errors = (failure, not_paired_error(sandbox.name, channels.get_manifest(row["id"])))
+            row["connected"], row["problem"] = False, " ".join(error.text for error in errors if error)
     record, agent = sandbox.record, agents.find(sandbox.agent)
     down = [row["id"] for row in rows if row["state"] == "active" and not row["connected"]]
-    problem = (
-        _describe_problem(sandbox, report, down, answers=health is not None) if report and state == "running" else ""
-    )
+    answers = health is not None
+    problem = _describe_problem(sandbox, report, down, answers=answers) if report and state == "running" else ""
     return _build_base(sandbox, state) | {
         "healthy": state == "running" and not problem,
         "problem": problem,
-        "detail": _describe_state(sandbox, state, report, answers=health is not None),
+        "detail": _describe_state(sandbox, state, report, answers=answers),
         "model": _build_model_row(sandbox, report),
         "channels": rows,
         "network": record.network,
-        "shares": _list_shares(services, sandbox),
+        "shares": [_build_share_row(services, sandbox, share) for share in record.shares],
         "autostart": record.autostart,
         "overrides": str(services.folder(sandbox) / agent.overrides_file) if agent else None,
         "snapshots": [
@@ -149,16 +147,9 @@ def _build_model_row(sandbox: Sandbox, report: protocol.SupervisorStatus | None)
     }
 
 
-def _list_shares(services: Services, sandbox: Sandbox) -> list[Document]:
-    return [
-        {
-            "path": share.path,
-            "inside": shares.get_guest_path(share),
-            "writable": share.writable,
-            "problem": shares.find_mount_error(services, sandbox, share),
-        }
-        for share in sandbox.record.shares
-    ]
+def _build_share_row(services: Services, sandbox: Sandbox, share: Share) -> Document:
+    inside, problem = shares.get_guest_path(share), shares.find_mount_error(services, sandbox, share)
+    return {"path": share.path, "inside": inside, "writable": share.writable, "problem": problem}
 
 
 def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorStatus | None, *, answers: bool) -> str:
@@ -166,7 +157,7 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
     if state == "unfinished":
         return f"Continue with `portside onboard {name} --resume`."
     if report and report.agent == "unknown":
-        return f"Its engine cannot be asked, so it may well be running. {report.reason} See `portside doctor {name}`."
+        return f"Its engine is unreachable, so it may still be running. {report.reason} See `portside doctor {name}`."
     if sandbox.job:
         return f"A {sandbox.job.kind} is under way. If it was cut off, `portside start {name}` finishes or undoes it."
     if report is None:
@@ -174,9 +165,7 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
         lost = f"It was not stopped, but {gone}. " if sandbox.record.running else ""
         return f"{lost}`portside start {name}` {'builds and ' if state == 'unbuilt' else ''}starts it."
     if report.apply_error:
-        return (
-            report.apply_error if state == "failed" else f"The latest change is not yet in force. {report.apply_error}"
-        )
+        return ("" if state == "failed" else "The latest change is not yet in force. ") + report.apply_error
     if report.agent in ("failed", "restarting"):
         again = f"It is tried again every few minutes, and `portside start {name}` tries again now"
         step = again if state == "failed" else "It is being restarted"
@@ -199,19 +188,14 @@ def build_network(services: Services, sandbox: Sandbox) -> Document:
         for rule in (*channel_setup.list_required_rules(sandbox), *tool_keys.build_rules(sandbox))
     ]
     allowed += [{"host": entry, "for": "user"} for entry in record.allowed_hosts]
-    refused = [
-        {"host": host, "count": event.count, "lastSeen": event.last_seen, "reason": event.detail}
-        for event in reversed(protocol.read_events(folder, observe.get_state(services, sandbox)[1]))
-        if event.kind == "refused"
-        for host in [event.host + ("" if event.port in (80, 443) else f":{event.port}")]
-        # A refusal that has an owner was not for want of a rule.
-        if event.owner or not (any(matches_host(row["host"], host) for row in allowed) or _is_open_now(sandbox, event))
-    ]
+    refused, patterns = [], [row["host"] for row in allowed]
+    for event in reversed(protocol.read_events(folder, observe.get_state(services, sandbox)[1])):
+        host = event.host + ("" if event.port in (80, 443) else f":{event.port}")
+        opened = record.network == "open" and event.port in (80, 443) and event.detail == NO_RULE
+        # A refusal with an owner was not caused by a missing rule, so a newer rule does not clear it.
+        if event.kind == "refused" and (event.owner or not (opened or any(matches_host(h, host) for h in patterns))):
+            refused.append({"host": host, "count": event.count, "lastSeen": event.last_seen, "reason": event.detail})
     return {"mode": record.network, "allowed": allowed, "denied": list(record.denied_hosts), "refused": refused}
-
-
-def _is_open_now(sandbox: Sandbox, event: ProxyEvent) -> bool:
-    return sandbox.record.network == "open" and event.port in (80, 443) and event.detail == NO_RULE
 
 
 def list_agents(services: Services) -> list[Document]:

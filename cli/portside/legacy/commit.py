@@ -1,9 +1,10 @@
-"""Carries out a survey: receipts first, then each sandbox's files, then its entry. It is safe to kill and rerun."""
+"""Carries out an import: import records first, then each sandbox's files, then its row. It survives a kill."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from portside import channels, engines
 from portside.domain.conflicts import list_claims
@@ -11,11 +12,13 @@ from portside.domain.sandbox import EngineTarget, Sandbox, get_instance_name
 from portside.errors import Failure
 from portside.files import make_private_dir, remove_tree, write_private
 from portside.flows.core.context import Context
+from portside.flows.core.recorder import record_run
 from portside.flows.deploy import engine_choice, engine_move, prepare
 from portside.legacy.convert import PlannedImport, hash_candidate
 from portside.legacy.discovery import describe_error
 from portside.legacy.importers.base import ImportNote
 from portside.legacy.planner import ImportPlan
+from portside.legacy.run_summary import end_run
 from portside.plan.types import hash_text
 from portside.services import Services
 from portside.store import ImportRecord
@@ -32,16 +35,34 @@ def import_lock(services: Services) -> Iterator[None]:
         yield
 
 
-def commit_import(context: Context, plan: ImportPlan, engine_id: str | None = None) -> None:
-    """An arrival that fails moves to the rest of the survey. The caller holds the lock."""
+def run_import(
+    context: Context, plan: ImportPlan, make_plan: Callable[[], ImportPlan], engine_id: str | None
+) -> tuple[ImportPlan, Path | None]:
+    """Import under the lock, as one recorded run. Return the plan as carried out, and the store's backup."""
+    imports = context.services.store.imports
+    with import_lock(context.services), record_run(context, "migrate") as run:
+        # Another import may have run while this one waited.
+        if imports.read_records() != plan.records:
+            plan = make_plan()
+        if not plan.imports:
+            return plan, None
+        backup = imports.back_up("import")
+        run.begin([])
+        _commit_plan(run.context, plan, engine_id)
+        end_run(run, plan.build_report(), {planned.sandbox.id: planned.sandbox.name for planned in plan.imports})
+        return plan, backup
+
+
+def _commit_plan(context: Context, plan: ImportPlan, engine_id: str | None) -> None:
+    """Commit each planned import. One that fails moves from `plan.imports` to `plan.others`."""
     services, imports = context.services, context.services.store.imports
-    cut_off = [receipt for receipt in plan.records.values() if not receipt.committed]
+    interrupted = [record for record in plan.records.values() if not record.committed]
     engine_move.sweep_pending(services)
-    for receipt in cut_off:
-        _remove_files(services, receipt.sandbox_id)
-    # One that was cut off is continued, so that an undo takes back all of it.
-    run = max((receipt.run for receipt in plan.records.values()), default=0) + (not cut_off)
-    imports.mark_pending([_build_record(arrival, run) for arrival in plan.imports])
+    for record in interrupted:
+        _remove_files(services, record.sandbox_id)
+    # An interrupted import keeps its run number, so that an undo removes all of it.
+    run = max((record.run for record in plan.records.values()), default=0) + (not interrupted)
+    imports.mark_pending([_build_record(planned, run) for planned in plan.imports])
     waiting, plan.imports = _assign_engines(context, plan, engine_id), []
     with context.prompter.working("Importing") as detail:
         for start in range(0, len(waiting), _BATCH_SIZE):
@@ -51,46 +72,42 @@ def commit_import(context: Context, plan: ImportPlan, engine_id: str | None = No
 
 
 def _assign_engines(context: Context, plan: ImportPlan, engine_id: str | None) -> list[PlannedImport]:
-    """Only one that brings files needs a working engine today. The others are placed at their first build."""
-    berth: EngineTarget | None = None
+    """Choose an engine for each sandbox that brings files. The others get theirs at their first build."""
+    target: EngineTarget | None = None
     placed = []
-    for arrival in plan.imports:
-        sandbox = arrival.sandbox.choose_engine(EngineTarget(engine_id)) if engine_id else arrival.sandbox
+    for planned in plan.imports:
+        sandbox = planned.sandbox.choose_engine(EngineTarget(engine_id)) if engine_id else planned.sandbox
         try:
-            if arrival.candidate.pack_home:
-                sandbox = engine_move.with_storage_image(
-                    context, sandbox.with_engine(berth or engine_choice.select_engine(context, engine_id))
-                )
-                berth = sandbox.engine_target
-            placed.append(replace(arrival, sandbox=sandbox))
+            if planned.candidate.pack_home:
+                sandbox = sandbox.with_engine(target or engine_choice.select_engine(context, engine_id))
+                sandbox = engine_move.with_storage_image(context, sandbox)
+                target = sandbox.engine_target
+            placed.append(replace(planned, sandbox=sandbox))
         except (Failure, OSError) as error:
             plan.others.add(sandbox.name, ImportNote("failed", describe_error(error)))
     return placed
 
 
 def _build_record(planned: PlannedImport, run: int) -> ImportRecord:
-    candidate = planned.candidate
-    return ImportRecord(
-        planned.sandbox.id, run, planned.sandbox.name, hash_candidate(candidate), hash_text(candidate.overrides)
-    )
+    sandbox, candidate = planned.sandbox, planned.candidate
+    return ImportRecord(sandbox.id, run, sandbox.name, hash_candidate(candidate), hash_text(candidate.overrides))
 
 
 def _commit_batch(services: Services, plan: ImportPlan, batch: list[PlannedImport]) -> None:
     ready = []
-    for arrival in batch:
+    for planned in batch:
         try:
-            _write_files(services, arrival)
-            ready.append(arrival)
+            _write_files(services, planned)
+            ready.append(planned)
         except (Failure, OSError) as error:
-            plan.others.add(arrival.sandbox.name, ImportNote("failed", describe_error(error)))
-    refused = services.store.imports.commit(
-        [(each.sandbox, list_claims(each.sandbox, channels.load_manifests())) for each in ready]
-    )
-    for arrival in ready:
-        if arrival.sandbox.id in refused:
-            plan.others.add(arrival.sandbox.name, ImportNote("failed", "Its name was taken meanwhile. Import again."))
+            plan.others.add(planned.sandbox.name, ImportNote("failed", describe_error(error)))
+    claims = [(planned.sandbox, list_claims(planned.sandbox, channels.load_manifests())) for planned in ready]
+    refused = services.store.imports.commit(claims)
+    for planned in ready:
+        if planned.sandbox.id in refused:
+            plan.others.add(planned.sandbox.name, ImportNote("failed", "Its name was taken meanwhile. Import again."))
         else:
-            plan.imports.append(arrival)
+            plan.imports.append(planned)
 
 
 def _write_files(services: Services, planned: PlannedImport) -> None:
@@ -103,22 +120,22 @@ def _write_files(services: Services, planned: PlannedImport) -> None:
     if candidate.pack_home:
         record_engine(services, sandbox)
         with tempfile.TemporaryFile(dir=services.store.home) as stream:
-            remarks = candidate.pack_home(stream)
+            notes = candidate.pack_home(stream)
             stream.seek(0)
             services.engine(sandbox).import_state(sandbox.instance, (), stream)
-        for remark in remarks:
-            planned.report.add(sandbox.name, remark)
+        for note in notes:
+            planned.report.add(sandbox.name, note)
 
 
 def record_engine(services: Services, sandbox: Sandbox) -> None:
-    """A receipt does not say which engine has the files of a sandbox that has no entry."""
+    """Record which engine holds a sandbox's files, so that they can be deleted while it has no row."""
     if sandbox.has_image:
         services.store.restores.mark_pending(sandbox.id, sandbox.engine_target)
 
 
 def remove_uncommitted(services: Services) -> None:
-    """Delete the files, and then the receipts, of sandboxes that never landed or were taken back."""
-    gone = [key for key, receipt in services.store.imports.read_records().items() if not receipt.committed]
+    """Delete the files, and then the import records, of sandboxes that were never committed or were undone."""
+    gone = [key for key, record in services.store.imports.read_records().items() if not record.committed]
     for sandbox_id in gone:
         _remove_files(services, sandbox_id)
     engine_move.sweep_pending(services)

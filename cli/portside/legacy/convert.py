@@ -1,4 +1,4 @@
-"""A candidate as the sandbox that it becomes, and what its user needs to hear about that."""
+"""Converts a candidate to a sandbox, with the notes and warnings for the report."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from portside.plan.types import Plan, PlannedChannel, find_inconsistency, hash_t
 class PlannedImport:
     candidate: ImportCandidate
     sandbox: Sandbox
-    # Those that the sandbox refers to, by hash.
+    # The secrets that the sandbox refers to, by hash.
     secrets: dict[str, str]
     report: ImportReport
 
@@ -49,7 +49,7 @@ def convert_candidate(candidate: ImportCandidate, sandbox_id: str, name: str) ->
     )
     plan = _build_plan(candidate, name, planned)
     if fault := schema.find_error("plan", document := plan.to_json()) or find_inconsistency(document):
-        raise UsageError(f"It makes no valid plan: {fault}.", "Mend it in the old install, then import again.")
+        raise UsageError(f"It makes no valid plan: {fault}.", "Fix it in the old install, then import again.")
     state = State.ONBOARDING_NO_ENGINE if candidate.unfinished else State.UNBUILT_NO_ENGINE
     record = SandboxRecord(state=state, model=candidate.model, tool_keys=candidate.tool_keys)
     # With no plan in the registry, `onboard --resume` asks for a first channel.
@@ -65,19 +65,18 @@ def convert_candidate(candidate: ImportCandidate, sandbox_id: str, name: str) ->
 
     report.items.append(ImportItem(name, None, "imported", _describe_sandbox(candidate, sandbox)))
     report.items += [ImportItem(name, channel.id, "imported", _describe_channel(channel)) for channel in plan.channels]
-    for remark in (*candidate.notes, *_list_notes(candidate, sandbox)):
-        report.add(name, remark)
+    for note in (*candidate.notes, *_list_notes(candidate, sandbox)):
+        report.add(name, note)
     needed = sandbox.secret_hashes()
     return PlannedImport(candidate, sandbox, {digest: held[digest] for digest in held if digest in needed}, report)
 
 
 def _describe_sandbox(candidate: ImportCandidate, sandbox: Sandbox) -> str:
     model = candidate.model
+    server = model and (model.url or models.get_provider(model.provider).name)
     parts = [
         sandbox.agent,
-        f"{model.model or 'a model'} at {model.url or models.get_provider(model.provider).name}"
-        if model
-        else "no model",
+        f"{model.model or 'a model'} at {server}" if model else "no model",
         f"tool keys {', '.join(key.variable for key in candidate.tool_keys)}" if candidate.tool_keys else "",
         "settings as overrides" if candidate.overrides else "",
         candidate.home_summary,
@@ -88,11 +87,8 @@ def _describe_sandbox(candidate: ImportCandidate, sandbox: Sandbox) -> str:
 
 def _describe_channel(channel: PlannedChannel) -> str:
     absent = [binding.variable for binding in channel.bindings if not binding.available]
-    parts = [
-        "stopped" if channel.disabled else "",
-        f"needs {' and '.join(absent)}" if absent else "with its token" if channel.bindings else "",
-    ]
-    return "; ".join(filter(None, parts)) or "with its settings"
+    token = f"needs {' and '.join(absent)}" if absent else "with its token" if channel.bindings else ""
+    return "; ".join(filter(None, ["stopped" if channel.disabled else "", token])) or "with its settings"
 
 
 def _list_notes(candidate: ImportCandidate, sandbox: Sandbox) -> Iterator[ImportNote]:
@@ -113,14 +109,14 @@ def _list_notes(candidate: ImportCandidate, sandbox: Sandbox) -> Iterator[Import
 
 def _list_warnings(channel: PlannedChannel) -> Iterator[str]:
     manifest, values = channels.get_manifest(channel.id), channel.values
-    mend = f"portside channels set NAME {channel.id}"
+    command = f"portside channels set NAME {channel.id}"
     if absent := [item.variable for item in manifest.settings if item.required and item.id not in values]:
         if manifest.auth_mode == "host-qr":
             remedy = f"Scan again with `portside channels rotate NAME {channel.id}`."
         else:
-            remedy = f"Give it with `{mend} {' '.join(f'{variable}=...' for variable in absent)}`."
+            remedy = f"Give it with `{command} {' '.join(f'{variable}=...' for variable in absent)}`."
         yield f"It cannot run without {' and '.join(absent)}. {remedy}"
-    if silence := channel_secrets.describe_no_allowlist("NAME", channel):
-        yield silence
+    if warning := channel_secrets.describe_no_allowlist("NAME", channel):
+        yield warning
     if manifest.allowlist and ANYONE in split_ids(values.get(manifest.allowlist.id, "")):
         yield "Anyone who finds the bot can use the agent, and your model key."

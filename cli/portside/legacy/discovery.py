@@ -44,7 +44,7 @@ def find_default_sources(env: Mapping[str, str]) -> list[ImportSource]:
     found = {}
     for importer in list_importers():
         for place in importer.list_default_paths(env):
-            # A place that this user may not look into is no install of theirs.
+            # A folder that this user cannot read is not this user's install.
             with suppress(OSError):
                 if path := importer.locate(place):
                     found[importer.name, path] = ImportSource(importer, path)
@@ -57,26 +57,21 @@ def find_sources(named: Path | None, env: Mapping[str, str]) -> list[ImportSourc
             return sources
         places = dict.fromkeys(str(place) for each in list_importers() for place in each.list_default_paths(env))
         raise Failure(f"Found no install to import in {', '.join(places)}.", "Name its folder with --from.")
+    remedy = "Give --from the old install's folder, or its main file."
     if not named.exists():
-        raise Failure(f"There is nothing at {named}.", "Give --from the old install's folder, or its main file.")
+        raise Failure(f"There is nothing at {named}.", remedy)
     if sources := [ImportSource(each, path) for each in list_importers() if (path := each.locate(named))]:
         return sources
-    raise Failure(
-        f"{named} is not an install of {' or '.join(each.name for each in list_importers())}.",
-        "Give --from the old install's folder, or its main file.",
-    )
+    raise Failure(f"{named} is not an install of {' or '.join(each.name for each in list_importers())}.", remedy)
 
 
 def find_unimported(services: Services, env: Mapping[str, str]) -> list[Path]:
-    """The sources in the usual places that hold a sandbox not yet imported, or cannot be read."""
+    """Return the sources in the usual places that hold a sandbox not yet imported, or cannot be read."""
     sources = find_default_sources(env)
-    landed = (
-        {key for key, receipt in services.store.imports.read_records().items() if receipt.committed}
-        if sources
-        else set()
-    )
+    records = services.store.imports.read_records() if sources else {}
+    done = {key for key, record in records.items() if record.committed}
 
-    def waits(source: ImportSource, item: ImportCandidate | UnusableItem) -> bool:
-        return source.derive_id(item) not in landed if isinstance(item, ImportCandidate) else item.note.kind == "failed"
+    def is_pending(source: ImportSource, item: ImportCandidate | UnusableItem) -> bool:
+        return source.derive_id(item) not in done if isinstance(item, ImportCandidate) else item.note.kind == "failed"
 
-    return [source.path for source in sources if any(waits(source, item) for item in source.read(env))]
+    return [source.path for source in sources if any(is_pending(source, item) for item in source.read(env))]

@@ -1,4 +1,4 @@
-"""Valid, distinct names. The same sources and store always give the same ones."""
+"""Gives imported sandboxes valid, distinct names. The same sources and store always give the same ones."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ _MAX_LENGTH = 63
 
 
 def assign(wanted: Mapping[str, str], taken: Iterable[str]) -> dict[str, str]:
-    """By sandbox id. Names that are valid as they stand choose first, so that a mended one displaces none."""
+    """Return a name for each sandbox id. Valid names go first, so that a corrected name displaces none of them."""
     used, names = set(taken), {}
     for sandbox_id, name in wanted.items():
         if name == _sanitize(name) and name not in used:

@@ -21,19 +21,19 @@ _STOP_FIRST = (
 @dataclass
 class ImportPlan:
     imports: list[PlannedImport] = field(default_factory=list)
-    # Of all that is not an arrival.
+    # The report on everything that is not in `imports`.
     others: ImportReport = field(default_factory=ImportReport)
     # Whether any source holds a sandbox, imported already or not.
     found_any: bool = False
-    # What the store held of earlier imports.
+    # The store's records of earlier imports, when the plan was made.
     records: Mapping[str, ImportRecord] = field(default_factory=dict)
 
     def build_report(self) -> ImportReport:
         report = ImportReport()
-        for arrival in self.imports:
-            report.extend(arrival.report)
+        for planned in self.imports:
+            report.extend(planned.report)
         report.extend(self.others)
-        if any(arrival.sandbox.plan.channels for arrival in self.imports):
+        if any(planned.sandbox.plan.channels for planned in self.imports):
             report.warnings.append(ReportWarning(None, None, _STOP_FIRST))
         return report
 
@@ -41,8 +41,8 @@ class ImportPlan:
 def plan_import(
     services: Services, sources: Sequence[ImportSource], env: Mapping[str, str], *, again: bool = False
 ) -> ImportPlan:
-    """`again` brings back the sandboxes that were destroyed since their import."""
-    result = ImportPlan(records=services.store.imports.read_records())
+    """Plan the import of the sources. `again` includes the sandboxes that were destroyed since their import."""
+    plan = ImportPlan(records=services.store.imports.read_records())
     present = services.store.get_names()
     fresh: dict[str, ImportCandidate] = {}
     for source in sources:
@@ -50,28 +50,26 @@ def plan_import(
         items = list(source.read(env))
         for item in items:
             if isinstance(item, UnusableItem):
-                (advice if item.note.kind == "warning" else result.others).add(item.name, item.note)
+                (advice if item.note.kind == "warning" else plan.others).add(item.name, item.note)
                 continue
-            result.found_any = True
+            plan.found_any = True
             sandbox_id = source.derive_id(item)
-            receipt = result.records.get(sandbox_id)
-            if receipt and receipt.committed and (sandbox_id in present or not again):
-                result.others.extend(_report_existing(item, receipt, destroyed=sandbox_id not in present))
+            record = plan.records.get(sandbox_id)
+            if record and record.committed and (sandbox_id in present or not again):
+                plan.others.extend(_report_existing(item, record, destroyed=sandbox_id not in present))
             else:
                 fresh[sandbox_id] = item
         if all(isinstance(item, UnusableItem) for item in items) or len(fresh) > before:
-            result.others.extend(advice)
+            plan.others.extend(advice)
     for sandbox_id, name in names.assign({key: each.name for key, each in fresh.items()}, present.values()).items():
         try:
-            result.imports.append(convert_candidate(fresh[sandbox_id], sandbox_id, name))
+            plan.imports.append(convert_candidate(fresh[sandbox_id], sandbox_id, name))
         except Failure as failure:
-            result.others.add(name, ImportNote("failed", describe_error(failure)))
-    if not (result.found_any or result.others.items):
-        raise Failure(
-            f"Found no sandbox to import in {', '.join(str(source.path) for source in sources)}.",
-            "If the install is elsewhere, name its folder with --from.",
-        )
-    return result
+            plan.others.add(name, ImportNote("failed", describe_error(failure)))
+    if not (plan.found_any or plan.others.items):
+        remedy = "If the install is elsewhere, name its folder with --from."
+        raise Failure(f"Found no sandbox to import in {', '.join(str(source.path) for source in sources)}.", remedy)
+    return plan
 
 
 def _report_existing(candidate: ImportCandidate, record: ImportRecord, *, destroyed: bool) -> ImportReport:
@@ -82,13 +80,12 @@ def _report_existing(candidate: ImportCandidate, record: ImportRecord, *, destro
         note = "destroyed since its import; --again brings it back"
     elif hash_candidate(candidate) != record.digest:
         note += "; its source has changed since"
-        how = f"To take the source's version instead, run `portside destroy {name}`, then import with --again."
-        report.add(
-            name, ImportNote("warning", f"Its source has changed since the import, and it is left as it is. {how}")
-        )
+        text = "Its source has changed since the import, and it is left as it is."
+        remedy = f"To take the source's version instead, run `portside destroy {name}`, then import with --again."
+        report.add(name, ImportNote("warning", f"{text} {remedy}"))
     report.items.append(ImportItem(name, None, outcome, note))
     report.items += [ImportItem(name, channel.id, outcome, "as its sandbox") for channel in candidate.channels]
-    for remark in candidate.notes:
-        if remark.kind != "warning" and not destroyed:
-            report.add(name, remark)
+    for problem in candidate.notes:
+        if problem.kind != "warning" and not destroyed:
+            report.add(name, problem)
     return report

@@ -1,4 +1,4 @@
-"""What became of each item. schemas/migrate.json describes the document."""
+"""The report of an import or an undo. schemas/migrate.json describes its JSON."""
 
 import re
 from dataclasses import dataclass, field
@@ -11,17 +11,27 @@ ImportOutcome = Literal["imported", "unchanged", "skipped", "failed", "removed"]
 
 
 @dataclass(frozen=True)
-class ImportItem:
+class _Line:
     sandbox: str | None
     channel: str | None
+
+    @property
+    def prefix(self) -> str:
+        subject = ", ".join(filter(None, (self.sandbox, self.channel)))
+        return subject and f"{subject}: "
+
+    def to_json(self) -> dict[str, str | None]:
+        return {key: value and redact(value) for key, value in vars(self).items()}
+
+
+@dataclass(frozen=True)
+class ImportItem(_Line):
     outcome: ImportOutcome
     note: str
 
 
 @dataclass(frozen=True)
-class ReportWarning:
-    sandbox: str | None
-    channel: str | None
+class ReportWarning(_Line):
     message: str
 
 
@@ -31,7 +41,7 @@ class ImportReport:
     warnings: list[ReportWarning] = field(default_factory=list)
 
     def add(self, sandbox: str | None, note: ImportNote) -> None:
-        # An importer cannot know the name that the sandbox gets.
+        # A note has the placeholder NAME, since an importer cannot know the sandbox's final name.
         text = re.sub(r"(?<= )NAME(?=[ `]|$)", lambda _: sandbox or "NAME", note.text)
         if note.kind == "warning":
             self.warnings.append(ReportWarning(sandbox, note.channel, text))
@@ -42,12 +52,14 @@ class ImportReport:
         self.items += other.items
         self.warnings += other.warnings
 
+    def without(self, other: "ImportReport") -> "ImportReport":
+        known = {*other.items, *other.warnings}
+        items = [item for item in self.items if item not in known]
+        return ImportReport(items, [warning for warning in self.warnings if warning not in known])
+
     @property
     def failures(self) -> list[ImportItem]:
         return [item for item in self.items if item.outcome == "failed"]
 
     def to_json(self) -> dict[str, Any]:
-        def shown(line: ImportItem | ReportWarning) -> dict[str, str | None]:
-            return {key: value and redact(value) for key, value in vars(line).items()}
-
-        return {"items": list(map(shown, self.items)), "warnings": list(map(shown, self.warnings))}
+        return {"items": list(map(_Line.to_json, self.items)), "warnings": list(map(_Line.to_json, self.warnings))}

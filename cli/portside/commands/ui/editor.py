@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from portside import debug
 from portside.errors import Failure, UsageError
 
 _DEFAULT_EDITORS = ("editor", "nano", "vim", "vi")
@@ -25,29 +26,26 @@ def find_command() -> list[str]:
                 return [program, *words[1:]]
             raise UsageError(f"The editor that {variable} names was not found.", f"Correct {variable}, or unset it.")
     if not (sys.stdin and sys.stdin.isatty()):
-        raise UsageError(
-            "There is no terminal to open an editor in.", "Use one, or set EDITOR to a program that needs none."
-        )
+        remedy = "Use one, or set EDITOR to a program that needs none."
+        raise UsageError("There is no terminal to open an editor in.", remedy)
     if program := next(filter(None, map(shutil.which, _DEFAULT_EDITORS)), None):
         return [program]
     raise UsageError("No editor was found.", _REMEDY)
 
 
 def run(argv: list[str], path: Path, *, to_stderr: bool) -> None:
-    # Ctrl-C is the editor's to answer. A hang-up unwinds this process, so that what was saved is kept.
+    # The editor handles Ctrl-C. A hang-up unwinds this process, so that a saved edit is kept.
     handlers = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGQUIT)}
-    handlers |= {
-        number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGHUP, signal.SIGTERM)
-    }
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        handlers[number] = signal.signal(number, signal.default_int_handler)
     try:
         code = subprocess.run([*argv, str(path)], stdout=sys.stderr if to_stderr else None).returncode
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+    debug.log_exit(argv, code)
     if code == -signal.SIGINT:
         raise KeyboardInterrupt
     if code:
-        raise Failure(
-            f"The editor ended with code {code}, so nothing was changed.",
-            "Whatever you saved is kept for the next `portside config edit`.",
-        )
+        remedy = "Whatever you saved is kept for the next `portside config edit`."
+        raise Failure(f"The editor ended with code {code}, so nothing was changed.", remedy)

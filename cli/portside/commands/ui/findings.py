@@ -1,15 +1,15 @@
-"""Findings on a screen. A healthy check takes one line, and a fault also has its id and its remedy."""
+"""Prints doctor's findings. A passed check takes one line, and a fault also shows its id and remedy."""
 
 from collections import defaultdict
 
 import click
 
-from portside.commands.ui.output import echo, style_text, wrap
+from portside.commands.ui.output import echo, print_text, style_text, wrap
 from portside.doctor.findings import Finding, format_counts, group_by_sandbox, join_names, pluralize
 
 _MARKS = {"error": ("✗", "red"), "warning": ("!", "yellow"), "unchecked": ("?", None), "ok": ("✓", "green")}
 _INDENT = " " * 15
-# With more sandboxes than this, the list goes by finding.
+# With more sandboxes than this, the output is grouped by finding.
 _MAX_LISTED = 8
 
 
@@ -20,11 +20,11 @@ def print_findings(findings: list[Finding]) -> None:
     if len(own) > _MAX_LISTED:
         click.echo(style_text(pluralize(len(own), "sandbox"), bold=True))
         _print_grouped([each for group in own.values() for each in group if _needs_attention(each)])
-        echo("`portside doctor NAME` shows one in full, and --json lists every finding.")
+        print_text("`portside doctor NAME` shows one in full, and --json lists every finding.")
     else:
         involved = group_by_sandbox(findings)
         for name, group in own.items():
-            # With several sandboxes, what is well with each is only counted.
+            # With several sandboxes, passed checks are only counted.
             click.echo(style_text(f"{name}: {format_counts(involved[name])}" if len(own) > 1 else name, bold=True))
             for finding in filter(_needs_attention, group) if len(own) > 1 else group:
                 _print_finding(finding)
@@ -36,11 +36,11 @@ def _needs_attention(finding: Finding) -> bool:
 
 
 def _print_host(findings: list[Finding]) -> None:
-    """Conflicts and orphans can be as many as sandboxes."""
-    alike = defaultdict(list)
+    """Print the host's findings, a few of each id, since there can be a conflict or orphan for every sandbox."""
+    groups = defaultdict(list)
     for finding in findings:
-        alike[finding.id].append(finding)
-    for finding_id, group in alike.items():
+        groups[finding.id].append(finding)
+    for finding_id, group in groups.items():
         for finding in group[:_MAX_LISTED]:
             _print_finding(finding)
         if len(group) > _MAX_LISTED:
@@ -48,11 +48,11 @@ def _print_host(findings: list[Finding]) -> None:
 
 
 def _print_grouped(findings: list[Finding]) -> None:
-    """Each kind once, the worst first, in the words of the first sandbox that has it."""
-    alike = defaultdict(list)
+    """Print each kind of finding once, worst first, with the message of the first sandbox that has it."""
+    groups = defaultdict(list)
     for finding in sorted(findings, key=lambda each: list(_MARKS).index(each.severity)):
-        alike[finding.severity, finding.id, finding.channel].append(finding)
-    for group in alike.values():
+        groups[finding.severity, finding.id, finding.channel].append(finding)
+    for group in groups.values():
         names = list(dict.fromkeys(finding.sandboxes[0] for finding in group))
         _print_finding(group[0], f"In {join_names(names)}{f'. For {names[0]}' if len(names) > 1 else ''}:")
 
@@ -72,6 +72,6 @@ def _print_finding(finding: Finding, where: str = "") -> None:
         text = text[3:]
     echo(text)
     for line in rest:
-        echo(wrap(_INDENT + line, _INDENT + line.removesuffix(line.lstrip())))
+        print_text(_INDENT + line, _INDENT + line.removesuffix(line.lstrip()))
     for command in finding.commands:
         echo(f"{_INDENT}  {command}")

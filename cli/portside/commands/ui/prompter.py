@@ -10,8 +10,9 @@ from typing import Protocol
 
 import click
 
+from portside import debug
 from portside.commands.ui import screen
-from portside.commands.ui.output import echo, style_text, wrap
+from portside.commands.ui.output import echo, print_text, style_text, wrap
 from portside.errors import Failure
 from portside.redact import redact
 
@@ -36,20 +37,22 @@ class TerminalPrompter:
 
     def say(self, text: str) -> None:
         if text:
-            echo(wrap(f"  {text}" if self.interactive else text, "  ", err=True), err=True)
+            print_text(f"  {text}" if self.interactive else text, "  ", err=True)
 
     def done(self, text: str) -> None:
-        click.echo(style_text("✓ ", fg="green"), nl=False, err=True)
-        echo(wrap(text, "  ", err=True), err=True)
+        debug.log(f"Done: {text}")
+        click.echo(style_text("✓", fg="green"), nl=False, err=True)
+        echo(wrap(f"✓ {text}", "  ", err=True)[1:], err=True)
 
     def warn(self, text: str, remedy: str = "", *, detail: str = "") -> None:
+        debug.log(f"Warned: {text}")
         text = Failure(text, remedy, detail=detail).message
-        line = f"! {text}" if self.interactive else f"Warning: {text}"
-        echo(wrap(line, "  ", err=True), err=True, colour="yellow")
+        print_text(f"! {text}" if self.interactive else f"Warning: {text}", "  ", err=True, colour="yellow")
         self.say(remedy)
 
     @contextmanager
     def working(self, label: str) -> Iterator[Callable[[str], None]]:
+        debug.log(f"Step: {label}")
         started, doing = time.monotonic(), [""]
 
         def line() -> str:
@@ -68,7 +71,7 @@ class TerminalPrompter:
             yield display.show
 
     def _ignore_input(self) -> AbstractContextManager[None]:
-        """While nothing is asked, a paste would show in the clear, and an Enter would answer the next question."""
+        """Hide and drop input between questions. A pasted secret would show, and Enter would answer the next one."""
         return screen.no_echo() if self.interactive else nullcontext()
 
     def text(self, question: str, default: str = "") -> str:
@@ -113,7 +116,7 @@ def _spinner(line: Callable[[], str]) -> Iterator[None]:
 
 @contextmanager
 def _heartbeat(line: Callable[[], str]) -> Iterator[None]:
-    """A log gets a line for a step that takes a while, and another now and then."""
+    """Print a line now and then during a slow step, where a spinner cannot be drawn."""
     ended = threading.Event()
 
     def beat() -> None:

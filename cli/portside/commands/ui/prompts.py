@@ -1,4 +1,4 @@
-"""The questions, on questionary."""
+"""Asks questions with questionary."""
 
 import asyncio
 import shutil
@@ -22,7 +22,7 @@ _STYLE = questionary.Style([("answer", "fg:ansicyan"), ("pointer", "fg:ansicyan 
 
 
 def _ask(question: questionary.Question) -> object:
-    """Ctrl-D on an empty line ends any question, as Ctrl-C does. By itself, a list would ignore it."""
+    """Ask a question, and treat Ctrl-D on an empty line as Ctrl-C. A list would otherwise ignore it."""
     keys, application = KeyBindings(), question.application
     is_empty = Condition(lambda: not application.current_buffer.text)
     keys.add("c-d", eager=True, filter=is_empty)(lambda event: event.app.exit(exception=KeyboardInterrupt))
@@ -34,7 +34,7 @@ def _ask(question: questionary.Question) -> object:
 
 
 def text(question: str, default: str) -> str:
-    """The default is shown, not typed in, so that an answer replaces it rather than adds to it."""
+    """Ask for text. The default is only a hint, so that typing replaces it."""
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -90,25 +90,25 @@ def choose(question: str, labels: Mapping[str, str], default: str | None) -> str
             if searchable:
                 _search_strictly(prompt, window.content, list(labels.values()))
     chosen = str(_ask(prompt))
-    # What follows a label's colon helped to choose, and would now wrap in the middle of a word.
+    # The explanation after a label's colon is left out, since it would wrap in the middle of a word.
     _print_answer(question, redact(labels[chosen]).partition(": ")[0])
     return chosen
 
 
 def _search_strictly(prompt: questionary.Question, control: InquirerControl, labels: list[str]) -> None:
-    """When nothing matches, questionary shows the whole list again, and Enter would take its first row."""
+    """Show no rows when nothing matches. questionary would show them all, and Enter would take the first."""
 
     def matches(search: str) -> bool:
         return any(search.lower() in label.lower() for label in labels)
 
-    lost = Condition(lambda: not matches(control.search_filter or ""))
+    no_match = Condition(lambda: not matches(control.search_filter or ""))
     rows, keys = control.text, KeyBindings()
-    control.text = lambda: "   Nothing matches. Backspace widens the search." if lost() else rows
-    keys.add("enter", eager=True, filter=lost)(lambda _: None)
+    control.text = lambda: "   Nothing matches. Backspace widens the search." if no_match() else rows
+    keys.add("enter", eager=True, filter=no_match)(lambda _: None)
 
     @keys.add(Keys.BracketedPaste)
     def _(event: KeyPressEvent) -> None:
-        # What is not in the list may be a key that came too early, so it is not shown.
+        # A paste that matches no row is not shown, since it may be a key that was pasted too early.
         if matches(pasted := event.data.strip()):
             control.search_filter, control.pointed_at = pasted or None, 0
 

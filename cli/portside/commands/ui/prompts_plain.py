@@ -1,4 +1,4 @@
-"""The questions, for a terminal that has no cursor movement and no arrow keys."""
+"""Asks questions on a terminal that has no cursor movement and no arrow keys."""
 
 import os
 import select

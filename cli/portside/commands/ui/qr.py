@@ -1,4 +1,4 @@
-"""QR codes: drawn in the terminal where they fit, and otherwise written to a private PNG."""
+"""Draws QR codes in the terminal where they fit, and otherwise writes them to a private PNG."""
 
 import io
 import shutil
@@ -30,15 +30,14 @@ def _build_code(text: str, border: int) -> qrcode.QRCode[PyPNGImage]:
 
 
 def render(text: str, columns: int, lines: int) -> list[str] | None:
-    """Two rows of modules to a line, with the widest margin that fits. None if none does."""
+    """Draw two rows of modules per line, with the widest margin that fits. Return None if none fits."""
     for border in (4, 3, 2):
         dark = _build_code(text, border).get_matrix()
         rows = [*dark, [False] * len(dark)]
         pairs = list(zip(rows[::2], rows[1::2], strict=False))
         if len(dark) + 2 <= columns and len(pairs) <= lines:
-            return [
-                f"  {_COLOURS}{''.join(_BLOCKS[pair] for pair in zip(*each, strict=True))}{_RESET}" for each in pairs
-            ]
+            drawn = ("".join(_BLOCKS[cell] for cell in zip(*pair, strict=True)) for pair in pairs)
+            return [f"  {_COLOURS}{line}{_RESET}" for line in drawn]
     return None
 
 
@@ -72,7 +71,7 @@ class QrDisplay:
         size, can_draw = shutil.get_terminal_size(), self._can_draw
         room = size.lines - _TEXT_LINES - (len(text) + 2) // size.columns - (self._file is not None)
         lines = render(text, size.columns, room) if can_draw else None
-        # With room for the code and its caption alone, the rest goes above them, where it may scroll away.
+        # If only the code and its caption fit, the link goes above them, where it may scroll away.
         tight = render(text, size.columns, size.lines - _MIN_TEXT_LINES) if can_draw and not lines else None
         if tight:
             self._show_fallback(text)

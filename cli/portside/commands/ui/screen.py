@@ -1,4 +1,4 @@
-"""What the user's terminal can show, and what it keeps back."""
+"""Detects what the terminal can show, and turns off its echo."""
 
 import os
 import termios
@@ -11,17 +11,13 @@ _LFLAG = 3
 
 
 def is_dumb() -> bool:
-    """It shows escape sequences as text, as an editor's shell does."""
+    """Return True if the terminal shows escape sequences as text, as an editor's shell does."""
     return os.environ.get("TERM") in ("dumb", "unknown")
-
-
-def is_plain() -> bool:
-    return bool(os.environ.get("NO_COLOR")) or is_dumb()
 
 
 @contextmanager
 def no_echo() -> Iterator[None]:
-    """What is typed does not show, and is dropped unless it is read."""
+    """Hide what is typed, and drop whatever is left unread."""
     before = None
     with suppress(OSError, termios.error):
         # A job in the background would be stopped for touching the terminal.

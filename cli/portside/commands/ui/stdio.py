@@ -1,4 +1,4 @@
-"""Standard streams that are closed, full or hung up on must not stop a change halfway."""
+"""Replaces the standard streams, so that a closed, full or broken one cannot stop a change halfway."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from portside.errors import Failure
 
 
 class _Stderr(io.FileIO):
-    """What cannot be said is dropped."""
+    """Drops what cannot be written."""
 
     def write(self, data: Any) -> int:
         try:
@@ -19,7 +19,7 @@ class _Stderr(io.FileIO):
 
 
 class _Stdout(io.FileIO):
-    """It fails once. Later writes, such as the flush at exit, go nowhere."""
+    """Fails once, then discards later writes, such as the flush at exit."""
 
     def write(self, data: Any) -> int:
         try:
@@ -27,7 +27,7 @@ class _Stdout(io.FileIO):
         except OSError as error:
             _redirect_to_null(self.fileno())
             if isinstance(error, BrokenPipeError):
-                # The reader has had enough, and click ends quietly.
+                # The reader has closed the pipe, and click exits quietly on this error.
                 raise
             raise Failure(
                 f"Cannot write the output: {error.strerror}.",

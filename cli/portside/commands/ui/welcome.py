@@ -1,4 +1,4 @@
-"""What onboarding says last: whom to greet, and what to try next."""
+"""Builds onboarding's last message: which bot to greet, and what to try next."""
 
 import shutil
 import sys
@@ -25,29 +25,28 @@ def format_welcome(context: Context, sandbox: Sandbox) -> str:
     ]
     bots = " or ".join(f"{_describe_bot(sandbox, manifest)} on {manifest.name}" for manifest in live)
     greeting = f"Say hello to {bots}." if bots else "It has no active channel yet."
-    waiting = [
-        f"{each.name} reaches it only once your public address leads here." for each in live if each.webhook_path
-    ]
+    webhooks = [manifest.name for manifest in live if manifest.webhook_path]
+    waiting = [f"{name} reaches it only once your public address leads here." for name in webhooks]
     notes = [note for each in live if each.inbox_groups for note in _fetch_group_notes(context, sandbox, each)]
     reboot = filter(None, [lifecycle.describe_reboot_risk(context.services, sandbox)])
     return "\n".join([f"{sandbox.name} is ready. {greeting}", *waiting, *notes, *_format_hints(sandbox.name), *reboot])
 
 
 def _fetch_group_notes(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> list[str]:
-    """Return what to do at the provider before the bot joins a group. Empty if the provider cannot be asked."""
+    """Return what to do at the provider before the bot joins a group. Empty if the provider is unreachable."""
     values = channel_setup.read_live_channels(context.services, sandbox).get(manifest.id)
     if not (context.verify and values):
         return []
-    behaviour = channels.get_adapter(manifest.id)
+    adapter = channels.get_adapter(manifest.id)
     try:
         http = replace(host.make_http(context, sandbox), timeout=_NOTE_TIMEOUT)
-        return [each.message for each in behaviour.check_groups(http, values, behaviour.verify(http, values), ())]
+        return [each.message for each in adapter.check_groups(http, values, adapter.verify(http, values), ())]
     except ProviderFailure:
         return []
 
 
 def _describe_bot(sandbox: Sandbox, manifest: ChannelManifest) -> str:
-    """A webhook's bot, and one that a scan has made, are known to Portside only by an id that no chat app shows."""
+    """Return the bot's name. For a webhook or a scanned bot, Portside knows only an id that no chat app shows."""
     bot = sandbox.record.bots.get(manifest.id)
     nameless = manifest.webhook_path or manifest.auth_mode == "host-qr"
     return bot.label if bot and bot.label and not nameless else "your bot"
