@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 
 
+def join_detail(summary: str, detail: str) -> str:
+    """Put a one-line detail after the summary, and indent a longer one below it."""
+    return ("\n  " if "\n" in detail else " ").join([summary, *detail.splitlines()])
+
+
 class Failure(Exception):
     """An expected failure.
 
@@ -19,8 +24,7 @@ class Failure(Exception):
     @property
     def message(self) -> str:
         """The summary and the detail, for the shell."""
-        separator = "\n  " if "\n" in self.detail else " "
-        return separator.join([self.summary, *self.detail.splitlines()])
+        return join_detail(self.summary, self.detail)
 
     @property
     def text(self) -> str:
@@ -49,7 +53,7 @@ class AgentFailure(Failure):
 
 
 class EngineUnreachable(Failure):
-    """The engine cannot be asked, so what it runs is unknown."""
+    """The engine does not answer, so the state of its sandboxes is unknown."""
 
 
 class Conflict(Failure):
@@ -65,7 +69,7 @@ class CredentialRejected(ProviderFailure):
 
     def __init__(self, summary: str, remedy: str, input_id: str = "", *, detail: str = "") -> None:
         super().__init__(summary, remedy, detail=detail)
-        # Of several secrets, the one at fault.
+        # Which secret was refused, if the channel has several.
         self.input_id = input_id
 
 

@@ -41,7 +41,22 @@ def fits(text, manifest):
     return max(sizes) <= manifest.text_limit
 
 
-def test_a_notice():
+@pytest.mark.parametrize(
+    ("summary", "sent"),
+    [
+        (RunSummary("It failed.", "Our reason.", "Retry.", "private words"), ["It failed.", "Our reason.", "Retry."]),
+        (RunSummary("It failed.", "private words", "private step", unsplit=True), ["It failed."]),
+    ],
+)
+def test_a_chat_gets_no_detail_and_only_the_outcome_of_an_unsplit_run(summary, sent):
+    run = replace(RUN, summary=summary)
+    notice, replies = messages.format_notice(run, MANIFESTS["telegram"]), replies_of(run)
+    assert all(part in notice and part in replies["runs"][run.id] for part in sent)
+    assert "private" not in notice + str(replies)
+    assert "private words" in summary.cause
+
+
+def test_a_notice_has_the_outcome_the_cause_and_the_next_step():
     assert messages.format_notice(RUN, MANIFESTS["telegram"]).splitlines() == [
         "Portside, ada: doctor 3fa9c2d1 failed.",
         "Outcome: 1 error.",

@@ -12,10 +12,10 @@ from markdown_it import MarkdownIt
 
 import portside
 from portside import redact
-from portside.bwrap import host
 from portside.chat import sanitize
 from portside.chat.sanitize import sanitize_remedy, sanitize_summary
 
+REST = "(see the rest in a shell)"
 MARKDOWN = MarkdownIt("commonmark").enable(["strikethrough", "table"])
 # Mentions, the providers' own markup, and what OpenClaw and Hermes act on in a reply.
 ACTED_ON = re.compile(
@@ -47,49 +47,33 @@ def test_no_text_becomes_markup_a_mention_or_a_directive(text):
 @pytest.mark.parametrize(
     ("text", "cleaned"),
     [
-        ("Cannot read /home/al/x.env: Permission denied.", "Cannot read (path): Permission denied."),
-        ("/home/al/My Files/old bots/a b.db is gone.", "(path) is gone."),
-        ("/srv/tax and rent/state is full.", "(path) is full."),
-        ("/srv/al's secret folder has no room.", "(path) has no room."),
-        ("It wants '/srv/this is mine', or ~/x, or ~al/y.", "It wants '(path)', or (path), or (path)."),
-        ("See file:///home/al/x and C:\\Users\\al\\x or ../al/x.", "See (path) and (path) or (path)."),
-        ("找不到/home/al/x", "找不到(path)"),
-        ("HOME=/al, $HOME/x", "HOME=(path), (path)"),
-        ("/ho\u200bme/al is it.", "(path) is it."),
-        ("It broke: KeyError: 'al'", "It broke."),
-        ("It broke. sqlite3.OperationalError: locked\nIt is stopped.", "It broke. It is stopped."),
-        ("It broke: json.decoder.Broken: line 1", "It broke."),
-        ("Cannot run it: [Errno 28] No space left on device: '/x'", "Cannot run it."),
-        ('It broke.\nTraceback (most recent call last):\n  File "a.py", line 1\nOdd: x', "It broke."),
-        ("It broke: connect ECONNREFUSED 10.0.0.1:443", "It broke: connect."),
-        ("The check of the model crashed (KeyError).", "The check of the model crashed."),
-        ("Hermes did not start: it exited.\n  its log\n  more of it", "Hermes did not start: it exited."),
-        ("Installing Hermes failed:\n  npm ERR! 404", "Installing Hermes failed."),
-        ("The agent has not connected. It says: oh no", "The agent has not connected."),
-        ("WhatsApp was not paired: the agent says 'oh no'.", "WhatsApp was not paired."),
-        ("Slack did not connect in 60 seconds. oh no", "Slack did not connect in 60 seconds."),
-        ("The supervisor of ada did not start. oh no", "The supervisor of ada did not start."),
-        ("Could not copy the agent's files: oh no", "Could not copy the agent's files."),
-        ("bubblewrap cannot make a sandbox here: bwrap: oh no", "bubblewrap cannot make a sandbox here."),
-        ("/a/p.db is damaged (oh no), so it was left untouched.", "(path) is damaged, so it was left untouched."),
-        ("Cannot use /a/p.db: oh no. Nothing was changed.", "Cannot use (path). Nothing was changed."),
-        ("TLS to a.example failed (oh no), so nothing was sent.", "TLS to a.example failed, so nothing was sent."),
+        ("Cannot read /home/al/x.env: Permission denied.", f"Cannot read {REST}"),
+        ("Move /srv/this is it. Really: mine aside.\nThen try again.", f"Move {REST} Then try again."),
+        ("It wants '/srv/this is mine'.", f"It wants '{REST}"),
+        *(
+            (f"See {root}al/a b.png now.", f"See {REST}")
+            for root in ("~/", "~al/", "file:///", "C:\\", "../", "$HOME/")
+        ),
+        ("找不到/home/al/x", f"找不到{REST}"),
+        ("HOME=/al", f"HOME={REST}"),
+        ("/ho\u200bme/al is it.", REST),
+        ("Send /runs, not /runs/al or /token.", f"Send /runs, not {REST}"),
+        ("It says: KeyError.\n  And more.", "It says: KeyError. And more."),
         ("Via http://al:hunter2@proxy.example/?key=abc", "Via http://proxy.example/?key=(secret)"),
-        (f"At https://a.example/bot1234567:{'A' * 35}/getMe", "At https://a.example/bot(secret)(path)"),
+        (f"At https://a.example/bot1234567:{'A' * 35}/getMe", "At https://a.example/bot(secret)" + REST),
         (f"Not xoxb-{'1' * 20} or sk-{'a' * 20}.", "Not (secret) or (secret)."),
         (f"Not AQ.{'Ab' * 20} or mct_{'a1' * 15}_abcdef", "Not (secret) or (secret)"),
         ("See https://a.example/_matrix/a_b?c=1&d=2", "See https://a.example/%5Fmatrix/a_b?c=1&d=2"),
         ("1 error and/or 2/3 warnings. Error rates are up.", "1 error and/or 2/3 warnings. Error rates are up."),
     ],
 )
-def test_an_account(text, cleaned):
+def test_a_summary_loses_its_paths_and_secrets(text, cleaned):
     assert sanitize_summary(text) == cleaned
 
 
-def test_a_known_folder_goes_whatever_it_is_called():
-    home = "/srv/this is it. Really: mine"
-    assert sanitize_summary(f"{home}/portside.db is gone.", [home]) == "(path) is gone."
-    assert sanitize_remedy(f"Move {home} aside.", [home]) == "Move (path) aside."
+def test_a_remedy_loses_only_the_rest_of_a_line_with_a_path():
+    remedy = "Run `portside share ada '/srv/a b' --remove`.\nThen send /runs."
+    assert sanitize_remedy(remedy) == f"Run \"portside share ada '{REST}\nThen send /runs."
 
 
 def test_a_secret_that_this_process_has_seen_goes(monkeypatch):
@@ -117,7 +101,6 @@ def remedies_in_the_source():
 def test_our_own_remedies_stay_whole():
     remedies = [
         *remedies_in_the_source(),
-        host._UBUNTU_REMEDY,
         "Try again.\n--no-verify skips the check.",
         "Send /token to @BotFather, and copy it again.",
         "Check the model's id, and the address, which usually ends in /v1.",

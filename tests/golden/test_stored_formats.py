@@ -10,6 +10,8 @@ from dataclasses import replace
 import pytest
 
 from portside import __version__
+from portside.channels import get_manifest
+from portside.chat.messages import format_notice
 from portside.domain.model import ModelChoice, ModelFacts
 from portside.domain.runs import NoticeDelivery, Run, RunStep, RunSummary
 from portside.domain.sandbox import Snapshot
@@ -22,7 +24,10 @@ from portside.store import Store, StoreInspector
 from tests.golden.samples import PLAN, POLICY, RECORD, SANDBOX, SECRETS, assert_golden, find_unfilled, golden
 
 JSON_COLUMNS = {"record", "plan", "job", "steps", "switches", "summary"}
-WHOLE, PART = RunSummary("All failed.", "A cause.", "A step."), RunSummary("Ada failed.", "Its cause.", "Its step.")
+WHOLE, PART = (
+    RunSummary("All failed.", "A cause.", "A step.", "Some output."),
+    RunSummary("Ada failed.", "Its cause.", "Its step."),
+)
 
 
 @pytest.fixture
@@ -138,6 +143,13 @@ def test_the_golden_rows_read_as_the_run(store):
     assert store.runs.get("0123abcd") == run
     assert store.runs.list_for(SANDBOX.id) == [replace(run, status="interrupted", summary=PART)]
     assert store.runs.read_transcript("0123abcd") == [RunStep(1000.5, "warning", "A warning.")]
+
+
+def test_a_run_of_0_3_0_is_whole_in_the_shell_and_only_its_outcome_reaches_a_chat(store):
+    write_rows(store, golden("run_rows_0.3.0"))
+    run = store.runs.get("0123abcd")
+    assert (run.summary.outcome, run.summary.cause, run.summary.next_step) == ("All failed.", "A cause.", "A step.")
+    assert format_notice(run, get_manifest("telegram")).splitlines()[1:-2] == ["Outcome: All failed."]
 
 
 def test_a_backup_has_the_golden_manifest(store, monkeypatch):

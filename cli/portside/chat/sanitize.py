@@ -1,10 +1,8 @@
-"""Make a run's text fit for a chat: no secret, host path or exception, and nothing that a chat or an agent acts on."""
+"""Removes secrets and host paths from a run's text, and escapes whatever a chat or an agent would act on."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
 
-from portside.chat.host_paths import hide_paths
 from portside.chat.truncate import MAX_LENGTH
 from portside.parsing.token_patterns import TOKEN
 from portside.redact import redact
@@ -15,31 +13,18 @@ _MAX_INPUT = 2 * MAX_LENGTH
 _NEEDED_INVISIBLE = re.compile(r"(?<=[^\x00-\x7f])[\u200c\u200d\U000e0020-\U000e007f]")
 _UNUSUAL = re.compile(r"[^\n -~]")
 
-# Whatever their shape, these are better left out of a chat.
+# Secrets that are recognised by the text before them, whatever their format.
 _LABELLED_SECRET = re.compile(r"(?<=Bearer )[\w.~+/=-]{12,}|-----BEGIN [\s\S]*", re.ASCII)
 _URL_USERINFO = re.compile(r"(?<=://)[^\s/]*@")
 _SECRET_PARAMETER = re.compile(r"(?i)([?&][\w-]{0,20}(?:token|key|secret|password|sig)=)[^\s&]+")
 
-_TRACEBACK = re.compile(r"Traceback \(most recent call[\s\S]*")
-_CLASS = r"(?:[\w.]*(?:Error|Exception)|(?:\w+\.)+[A-Z][a-z]\w*(?=[:(]))\b"
-_NAMED_CLASS = re.compile(rf" \({_CLASS}\)")
-_EXCEPTION = re.compile(
-    rf"(?<![\w.])(?:(?:[\w.]+(?:Error|Exception)\b|{_CLASS}[:(]|Error \[)|\[(?:Errno|WinError|SSL)\b"
-    r"|E(?:CONN[A-Z]+|NOENT|ACCES|PERM|NOSPC|NOTFOUND|TIMEDOUT|ADDRINUSE|PIPE|AI_AGAIN)\b"
-    r"|File \"[^\"\n]*\", line \d|at \S+ \(\S+:\d+:\d+\)).*"
-)
-# Where our own messages go on in another program's words.
-_QUOTED_OUTPUT = (
-    (re.compile(r" It says: .*"), ""),
-    (re.compile(r": the agent says .*"), "."),
-    (re.compile(r"(did not connect in \d+ seconds\.|The supervisor of \S+ did not start\.) .*"), r"\1"),
-    (re.compile(r"(Could not copy the agent's files|cannot make a sandbox here|cannot be read): .*"), r"\1."),
-    (re.compile(r"(Cannot use \(path\)): .*?(\. Nothing was changed|$)", re.MULTILINE), r"\1\2"),
-    (re.compile(r"(is damaged|refused the change|TLS to \S+ failed|the database \(path\)) \(.*\)"), r"\1"),
-)
-_INDENTED = re.compile(r"\n[ ].*")
-# Marks where something was taken out, until the sentence before it is closed.
-_GAP = "\0"
+# Hermes attaches any file whose path it sees, and it reads a slash after any other character as the start of a path.
+_URL = r"https?://(?:[^\s\"'`<>/]|(?<=[A-Za-z0-9/.])/)+|(?<![A-Za-z])(?!(?i:file):)[A-Za-z]{2,}://\S*"
+_SLASH_WORD = r"/(?:runs|token|setprivacy|invite|newbot|v1)(?=[.,:;)`\"']*(?:\s|$))"
+_ROOT = r"(?i:file):/|(?<![A-Za-z0-9])(?:~[\w.-]{0,32}/|\$\{?[A-Z_]{1,32}\}?/|\.{0,2}/(?=\S)|[A-Za-z]:[/\\])|\\\\"
+# A path may hold spaces and full stops, so the rest of its line is dropped with it.
+_PATH = re.compile(rf"(?P<kept>{_URL}|{_SLASH_WORD})|(?:{_ROOT}).*")
+_PATH_POINTER = "(see the rest in a shell)"
 
 # Inside a word, as in a variable's name, an underscore starts no emphasis.
 _LOOSE_UNDERSCORE = r"(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
@@ -62,18 +47,14 @@ _TRIGGERS = (
 _BLOCK_MARKS = re.compile(r"^(?:[#> ]|[-+](?= )|\d+[.)](?= |$))*(?:[-+=: ]+$)?")
 
 
-def sanitize_summary(text: str, private: Sequence[str] = ()) -> str:
-    """An outcome or a cause, as one line. Its indented lines are quotes from a log."""
-    text = _strip_exceptions(_INDENTED.sub(_GAP, _scrub(text)))
-    text = hide_paths(text, private, remedy=False)
-    for pattern, kept in _QUOTED_OUTPUT:
-        text = pattern.sub(kept, text)
-    return " ".join(_escape_markup(text).split())
+def sanitize_summary(text: str) -> str:
+    """Return an outcome or a reason as one line."""
+    return " ".join(_escape_markup(_hide_paths(_scrub(text))).split())
 
 
-def sanitize_remedy(text: str, private: Sequence[str] = ()) -> str:
-    """A next step. Its lines stay, since each may be a command."""
-    text = _escape_markup(hide_paths(_strip_exceptions(_scrub(text)), private, remedy=True))
+def sanitize_remedy(text: str) -> str:
+    """Return a next step with its line breaks, since each line may be a command."""
+    text = _escape_markup(_hide_paths(_scrub(text)))
     first, *rest = [" ".join(line.split()) for line in text.split("\n")]
     return "\n".join(filter(None, [first, *(_BLOCK_MARKS.sub("", line) for line in rest)]))
 
@@ -98,14 +79,12 @@ def _replace_invisible(match: re.Match[str]) -> str:
     return "" if hidden and not _NEEDED_INVISIBLE.match(match.string, match.start()) else character
 
 
-def _strip_exceptions(text: str) -> str:
-    *broken, last = _EXCEPTION.sub(_GAP, _NAMED_CLASS.sub("", _TRACEBACK.sub(_GAP, text))).split(_GAP)
-    parts = [part.rstrip(" \n:;,(") for part in broken]
-    return "".join(part if part.endswith((".", "!", "?")) else f"{part}." for part in parts if part) + last
+def _hide_paths(text: str) -> str:
+    return _PATH.sub(lambda match: match["kept"] or _PATH_POINTER, text)
 
 
 def _encode_link(link: re.Match[str]) -> str:
-    """A look-alike would break the link."""
+    """Percent-encode markup in a link, since a look-alike character would break the link."""
     return _MARK_IN_LINK.sub(lambda mark: f"%{ord(mark[0]):02X}", link[0])
 
 

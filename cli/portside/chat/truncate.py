@@ -1,4 +1,4 @@
-"""How much text a chat takes, and where text may be cut."""
+"""Measures text against a chat's length limit, and cuts it to fit."""
 
 import string
 import unicodedata
@@ -17,14 +17,14 @@ _ESCAPES = dict.fromkeys(string.punctuation, 1) | dict.fromkeys("&<>\"'\n", 5)
 
 
 def get_max_length(manifest: ChannelManifest) -> int:
-    """The greatest `weight` that the channel takes as one message."""
+    """Return the greatest `escaped_length` that the channel accepts as one message."""
     # One unit of UTF-16 is at most three bytes of UTF-8.
     units = manifest.text_limit // 3 if manifest.text_unit == "utf-8" else manifest.text_limit
     return min(units, MAX_LENGTH) - _MARGIN
 
 
 def escaped_length(text: str) -> int:
-    """Its UTF-16 units once an agent has escaped it."""
+    """Return the length in UTF-16 units that the text has once an agent has escaped it."""
     return sum(map(_char_length, text))
 
 
@@ -33,7 +33,7 @@ def _char_length(character: str) -> int:
 
 
 def trim(text: str, limit: int) -> str:
-    """Cut between words if it can, and never inside what a reader sees as one character."""
+    """Cut the text to `limit`, between words if possible, and never inside what a reader sees as one character."""
     if len(text) <= limit and escaped_length(text) <= limit:
         return text
     end, left = 0, limit - len(_ELLIPSIS)

@@ -1,1 +1,1 @@
-"""Says why a bot is silent, and brings other tools' installs across."""
+"""Finds out why a bot is silent. A check reports findings, and a finding may carry a fix that `--fix` applies."""

@@ -1,4 +1,4 @@
-"""A whole `doctor` command. In the background, it is a run, with a verdict for each sandbox."""
+"""Runs the `doctor` command. In the background it is recorded as a run, with a summary for each sandbox."""
 
 from portside.doctor.findings import Finding, format_counts, group_by_sandbox, has_error
 from portside.doctor.repair import apply_fixes
@@ -32,7 +32,7 @@ def _format_finding(finding: Finding) -> str:
 
 
 def _summarize_each(context: Context, findings: list[Finding]) -> dict[str, tuple[RunStatus, RunSummary]]:
-    """Each sandbox's chat hears of that sandbox and of the host, and of no other."""
+    """Summarize each sandbox's findings with the host's, so that no chat learns of another sandbox."""
     own = group_by_sandbox(findings)
     names = context.services.store.get_names()
     return {key: _summarize([*own[name], *own[""]], name) for key, name in names.items() if own[name]}
@@ -41,7 +41,11 @@ def _summarize_each(context: Context, findings: list[Finding]) -> dict[str, tupl
 def _summarize(findings: list[Finding], subject: str) -> tuple[RunStatus, RunSummary]:
     failed = has_error(findings)
     faults = [finding for finding in findings if finding.severity == ("error" if failed else "warning")]
-    causes = [finding.message for finding in faults[:_MAX_CAUSES]]
-    remedies = dict.fromkeys(finding.full_remedy for finding in faults[:_MAX_CAUSES] if finding.remedy)
-    summary = RunSummary(f"Checked {subject}. {format_counts(findings)}.", "\n".join(causes), "\n".join(remedies))
+    faults = faults[:_MAX_CAUSES]
+    summary = RunSummary(
+        f"Checked {subject}. {format_counts(findings)}.",
+        "\n".join(fault.summary for fault in faults),
+        "\n".join(dict.fromkeys(fault.full_remedy for fault in faults if fault.remedy)),
+        "\n".join(fault.detail for fault in faults if fault.detail),
+    )
     return "failed" if failed else "succeeded", summary

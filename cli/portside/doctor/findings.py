@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from portside.errors import Failure
+from portside.errors import Failure, join_detail
 from portside.flows.core.context import Context
 from portside.redact import redact
 
@@ -16,9 +16,9 @@ _MAX_NAMES = 3
 
 @dataclass(frozen=True)
 class Fix:
-    # Returns what it did.
+    # Applies the repair, and returns a message that says what was done.
     run: Callable[[Context], str]
-    # For a repair that needs consent.
+    # Asked first, if the repair needs consent.
     question: str = ""
     starts_agent: bool = False
 
@@ -27,15 +27,22 @@ class Fix:
 class Finding:
     id: str
     severity: Severity
-    message: str
+    # May be sent to a chat, as `remedy` may. Host paths and other programs' output go in `detail`.
+    summary: str
     remedy: str = ""
     sandboxes: tuple[str, ...] = ()
     channel: str | None = None
     fix: Fix | None = None
-    # Starting the agent would do harm while this stands.
+    # Starting the agent would do harm until this is fixed.
     blocking: bool = False
-    # Another program's, which complete the remedy. A screen gives each a line, unbroken, so that it can be pasted.
+    # Other programs' commands that complete the remedy. Each is printed on one unwrapped line, for pasting.
     commands: tuple[str, ...] = ()
+    detail: str = ""
+
+    @property
+    def message(self) -> str:
+        """The summary and the detail, for the shell."""
+        return join_detail(self.summary, self.detail)
 
     @property
     def is_fault(self) -> bool:
@@ -56,8 +63,8 @@ class Finding:
         }
 
 
-def report_error(finding_id: str, failure: Failure) -> Finding:
-    return Finding(finding_id, "error", failure.message, failure.remedy)
+def report_failure(finding_id: str, failure: Failure, remedy: str = "", severity: Severity = "error") -> Finding:
+    return Finding(finding_id, severity, failure.summary, remedy or failure.remedy, detail=failure.detail)
 
 
 def has_error(findings: Iterable[Finding]) -> bool:
@@ -65,7 +72,7 @@ def has_error(findings: Iterable[Finding]) -> bool:
 
 
 def group_by_sandbox(findings: Iterable[Finding]) -> defaultdict[str, list[Finding]]:
-    """A conflict is under each of its sandboxes, and what is the host's alone under the empty name."""
+    """Group findings by sandbox name. A conflict is under each of its sandboxes, and the host's name is empty."""
     found = defaultdict(list)
     for finding in findings:
         for name in finding.sandboxes or ("",):
@@ -76,14 +83,14 @@ def group_by_sandbox(findings: Iterable[Finding]) -> defaultdict[str, list[Findi
 def run_check(
     subject: str, check: Callable[[], Iterable[Finding]], sandbox: str = "", channel: str | None = None
 ) -> list[Finding]:
-    """Run a check, and keep what it found before any crash. An exception's text may hold a secret."""
+    """Run a check, and keep what it found before any crash. The exception's text is dropped: it may hold a secret."""
     found: list[Finding] = []
     try:
         for finding in check():
             found.append(finding)
     except Exception as error:
-        message = f"The check of {subject} crashed ({type(error).__name__})."
-        found.append(Finding("check.crashed", "error", message, "Try again. If it stays, report it as a bug."))
+        summary, remedy = f"The check of {subject} crashed.", "Try again. If it happens again, report it as a bug."
+        found.append(Finding("check.crashed", "error", summary, remedy, detail=f"It raised {type(error).__name__}."))
     return [replace(finding, sandboxes=(sandbox,), channel=channel) for finding in found] if sandbox else found
 
 

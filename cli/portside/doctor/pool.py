@@ -1,4 +1,4 @@
-"""Runs whatever has to wait side by side, under one deadline. The threads are daemons, so a hung one delays no exit."""
+"""Runs slow calls in parallel under one deadline. The threads are daemons, so a hung call does not delay exit."""
 
 import queue
 import threading
@@ -15,11 +15,11 @@ _MAX_THREADS = 64
 
 
 class TaskTimeout(Exception):
-    """It had its time, and gave no answer."""
+    """The task ran for its full time without finishing."""
 
 
 class TaskSkipped(Exception):
-    """It began too late, or never, so its silence says nothing."""
+    """The task started too late or not at all, so its lack of a result proves nothing."""
 
 
 class PoolTask(Generic[Result]):
@@ -53,18 +53,18 @@ class DeadlinePool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """It takes no more work. What has been begun goes on."""
+        """Let the threads exit once the submitted tasks are done."""
         for _thread in range(self._threads):
             self._queue.put(None)
 
     def submit(self, work: Callable[[], Result]) -> PoolTask[Result]:
-        pending = PoolTask(work, self._deadline)
-        self._queue.put(pending)
+        task = PoolTask(work, self._deadline)
+        self._queue.put(task)
         if self._threads < _MAX_THREADS:
             self._threads += 1
             threading.Thread(target=self._run_worker, daemon=True).start()
-        return pending
+        return task
 
     def _run_worker(self) -> None:
-        while pending := self._queue.get():
-            pending.run()
+        while task := self._queue.get():
+            task.run()

@@ -27,7 +27,7 @@ def apply_fixes(context: Context, findings: list[Finding], recheck: Callable[[],
                 backed_up = backed_up or _back_up(context)
                 applied[key] = _apply(context, fix)
                 if failure := applied[key]:
-                    context.prompter.warn(failure.message, failure.remedy)
+                    context.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
                 changed = True
         if not changed:
             if not tried:
@@ -43,19 +43,22 @@ def _get_key(finding: Finding) -> _FindingKey:
 
 
 def _mark_unfixed(finding: Finding, failure: Failure | None) -> Finding:
-    """What its repair did not mend gets other advice than that repair."""
+    """Replace the remedy of a finding that its repair did not fix, so that the same repair is not advised again."""
     if failure:
-        return replace(finding, remedy=f"The repair failed. {failure.text}")
-    if "--fix" in finding.remedy:
-        return replace(finding, remedy="The repair did not help. Put it right by hand, or report it as a bug.")
-    return finding
+        reported = failure.detail and f"The repair reported: {failure.detail}"
+        detail = f"{finding.detail}\n{reported}".strip()
+        return replace(finding, remedy=f"The repair failed. {failure.summary} {failure.remedy}", detail=detail)
+    # The remedy for an agent that is down points to its logs, which is still good advice.
+    if finding.fix and finding.fix.starts_agent:
+        return finding
+    return replace(finding, remedy="The repair did not help. Fix it by hand, or report it as a bug.")
 
 
 def _confirm(context: Context, finding: Finding, fix: Fix) -> bool:
     if not fix.question:
         return True
     prompter = context.prompter
-    prompter.warn("".join(f"{name}: " for name in finding.sandboxes) + finding.message)
+    prompter.warn("".join(f"{name}: " for name in finding.sandboxes) + finding.summary, detail=finding.detail)
     if context.assume_yes:
         return True
     if not prompter.interactive:
@@ -70,12 +73,12 @@ def _back_up(context: Context) -> bool:
 
 
 def _apply(context: Context, fix: Fix) -> Failure | None:
-    """A repair that fails does not stop the others."""
+    """Run a repair and return its failure, if any, so that the other repairs still run."""
     try:
         context.prompter.done(fix.run(context))
     except Failure as failure:
         return failure
     except OSError as error:
-        where = f": {error.filename}" if error.filename else ""
-        return Failure(f"{error.strerror}{where}.", "Check the disk's free space and the permissions there.")
+        remedy = "Check the disk's free space and the permissions."
+        return Failure("A file could not be read or written.", remedy, detail=str(error))
     return None

@@ -1,4 +1,4 @@
-"""Runs every check. Whatever waits is begun first, and the verdicts are drawn while the answers come in."""
+"""Runs every check. Slow calls start first, and the findings are made as their answers arrive."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ from portside.flows.core.context import Context
 from portside.services import Services
 from portside.store import StoreInspector
 
-# With one of these, that the agent is down is no further finding.
+# Each of these explains why the agent is down, so that is not reported as a second error.
 _FATAL_IDS = (
     "sandbox.unknown-agent",
     "agent.not-installed",
@@ -27,49 +27,47 @@ _FATAL_IDS = (
 
 
 def run_checks(context: Context, name: str | None, *, offline: bool) -> list[Finding]:
-    """The findings of the host, then those between sandboxes, then each sandbox's own."""
+    """Return the findings of the host, then those between sandboxes, then each sandbox's own."""
     name = None if name is None else normalise_name(name)
-    checkup = StoreInspector(context.services.store.home)
-    context = replace(context, services=Services(checkup))
-    everyone, fault = checkup.scan()
-    chosen = [each for each in everyone if name in (None, each.name)]
+    inspector = StoreInspector(context.services.store.home)
+    context = replace(context, services=Services(inspector))
+    sandboxes, fault = inspector.scan()
+    chosen = [each for each in sandboxes if name in (None, each.name)]
     if name and not chosen and not fault:
-        chosen = [checkup.get(name)]
-    with DeadlinePool() as crew:
-        asked = EngineChecks(checkup, chosen, name, crew)
-        patients = [CheckContext(context, checkup, each, crew, offline=offline) for each in chosen]
-        # Engines and agents are at work meanwhile.
+        chosen = [inspector.get(name)]
+    with DeadlinePool() as pool:
+        engines = EngineChecks(inspector, chosen, name, pool)
+        targets = [CheckContext(context, inspector, each, pool, offline=offline) for each in chosen]
+        # The calls to engines and agents run during these imports.
         if chosen and not offline:
             _preload_clients(chosen)
-        # A crew of their own, so that the loading takes nothing from their time.
-        with DeadlinePool() as callers:
-            visits = [_SandboxChecks(patient, callers) for patient in patients]
-        stored = run_check("the store", partial(store.check_store, checkup, fault, len(everyone)))
+        # Provider calls get their own pool, so that the imports do not count against their deadline.
+        with DeadlinePool() as call_pool:
+            suites = [_SandboxChecks(target, call_pool) for target in targets]
+        store_findings = run_check("the store", partial(store.check_store, inspector, fault, len(sandboxes)))
         legacy = run_check("older installs", partial(host.check_legacy, context, store_ok=fault is None))
-        between = run_check("conflicts", partial(_check_conflicts, everyone, name))
+        between = run_check("conflicts", partial(_check_conflicts, sandboxes, name))
         # An engine that runs images has memory of its own.
-        here = {each.sandbox.agent for each in patients if not each.uses_images}
-        found = run_check("the host", partial(host.check_host, context, here))
-        found += run_check("the engines", asked.check)
-        strays = run_check("the engines' instances", asked.check_instances)
-        found += [*(each for each in strays if not each.sandboxes), *stored, *legacy, *between]
+        local_agents = {each.sandbox.agent for each in targets if not each.uses_images}
+        found = run_check("the host", partial(host.check_host, context, local_agents))
+        found += run_check("the engines", engines.check)
+        strays = run_check("the engines' instances", engines.check_instances)
+        found += [*(each for each in strays if not each.sandboxes), *store_findings, *legacy, *between]
         if fault and not chosen:
             found.append(Finding("sandbox.unchecked", "unchecked", "Without the store, no sandbox can be checked."))
-        clashes, duplicates = (
-            group_by_sandbox(each for each in between if each.severity == "error"),
-            group_by_sandbox(strays),
-        )
-        with checkup.keep_open():
-            for visit in visits:
-                entry = visit.target.sandbox
-                own = visit.run(clashes[entry.name], no_engine=asked.is_broken_for(entry)) + duplicates[entry.name]
+        clashes = group_by_sandbox(each for each in between if each.severity == "error")
+        duplicates = group_by_sandbox(strays)
+        with inspector.keep_open():
+            for suite in suites:
+                entry = suite.target.sandbox
+                own = suite.run(clashes[entry.name], no_engine=engines.is_broken_for(entry)) + duplicates[entry.name]
                 # A sandbox's repairs go through the store.
                 found += [replace(finding, fix=None) for finding in own] if fault else own
     return found
 
 
 def _preload_clients(sandboxes: list[Sandbox]) -> None:
-    """Before any call, since threads that import one package at once can see it half made."""
+    """Import the clients before any call, since threads that import a package together can see it half loaded."""
     import_module("aiohttp")
     for channel_id in {each.id for entry in sandboxes for each in entry.plan.active} & channels.load_manifests().keys():
         channels.get_adapter(channel_id)
@@ -85,33 +83,29 @@ class _SandboxChecks:
     def __init__(self, target: CheckContext, pool: DeadlinePool) -> None:
         self.target = target
         active = [] if target.offline else target.sandbox.plan.active
-        self._verifications = {
-            each.id: pool.submit(partial(channel.verify_credentials, target, each)) for each in active
-        }
+        self._calls = {each.id: pool.submit(partial(channel.verify_credentials, target, each)) for each in active}
         self._listing = None if target.offline else pool.submit(partial(model.query_provider, target))
 
-    def run(self, conflicts_found: list[Finding], *, no_engine: bool) -> list[Finding]:
-        patient, name = self.target, self.target.name
-        needs = run_check("its agent", partial(sandbox.check_agent, patient), name)
-        needs += run_check("its proxy", partial(sandbox.check_proxy, patient), name)
-        needs += run_check("its model", partial(model.check_model, patient, self._listing), name)
-        cannot_run = no_engine or any(finding.id in _FATAL_IDS for finding in needs)
-        found = run_check("its state", partial(sandbox.check_state, patient, cannot_run=cannot_run), name)
-        found += run_check("its engine", partial(sandbox.check_managed, patient), name)
-        found += run_check("its notices", partial(notices.check_notices, patient), name)
-        found += run_check("its overrides", partial(sandbox.check_overrides, patient), name)
-        found += run_check("its overrides", partial(tool_keys.check_override_tokens, patient), name)
-        found += run_check("its shares", partial(shares.check_shares, patient), name) + needs
-        found += run_check("its tool keys", partial(tool_keys.check_tool_keys, patient), name)
-        for each in patient.sandbox.plan.channels:
+    def run(self, clashes: list[Finding], *, no_engine: bool) -> list[Finding]:
+        target, name = self.target, self.target.name
+        basics = run_check("its agent", partial(sandbox.check_agent, target), name)
+        basics += run_check("its proxy", partial(sandbox.check_proxy, target), name)
+        basics += run_check("its model", partial(model.check_model, target, self._listing), name)
+        cannot_run = no_engine or any(finding.id in _FATAL_IDS for finding in basics)
+        found = run_check("its state", partial(sandbox.check_state, target, cannot_run=cannot_run), name)
+        found += run_check("its engine", partial(sandbox.check_managed, target), name)
+        found += run_check("its notices", partial(notices.check_notices, target), name)
+        found += run_check("its overrides", partial(sandbox.check_overrides, target), name)
+        found += run_check("its overrides", partial(tool_keys.check_override_tokens, target), name)
+        found += run_check("its shares", partial(shares.check_shares, target), name) + basics
+        found += run_check("its tool keys", partial(tool_keys.check_tool_keys, target), name)
+        for each in target.sandbox.plan.channels:
             manifest = channels.load_manifests().get(each.id)
             listens = bool(manifest and manifest.webhook_path)
-            ids = {
-                clash.id for clash in conflicts_found if clash.channel == each.id or (clash.channel is None and listens)
-            }
-            check = partial(channel.check_channel, patient, each, self._verifications.get(each.id), ids)
+            ids = {clash.id for clash in clashes if clash.channel == each.id or (clash.channel is None and listens)}
+            check = partial(channel.check_channel, target, each, self._calls.get(each.id), ids)
             found += run_check(each.id, check, name, each.id)
-        if not patient.sandbox.plan.channels and not patient.sandbox.is_onboarding:
+        if not target.sandbox.plan.channels and not target.sandbox.is_onboarding:
             remedy = f"Add one with `portside channels add {name} CHANNEL`."
-            found.append(Finding("channel.none", "unchecked", "It has no channel.", remedy, (name,)))
+            found.append(Finding("channel.none", "unchecked", "The sandbox has no channel.", remedy, (name,)))
         return found

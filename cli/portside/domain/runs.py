@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# For each sandbox, and as many again that belong to none.
+from portside.errors import join_detail
+
+# How many runs are kept for each sandbox. As many again are kept that belong to no sandbox.
 MAX_RUNS = 100
 
 # Only a damaged run can be of an unknown kind.
@@ -15,11 +17,20 @@ DeliveryResult = Literal["sending", "sent", "failed", "skipped"]
 
 @dataclass(frozen=True)
 class RunSummary:
-    """Free of secrets. It may hold host paths and other programs' words, so a chat gets it only cleaned."""
+    """How a run went. It holds no secret. A chat gets `outcome`, `reason` and `next_step`, and never `detail`."""
 
     outcome: str
-    cause: str = ""
+    reason: str = ""
     next_step: str = ""
+    # Host paths and other programs' output that belong to the reason.
+    detail: str = ""
+    # Release 0.3.0 mixed the detail into the reason and the next step, so a chat gets only the outcome of its runs.
+    unsplit: bool = False
+
+    @property
+    def cause(self) -> str:
+        """The reason and its detail, for the shell."""
+        return join_detail(self.reason, self.detail)
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,7 @@ class RunStep:
 
 @dataclass(frozen=True)
 class Run:
-    """Seen from one sandbox, a run that concerned several has only that one's status, summary and deliveries."""
+    """A run of several sandboxes, when read for one of them, has only that sandbox's status, summary and deliveries."""
 
     id: str
     # None when it concerns several sandboxes, or none.

@@ -1,4 +1,4 @@
-"""Runs as rows. One that cannot be read is a damaged run, and spoils no other."""
+"""Converts runs to and from rows. An unreadable row becomes a damaged run, and does not affect the others."""
 
 import json
 import sqlite3
@@ -6,14 +6,13 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple
 from typing import Any, get_args
 
 from portside import codec
 from portside.domain.runs import DeliveryResult, NoticeDelivery, Run, RunKind, RunStatus, RunSummary
 from portside.redact import redact
 
-# Longer than any sender tries for, so its process must have died.
+# No sender tries for this long, so a delivery that is still "sending" has lost its process.
 _SENDING_SECONDS = 900
 _SELECT_RUNS = "SELECT id, sandbox, kind, status, background, started, ended, summary FROM runs"
 _SELECT_PARTS = """
@@ -33,11 +32,12 @@ def sanitize(text: str) -> str:
 
 
 def dump_summary(summary: RunSummary) -> str:
-    return json.dumps([sanitize(part) for part in astuple(summary)], ensure_ascii=False)
+    parts = [summary.outcome, summary.reason, summary.next_step, summary.detail]
+    return json.dumps(list(map(sanitize, parts)), ensure_ascii=False)
 
 
 def select(connection: sqlite3.Connection, sandbox_id: str | None, prefix: str) -> list[Run]:
-    """Newest first: those whose id starts with `prefix`, whole or as one sandbox sees them."""
+    """Return the runs whose id starts with `prefix`, newest first, whole or as one sandbox sees them."""
     connection.text_factory = lambda stored: stored.decode(errors="replace")
     conditions = ["sandbox_id = :sandbox"] if sandbox_id else []
     conditions += ["runs.id >= :prefix AND runs.id < :prefix || '~'"] if prefix else []
@@ -65,8 +65,10 @@ def _parse_run(row: Sequence[Any], deliveries: tuple[NoticeDelivery, ...]) -> Ru
     known_kind, name = kind in get_args(RunKind), name if isinstance(name, str) else None
     if known_kind and status in get_args(RunStatus) and _is_time(started) and (ended is None or _is_time(ended)):
         with suppress(ValueError, TypeError, RecursionError):
-            outcome, cause, next_step = codec.decode(list[str], json.loads(summary))
-            summary = RunSummary(outcome, cause, next_step)
+            outcome, reason, next_step, *rest = codec.decode(list[str], json.loads(summary))
+            # Release 0.3.0 stored no fourth part.
+            (detail,) = rest or [""]
+            summary = RunSummary(outcome, reason, next_step, detail, unsplit=not rest)
             return Run(run_id, name, kind, status, bool(background), started, ended, summary, deliveries)
     unreadable = RunSummary("The record of this run is damaged, so how it went is not known.")
     started = started if _is_time(started) else 0

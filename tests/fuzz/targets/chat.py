@@ -17,7 +17,7 @@ def feed(data):
     if 0 < len(text) <= _LONGEST_UNIT:
         text *= 8000 // len(text)
     for clean in (sanitize.sanitize_summary, sanitize.sanitize_remedy):
-        cleaned = clean(text, ["/home/ann"])
+        cleaned = clean(text)
         cleaned.encode()
         assert not set(cleaned) & set("`[]<*~|\\\0\x1b")
         for room in (0, 1, len(data) % 97, 3900):

@@ -1,4 +1,4 @@
-"""What a channel's stored settings show, with no call to anybody."""
+"""Checks a channel's stored settings, without calling its provider."""
 
 import errno
 import socket
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from portside import agents, channels
 from portside.doctor.checks.context import CheckContext
-from portside.doctor.findings import Finding, Severity
+from portside.doctor.findings import Finding, Severity, report_failure
 from portside.domain.conflicts import PortTaken, check_unique_ports
 from portside.errors import UsageError
 from portside.parsing.values import clean_value, split_ids
@@ -24,20 +24,17 @@ def check_supported(target: CheckContext, channel: PlannedChannel) -> Finding | 
 
 
 def find_blockers(target: CheckContext, manifest: ChannelManifest, channel: PlannedChannel) -> Iterator[Finding]:
-    """What makes a call to the provider pointless, or unsafe."""
+    """Yield the faults that make a call to the provider pointless or unsafe."""
     bindings = {item.variable: channel.find_binding(item.variable) for item in manifest.secrets}
     if missing := [name for name, binding in bindings.items() if not (binding and target.has_secret(binding.hash))]:
-        yield Finding(
-            "channel.token-missing",
-            "error",
-            f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not in the store.",
-            f"Scan again with `portside channels rotate {target.name} {channel.id}`."
-            if manifest.auth_mode == "host-qr"
-            else f"`portside start {target.name}` asks once, or reads the environment.",
-        )
+        message = f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not in the store."
+        remedy = f"`portside start {target.name}` asks once, or reads the environment."
+        if manifest.auth_mode == "host-qr":
+            remedy = f"Scan again with `portside channels rotate {target.name} {channel.id}`."
+        yield Finding("channel.token-missing", "error", message, remedy)
     for item in filter(_is_essential, manifest.settings):
-        if reason := _find_error(item, channel.values.get(item.id) or item.default):
-            yield Finding("channel.invalid-setting", "error", reason, _format_remedy(target, channel, item))
+        if error := _find_error(item, channel.values.get(item.id) or item.default):
+            yield report_failure("channel.invalid-setting", error, _format_remedy(target, channel, item))
     if denied := target.check_denied("channel", channel.id):
         yield denied
 
@@ -50,30 +47,28 @@ def check_optional(target: CheckContext, manifest: ChannelManifest, channel: Pla
         if item.allowlist and not entries and not unlisted:
             message = f"{item.variable} is empty, so nobody is answered."
             yield Finding("channel.nobody-allowed", "error", message, _format_remedy(target, channel, item))
-        elif not _is_essential(item) and (reason := _find_error(item, values[item.id])):
+        elif not _is_essential(item) and (error := _find_error(item, values[item.id])):
             nobody = item.allowlist and not unlisted and all(_find_error(item, entry) for entry in entries)
             severity: Severity = "error" if nobody or item.id == WEBHOOK_PORT else "warning"
-            yield Finding("channel.invalid-setting", severity, reason, _format_remedy(target, channel, item))
+            yield report_failure("channel.invalid-setting", error, _format_remedy(target, channel, item), severity)
 
 
 def check_port(target: CheckContext, manifest: ChannelManifest, channel: PlannedChannel) -> Iterator[Finding]:
     item = next((each for each in manifest.settings if each.id == WEBHOOK_PORT), None)
     if item is None or _find_error(item, port := channel.values.get(item.id) or item.default):
         return
-    reason = ""
+    remedy = _format_remedy(target, channel, item, "Free it, or choose another")
     if target.status:
-        reason = next((s.detail for s in target.events if (s.kind, s.owner) == ("port", channel.id)), "")
+        if event := next((each for each in target.events if (each.kind, each.owner) == ("port", channel.id)), None):
+            message = "The webhook's port is unavailable."
+            yield Finding("channel.port-taken", "error", message, remedy, detail=event.detail)
     elif _is_port_taken(int(clean_value(item, port))):
-        reason = f"Another program listens on port {port}."
+        yield Finding("channel.port-taken", "error", f"Another program listens on port {port}.", remedy)
     elif channel == [each for each in target.sandbox.plan.active if _has_port(each)][-1]:
         try:
             check_unique_ports(target.sandbox, channels.load_manifests(), [channel.id])
         except PortTaken as taken:
-            reason = taken.message
-    if reason:
-        yield Finding(
-            "channel.port-taken", "error", reason, _format_remedy(target, channel, item, "Free it, or choose another")
-        )
+            yield report_failure("channel.port-taken", taken, remedy)
 
 
 def _has_port(channel: PlannedChannel) -> bool:
@@ -82,7 +77,7 @@ def _has_port(channel: PlannedChannel) -> bool:
 
 
 def _is_port_taken(port: int) -> bool:
-    """It binds without listening, so no connection is made or taken."""
+    """Bind the port without listening, so that no connection is made or accepted."""
     with socket.socket() as trial:
         trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -96,11 +91,11 @@ def _is_essential(item: ChannelInput) -> bool:
     return item.required or bool(item.server)
 
 
-def _find_error(item: ChannelInput, value: str) -> str:
+def _find_error(item: ChannelInput, value: str) -> UsageError | None:
     try:
-        return "" if clean_value(item, value) or not item.required else f"{item.variable} is not set."
-    except UsageError as refusal:
-        return refusal.message
+        return None if clean_value(item, value) or not item.required else UsageError(f"{item.variable} is not set.", "")
+    except UsageError as error:
+        return error
 
 
 def _format_remedy(target: CheckContext, channel: PlannedChannel, item: ChannelInput, advice: str = "Set it") -> str:

@@ -1,4 +1,4 @@
-"""Bots and ports that several sandboxes claim. Each conflict is one finding, however many share it."""
+"""Finds bots and ports that several sandboxes claim. Each conflict is one finding, however many share it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -34,18 +34,14 @@ def check_conflicts(sandboxes: Iterable[Sandbox]) -> Iterator[Finding]:
             yield _report_unknown_bot(channel, tuple(sorted(doubted)))
     for port, claims in ports.items():
         if len(users := sorted({name for claim in claims for name in holders[claim]})) > 1:
-            yield Finding(
-                "conflict.port",
-                "error",
-                f"{join_names(users)} each listen on port {port}, and only one can have it.",
-                f"Give the others another: portside channels set NAME CHANNEL {WEBHOOK_PORT}=PORT",
-                tuple(users),
-                claims[0].channel if len(claims) == 1 else None,
-            )
+            message = f"{join_names(users)} each listen on port {port}, and only one can have it."
+            remedy = f"Give the others a different port: portside channels set NAME CHANNEL {WEBHOOK_PORT}=PORT"
+            channel_id = claims[0].channel if len(claims) == 1 else None
+            yield Finding("conflict.port", "error", message, remedy, tuple(users), channel_id)
 
 
 def _merge_groups(groups: list[list[str]]) -> list[set[str]]:
-    """Groups that overlap become one, since a bot is claimed by its identity and by each of its tokens."""
+    """Merge groups that overlap, since a bot is claimed by its identity and by each of its tokens."""
     memberships = defaultdict(list)
     for number, group in enumerate(groups):
         for name in group:
@@ -61,23 +57,12 @@ def _merge_groups(groups: list[list[str]]) -> list[set[str]]:
 
 
 def _report_same_bot(channel: str, names: tuple[str, ...]) -> Finding:
-    return Finding(
-        "conflict.matching-token",
-        "error",
-        f"{join_names(names)} have the same {channel} bot active, so they take each other's messages.",
-        f"Keep it in one, and stop it in the rest: portside channels stop {names[-1]} {channel}",
-        names,
-        channel,
-        blocking=True,
-    )
+    message = f"{join_names(names)} have the same {channel} bot active, so they take each other's messages."
+    remedy = f"Keep it in one, and stop it in the rest: portside channels stop {names[-1]} {channel}"
+    return Finding("conflict.matching-token", "error", message, remedy, names, channel, blocking=True)
 
 
 def _report_unknown_bot(channel: str, names: tuple[str, ...]) -> Finding:
-    return Finding(
-        "conflict.unknown-token",
-        "warning",
-        f"Cannot tell whether {join_names(names)} share a {channel} bot, since not every token is known.",
-        f"Give the missing one: portside channels rotate NAME {channel}",
-        names,
-        channel,
-    )
+    message = f"Cannot tell whether {join_names(names)} share a {channel} bot, since not every token is known."
+    remedy = f"Enter the missing token: portside channels rotate NAME {channel}"
+    return Finding("conflict.unknown-token", "warning", message, remedy, names, channel)

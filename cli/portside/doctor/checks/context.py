@@ -1,4 +1,4 @@
-"""One sandbox under examination: what its checks share."""
+"""The sandbox being checked, and the calls and facts that its checks share."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from portside import agents
-from portside.doctor.findings import Finding
-from portside.doctor.pool import CALL_SECONDS, DeadlinePool, PoolTask, TaskSkipped, TaskTimeout
+from portside.doctor.findings import Finding, report_failure
+from portside.doctor.pool import CALL_SECONDS, DeadlinePool, PoolTask, Result, TaskSkipped, TaskTimeout
 from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import Engine, InstanceStatus
@@ -25,8 +25,6 @@ from portside.store import StoreInspector
 from portside.supervisor import protocol
 from portside.supervisor.client import observe
 
-HealthByChannel = Mapping[str, ChannelHealth]
-
 
 class CheckContext:
     def __init__(
@@ -35,66 +33,63 @@ class CheckContext:
         self.context, self.services, self.store, self.sandbox = context, context.services, store, sandbox
         self.name, self.record, self.offline = sandbox.name, sandbox.record, offline
         self.is_built = sandbox.is_built
-        self._status_task: PoolTask[protocol.SupervisorStatus | None] | None = None
-        self._health_task: PoolTask[HealthByChannel | None] | None = None
         self.uses_images = False
         # The engine's own check says why it cannot be opened.
         with suppress(Failure):
             engine = self.services.engine(sandbox)
             self.uses_images = engine.uses_images
-        self._instance_task: PoolTask[InstanceStatus | None] | None = None
-        self._image_task: PoolTask[str] | None = None
-        self._supervisor_task: PoolTask[protocol.SupervisorStatus | None] | None = None
-        if self.uses_images and self.is_built:
-            self._supervisor_task = pool.submit(partial(protocol.query_status, self.services.folder(sandbox)))
-            self._instance_task = pool.submit(partial(engine.get_status, sandbox.instance))
-            self._image_task = pool.submit(partial(self._find_image, engine))
-        if self.is_built:
-            self._status_task = pool.submit(lambda: observe.get_state(self.services, sandbox)[1])
-        if self.is_built and self.record.running and agents.find(sandbox.agent):
-            self._health_task = pool.submit(lambda: observe.get_health(self.services, sandbox))
+        managed = self.uses_images and self.is_built
+        probed = self.is_built and self.record.running and agents.find(sandbox.agent)
+        folder = self.services.folder(sandbox)
+        self._supervisor_task = pool.submit(partial(protocol.query_status, folder)) if managed else None
+        self._instance_task = pool.submit(partial(engine.get_status, sandbox.instance)) if managed else None
+        self._image_task = pool.submit(partial(self._find_image, engine)) if managed else None
+        self._state_task = pool.submit(partial(observe.get_state, self.services, sandbox)) if self.is_built else None
+        self._health_task = pool.submit(partial(observe.get_health, self.services, sandbox)) if probed else None
+
+    def await_call(self, call: PoolTask[Result] | None) -> tuple[Result | None, Exception | None]:
+        """Return the result of a call or its expected error. Both are None if the call was not made."""
+        try:
+            return call.get() if call else None, None
+        except (TlsFailure, Unreachable) as error:
+            return None, type(error)(error.summary, add_start_hint(error.remedy, self.name), detail=error.detail)
+        # The store's check reports a secret that cannot be opened.
+        except (Failure, TaskTimeout, TaskSkipped, PermissionError) as error:
+            return None, error
 
     def _find_image(self, engine: Engine) -> str:
-        sandbox = self.sandbox
-        agent, version = agents.get(sandbox.agent), prepare.get_version(sandbox)
-        return engine.find_image(
-            image_spec.build_spec(self.services, agent, version, prepare.list_image_channels(sandbox))
-        )
+        agent, version = agents.get(self.sandbox.agent), prepare.get_version(self.sandbox)
+        channel_ids = prepare.list_image_channels(self.sandbox)
+        return engine.find_image(image_spec.build_spec(self.services, agent, version, channel_ids))
 
     def get_image(self) -> str | None:
-        """The one that a start would use. Empty if that has to be built, and None if the engine gave no answer."""
-        with suppress(*CALL_FAILURES):
-            return self._image_task.get() if self._image_task else None
-        return None
+        """Return the image that a start would use: empty if it must be built, None if the engine did not answer."""
+        return self.await_call(self._image_task)[0]
 
     @cached_property
     def instance_status(self) -> InstanceStatus | None:
-        """The word of an engine that runs it. None if there is none, or it gave no answer."""
-        with suppress(*CALL_FAILURES):
-            return self._instance_task.get() if self._instance_task else None
-        return None
+        """The status from an engine that uses images. None for other engines, or if the engine did not answer."""
+        return self.await_call(self._instance_task)[0]
 
     def is_supervised(self) -> bool:
-        """One that hangs is there too, and the sandbox's own check says so."""
-        with suppress(*CALL_FAILURES):
-            return bool(self._supervisor_task and self._supervisor_task.get())
-        return True
+        """Return True if there is a supervisor, even a hung one, which `check_state` reports."""
+        return any(self.await_call(self._supervisor_task))
 
     def get_status(self) -> protocol.SupervisorStatus | None:
-        return self._status_task.get() if self._status_task else None
+        return self._state_task.get()[1] if self._state_task else None
 
-    def get_health(self) -> HealthByChannel | None:
+    def get_health(self) -> Mapping[str, ChannelHealth] | None:
         return self._health_task.get() if self._health_task else None
 
     @cached_property
     def status(self) -> protocol.SupervisorStatus | None:
-        """For the other checks. That of the sandbox says why there is none."""
+        """The status, or None on any error, which `check_state` reports."""
         with suppress(Exception):
             return self.get_status()
         return None
 
     @cached_property
-    def health(self) -> HealthByChannel | None:
+    def health(self) -> Mapping[str, ChannelHealth] | None:
         with suppress(Exception):
             return self.get_health() if self.status and self.status.agent == "running" else None
         return None
@@ -117,11 +112,11 @@ class CheckContext:
 
     @property
     def uses_shell_proxy(self) -> bool:
-        """An import remembers nothing, so its first start will take the shell's way out."""
+        """An imported sandbox has no saved proxy settings, so its first start uses the shell's."""
         return not (self.is_built or self.record.host_env.proxy_hash or self.record.host_env.ca_file)
 
     def build_http(self) -> Http:
-        """The way out that its agent has, whatever this shell says."""
+        """Return a client with the agent's proxy settings, which may differ from this shell's."""
         if self.uses_shell_proxy:
             return replace(host.make_http(self.context, self.sandbox), timeout=CALL_SECONDS)
         return Http(host_env.get_proxy_settings(self.services, self.sandbox), CALL_SECONDS)
@@ -130,32 +125,25 @@ class CheckContext:
         return not (self.offline or self.proxy_missing or self.ca_missing)
 
     def check_denied(self, area: str, owner: str) -> Finding | None:
-        """Doctor's own calls do not pass the sandbox's proxy, so they would not show this."""
+        """Report a required host that is denied. Doctor's calls bypass the sandbox's proxy, so they would succeed."""
         rules = channel_setup.list_required_rules(self.sandbox) if self.record.denied_hosts else []
         needed = next((rule.host for rule in rules if rule.owner == owner), "")
         if entry := next((each for each in self.record.denied_hosts if matches_host(each, needed)), None):
             message = f"{needed} is blocked by the sandbox's own rules."
-            return Finding(
-                f"{area}.unreachable", "error", message, f"Run `portside network allow {self.name} '{entry}'`."
-            )
+            remedy = f"Run `portside network allow {self.name} '{entry}'`."
+            return Finding(f"{area}.unreachable", "error", message, remedy)
         return None
 
     def report_no_answer(self, area: str, provider: str, error: Exception | None) -> Finding:
-        """The finding of a call that was not made, or that did not get through."""
+        """Return the finding for a call that failed or was not made."""
         if isinstance(error, TaskTimeout):
             error = Unreachable(f"Could not reach {provider}: the call timed out.", "Check the network.")
         if isinstance(error, TlsFailure | Unreachable):
-            remedy = error.remedy if "portside" in error.remedy else add_start_hint(error.remedy, self.name)
-            finding_id = f"{area}.tls" if isinstance(error, TlsFailure) else f"{area}.unreachable"
-            return Finding(finding_id, "error", error.message, remedy)
+            return report_failure(f"{area}.tls" if isinstance(error, TlsFailure) else f"{area}.unreachable", error)
         if isinstance(error, Failure):
-            return Finding(f"{area}.provider-error", "warning", error.message, error.remedy)
+            return report_failure(f"{area}.provider-error", error, severity="warning")
         if isinstance(error, TaskSkipped):
             message = f"There was no time left to ask {provider}."
             return Finding(f"{area}.unchecked", "unchecked", message, f"Run `portside doctor {self.name}`.")
         reason = " (--offline)." if self.offline else ": see the other findings."
         return Finding(f"{area}.unchecked", "unchecked", f"{provider} was not asked{reason}")
-
-
-# What a call may end in, short of a crash. A secret that cannot be opened is a finding of the store's.
-CALL_FAILURES = (Failure, TaskTimeout, TaskSkipped, PermissionError)

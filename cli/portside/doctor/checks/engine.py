@@ -1,4 +1,4 @@
-"""The engines that sandboxes use, and what carries this Portside's labels there."""
+"""Checks the engines that sandboxes use, and looks there for leftover resources with Portside's labels."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from portside import engines
-from portside.doctor.findings import Finding, join_names, report_error
+from portside.doctor.findings import Finding, join_names, report_failure
 from portside.doctor.pool import DeadlinePool, TaskSkipped, TaskTimeout
 from portside.domain.sandbox import EngineConfig, Sandbox, get_instance_name
 from portside.engines.base import Engine, EngineResource
@@ -17,7 +17,7 @@ from portside.store import StoreInspector
 
 @dataclass(frozen=True, order=True)
 class EngineKey:
-    """An engine as a sandbox remembers it. With no settings, as this shell finds it."""
+    """An engine and a sandbox's saved settings for it. With no settings, this shell's defaults apply."""
 
     engine: str
     settings: tuple[tuple[str, str], ...] = ()
@@ -28,7 +28,7 @@ class EngineKey:
 
 
 class EngineChecks:
-    """Begins every question to an engine at once. `name` narrows them to that sandbox's."""
+    """Starts all calls to the engines in parallel. `name` limits them to that sandbox's engine."""
 
     def __init__(
         self, store: StoreInspector, sandboxes: Sequence[Sandbox], name: str | None, pool: DeadlinePool
@@ -39,20 +39,18 @@ class EngineChecks:
         undecided = not sandboxes or not all(each.has_engine for each in sandboxes)
         self._candidates = local if undecided else []
         # Orphans may well be on an engine that no sandbox uses any more.
-        unused = [each for each in local if name is None and each.engine not in {place.engine for place in self._used}]
-        opened = {place: self._open(place) for place in {*self._used, *self._candidates, *unused}}
-        self._probes = {
-            place: pool.submit(partial(_probe, opened[place])) for place in {*self._used, *self._candidates}
-        }
+        unused = [each for each in local if name is None and each.engine not in {key.engine for key in self._used}]
+        opened = {key: self._open(key) for key in {*self._used, *self._candidates, *unused}}
+        self._probes = {key: pool.submit(partial(_probe, opened[key])) for key in {*self._used, *self._candidates}}
         self._findings: dict[EngineKey, Finding] = {}
         self._listings = {
-            place: pool.submit(engine.list_resources)
-            for place in (*self._used, *unused)
-            if not isinstance(engine := opened[place], Failure)
+            key: pool.submit(engine.list_resources)
+            for key in (*self._used, *unused)
+            if not isinstance(engine := opened[key], Failure)
         }
 
     def _open(self, key: EngineKey) -> Engine | Failure:
-        """Not in a thread, since threads that import one package at once can see it half made."""
+        """Open an engine on the main thread, since threads that import a package together can see it half loaded."""
         try:
             return engines.get(key.engine, self._store.home, EngineConfig(dict(key.settings)))
         except Failure as failure:
@@ -67,9 +65,9 @@ class EngineChecks:
         try:
             self._probes[key].get()
         except EngineUnreachable as failure:
-            return report_error("engine.unreachable", failure)
+            return report_failure("engine.unreachable", failure)
         except Failure as failure:
-            return report_error("engine.unusable", failure)
+            return report_failure("engine.unusable", failure)
         except (TaskTimeout, TaskSkipped):
             return Finding("engine.unchecked", "unchecked", f"{key.engine} gave no answer in time.", "Try again.")
         return Finding("engine.ok", "ok", f"{key.engine} can make a sandbox.")
@@ -82,16 +80,16 @@ class EngineChecks:
     def check(self) -> Iterator[Finding]:
         found = list(map(self._get_finding, self._used))
         if self._candidates:
-            found.append(_check_candidates({place.engine: self._get_finding(place) for place in self._candidates}))
+            found.append(_check_candidates({key.engine: self._get_finding(key) for key in self._candidates}))
         yield from dict.fromkeys(found)
 
     def check_instances(self) -> Iterator[Finding]:
-        """Nothing here has a fix: an orphan's volume may be the only copy of an agent's home."""
+        """Report orphans and duplicates. They have no fix, since a volume may be the only copy of an agent's home."""
         found: list[Finding] = []
-        for place, survey in self._listings.items():
+        for key, listing in self._listings.items():
             # The engine's own check says why it gives no answer.
             with suppress(Failure, TaskTimeout, TaskSkipped):
-                found += _find_strays(place.engine, survey.get(), self._store, self._name)
+                found += _find_strays(key.engine, listing.get(), self._store, self._name)
         yield from dict.fromkeys(found)
 
 
@@ -104,7 +102,7 @@ def _probe(engine: Engine | Failure) -> None:
 def _check_candidates(findings: Mapping[str, Finding]) -> Finding:
     """Where no engine has been chosen, one that works is enough."""
     working, silent, broken = (
-        [engine_id for engine_id, verdict in findings.items() if verdict.severity == severity]
+        [engine_id for engine_id, finding in findings.items() if finding.severity == severity]
         for severity in ("ok", "unchecked", "error")
     )
     if working:
@@ -113,39 +111,35 @@ def _check_candidates(findings: Mapping[str, Finding]) -> Finding:
         return Finding("engine.ok", "ok", f"{join_names(working)} can make a sandbox.{others}")
     if silent:
         return findings[silent[0]]
-    reasons = [f"{engine_id}: {verdict.message}" for engine_id, verdict in findings.items()]
-    remedies = [f"{engine_id}: {verdict.remedy}" for engine_id, verdict in findings.items()]
-    return Finding(
-        "engine.unusable",
-        "error",
-        "\n".join(["No engine works here.", *reasons]),
-        "\n".join(["Get one of them to work.", *remedies]),
-    )
+    detail = "\n".join(f"{engine_id}: {finding.message}" for engine_id, finding in findings.items())
+    remedies = "".join(f"\n{engine_id}: {finding.remedy}" for engine_id, finding in findings.items())
+    remedy = f"Get one of them to work.{remedies}"
+    return Finding("engine.unusable", "error", "No engine works here.", remedy, detail=detail)
 
 
 def _find_strays(
     engine_id: str, resources: Sequence[EngineResource], store: StoreInspector, name: str | None
 ) -> Iterator[Finding]:
     by_instance = defaultdict(list)
-    for thing in resources:
-        by_instance[thing.instance].append(thing)
+    for resource in resources:
+        by_instance[resource.instance].append(resource)
     if not by_instance:
         return
-    # Read after the survey, since an entry is committed before its instance is made.
-    everyone, fault = store.scan()
-    owners = {sandbox.instance: sandbox for sandbox in everyone}
-    arriving = set(map(get_instance_name, store.restores.list_pending()))
-    for instance, things in sorted(by_instance.items()):
+    # Read after the listing, since a sandbox is committed before its instance is made.
+    sandboxes, fault = store.scan()
+    owners = {sandbox.instance: sandbox for sandbox in sandboxes}
+    restoring = set(map(get_instance_name, store.restores.list_pending()))
+    for instance, owned in sorted(by_instance.items()):
         owner = owners.get(instance)
         if owner is None:
-            if name is None and not fault and instance not in arriving:
-                yield _report_orphan(f"On {engine_id}, no sandbox owns", things)
+            if name is None and not fault and instance not in restoring:
+                yield _report_orphan(f"On {engine_id}, no sandbox owns", owned)
         elif name not in (None, owner.name) or owner.job or store.is_changing(owner.name):
             continue
         elif owner.engine == engine_id:
-            yield from _find_duplicates(owner, things)
+            yield from _find_duplicates(owner, owned)
         elif not _may_be_same_engine(engine_id, owner.engine):
-            yield _report_orphan(f"{owner.name} is on {owner.engine}, but {engine_id} still has", things)
+            yield _report_orphan(f"{owner.name} is on {owner.engine}, but {engine_id} still has", owned)
 
 
 def _may_be_same_engine(*engine_ids: str) -> bool:
@@ -155,27 +149,18 @@ def _may_be_same_engine(*engine_ids: str) -> bool:
 
 def _report_orphan(prefix: str, resources: Sequence[EngineResource]) -> Finding:
     # What runs goes first, since storage that is in use cannot be removed.
-    resources = sorted(resources, key=lambda thing: (thing.role not in ("agent", "proxy"), thing.name))
-    loss = ", with the agent's files" if any(thing.role == "storage" for thing in resources) else ""
-    message = f"{prefix} {join_names([thing.name for thing in resources])}."
-    return Finding(
-        "engine.orphan", "warning", message, f"To delete that for good{loss}:", commands=_list_removals(resources)
-    )
+    resources = sorted(resources, key=lambda resource: (resource.role not in ("agent", "proxy"), resource.name))
+    loss = ", with the agent's files" if any(resource.role == "storage" for resource in resources) else ""
+    message = f"{prefix} {join_names([resource.name for resource in resources])}."
+    removals = tuple(resource.remove_command for resource in resources)
+    return Finding("engine.orphan", "warning", message, f"To delete that for good{loss}:", commands=removals)
 
 
 def _find_duplicates(owner: Sandbox, resources: Sequence[EngineResource]) -> Iterator[Finding]:
     for role in ("agent", "proxy"):
-        same = [thing for thing in resources if thing.role == role]
+        same = [resource for resource in resources if resource.role == role]
         if len(same) > 1:
-            yield Finding(
-                "engine.duplicate",
-                "error",
-                f"It has more than one {role}: {join_names([thing.name for thing in same])}.",
-                f"Remove them, which keeps its home, then run `portside start {owner.name}`:",
-                (owner.name,),
-                commands=_list_removals(same),
-            )
-
-
-def _list_removals(resources: Sequence[EngineResource]) -> tuple[str, ...]:
-    return tuple(thing.remove_command for thing in resources)
+            message = f"The sandbox has more than one {role}: {join_names([resource.name for resource in same])}."
+            remedy = f"Remove them, which keeps the agent's files, then run `portside start {owner.name}`:"
+            removals = tuple(resource.remove_command for resource in same)
+            yield Finding("engine.duplicate", "error", message, remedy, (owner.name,), commands=removals)

@@ -1,9 +1,9 @@
-"""This machine, and older installs on it."""
+"""Checks this machine's memory and disk, and looks for older installs to import."""
 
 from collections.abc import Collection, Iterator
 
 from portside import agents
-from portside.doctor.findings import Finding, join_names, report_error
+from portside.doctor.findings import Finding, join_names, report_failure
 from portside.errors import Failure
 from portside.flows.core import host
 from portside.flows.core.context import Context
@@ -15,11 +15,11 @@ def check_host(context: Context, agent_ids: Collection[str]) -> Iterator[Finding
         for agent in filter(None, map(agents.find, sorted(agent_ids))):
             host.require_memory(agent)
     except Failure as failure:
-        found.append(report_error("host.memory", failure))
+        found.append(report_failure("host.memory", failure))
     try:
         host.require_space(context.services.store.home, host.STATE_MB, "PORTSIDE_HOME")
     except Failure as failure:
-        found.append(report_error("host.disk", failure))
+        found.append(report_failure("host.disk", failure))
     yield from found or [Finding("host.ok", "ok", "There is enough memory and disk.")]
 
 
@@ -29,9 +29,8 @@ def check_legacy(context: Context, *, store_ok: bool) -> Iterator[Finding]:
     if not store_ok:
         yield Finding("legacy.unchecked", "unchecked", "Without the store, it is not known what has been imported.")
     elif paths := find_unimported(context.services, context.env):
+        remedy = "`portside doctor migrate` shows what it would import, then asks."
+        detail = f"It is in {join_names([str(path) for path in paths])}"
         yield Finding(
-            "legacy.not-imported",
-            "warning",
-            f"An older install has not been imported: {join_names([str(path) for path in paths])}",
-            "`portside doctor migrate` shows what it would bring across, then asks.",
+            "legacy.not-imported", "warning", "An older install has not been imported.", remedy, detail=detail
         )

@@ -1,11 +1,11 @@
-"""Whether the model can be reached, takes the key and suits the agent. No chat call is made, since that is billed."""
+"""Checks that the model is reachable, accepts the key and suits the agent. It makes no billed chat call."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from portside import models
-from portside.doctor.checks.context import CALL_FAILURES, CheckContext
-from portside.doctor.findings import Finding
+from portside.doctor.checks.context import CheckContext
+from portside.doctor.findings import Finding, report_failure
 from portside.doctor.pool import PoolTask
 from portside.domain.model import ModelChoice
 from portside.errors import CredentialRejected, UsageError
@@ -27,7 +27,7 @@ _SHORTFALL_IDS = {
 @dataclass(frozen=True)
 class ModelListing:
     models: list[str]
-    # Whether listing them proved the key.
+    # Whether the listing required a valid key.
     key_verified: bool
     served: ServedModel
     shortfall: UnfitModel | None
@@ -58,39 +58,35 @@ def _find_blocker(target: CheckContext) -> Finding | None:
         message = f"Portside does not know the provider {choice.provider}."
         return Finding("model.missing", "error", message, f"Choose another with {command}.")
     if (choice.key_hash or (provider.needs_key and not choice.url)) and not target.has_secret(choice.key_hash):
-        return Finding("model.key-missing", "error", "The model's key is not in the store.", f"Give it to {command}.")
+        return Finding("model.key-missing", "error", "The model's key is not in the store.", f"Add it with {command}.")
     return target.check_denied("model", channel_setup.MODEL_OWNER)
 
 
 def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None) -> Iterator[Finding]:
-    choice, obstacle = target.record.model, _find_blocker(target)
-    if obstacle and target.sandbox.is_onboarding:
-        yield Finding("model.unchecked", "unchecked", "Onboarding has not settled the model yet.")
+    choice, blocker = target.record.model, _find_blocker(target)
+    if blocker and target.sandbox.is_onboarding:
+        yield Finding("model.unchecked", "unchecked", "Onboarding has not set up the model yet.")
         return
-    if obstacle or choice is None:
-        yield from filter(None, [obstacle])
+    if blocker or choice is None:
+        yield from filter(None, [blocker])
         return
     provider, command = choice.url or models.get_provider(choice.provider).name, f"`portside model set {target.name}`"
-    error: Exception | None = None
-    try:
-        listing = call.get() if call else None
-    except CALL_FAILURES as failure:
-        listing, error = None, failure
-    listed, proved = (listing.models, listing.key_verified) if listing else ([], False)
-    if not proved and error is None and target.status:
-        contact = observe.find_last_event(target.events, channel_setup.MODEL_OWNER)
-        # What got through just now outweighs an older failure to, but says nothing of the key.
-        if contact and (contact.status == 401 or (listing is None and contact.kind != "reply")):
-            error = observe.explain_event(contact, target.name, channel_setup.MODEL_OWNER)
-    seen = observe.find_model_problem(target.sandbox, target.events)
+    listing, error = target.await_call(call)
+    listed, verified = (listing.models, listing.key_verified) if listing else ([], False)
+    if not verified and error is None and target.status:
+        event = observe.find_last_event(target.events, channel_setup.MODEL_OWNER)
+        # A listing that just succeeded outweighs the proxy's older network error, but not a rejected key.
+        if event and (event.status == 401 or (listing is None and event.kind != "reply")):
+            error = observe.explain_event(event, target.name, channel_setup.MODEL_OWNER)
+    problem = observe.find_model_problem(target.sandbox, target.events)
     if isinstance(error, CredentialRejected):
-        yield Finding("model.key-rejected", "error", error.message, f"Give a new one to {command}.")
-    elif error and not (seen and seen.id == "model.no-credit"):
+        yield report_failure("model.key-rejected", error, f"Enter a new key with {command}.")
+    elif error and not (problem and problem.id == "model.no-credit"):
         yield target.report_no_answer("model", provider, error)
     elif listing and (finding := _check_server(target.name, choice, listing)):
         yield finding
-    elif seen:
-        yield Finding(seen.id, "error", seen.message, seen.remedy)
+    elif problem:
+        yield Finding(problem.id, "error", problem.message, problem.remedy)
     elif listing is None:
         yield target.report_no_answer("model", provider, None)
     elif listing.served.facts.server and not listing.served.facts.context_window:
@@ -100,22 +96,18 @@ def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None
     elif listed and listing.served.facts.server in ("", "vllm") and not find_listed(choice.model, listed):
         message = f"{provider} does not list a model {choice.model}."
         yield Finding("model.not-listed", "warning", message, f"Check its spelling, or choose another with {command}.")
-    elif proved:
-        yield Finding(
-            "model.ok", "ok", f"{provider} offers {choice.model}." if listed else f"{provider} takes the key."
-        )
+    elif verified:
+        message = f"{provider} offers {choice.model}." if listed else f"{provider} accepted the key."
+        yield Finding("model.ok", "ok", message)
     else:
-        yield Finding(
-            "model.unchecked", "unchecked", f"{provider} answers. Only a billed question would prove the key."
-        )
+        yield Finding("model.unchecked", "unchecked", f"{provider} answers. Only a billed call would verify the key.")
 
 
 def _check_server(name: str, choice: ModelChoice, listing: ModelListing) -> Finding | None:
     if unfit := listing.shortfall:
-        remedy = model_facts.format_remedy(unfit, name)
-        return Finding(_SHORTFALL_IDS[unfit.shortfall], "error", unfit.message, remedy)
-    told, served = choice.effective_window, listing.served.facts
-    if served.server and told and served.context_window and served.context_window < told:
-        message = f"The context window is now {served.context_window:,} tokens, and the agent expects {told:,}."
-        return Finding("model.context-too-small", "error", message, f"`portside start {name}` tells the agent.")
+        return report_failure(_SHORTFALL_IDS[unfit.shortfall], unfit, model_facts.format_remedy(unfit, name))
+    expected, served = choice.effective_window, listing.served.facts
+    if served.server and expected and served.context_window and served.context_window < expected:
+        message = f"The context window is now {served.context_window:,} tokens, and the agent expects {expected:,}."
+        return Finding("model.context-too-small", "error", message, f"`portside start {name}` updates the agent.")
     return None

@@ -1,27 +1,24 @@
-"""Whether the owner would hear of trouble. No message is sent."""
+"""Checks that notices can reach the owner, without sending one."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from portside.doctor.checks.context import CheckContext
-from portside.doctor.findings import Finding
+from portside.doctor.findings import Finding, report_failure
 from portside.flows.notifications.subscriptions import get_status
 from portside.store import DamagedSubscription, StoreFault
 
 
 def check_notices(target: CheckContext) -> Iterator[Finding]:
-    # Either is a finding of the store's.
+    # The store's check reports both of these.
     with suppress(StoreFault, PermissionError):
         try:
             chosen = target.store.notices.get_subscription(target.sandbox.id) or ()
         except DamagedSubscription as damage:
-            yield Finding("sandbox.notices-damaged", "warning", damage.message, damage.remedy)
+            yield report_failure("sandbox.notices-damaged", damage, severity="warning")
             return
-        standings = [get_status(target.services, target.sandbox, each) for each in chosen]
-        if standings and not any(each.ready for each in standings):
-            yield Finding(
-                "sandbox.notices-silent",
-                "warning",
-                f"No notice can be sent. {' '.join(each.reason for each in standings)}",
-                f"{standings[0].remedy} Or turn notices off with `portside notify clear {target.name}`.",
-            )
+        statuses = [get_status(target.services, target.sandbox, channel_id) for channel_id in chosen]
+        if statuses and not any(status.ready for status in statuses):
+            message = f"No notice can be sent. {' '.join(each.reason for each in statuses)}"
+            remedy = f"{statuses[0].remedy} Or turn notices off with `portside notify clear {target.name}`."
+            yield Finding("sandbox.notices-silent", "warning", message, remedy)

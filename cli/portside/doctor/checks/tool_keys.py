@@ -1,4 +1,4 @@
-"""What the user gave the agent: tool keys and shared folders. No key is tried, since a search is billed."""
+"""Checks tool keys, and looks for tokens in the overrides. No key is tried, since a call may be billed."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,14 +19,14 @@ def check_tool_keys(target: CheckContext) -> Iterator[Finding]:
 
 
 def _check_key(target: CheckContext, variable: str, keys: list[ToolKey]) -> Finding:
-    give = f"`portside secrets add {target.name} {variable}`"
+    command = f"`portside secrets add {target.name} {variable}`"
     if not target.has_secret(keys[0].hash):
-        return Finding("key.missing", "warning", f"{variable} is not in the store.", f"Give it to {give}.")
+        return Finding("key.missing", "warning", f"{variable} is not in the store.", f"Add it with {command}.")
     for host in (place.host for key in keys for place in list_destinations(key) if place.header):
         if entry := next((each for each in target.record.denied_hosts if matches_host(each, host)), None):
             remedy = f"Run `portside network allow {target.name} '{entry}'`, or remove the key."
             return Finding("key.denied", "warning", f"{variable} is for {host}, which is denied.", remedy)
-    # A running proxy forgets what was said of a key that is replaced. A stopped one cannot.
+    # Only a running proxy's events count, since a stopped proxy keeps the replies to a key that was replaced.
     replies = [
         each
         for each in (target.events if target.status else ())
@@ -34,11 +34,11 @@ def _check_key(target: CheckContext, variable: str, keys: list[ToolKey]) -> Find
     ]
     last = max(replies, key=lambda each: each.last_seen, default=None)
     if last is None:
-        return Finding("key.unchecked", "unchecked", f"{variable} is stored. No host has been seen to take it.")
+        return Finding("key.unchecked", "unchecked", f"{variable} is stored. No host has accepted it yet.")
     if last.status == 401:
         message = f"{last.host} rejected {variable} when it was last used."
-        return Finding("key.rejected", "warning", message, f"Unless you have since, give a new one to {give}.")
-    return Finding("key.ok", "ok", f"{last.host} took {variable} when it was last used.")
+        return Finding("key.rejected", "warning", message, f"If you have not replaced it since, run {command}.")
+    return Finding("key.ok", "ok", f"{last.host} accepted {variable}.")
 
 
 def check_override_tokens(target: CheckContext) -> Iterator[Finding]:
@@ -47,10 +47,7 @@ def check_override_tokens(target: CheckContext) -> Iterator[Finding]:
     with suppress(UsageError):
         text = prepare.read_overrides(target.services, target.sandbox) if agent else ""
         if agent and text and (paths := find_token_paths(agent.read_overrides(text))):
-            yield Finding(
-                "sandbox.overrides-token",
-                "warning",
-                f"The overrides, which the agent can read, hold what looks like a token at {join_names(paths)}.",
-                f"Move it to `portside secrets add {target.name} VARIABLE`, "
-                f"and take it out with `portside config edit {target.name}`.",
-            )
+            message = "The overrides, which the agent can read, hold what looks like a token."
+            remedy = f"Move it to `portside secrets add {target.name} VARIABLE`, "
+            remedy += f"and take it out with `portside config edit {target.name}`."
+            yield Finding("sandbox.overrides-token", "warning", message, remedy, detail=f"See {join_names(paths)}.")

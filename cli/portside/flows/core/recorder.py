@@ -1,4 +1,4 @@
-"""Turns what a flow tells its user into a run's transcript, and how the flow ends into its summary."""
+"""Records a flow's messages as a run's transcript, and the flow's result as the run's summary."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,7 +10,7 @@ from portside.errors import Failure
 from portside.flows.core.context import Context
 from portside.supervisor.client.observe import get_state
 
-# What the work is called, and the command that carries on once it is cut off.
+# The name of each kind of run, and the command that retries it after an interruption.
 _RUN_KINDS: Mapping[RunKind, tuple[str, str]] = {
     "onboard": ("onboarding", "onboard{} --resume"),
     "rebuild": ("rebuild", "rebuild{}"),
@@ -18,6 +18,7 @@ _RUN_KINDS: Mapping[RunKind, tuple[str, str]] = {
     "migrate": ("migration", "doctor migrate"),
     "doctor": ("diagnosis", "doctor{}"),
 }
+_NO_WARNING = ("", "", "")
 
 
 def format_title(kind: RunKind, name: str | None) -> str:
@@ -30,7 +31,7 @@ def build_opening(kind: RunKind, name: str | None, retry_command: str = "") -> R
 
 
 class Recorder:
-    """A prompter that passes everything on. Answers are never recorded, and nothing is stored before `begin`."""
+    """A prompter that records and forwards messages. It records no answers, and nothing is stored before `begin`."""
 
     def __init__(self, context: Context, kind: RunKind, name: str | None) -> None:
         self._services, self._prompter, self._kind = context.services, context.prompter, kind
@@ -40,22 +41,22 @@ class Recorder:
         self._name = name
         self._opening = build_opening(kind, name)
         self._unsaved: list[tuple[StepLevel, str]] = []
-        self._last_warning = ("", "")
+        self._last_warning = _NO_WARNING
         self._ended = False
 
     def begin(self, sandboxes: Collection[Sandbox], *, resume: bool = False, retry_command: str = "") -> None:
-        """`again` is the command that carries on, if not the usual one of its kind."""
+        """Store the run. `retry_command` replaces the usual retry command of its kind."""
         self._opening = build_opening(self._kind, self._name, retry_command)
         runs, summary = self._services.store.runs, self._opening
         if self.lease is None and resume:
             self.lease = runs.resume(next(iter(sandboxes)), self._kind, summary)
         elif self.lease is None:
             self.lease = runs.begin(sandboxes, self._kind, summary)
-        self._last_warning = ("", "")
+        self._last_warning = _NO_WARNING
         self.append([])
 
     def append(self, steps: Collection[tuple[StepLevel, str]]) -> None:
-        """A transcript that cannot be written is no reason to fail the work. The next step tries again."""
+        """Add steps to the transcript. A failed write does not fail the flow, and is retried with the next step."""
         self._unsaved += steps
         if self.lease and self._unsaved:
             with suppress(Failure, OSError):
@@ -63,7 +64,7 @@ class Recorder:
                 self._unsaved = []
 
     def succeed(self, outcome: str) -> str:
-        """The last warning, if there was one, is what is left to see to."""
+        """End the run as a success. The last warning, if any, becomes the run's reason and next step."""
         self.end("succeeded", RunSummary(outcome, *self._last_warning))
         return outcome
 
@@ -77,41 +78,40 @@ class Recorder:
         try:
             self._services.store.runs.end(self.lease.run_id, status, summary, parts)
         except (Failure, OSError):
-            self._prompter.warn(
-                f"The end of run {self.lease.run_id} could not be recorded, so it shows as interrupted."
-            )
+            self._prompter.warn(f"Cannot record the end of run {self.lease.run_id}, so it shows as interrupted.")
 
     def fail(self, error: BaseException) -> None:
         if self.lease is None or self._ended:
             return
-        subject, again = format_title(self._kind, self._name), self._opening.next_step
+        subject, retry = format_title(self._kind, self._name), self._opening.next_step
         if isinstance(error, KeyboardInterrupt):
-            self.end("interrupted", RunSummary(f"{subject} was interrupted.{self._describe_state()}", next_step=again))
+            self.end("interrupted", RunSummary(f"{subject} was interrupted.{self._describe_state()}", next_step=retry))
             return
         if isinstance(error, Failure):
-            cause, remedy, words = error.message, error.remedy, error.message
+            failure, step = error, error.message
         elif isinstance(error, OSError):
-            cause, remedy = "A file could not be read or written.", "Check the disk's free space and the permissions."
-            words = str(error)
+            remedy = "Check the disk's free space and the permissions."
+            failure, step = Failure("A file could not be read or written.", remedy), str(error)
         else:
-            # Its text may hold a secret that this process has not been told of.
-            cause, remedy = "Portside crashed.", f"{again} If it stays, report it as a bug."
-            words = type(error).__name__
-        self.append([("error", words)])
-        self.end("failed", RunSummary(f"{subject} failed.{self._describe_state()}", cause, remedy))
+            # The exception's text may hold a secret that is not registered for redaction.
+            failure = Failure("Portside crashed.", f"{retry} If it happens again, report it as a bug.")
+            step = type(error).__name__
+        self.append([("error", step)])
+        outcome = f"{subject} failed.{self._describe_state()}"
+        self.end("failed", RunSummary(outcome, failure.summary, failure.remedy, failure.detail))
 
     def _describe_state(self) -> str:
         with suppress(Failure, OSError):
             if self._name and (sandbox := self._services.store.find(self._name)) and sandbox.is_built:
                 state = get_state(self._services, sandbox)[0]
                 if state == "unknown":
-                    return " Its engine cannot be asked whether it runs."
+                    return " Its state is unknown, because its engine is unreachable."
                 return f" It is {'down' if state == 'failed' else state}, on version {sandbox.record.agent_version}."
         return ""
 
     def say(self, text: str) -> None:
         self._prompter.say(text)
-        # Onboarding says how to fill in a provider's forms, and the code that makes its sender the owner.
+        # Onboarding's notes are left out: they hold form instructions and the code that makes its sender the owner.
         if text.strip() and self._kind != "onboard":
             self.append([("note", text.strip())])
 
@@ -121,8 +121,8 @@ class Recorder:
 
     def warn(self, text: str, remedy: str = "", *, detail: str = "") -> None:
         self._prompter.warn(text, remedy, detail=detail)
-        # At a terminal, the user has read it, and has often put it right already.
-        self._last_warning = ("", "") if self.interactive else (text, remedy)
+        # At a terminal, the user has read the warning, and has often fixed its cause already.
+        self._last_warning = _NO_WARNING if self.interactive else (text, remedy, detail.strip())
         self.append([("warning", Failure(text, remedy, detail=detail).text.strip())])
 
     def working(self, label: str) -> AbstractContextManager[Callable[[str], None]]:
@@ -148,7 +148,7 @@ class Recorder:
 
 @contextmanager
 def record_run(context: Context, kind: RunKind, name: str | None = None) -> Iterator[Recorder]:
-    """Do the work with the recorder's own context. In the background, the run has already begun."""
+    """Yield a recorder, whose `context` the flow must use. A background run has already begun."""
     recorder = Recorder(context, kind, name)
     try:
         yield recorder
