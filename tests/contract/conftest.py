@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.contract.engine_world import Stage
+from tests.support.contract.engine_world import EngineWorld
 
 FAILED = pytest.StashKey()
 
@@ -27,7 +27,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="package")
 def shared(tmp_path_factory):
-    with Stage(tmp_path_factory.mktemp("contract")) as stage:
+    with EngineWorld(tmp_path_factory.mktemp("contract")) as stage:
         yield stage
 
 

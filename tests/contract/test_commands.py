@@ -8,7 +8,7 @@ import subprocess
 import pexpect
 
 from portside.spec import RUNS_VIEW
-from tests.support.contract.engine_world import replies, told
+from tests.support.contract.engine_world import replies, tell_new_word
 from tests.support.harness.browser import dashboard
 from tests.support.harness.findings import diagnose, faults
 from tests.support.harness.talk import recalls
@@ -24,7 +24,7 @@ def agent_process(user):
     return user.inside("ada", "cut -d' ' -f1,22 /proc/$(cat /tmp/pid)/stat")
 
 
-def test_status_logs_and_doctor_tell_how_it_is(user, platform, instance):
+def test_status_logs_and_doctor_report_a_healthy_sandbox(user, platform, instance):
     status = user.json("status", "ada")
     assert (status["engine"], status["state"], status["channels"][0]["connected"]) == (ENGINE, "running", True)
     assert len(platform.agents(instance)) == 1
@@ -164,14 +164,14 @@ def test_the_agent_sees_a_run_as_it_ends(user):
 
 
 def test_a_backup_restores_on_the_same_engine_and_destroy_leaves_nothing(world, user, platform, instance, bot):
-    word, file = told(bot), user.folder / "ada.backup"
+    word, file = tell_new_word(bot), user.folder / "ada.backup"
     user.inside("ada", "echo mine > diary")
     user.run("backup", "ada", file)
     assert replies(bot)
 
     user.run("destroy", "ada", "--yes")
 
-    assert (platform.things(instance), user.supervisors(), bot.polling) == ([], [], False)
+    assert (platform.resources(instance), user.supervisors(), bot.polling) == ([], [], False)
     assert [path for path in user.state.rglob("*") if instance.removeprefix("portside-") in str(path)] == []
 
     # A cluster is used only by name.

@@ -23,7 +23,7 @@ def held_secrets(user):
     return [secret.partition("PRIVATE KEY-----\n")[2].partition("\n")[0] or secret for secret in found]
 
 
-def test_a_reply_comes_through_the_swap(world, user, bot):
+def test_the_proxy_swaps_placeholders_for_secrets(world, user, bot):
     assert replies(bot)
 
     held = json.loads(user.inside("ada", "cat /etc/portside/tiny.json"))
@@ -43,17 +43,17 @@ def test_the_agent_has_no_privileges_and_writes_only_at_home(user):
     assert "Read-only" in user.inside("ada", "(: > /etc/portside/tiny.json) 2>&1; true")
 
 
-def test_the_proxy_is_the_only_way_out_or_doctor_says_that_it_is_not(user, platform):
+def test_the_agent_cannot_bypass_the_proxy_or_doctor_says_that_it_can(user, platform):
     with socket.create_server((ADDRESS, 0)) as server:
         reached = user.run("exec", "ada", "--", "python3", "-c", DIAL, *server.getsockname()).out == "True\n"
 
-    assert reached == (not platform.fenced)
+    assert reached == (not platform.isolates)
     assert faults(diagnose(user)) == [*platform.standing_faults]
-    if platform.fenced:
+    if platform.isolates:
         assert user.inside("ada", "tail -n +3 /proc/net/dev | cut -d: -f1").split() == ["lo"]
 
 
-def test_no_secret_is_inside_or_in_what_the_engine_tells(world, user, platform, instance):
+def test_no_secret_is_inside_or_in_what_the_engine_reports(world, user, platform, instance):
     secrets = held_secrets(user)
     assert {world.bot.token, world.model.key} < set(secrets)
     inside = user.inside("ada", f"({EVERYTHING}) 2>/dev/null | tr -cd '[:print:]'")
@@ -66,13 +66,13 @@ def test_no_secret_is_inside_or_in_what_the_engine_tells(world, user, platform, 
     assert user.leaks() == []
 
 
-def test_an_engine_that_leaves_a_way_out_is_used_only_with_consent(world, user, platform):
+def test_an_engine_with_an_isolation_gap_is_used_only_with_consent(world, user, platform):
     other = world.new_bot()
     arguments = [each for each in world.onboarding("bob") if each not in platform.flags]
 
     result = user.run(*arguments, code=None, **world.answers(other))
 
-    if platform.fenced:
+    if platform.isolates:
         assert result.code == 0, result.text
         assert user.json("status", "bob")["engine"] == ENGINE
     else:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.contract.engine_world import Stage
+from tests.support.contract.engine_world import EngineWorld
 from tests.support.harness.talk import answers, recalls
 from tests.support.harness.user import ENGINE
 from tests.support.harness.world import OWNER
@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.agent, pytest.mark.image, pytest.mark.timeout(2400)]
 
 
 def test_openclaw_replies_through_the_swap_before_and_after_a_rebuild(tmp_path):
-    with Stage(tmp_path) as world:
+    with EngineWorld(tmp_path) as world:
         user, bot = world.user, world.bot
         user.patience = 1800
         world.onboard(agent="openclaw")

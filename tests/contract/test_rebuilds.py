@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from portside.store import Store
-from tests.support.contract.engine_world import replies, told, version
+from tests.support.contract.engine_world import replies, tell_new_word, version
 from tests.support.contract.platforms import Bubblewrap
 from tests.support.harness.findings import diagnose, faults
 from tests.support.harness.state import entry, killed_after
@@ -26,15 +26,15 @@ def assert_only_on(world, engine):
         if name == engine:
             assert len(platform.agents(sandbox.instance)) == 1
         else:
-            assert platform.things(sandbox.instance) == []
+            assert platform.resources(sandbox.instance) == []
 
 
 @pytest.mark.image
 def test_a_rebuild_keeps_the_conversation_and_a_rollback_goes_back(world, user, platform, bot):
-    earlier = told(bot)
+    earlier = tell_new_word(bot)
     user.run("rebuild", "ada", "--agent-version", "2.0")
     assert (version(bot), recalls(bot, earlier), replies(bot)) == ("2.0", True, True)
-    later = told(bot)
+    later = tell_new_word(bot)
 
     user.run("rollback", "ada", "--yes")
 
@@ -46,7 +46,7 @@ def test_a_rebuild_keeps_the_conversation_and_a_rollback_goes_back(world, user, 
 
 @pytest.mark.image
 def test_a_rebuild_that_fails_is_undone(world, user, bot):
-    word = told(bot)
+    word = tell_new_word(bot)
 
     assert "this version does not start" in user.run("rebuild", "ada", "--agent-version", "2-broken", code=1).err
 
@@ -59,7 +59,7 @@ def test_a_move_that_answered_and_then_fails_brings_its_conversation_back(world,
     assert killed_after(user, "start", *moving(platform, "bubblewrap"), "--agent-version", "2.0") is None
     # The lock keeps the supervisor from finishing the move meanwhile.
     with Store(user.state).change_lock("ada", 60):
-        word = told(bot)
+        word = tell_new_word(bot)
         user.inside("ada", "touch ~/.tiny/jammed-2.0; kill $(cat /tmp/pid)", code=None)
 
     user.run("start", "ada")
@@ -70,7 +70,7 @@ def test_a_move_that_answered_and_then_fails_brings_its_conversation_back(world,
 
 @pytest.mark.image
 def test_a_move_carries_conversation_and_pairing_and_one_that_fails_is_undone(world, user, platform, bot):
-    word = told(bot)
+    word = tell_new_word(bot)
     user.inside("ada", f"echo keys > {PAIRING}; chmod 600 {PAIRING}")
 
     for here, there in [(ENGINE, "bubblewrap"), ("bubblewrap", ENGINE)]:
@@ -99,7 +99,7 @@ def test_a_dry_run_of_a_move_says_so_and_moves_nothing(world, user):
 
 @pytest.mark.image
 def test_a_stopped_sandbox_whose_image_was_pruned_starts_again(user, platform, bot):
-    word = told(bot)
+    word = tell_new_word(bot)
     user.run("stop", "ada")
     if not platform.is_cluster:
         platform.remove_image(entry(user).record.engine_config.image)
@@ -119,7 +119,7 @@ def test_an_unknown_engine_is_an_error(user):
 def test_a_move_that_is_killed_after_any_step_is_finished_or_undone(world, user, platform, bot):
     """Each try leaves from wherever the last one ended, so both ways are tried."""
     for effects in itertools.count(1):
-        word = told(bot)
+        word = tell_new_word(bot)
         there = "bubblewrap" if entry(user).engine == ENGINE else ENGINE
         if result := killed_after(user, effects, *moving(platform, there)):
             assert result.code == 0, result.text

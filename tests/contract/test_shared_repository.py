@@ -12,7 +12,7 @@ def test_the_agent_commits_and_cannot_change_hooks_or_config(user, platform, bot
     if platform.is_cluster:
         assert "cluster" in user.run("share", "ada", folder, "--write", code=2).err
         return
-    if platform.resident and os.getuid() == 0:
+    if platform.keeps_running and os.getuid() == 0:
         subprocess.run(["chown", "-R", f"{UID}:{UID}", folder], check=True)
     user.run("share", "ada", folder, "--write")
 

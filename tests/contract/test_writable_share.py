@@ -14,7 +14,7 @@ def test_the_agent_writes_to_a_share_or_the_engine_says_why_not(user, platform, 
     if platform.is_cluster:
         assert "cluster" in user.run("share", "ada", folder, "--write", code=2).err
         return
-    if platform.resident and os.getuid() == 0:
+    if platform.keeps_running and os.getuid() == 0:
         # The agent never runs as root, so root's own folders are closed to it.
         assert f"chown -R {UID}" in user.run("share", "ada", folder, "--write", code=2).err
         assert user.json("status", "ada")["shares"] == []

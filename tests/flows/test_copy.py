@@ -78,8 +78,8 @@ def test_a_running_agent_sees_what_goes_in_and_what_it_plants_stays_in(world, us
     [
         ("here", "there", "Neither path names a sandbox"),
         ("ada:a", "ada:b", "Both paths"),
-        ("nowhere", "ada:", "Cannot use nowhere: no such file"),
-        ("ada:nowhere", ".", "Cannot use /home/agent/nowhere: no such file"),
+        ("nowhere", "ada:", "nowhere: No such file"),
+        ("ada:nowhere", ".", "/home/agent/nowhere: No such file"),
         ("home", "ada:../elsewhere", "outside the agent's home"),
         ("state/secrets", "ada:", "Portside's own state"),
     ],

@@ -46,14 +46,14 @@ def home(user, outside):
 def test_links_and_special_files_pass_through_every_command(world, user, outside):
     for place in (".tiny/state/left", ".tiny/telegram/left"):
         user.run("exec", "ada", "--", "sh", "-ec", ODDITIES, "sh", place, outside)
-    world.bot.ask(OWNER, "plum")
+    world.bot.ask(OWNER, "plum", expect="tiny ")
     listing = "cd .tiny/state/left; find . ! -type p ! -type s -printf '%p %y %l\\n' | sort | od -c; cat two frozen/in"
     planted = user.inside("ada", listing)
 
     user.run("rebuild", "ada")
     user.run("rollback", "ada", "--yes")
     assert user.inside("ada", listing) == planted
-    assert world.bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert world.bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
 
     user.run("cp", "ada:.tiny", "copied")
     assert not {"folder", "file", "endless", "pipe", "socket"} & {
@@ -69,8 +69,8 @@ def test_links_and_special_files_pass_through_every_command(world, user, outside
     assert (user.folder / "two").read_text() == "twin\n"
 
 
-def test_a_rollback_makes_its_own_way_whatever_has_replaced_the_databases_parent(world, user, outside):
-    world.bot.ask(OWNER, "plum")
+def test_a_rollback_works_whatever_has_replaced_the_databases_parent(world, user, outside):
+    world.bot.ask(OWNER, "plum", expect="tiny ")
     user.run("rebuild", "ada")
     # The sandbox has a /tmp of its own, where a restore would be lost.
     for planting in (f"ln -s {outside}", "ln -s /tmp", "mkfifo"):
@@ -100,7 +100,7 @@ def test_what_cannot_be_packed_is_named_and_can_still_be_deleted(world, user, ho
         user.run("exec", "ada", "--", "sh", "-ec", f'cd .tiny/{place}; python3 -c "$0" 1500', NEST)
     for command in (["rebuild", "ada"], ["backup", "ada", "ada.backup"], ["cp", "ada:.tiny", "copied"]):
         assert "limit of 200 levels" in user.run(*command, code=1).err
-    assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert world.bot.ask(OWNER, "hi", expect="tiny ") == "tiny 1.0: hi"
 
     user.inside("ada", "chmod 0 .tiny/telegram/d*; chmod 500 .tiny")
     user.run("channels", "remove", "ada", "telegram", "--yes")

@@ -13,7 +13,7 @@ from tests.support.stress.sweep import (
     REPORTS,
     assert_answers,
     assert_refused,
-    furnish,
+    set_up_sandbox,
     some,
     sweeping,
 )
@@ -32,7 +32,7 @@ RELATIVE = ("share", "restore", "backup", "cp")
 
 @pytest.mark.long
 def test_the_work_is_done_wherever_the_output_goes(world, user, long):
-    furnish(world)
+    set_up_sandbox(world)
     with sweeping(world) as sweeper:
         for number, faults in enumerate(FAULTS):
             host = f"host{number}.example"

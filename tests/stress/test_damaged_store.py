@@ -20,7 +20,7 @@ from tests.support.stress.sweep import (
     REPORTS,
     assert_answers,
     assert_refused,
-    furnish,
+    set_up_sandbox,
     some,
     sweeping,
 )
@@ -72,7 +72,7 @@ ROWS = {
 
 
 @contextmanager
-def put_right_afterwards(path):
+def restored_afterwards(path):
     """As the message says: move it away, then copy the last good one there."""
     yield
     aside = path.parent.parent / "aside"
@@ -86,18 +86,18 @@ def put_right_afterwards(path):
 
 @pytest.mark.long
 def test_damage_is_named_and_left_and_the_bot_goes_on(world, user, long):
-    furnish(world)
+    set_up_sandbox(world)
     world.save_only("cy", bot=world.new_bot())
     path, supervisors, before = user.state / "portside.db", user.supervisors(), entry(user)
     with sweeping(world) as sweeper:
-        for name, spoil in (FILES | ROWS).items():
-            with put_right_afterwards(path):
-                spoil(path)
-                spoilt = path.is_file() and path.read_bytes()
+        for name, damage in (FILES | ROWS).items():
+            with restored_afterwards(path):
+                damage(path)
+                damaged = path.is_file() and path.read_bytes()
                 for command, result in sweeper.each(*some(OF_ADA, long, 1, name)):
                     assert_refused((name, command), result, f"{path} is damaged")
                     assert "last-good.db" in result.err
-                assert (path.is_file() and path.read_bytes()) == spoilt, name
+                assert (path.is_file() and path.read_bytes()) == damaged, name
                 if long:
                     rest = [each for each in (*REPORTS, *LOOKS, *CHANGES, *OTHERS) if each not in OF_ADA]
                     list(sweeper.each(*(each for each in rest if "--fix" not in each and "copy" not in each.split())))
@@ -125,8 +125,8 @@ def test_a_bot_outlasts_its_database_and_its_secret_files(world, user):
 
 
 @pytest.mark.long
-def test_a_lock_is_sat_out_once_and_named(world, user, long):
-    furnish(world)
+def test_a_locked_database_is_waited_for_once_and_named(world, user, long):
+    set_up_sandbox(world)
     path = user.state / "portside.db"
     patience = ["portside.store.database:_BUSY_SECONDS=0.1", "portside.store.database:_SLICE_SECONDS=0.05"]
     with sweeping(world, constants=patience) as sweeper:

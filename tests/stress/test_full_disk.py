@@ -21,13 +21,13 @@ from tests.support.stress.sweep import (
     OTHERS,
     assert_answers,
     assert_refused,
-    furnish,
+    set_up_sandbox,
     some,
     sweeping,
 )
 
 FULL = ("No space left on device", "of free disk")
-ROOMS = [
+FREE_SPACES = [
     *({"kilobytes": count} for count in (0, 16, 36, 48, 64, 96, 160, 400)),
     *({"files": count} for count in (0, 1, 2, 3, 5)),
 ]
@@ -55,7 +55,7 @@ class Disk:
 def on_a_small_disk(folder, long):
     disk = Disk(Path(folder, "state"))
     with World(Path(folder)) as world:
-        furnish(world)
+        set_up_sandbox(world)
         assert_answers(world.bot)
         with sweeping(world) as sweeper:
             reports_and_the_bot_go_on(world, sweeper, disk)
@@ -66,10 +66,10 @@ def on_a_small_disk(folder, long):
 
 
 def reports_and_the_bot_go_on(world, sweeper, disk):
-    for room in ({"kilobytes": 0}, {"files": 0}):
-        disk.leave(**room)
+    for free in ({"kilobytes": 0}, {"files": 0}):
+        disk.leave(**free)
         sweeper.assert_reports_work()
-        # The refusal is a line for the log, and a sighting.
+        # The refusal is a line for the log, and a proxy event.
         sweeper.must("exec ada -- curl -s http://a.example")
         assert "a.example" in sweeper.must("network list ada").out
         assert_answers(world.bot)
@@ -89,31 +89,31 @@ def a_change_that_does_not_fit_waits_for_room(world, sweeper, disk):
 
 def changes_are_whole_or_refused(world, sweeper, disk, long):
     random, state = Random(1), changes.stored_state(disk.path, "ada")
-    for room in ROOMS * 6 if long else ROOMS[1::2]:
+    for free in FREE_SPACES * 6 if long else FREE_SPACES[1::2]:
         change = changes.draw(random, state, [world.bot.token], world.canaries)
-        disk.leave(**room)
+        disk.leave(**free)
         result = sweeper.run(" ".join(change.arguments("ada")), **change.variables)
         disk.leave()
         if result.code:
             assert_refused(change.kind, result, *FULL)
         state = change.effect(state) if result.code == 0 or "is saved, but" in result.err else state
-        assert changes.stored_state(disk.path, "ada") == state, (room, change.kind, result.text)
+        assert changes.stored_state(disk.path, "ada") == state, (free, change.kind, result.text)
 
 
 def every_command_names_the_cause(world, sweeper, disk, long):
-    for number, room in enumerate(ROOMS if long else ROOMS[::8]):
-        mend(world, sweeper, disk)
+    for number, free in enumerate(FREE_SPACES if long else FREE_SPACES[::8]):
+        restore_bot(world, sweeper, disk)
         for command in some([*LOOKS, *CHANGES, *OTHERS], long, 3, number):
-            disk.leave(**room)
+            disk.leave(**free)
             ((_, result),) = sweeper.each(command)
             # One that an earlier refusal left nothing to work on is a mistake of usage.
             if command in CHANGES and result.code == 1 and not any(cause in result.err for cause in FULL):
                 disk.leave()
-                assert sweeper.run(command).code == 1, (room, command, result.text)
-    mend(world, sweeper, disk)
+                assert sweeper.run(command).code == 1, (free, command, result.text)
+    restore_bot(world, sweeper, disk)
 
 
-def mend(world, sweeper, disk):
+def restore_bot(world, sweeper, disk):
     disk.leave()
     for command in ("start ada", "channels add ada telegram", "channels start ada telegram"):
         sweeper.must(command)
@@ -147,7 +147,7 @@ def without_write_permission(state):
 
 @pytest.mark.long
 def test_a_read_only_home_is_read_and_not_changed(world, user, long):
-    furnish(world)
+    set_up_sandbox(world)
     before = changes.stored_state(user.state, "ada"), entry(user)
     for cause, prefix in (
         ("Read-only file system", lambda: with_mounts("--ro-bind", user.state, user.state)),

@@ -86,14 +86,14 @@ class Sweep:
         self.tally["beside others"] += len(orders) * (len(orders) > 1)
         for name in self.states:
             own = [(order, result) for order, result in zip(orders, results, strict=True) if order[0] == name]
-            bereft = any(order[2] and order[4] for order, _ in own)
-            self.judge(name, [(order[1], result) for order, result in own], bereft)
-            if bereft:
+            lost_supervisor = any(order[2] and order[4] for order, _ in own)
+            self.judge(name, [(order[1], result) for order, result in own], lost_supervisor)
+            if lost_supervisor:
                 self.user.run("start", name, **self.world.internet.environment)
             if own:
                 self.assert_in_force(name)
 
-    def judge(self, name, outcomes, bereft):
+    def judge(self, name, outcomes, lost_supervisor):
         """Some order of them, with each killed one whole or absent, must lead to what is stored."""
         before, after = self.states[name], changes.stored_state(self.user.state, name)
         # Each is a state, and the numbers of the changes that were committed on the way there.
@@ -106,7 +106,7 @@ class Sweep:
                     ways = taken
                 elif result.code == KILLED:
                     ways |= taken
-                elif not bereft:
+                elif not lost_supervisor:
                     ways = {(state, done) for state, done in ways if change.effect(state) is None}
             endings |= ways
         fitting = [done for state, done in endings if state == after]

@@ -26,7 +26,7 @@ from tests.support.stress.sweep import (
     REPORTS,
     assert_answers,
     assert_refused,
-    furnish,
+    set_up_sandbox,
     some,
     sweeping,
 )
@@ -34,12 +34,12 @@ from tests.support.stress.sweep import (
 
 @pytest.mark.long
 def test_a_supervisor_that_cannot_answer_is_named_and_can_be_stopped(world, user, long):
-    furnish(world)
+    set_up_sandbox(world)
     folder = Store(user.state).folder(entry(user).id)
     path = folder / "control.sock"
-    for spoil in (lambda: None, lambda: path.write_text("x"), path.mkdir):
+    for damage in (lambda: None, lambda: path.write_text("x"), path.mkdir):
         path.unlink()
-        spoil()
+        damage()
         wait_for(lambda: protocol.query_status(folder), what="the supervisor to listen anew")
     for garbage in (b"\xff\n", b"[]\n", b"x" * 9999):
         with sockets.connect(path, 5) as caller:
@@ -69,7 +69,7 @@ def test_a_supervisor_that_cannot_answer_is_named_and_can_be_stopped(world, user
         assert "a.example" in sweeper.must("network list ada").out
 
 
-def test_one_that_hangs_is_killed_by_those_who_insist(user, tmp_path):
+def test_a_hung_supervisor_is_killed_when_asked_to_exit(user, tmp_path):
     program = "import socket, time; s = socket.socket(socket.AF_UNIX); s.bind('control.sock'); s.listen()"
     program += "; print(flush=True); time.sleep(99)"
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, stdout=subprocess.PIPE) as hung:

@@ -1,4 +1,4 @@
-"""`manifests`: what a sandbox's engine applies for it. Nothing here writes."""
+"""`manifests`: builds the Kubernetes objects of a sandbox, without applying them."""
 
 from typing import Any
 
@@ -13,8 +13,6 @@ def build_manifests(services: Services, sandbox: Sandbox) -> list[dict[str, Any]
     if not engine.uses_images:
         raise UsageError("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")
     if not sandbox.has_agent:
-        raise UsageError(
-            f"{sandbox.name} is not built, so there is no image for its manifests to name.",
-            f"Run `portside start {sandbox.name}` first.",
-        )
+        remedy = f"Run `portside start {sandbox.name}` first."
+        raise UsageError(f"{sandbox.name} is not built, so there is no image for its manifests to name.", remedy)
     return engine.build_manifests(sandbox.instance, build_launch(services, sandbox)[0])

@@ -19,14 +19,14 @@ from portside.plan.change import describe_changes
 from portside.plan.types import hash_text
 
 
-def _resolve_version(context: Context, sandbox: Sandbox, wanted: str | None, *, persist: bool = True) -> str:
-    if not wanted:
+def _resolve_version(context: Context, sandbox: Sandbox, requested: str | None, *, persist: bool = True) -> str:
+    if not requested:
         return prepare.get_version(sandbox)
-    return prepare.resolve_version(context, sandbox, agents.get(sandbox.agent), wanted, persist=persist)
+    return prepare.resolve_version(context, sandbox, agents.get(sandbox.agent), requested, persist=persist)
 
 
 def _resolve_engine(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
-    """On the engine that it is to have. A rebuild also takes in such settings as a new base image."""
+    """Return the sandbox on the engine that it is to have, with any new settings, such as a base image."""
     if engine_id is not None and (engine_id != sandbox.engine or not sandbox.is_provisioned):
         return engine_move.plan_move(context, sandbox, engine_id)
     if sandbox.is_provisioned and sandbox.record.engine_config.settings:
@@ -56,7 +56,7 @@ def _list_other_changes(context: Context, sandbox: Sandbox, version: str) -> lis
 def dry_run(
     context: Context, name: str, version: str | None, engine: str | None = None
 ) -> tuple[ResolvedPlan, list[str]]:
-    """The plan that a rebuild would go by, and what would change. It takes no lock and writes nothing."""
+    """Return the plan that a rebuild would use, and what would change. This takes no lock and writes nothing."""
     staged = read_staged_plan(context)
     sandbox = context.services.store.get(name)
     resolution = plan_source.resolve_plan(context, sandbox, staged)
@@ -71,24 +71,24 @@ def dry_run(
 
 
 def rebuild(context: Context, name: str, version: str | None, engine: str | None = None) -> str:
-    """Return what came of it."""
+    """Rebuild the sandbox, and return a sentence that reports the result."""
     staged = read_staged_plan(context)
     with record_run(context, "rebuild", normalise_name(name)) as run, transaction(run.context, name) as change:
         context, before = run.context, change.sandbox
         before.require_finished()
         version = _resolve_version(context, before, version)
         resolution = plan_source.resolve_plan(context, before, staged)
-        located = _resolve_engine(context, before, engine)
-        moves = located.engine != before.engine
-        target = plan_source.apply_plan(change, located, resolution)
-        for line in _list_engine_changes(before, located) + _list_other_changes(context, before, version):
+        on_engine = _resolve_engine(context, before, engine)
+        moves = on_engine.engine != before.engine
+        target = plan_source.apply_plan(change, on_engine, resolution)
+        for line in _list_engine_changes(before, on_engine) + _list_other_changes(context, before, version):
             context.prompter.say(f"  {line}")
         differs = moves or version != before.record.agent_version or target.plan != before.plan
         if before.is_built and differs:
             context.confirm(f"Rebuild {before.name} with these changes?", default=True)
         run.begin([before])
         if moves and not before.is_built:
-            engine_move.move_unbuilt(change, located)
+            engine_move.move_unbuilt(change, on_engine)
             target = target.with_engine(change.sandbox.engine_target)
         target = lifecycle.preflight(change, target.with_record(agent_version=version), strict=True)
         if not before.is_built:
@@ -100,14 +100,14 @@ def rebuild(context: Context, name: str, version: str | None, engine: str | None
             # Without proof that a channel can work, only one that worked before counts against the new agent.
             replace_agent(change, target, live if context.verify else trial.list_connected(context.services, before))
         state = "running" if change.sandbox.record.running else "stopped again, as it was"
-        outcome = f"moved to {change.sandbox.engine}," if moves else "rebuilt"
-        return run.succeed(f"{before.name} is {outcome} on version {change.sandbox.record.agent_version}, and {state}.")
+        action = f"moved to {change.sandbox.engine}," if moves else "rebuilt"
+        return run.succeed(f"{before.name} is {action} on version {change.sandbox.record.agent_version}, and {state}.")
 
 
 def rebuild_in_background(
     context: Context, name: str, version: str | None, engine: str | None, qr_file: str | None
 ) -> str:
-    """Return the run's id. What is wrong with the command itself is said here, while its user is still there."""
+    """Start the rebuild and return its run's id. The arguments are checked first, while the user is still there."""
     read_staged_plan(context)
     sandbox = context.services.store.get(name)
     sandbox.require_finished()
@@ -119,42 +119,39 @@ def rebuild_in_background(
     return background.detach(context, "rebuild", sandbox, arguments)
 
 
-def _describe(snapshot: Snapshot) -> str:
-    return f"{snapshot.number}: {snapshot.agent_version}, before the {snapshot.trigger} of {snapshot.taken_at}"
-
-
-def _choose_snapshot(context: Context, sandbox: Sandbox, wanted: str | None) -> Snapshot:
+def _choose_snapshot(context: Context, sandbox: Sandbox, requested: str | None) -> Snapshot:
     if not sandbox.record.snapshots:
         raise UsageError(f"{sandbox.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
     by_id = {str(each.number): each for each in reversed(sandbox.record.snapshots)}
-    labels = {key: _describe(each) for key, each in by_id.items()}
+    labels = {
+        key: f"{key}: {each.agent_version}, before the {each.trigger} of {each.taken_at}" for key, each in by_id.items()
+    }
     remedy = "\n  ".join(["Give --to one of these ids:", *labels.values()])
-    if wanted is None:
+    if requested is None:
         previous = find_previous(sandbox.record.snapshots)
         if len(by_id) > 1 and context.prompter.interactive and not context.assume_yes:
             default = previous or sandbox.record.snapshots[-1]
-            wanted = context.prompter.choose("Return to which snapshot?", labels, str(default.number))
+            requested = context.prompter.choose("Return to which snapshot?", labels, str(default.number))
         elif previous:
-            wanted = str(previous.number)
+            requested = str(previous.number)
         else:
             raise UsageError(f"Every rebuild of {sandbox.name} that has a snapshot is already rolled back.", remedy)
-    if wanted.strip() not in by_id:
+    if requested.strip() not in by_id:
         raise UsageError(f"{sandbox.name} has no such snapshot.", remedy)
-    return by_id[wanted.strip()]
+    return by_id[requested.strip()]
 
 
 def rollback(context: Context, name: str, snapshot_id: str | None = None) -> str:
     with record_run(context, "rollback", normalise_name(name)) as run, transaction(run.context, name) as change:
         context, before = run.context, change.sandbox
         snapshot, agent = _choose_snapshot(context, before, snapshot_id), agents.get(before.agent)
-        # The agent gets no messages under a webhook, so that is asked about too, and named before --yes is.
+        # A webhook would keep messages from the agent, so it is reported before the rollback asks for consent.
         target = channel_secrets.verify_channels(change, before, strict=False)
         regained = "What an earlier rollback discarded comes back. " if snapshot.rolled_back_to else ""
         context.require_consent(
             f"A rollback returns {before.name} to {agent.name} {snapshot.agent_version} as of {snapshot.taken_at}, and "
             "discards the conversations, reminders and other database changes since then. A new snapshot keeps them. "
-            f"{regained}"
-            "The workspace, channels, tokens, pairings and approvals stay as they are.",
+            f"{regained}The workspace, channels, tokens, pairings and approvals stay as they are.",
             "Roll back?",
         )
         run.begin([before])

@@ -19,10 +19,11 @@ from portside.flows.backup import capture
 from portside.services import Services
 from portside.store import Store
 from tests.channels.test_whatsapp import BOTH, KEYS, MINE, phone, row, showing
+from tests.flows.backup.homes import home_of, tree
 from tests.support.harness.archives import unpacked
 from tests.support.harness.state import entry, stored_secrets
 from tests.support.harness.terminal import Terminal
-from tests.support.harness.user import PLUGINS, User
+from tests.support.harness.user import User
 from tests.support.harness.world import OWNER
 from tests.support.standins.whatsapp import WhatsApp
 
@@ -38,23 +39,11 @@ def elsewhere(world, tmp_path):
     other.close()
 
 
-def home_of(user, name="ada"):
-    return user.state / "instances" / entry(user, name).instance / "home"
-
-
-def tree(home):
-    def described(path):
-        kept = path.readlink() if path.is_symlink() else path.is_file() and (path.read_bytes(), path.stat().st_mode)
-        return str(path.relative_to(home)), kept
-
-    return dict(map(described, home.rglob("*")))
-
-
 def test_a_running_bot_moves_to_an_empty_home(world, user, elsewhere):
     world.canaries.append(TOOL_KEY)
     world.onboard(TZ="Asia/Tokyo")
     user.run("secrets", "add", "ada", "MY_KEY", "--host", "api.example", "--header", "X-Key", MY_KEY=TOOL_KEY)
-    world.bot.ask(OWNER, "plum")
+    world.bot.ask(OWNER, "plum", expect="tiny ")
     user.inside("ada", r"""cd; mkdir -p a/b a.b '!c'; echo x > '!c/*'; echo y > "$(printf 'a/\377 \n')"; chmod 500 a/b
         ln -s /usr/bin/python3 python; echo z > run; chmod 755 run; ln run twin; mkfifo pipe""")  # fmt: skip
     held = json.loads(user.inside("ada", "cat /etc/portside/tiny.json"))
@@ -67,7 +56,7 @@ def test_a_running_bot_moves_to_an_empty_home(world, user, elsewhere):
     assert len(stored_secrets(user)) == 5
     assert not [secret for secret in stored_secrets(user) if secret.splitlines()[-2:][0].encode() in unpacked(file)]
     files = tree(home_of(user))
-    assert world.bot.ask(OWNER, "quince") == "tiny 1.0: quince"
+    assert world.bot.ask(OWNER, "quince", expect="tiny ") == "tiny 1.0: quince"
     user.run("stop", "ada")
 
     assert elsewhere.json("restore", file)["sandbox"]["state"] == "unbuilt"
@@ -79,14 +68,14 @@ def test_a_running_bot_moves_to_an_empty_home(world, user, elsewhere):
     assert "PORTSIDE_MODEL_KEY" in missing
     said = elsewhere.run("start", "ada", MY_KEY=TOOL_KEY, **world.answers()).err
     assert said.count("the same") == 3
-    assert world.bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
-    assert world.bot.ask(OWNER, "model: hello") == "echo: hello"
+    assert world.bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
+    assert world.bot.ask(OWNER, "model: hello", expect="echo") == "echo: hello"
     assert json.loads(elsewhere.inside("ada", "cat /etc/portside/tiny.json")) == held
     assert elsewhere.inside("ada", "echo $TZ") == "Asia/Tokyo\n"
     assert (world.bot.conflicts, elsewhere.leaks()) == (0, [])
 
 
-def test_beside_the_original_the_bot_is_left_with_it(world, user):
+def test_a_restore_beside_the_original_leaves_the_bot_with_the_original(world, user):
     world.save_only()
     user.run("backup", "ada", "ada.backup")
     before = entry(user)
@@ -135,7 +124,7 @@ def test_the_agent_is_never_stopped_even_when_it_could_not_start_again(world, us
 
     user.run("backup", "ada", "ada.backup", PORTSIDE_CACHE=str(user.folder / "deleted"))
 
-    assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert world.bot.ask(OWNER, "hi", expect="tiny ") == "tiny 1.0: hi"
     assert entry(user) == before
     assert "flushed" not in user.run("logs", "ada").out
 
@@ -159,7 +148,7 @@ def test_pairing_keys_are_secrets(world, user, elsewhere):
     said = elsewhere.run("restore", user.folder / "plain.backup").text
     assert "WhatsApp needs a new scan" in said and MINE in said and "portside start ada" in said
     assert "WhatsApp is not paired" in elsewhere.run("start", "ada", code=1, **world.answers()).err
-    assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert world.bot.ask(OWNER, "hi", expect="tiny ") == "tiny 1.0: hi"
     assert "WhatsApp is not paired" in elsewhere.run("status", "ada").out
     starting, _ = showing(elsewhere, "start", "ada", **world.answers())
     phone(elsewhere, f"scan {MINE}")
@@ -172,17 +161,7 @@ def test_pairing_keys_are_secrets(world, user, elsewhere):
     assert (user.inside("ada", KEYS), row(user)["connected"]) == (keys, True)
 
 
-@pytest.fixture
-def here(world, user, monkeypatch):
-    """An unbuilt sandbox, and commands in this process."""
-    world.save_only()
-    monkeypatch.syspath_prepend(PLUGINS)
-    monkeypatch.chdir(user.folder)
-    home_of(user).mkdir(parents=True)
-    return home_of(user)
-
-
-def test_what_cannot_be_written_is_refused_and_nothing_is_overwritten(world, user, here, monkeypatch, capsys):
+def test_what_cannot_be_written_is_refused_and_nothing_is_overwritten(world, user, home, monkeypatch, capsys):
     def refused(*arguments, code=2):
         assert run(["backup", "ada", *arguments]) == code
         assert {path.name for path in user.folder.glob("*backup*")} == {"old.backup"}
@@ -192,7 +171,7 @@ def test_what_cannot_be_written_is_refused_and_nothing_is_overwritten(world, use
     Path("old.backup").write_text("mine")
     assert "--yes" in refused("old.backup")
     assert "folder" in refused(".")
-    assert "no folder" in refused("absent/new.backup")
+    assert "no such folder" in refused("absent/new.backup")
     assert "own state" in refused("state/new.backup")
     assert "PORTSIDE_BACKUP_PASSPHRASE" in refused("new.backup", "--with-secrets")
     overrides = Store(user.state).folder(entry(user).id) / "overrides.json"
@@ -201,12 +180,12 @@ def test_what_cannot_be_written_is_refused_and_nothing_is_overwritten(world, use
     assert "config edit" in refused("new.backup")
     overrides.unlink()
     monkeypatch.setenv("PORTSIDE_BACKUP_PASSPHRASE", PHRASE)
-    (here / "notes").write_text("mine")
+    (home / "notes").write_text("mine")
     for full in (user.state, user.folder):
         with monkeypatch.context() as patch:
-            patch.setattr("portside.flows.backup.disk_space._CHECK_EVERY_BYTES", 100)
             patch.setattr(shutil, "disk_usage", lambda path, full=full: SimpleNamespace(free=(path != full) << 40))
-            assert f"{full} has no room" in refused("old.backup", "--yes", code=1)
+            said = refused("old.backup", "--yes", code=1)
+            assert "has no room" in said and f"{full}." in said
     Path(".portside-backup-killed.partial").write_text("half")
 
     assert run(["backup", "ada", "old.backup", "--yes"]) == 0
@@ -215,10 +194,10 @@ def test_what_cannot_be_written_is_refused_and_nothing_is_overwritten(world, use
     assert b"manifest.json" in unpacked(Path("old.backup"))
 
 
-def test_what_the_agent_makes_again_is_left_out(user, here, monkeypatch):
+def test_disposable_files_are_left_out(user, home, monkeypatch):
     for name in ("kept", "x/y.txt", ".cache/junk", "x/y/z.pyc"):
-        (here / name).parent.mkdir(parents=True, exist_ok=True)
-        (here / name).write_text(name)
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(name)
     monkeypatch.setattr(agents.get("tiny"), "disposable_paths", (".cache", "**/*.pyc"))
     monkeypatch.setattr(agents.get("tiny"), "clean_exit_files", ("x/.clean", "absent/.clean"))
 
@@ -227,15 +206,15 @@ def test_what_the_agent_makes_again_is_left_out(user, here, monkeypatch):
     assert set(tree(home_of(user, "bob"))) == {"kept", "x", "x/.clean", "x/y", "x/y.txt"}
 
 
-def test_a_change_to_the_sandbox_during_the_copy_has_it_taken_again(user, here, monkeypatch):
+def test_a_change_to_the_sandbox_during_the_copy_repeats_the_copy(user, home, monkeypatch):
     take = capture.HomeCapture.copy_home
-    (here / "notes").write_text("before")
+    (home / "notes").write_text("before")
 
     def overtaken(*arguments):
         take(*arguments)
         monkeypatch.setattr(capture.HomeCapture, "copy_home", take)
         user.run("network", "allow", "ada", "docs.example")
-        (here / "notes").write_text("after")
+        (home / "notes").write_text("after")
 
     monkeypatch.setattr(capture.HomeCapture, "copy_home", overtaken)
 
@@ -245,9 +224,9 @@ def test_a_change_to_the_sandbox_during_the_copy_has_it_taken_again(user, here, 
     assert entry(user, "bob").record.allowed_hosts == ("docs.example",)
 
 
-def test_a_name_that_starts_with_an_exclamation_mark_is_no_exclusion(user, here):
+def test_a_name_that_starts_with_an_exclamation_mark_is_no_exclusion(user, home):
     for name in ("!a", "a", "b"):
-        (here / name).touch()
+        (home / name).touch()
     sandbox = entry(user)
     with Path("out.tar").open("wb") as sink:
         Services(Store(user.state)).engine(sandbox).export_state(
@@ -258,8 +237,8 @@ def test_a_name_that_starts_with_an_exclamation_mark_is_no_exclusion(user, here)
 
 
 @pytest.mark.parametrize("name", ["ada", "bob"])
-def test_a_killed_restore_is_cleared_by_the_next(world, user, here, elsewhere, name):
-    (here / "notes").write_text("mine")
+def test_a_killed_restore_is_cleared_by_the_next(world, user, home, elsewhere, name):
+    (home / "notes").write_text("mine")
     assert run(["backup", "ada", "ada.backup"]) == 0
     at = elsewhere if name == "ada" else user
     before = len(list(at.state.glob("instances/*")))

@@ -14,11 +14,8 @@ import pytest
 from portside import agents
 from portside.commands import run
 from portside.engines.guest import databases
-from portside.flows.backup import capture, disk_space
-from tests.flows.backup.test_backup_and_restore import (
-    home_of,
-    tree,
-)
+from portside.flows.deploy.home_capture import SpaceCheckedWriter
+from tests.flows.backup.homes import home_of, tree
 from tests.support.engines.bubblewrap_containers import Boxes
 from tests.support.harness.archives import unpacked
 
@@ -42,11 +39,6 @@ while True:
 """
 
 
-@pytest.fixture
-def home(here):
-    return here
-
-
 def restored(user):
     assert run(["backup", "ada", "ada.backup"]) == run(["restore", "ada.backup", "--name", "bob"]) == 0
     return home_of(user, "bob")
@@ -65,14 +57,14 @@ def notes(path, *pragmas):
 
 def meanwhile(monkeypatch, name, action, times=1):
     """Run the action as the header of this file arrives."""
-    write, left = disk_space.SpaceCheckedWriter.write, [action] * times
+    write, left = SpaceCheckedWriter.write, [action] * times
 
     def watching(self, data):
         if left and f"home/{name}\0".encode() in data[:200]:
             left.pop()()
         write(self, data)
 
-    monkeypatch.setattr(capture.room.SpaceCheckedWriter, "write", watching)
+    monkeypatch.setattr(SpaceCheckedWriter, "write", watching)
 
 
 @pytest.mark.parametrize("journal", ["WAL", "DELETE"])
@@ -156,14 +148,14 @@ def test_a_file_that_never_settles_is_named(user, home, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         meanwhile(patch, "busy", file.touch, databases.MAX_ATTEMPTS)
         assert run(["backup", "ada", "ada.backup"]) == 0
-    assert "kept rewriting ~/busy" in capsys.readouterr().err
+    assert "may mix two versions. The file is ~/busy" in capsys.readouterr().err
 
     meanwhile(monkeypatch, "busy", lambda: os.truncate(file, file.stat().st_size - 1), databases.MAX_ATTEMPTS)
     assert run(["backup", "ada", "other.backup"]) == 1
     assert "~/busy: a program keeps cutting it short" in capsys.readouterr().err
 
 
-def test_what_moves_behind_the_walk_is_not_lost(user, home, monkeypatch):
+def test_a_folder_moved_to_an_already_copied_place_is_in_the_backup(user, home, monkeypatch):
     for name in ("a/old", "y/deep/file", "z"):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(name)

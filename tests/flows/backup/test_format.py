@@ -1,4 +1,4 @@
-"""What `restore` takes and refuses, from archives that Portside did not write."""
+"""What `restore` accepts and refuses, from archives that Portside did not write."""
 
 import dataclasses
 import hashlib
@@ -10,6 +10,7 @@ import pytest
 
 from portside.commands import run
 from portside.domain.sandbox import SandboxRecord
+from portside.flows.backup import tar
 from portside.store import Store
 from tests.support.harness import archives
 from tests.support.harness.archives import MANIFEST, archive, folder, member
@@ -147,7 +148,13 @@ def test_a_refusal_leaves_nothing(restore, case):
     assert reason in restore(archive(**options), code=2)
 
 
-def test_room_is_checked_before_anything_is_unpacked(restore, monkeypatch):
+@pytest.mark.parametrize("method", ["_proc_member", "_proc_gnusparse_10"])
+def test_tarfile_still_has_the_private_methods_that_bound_its_reads(method):
+    assert method in vars(tar._BoundedTarInfo)
+    assert hasattr(tarfile.TarInfo, method), f"This Python has no TarInfo.{method}, so backup/tar.py has lost a bound."
+
+
+def test_disk_space_is_checked_before_anything_is_unpacked(restore, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=500 << 20))
     assert "free disk" in restore(archive(homeBytes=300 << 20), code=1)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.channels.test_whatsapp import MINE
-from tests.flows.backup.test_backup_and_restore import home_of
+from tests.flows.backup.homes import home_of
 from tests.support.harness.state import entry
 
 

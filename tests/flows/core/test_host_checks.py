@@ -65,7 +65,7 @@ def test_too_little_disk(user, tmp_path, variable):
         ("SSL_CERT_FILE", "/no/such.pem"),
     ],
 )
-def test_an_unusable_way_out_is_named(world, user, variable, value):
+def test_an_unusable_proxy_ca_or_time_zone_is_named(world, user, variable, value):
     assert variable in world.onboard(code=2, **{variable: value}).err
     assert not user.state.exists()
 

@@ -7,7 +7,7 @@ from tests.support.harness.world import OWNER
 from tests.support.standins.service import wait_for
 
 
-def test_exits_that_the_agent_got_over_fail_no_later_change(world, user):
+def test_crashes_that_the_agent_recovered_from_fail_no_later_change(world, user):
     """Hermes exits at each /restart. A tool key's new value reaches the proxy alone, so nothing clears the count."""
     world.onboard()
     user.run("secrets", "add", "ada", "TAVILY_API_KEY", TAVILY_API_KEY="tvly-first-value")

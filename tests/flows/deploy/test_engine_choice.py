@@ -31,8 +31,8 @@ from portside.services import Services
 from portside.store import Store
 
 
-class Scripted(ManagedEngine):
-    """It answers a flow's questions as it is told to, and runs nothing."""
+class FakeEngine(ManagedEngine):
+    """A fake engine that returns what a test sets, and runs nothing."""
 
     gap = ""
     away = False
@@ -76,17 +76,17 @@ class Scripted(ManagedEngine):
         self.homes.pop(instance, None)
 
 
-Scripted.__abstractmethods__ = frozenset()
+FakeEngine.__abstractmethods__ = frozenset()
 
 
-class Listener:
+class FakePrompter:
     can_show_code = False
 
     def __init__(self, answer=None):
-        self.interactive, self.answer, self.heard, self.defaults = answer is not None, answer, [], []
+        self.interactive, self.answer, self.printed, self.defaults = answer is not None, answer, [], []
 
-    def say(self, text, remedy=""):
-        self.heard.append(text)
+    def say(self, text, remedy="", detail=""):
+        self.printed.append(f"{text} {detail}")
 
     done = warn = say
 
@@ -100,14 +100,14 @@ class Listener:
 
 @pytest.fixture
 def docker(monkeypatch):
-    engine, real = Scripted(), engines.get
+    engine, real = FakeEngine(), engines.get
     monkeypatch.setattr(engines, "get", lambda key, *rest: engine if key == "docker" else real(key, *rest))
     return engine
 
 
 @pytest.fixture
 def context(tmp_path):
-    return Context(Services(Store(tmp_path / "state")), Listener(), {})
+    return Context(Services(Store(tmp_path / "state")), FakePrompter(), {})
 
 
 def ada(engine="docker", **record):
@@ -149,13 +149,13 @@ def test_a_flag_on_resume_replaces_the_engine(world, user):
     assert user.json("status", "ada")["engine"] == "podman"
 
 
-def test_an_engine_that_is_away_keeps_its_sandbox_until_it_is_abandoned(world, user):
+def test_an_unreachable_engine_keeps_its_sandbox_until_it_is_abandoned(world, user):
     world.save_only()
     store = Store(user.state)
     away = {"DOCKER_HOST": f"unix://{user.folder}/gone.sock", "where": "native", "ids": "plain", "rootless": "no"}
-    berth = EngineTarget("docker", EngineConfig(away | {"user": "1000:1000", "home": "0" * 12}, "portside:1"))
+    target = EngineTarget("docker", EngineConfig(away | {"user": "1000:1000", "home": "0" * 12}, "portside:1"))
     built = {"state": State.BUILT, "running": True, "agent_version": "1"}
-    saved = store.save(store.get("ada").with_engine(berth).with_record(**built), [])
+    saved = store.save(store.get("ada").with_engine(target).with_record(**built), [])
     user.environment["PATH"] = "/nowhere"
 
     assert user.json("status", "ada")["state"] == "unknown"
@@ -165,25 +165,27 @@ def test_an_engine_that_is_away_keeps_its_sandbox_until_it_is_abandoned(world, u
     assert store.find("ada") is None
 
 
-def test_the_first_that_works_is_taken_and_placed(context, docker, monkeypatch):
+def test_the_first_working_engine_is_chosen_with_its_settings(context, docker, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     assert engine_choice.select_engine(replace(context, env={"WHERE": "there"}), None) == EngineTarget(
         "docker", EngineConfig({"host": "there"})
     )
-    assert "docker" in context.prompter.heard[0]
+    assert "docker" in context.prompter.printed[0]
 
 
-def test_a_gap_takes_a_word_of_its_own(context, docker):
+def test_an_isolation_gap_needs_its_own_consent(context, docker):
     docker.gap = "a pod reached our listener"
     with pytest.raises(UsageError, match="not enforced"):
         engine_choice.confirm_isolation(replace(context, assume_yes=True), ada())
-    with pytest.raises(Failure, match="is not put on"):
-        engine_choice.confirm_isolation(replace(context, assume_yes=True, prompter=(asked := Listener(False))), ada())
+    with pytest.raises(Failure, match="was not deployed"):
+        engine_choice.confirm_isolation(
+            replace(context, assume_yes=True, prompter=(asked := FakePrompter(False))), ada()
+        )
     assert asked.defaults == [False]
 
     accepted = engine_choice.confirm_isolation(replace(context, accept_unenforced=True), ada())
     assert accepted.record.engine_config.accepted_isolation_gap == docker.gap
-    assert engine_choice.confirm_isolation(replace(context, prompter=Listener(True)), ada()) == accepted
+    assert engine_choice.confirm_isolation(replace(context, prompter=FakePrompter(True)), ada()) == accepted
     assert engine_choice.confirm_isolation(context, accepted) == accepted
     resumed = replace(ada(), session=OnboardingSession(ada().plan, flags=(engine_choice.UNENFORCED_FLAG,)))
     assert engine_choice.confirm_isolation(context, resumed).record == accepted.record
@@ -212,7 +214,7 @@ def test_only_a_new_channel_gets_a_running_sandbox_another_image(context, docker
     added = before.with_plan(replace(before.plan, channels=(stopped,)))
     assert prepare.install_for_change(context, added, before) == before
     assert prepare.install_for_change(context, before, added).record.engine_config.image == "image-1"
-    assert [recipe.channels for recipe in docker.built] == [("slack",)]
+    assert [spec.channels for spec in docker.built] == [("slack",)]
 
 
 @pytest.fixture
@@ -230,7 +232,7 @@ def imported(context):
 def test_an_unbuilt_home_moves_whole_or_not_at_all(context, docker, imported):
     change, home = imported
     target = engine_move.plan_move(context, change.sandbox, "docker")
-    assert "/srv/notes" in context.prompter.heard[0]
+    assert "/srv/notes" in context.prompter.printed[0]
 
     docker.away = True
     with pytest.raises(EngineUnreachable):

@@ -1,4 +1,4 @@
-"""An install goes out the way that its sandbox does, and is never silent for long."""
+"""An install uses its sandbox's proxy and CA, and shows progress."""
 
 from portside import agents
 from portside.commands import run

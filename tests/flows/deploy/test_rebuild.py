@@ -20,7 +20,7 @@ STEPS_TO_START = 7
 @pytest.fixture
 def bot(world):
     world.onboard()
-    world.bot.ask(OWNER, "plum")
+    world.bot.ask(OWNER, "plum", expect="tiny ")
     return world.bot
 
 
@@ -38,8 +38,8 @@ def test_a_rebuild_with_no_variables_keeps_everything(world, user, bot):
 
     user.run("rebuild", "ada", "--agent-version", "2.0")
 
-    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
-    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == "tiny 2.0: hi"
+    assert bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
     assert user.json("plan", "ada") == plan
     assert user.inside("ada", "cat ~/workspace-file; curl -s https://docs.example/") == "notes\nthe manual"
     assert '"tone": "dry"' in user.inside("ada", "cat /etc/portside/tiny.json")
@@ -70,7 +70,7 @@ def test_a_failed_check_stops_nothing(world, user, bot):
     key, world.model.key = world.model.key, "another"
     assert "model set ada" in refused()
     world.model.key = key
-    assert bot.ask(OWNER, "model: still here") == "echo: still here"
+    assert bot.ask(OWNER, "model: still here", expect="echo") == "echo: still here"
     bot.revoke()
     assert "channels rotate ada telegram" in refused()
 
@@ -82,7 +82,7 @@ def test_a_runtime_that_will_not_start_is_rolled_back(user, bot):
 
     assert "this version does not start" in result.err
     assert (entry(user).record, entry(user).plan, entry(user).job) == (before.record, before.plan, None)
-    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
     assert not [path for path in user.files() if "snapshots" in path.parts]
 
 
@@ -108,10 +108,10 @@ def test_a_kill_after_any_step_is_finished_or_undone_by_the_next_command(user, b
 
         assert entry(user).job is None
         assert entry(user).record.agent_version in ("1.0", "2.0")
-        assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes", f"after effect {effects}"
+        assert bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes", f"after effect {effects}"
         assert len(user.supervisors()) == 1
     assert effects > STEPS_TO_START + (1 if version == "2.0" else 3)
-    assert bot.ask(OWNER, "hi") == f"tiny {'2.0' if version == '2.0' else '1.0'}: hi"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == f"tiny {'2.0' if version == '2.0' else '1.0'}: hi"
     assert bot.conflicts == 0
 
 
@@ -119,14 +119,14 @@ def test_the_supervisor_brings_back_a_bot_that_a_killed_rebuild_left_down(user, 
     assert killed_after(user, 2, "rebuild", "ada") is None
     assert entry(user).is_paused
 
-    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
+    assert bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
     wait_for(lambda: entry(user).job is None)
 
 
 def test_rollback_goes_back_in_state_and_keeps_todays_plan_and_files(world, user, bot):
     assert "no snapshot" in user.run("rollback", "ada", code=2).err
     user.run("rebuild", "ada", "--agent-version", "2.0")
-    bot.ask(OWNER, "quince")
+    bot.ask(OWNER, "quince", expect="tiny ")
     user.inside("ada", "echo today > ~/workspace-file")
     user.run("channels", "rotate", "ada", "telegram", TELEGRAM_BOT_TOKEN=bot.reissue())
     user.run("channels", "stop", "ada", "telegram")
@@ -141,59 +141,59 @@ def test_rollback_goes_back_in_state_and_keeps_todays_plan_and_files(world, user
     assert not bot.polling
     assert user.inside("ada", "cat ~/workspace-file") == "today\n"
     user.run("channels", "start", "ada", "telegram")
-    assert bot.ask(OWNER, "hi") == "tiny 1.0: hi"
-    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
-    assert bot.ask(OWNER, "recall: quince") == "recalled quince: no"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == "tiny 1.0: hi"
+    assert bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
+    assert bot.ask(OWNER, "recall: quince", expect="recalled") == "recalled quince: no"
 
 
 def test_rollbacks_walk_back_and_each_can_be_taken_back(user, bot):
     user.run("rebuild", "ada", "--agent-version", "2.0")
     user.run("rebuild", "ada")
-    bot.ask(OWNER, "quince")
+    bot.ask(OWNER, "quince", expect="tiny ")
 
     assert "rollback ada --to 3" in user.run("rollback", "ada", "--yes").text
-    assert bot.ask(OWNER, "recall: quince") == "recalled quince: no"
-    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+    assert bot.ask(OWNER, "recall: quince", expect="recalled") == "recalled quince: no"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == "tiny 2.0: hi"
     with Terminal(user, "rollback", "ada") as terminal:
         terminal.asks("which snapshot")
         assert "3: 2.0, before the rollback of" in terminal.visible
         terminal.answer("which snapshot")
         terminal.answer("Roll back?", "y")
         terminal.finish()
-    assert bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == "tiny 1.0: hi"
 
     assert "1: 1.0, before the rebuild" in user.run("rollback", "ada", "--to", "9", "--yes", code=2).err
     assert "already rolled back" in user.run("rollback", "ada", "--yes", code=2).err
     assert "snapshot 3  2.0, before the rollback of" in user.run("status", "ada").out
     user.run("rollback", "ada", "--to", "3", "--yes")
-    assert bot.ask(OWNER, "recall: quince") == "recalled quince: yes"
-    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+    assert bot.ask(OWNER, "recall: quince", expect="recalled") == "recalled quince: yes"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == "tiny 2.0: hi"
 
 
 @pytest.mark.long_only
 def test_a_rollback_that_is_killed_after_any_step_can_be_taken_back(user, bot):
     user.run("rebuild", "ada", "--agent-version", "2.0")
-    bot.ask(OWNER, "quince")
+    bot.ask(OWNER, "quince", expect="tiny ")
     for effects in itertools.count(1):
         ended = killed_after(user, effects, "rollback", "ada", "--to", "1", "--yes")
         user.run("start", "ada")
         if (record := entry(user).record).agent_version == "1.0":
             user.run("rollback", "ada", "--to", str(record.snapshots[-1].number), "--yes")
-        assert bot.ask(OWNER, "recall: quince") == "recalled quince: yes", f"after effect {effects}"
+        assert bot.ask(OWNER, "recall: quince", expect="recalled") == "recalled quince: yes", f"after effect {effects}"
         if ended:
             break
     assert effects > STEPS_TO_START
 
 
-def test_a_snapshot_with_one_changed_byte_costs_nothing(user, bot):
+def test_a_snapshot_with_one_changed_byte_is_refused_and_the_bot_keeps_running(user, bot):
     user.run("rebuild", "ada", "--agent-version", "2.0")
     for path, content in user.files().items():
         if "snapshots" in path.parts:
             path.write_bytes(content.replace(b"plum", b"glum"))
 
     assert "damaged" in user.run("rollback", "ada", "--yes", code=1).err
-    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
-    assert bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+    assert bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == "tiny 2.0: hi"
 
 
 def test_snapshots_are_pruned_and_a_stopped_sandbox_stays_stopped(user, bot):
@@ -225,11 +225,11 @@ def test_stop_works_when_a_killed_job_cannot_be_undone(user, bot, fault):
     assert ("damaged" if fault == "damaged" else "still open") in said
     assert user.supervisors() == []
     if fault == "blocked":
-        assert "delete that folder" in user.run("start", "ada", code=1).err
+        assert "delete the snapshot's folder" in user.run("start", "ada", code=1).err
         final.rmdir()
         final.write_bytes(whole)
         user.run("start", "ada", "--unless-stopped")
     assert user.states() == {"ada": "stopped"}
     user.run("start", "ada")
-    assert bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
-    assert bot.ask(OWNER, "hi") == "tiny 1.0: hi"
+    assert bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == "tiny 1.0: hi"

@@ -28,7 +28,7 @@ sys.exit(run(sys.argv[1:]))
 @pytest.fixture
 def bot(world):
     world.onboard()
-    world.bot.ask(OWNER, "plum")
+    world.bot.ask(OWNER, "plum", expect="tiny ")
     return world.bot
 
 
@@ -57,15 +57,15 @@ def await_trial(user):
 
 def assert_remembers(bot, version, *words):
     for word in words:
-        assert bot.ask(OWNER, f"recall: {word}") == f"recalled {word}: yes"
-    assert bot.ask(OWNER, "hi") == f"tiny {version}: hi"
+        assert bot.ask(OWNER, f"recall: {word}", expect="recalled") == f"recalled {word}: yes"
+    assert bot.ask(OWNER, "hi", expect="tiny ") == f"tiny {version}: hi"
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 def test_what_was_answered_survives_a_channel_that_stays_deaf(user, impatient, bot, slack, version):
     with impatient.spawn("rebuild", "ada", "--agent-version", version) as rebuild:
         await_trial(user)
-        assert bot.ask(OWNER, "quince") == f"tiny {version}: quince"
+        assert bot.ask(OWNER, "quince", expect="tiny ") == f"tiny {version}: quince"
         said = impatient.finish(rebuild, code=1).err
 
     assert "Slack did not connect" in said
@@ -127,7 +127,7 @@ def test_a_deaf_version_or_a_proxy_that_does_not_work_is_no_outage(user, impatie
 def test_a_message_that_waits_for_a_broken_version_does_not_keep_its_databases(user, bot):
     with user.spawn("rebuild", "ada", "--agent-version", "2-broken") as rebuild:
         await_trial(user)
-        assert bot.ask(OWNER, "quince") == "tiny 1.0: quince"
+        assert bot.ask(OWNER, "quince", expect="tiny ") == "tiny 1.0: quince"
         user.finish(rebuild, code=1)
 
     assert_remembers(bot, "1.0", "plum", "quince")
@@ -137,7 +137,7 @@ def test_a_killed_upgrade_that_answered_and_then_cannot_start_keeps_its_conversa
     assert killed_after(user, "start", "rebuild", "ada", "--agent-version", "2.0") is None
     # The lock keeps the supervisor from finishing the job meanwhile.
     with Store(user.state).change_lock("ada", 60):
-        assert bot.ask(OWNER, "quince") == "tiny 2.0: quince"
+        assert bot.ask(OWNER, "quince", expect="tiny ") == "tiny 2.0: quince"
         user.inside("ada", "touch ~/.tiny/jammed-2.0")
         assert entry(user).job.stage == "trying"
         for process in user.supervisors():
@@ -147,7 +147,7 @@ def test_a_killed_upgrade_that_answered_and_then_cannot_start_keeps_its_conversa
 
     assert_remembers(bot, "1.0", "plum", "quince")
     user.run("rollback", "ada", "--yes")
-    assert bot.ask(OWNER, "recall: quince") == "recalled quince: no"
+    assert bot.ask(OWNER, "recall: quince", expect="recalled") == "recalled quince: no"
 
 
 def test_a_job_that_0_3_0_left_half_restored_is_undone(user, bot):

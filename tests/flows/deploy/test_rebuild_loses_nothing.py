@@ -27,6 +27,6 @@ def test_an_upgrade_waits_for_lost_secrets_and_keeps_its_own_pairing_and_plan(wo
 
     user.run(*upgrade, **world.answers())
 
-    assert world.bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+    assert world.bot.ask(OWNER, "hi", expect="tiny ") == "tiny 2.0: hi"
     assert (user.inside("ada", KEYS), row(user)["connected"]) == (keys, True)
     assert (entry(user).plan.channels, entry(user, "bob")) == (ada.plan.channels, bob)

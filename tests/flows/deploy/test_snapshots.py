@@ -183,7 +183,7 @@ def test_openclaw_gets_its_databases_back_and_keeps_todays_secrets_and_approvals
 
 
 @pytest.mark.sandbox
-def test_a_full_disk_loses_nothing(tmp_path):
+def test_a_full_disk_fails_a_rebuild_or_rollback_and_keeps_the_conversations(tmp_path):
     run_apart(on_a_small_disk, tmp_path)
 
 
@@ -198,7 +198,7 @@ def on_a_small_disk(folder):
     with World(Path(folder)) as world:
         user = world.user
         world.onboard()
-        world.bot.ask(OWNER, "plum")
+        world.bot.ask(OWNER, "plum", expect="tiny ")
         fill(disk, leaving=205 << 20)
         user.inside("ada", "truncate -s 1T .tiny/state/sparse")
         assert "no room for a snapshot" in user.run("rebuild", "ada", code=1).err
@@ -221,6 +221,7 @@ def on_a_small_disk(folder):
             fill(disk, leaving=20 << 20)
             user.inside("ada", "kill -CONT $(cat /tmp/pid)", code=None)
             assert "No space left" in user.finish(rollback, code=1).err
-        assert world.bot.ask(OWNER, "recall: plum") == "recalled plum: yes"
-        assert world.bot.ask(OWNER, "hi") == "tiny 2.0: hi"
+        # The supervisor may have seen the full disk, and then its alert comes to the same chat.
+        assert world.bot.ask(OWNER, "recall: plum", expect="recalled") == "recalled plum: yes"
+        assert world.bot.ask(OWNER, "hi", expect="tiny ") == "tiny 2.0: hi"
         assert entry(user).job is None

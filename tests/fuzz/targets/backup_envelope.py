@@ -1,4 +1,4 @@
-"""The outside of a backup: what is taken has the right checksum, and what is not is refused."""
+"""A backup's envelope is accepted only with the right checksum, and is otherwise refused."""
 
 import hashlib
 import tempfile
@@ -8,7 +8,7 @@ import pyrage
 from portside.errors import UsageError
 from portside.flows.backup.envelope import Envelope
 
-# The passphrase is passed over, since each try at one takes a second.
+# The passphrase is skipped, since checking one takes a second.
 KEY = pyrage.x25519.Identity.from_str("AGE-SECRET-KEY-1GFPYYSJZGFPYYSJZGFPYYSJZGFPYYSJZGFPYYSJZGFPYYSJZGFPQ4EGAEX")
 SEEDS = [
     b"portside-backup 1 0.2.0\nplain\npayload",

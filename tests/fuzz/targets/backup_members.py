@@ -9,7 +9,7 @@ from unittest import mock
 import zstandard
 
 from portside.errors import UsageError
-from portside.flows.backup import disk_space, reader
+from portside.flows.backup import reader
 from tests.support.harness.archives import MANIFEST, folder, member
 
 BLOCK = tarfile.BLOCKSIZE
@@ -40,7 +40,7 @@ def _with_checksums(data):
 def feed(data):
     payload, copy = zstandard.compress(FIRST + b"".join(_with_checksums(data)) + bytes(2 * BLOCK)), io.BytesIO()
     try:
-        with mock.patch.object(disk_space, "require_space"):
+        with mock.patch.object(reader, "_require_space"):
             reader.BackupArchive(SimpleNamespace(services=None), io.BytesIO(payload)).copy_home(copy, len)
     except UsageError as refusal:
         assert data not in SEEDS and refusal.remedy

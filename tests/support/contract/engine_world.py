@@ -19,7 +19,7 @@ except OSError as error:
 """
 
 
-class Stage(World):
+class EngineWorld(World):
     def __init__(self, folder):
         super().__init__(folder)
         self.platform = PLATFORMS[ENGINE](self.user)
@@ -54,7 +54,7 @@ class Stage(World):
                     steps.callback(self.user.run, "destroy", name, "--yes", code=None)
 
     def _remove_all_but(self, kept):
-        self.platform.uproot()
+        self.platform.remove_planted()
         if not kept:
             # A supervisor would make it all again.
             for pid in self.user.supervisors():
@@ -85,7 +85,7 @@ def replies(bot, person=OWNER):
     return bot.ask(person, f"model: {word}", expect=word) == f"echo: {word}"
 
 
-def told(bot):
+def tell_new_word(bot):
     """Tell the agent a new word, and return it."""
     word = random_text(8)
     bot.ask(OWNER, word, expect=word)

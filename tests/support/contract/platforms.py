@@ -30,13 +30,13 @@ with socket.create_connection((sys.argv[1], int(sys.argv[2])), 20) as line:
 
 
 class Platform:
-    """`things` and `agents` list what carries an instance's label. `plant_*` copy the labels of a real instance."""
+    """`resources` and `agents` list what carries an instance's label. `plant_*` copy the labels of a real instance."""
 
     # The engine runs the bot, and not the supervisor.
-    resident = True
+    keeps_running = True
     is_cluster = False
     # It keeps the agent off the network.
-    fenced = True
+    isolates = True
     flags = ()
     standing_faults = ()
     orphan_finding = "engine.orphan"
@@ -66,13 +66,13 @@ class Platform:
 
 
 class Bubblewrap(Platform):
-    resident = False
+    keeps_running = False
     orphan_finding = "store.orphans"
 
     def _folder(self, instance):
         return self.user.state / "instances" / instance
 
-    def _walls(self, instance):
+    def _outer_processes(self, instance):
         """The outer process of each sandbox. The inner one has the same command line."""
         found = {}
         for folder in Path("/proc").glob("[0-9]*"):
@@ -85,13 +85,13 @@ class Bubblewrap(Platform):
         return {pid: line for pid, (parent, line) in found.items() if parent not in found}
 
     def agents(self, instance):
-        return list(self._walls(instance))
+        return list(self._outer_processes(instance))
 
-    def things(self, instance):
+    def resources(self, instance):
         return [*self.agents(instance), *filter(Path.exists, [self._folder(instance)])]
 
     def describe(self, instance):
-        return "".join(self._walls(instance).values())
+        return "".join(self._outer_processes(instance).values())
 
     def kept(self, instance):
         return "".join(path.read_text(errors="replace") for path in self._folder(instance).rglob("*") if path.is_file())
@@ -127,7 +127,7 @@ class Bubblewrap(Platform):
     def planted(self):
         return [folder.name for folder in self._planted if (folder / "home" / "diary").exists()]
 
-    def uproot(self):
+    def remove_planted(self):
         while self._planted:
             shutil.rmtree(self._planted.pop(), ignore_errors=True)
 
@@ -155,7 +155,7 @@ class Containers(Platform):
     def agents(self, instance):
         return self._containers(instance, "agent")
 
-    def things(self, instance):
+    def resources(self, instance):
         return self._containers(instance) + self._volumes(instance)
 
     def describe(self, instance):
@@ -176,11 +176,11 @@ class Containers(Platform):
         return self._run("run", "--rm", "--network=none", *mounts, os.environ["PORTSIDE_BASE_IMAGE"], *reading)
 
     def kill_proxy(self, instance):
-        """By a signal, since an engine restarts nothing that it was itself told to kill."""
+        """By a signal, since an engine restarts nothing that it was itself tell_new_word to kill."""
         (proxy,) = self._containers(instance, "proxy", running=True)
         os.kill(int(self._run("inspect", "--format={{.State.Pid}}", proxy)), signal.SIGKILL)
 
-    def take_away(self, instance, role):
+    def delete_part(self, instance, role):
         self._delete(self._containers(instance, role), [])
 
     def remove_image(self, name):
@@ -205,7 +205,7 @@ class Containers(Platform):
     def planted(self):
         return [name for name in self._run("volume", "ls", "-q").split() if name in self._planted]
 
-    def uproot(self):
+    def remove_planted(self):
         if self._planted:
             containers = self._run("ps", "-a", "--format={{.Names}}").split()
             self._delete([name for name in containers if name in self._planted], self.planted())
@@ -225,7 +225,7 @@ class Cluster(Platform):
     """The rig's cluster accepts a NetworkPolicy, and does not enforce it."""
 
     is_cluster = True
-    fenced = False
+    isolates = False
     flags = ("--accept-unenforced-network",)
     standing_faults = ("sandbox.network-unenforced",)
     KINDS = "statefulsets,pods,services,secrets,configmaps,persistentvolumeclaims,networkpolicies"
@@ -242,7 +242,7 @@ class Cluster(Platform):
     def agents(self, instance):
         return [pod["metadata"]["uid"] for pod in self._find("pods", instance, "agent")]
 
-    def things(self, instance):
+    def resources(self, instance):
         return [f"{each['kind']}/{each['metadata']['name']}" for each in self._find(self.KINDS, instance)]
 
     def describe(self, instance):
@@ -259,7 +259,7 @@ class Cluster(Platform):
     def kill_proxy(self, instance):
         self._run("delete", "pods", "-l", f"{INSTANCE}={instance},{ROLE}=proxy", "--grace-period=1")
 
-    def take_away(self, instance, role):
+    def delete_part(self, instance, role):
         self._run("delete", "statefulsets,pods", "-l", f"{INSTANCE}={instance},{ROLE}={role}", "--grace-period=1")
 
     def accepted_kinds(self, manifests):
@@ -318,7 +318,7 @@ class Cluster(Platform):
         found = [self._run("get", each, "--ignore-not-found", "-o", listing).split() for each in self._planted]
         return [words[0] for words in found if len(words) == 1]
 
-    def uproot(self):
+    def remove_planted(self):
         while self._planted:
             self._run("delete", self._planted.pop(), "--ignore-not-found")
 

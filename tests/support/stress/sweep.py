@@ -128,7 +128,7 @@ def sweeping(world, prefix=(), constants=()):
         sweeper.forker.communicate()
 
 
-def furnish(world):
+def set_up_sandbox(world):
     """A running `ada`, and all that the commands refer to."""
     world.canaries.append(_MY_KEY)
     world.onboard()

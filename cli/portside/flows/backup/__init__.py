@@ -1,1 +1,1 @@
-"""One archive of a sandbox, and the way back from it. docs/backups.md describes the format."""
+"""Backs a sandbox up to one archive, and restores it. docs/backups.md describes the format."""

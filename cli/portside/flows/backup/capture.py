@@ -14,9 +14,8 @@ from portside import agents, channels
 from portside.domain.sandbox import Sandbox
 from portside.engines.guest.backup import UNSTABLE, BackupRules
 from portside.errors import Failure
-from portside.flows.backup import disk_space, manifest, tar
-from portside.flows.backup.envelope import CHUNK_BYTES
-from portside.flows.deploy.pipe import run_piped
+from portside.flows.backup import manifest, tar
+from portside.flows.deploy.home_capture import CHUNK_BYTES, SpaceCheckedWriter, run_piped
 from portside.services import Services
 
 # Precedes each member in the copy: the lengths of its name, of its header and of its content. The name follows.
@@ -32,22 +31,21 @@ class _StoredMember(NamedTuple):
 
 def build_rules(sandbox: Sandbox, *, with_secrets: bool) -> BackupRules:
     agent = agents.get(sandbox.agent)
-    # The plan is not asked, since an import can bring the keys of a channel that is not in it.
+    # Every channel counts, since an import can bring the keys of a channel that is not in the plan.
     paired_inside = (each.id for each in channels.load_manifests().values() if each.pairs_in_sandbox)
     keys = [*agent.key_paths, *(path for channel_id in paired_inside for path in agent.channel_paths(channel_id))]
-    return BackupRules(
-        agent.disposable_paths, () if with_secrets else keys, agent.clean_exit_files, agent.backup_statements
-    )
+    secret_paths = () if with_secrets else keys
+    return BackupRules(agent.disposable_paths, secret_paths, agent.clean_exit_files, agent.backup_statements)
 
 
 class HomeCapture:
-    """The sandbox sends sorted runs of members. They are stored as they come, and merged when they are read."""
+    """Stores the sorted runs of tar members that the sandbox sends, and merges them when they are read."""
 
     def __init__(self, services: Services, scratch: IO[bytes]) -> None:
         self._services, self._scratch = services, scratch
         # Where each run begins, and where the last one ends.
         self._run_offsets: list[int] = []
-        # The files that were rewritten during every try to read them.
+        # The files that were rewritten during every attempt to read them.
         self.unstable_files: list[str] = []
 
     def copy_home(self, sandbox: Sandbox, rules: BackupRules, progress: Callable[[int], None]) -> None:
@@ -61,23 +59,26 @@ class HomeCapture:
         )
 
     def count(self) -> tuple[int, int]:
-        """Return how many members it has, and the size of their content."""
+        """Return the number of members, and the size of their content."""
         files = size = 0
         for member in self._merge_runs():
             files, size = files + 1, size + member.size
         return files, size
 
     def iter_chunks(self) -> Iterator[bytes]:
-        """Yield its members as they stand in a backup."""
+        """Yield the members as the bytes of a tar stream."""
         for member in self._merge_runs():
             for done in range(0, member.length, CHUNK_BYTES):
                 yield os.pread(self._scratch.fileno(), min(CHUNK_BYTES, member.length - done), member.offset + done)
 
     def _store_members(self, pipe: IO[bytes], progress: Callable[[int], None]) -> None:
-        sink = disk_space.SpaceCheckedWriter(self._scratch, self._services.store.home, self._disk_full_error)
+        folder = self._services.store.home
+        summary = "The disk has no room for a temporary copy of the agent's files."
+        remedy = "Free as much there as the agent's home takes, then try again."
+        sink = SpaceCheckedWriter(self._scratch, folder, Failure(summary, remedy, detail=f"The folder is {folder}."))
         last: list[str] = []
         try:
-            archive = tar.open_reader(pipe, seekable=False)
+            archive = tar.open_reader(pipe)
             for entry in tar.iter_entries(archive):
                 if (parts := entry.name.split("/")) <= last:
                     self._run_offsets.append(self._scratch.tell())
@@ -91,11 +92,12 @@ class HomeCapture:
                     sink.write(chunk)
                     progress(len(chunk))
         except tarfile.TarError:
-            raise Failure("The copy of the agent's files broke off.", "Run the command again.") from None
+            raise Failure("The copy of the agent's files was cut off.", "Run the command again.") from None
         self._scratch.flush()
         self._run_offsets.append(self._scratch.tell())
 
     def _merge_runs(self) -> Iterator[_StoredMember]:
+        """Yield the members in order. Of several copies of a file, the last one wins."""
         runs = (self._read_run(start, end) for start, end in pairwise(self._run_offsets))
         for _, versions in groupby(heapq.merge(*runs), lambda member: member.parts):
             yield max(versions)
@@ -109,9 +111,3 @@ class HomeCapture:
             length = header_length + size + -size % tarfile.BLOCKSIZE
             yield _StoredMember(name.split("/"), offset, length, size)
             offset += length
-
-    def _disk_full_error(self) -> Failure:
-        return Failure(
-            f"{self._services.store.home} has no room for a temporary copy of the agent's files.",
-            "Free as much there as the agent's home takes, then try again.",
-        )

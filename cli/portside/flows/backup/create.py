@@ -1,4 +1,4 @@
-"""`backup`, and the offer of one before `destroy`."""
+"""`backup`, and the offer of a backup before `destroy`."""
 
 import json
 import tarfile
@@ -13,16 +13,17 @@ from portside import agents
 from portside.domain.sandbox import Sandbox
 from portside.engines.guest.copy_protocol import make_printable
 from portside.errors import Failure, UsageError
-from portside.flows.backup import disk_space, envelope, manifest, passphrase, tar
+from portside.flows.backup import envelope, manifest, passphrase, tar
 from portside.flows.backup.capture import HomeCapture, build_rules
 from portside.flows.backup.manifest import BackupManifest
 from portside.flows.backup.output_file import OutputFile
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.deploy import engine_move, prepare
+from portside.flows.deploy.home_capture import format_size, make_counter, open_scratch
 from portside.flows.deploy.upgrade import transaction
 
-# A local model server may take any word for a key.
+# Shorter secrets are not searched for, since a local model server may accept any word as its key.
 _MIN_SECRET_LENGTH = 16
 
 
@@ -31,11 +32,10 @@ class BackupResult:
     name: str
     path: Path
     size: int
-    with_secrets: bool
 
     @property
     def message(self) -> str:
-        return f"{self.name} is backed up to {self.path} ({disk_space.format_size(self.size)})."
+        return f"{self.name} is backed up to {self.path} ({format_size(self.size)})."
 
 
 def back_up(context: Context, name: str, file: str, *, with_secrets: bool) -> BackupResult:
@@ -46,19 +46,17 @@ def back_up(context: Context, name: str, file: str, *, with_secrets: bool) -> Ba
 
 
 def offer_backup(context: Context, sandbox: Sandbox) -> None:
-    """At a terminal. If the backup fails, so does whatever was to follow."""
+    """Offer a backup at a terminal. Raise if it fails, so that the sandbox is not destroyed."""
     prompter = context.prompter
     possible = not sandbox.is_onboarding and agents.find(sandbox.agent)
     if not (possible and prompter.confirm(f"Back {sandbox.name} up first?", True)):
         return
-    target = None
+    target, default = None, f"{sandbox.name}-{time.strftime('%Y-%m-%d')}.backup"
     while target is None:
         try:
-            target = OutputFile(
-                context, prompter.text("File", f"{sandbox.name}-{time.strftime('%Y-%m-%d')}.backup").strip()
-            )
+            target = OutputFile(context, prompter.text("File", default).strip())
         except UsageError as refusal:
-            prompter.warn(refusal.message, refusal.remedy)
+            prompter.warn(refusal.summary, refusal.remedy, detail=refusal.detail)
         except Failure:
             prompter.say("Name another file.")
     with_secrets = prompter.confirm("Include its tokens and keys, under a passphrase?", True)
@@ -72,38 +70,35 @@ def _write(context: Context, sandbox: Sandbox, target: OutputFile, with_secrets:
     services.engine(sandbox).check_host()
     if not with_secrets:
         _refuse_pasted_secrets(context, sandbox)
-    with disk_space.open_scratch(services) as scratch:
+    with open_scratch(services.store.home) as scratch:
         capture = HomeCapture(services, scratch)
-        described = _capture_home(context, sandbox, capture, with_secrets)
+        metadata = _capture_home(context, sandbox, capture, with_secrets)
         with prompter.working("Writing the backup") as detail, target.open() as sink:
-            progress = disk_space.make_counter(detail, described["homeBytes"])
-            envelope.seal(sink, _compress(_stream_tar(described, capture, progress)), phrase)
+            progress = make_counter(detail, metadata["homeBytes"])
+            envelope.seal(sink, _compress_tar(metadata, capture, progress), phrase)
     for name in capture.unstable_files:
         prompter.warn(
-            f"A program kept rewriting ~/{make_printable(name)}, so its copy may mix two versions.",
+            "A program kept rewriting a file, so its copy may mix two versions.",
             "If that file matters, back up again once the program has ended.",
+            detail=f"The file is ~/{make_printable(name)}.",
         )
     if with_secrets:
         prompter.say("It holds the tokens and keys, and all of it is encrypted.")
     else:
-        prompter.say(
-            "It holds no token or pairing key. Its conversations and files are unencrypted, so keep it private."
-        )
+        prompter.say("It holds no token or pairing key. Conversations and files are unencrypted, so keep it private.")
         for paired in manifest.list_paired_inside(sandbox):
             prompter.say(f"After a restore, {paired.name} will need a new scan. To keep its keys, add --with-secrets.")
-    return BackupResult(sandbox.name, target.path, target.path.stat().st_size, with_secrets)
+    return BackupResult(sandbox.name, target.path, target.path.stat().st_size)
 
 
 def _refuse_pasted_secrets(context: Context, sandbox: Sandbox) -> None:
     services = context.services
     path = prepare.get_overrides_path(services, sandbox)
     text = path.read_text(errors="replace") if path.is_file() else ""
-    held = filter(None, (services.get_secret(sandbox, digest) for digest in manifest.list_secret_hashes(sandbox)))
-    if any(len(secret) >= _MIN_SECRET_LENGTH and secret in text for secret in held):
-        raise UsageError(
-            f"The overrides of {sandbox.name} hold one of its secrets, which would be in the backup unencrypted.",
-            f"Take it out with `portside config edit {sandbox.name}`, or add --with-secrets.",
-        )
+    secrets = filter(None, (services.get_secret(sandbox, digest) for digest in manifest.list_secret_hashes(sandbox)))
+    if any(len(secret) >= _MIN_SECRET_LENGTH and secret in text for secret in secrets):
+        summary = f"The overrides of {sandbox.name} hold one of its secrets, which would be in the backup unencrypted."
+        raise UsageError(summary, f"Take it out with `portside config edit {sandbox.name}`, or add --with-secrets.")
 
 
 def _capture_home(context: Context, sandbox: Sandbox, capture: HomeCapture, with_secrets: bool) -> BackupManifest:
@@ -116,7 +111,7 @@ def _capture_home(context: Context, sandbox: Sandbox, capture: HomeCapture, with
 
     def copy(source: Sandbox) -> None:
         with context.prompter.working("Copying the agent's files") as detail:
-            capture.copy_home(source, build_rules(source, with_secrets=with_secrets), disk_space.make_counter(detail))
+            capture.copy_home(source, build_rules(source, with_secrets=with_secrets), make_counter(detail))
 
     with transaction(context, sandbox.name) as change:
         before = current(change)
@@ -132,26 +127,22 @@ def _capture_home(context: Context, sandbox: Sandbox, capture: HomeCapture, with
             copy(change.sandbox)
         elif failure:
             raise failure
-        described = manifest.build(context, change.sandbox, with_secrets=with_secrets)
-    described["homeFiles"], described["homeBytes"] = capture.count()
+        metadata = manifest.build(context, change.sandbox, with_secrets=with_secrets)
+    metadata["homeFiles"], metadata["homeBytes"] = capture.count()
     try:
-        manifest.to_sandbox(manifest.parse(json.dumps(described).encode()))
+        manifest.to_sandbox(manifest.parse(json.dumps(metadata).encode()))
     except UsageError as refusal:
-        raise Failure(refusal.message, f"So none was written. Run `portside doctor {sandbox.name}`.") from None
-    return described
+        remedy = f"No backup was written. Run `portside doctor {sandbox.name}`."
+        raise Failure(refusal.summary, remedy, detail=refusal.detail) from None
+    return metadata
 
 
-def _stream_tar(metadata: BackupManifest, capture: HomeCapture, progress: Callable[[int], None]) -> Iterator[bytes]:
-    text, first = json.dumps(metadata, indent=2).encode(), tarfile.TarInfo()
-    first.size, first.mode, first.mtime = len(text), 0o600, int(time.time())
-    yield from tar.pack_member(manifest.NAME, first, [text])
-    for chunk in capture.iter_chunks():
-        yield chunk
-        progress(len(chunk))
-    yield tar.END
-
-
-def _compress(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _compress_tar(metadata: BackupManifest, capture: HomeCapture, progress: Callable[[int], None]) -> Iterator[bytes]:
     compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
-    yield from map(compressor.compress, chunks)
-    yield compressor.flush()
+    text, header = json.dumps(metadata, indent=2).encode(), tarfile.TarInfo()
+    header.size, header.mode, header.mtime = len(text), 0o600, int(time.time())
+    yield from map(compressor.compress, tar.pack_member(manifest.NAME, header, [text]))
+    for chunk in capture.iter_chunks():
+        yield compressor.compress(chunk)
+        progress(len(chunk))
+    yield compressor.compress(tar.END) + compressor.flush()

@@ -1,4 +1,4 @@
-"""The outside of an archive: its version, its encryption and its checksum."""
+"""The outer layer of a backup: its format version, its encryption and its checksum."""
 
 import base64
 import hashlib
@@ -13,10 +13,11 @@ import pyrage  # type: ignore[import-untyped]
 
 from portside import __version__
 from portside.errors import UsageError
+from portside.flows.deploy.home_capture import CHUNK_BYTES
 
 VERSION = 1
-CHUNK_BYTES = 1 << 20
 _FIRST_LINE = re.compile(rb"portside-backup ([1-9][0-9]{0,8}) ([0-9][0-9A-Za-z.+-]{0,39})\n")
+_SECOND_LINE = re.compile(rb"(?:plain|age ((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?))\n")
 _MAX_LINE_BYTES = 4096
 _CHECKSUM_BYTES = 32
 
@@ -38,7 +39,7 @@ def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: 
         identity = pyrage.x25519.Identity.generate()
         locked = pyrage.passphrase.encrypt(f"{identity}\n".encode(), passphrase)
         write(b"age " + base64.b64encode(locked) + b"\n")
-        _AgeStream(payload, write).run(pyrage.encrypt_io, [identity.to_public()])
+        _AgeStream(payload, write).run(pyrage.encrypt_io, [identity.to_public()], OSError)
     else:
         write(b"plain\n")
         for chunk in payload:
@@ -49,7 +50,7 @@ def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: 
 @dataclass(frozen=True)
 class Envelope:
     source: IO[bytes]
-    # Empty when it is not encrypted.
+    # Empty if the backup is not encrypted.
     encrypted_key: bytes
     start: int
     end: int
@@ -60,14 +61,9 @@ class Envelope:
         if first is None:
             raise UsageError("That file is not a Portside backup.", "Name a file that `portside backup` wrote.")
         if int(first[1]) > VERSION:
-            raise UsageError(
-                f"The backup has format {int(first[1])}, from Portside {first[2].decode()}, which is newer than this.",
-                "Upgrade Portside.",
-            )
-        second = re.fullmatch(
-            rb"(?:plain|age ((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?))\n",
-            source.readline(_MAX_LINE_BYTES),
-        )
+            origin = f"format {int(first[1])}, from Portside {first[2].decode()}"
+            raise UsageError(f"The backup has {origin}, which is newer than this.", "Upgrade Portside.")
+        second = _SECOND_LINE.fullmatch(source.readline(_MAX_LINE_BYTES))
         start, end = source.tell(), os.fstat(source.fileno()).st_size - _CHECKSUM_BYTES
         if second is None or end < start:
             raise damaged_error()
@@ -82,29 +78,24 @@ class Envelope:
             raise damaged_error()
 
     def unlock(self, passphrase: str) -> Any:
-        """The archive's key, or None for a wrong passphrase."""
+        """Return the archive's key, or None if the passphrase is wrong."""
         try:
-            return pyrage.x25519.Identity.from_str(
-                pyrage.passphrase.decrypt(self.encrypted_key, passphrase).decode().strip()
-            )
+            key = pyrage.passphrase.decrypt(self.encrypted_key, passphrase)
+            return pyrage.x25519.Identity.from_str(key.decode().strip())
         except pyrage.DecryptError as error:
             if "work" in str(error).lower():
-                raise UsageError(
-                    "The passphrase would take too long to check on this machine.", "Try again when it is less busy."
-                ) from None
+                summary = "The passphrase would take too long to check on this machine."
+                raise UsageError(summary, "Try again when it is less busy.") from None
             return None
         except (pyrage.IdentityError, UnicodeDecodeError):
             raise damaged_error() from None
 
     def extract(self, key: Any, write: Callable[[bytes], object]) -> None:
-        if not self.encrypted_key:
+        if self.encrypted_key:
+            _AgeStream(self._read_chunks(self.start), write).run(pyrage.decrypt_io, [key], lambda _: damaged_error())
+        else:
             for chunk in self._read_chunks(self.start):
                 write(chunk)
-            return
-        try:
-            _AgeStream(self._read_chunks(self.start), write).run(pyrage.decrypt_io, [key])
-        except _AgeError:
-            raise damaged_error() from None
 
     def _read_chunks(self, start: int) -> Iterator[bytes]:
         self.source.seek(start)
@@ -112,12 +103,8 @@ class Envelope:
             yield chunk
 
 
-class _AgeError(OSError):
-    """pyrage's own complaint, as against a failure of what it reads or writes."""
-
-
 class _AgeStream:
-    """Both ends of a pyrage stream. It keeps their exceptions, a full disk or Ctrl-C, which pyrage would reword."""
+    """The reader and writer for pyrage. It keeps their exceptions, such as Ctrl-C, which pyrage would replace."""
 
     def __init__(self, chunks: Iterable[bytes], write: Callable[[bytes], object]) -> None:
         self._chunks, self._write = filter(None, chunks), write
@@ -125,30 +112,29 @@ class _AgeStream:
         self._error: BaseException | None = None
 
     def read(self, size: int) -> bytes:
-        try:
-            if not (data := self._buffer.read(size)) and size:
-                self._buffer = io.BytesIO(next(self._chunks, b""))
-                data = self._buffer.read(size)
-        except BaseException as error:
-            self._error = self._error or error
-            raise
-        return data
+        if not (data := self._buffer.read(size)) and size:
+            self._buffer = io.BytesIO(self._call(next, self._chunks, b""))
+        return data or self._buffer.read(size)
 
     def write(self, data: bytes) -> int:
+        self._call(self._write, data)
+        return len(data)
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
         try:
-            self._write(data)
+            return function(*arguments)
         except BaseException as error:
             self._error = self._error or error
             raise
-        return len(data)
 
     def flush(self) -> None:
-        """The sink's owner does that."""
+        """Do nothing: the sink's owner flushes it."""
 
-    def run(self, stream: Callable[..., None], keys: list[Any]) -> None:
+    def run(self, stream: Callable[..., None], keys: list[Any], make_error: Callable[[str], Exception]) -> None:
+        """Run a pyrage stream function. An error of pyrage's own is raised as `make_error` of its text."""
         try:
             stream(self, self, keys)
         except (pyrage.EncryptError, pyrage.DecryptError, OSError) as error:
-            self._error = self._error or _AgeError(str(error))
+            self._error = self._error or make_error(str(error))
         if self._error:
             raise self._error

@@ -1,4 +1,4 @@
-"""The passphrase of an archive that holds secrets."""
+"""Gets the passphrase of a backup that holds secrets, from a variable or the terminal."""
 
 import unicodedata
 from typing import Any
@@ -13,7 +13,7 @@ _MAX_ATTEMPTS = 3
 
 
 def _normalise(raw: str) -> str:
-    """Another machine's keyboard may compose the same letters another way."""
+    """Normalise to NFC, since another machine's keyboard may compose the same letters differently."""
     return unicodedata.normalize("NFC", raw.strip()).encode(errors="backslashreplace").decode()
 
 
@@ -37,7 +37,7 @@ def choose(context: Context) -> str:
         elif passphrase == _normalise(prompter.secret("Passphrase again")):
             return passphrase
         else:
-            prompter.warn("The two differ.")
+            prompter.warn("The two passphrases differ.")
 
 
 def unlock(context: Context, envelope: Envelope) -> Any:

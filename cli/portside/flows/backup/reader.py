@@ -1,4 +1,4 @@
-"""Opens an archive, and trusts none of it."""
+"""Opens a backup, and validates all of it as untrusted input."""
 
 import os
 import tarfile
@@ -11,10 +11,12 @@ import zstandard
 
 from portside.errors import UsageError
 from portside.files import MAX_FILE_BYTES
-from portside.flows.backup import disk_space, manifest, passphrase, tar
+from portside.flows.backup import manifest, passphrase, tar
 from portside.flows.backup.envelope import Envelope, damaged_error
 from portside.flows.backup.manifest import BackupManifest
+from portside.flows.core import host
 from portside.flows.core.context import Context
+from portside.flows.deploy.home_capture import RESERVE_MB, make_counter, open_scratch
 
 # What a file costs beyond its content: a header in the temporary copy, and a block on disk.
 _BYTES_PER_FILE = 4096
@@ -28,11 +30,15 @@ def _translate_errors() -> Iterator[None]:
         raise damaged_error() from None
 
 
+def _require_space(context: Context, size: int) -> None:
+    host.require_space(context.services.store.home, (size >> 20) + RESERVE_MB, "PORTSIDE_HOME")
+
+
 class BackupArchive:
     def __init__(self, context: Context, payload: IO[bytes]) -> None:
         self._context = context
         with _translate_errors():
-            self._tar = tar.open_reader(zstandard.ZstdDecompressor().stream_reader(payload), seekable=False)
+            self._tar = tar.open_reader(zstandard.ZstdDecompressor().stream_reader(payload))
             self._entries = tar.iter_entries(self._tar)
             first = next(self._entries, None)
             if first is None or first.name != manifest.NAME or not first.isfile():
@@ -45,11 +51,11 @@ class BackupArchive:
         """Write the agent's home as a tar stream that is safe to unpack."""
         files, size = self.manifest["homeFiles"], self.manifest["homeBytes"]
         # Once for this copy, and once unpacked.
-        disk_space.require_space(self._context.services, 2 * int(size + files * _BYTES_PER_FILE))
-        walk, progress = tar.MemberValidator(manifest.HOME), disk_space.make_counter(detail, size)
+        _require_space(self._context, 2 * int(size + files * _BYTES_PER_FILE))
+        validator, progress = tar.MemberValidator(manifest.HOME), make_counter(detail, size)
         with _translate_errors():
             for entry in self._entries:
-                path = walk.validate(entry)
+                path = validator.validate(entry)
                 files, size = files - 1, size - entry.size
                 if files < 0 or size < 0:
                     raise damaged_error("it holds more than its manifest says")
@@ -66,14 +72,15 @@ class BackupArchive:
 def open_backup(context: Context, file: str) -> Iterator[BackupArchive]:
     path = Path(os.path.expanduser(file))  # noqa: PTH111 (pathlib raises for an unknown user)
     if not (path.is_file() and os.access(path, os.R_OK)):
-        raise UsageError(f"{path} is not a file that you can read.", "Check the path and its permissions.")
+        remedy = "Check the path and its permissions."
+        raise UsageError("The backup is not a file that you can read.", remedy, detail=f"The path is {path}.")
     with path.open("rb") as source:
         envelope = Envelope.parse(source)
         with context.prompter.working("Checking the backup") as detail:
-            envelope.verify(disk_space.make_counter(detail, envelope.end))
+            envelope.verify(make_counter(detail, envelope.end))
         key = passphrase.unlock(context, envelope) if envelope.encrypted_key else None
-        disk_space.require_space(context.services, envelope.end)
-        with disk_space.open_scratch(context.services) as payload:
+        _require_space(context, envelope.end)
+        with open_scratch(context.services.store.home) as payload:
             with context.prompter.working("Opening the backup"):
                 envelope.extract(key, payload.write)
             payload.seek(0)

@@ -1,4 +1,4 @@
-"""`restore`. The entry is committed last, so until then there is no sandbox, and a rerun clears what a kill left."""
+"""`restore`. The sandbox is committed last, so a killed restore leaves none, and the next one deletes its files."""
 
 import secrets
 import time
@@ -11,12 +11,13 @@ from portside.domain.conflicts import list_claims
 from portside.domain.sandbox import Sandbox, normalise_name
 from portside.errors import Failure, UsageError
 from portside.files import make_private_dir, write_private
-from portside.flows.backup import adapt, disk_space, manifest, reader
+from portside.flows.backup import adapt, manifest, reader
 from portside.flows.backup.manifest import BackupManifest
 from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.deploy import engine_move, prepare
+from portside.flows.deploy.home_capture import open_scratch
 from portside.services import Services
 
 _LOCK_TIMEOUT = 900
@@ -28,9 +29,9 @@ def restore(context: Context, file: str, name: str | None, engine_id: str | None
         engines.validate_id(engine_id)
     if name is not None:
         _require_free_name(services, name)
-    with reader.open_backup(context, file) as archive, disk_space.open_scratch(services) as home:
-        described = archive.manifest
-        sandbox = manifest.to_sandbox(described)
+    with reader.open_backup(context, file) as archive, open_scratch(services.store.home) as home:
+        metadata = archive.manifest
+        sandbox = manifest.to_sandbox(metadata)
         name = _require_free_name(services, name or sandbox.name)
         with prompter.working("Checking its files") as detail:
             archive.copy_home(home, detail)
@@ -38,36 +39,32 @@ def restore(context: Context, file: str, name: str | None, engine_id: str | None
         sandbox = adapt.fit_to_host(context, sandbox, engine_id)
         with change_lock(context, name), _restore_lock(services):
             _require_free_name(services, name)
-            sandbox, known = adapt.bind_credentials(
-                context, _assign_id(services, sandbox), manifest.index_secrets(described)
-            )
+            sandbox = _assign_id(services, sandbox)
+            sandbox, by_hash = adapt.bind_credentials(context, sandbox, manifest.index_secrets(metadata))
             services.store.restores.mark_pending(sandbox.id, sandbox.engine_target)
-            # This shell's proxy and CA, and the backup's time zone.
-            here = replace(context, env={key: value for key, value in context.env.items() if key != "TZ"})
-            sandbox = engine_move.with_storage_image(
-                context, host.capture_env(SandboxTransaction(here, sandbox), sandbox)
-            )
+            # Use this shell's proxy and CA, but keep the backup's time zone.
+            without_tz = replace(context, env={key: value for key, value in context.env.items() if key != "TZ"})
+            sandbox = host.capture_env(SandboxTransaction(without_tz, sandbox), sandbox)
+            sandbox = engine_move.with_storage_image(context, sandbox)
             with prompter.working("Unpacking"):
                 services.engine(sandbox).import_state(sandbox.instance, (), home)
-            sandbox = _commit(services, adapt.stop_conflicting(context, sandbox), described, known)
-    adapt.print_next_steps(context, sandbox, described)
+            sandbox = _commit(services, adapt.stop_conflicting(context, sandbox), metadata, by_hash)
+    adapt.print_next_steps(context, sandbox, metadata)
     return sandbox
 
 
 def _require_free_name(services: Services, name: str) -> str:
     if services.store.find(name):
-        raise UsageError(
-            f"There is already a sandbox named {normalise_name(name)}.",
-            "Give the restored one another name with --name, or destroy that one first.",
-        )
+        remedy = "Give the restored one another name with --name, or destroy that one first."
+        raise UsageError(f"There is already a sandbox named {normalise_name(name)}.", remedy)
     return normalise_name(name)
 
 
 @contextmanager
 def _restore_lock(services: Services) -> Iterator[None]:
-    """Imports and restores both choose ids, so they take turns."""
-    with services.store.imports.lock(_LOCK_TIMEOUT) as held:
-        if not held:
+    """Hold the lock that imports and restores share, since both choose ids. Delete what unfinished ones left."""
+    with services.store.imports.lock(_LOCK_TIMEOUT) as acquired:
+        if not acquired:
             raise Failure("Another restore or import is still under way.", "Let it finish, then try again.")
         engine_move.sweep_pending(services)
         try:
@@ -77,11 +74,9 @@ def _restore_lock(services: Services) -> Iterator[None]:
 
 
 def _assign_id(services: Services, sandbox: Sandbox) -> Sandbox:
-    """Placeholders are made from the id, and agents key their cursors on those. So it stays, unless it is in use."""
-    store = services.store
-    taken = (
-        store.find_by_id(sandbox.id) or store.folder(sandbox.id).exists() or sandbox.id in store.imports.read_records()
-    )
+    """Keep the backup's id unless it is in use. Placeholders derive from it, and agents key their cursors on them."""
+    store, old_id = services.store, sandbox.id
+    taken = store.find_by_id(old_id) or store.folder(old_id).exists() or old_id in store.imports.read_records()
     return replace(sandbox, id=secrets.token_hex(6)) if taken else sandbox
 
 

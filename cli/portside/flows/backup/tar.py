@@ -1,10 +1,11 @@
-"""Tar streams, a member at a time. Members come in the order of a sorted walk, so nothing has to be remembered."""
+"""Reads and writes tar streams a member at a time. Members are sorted by path, so checks need constant memory."""
 
 import tarfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from portside.flows.backup.envelope import CHUNK_BYTES, damaged_error
+from portside.flows.backup.envelope import damaged_error
+from portside.flows.deploy.home_capture import CHUNK_BYTES
 
 END = bytes(2 * tarfile.BLOCKSIZE)
 _MAX_HEADER_BYTES = 64 << 10
@@ -13,6 +14,8 @@ _MAX_MTIME = 1 << 33
 
 
 class _BoundedTarInfo(tarfile.TarInfo):
+    """Bounds what tarfile reads into memory. It overrides private methods, so a test checks that they exist."""
+
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         # tarfile reads an extended header into memory, whatever size it claims.
         if self.type == tarfile.GNUTYPE_SPARSE or (not self.isfile() and self.size > _MAX_HEADER_BYTES):
@@ -20,14 +23,11 @@ class _BoundedTarInfo(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
     def _proc_gnusparse_10(self, *_: object) -> None:
-        # It would read a map of any length, before anything could refuse the file.
+        # tarfile would read a sparse map of any length, before anything could refuse it.
         raise tarfile.ReadError("sparse file")
 
 
-def open_reader(stream: IO[bytes], *, seekable: bool) -> tarfile.TarFile:
-    if seekable:
-        stream.seek(0)
-        return tarfile.open(fileobj=stream, mode="r:", tarinfo=_BoundedTarInfo)
+def open_reader(stream: IO[bytes]) -> tarfile.TarFile:
     return tarfile.open(fileobj=stream, mode="r|", tarinfo=_BoundedTarInfo)
 
 
@@ -44,7 +44,7 @@ def iter_content(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[b
 
 
 def pack_member(name: str, original: tarfile.TarInfo, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """With no owner, special bit or extended header of the original."""
+    """Yield a member's header, content and padding, without the original's owner, special bits or extended headers."""
     entry = tarfile.TarInfo(name)
     entry.type, entry.size = (tarfile.REGTYPE, original.size) if original.isfile() else (original.type, 0)
     entry.mode, entry.linkname = original.mode & 0o777, original.linkname
@@ -55,13 +55,13 @@ def pack_member(name: str, original: tarfile.TarInfo, chunks: Iterable[bytes]) -
 
 
 class MemberValidator:
-    """Admits a member only into a folder that the archive itself has just made, and only once."""
+    """Accepts each path only once, and only in a folder that the archive itself has just made."""
 
     def __init__(self, root: str) -> None:
         self._last = self._folder = [root]
 
     def validate(self, entry: tarfile.TarInfo) -> str:
-        """Return its path below the root."""
+        """Check the next member, and return its path below the root."""
         parts = entry.name.split("/")
         if not (entry.isfile() or entry.isdir() or entry.issym()) or entry.issparse():
             raise damaged_error("it holds a hard link, a device or another special file")
@@ -70,8 +70,8 @@ class MemberValidator:
         if parts <= self._last:
             raise damaged_error("it holds a file twice, or out of order")
         path = "/".join(parts[1:])
-        fitting = [(path, _MAX_PATH_BYTES), (entry.linkname, _MAX_PATH_BYTES), (parts[-1], _MAX_NAME_BYTES)]
-        if any("\0" in text or len(text.encode(errors="surrogateescape")) > most for text, most in fitting):
+        limits = [(path, _MAX_PATH_BYTES), (entry.linkname, _MAX_PATH_BYTES), (parts[-1], _MAX_NAME_BYTES)]
+        if any("\0" in text or len(text.encode(errors="surrogateescape")) > limit for text, limit in limits):
             raise damaged_error("it holds a file with an impossible name")
         if entry.size < 0 or (entry.issym() and not entry.linkname):
             raise damaged_error()

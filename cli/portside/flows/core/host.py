@@ -1,4 +1,4 @@
-"""What a sandbox needs of this host, and what it remembers of the user's shell."""
+"""Checks this host's memory and disk space, and reads the proxy, CA and time zone from the user's shell."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory
 
 
 def require_resources(context: Context, agent: Agent, engine: Engine, version: str) -> None:
-    """An engine that runs images has a disk of its own, and its memory may be another machine's."""
+    """Raise if memory or disk space is short. An engine that runs images may have its own disk and memory."""
     if engine.uses_host_memory():
         require_memory(agent)
     else:
@@ -37,12 +37,9 @@ def require_resources(context: Context, agent: Agent, engine: Engine, version: s
 
 
 def require_memory(agent: Agent) -> None:
-    memory_mb = _read_memory_mb()
-    if memory_mb < agent.memory_mb:
-        raise Failure(
-            f"{agent.name} needs about {agent.memory_mb} MB of memory, and this host has {memory_mb} MB.",
-            "Add memory or swap, or choose a lighter agent: see `portside agents list`.",
-        )
+    if (memory_mb := _read_memory_mb()) < agent.memory_mb:
+        summary = f"{agent.name} needs about {agent.memory_mb} MB of memory, and this host has {memory_mb} MB."
+        raise Failure(summary, "Add memory or swap, or choose a lighter agent: see `portside agents list`.")
 
 
 def require_install_space(context: Context, agent: Agent, version: str) -> None:
@@ -56,14 +53,13 @@ def get_free_mb(folder: Path) -> int:
 
 def require_space(folder: Path, needed_mb: int, variable: str) -> None:
     if (free := get_free_mb(folder)) < needed_mb:
-        raise Failure(
-            f"{folder} needs {needed_mb} MB of free disk, and has {free} MB.",
-            f"Free some space, or set {variable} to a folder on a larger disk.",
-        )
+        summary = f"Portside needs {needed_mb} MB of free disk, and has {free} MB."
+        remedy = f"Free some space, or set {variable} to a folder on a larger disk."
+        raise Failure(summary, remedy, detail=f"The folder is {folder}.")
 
 
 def _read_memory_mb() -> int:
-    """With swap, and within a container's limit."""
+    """Return this host's memory, capped by its cgroup's limit, plus swap."""
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for limit in _MEMORY_LIMITS:
         if limit.exists() and (text := limit.read_text().strip()).isdigit():
@@ -73,15 +69,10 @@ def _read_memory_mb() -> int:
     return total >> 20
 
 
-def _get_variable(context: Context, name: str) -> str | None:
-    found = context.env.get(name, context.env.get(name.lower()))
-    return None if found is None else found.strip()
-
-
 def _read_proxy(context: Context) -> str | None:
     """Return the URL in the first proxy variable that has one. Empty if they are only empty, None if none is set."""
-    given = {name: context.env[name].strip() for name in _PROXY_VARIABLES if name in context.env}
-    return next((_clean_proxy(name, raw) for name, raw in given.items() if raw), "" if given else None)
+    values = {name: context.env[name].strip() for name in _PROXY_VARIABLES if name in context.env}
+    return next((_clean_proxy(name, raw) for name, raw in values.items() if raw), "" if values else None)
 
 
 def _clean_proxy(variable: str, raw: str) -> str:
@@ -93,66 +84,51 @@ def _clean_proxy(variable: str, raw: str) -> str:
     except ValueError:
         usable = False
     if not usable or not url.isascii() or not url.isprintable() or " " in url:
-        raise UsageError(
-            f"{variable} is not the address of an HTTP or SOCKS5 proxy.",
-            "Give it as http://HOST:PORT or socks5h://HOST:PORT, or unset it.",
-        )
+        remedy = "Give it as http://HOST:PORT or socks5h://HOST:PORT, or unset it."
+        raise UsageError(f"{variable} is not the address of an HTTP or SOCKS5 proxy.", remedy)
     return url
 
 
 def _resolve_ca_file(context: Context, saved: str) -> str:
-    given = context.env.get("SSL_CERT_FILE")
-    if not given:
-        return saved if given is None else ""
-    path = Path(given).expanduser().absolute()
+    if not (value := context.env.get("SSL_CERT_FILE")):
+        return saved if value is None else ""
+    path = Path(value).expanduser().absolute()
     # The system's bundle is always trusted, so a shell that names it takes nothing away.
     if (pem := read_certificates(path)) and set(pem.split()) == set(read_system_cas().split()):
         return saved
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError):
-        raise UsageError(
-            f"SSL_CERT_FILE ({path}) is not a readable PEM certificate.", "Correct it, or unset it."
-        ) from None
+        summary = "SSL_CERT_FILE is not a readable PEM certificate."
+        raise UsageError(summary, "Correct it, or unset it.", detail=f"It names {path}.") from None
     return str(path)
 
 
-def _require_root_cas(ca_file: str) -> None:
+def _resolve_host_env(context: Context, sandbox: Sandbox | None) -> tuple[str, HostEnvironment]:
+    """Return the proxy's URL and the other settings. A variable overrides what is saved; an empty one clears it."""
+    saved = sandbox.record.host_env if sandbox else HostEnvironment()
+    if (proxy := _read_proxy(context)) is None:
+        proxy = (context.services.get_secret(sandbox, saved.proxy_hash) if sandbox else None) or ""
+    register_secret(unquote(urlsplit(proxy).password or ""))
+    ca_file = _resolve_ca_file(context, saved.ca_file)
     if not (ca_file or read_system_cas()):
         paths = ssl.get_default_verify_paths()
         raise Failure(
-            f"This host has no root certificates in {paths.openssl_cafile} or {paths.openssl_capath}, "
-            "so no HTTPS server can be trusted.",
+            "This host has no root certificates, so no HTTPS server can be trusted.",
             "Install the ca-certificates package, or set SSL_CERT_FILE to a bundle of them.",
+            detail=f"Portside looked in {paths.openssl_cafile} and {paths.openssl_capath}.",
         )
+    if "TZ" in context.env:
+        # Imported late, to keep start-up quick.
+        from portside.launch import timezones
 
-
-def _resolve_timezone(context: Context, saved: str) -> str:
-    if "TZ" not in context.env:
-        return saved
-    from portside.launch import timezones
-
-    return timezones.parse_tz(context.env["TZ"])
-
-
-def _resolve_host_env(context: Context, sandbox: Sandbox | None) -> tuple[str, HostEnvironment]:
-    """The proxy's URL and the rest. A variable that is set wins over what is remembered; an empty one clears it."""
-    kept = sandbox.record.host_env if sandbox else HostEnvironment()
-    proxy, no_proxy = _read_proxy(context), _get_variable(context, "NO_PROXY")
-    if proxy is None:
-        proxy = (context.services.get_secret(sandbox, kept.proxy_hash) if sandbox else None) or ""
-    register_secret(unquote(urlsplit(proxy).password or ""))
-    ca_file = _resolve_ca_file(context, kept.ca_file)
-    _require_root_cas(ca_file)
-    return proxy, replace(
-        kept,
-        no_proxy=kept.no_proxy if no_proxy is None else no_proxy,
-        ca_file=ca_file,
-        timezone=_resolve_timezone(context, kept.timezone),
-    )
+        saved = replace(saved, timezone=timezones.parse_tz(context.env["TZ"]))
+    no_proxy = context.env.get("NO_PROXY", context.env.get("no_proxy", saved.no_proxy))
+    return proxy, replace(saved, no_proxy=no_proxy.strip(), ca_file=ca_file)
 
 
 def capture_env(change: SandboxTransaction, sandbox: Sandbox) -> Sandbox:
+    """Return the sandbox with the shell's proxy, CA file and time zone saved in its record."""
     proxy, current = _resolve_host_env(change.context, sandbox)
     return sandbox.with_record(host_env=replace(current, proxy_hash=change.put_secret(proxy) if proxy else ""))
 
@@ -164,9 +140,9 @@ def make_http(context: Context, sandbox: Sandbox | None) -> Http:
 
 
 def make_cache(context: Context, sandbox: Sandbox | None) -> AgentCache:
-    """The package managers get the same way out."""
-    uplink = make_http(context, sandbox).proxy_settings
-    variables = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), uplink.proxy)
-    variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), uplink.no_proxy)
-    bundle = uplink.ca_pem and read_system_cas() + uplink.ca_pem
+    """Return the agent cache, set up so that package managers use the same proxy and CA as `make_http`."""
+    settings = make_http(context, sandbox).proxy_settings
+    variables = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), settings.proxy)
+    variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), settings.no_proxy)
+    bundle = settings.ca_pem and read_system_cas() + settings.ca_pem
     return AgentCache(context.services.cache, {name: value for name, value in variables.items() if value}, bundle)

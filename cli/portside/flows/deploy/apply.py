@@ -1,4 +1,4 @@
-"""Gets a committed change to a running sandbox, and takes it back if the agent then fails."""
+"""Applies a change to a running sandbox, and rolls it back if the agent then fails."""
 
 import time
 from collections.abc import Collection
@@ -10,17 +10,17 @@ from portside.errors import EngineUnreachable, Failure
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.core.wait import require_connected, wait_for_channels
 from portside.flows.credentials import pairing
-from portside.flows.deploy import engine_choice, prepare
+from portside.flows.deploy import engine_choice, prepare, trial
 from portside.launch import channel_setup
 from portside.plan.change import describe_changes
 from portside.supervisor.client import observe
 
-# An agent that reloads in place answers as before until it has noticed the new file.
+# An agent that reloads in place answers as before until it has read the new config.
 _RELOAD_SECONDS = 2
 
 
 def may_be_running(change: SandboxTransaction) -> bool:
-    """One whose engine cannot be asked is not known to be down."""
+    """Return True if the sandbox is running or its state is unknown."""
     return observe.get_status(change.context.services, change.sandbox) is not None
 
 
@@ -32,13 +32,12 @@ def apply_with_rollback(
     *,
     watch_channels: bool = False,
 ) -> bool:
-    """Commit, reload, and wait for these channels to connect. Return whether anything changed.
+    """Commit `target`, reload, and wait for the `wait_for` channels to connect. Return True if anything changed.
 
-    A `watched` change may do anything to the agent, so it is also taken back if a channel that was connected drops.
+    With `watch_channels`, for a change that may break anything, also roll back if a connected channel drops.
     """
     context, before = change.context, change.sandbox
-    health = observe.get_health(context.services, before) if watch_channels and may_be_running(change) else None
-    connected = [key for key, claimed in (health or {}).items() if claimed.connected and before.plan.channel(key)]
+    connected = trial.list_connected(context.services, before) if watch_channels and may_be_running(change) else []
     engine_choice.refuse_loopback(context, target)
     # An image must hold every channel of a sandbox that is meant to run, since its engine may start it at any time.
     if before.outlives_supervisor or may_be_running(change):
@@ -46,15 +45,18 @@ def apply_with_rollback(
     since = time.time()
     if not change.commit(target, exclusive):
         return False
-    report = change.reload()
-    if report is None or not (context.verify or report.agent == "running"):
+    status = change.reload()
+    if status is None or not (context.verify or status.agent == "running"):
         return True
     try:
         # Unverified channels are not awaited, but the agent's reload still is.
         live = channel_setup.read_live_channels(context.services, change.sandbox) if context.verify else {}
         silent = wait_for_channels(context, change.sandbox, [key for key in wait_for if key in live], since)
         if watch_channels:
-            _require_still_connected(change, [key for key in connected if key in live])
+            time.sleep(_RELOAD_SECONDS)
+            watched = [key for key in connected if key in live and before.plan.channel(key)]
+            for dropped in wait_for_channels(context, change.sandbox, watched, 0).values():
+                raise dropped
     except EngineUnreachable as failure:
         failure.remedy += " The change stays."
         raise
@@ -74,11 +76,5 @@ def _roll_back(change: SandboxTransaction, before: Sandbox) -> str:
     if plan == before.plan:
         return "The change was taken back."
     if describe_changes(plan, attempted.plan):
-        return "The change was taken back, except that the access it took away stays away."
+        return "The change was taken back, except that the access that it removed stays removed."
     return "The change stays, since it narrows access."
-
-
-def _require_still_connected(change: SandboxTransaction, channel_ids: Collection[str]) -> None:
-    time.sleep(_RELOAD_SECONDS)
-    for failure in wait_for_channels(change.context, change.sandbox, channel_ids, 0).values():
-        raise failure

@@ -1,4 +1,4 @@
-"""Which engine a sandbox gets, and whether that engine can hold it."""
+"""Chooses a sandbox's engine, and checks that the engine can run it safely."""
 
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -14,31 +14,25 @@ UNENFORCED_FLAG = "accept-unenforced-network"
 
 
 def select_engine(context: Context, engine_id: str | None) -> EngineTarget:
-    """That engine, or else the first on this host that works. It has been checked."""
+    """Check and return the named engine, or else the first one on this host that works."""
     if engine_id is not None:
         return check_engine(context, EngineTarget(engine_id))
-    reasons = []
+    reasons: list[str] = []
+    remedy = "Get one of them to work, or name another with --engine."
     for candidate in engines.LOCAL:
         try:
             target = check_engine(context, EngineTarget(candidate))
         except Failure as failure:
-            reasons.append((candidate, failure))
+            reasons.append(f"{candidate}: {failure.message}")
+            remedy += f"\n{candidate}: {failure.remedy}".replace("\n", "\n  ")
         else:
             context.prompter.say(f"Using the {candidate} engine{', the first that works here' if reasons else ''}.")
             return target
-    raise Failure(
-        "\n  ".join(["No engine works here.", *(f"{each}: {failure.message}" for each, failure in reasons)]),
-        "\n  ".join(
-            [
-                "Get one of them to work, or name another with --engine.",
-                *(f"{each}: {failure.remedy}".replace("\n", "\n  ") for each, failure in reasons),
-            ]
-        ),
-    )
+    raise Failure("No engine works here.", remedy, detail="\n".join(reasons))
 
 
 def check_engine(context: Context, target: EngineTarget) -> EngineTarget:
-    """With the settings that the user's variables add."""
+    """Check that the engine works, and return `target` with the settings from the user's variables."""
     home = context.services.store.home
     settings = engines.get(target.engine, home, target.engine_config).resolve_settings(context.env)
     target = EngineTarget(target.engine, replace(target.engine_config, settings=settings))
@@ -47,7 +41,7 @@ def check_engine(context: Context, target: EngineTarget) -> EngineTarget:
 
 
 def assign_engine(context: Context, sandbox: Sandbox) -> Sandbox:
-    """On an engine that works. Once that may hold its files, no variable moves it. Nothing is committed."""
+    """Return the sandbox with an engine that works, uncommitted. A provisioned sandbox keeps its engine."""
     if sandbox.is_provisioned:
         context.services.engine(sandbox).check_host()
         return sandbox
@@ -56,49 +50,44 @@ def assign_engine(context: Context, sandbox: Sandbox) -> Sandbox:
 
 
 def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
-    """A proxy that runs elsewhere has a loopback of its own."""
-    engine = context.services.engine(sandbox)
-    if not sandbox.record.engine_config.settings:
+    """Raise if the sandbox needs a server on this host's loopback, and its engine cannot reach that."""
+    engine, record = context.services.engine(sandbox), sandbox.record
+    if not record.engine_config.settings:
         return
-    local = [
-        ("The model's server", "--model-url")
-        if rule.owner == channel_setup.MODEL_OWNER
-        else (f"The server of {rule.owner}", "the channel's settings")
-        for rule in channel_setup.list_required_rules(sandbox)
-        if is_loopback(rule.host)
-    ]
-    proxy = context.services.get_secret(sandbox, sandbox.record.host_env.proxy_hash)
-    if proxy and is_loopback(urlsplit(proxy).hostname or ""):
-        local.append(("Your proxy", "HTTPS_PROXY"))
-    if local and (reason := engine.why_not_loopback()):
-        raise UsageError(
-            f"{local[0][0]} is on this host's loopback, which a sandbox on {sandbox.engine} cannot reach: "
-            f"{reason.rstrip('.')}.",
-            f"Have it listen on an address that the engine can reach, and give that in {local[0][1]}.",
-        )
+    owners = [rule.owner for rule in channel_setup.list_required_rules(sandbox) if is_loopback(rule.host)]
+    proxy = context.services.get_secret(sandbox, record.host_env.proxy_hash)
+    if owners and owners[0] == channel_setup.MODEL_OWNER:
+        server, setting = "The model's server", "--model-url"
+    elif owners:
+        server, setting = f"The server of {owners[0]}", "the channel's settings"
+    elif proxy and is_loopback(urlsplit(proxy).hostname or ""):
+        server, setting = "Your proxy", "HTTPS_PROXY"
+    else:
+        return
+    if reason := engine.why_not_loopback().rstrip("."):
+        summary = f"{server} is on this host's loopback, which a sandbox on {sandbox.engine} cannot reach: {reason}."
+        raise UsageError(summary, f"Have it listen on an address that the engine can reach, and set that in {setting}.")
 
 
 def confirm_isolation(context: Context, sandbox: Sandbox) -> Sandbox:
-    """Call it once the image exists. --yes does not answer this, since it gives up one of the sandbox's promises."""
-    engine, prompter = context.services.engine(sandbox), context.prompter
+    """Ask for consent if the agent could bypass the proxy. This needs the image, and --yes does not answer it."""
+    engine, prompter, config = context.services.engine(sandbox), context.prompter, sandbox.record.engine_config
     if not engine.uses_images:
         return sandbox
-    with prompter.working("Checking that the proxy is the only way out"):
+    with prompter.working("Checking that the agent cannot bypass the proxy"):
         gap = engine.find_isolation_gap()
     if gap:
         danger = (
-            f"The network rules of {sandbox.name} are not enforced: {gap.rstrip('.')}. The agent could reach hosts "
+            f"The network rules of {sandbox.name} are not enforced, so the agent could reach hosts "
             "that you have not allowed. Your tokens would still stay out of its reach."
         )
-        before = sandbox.record.engine_config.accepted_isolation_gap == gap
-        at_onboarding = (
-            UNENFORCED_FLAG in sandbox.session.flags and not sandbox.record.engine_config.accepted_isolation_gap
-        )
-        given = context.accept_unenforced or before or (at_onboarding and not sandbox.is_built)
-        remedy = f"Have the engine enforce them, or add --{UNENFORCED_FLAG} to run it all the same."
-        if not (given or prompter.interactive):
-            raise UsageError(danger, remedy)
-        prompter.warn(danger, "You have accepted that." if given else "")
-        if not (given or prompter.confirm("Run it all the same?", False)):
-            raise Failure(f"{sandbox.name} is not put on {sandbox.engine}.", remedy)
-    return sandbox.with_record(engine_config=replace(sandbox.record.engine_config, accepted_isolation_gap=gap))
+        cause = f"Cause: {gap.rstrip('.')}."
+        remedy = f"Have the engine enforce them, or add --{UNENFORCED_FLAG} to run it anyway."
+        flagged = UNENFORCED_FLAG in sandbox.session.flags and not (config.accepted_isolation_gap or sandbox.is_built)
+        accepted = context.accept_unenforced or flagged or config.accepted_isolation_gap == gap
+        if not (accepted or prompter.interactive):
+            raise UsageError(danger, remedy, detail=cause)
+        prompter.warn(danger, "You have accepted that." if accepted else "", detail=cause)
+        if not (accepted or prompter.confirm("Run it anyway?", False)):
+            raise Failure(f"{sandbox.name} was not deployed to {sandbox.engine}.", remedy)
+    return sandbox.with_record(engine_config=replace(config, accepted_isolation_gap=gap))

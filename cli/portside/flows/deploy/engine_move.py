@@ -1,4 +1,4 @@
-"""A sandbox's home on its engines: making room for one, and taking it from one engine to another."""
+"""Creates a sandbox's home on an engine, and moves it from one engine to another."""
 
 from dataclasses import replace
 
@@ -10,20 +10,20 @@ from portside.files import remove_tree
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.deploy import engine_choice, snapshots
+from portside.flows.deploy.home_capture import run_piped
 from portside.flows.deploy.install import InstallTask
-from portside.flows.deploy.pipe import run_piped
 from portside.services import Services
 
 
 def with_storage_image(context: Context, sandbox: Sandbox) -> Sandbox:
-    """Ready to take files before its agent is installed. It has been placed, and nothing is committed."""
+    """Return the sandbox, uncommitted, ready to receive files on its engine before its agent is installed."""
     if not sandbox.has_image:
         sandbox = sandbox.with_image(InstallTask(context, sandbox, context.services.engine(sandbox), None).wait())
     return sandbox.mark_provisioned()
 
 
 def ensure_home(context: Context, sandbox: Sandbox, *, writing: bool) -> Sandbox:
-    """With a home that can be read or written, though it was never built."""
+    """Return the sandbox with a home that can be read or written, even if it was never built."""
     if sandbox.is_provisioned:
         return sandbox
     with change_lock(context, sandbox.name):
@@ -35,7 +35,7 @@ def ensure_home(context: Context, sandbox: Sandbox, *, writing: bool) -> Sandbox
 
 
 def sweep_pending(services: Services) -> None:
-    """Clear what a restore or an import left of sandboxes that have no entry. The caller holds the imports' lock."""
+    """Delete what an unfinished restore or import left behind. The caller holds the imports' lock."""
     store = services.store
     for sandbox_id, target in store.restores.list_pending().items():
         if store.find_by_id(sandbox_id) is None:
@@ -44,44 +44,36 @@ def sweep_pending(services: Services) -> None:
             try:
                 engines.get(target.engine, store.home, target.engine_config).destroy(get_instance_name(sandbox_id))
             except Failure:
-                # The note stays for a time when that engine answers, and holds up no work on another.
+                # It stays pending until that engine is reachable, and does not block work on other engines.
                 continue
         store.restores.clear(sandbox_id)
 
 
 def plan_move(context: Context, sandbox: Sandbox, engine_id: str) -> Sandbox:
-    """As it would be on that engine. Both engines have been checked, and what it would lose has been said."""
+    """Check both engines, warn of what a move would lose, and return the sandbox as it would be after the move."""
     target = sandbox.choose_engine(engine_choice.select_engine(context, engine_id))
     if sandbox.is_provisioned:
         context.services.engine(sandbox).check_host()
-        _require_no_resources(context, target)
+        # Two names may lead to one engine, as when `docker` is Podman. Leaving the old one would then delete all.
+        resources = context.services.engine(target).list_resources()
+        if commands := "".join(f"\n  {each.remove_command}" for each in resources if each.instance == target.instance):
+            raise Failure(
+                f"{target.engine} already holds parts of {target.name}.",
+                "If that is its present engine under another name, there is nothing to move. "
+                f"Only if they are left from an earlier move, remove them:{commands}",
+            )
     if sandbox.record.shares and (reason := context.services.engine(target).why_no_shares()):
-        paths = ", ".join(share.path for share in sandbox.record.shares)
         context.prompter.warn(
-            f"On {engine_id}, {sandbox.name} cannot share folders: {reason}. It will no longer see {paths}.",
+            f"On {engine_id}, {sandbox.name} cannot share folders: {reason}.",
             "Copy what it needs with `portside cp`.",
+            detail=f"It will no longer see {', '.join(share.path for share in sandbox.record.shares)}.",
         )
         target = target.with_record(shares=())
     return target
 
 
-def _require_no_resources(context: Context, target: Sandbox) -> None:
-    """Two names may lead to one engine, as where `docker` is Podman. To leave the old one would then delete all."""
-    if found := [each for each in context.services.engine(target).list_resources() if each.instance == target.instance]:
-        raise Failure(
-            f"{target.engine} already holds parts of {target.name}.",
-            "\n  ".join(
-                [
-                    "If that is its present engine under another name, there is nothing to move. "
-                    "Only if they are left from an earlier move, remove them:",
-                    *(each.remove_command for each in found),
-                ]
-            ),
-        )
-
-
 def copy_home(context: Context, origin: Sandbox, target: Sandbox) -> None:
-    """The agent is down. Its home goes through a pipe, so this host needs no room for it."""
+    """Pipe the stopped agent's home from one engine to another, which needs no disk space on this host."""
     services, agent = context.services, agents.find(origin.agent)
     patterns = ["*", *encode_excludes(agent.disposable_paths if agent else ())]
     with context.prompter.working(f"Copying its home to {target.engine}"):
@@ -92,34 +84,32 @@ def copy_home(context: Context, origin: Sandbox, target: Sandbox) -> None:
 
 
 def remove_from_engine(context: Context, sandbox: Sandbox, engine_target: EngineTarget) -> None:
-    """No agent runs there, so an engine that fails now is no reason to hold up the sandbox."""
+    """Delete the sandbox from an engine that it has left. No agent runs there, so a failure is only a warning."""
     try:
         with context.prompter.working(f"Clearing {engine_target.engine}"):
             context.services.engine(sandbox.with_engine(engine_target)).destroy(sandbox.instance)
     except Failure as failure:
-        context.prompter.warn(
-            f"A copy of {sandbox.name} may be left on {engine_target.engine}. {failure.message}",
-            f"Once that works again, remove what it has of {sandbox.instance}.",
-        )
+        summary = f"A copy of {sandbox.name} may be left on {engine_target.engine}. {failure.summary}"
+        remedy = f"Once that works again, remove what it has of {sandbox.instance}."
+        context.prompter.warn(summary, remedy, detail=failure.detail)
 
 
 def move_unbuilt(change: SandboxTransaction, target: Sandbox) -> None:
-    """No agent has to be stopped or tried, but an import or a restore may have brought it files."""
+    """Move a sandbox that has no agent yet. It may have files from an import or a restore."""
     context, before = change.context, change.sandbox
     if not before.is_provisioned:
         change.commit(target)
         return
     target = with_storage_image(context, target)
     move = EngineMove(before.engine_target, target.engine_target)
-    job = UpgradeJob(
-        "rebuild", "stopping", snapshots.plan_snapshot(context.services, before), before.plan, before.record, move
-    )
+    snapshot = snapshots.plan_snapshot(context.services, before)
+    job = UpgradeJob("rebuild", "stopping", snapshot, before.plan, before.record, move)
     change.commit(replace(before, job=job))
     try:
         copy_home(context, before, target)
         change.commit(replace(target, job=replace(job, stage="leaving")))
     finally:
-        # Ctrl-C may fall just after the commit, and the store knows which side is to go.
+        # Ctrl-C may come just after the commit, so only the store knows which copy to delete.
         change.sandbox = context.services.store.get(before.name)
         remove_from_engine(context, before, move.get_other_end(change.sandbox.engine))
         change.commit(replace(change.sandbox, job=None))

@@ -30,7 +30,7 @@ def get_version(sandbox: Sandbox) -> str:
 def resolve_version(
     context: Context, sandbox: Sandbox | None, agent: Agent, requested: str, *, persist: bool = True
 ) -> str:
-    """`--agent-version` is a version, or the path of a build. The cache takes that in, unless it is a dry run."""
+    """Parse --agent-version, a version or the path of a build. With `persist`, a build is copied into the cache."""
     if "/" not in requested and not requested.endswith(".whl") and not requested.startswith((".", "~")):
         return agent.parse_version(requested)
     try:
@@ -43,13 +43,17 @@ def resolve_version(
 
 
 def list_image_channels(sandbox: Sandbox) -> list[str]:
-    """What its image holds. Stopped ones are there too, so that a stop or a start never needs another."""
+    """Return the channels in the sandbox's image. Stopped ones count, so that a stop or start needs no new image."""
     known = agents.get(sandbox.agent).channels
-    return [each.id for each in sandbox.plan.channels if each.id in known and each.id in channels.load_manifests()]
+    return [
+        channel.id
+        for channel in sandbox.plan.channels
+        if channel.id in known and channel.id in channels.load_manifests()
+    ]
 
 
 def install(context: Context, sandbox: Sandbox) -> Sandbox:
-    """Return it with its image, if it needs one. That is to be committed along with what called for it."""
+    """Install the agent, and return the sandbox with its image, if any. The caller commits that with its change."""
     engine = context.services.engine(sandbox)
     supported = [channel.id for channel in channel_setup.list_supported(sandbox)]
     channel_ids = list_image_channels(sandbox) if engine.uses_images else supported
@@ -58,7 +62,7 @@ def install(context: Context, sandbox: Sandbox) -> Sandbox:
 
 
 def install_for_change(context: Context, before: Sandbox, target: Sandbox) -> Sandbox:
-    """Another image would restart the agent, so one that runs is kept unless it lacks a channel."""
+    """Install what a change needs. A running image is kept unless it lacks a channel, to avoid a restart."""
     if before.outlives_supervisor and set(list_image_channels(target)) <= set(list_image_channels(before)):
         return target
     return install(context, target)
@@ -67,7 +71,7 @@ def install_for_change(context: Context, before: Sandbox, target: Sandbox) -> Sa
 def preinstall(
     context: Context, agent_id: str, version: str | None, channel_ids: Collection[str], engine_id: str | None
 ) -> str:
-    """Return the image's name, if that engine runs images."""
+    """Install an agent that no sandbox uses yet. Return the image's name, if the engine runs images."""
     agent = agents.get(agent_id)
     wanted = [enroll.require_supported(agent, channel_id).id for channel_id in channel_ids]
     version = resolve_version(context, None, agent, version) if version else agent.pinned_version
@@ -92,45 +96,46 @@ def read_overrides(services: Services, sandbox: Sandbox) -> str:
             agents.get(sandbox.agent).read_overrides(text)
     except ValueError as error:
         remedy = f"Correct it with `portside config edit {sandbox.name}`, then try again."
-        raise UsageError(f"{path} cannot be read: {error}.", remedy) from None
+        raise UsageError("The overrides cannot be read.", remedy, detail=f"{path}: {error}.") from None
     return text
 
 
 def prepare_runtime(change: SandboxTransaction, sandbox: Sandbox, overrides: str | None = None) -> Sandbox:
-    """With a version, a CA, and these overrides or today's. Nothing is committed."""
-    # Imported late, like `assemble` below, since `channels stop` loads this module and has to be quick.
+    """Return the sandbox, uncommitted, with a version, a current CA, and `overrides` or else those in its file."""
+    # Imported late, like `build_launch` below, since `channels stop` loads this module and has to be quick.
     from portside.egress.authority import create_ca, is_ca_current
 
     services = change.context.services
-    authority = services.get_secret(sandbox, sandbox.record.ca_hash)
-    if not (authority and is_ca_current(authority)):
-        authority = create_ca(sandbox.name)
+    ca_pem = services.get_secret(sandbox, sandbox.record.ca_hash)
+    if not (ca_pem and is_ca_current(ca_pem)):
+        ca_pem = create_ca(sandbox.name)
     if overrides is None:
         overrides = read_overrides(services, sandbox)
     for share in sandbox.record.shares:
         if reason := shares.find_mount_error(services, sandbox, share):
             change.context.prompter.warn(
-                f"The agent will not see {share.path}: {reason}.",
+                "The agent will not see one of its shared folders.",
                 f"Put it back and restart, or run: portside share {sandbox.name} {shlex.quote(share.path)} --remove",
+                detail=f"{share.path}: {reason}.",
             )
     return sandbox.with_record(
         agent_version=get_version(sandbox),
-        ca_hash=change.put_secret(authority),
+        ca_hash=change.put_secret(ca_pem),
         overrides_hash=change.put_secret(overrides) if overrides else "",
     )
 
 
 def validate(context: Context, sandbox: Sandbox, remedy: str | None = None) -> None:
+    """Raise if the agent's own validator rejects the sandbox's config."""
     from portside.launch.build import build_launch
 
-    services, agent = context.services, agents.get(sandbox.agent)
+    services, agent, engine = context.services, agents.get(sandbox.agent), context.services.engine(sandbox)
     launch, _ = build_launch(services, sandbox)
     with context.prompter.working(f"Having {agent.name} check its settings"):
-        outcome = services.engine(sandbox).run_isolated(
-            sandbox.instance, launch, agent.validate_command, _VALIDATION_TIMEOUT
-        )
-    if objections := agent.parse_config_errors(outcome):
-        raise Failure(
-            "\n  ".join([f"{agent.name} {sandbox.record.agent_version} refuses its settings:", *objections[:8]]),
-            f"Correct {get_overrides_path(services, sandbox)}, or use another version." if remedy is None else remedy,
-        )
+        result = engine.run_isolated(sandbox.instance, launch, agent.validate_command, _VALIDATION_TIMEOUT)
+    if lines := [*agent.parse_config_errors(result)[:8]]:
+        if remedy is None:
+            lines.append(f"The overrides are in {get_overrides_path(services, sandbox)}.")
+            remedy = f"Correct the overrides with `portside config edit {sandbox.name}`, or use another version."
+        summary = f"{agent.name} {sandbox.record.agent_version} refuses its settings."
+        raise Failure(summary, remedy, detail="\n".join(lines))

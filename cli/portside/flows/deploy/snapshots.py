@@ -1,4 +1,4 @@
-"""Snapshots of the agent's own databases. Most is copied while it runs, and only the difference after it stops."""
+"""Snapshots of the agent's databases: early.tar is copied while it runs, final.tar has the changes until it stops."""
 
 import hashlib
 import os
@@ -16,19 +16,17 @@ from portside.engines.guest.protected_rows import STASH_DIR
 from portside.engines.guest.state import DEFERRED, UNCHANGED, encode_guards
 from portside.errors import Failure
 from portside.files import make_private_dir, remove_tree, sync_folder
-from portside.flows.core import host
-from portside.flows.deploy.pipe import run_piped
+from portside.flows.deploy.home_capture import CHUNK_BYTES, SpaceCheckedWriter, run_piped
 from portside.services import Services
 
 # File times are coarser than the clock.
 _CLOCK_MARGIN = 2
-_CHUNK_BYTES = 1 << 20
 _RESERVE_MB = 16
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 class DamagedSnapshot(Failure):
-    """It was found out before anything was deleted."""
+    """The snapshot cannot be restored. Nothing has been deleted."""
 
 
 class SnapshotFiles:
@@ -43,22 +41,22 @@ class SnapshotFiles:
         self._copied: set[tuple[str, float]] = set()
 
     def begin(self) -> int:
-        """Return about how large it will be."""
+        """Take the early copy while the agent runs, and return the snapshot's approximate size."""
         remove_tree(self._folder)
         self._started_at = time.time() - _CLOCK_MARGIN
         self._export(self._early, 0)
         with tarfile.open(self._early, "r:") as early:
             self._copied = {(entry.name, entry.mtime) for entry in early}
-            deferred = sum(_read_deferred_size(entry) for entry in early)
-        return self._early.stat().st_size + deferred
+            deferred = [entry.pax_headers.get(DEFERRED, "") for entry in early]
+        return self._early.stat().st_size + sum(int(size) for size in deferred if size.isdecimal())
 
     def finish(self) -> Snapshot:
-        """Call it once the agent has stopped. Return the snapshot with its checksum."""
+        """Take the final copy once the agent has stopped, and return the snapshot with its checksum."""
         self._export(self._final, self._started_at)
         with tarfile.open(self._final, "r:") as final:
-            whole = all((entry.name, entry.mtime) in self._copied for entry in final if UNCHANGED in entry.pax_headers)
+            intact = all((entry.name, entry.mtime) in self._copied for entry in final if UNCHANGED in entry.pax_headers)
         # A folder that was moved brings files that look old and were never copied.
-        if not whole:
+        if not intact:
             self._export(self._final, 0)
         sync_folder(self._folder)
         return replace(self._snapshot, checksum=self._compute_checksum())
@@ -70,12 +68,12 @@ class SnapshotFiles:
         return 0
 
     def measure(self) -> int:
-        """What a restore would write."""
+        """Return how many bytes a restore would write."""
         with self._open_members() as members:
             return sum(entry.size for _, entry in members)
 
     def restore(self) -> None:
-        """It needs no room of its own, since a full disk may be the very reason for it."""
+        """Replace the agent's databases. This uses no temporary file, since the disk may be full."""
         with self._open_members() as members:
 
             def join(pipe: IO[bytes]) -> None:
@@ -86,14 +84,12 @@ class SnapshotFiles:
             run_piped(join, lambda pipe: self._engine.import_state(self._instance, self._list_patterns(), pipe))
 
     def _list_patterns(self, *, running: bool = False) -> list[str]:
-        guards = [
-            each._asdict() | {"rows": [rows._asdict() for rows in each.rows]}
-            for each in self._agent.protected_databases
-        ]
+        databases = self._agent.protected_databases
+        guards = [each._asdict() | {"rows": [rows._asdict() for rows in each.rows]} for each in databases]
         return [*self._paths, encode_guards(guards, running=running)] if guards else [*self._paths]
 
     def _compute_checksum(self) -> str:
-        """Each file is read at most once, so a restore that follows `size` adds no downtime."""
+        """Hash each file at most once, so that a restore after `measure` adds no downtime."""
         for path in {self._early, self._final} - self._digests.keys():
             with path.open("rb") as file:
                 self._digests[path] = hashlib.file_digest(file, "sha256").digest()
@@ -101,63 +97,50 @@ class SnapshotFiles:
 
     @contextmanager
     def _open_members(self) -> Iterator[list[tuple[tarfile.TarFile, tarfile.TarInfo]]]:
-        """Each with the part that holds it. All are read first, so damage is found before anything is deleted."""
+        """Yield the members, each with its tar file. All are checked first, before anything is deleted."""
+        name = f"Snapshot {self._snapshot.number}"
         with ExitStack() as parts:
             try:
                 if self._snapshot.checksum and self._snapshot.checksum != self._compute_checksum():
                     raise tarfile.ReadError
                 early, final = (parts.enter_context(tarfile.open(each, "r:")) for each in (self._early, self._final))
-                earlier = {entry.name: entry for entry in early}
-                members = [
-                    (early, earlier[entry.name]) if UNCHANGED in entry.pax_headers else (final, entry)
-                    for entry in final
-                ]
-                # tarfile takes a cut between two members, or a spoilt header, for the end.
+                copied = {entry.name: (early, entry) for entry in early}
+                members = [copied[entry.name] if UNCHANGED in entry.pax_headers else (final, entry) for entry in final]
+                # tarfile mistakes a cut between two members, or a corrupt header, for the end.
                 with self._final.open("rb") as file:
                     file.seek(final.offset)
                     if file.read(len(_END)) != _END:
                         raise tarfile.ReadError
             except (tarfile.TarError, KeyError, FileNotFoundError):
-                raise DamagedSnapshot(
-                    f"The snapshot in {self._folder} is damaged.",
-                    "It cannot be restored. `portside restore` brings back a backup, if you have one.",
-                ) from None
+                remedy = "It cannot be restored. `portside restore` brings back a backup, if you have one."
+                raise DamagedSnapshot(f"{name} is damaged.", remedy, detail=f"It is in {self._folder}.") from None
             except OSError as error:
-                raise Failure(
-                    f"The snapshot in {self._folder} cannot be read: {error.strerror}.",
-                    "Mend that and try again. To go on with the agent's databases as they are now, delete that folder.",
-                ) from None
+                remedy = "Fix that and try again. To keep the agent's current databases, delete the snapshot's folder."
+                raise Failure(f"{name} cannot be read.", remedy, detail=f"{self._folder}: {error.strerror}.") from None
             yield members
 
     def _export(self, target: Path, since: float) -> None:
         make_private_dir(self._folder)
         digest, patterns = hashlib.sha256(), self._list_patterns(running=target == self._early)
-        with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as sink:
+        sources = ", ".join(sorted({f"~/{Path(path).parts[0]}" for path in self._paths}))
+        disk_full = Failure(
+            "The disk has no room for a snapshot of the agent's databases.",
+            "Free some space on that disk, or look for a huge file among them, then try again.",
+            detail=f"They are in {sources}, and snapshots go to {self._folder.parent}.",
+        )
+        with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            # The agent may have made a sparse file of any size.
+            sink = SpaceCheckedWriter(file, self._folder, disk_full, _RESERVE_MB)
 
             def save(pipe: IO[bytes]) -> None:
-                while piece := pipe.read(_CHUNK_BYTES):
-                    # The agent may be writing to the same disk, and a sparse file of its own may be of any size.
-                    if len(piece) == _CHUNK_BYTES and host.get_free_mb(self._folder) < _RESERVE_MB:
-                        raise self._disk_full_error()
-                    sink.write(piece)
-                    digest.update(piece)
+                while chunk := pipe.read(CHUNK_BYTES):
+                    sink.write(chunk)
+                    digest.update(chunk)
 
             run_piped(lambda pipe: self._engine.export_state(self._instance, patterns, pipe, since), save)
-            sink.flush()
-            os.fsync(sink.fileno())
+            file.flush()
+            os.fsync(file.fileno())
         self._digests[target] = digest.digest()
-
-    def _disk_full_error(self) -> Failure:
-        held = ", ".join(sorted({f"~/{Path(path).parts[0]}" for path in self._paths}))
-        return Failure(
-            f"{self._folder.parent} has no room for a snapshot of the agent's databases (in {held}).",
-            "Free some space on that disk, or look for a huge file among them, then try again.",
-        )
-
-
-def _read_deferred_size(entry: tarfile.TarInfo) -> int:
-    size = entry.pax_headers.get(DEFERRED, "")
-    return int(size) if size.isdecimal() else 0
 
 
 def plan_snapshot(services: Services, sandbox: Sandbox, back_to: Snapshot | None = None) -> Snapshot:
@@ -167,17 +150,12 @@ def plan_snapshot(services: Services, sandbox: Sandbox, back_to: Snapshot | None
     if agent := agents.find(sandbox.agent):
         overrides = services.get_secret(sandbox, sandbox.record.overrides_hash)
         paths += [*agent.snapshot_paths, *agent.list_configured_paths(agent.read_overrides(overrides or "{}"))]
-    return Snapshot(
-        number,
-        sandbox.record.agent_version,
-        time.strftime("%Y-%m-%d %H:%M:%S %Z"),
-        tuple(dict.fromkeys(paths)),
-        rolled_back_to=back_to.number if back_to else 0,
-    )
+    version, now = sandbox.record.agent_version, time.strftime("%Y-%m-%d %H:%M:%S %Z")
+    return Snapshot(number, version, now, tuple(dict.fromkeys(paths)), rolled_back_to=back_to.number if back_to else 0)
 
 
 def drop_saved_rows(services: Services, sandbox: Sandbox) -> None:
-    """Delete the copy of the guarded rows that a job kept in the home. If that fails, the next job does it."""
+    """Delete the copy of the protected rows that a job kept in the home. If that fails, the next job does it."""
     if (agent := agents.find(sandbox.agent)) and agent.protected_databases:
         with suppress(Failure):
             services.engine(sandbox).import_state(sandbox.instance, [str(STASH_DIR)], None)

@@ -15,7 +15,7 @@ from portside.errors import AgentFailure, EngineUnreachable, Failure
 from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
-from portside.flows.core.wait import wait_for_channels
+from portside.flows.core.wait import wait_for_channels, warn_each
 from portside.flows.credentials import channel_secrets, pairing
 from portside.flows.deploy import engine_move, snapshots, trial
 from portside.flows.deploy.snapshots import DamagedSnapshot, SnapshotFiles
@@ -26,7 +26,7 @@ from portside.supervisor.log import SandboxLog
 
 @contextmanager
 def transaction(context: Context, name: str) -> Iterator[SandboxTransaction]:
-    """Take the sandbox's lock, read it again, and deal with whatever a killed command left."""
+    """Take the sandbox's lock, read the sandbox again, and finish or undo any job that a killed command left."""
     context.services.store.get(name)
     with change_lock(context, name):
         change = SandboxTransaction(context, context.services.store.get(name))
@@ -47,22 +47,25 @@ def replace_agent(
     snapshot = snapshots.plan_snapshot(services, before, back_to)
     undo_plan = keep_restrictions(before.plan, target.plan, channels.load_manifests())
     job = UpgradeJob("rollback" if back_to else "rebuild", "stopping", snapshot, undo_plan, before.record, move)
-    # Files are unpacked by code in the image, and only one of this release is sure to guard approvals.
-    packer = before.with_engine(target.engine_target) if back_to else before
-    files = SnapshotFiles(services, packer, job.snapshot)
-    earlier = SnapshotFiles(services, packer, back_to) if back_to else None
-    required = [channel_id for channel_id in required if _is_required(change, channel_id)]
+    # Code in the image unpacks the files, and only an image of this release is sure to protect approvals.
+    with_image = before.with_engine(target.engine_target) if back_to else before
+    files = SnapshotFiles(services, with_image, job.snapshot)
+    restore_from = SnapshotFiles(services, with_image, back_to) if back_to else None
+    # Only a connection shows that the keys of a paired channel work, so an unconnected one is not required.
+    paired = {key for key in required if channels.get_manifest(key).pairs_in_sandbox}
+    if paired:
+        required = set(required) - paired.difference(trial.list_connected(services, before))
     try:
         with context.prompter.working("Copying the agent's databases"):
-            wanted = earlier.measure() if earlier else 0
-            # Once for what changes before the stop, and once for what a new version makes of its databases.
-            host.require_space(services.store.home, (2 * files.begin() + wanted) >> 20, "PORTSIDE_HOME")
+            restore_size = restore_from.measure() if restore_from else 0
+            # Twice the snapshot: for the changes before the stop, and for a new version's migration of its databases.
+            host.require_space(services.store.home, (2 * files.begin() + restore_size) >> 20, "PORTSIDE_HOME")
         with context.prompter.working("Stopping the agent"):
             _enter_stage(change, before, job)
             job = replace(job, snapshot=files.finish())
-            if earlier:
-                _enter_stage(change, packer, replace(job, stage="replacing"))
-                earlier.restore()
+            if restore_from:
+                _enter_stage(change, with_image, replace(job, stage="replacing"))
+                restore_from.restore()
         if move:
             engine_move.copy_home(context, before, target)
         since = time.time()
@@ -72,11 +75,13 @@ def replace_agent(
         _verify(change, before, required, since)
     except (Failure, OSError, KeyboardInterrupt) as error:
         if move:
-            # Ctrl-C may have fallen inside a commit, and which engine has the agent must not be guessed.
+            # Ctrl-C may have come during a commit, so only the store knows which engine has the agent.
             change.sandbox = services.store.get(before.name)
         if isinstance(error, EngineUnreachable) and change.sandbox.job and change.sandbox.job.stage == "trying":
             # The new agent may be answering, so the old one must not be started beside it.
-            error.remedy += f"\nOnce it answers, `portside start {before.name}` finishes or undoes the {job.kind}."
+            error.remedy += (
+                f"\nOnce the engine is up, `portside start {before.name}` finishes or undoes the {job.kind}."
+            )
             raise
         if not isinstance(error, AgentFailure) and _must_keep_new_agent(change):
             context.prompter.warn(
@@ -91,8 +96,7 @@ def replace_agent(
         raise
     _finish(change)
     if change.sandbox.record.running:
-        for failure in pairing.pair_pending(change, _list_active(change.sandbox), {}).values():
-            context.prompter.warn(failure.message, failure.remedy)
+        warn_each(context, pairing.pair_pending(change, _list_active(change.sandbox), {}).values())
 
 
 def _verify(change: SandboxTransaction, before: Sandbox, required: Collection[str], since: float) -> None:
@@ -102,11 +106,12 @@ def _verify(change: SandboxTransaction, before: Sandbox, required: Collection[st
     silent = wait_for_channels(context, change.sandbox, live, since, partial(trial.find_server_error, since=since))
     for channel_id, failure in silent.items():
         if channel_id not in required:
-            context.prompter.warn(failure.message, failure.remedy)
+            warn_each(context, [failure])
         elif outage := trial.find_outage(context, before, change.sandbox, channel_id, live[channel_id], since):
             context.prompter.warn(
-                f"{channels.get_manifest(channel_id).name} is down, so that channel is not checked: {outage}",
+                f"{channels.get_manifest(channel_id).name} is down, so that channel is not checked.",
                 f"The agent keeps trying. `portside status {before.name}` shows when it has connected.",
+                detail=outage,
             )
         else:
             raise failure
@@ -120,19 +125,12 @@ def _alters_databases(sandbox: Sandbox, job: UpgradeJob) -> bool:
 def _must_keep_new_agent(change: SandboxTransaction) -> bool:
     """Return True if the new agent takes messages, into databases that the old one may misread."""
     sandbox, job = change.sandbox, change.sandbox.job
-    if not (job and job.stage == "trying" and _alters_databases(sandbox, job)):
-        return False
-    return bool(trial.list_connected(change.context.services, sandbox))
-
-
-def _is_required(change: SandboxTransaction, channel_id: str) -> bool:
-    """Keys in the sandbox cannot be proved beforehand, so they count against the new agent only if they worked."""
-    if not channels.get_manifest(channel_id).pairs_in_sandbox:
-        return True
-    return channel_id in trial.list_connected(change.context.services, change.sandbox)
+    altering = job is not None and job.stage == "trying" and _alters_databases(sandbox, job)
+    return altering and bool(trial.list_connected(change.context.services, sandbox))
 
 
 def recover(change: SandboxTransaction) -> None:
+    """Finish or undo the job that a killed command left, if there is one."""
     job, prompter = change.sandbox.job, change.context.prompter
     if job is None:
         if change.sandbox.is_paused:
@@ -143,13 +141,13 @@ def recover(change: SandboxTransaction) -> None:
         _clean_up(change)
         return
     if job.stage == "trying":
-        # It may have been talking for a while, so only an agent that does not come up is withdrawn.
+        # The new agent may have been answering for a while, so it is withdrawn only if it does not start.
         prompter.say(f"Finishing a {job.kind} of {change.sandbox.name} that was cut off.")
         try:
             _bring_up(change)
             wait_for_channels(change.context, change.sandbox, (), 0)
         except AgentFailure as failure:
-            prompter.warn(failure.message)
+            prompter.warn(failure.summary, detail=failure.detail)
         else:
             _finish(change)
             return
@@ -162,7 +160,7 @@ def _list_active(sandbox: Sandbox) -> list[str]:
 
 
 def _enter_stage(change: SandboxTransaction, sandbox: Sandbox, job: UpgradeJob) -> None:
-    """Commit a stage that holds the agent down, and return once it is down."""
+    """Commit a stage in which the agent must not run, and return once it has stopped."""
     change.commit(replace(sandbox, job=job))
     if control.reload(change.context.services, change.sandbox) is None:
         change.context.services.engine(sandbox).stop(sandbox.instance)
@@ -179,14 +177,14 @@ def _finish(change: SandboxTransaction) -> None:
     kept = add_snapshot(job.previous_record.snapshots, job.snapshot, change.sandbox.record.agent_version)
     # A stopped sandbox was only started to be verified.
     running = job.previous_record.running or job.previous_record.state is not State.BUILT
-    left = replace(job, stage="leaving") if job.move else None
-    finished = channel_secrets.queue_dropped_files(replace(change.sandbox, job=left), job.previous_plan)
+    leaving = replace(job, stage="leaving") if job.move else None
+    finished = channel_secrets.queue_dropped_files(replace(change.sandbox, job=leaving), job.previous_plan)
     change.commit(finished.with_record(snapshots=kept, running=running))
     _clean_up(change)
 
 
 def _clean_up(change: SandboxTransaction) -> None:
-    """What follows the commit from which there is no way back."""
+    """Do the steps that follow the final commit of a job that succeeded."""
     if (job := change.sandbox.job) and job.move:
         engine_move.remove_from_engine(change.context, change.sandbox, job.move.origin)
         change.commit(replace(change.sandbox, job=None))
@@ -199,9 +197,10 @@ def _clean_up(change: SandboxTransaction) -> None:
 
 
 def _undo(change: SandboxTransaction) -> None:
-    context, job = change.context, change.sandbox.job
+    """Go back to the old agent. Its snapshot is restored only if the new agent has served nobody."""
+    context, job, name = change.context, change.sandbox.job, change.sandbox.name
     if job:
-        altered, whole = _alters_databases(change.sandbox, job), True
+        altered, intact = _alters_databases(change.sandbox, job), True
         if job.stage in ("trying", "withdrawing"):
             job = _abandon_new_agent(change, job)
         if job.move:
@@ -209,16 +208,20 @@ def _undo(change: SandboxTransaction) -> None:
         elif job.stage == "replacing" or (job.stage == "withdrawing" and altered and not job.served):
             with context.prompter.working("Restoring the snapshot"):
                 _enter_stage(change, _with_previous_image(change.sandbox, job), replace(job, stage="replacing"))
-                whole = _try_restore(change, job.snapshot)
+                intact = _try_restore(change, job)
         record, since = job.previous_record, time.time()
-        if altered and job.served:
-            whole = False
+        if keeps_databases := altered and job.served:
             record = replace(record, snapshots=add_snapshot(record.snapshots, job.snapshot, record.agent_version))
         change.commit(replace(change.sandbox.with_plan(job.previous_plan), record=record, job=None))
-        if altered and job.served:
-            _warn_kept_databases(change, job.snapshot)
+        if keeps_databases:
+            _warn_and_log(
+                change,
+                f"The new agent may have answered somebody, so {name} keeps the databases as it left them.",
+                f"If version {job.snapshot.agent_version} cannot use them, `portside rollback {name} --to "
+                f"{job.snapshot.number}` restores the earlier ones, and keeps these in a snapshot.",
+            )
         if record.running:
-            _restart_old_agent(change, since, intact=whole)
+            _restart_old_agent(change, since, intact=intact and not keeps_databases)
         else:
             control.stop(context.services, change.sandbox)
         snapshots.drop_saved_rows(context.services, change.sandbox)
@@ -226,22 +229,19 @@ def _undo(change: SandboxTransaction) -> None:
 
 
 def _with_previous_image(sandbox: Sandbox, job: UpgradeJob) -> Sandbox:
-    """Return it with the image that took the job's snapshot. In a move it stays where it is."""
+    """Return the sandbox with the image that took the job's snapshot. A move or a rollback keeps the current one."""
     if job.move or job.kind == "rollback":
         return sandbox
     return sandbox.with_record(engine_config=job.previous_record.engine_config)
 
 
 def _abandon_new_agent(change: SandboxTransaction, job: UpgradeJob) -> UpgradeJob:
-    """Stop the new agent, and return the job with the verdict on whether it served anybody."""
+    """Stop the new agent, and return the job with `served` set."""
     services, sandbox = change.context.services, change.sandbox
     since = SnapshotFiles(services, sandbox, job.snapshot).read_finish_time()
     with change.context.prompter.working("Stopping the new agent"):
-        served = (
-            job.served
-            or trial.may_have_served(services, sandbox, since)
-            or bool(trial.list_connected(services, sandbox))
-        )
+        served = job.served or trial.may_have_served(services, sandbox, since)
+        served = served or bool(trial.list_connected(services, sandbox))
         job = replace(job, stage="withdrawing", served=served)
         _enter_stage(change, _with_previous_image(sandbox, job), job)
     # It may have answered while it was being stopped.
@@ -250,47 +250,38 @@ def _abandon_new_agent(change: SandboxTransaction, job: UpgradeJob) -> UpgradeJo
     return job
 
 
-def _warn_kept_databases(change: SandboxTransaction, snapshot: Snapshot) -> None:
-    name = change.sandbox.name
-    message = f"The new agent may have answered somebody, so {name} keeps the databases as it left them."
-    remedy = (
-        f"If version {snapshot.agent_version} cannot use them, `portside rollback {name} --to {snapshot.number}` "
-        "restores the earlier ones, and keeps these in a snapshot."
-    )
-    change.context.prompter.warn(message, remedy)
-    # The supervisor may have begun this recovery, with nobody watching.
-    SandboxLog(change.context.services.folder(change.sandbox)).write("portside", f"{message} {remedy}")
+def _warn_and_log(change: SandboxTransaction, text: str, remedy: str, detail: str = "") -> None:
+    """Warn in the sandbox's log too, since the supervisor may be running this recovery with nobody watching."""
+    change.context.prompter.warn(text, remedy, detail=detail)
+    log = SandboxLog(change.context.services.folder(change.sandbox))
+    log.write("portside", Failure(text, remedy, detail=detail).text)
 
 
 def _move_back(change: SandboxTransaction, job: UpgradeJob, move: EngineMove) -> None:
-    """The old engine gets the sandbox back only once the new agent is surely down, and with all that it answered."""
+    """Undo a move. The new agent is stopped first, and its home is copied back if it has served."""
     if job.stage != "stopping":
         _enter_stage(change, change.sandbox, job)
         if job.served:
             engine_move.copy_home(change.context, change.sandbox, change.sandbox.with_engine(move.origin))
         change.commit(replace(change.sandbox.with_engine(move.origin), job=replace(job, stage="stopping")))
-    # Until it has let go of the new engine, its supervisor would put a proxy back there.
+    # Until it has reloaded, the supervisor would recreate the proxy on the new engine.
     with suppress(EngineUnreachable):
         control.reload(change.context.services, change.sandbox)
     engine_move.remove_from_engine(change.context, change.sandbox, move.destination)
 
 
-def _try_restore(change: SandboxTransaction, snapshot: Snapshot) -> bool:
-    """A damaged snapshot never mends, so to wait for it would hold the agent down for good."""
-    services, name = change.context.services, change.sandbox.name
+def _try_restore(change: SandboxTransaction, job: UpgradeJob) -> bool:
+    """Restore the job's snapshot. Return False if it is damaged, since retrying would keep the agent down for good."""
+    name = change.sandbox.name
     try:
-        SnapshotFiles(services, change.sandbox, snapshot).restore()
+        SnapshotFiles(change.context.services, change.sandbox, job.snapshot).restore()
     except DamagedSnapshot as failure:
-        loss = f"{failure.message} So {name} goes on with the agent's databases as they are now."
-        earlier = (
-            f"`portside rollback {name}` or "
-            if change.sandbox.job and change.sandbox.job.previous_record.snapshots
-            else ""
+        rollback = f"`portside rollback {name}` or " if job.previous_record.snapshots else ""
+        remedy = (
+            f"If it cannot use them, try `portside rebuild {name} --agent-version VERSION` with the newer version, "
+            f"or go back with {rollback}`portside restore FILE --name NAME`."
         )
-        remedy = f"If it cannot use them, try `portside rebuild {name} --agent-version VERSION` with the newer version"
-        change.context.prompter.warn(loss, f"{remedy}, or go back with {earlier}`portside restore FILE --name NAME`.")
-        # The supervisor may have begun this recovery, with nobody watching.
-        SandboxLog(services.folder(change.sandbox)).write("portside", loss)
+        _warn_and_log(change, f"{failure.summary} {name} keeps the agent's current databases.", remedy, failure.detail)
         return False
     return True
 
@@ -303,7 +294,6 @@ def _restart_old_agent(change: SandboxTransaction, since: float, *, intact: bool
         silent = wait_for_channels(context, change.sandbox, live, since, partial(trial.find_server_error, since=since))
     except AgentFailure as failure:
         silent = {"": failure}
-    for reason in silent.values():
-        context.prompter.warn(reason.message, reason.remedy)
+    warn_each(context, silent.values())
     if not silent:
         context.prompter.done(f"{change.sandbox.name} is running {'as it was before' if intact else 'again'}.")

@@ -9,8 +9,8 @@ from tiny_agent import Tiny
 class Steady(Tiny):
     id = "steady"
 
-    def render(self, setup):
-        launch = super().render(setup)
+    def render(self, inputs):
+        launch = super().render(inputs)
         return replace(launch, mounts={**launch.mounts, "/opt/tiny": Path(__file__).parent})
 
 
