@@ -20,7 +20,7 @@ def last_good(store):
     return store.home / "backups" / "last-good.db"
 
 
-def test_a_large_store_is_copied_apart_hourly_and_after_a_destroy(store, last_good, monkeypatch):
+def test_a_worker_copies_a_large_store_hourly_and_after_a_destroy(store, last_good, monkeypatch):
     monkeypatch.setattr(backups, "_MAX_INLINE_BYTES", 0)
     monkeypatch.setattr(backups, "write_copy", lambda *_: pytest.fail("the command itself made the copy"))
     begun, write_apart = [], backups._write_in_background
@@ -49,7 +49,7 @@ def test_a_fresh_start_keeps_the_last_copy_and_plays_no_old_log(store, last_good
     assert names_in(next(last_good.parent.glob("before-fresh-start-*.db"))) == ["ada"]
 
 
-def test_an_acknowledged_change_does_not_hang_on_the_log(store):
+def test_a_committed_change_survives_a_damaged_wal(store):
     path = store.home / "portside.db"
     # SQLite folds its log in only as the last connection closes.
     with closing(sqlite3.connect(path)) as supervisor:

@@ -70,7 +70,7 @@ def test_a_stale_revision_is_refused(store):
     assert store.get("ada") == saved
 
 
-def test_nothing_but_a_listing_scans(store, path, monkeypatch):
+def test_only_a_listing_scans_a_whole_table(store, path, monkeypatch):
     statements, connect = [], sqlite3.connect
 
     def traced(*arguments, **options):
@@ -100,7 +100,7 @@ def test_nothing_but_a_listing_scans(store, path, monkeypatch):
     ],
     ids=["garbage", "empty", "truncated", "entry", "newer"],
 )
-def test_a_store_that_cannot_be_trusted_is_named_and_left(user, path, spoil, words):
+def test_a_damaged_or_newer_store_is_reported_and_left_untouched(user, path, spoil, words):
     spoil(path)
     before = contents(user)
     for command in (["list"], ["destroy", "ada", "--yes"], ["stop", "ada"]):
@@ -116,7 +116,7 @@ def test_a_store_that_cannot_be_trusted_is_named_and_left(user, path, spoil, wor
         assert query(path, "PRAGMA journal_mode") == [("wal",)]
 
 
-def test_another_users_store_is_named_and_left(user, store, monkeypatch):
+def test_another_users_store_is_reported_and_left_untouched(user, store, monkeypatch):
     before, owner = user.files(), os.geteuid()
     monkeypatch.setattr(os, "geteuid", lambda: owner + 1)
     for use in (store.list_all, lambda: store.save(draft("bob"), []), lambda: store.change_lock("ada", 0)):

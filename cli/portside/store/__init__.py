@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from portside.store.completion import complete_names as complete_names
+    from portside.store.database import complete_names as complete_names
     from portside.store.foreign_sqlite import ForeignDatabase as ForeignDatabase
     from portside.store.imports import IMPORT_REVISION as IMPORT_REVISION
     from portside.store.imports import ImportRecord as ImportRecord
@@ -23,7 +23,7 @@ else:
         "Store": "sandboxes",
         "StoreFault": "inspect",
         "StoreInspector": "inspect",
-        "complete_names": "completion",
+        "complete_names": "database",
     }
 
     def __getattr__(name: str) -> object:

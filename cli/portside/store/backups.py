@@ -2,8 +2,6 @@
 
 import os
 import sqlite3
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -11,6 +9,7 @@ from pathlib import Path
 
 from portside.errors import Failure
 from portside.files import make_private_dir, reserve_space
+from portside.spawn import start_worker
 from portside.store import sandbox_rows
 from portside.store.database import Database
 from portside.store.locks import file_lock
@@ -21,9 +20,9 @@ _LOCK_TIMEOUT = 30
 
 
 def save_last_good(database: Database, *, now: bool = False, outdated: bool = False) -> None:
-    """A small store is copied at once. A large one is copied apart, hourly or when its copy is `outdated`.
+    """Update the last good copy: at once for a small store, else in a worker, hourly or when it is `outdated`.
 
-    It follows a commit, so its failure must not pass for that one's. The next change tries again.
+    This never raises, since the commit before it has succeeded. The next change tries again.
     """
     home, last_good = database.home, database.last_good
     with suppress(Failure, OSError):
@@ -35,14 +34,14 @@ def save_last_good(database: Database, *, now: bool = False, outdated: bool = Fa
                 if held:
                     write_copy(connection, last_good, lambda copy: _is_safe_replacement(last_good, copy))
             return
-        begun = make_private_dir(home / "locks") / "copier"
-        if outdated or not any(map(_is_recent, (last_good, begun))):
-            begun.touch(0o600)
+        marker = make_private_dir(home / "locks") / "copier"
+        if outdated or not any(map(_is_recent, (last_good, marker))):
+            marker.touch(0o600)
             _write_in_background(home)
 
 
 def save_permanent(database: Database, reason: str) -> Path:
-    """A copy that no later one replaces."""
+    """Make a copy that no later one replaces."""
     with file_lock(database.home / "locks" / "backup", -1), database.reading() as connection:
         target = database.pick_backup_path(reason)
         write_copy(connection, target)
@@ -74,37 +73,33 @@ def _remove(partial: Path) -> None:
 
 
 def _is_safe_replacement(earlier: Path, copy: Path) -> bool:
-    """Whether the copy is sound, and has spoilt no entry that the earlier one has whole."""
-    with closing(_open_read_only(copy)) as new:
-        if new.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+    """Return True if the copy is sound, and no entry is damaged in it that the earlier copy has intact."""
+    with closing(open_copy(copy)) as new:
+        if not is_sound(new):
             return False
-        with suppress(sqlite3.Error), closing(_open_read_only(earlier)) as old:
-            for was in old.execute(sandbox_rows.SELECT):
-                now = new.execute(f"{sandbox_rows.SELECT} WHERE id = ?", was[:1]).fetchone()
-                if now not in (None, was) and not _is_readable(now) and _is_readable(was):
+        with suppress(sqlite3.Error), closing(open_copy(earlier)) as old:
+            for old_row in old.execute(sandbox_rows.SELECT):
+                new_row = new.execute(f"{sandbox_rows.SELECT} WHERE id = ?", old_row[:1]).fetchone()
+                if new_row not in (None, old_row) and not _is_readable(new_row) and _is_readable(old_row):
                     return False
     return True
+
+
+def is_sound(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",))
 
 
 def _is_readable(row: tuple[object, ...]) -> bool:
     return not isinstance(sandbox_rows.parse_row(row), str)
 
 
-def _open_read_only(copy: Path) -> sqlite3.Connection:
+def open_copy(copy: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{copy.as_uri()}?mode=ro&immutable=1", uri=True)
     connection.text_factory = lambda stored: stored.decode(errors="replace")
     return connection
 
 
 def _write_in_background(home: Path) -> None:
-    """Have a process of its own make the last good copy. It is not given the shell's variables, which hold tokens."""
+    """Have a worker make the last good copy. It does not get the shell's variables, which hold tokens."""
     passed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ}
-    subprocess.Popen(
-        [sys.executable, "-P", "-m", "portside.workers.copy_database"],
-        cwd="/",
-        env=passed | {"PORTSIDE_HOME": str(home)},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    start_worker("copy_database", {}, passed | {"PORTSIDE_HOME": str(home)})

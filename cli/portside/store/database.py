@@ -1,4 +1,4 @@
-"""Opens and migrates the database. One that cannot be trusted is named and left as it is."""
+"""Opens and migrates the database. A damaged, newer or foreign one is reported, and left as it is."""
 
 import itertools
 import os
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from portside import __version__
 from portside.errors import Failure
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     import sqlite_utils
 
 _BUSY_SECONDS = 30
-# SQLite's own wait cannot be interrupted, so it is done in short turns.
+# SQLite's own wait cannot be interrupted, so it is done in short slices.
 _SLICE_SECONDS = 1
-# What SQLite says when it cannot make or grow a file, for whatever reason.
+# SQLite's errors when it cannot create or grow a file, for whatever reason.
 _CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
 class _LocklessConnection(sqlite3.Connection):
-    """Reads with no lock, where the files that hold locks cannot be made. It counts only if nobody wrote meanwhile."""
+    """Reads without locks, where lock files cannot be created. Its result is valid only if nobody wrote meanwhile."""
 
     fingerprint: object
 
@@ -48,26 +48,31 @@ class Database:
             except FileNotFoundError:
                 return False
             except NotADirectoryError:
-                raise Failure(f"{self.home} is not a folder.", "Set PORTSIDE_HOME to a folder.") from None
+                raise _refuse(f"{self.home} is not a folder.", "Set PORTSIDE_HOME to a folder.") from None
             if status.st_uid != os.geteuid():
-                raise Failure(
-                    f"{path} belongs to another user (uid {status.st_uid}), so it was left untouched.",
-                    "Run Portside as that user, or set PORTSIDE_HOME to a folder of your own.",
-                )
+                remedy = "Run Portside as that user, or set PORTSIDE_HOME to a folder of your own."
+                raise _refuse(f"{path} belongs to another user (uid {status.st_uid}).", remedy)
         if not stat.S_ISREG(status.st_mode):
             raise self.explain_damage("it is not a file")
         return True
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """Reads use plain sqlite3, since importing sqlite-utils would double the time that a report takes."""
+        """Open a plain sqlite3 connection, since importing sqlite-utils would double the time that a report takes."""
         with self._translate_errors(), closing(self._open(write=False)) as connection:
             connection.execute("PRAGMA query_only = ON")
             try:
                 yield connection
             finally:
                 if isinstance(connection, _LocklessConnection) and connection.fingerprint != self.fingerprint():
-                    raise Failure(f"{self.path} changed while it was being read.", "Run the command again.")
+                    raise _refuse(f"{self.path} changed while it was being read.", "Run the command again.")
+
+    def query(self, statement: str, *parameters: object) -> list[Any]:
+        """Return the rows of a SELECT. A database that does not exist has none."""
+        if not self.exists():
+            return []
+        with self.reading() as connection:
+            return connection.execute(statement, parameters).fetchall()
 
     @contextmanager
     def writing(self) -> Iterator["sqlite_utils.Database"]:
@@ -78,20 +83,20 @@ class Database:
                 connection.execute("PRAGMA secure_delete = ON")
                 with _transaction(connection, lambda statement: self._retry_busy(connection, statement)) as db:
                     yield db
-                # SQLite passes over a damaged log in silence, so what is acknowledged should not stay in it alone.
+                # SQLite silently ignores a damaged WAL, so a commit must not stay only there.
                 with suppress(sqlite3.OperationalError):
                     _checkpoint(connection, 0.1)
 
     @contextmanager
     def _write_lock(self) -> Iterator[None]:
-        """Before SQLite 3.51.3, a checkpoint that meets another connection's commit can lose pages."""
+        """Serialize writers. Before SQLite 3.51.3, a checkpoint during another connection's commit can lose pages."""
         with file_lock(self.home / "locks" / "database", self._get_timeout()) as held:
             if not held:
                 raise self._build_lock_error()
             yield
 
     def create(self) -> None:
-        """The file appears whole, so an empty or cut-off one can only be damage."""
+        """Create the database atomically, so that an empty or truncated file can only mean damage."""
         if self.exists():
             return
         make_private_dir(self.home).chmod(0o700)
@@ -111,17 +116,15 @@ class Database:
         reserve_space(self.home)
 
     def _move_stale_files(self) -> None:
-        """Of a database that has gone: its log would be played into the new one, and its last copy replaced."""
+        """Set aside a lost database's WAL and last copy, which the new database would replay and overwrite."""
         kept = self.pick_backup_path("fresh-start")
-        for remnant, target in ((self.last_good, kept), (self._wal, kept.with_suffix(".old-wal"))):
-            if remnant.exists():
-                remnant.rename(make_private_dir(target.parent) / target.name)
+        for stale, target in ((self.last_good, kept), (self._wal, kept.with_suffix(".old-wal"))):
+            if stale.exists():
+                stale.rename(make_private_dir(target.parent) / target.name)
         Path(f"{self.path}-shm").unlink(missing_ok=True)
 
     def _open(self, *, write: bool) -> sqlite3.Connection:
-        if self.path.stat().st_size == 0:
-            raise self.explain_damage("the file is empty")
-        connection = self._connect_to_read(self._choose_open_mode())
+        connection = self._connect_to_read()
         try:
             pending = self._list_pending(connection)
             if write or pending:
@@ -138,10 +141,16 @@ class Database:
             raise
         return connection
 
-    def _connect_to_read(self, mode: str) -> sqlite3.Connection:
-        """To read. Even that has SQLite make a log and an index, for which a full disk has no room."""
+    def _connect_to_read(self) -> sqlite3.Connection:
+        """Connect, even on a full disk, where SQLite cannot create the WAL and index that reading needs."""
+        if self.path.stat().st_size == 0:
+            raise self.explain_damage("the file is empty")
         try:
-            return self._connect_uri(mode)
+            if self._has_wal():
+                # A writable connection would checkpoint a killed writer's WAL as it closed.
+                return self._connect_uri("mode=ro")
+            # A read-only one would leave an empty WAL with the file's own mode, which then blocks every writer.
+            return self._connect_uri("mode=rw" if self._is_writable() else "mode=ro&immutable=1")
         except sqlite3.OperationalError as error:
             if not _get_error_name(error).startswith(_CANNOT_WRITE):
                 raise
@@ -167,21 +176,20 @@ class Database:
         while True:
             try:
                 connection.execute(statement).fetchall()
+                return
             except sqlite3.OperationalError as error:
                 if not _get_error_name(error).startswith("SQLITE_BUSY") or time.monotonic() >= deadline:
                     raise
                 time.sleep(0.01)
-            else:
-                return
 
     def _get_timeout(self) -> float:
-        """A command that has sat out one lock does not wait as long again at each of its steps."""
+        """Return how long to wait for a lock. After one timeout, the command's later steps wait only briefly."""
         return _SLICE_SECONDS if time.monotonic() < self._locked_out_until else _BUSY_SECONDS
 
     def _build_lock_error(self) -> Failure:
         self._locked_out_until = time.monotonic() + _BUSY_SECONDS
         remedy = f"Let it finish, or end it, then try again. `fuser -v {self.path}` names it."
-        return Failure(f"Another program holds {self.path} locked.", remedy)
+        return Failure("The database is busy.", remedy, detail=f"Another program holds {self.path} locked.")
 
     def _has_wal(self) -> bool:
         with suppress(FileNotFoundError):
@@ -190,13 +198,6 @@ class Database:
 
     def _is_writable(self) -> bool:
         return all(os.access(path, os.W_OK) for path in (self.home, self.path) if path.exists())
-
-    def _choose_open_mode(self) -> str:
-        if self._has_wal():
-            # A connection that may write would, as it closed, fold a killed writer's log into the file.
-            return "mode=ro"
-        # One that may not would leave an empty log behind, with the file's own mode, which then stops every writer.
-        return "mode=rw" if self._is_writable() else "mode=ro&immutable=1"
 
     def _list_pending(self, connection: sqlite3.Connection) -> set[str]:
         applied = {name for (name,) in connection.execute("SELECT name FROM _sqlite_migrations")}
@@ -207,18 +208,18 @@ class Database:
         return known - applied
 
     def truncate_wal(self) -> None:
-        """While another connection is open, the log keeps the pages of rows that were deleted."""
+        """Empty the WAL, which keeps the pages of deleted rows while another connection is open."""
         with self._translate_errors(), closing(self._open(write=True)) as connection, self._write_lock():
             _checkpoint(connection, 5)
 
     def fingerprint(self) -> list[tuple[int, int]]:
-        marks = []
+        stamps = []
         for path in (self.path, self._wal):
             with suppress(OSError):
                 status = path.stat()
-                # A mere reader makes an empty log.
-                marks += [(status.st_size, status.st_mtime_ns)] if status.st_size else []
-        return marks
+                # A reader alone creates an empty WAL.
+                stamps += [(status.st_size, status.st_mtime_ns)] if status.st_size else []
+        return stamps
 
     def pick_backup_path(self, reason: str) -> Path:
         stem = f"before-{reason}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -234,23 +235,21 @@ class Database:
                 backups.write_copy(connection, target)
 
     def explain_newer(self, evidence: str) -> Failure:
-        return Failure(
-            f"{self.path} was written by a newer Portside ({evidence}), so it was left untouched.", "Upgrade Portside."
-        )
+        return _refuse(f"{self.path} was written by a newer Portside ({evidence}).", "Upgrade Portside.")
 
     def explain_damage(self, reason: str) -> Failure:
         remedy = "Restore it from a backup, or move it away to start afresh."
         if self.last_good.exists():
             taken = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.last_good.stat().st_mtime))
             remedy = f"Move it and its -wal file away, then copy the last good one ({taken}) there: {self.last_good}"
-        return Failure(f"{self.path} is damaged ({reason}), so it was left untouched.", remedy)
+        return _refuse(f"{self.path} is damaged ({reason}).", remedy)
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.IntegrityError as error:
-            raise Failure(f"The store refused the change ({error}).", "Run the command again.") from None
+            raise Failure("The store refused the change.", "Run the command again.", detail=f"{error}.") from None
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if _get_error_name(error).startswith("SQLITE_BUSY"):
                 raise self._build_lock_error() from None
@@ -259,14 +258,26 @@ class Database:
             raise self.explain_damage(str(error)) from None
 
     def _explain_unwritable(self, message: str, *, full: bool = False) -> Failure:
-        """SQLite has the same few words for all of these, so the disk is asked."""
+        """Find out why the database is unwritable, since SQLite's message is the same for every cause."""
         if os.statvfs(self.home).f_flag & os.ST_RDONLY:
-            return Failure(f"Read-only file system: {self.path}", "Mount that disk for writing, then try again.")
+            return _refuse(f"Read-only file system: {self.path}", "Mount that disk for writing, then try again.")
         if not (self._is_writable() and all(os.access(path, os.R_OK | os.W_OK) for path in self.home.glob("*.db*"))):
-            return Failure(f"Permission denied: {self.path}", f"Allow yourself again: chmod -R u+rwX {self.home}")
+            return _refuse(f"Permission denied: {self.path}", f"Restore your access: chmod -R u+rwX {self.home}")
         if full or is_low_on_space(self.home):
-            return DiskFull(f"No space left on device: {self.path}", DISK_FULL_REMEDY)
-        return Failure(f"Cannot use {self.path}: {message}.", "Check that its disk is sound, and your quota there.")
+            return DiskFull("The disk is full.", DISK_FULL_REMEDY, detail=f"No space left on device: {self.path}")
+        return Failure(
+            "Cannot use the database.", "Check its disk, and your quota there.", detail=f"{self.path}: {message}."
+        )
+
+
+def complete_names(home: Path, prefix: str) -> list[str]:
+    """Return sandbox names for shell completion, which cannot afford to load the rest of the store."""
+    query = "SELECT name FROM sandboxes WHERE name >= ? AND name < ? ORDER BY name LIMIT 200"
+    return [name for (name,) in Database(home).query(query, prefix, f"{prefix}~")]
+
+
+def _refuse(detail: str, remedy: str) -> Failure:
+    return Failure("Cannot use the database, so it was left untouched.", remedy, detail=detail)
 
 
 def _get_error_name(error: Exception) -> str:
@@ -274,7 +285,7 @@ def _get_error_name(error: Exception) -> str:
 
 
 def _checkpoint(connection: sqlite3.Connection, timeout: float) -> None:
-    """Move the log's commits into the file, unless a reader stays in the way."""
+    """Move the WAL's commits into the file, unless a reader is in the way."""
     connection.execute(f"PRAGMA busy_timeout = {int(timeout * 1000)}")
     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 

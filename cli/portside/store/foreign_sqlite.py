@@ -25,7 +25,7 @@ class _Row(dict[str, Any]):
 
 
 class ForeignDatabase:
-    """A private copy, with its journal played in."""
+    """A private copy, with its journal replayed."""
 
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
         self._path = path
@@ -51,20 +51,21 @@ class ForeignDatabase:
                     yield cls(path, connection)
             except _NoColumn as column:
                 raise Failure(
-                    f"The database {source} has no column {column}, so a version that Portside does not know wrote it.",
+                    "A version of the agent that Portside does not know wrote this database.",
                     "Let the old agent bring it up to date, or upgrade Portside, then import again.",
+                    detail=f"{source} has no column {column}.",
                 ) from None
             except sqlite3.Error as error:
                 # Its message may quote the file.
-                reason = getattr(error, "sqlite_errorname", "damaged")
-                raise Failure(f"Cannot read the database {source} ({reason}).", "Restore it from a backup.") from None
+                detail = f"{source}: {getattr(error, 'sqlite_errorname', 'damaged')}."
+                raise Failure("Cannot read the database.", "Restore it from a backup.", detail=detail) from None
 
     def list_tables(self) -> list[str]:
-        """Those that hold rows themselves. A virtual table's rows are in its shadow tables."""
+        """Return the tables that store rows. A virtual table's rows are in its shadow tables."""
         return [row["name"] for row in self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")]
 
     def list_columns(self, table: str) -> list[str]:
-        """Empty for a table that is not there."""
+        """Return the names of the columns, or none if the table does not exist."""
         return [row["name"] for row in self.query("SELECT name FROM pragma_table_info(?)", table)]
 
     def query(self, query: str, *parameters: Any) -> list[dict[str, Any]]:
@@ -72,17 +73,17 @@ class ForeignDatabase:
         return [_Row(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
 
     def execute(self, statement: str, *parameters: Any) -> int:
-        """The number of rows changed."""
+        """Run a statement, and return the number of rows that it changed."""
         return self._connection.execute(statement, parameters).rowcount
 
     def clear(self, table: str) -> int:
         return self.execute(f"DELETE FROM {_quote(table)}") if self.list_columns(table) else 0
 
-    def rewrite(self, needles: Sequence[bytes], change: Callable[[bytes], bytes], tables: Sequence[str] = ()) -> int:
-        """Pass each cell that holds a needle through `change`, in these tables or else in all. Counts the changes."""
-        if not needles:
+    def rewrite(self, patterns: Sequence[bytes], change: Callable[[bytes], bytes], tables: Sequence[str] = ()) -> int:
+        """Pass each cell that contains a pattern through `change`, in these tables or all. Return how many changed."""
+        if not patterns:
             return 0
-        self._connection.create_function("holds", 1, lambda cell: any(each in (cell or b"") for each in needles))
+        self._connection.create_function("holds", 1, lambda cell: any(each in (cell or b"") for each in patterns))
         self._connection.create_function("changed", 1, change)
         count = 0
         with self.without_triggers():
@@ -98,7 +99,7 @@ class ForeignDatabase:
 
     @contextmanager
     def without_triggers(self) -> Iterator[None]:
-        """They may refuse a change, or call what only the database's own program defines."""
+        """Drop the triggers meanwhile, since they may refuse a change or call a function that only the agent has."""
         triggers = self.query("SELECT name, sql FROM sqlite_master WHERE type = 'trigger' ORDER BY rowid")
         self.execute("BEGIN")
         for trigger in triggers:
@@ -109,14 +110,14 @@ class ForeignDatabase:
         self.execute("COMMIT")
 
     def rebuild_indexes(self) -> None:
-        """A full-text index keeps the words of rows that have changed."""
+        """Rebuild the full-text indexes, which keep the words of rows that have changed."""
         for row in self.query("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'"):
             name = _quote(row["name"])
             with suppress(sqlite3.OperationalError):
                 self.execute(f"INSERT INTO {name}({name}) VALUES ('rebuild')")
 
     def compact(self) -> Path:
-        """One file, with nothing left in it of what was deleted. It lasts as long as the copy."""
+        """Return the copy as one file, with no trace of deleted data. The file is removed when the copy closes."""
         self.execute("VACUUM")
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return self._path
@@ -137,8 +138,10 @@ def _copy(source: Path, target: Path) -> None:
             if before == stamps():
                 return
     except OSError as error:
-        raise Failure(f"Cannot copy {source}: {error.strerror}.", "Check its permissions, and free space.") from None
-    raise Failure(f"{source} is being written to.", "Stop the old agent, then import again.")
+        detail, remedy = f"{source}: {error.strerror}.", "Check its permissions, and free space."
+    else:
+        detail, remedy = f"{source} is being written to.", "Stop the old agent, then import again."
+    raise Failure("Cannot copy the database.", remedy, detail=detail)
 
 
 def _octet_length(cell: Any) -> int | None:

@@ -1,13 +1,12 @@
-"""What was imported, many sandboxes at a time.
+"""Commits and undoes imports, many sandboxes at a time.
 
-A receipt is written before its sandbox's files and deleted after them, so a kill leaves none that nothing names.
+An import record is written before its sandbox's files and deleted after them, so a kill leaves no untracked file.
 """
 
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
 from portside.domain.conflicts import Claim
 from portside.domain.sandbox import Sandbox
@@ -27,7 +26,7 @@ class ImportRecord:
     # Hashes of what the source held, and of the overrides file as it was written.
     digest: str
     overrides: str
-    # False before its sandbox is committed, and again once that is taken back.
+    # False before its sandbox is committed, and again once that is undone.
     committed: bool = False
 
 
@@ -39,17 +38,11 @@ class ImportStore:
         return file_lock(self._database.home / "locks" / "import", timeout)
 
     def read_records(self) -> dict[str, ImportRecord]:
-        found = self._read("SELECT sandbox_id, run, name, digest, overrides, landed FROM imports ORDER BY name")
-        return {row[0]: ImportRecord(*row) for row in found}
-
-    def _read(self, query: str) -> list[Any]:
-        if not self._database.exists():
-            return []
-        with self._database.reading() as connection:
-            return connection.execute(query).fetchall()
+        query = "SELECT sandbox_id, run, name, digest, overrides, landed FROM imports ORDER BY name"
+        return {row[0]: ImportRecord(*row) for row in self._database.query(query)}
 
     def back_up(self, reason: str) -> Path | None:
-        """None where there is no store yet."""
+        """Make a permanent copy of the database, if there is one, and return its path."""
         return backups.save_permanent(self._database, reason) if self._database.exists() else None
 
     def mark_pending(self, records: Collection[ImportRecord]) -> None:
@@ -69,7 +62,7 @@ class ImportStore:
         return refused
 
     def undo(self, sandbox_ids: Collection[str]) -> None:
-        """Delete those that are still untouched. The receipts of all that are gone stay, for `forget`."""
+        """Delete the sandboxes that are unchanged since their import. Their records stay, for `delete_records`."""
         with self._database.writing() as db:
             for sandbox_id in sandbox_ids:
                 db.execute("DELETE FROM sandboxes WHERE id = ? AND revision = ?", [sandbox_id, IMPORT_REVISION])
@@ -78,7 +71,7 @@ class ImportStore:
         self._database.truncate_wal()
 
     def delete_records(self, sandbox_ids: Collection[str]) -> None:
-        """The last step of an import, and of its undoing."""
+        """Delete import records, as the last step of an import or of its undo."""
         with self._database.writing() as db:
             db.conn.executemany("DELETE FROM imports WHERE sandbox_id = ?", ([each] for each in sandbox_ids))
         backups.save_last_good(self._database, now=True)

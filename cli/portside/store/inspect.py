@@ -1,6 +1,5 @@
-"""What `doctor` asks of the store. Only `make_private`, `clear`, `back_up` and `restore` write."""
+"""Inspects the store for `doctor`. Only `make_private`, `clear_orphans`, `back_up` and `restore` write."""
 
-import fcntl
 import os
 import sqlite3
 import stat
@@ -17,11 +16,8 @@ from portside.errors import Failure
 from portside.files import make_private_dir, remove_tree, write_private
 from portside.plan.types import hash_text
 from portside.store import backups
-from portside.store.database import Database, _migrate
-from portside.store.imports import ImportStore
-from portside.store.locks import file_lock
-from portside.store.notices import NoticeStore
-from portside.store.runs import RunStore
+from portside.store.database import Database, _migrate, _refuse
+from portside.store.locks import file_lock, is_locked
 from portside.store.sandboxes import Store
 
 # Each folder that has one child for each sandbox, and what comes before the id in that child's name.
@@ -31,22 +27,22 @@ _SET_ASIDE = "set-aside"
 
 class StoreFault(Failure):
     def __init__(self, kind: Literal["damaged", "newer", "foreign", "unusable"], failure: Failure) -> None:
-        super().__init__(failure.message, failure.remedy)
+        super().__init__(failure.summary, failure.remedy, detail=failure.detail)
         self.kind = kind
 
 
 class _ReadOnlyDatabase(Database):
-    """Tells its faults apart, and migrates an older database in memory alone."""
+    """Raises a StoreFault for each kind of fault, and migrates an older database only in memory."""
 
     def __init__(self, home: Path) -> None:
         super().__init__(home)
-        # By thread, since a connection serves only the one that made it.
+        # By thread, since a connection works only in the thread that opened it.
         self._connections: dict[int, sqlite3.Connection] = {}
 
     @contextmanager
     def keep_open(self) -> Iterator[None]:
         with ExitStack() as stack:
-            # Each read then meets the fault for itself.
+            # If it cannot be opened, each read raises the fault itself.
             with suppress(Failure, OSError):
                 if self.exists():
                     self._connections[threading.get_ident()] = stack.enter_context(self.reading())
@@ -68,8 +64,8 @@ class _ReadOnlyDatabase(Database):
         except Failure as failure:
             raise StoreFault("foreign" if self.home.is_dir() else "unusable", failure) from None
         except PermissionError:
-            failure_here = Failure(f"You may not open {self.home}.", "Check its owner and its mode.")
-            raise StoreFault("unusable", failure_here) from None
+            denied = _refuse(f"You may not open {self.home}.", "Check its owner and its mode.")
+            raise StoreFault("unusable", denied) from None
 
     def explain_newer(self, evidence: str) -> Failure:
         return StoreFault("newer", super().explain_newer(evidence))
@@ -79,19 +75,17 @@ class _ReadOnlyDatabase(Database):
 
     def _open(self, *, write: bool) -> sqlite3.Connection:
         assert not write
-        if self.path.stat().st_size == 0:
-            raise self.explain_damage("the file is empty")
-        with closing(self._connect_to_read(self._choose_open_mode())) as connection:
+        with closing(self._connect_to_read()) as connection:
             if self._list_pending(connection):
                 copy = sqlite3.connect(":memory:", isolation_level=None)
                 connection.backup(copy)
                 _migrate(copy)
                 return copy
-        return self._connect_to_read(self._choose_open_mode())
+        return self._connect_to_read()
 
     def verify(self) -> None:
         with self.reading() as connection:
-            if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            if not backups.is_sound(connection):
                 raise self.explain_damage("it fails SQLite's own check")
 
 
@@ -101,18 +95,14 @@ class StoreInspector(Store):
     _database: _ReadOnlyDatabase
 
     def __init__(self, home: Path) -> None:
-        super().__init__(home)
-        self._database = _ReadOnlyDatabase(home)
-        self.imports = ImportStore(self._database)
-        self.notices = NoticeStore(self._database)
-        self.runs = RunStore(self._database)
+        super().__init__(home, _ReadOnlyDatabase(home))
 
     def keep_open(self) -> AbstractContextManager[None]:
-        """For a read of each sandbox. Otherwise each would open the database, and copy the whole of an older one."""
+        """Share one connection between reads. Otherwise each would open the database, and copy all of an older one."""
         return self._database.keep_open()
 
     def scan(self) -> tuple[list[Sandbox], StoreFault | None]:
-        """Every entry that can be read, and what is wrong with the database."""
+        """Return the sandboxes that can be read, and what is wrong with the database."""
         sandboxes: list[Sandbox] = []
         unreadable: list[Failure] = []
         fault = None
@@ -123,14 +113,15 @@ class StoreInspector(Store):
             if self._database.exists():
                 self._database.verify()
             elif self._database.last_good.exists() and self._list_folders():
+                detail = f"It belongs at {self._database.path}."
                 remedy = f"Copy the last good one there: {self._database.last_good}"
-                fault = StoreFault("damaged", Failure(f"{self._database.path} is missing.", remedy))
+                fault = StoreFault("damaged", Failure("The database is missing.", remedy, detail=detail))
         except Failure as failure:
             fault = failure if isinstance(failure, StoreFault) else StoreFault("unusable", failure)
         return sandboxes, fault
 
     def has_secret(self, sandbox_id: str, digest: str | None) -> bool:
-        """It is not remembered for redaction, which would make each of thousands of lines slower."""
+        """Check a secret without registering it for redaction, which would slow each of thousands of lines."""
         try:
             path = self.home.joinpath("secrets", sandbox_id, digest or "")
             return bool(digest) and hash_text(path.read_bytes().decode(errors="replace")) == digest
@@ -139,18 +130,15 @@ class StoreInspector(Store):
         except PermissionError:
             return True
 
-    def is_changing(self, name: str) -> bool:
-        return _is_locked(self.home / "locks" / f"change-{hash_text(name)[:24]}")
-
     def find_wrong_modes(self) -> dict[Path, int]:
-        """The mode of each private thing that others may open, or that its owner may not."""
+        """Return the mode of each private path that others may open, or that its owner may not."""
         inside = [*self.home.glob("portside.db*"), *(self.home / name for name in (*_SANDBOX_DIRS, "backups"))]
         if not os.access(self.home, os.R_OK | os.X_OK):
             inside = []
         elif not any(path.exists() for path in inside):
             return {}
         waiting, wrong = [self.home, *inside], {}
-        secrets, backups = str(self.home / "secrets"), self.home / "backups"
+        secrets, copies = str(self.home / "secrets"), self.home / "backups"
         while waiting:
             path = waiting.pop()
             with suppress(FileNotFoundError, PermissionError):
@@ -158,17 +146,17 @@ class StoreInspector(Store):
                 needed = 0o500 if stat.S_ISDIR(mode) else 0o400
                 if not stat.S_ISLNK(mode) and (mode & 0o077 or mode & needed != needed):
                     wrong[path] = stat.S_IMODE(mode)
-                if stat.S_ISDIR(mode) and (path == backups or str(path).startswith(secrets)):
+                if stat.S_ISDIR(mode) and (path == copies or str(path).startswith(secrets)):
                     waiting += path.iterdir()
         return wrong
 
     def make_private(self) -> None:
         # A folder that could not be opened may hide more.
-        mended: set[Path] = set()
-        while paths := self.find_wrong_modes().keys() - mended:
+        fixed: set[Path] = set()
+        while paths := self.find_wrong_modes().keys() - fixed:
             for path in paths:
                 path.chmod(0o700 if path.is_dir() else 0o600)
-            mended |= paths
+            fixed |= paths
 
     def _list_folders(self) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
@@ -178,22 +166,16 @@ class StoreInspector(Store):
                     found.setdefault(path.name.removeprefix(prefix), []).append(path)
         return found
 
-    def _read_ids(self) -> set[str]:
-        if not self._database.exists():
-            return set()
-        with self._database.reading() as connection:
-            return {sandbox_id for (sandbox_id,) in connection.execute("SELECT id FROM sandboxes")}
-
     def find_orphans(self) -> dict[str, list[Path]]:
-        """The folders of ids that have no entry. None count while a command runs, since it may yet commit one."""
+        """Return the folders of ids that have no entry, or none while a command runs, since it may yet commit one."""
         folders = self._list_folders()
-        if not folders.keys() - self._read_ids() or any(map(_is_locked, _list_children(self.home / "locks"))):
+        if not folders.keys() - self.get_names().keys() or any(map(is_locked, _list_children(self.home / "locks"))):
             return {}
-        unknown = sorted(folders.keys() - self._read_ids())
-        return {each: folders[each] for each in unknown if not _is_locked(self.folder(each) / "serve.lock")}
+        unknown = sorted(folders.keys() - self.get_names().keys())
+        return {each: folders[each] for each in unknown if not is_locked(self.folder(each) / "serve.lock")}
 
     def clear_orphans(self) -> Path | None:
-        """Delete the secrets that no entry ever had. What a sandbox may have used is set aside: return where."""
+        """Delete orphaned secrets that no sandbox ever used. Move other orphans aside, and return that folder."""
         # The entry may have been lost with a damaged database.
         restored = any((self.home / "backups").glob("damaged-*"))
         aside = None
@@ -213,19 +195,17 @@ class StoreInspector(Store):
         return Path(tempfile.mkdtemp(prefix=prefix, dir=make_private_dir(self.home / "backups")))
 
     def back_up(self) -> Path | None:
-        """None where there is no sound database to copy."""
+        """Copy the database, if it is sound, and return the copy's path."""
         if self.scan()[1] or not self._database.exists():
             return None
         return backups.save_permanent(self._database, "fix")
 
     def get_last_good_time(self) -> float | None:
-        """None unless there is such a copy, and it is sound."""
+        """Return when the last good copy was made, or None if it is missing or damaged."""
         path = self._database.last_good
-        with suppress(OSError, sqlite3.Error):
-            with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as connection:
-                connection.execute("SELECT count(*) FROM sandboxes")
-                sound = connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
-            return path.stat().st_mtime if sound else None
+        with suppress(OSError, sqlite3.Error), closing(backups.open_copy(path)) as connection:
+            connection.execute("SELECT count(*) FROM sandboxes")
+            return path.stat().st_mtime if backups.is_sound(connection) else None
         return None
 
     def restore(self) -> Path:
@@ -238,7 +218,7 @@ class StoreInspector(Store):
             kept, files = self._make_backup_dir("damaged"), sorted(self.home.glob(f"{path.name}*"))
             for file in files:
                 write_private(kept / file.name, file.read_bytes())
-            # The old log would be played into the restored file.
+            # The old WAL would be replayed into the restored file.
             for file in set(files) - {path}:
                 file.unlink(missing_ok=True)
             write_private(path, self._database.last_good.read_bytes())
@@ -248,13 +228,3 @@ class StoreInspector(Store):
 def _list_children(folder: Path) -> Iterator[Path]:
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         yield from folder.iterdir()
-
-
-def _is_locked(lock: Path) -> bool:
-    """Taking it the usual way would make the file."""
-    try:
-        with lock.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

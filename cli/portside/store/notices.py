@@ -1,11 +1,10 @@
-"""Where a sandbox's notices go, and which troubles its owner has been told of. Neither is part of its entry."""
+"""Stores which channels carry a sandbox's notices, and which alerts were sent. Neither is part of its record."""
 
 import json
 import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from portside.errors import Failure
 from portside.store import backups
@@ -34,15 +33,15 @@ class NoticeStore:
         self._database = database
 
     def get_subscription(self, sandbox_id: str) -> tuple[str, ...] | None:
-        """None if none was ever made, and empty once it is cleared."""
+        """Return the chosen channels: None if no choice was ever made, and empty once it is cleared."""
         query = """
             SELECT name, CAST(channels AS BLOB), typeof(since)
             FROM notice_choices JOIN sandboxes ON id = sandbox_id WHERE id = ?
         """
-        found = self._read(query, sandbox_id)
-        if not found:
+        rows = self._database.query(query, sandbox_id)
+        if not rows:
             return None
-        name, stored, since_type = found[0]
+        name, stored, since_type = rows[0]
         with suppress(ValueError, TypeError, RecursionError):
             ids = json.loads(stored)
             if isinstance(ids, list) and all(map(_CHANNEL_ID.fullmatch, ids)) and since_type == "real":
@@ -50,9 +49,9 @@ class NoticeStore:
         raise DamagedSubscription(name)
 
     def get_subscribed_at(self, sandbox_id: str) -> float | None:
-        """Runs that began before this are owed no late notice."""
-        found = self._read("SELECT CAST(since AS REAL) FROM notice_choices WHERE sandbox_id = ?", sandbox_id)
-        return found[0][0] if found else None
+        """Return when the choice was made. Runs that began earlier get no late notice."""
+        rows = self._database.query("SELECT CAST(since AS REAL) FROM notice_choices WHERE sandbox_id = ?", sandbox_id)
+        return rows[0][0] if rows else None
 
     def subscribe(self, sandbox_id: str, channel_ids: Sequence[str], since: float) -> None:
         with self._database.writing() as db:
@@ -60,11 +59,11 @@ class NoticeStore:
         backups.save_last_good(self._database)
 
     def get_sent_alerts(self, sandbox_id: str) -> dict[str, str]:
-        """The episode of each trouble, by its subject."""
-        return dict(self._read("SELECT subject, episode FROM alerts WHERE sandbox_id = ?", sandbox_id))
+        """Return the dedupe key of each alert that was sent, by its subject."""
+        return dict(self._database.query("SELECT subject, episode FROM alerts WHERE sandbox_id = ?", sandbox_id))
 
     def claim_alert(self, sandbox_id: str, subject: str, dedupe_key: str) -> bool:
-        """True once for an episode."""
+        """Return True only the first time for this subject and key."""
         query = """
             INSERT INTO alerts VALUES (?, ?, ?)
             ON CONFLICT (sandbox_id, subject) DO UPDATE SET episode = excluded.episode WHERE episode != excluded.episode
@@ -75,9 +74,3 @@ class NoticeStore:
     def clear_alert(self, sandbox_id: str, subject: str) -> None:
         with self._database.writing() as db:
             db.execute("DELETE FROM alerts WHERE sandbox_id = ? AND subject = ?", [sandbox_id, subject])
-
-    def _read(self, query: str, sandbox_id: str) -> list[Any]:
-        if not self._database.exists():
-            return []
-        with self._database.reading() as connection:
-            return connection.execute(query, [sandbox_id]).fetchall()

@@ -1,4 +1,4 @@
-"""Restores and imports under way. Each is noted before its files are written, so that a kill's remains are found."""
+"""Records each restore or import before its files are written, so that what a kill leaves behind can be found."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,7 @@ class PendingRestores:
         write_private(make_private_dir(self._folder) / sandbox_id, json.dumps(codec.encode(target)).encode())
 
     def list_pending(self) -> dict[str, EngineTarget]:
-        """The engine of each, by sandbox id."""
+        """Return the engine of each pending restore, by sandbox id."""
         paths = self._folder.glob("[0-9a-z]*")
         return {path.name: codec.decode(EngineTarget, json.loads(path.read_bytes())) for path in paths}
 

@@ -1,6 +1,5 @@
 """Runs, their transcripts and their deliveries. A run is live for as long as some process holds its lock."""
 
-import fcntl
 import os
 import secrets
 import sqlite3
@@ -14,9 +13,9 @@ from typing import get_args
 from portside.domain.runs import MAX_RUNS, DeliveryResult, Run, RunKind, RunStatus, RunStep, RunSummary, StepLevel
 from portside.domain.sandbox import Sandbox
 from portside.errors import UsageError
-from portside.files import make_private_dir
 from portside.store import run_rows
 from portside.store.database import Database
+from portside.store.locks import is_locked, lock_descriptor
 from portside.store.run_rows import dump_summary, sanitize
 
 _MAX_CANDIDATES = 5
@@ -24,7 +23,7 @@ _MAX_CANDIDATES = 5
 
 @dataclass(frozen=True)
 class RunLease:
-    """A hold on a live run. A child that inherits the descriptor keeps the run live."""
+    """The lock of a live run. A child that inherits the descriptor keeps the run live."""
 
     run_id: str
     descriptor: int
@@ -35,14 +34,14 @@ class RunStore:
         self._database = database
 
     def list_for(self, sandbox_id: str | None) -> list[Run]:
-        """Newest first: one sandbox's, as it sees them, or with None every run, whole."""
+        """Return one sandbox's runs with its part of each, or all runs for None, newest first."""
         return self._select(sandbox_id, "")
 
     def find(self, run_id: str, sandbox_id: str | None) -> Run | None:
         return next(iter(self._select(sandbox_id, run_id)), None)
 
     def get(self, typed: str) -> Run:
-        """An id may be shortened while it is unambiguous."""
+        """Return the run with this id, which may be shortened while it is unambiguous."""
         prefix = typed.strip().lower()
         found = self._select(None, prefix) if prefix.isascii() and prefix.isalnum() else []
         if not found:
@@ -59,33 +58,23 @@ class RunStore:
         with self._database.reading() as connection:
             found = run_rows.select(connection, sandbox_id, prefix)
             dead = {run.id for run in found if run.status == "running" and not self.is_alive(run.id)}
-            # One may have ended properly between the two looks.
+            # A run may have ended normally after it was read and before its lock was checked.
             found = run_rows.select(connection, sandbox_id, prefix) if dead else found
         return [_apply_liveness(run, run.id in dead) if run.status == "running" else run for run in found]
 
     def read_transcript(self, run_id: str) -> list[RunStep]:
-        with self._database.reading() as connection:
-            connection.text_factory = lambda stored: stored.decode(errors="replace")
-            query = "SELECT min(max(at + 0.0, 0), 1e10), level, text || '' FROM run_steps WHERE run_id = ?"
-            found = connection.execute(f"{query} ORDER BY number", [run_id]).fetchall()
+        query = "SELECT min(max(at + 0.0, 0), 1e10), level, text || '' FROM run_steps WHERE run_id = ?"
+        found = self._database.query(f"{query} ORDER BY number", run_id)
         return [RunStep(at, level if level in get_args(StepLevel) else "note", text) for at, level, text in found]
 
     def is_alive(self, run_id: str) -> bool:
-        try:
-            with self._get_lock_path(run_id).open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except (OSError, ValueError) as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return is_locked(self._get_lock_path(run_id))
 
     def _get_lock_path(self, run_id: str) -> Path:
         return self._database.home / "runs" / Path(run_id).name
 
     def _acquire(self, run_id: str) -> RunLease:
-        make_private_dir(self._get_lock_path(run_id).parent)
-        descriptor = os.open(self._get_lock_path(run_id), os.O_CREAT | os.O_RDONLY, 0o600)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        return RunLease(run_id, descriptor)
+        return RunLease(run_id, lock_descriptor(self._get_lock_path(run_id), wait=True))
 
     def release(self, lease: RunLease) -> None:
         with suppress(OSError):
@@ -95,7 +84,7 @@ class RunStore:
     def begin(
         self, sandboxes: Collection[Sandbox], kind: RunKind, summary: RunSummary, *, background: bool = False
     ) -> RunLease:
-        """`summary` says what is under way, and its next step what to do if that is cut off."""
+        """Begin a run. `summary` says what is under way, and what to do if the run is cut off."""
         lease = None
         try:
             with self._database.writing() as db:
@@ -143,19 +132,19 @@ class RunStore:
         summary: RunSummary,
         parts: Mapping[str, tuple[RunStatus, RunSummary]] | None = None,
     ) -> None:
-        """`parts` says how it went for each sandbox, by id, where the whole does not."""
+        """End a run. `parts` gives the result for each sandbox, by id, where that differs from the whole."""
         with self._database.writing() as db:
             if parts:
                 self._link_sandboxes(db.conn, run_id, parts)
                 db.conn.executemany(
                     "UPDATE run_parts SET status = ?, summary = ? WHERE run_id = ? AND sandbox_id = ?",
-                    ([state, dump_summary(words), run_id, key] for key, (state, words) in parts.items()),
+                    ([state, dump_summary(part), run_id, key] for key, (state, part) in parts.items()),
                 )
             query = "UPDATE runs SET status = ?, summary = ?, ended = ? WHERE id = ?"
             db.execute(query, [status, dump_summary(summary), time.time(), run_id])
 
     def record(self, sandbox: Sandbox, kind: RunKind, status: RunStatus, summary: RunSummary) -> str:
-        """Keep a run that has already ended, and return its id."""
+        """Store a run that has already ended, and return its id."""
         lease = self.begin([sandbox], kind, summary)
         try:
             self.end(lease.run_id, status, summary)
@@ -164,7 +153,7 @@ class RunStore:
         return lease.run_id
 
     def claim_delivery(self, run_id: str, sandbox_id: str, channel: str) -> bool:
-        """True for one caller only, which is then to send the notice."""
+        """Return True to only one caller, which must then send the notice."""
         query = """
             INSERT OR IGNORE INTO run_deliveries
             SELECT sandbox_id, run_id, ?, 'sending', ?, '' FROM run_parts WHERE run_id = ? AND sandbox_id = ?
@@ -190,7 +179,7 @@ class RunStore:
             connection.execute("UPDATE runs SET shared = 1, sandbox = ? WHERE id = ?", [only, run_id])
 
     def prune(self, connection: sqlite3.Connection, sandbox_id: str, keep: int) -> None:
-        """Inside a transaction: drop its part in all but the newest runs, and each run that nobody else shares."""
+        """Remove the sandbox from all but its newest runs, and delete runs left with none. Call it in a transaction."""
         query = "SELECT id FROM run_parts JOIN runs ON id = run_id WHERE sandbox_id = ? ORDER BY number DESC"
         for (run_id,) in connection.execute(f"{query} LIMIT -1 OFFSET ?", [sandbox_id, keep]).fetchall():
             if not self.is_alive(run_id):

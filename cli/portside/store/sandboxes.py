@@ -1,11 +1,10 @@
-"""Sandboxes, one at a time and by exact key."""
+"""The store: reads and saves sandboxes, and holds the other parts of the state folder."""
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from portside import schema
 from portside.domain.conflicts import Claim, ClaimConflict, find_conflicts
@@ -16,21 +15,21 @@ from portside.plan.types import hash_text
 from portside.store import backups, sandbox_rows
 from portside.store.database import Database
 from portside.store.imports import ImportStore
-from portside.store.locks import file_lock
+from portside.store.locks import file_lock, is_locked, lock_descriptor
 from portside.store.notices import NoticeStore, write_subscription
 from portside.store.pending_restores import PendingRestores
 from portside.store.runs import RunStore
 from portside.store.secrets import SecretStore
 
-# Enough to name the culprits, and no slower with thousands of them.
+# Enough to name the sandboxes in a conflict, and no slower with thousands of them.
 _MAX_CLAIMANTS = 5
 
 
 class Store:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, database: Database | None = None) -> None:
         self.home = home
         self.secrets = SecretStore(home)
-        self._database = Database(home)
+        self._database = database or Database(home)
         self.imports = ImportStore(self._database)
         self.notices = NoticeStore(self._database)
         self.restores = PendingRestores(home)
@@ -42,41 +41,28 @@ class Store:
     def get(self, name: str) -> Sandbox:
         sandbox = self.find(name)
         if sandbox is None:
-            raise UsageError(
-                f"There is no sandbox named {normalise_name(name)}.",
-                "`portside list` shows the sandboxes, and `portside onboard` makes one.",
-            )
+            remedy = "`portside list` shows the sandboxes, and `portside onboard` makes one."
+            raise UsageError(f"There is no sandbox named {normalise_name(name)}.", remedy)
         return sandbox
 
     def find_by_id(self, sandbox_id: str) -> Sandbox | None:
         return next(self._select("WHERE id = ?", sandbox_id), None)
 
     def list_all(self, on_damage: Callable[[Failure], object] | None = None) -> Iterator[Sandbox]:
-        """A damaged entry ends it, unless `on_damage` is there to hear of that one."""
+        """Yield every sandbox. A damaged entry raises, unless `on_damage` is given to receive the failure."""
         return self._select("ORDER BY name", on_damage=on_damage)
 
     def list_readable(self) -> Iterator[Sandbox]:
-        """For work that has no business with a damaged entry."""
         return self.list_all(lambda _: None)
 
     def get_names(self) -> dict[str, str]:
-        """By id."""
-        if not self._database.exists():
-            return {}
-        with self._database.reading() as connection:
-            return dict(connection.execute("SELECT id, name FROM sandboxes"))
+        """Return the names by id."""
+        return dict(self._database.query("SELECT id, name FROM sandboxes"))
 
     def _select(
         self, clause: str, *parameters: str, on_damage: Callable[[Failure], object] | None = None
     ) -> Iterator[Sandbox]:
-        if not self._database.exists():
-            return iter(())
-        with self._database.reading() as connection:
-            found = connection.execute(f"{sandbox_rows.SELECT} {clause}", parameters).fetchall()
-        return self._parse_rows(found, on_damage)
-
-    def _parse_rows(self, found: list[Any], on_damage: Callable[[Failure], object] | None) -> Iterator[Sandbox]:
-        for row in found:
+        for row in self._database.query(f"{sandbox_rows.SELECT} {clause}", *parameters):
             if isinstance(parsed := sandbox_rows.parse_row(row), Sandbox):
                 yield parsed
                 continue
@@ -109,11 +95,10 @@ class Store:
                 raise Failure(f"There is already a sandbox named {sandbox.name}.", "Choose another name.")
             if (stored[1] if stored else 0) != sandbox.revision:
                 raise Failure(f"{sandbox.name} was changed by another command meanwhile.", "Run this one again.")
-            for clash in _query_conflicts(
-                db.conn, sandbox.id, [claim for claim in claims if claim.channel in exclusive]
-            ):
-                if clash.kind == "matching-token":
-                    raise clash.to_error()
+            exclusive_claims = [claim for claim in claims if claim.channel in exclusive]
+            for conflict in _query_conflicts(db.conn, sandbox.id, exclusive_claims):
+                if conflict.kind == "matching-token":
+                    raise conflict.to_error()
             sandbox_rows.write_rows(db.conn, sandbox, claims)
             if notices:
                 write_subscription(db.conn, sandbox.id, *notices)
@@ -126,7 +111,7 @@ class Store:
             return _query_conflicts(connection, sandbox_id, claims)
 
     def delete(self, sandbox: Sandbox) -> None:
-        """The entry goes last, so a command that is cut off can be run again."""
+        """Delete a sandbox. Its entry goes last, so that a command which is cut off can be run again."""
         self.secrets.sweep(sandbox.id, set())
         remove_tree(self.folder(sandbox.id))
         if self._database.exists():
@@ -137,25 +122,35 @@ class Store:
             backups.save_last_good(self._database, outdated=True)
 
     def collect_garbage(self, sandbox: Sandbox) -> None:
-        """After a change, and under its lock: drop the secrets that nothing refers to, and copy the database."""
+        """Delete unused secrets and copy the database. Call it after a change, under the change lock."""
         self.secrets.sweep(sandbox.id, sandbox.secret_hashes())
         backups.save_last_good(self._database)
 
     def fingerprint(self) -> object:
-        """Differs after a commit, and costs no more than a look at two files."""
+        """Return a value that changes with each commit. It costs two stat calls."""
         return self._database.fingerprint()
 
     def folder(self, sandbox_id: str) -> Path:
-        """Holds the sandbox's log, snapshots, overrides and control socket. The agent cannot see it."""
+        """Return the folder of the sandbox's log, snapshots, overrides and control socket. The agent cannot see it."""
         return self.home / "sandboxes" / sandbox_id
 
     def change_lock(
         self, name: str, timeout: float, on_wait: Callable[[], None] = lambda: None
     ) -> AbstractContextManager[bool]:
-        """It goes by name, since it also has to cover a sandbox that does not exist yet."""
-        # Look first, so that a store which cannot be used gets no lock file either.
+        """Lock a sandbox against other changes. It goes by name, to cover a sandbox that does not exist yet."""
+        # Read first, so that an unusable store gets no lock file.
         self.find(name)
-        return file_lock(self.home / "locks" / f"change-{hash_text(normalise_name(name))[:24]}", timeout, on_wait)
+        return file_lock(self._get_change_lock_path(name), timeout, on_wait)
+
+    def take_change_lock(self, name: str) -> int:
+        """Return the change lock as a descriptor, to keep across an exec. Raise BlockingIOError if it is held."""
+        return lock_descriptor(self._get_change_lock_path(name), wait=False)
+
+    def is_changing(self, name: str) -> bool:
+        return is_locked(self._get_change_lock_path(name))
+
+    def _get_change_lock_path(self, name: str) -> Path:
+        return self.home / "locks" / f"change-{hash_text(normalise_name(name))[:24]}"
 
     def serve_lock(self, sandbox_id: str, timeout: float) -> AbstractContextManager[bool]:
         return file_lock(self.folder(sandbox_id) / "serve.lock", timeout)

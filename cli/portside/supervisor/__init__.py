@@ -1,1 +1,1 @@
-"""Keeps one sandbox and its proxy alive, and in step with the store."""
+"""The process that keeps one sandbox and its proxy running and in step with the store, and its client."""

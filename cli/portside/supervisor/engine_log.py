@@ -1,4 +1,4 @@
-"""A sandbox's log where its engine has the newest lines. The supervisor moves them into the file from time to time."""
+"""The log of a sandbox whose newest lines are still in its engine. The supervisor copies them to the file."""
 
 import time
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class EngineLog(SandboxLog):
         self._shown_until = 0.0
 
     def _read_cursor(self) -> float:
-        """The engine's time for the last line that the file has."""
+        """Return the engine's timestamp of the last line in the file."""
         with suppress(OSError, ValueError):
             return float(self._cursor_file.read_text())
         return 0
@@ -51,15 +51,15 @@ class EngineLog(SandboxLog):
                 return sorted(lines, key=lambda line: line[:_STAMP_LENGTH])[max(len(lines) - count, 0) :]
 
     def follow(self) -> Iterator[str]:
-        """After `tail`, the lines of agent and proxy that it did not have."""
+        """Yield the agent's and the proxy's lines that came after `tail`."""
         earlier: list[str] = []
         while self.path.parent.exists():
             lines = self._read_uncollected()
-            complaints = [line[_STAMP_LENGTH:] for line in lines if " portside: " in line]
-            # An engine that stays out of reach is worth saying once.
-            if complaints != earlier or not earlier:
+            errors = [line[_STAMP_LENGTH:] for line in lines if " portside: " in line]
+            # Report an unreachable engine only once.
+            if errors != earlier or not earlier:
                 yield from lines
-            earlier = complaints
+            earlier = errors
             time.sleep(_FOLLOW_SECONDS)
 
 

@@ -1,4 +1,4 @@
-"""A sandbox's log: the agent's output, and what the supervisor and the proxy have to say."""
+"""A sandbox's log, with the lines of the agent, the proxy and the supervisor."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def format_line(source: str, text: str, at: float) -> str:
-    # Cut last, so that no half of a secret is left.
+    # Truncate after redacting, so that no half of a secret is left.
     clean = redact(_COLOURS.sub("", text))[:_MAX_LINE_LENGTH]
     return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(at))} {source}: {clean}"
 
@@ -31,11 +31,11 @@ class SandboxLog:
         self.path = folder / "sandbox.log"
         self._rotated = folder / "sandbox.log.1"
         self._lock = threading.Lock()
-        # For each source, when all that it has written would have been written at the pace.
+        # For each source, the time by which its lines so far would have been written at the allowed rate.
         self._due: dict[str, float] = {}
 
     def write(self, source: str, text: str, at: float | None = None) -> str:
-        """A full disk costs the line, never the bot. Without `at` the line is live, and a flood is held back."""
+        """Append a line and return it. A full disk loses only the line. Lines without `at` are rate-limited."""
         line = format_line(source, text, at or time.time())
         with self._lock, contextlib.suppress(OSError):
             with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
@@ -48,7 +48,7 @@ class SandboxLog:
         return line
 
     def _throttle(self, source: str, size: int) -> None:
-        """An agent that prints without end then waits on its pipe, and takes neither the disk nor the proxy's time."""
+        """Sleep if the source is over its rate, so that a flooding agent blocks on its pipe and fills no disk."""
         now = time.monotonic()
         due = self._due[source] = max(self._due.get(source, now), now) + size / _BYTES_PER_SECOND
         if (ahead := due - now - _BURST_BYTES / _BYTES_PER_SECOND) > 0:
@@ -62,7 +62,7 @@ class SandboxLog:
         return list(lines)
 
     def follow(self) -> Iterator[str]:
-        """Lines from now on, across rotations, until the sandbox is destroyed."""
+        """Yield new lines, across rotations, until the sandbox is destroyed."""
         file = self._open()
         if file:
             file.seek(0, os.SEEK_END)

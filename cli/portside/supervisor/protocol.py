@@ -1,4 +1,4 @@
-"""The control socket: one line of JSON each way. It lies where the agent cannot see it.
+"""The control socket, with one line of JSON each way. The agent cannot see its folder.
 
 Portside gets upgraded while a supervisor runs, so `status` and `exit` keep their form in every version.
 """
@@ -53,19 +53,21 @@ class SupervisorStatus:
     disconnected: list[str] = field(default_factory=list)
     unpolled: list[str] = field(default_factory=list)
     logged_out: list[str] = field(default_factory=list)
+    # Portside's files have changed since the supervisor loaded them.
+    upgraded: bool = False
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the supervisor runs another version of Portside than this process."""
-        return (self.protocol, self.release) != (PROTOCOL, __version__)
+        """Whether the supervisor runs another version than this process, or files that have since been replaced."""
+        return self.upgraded or (self.protocol, self.release) != (PROTOCOL, __version__)
 
 
 def send_request(
     folder: Path, request: dict[str, Any], timeout: float, *, force: bool = False
 ) -> SupervisorStatus | None:
-    """None when no supervisor is there, or it has ended meanwhile.
+    """Return the reply, or None if no supervisor is running or it has exited meanwhile.
 
-    With `force`, it wakes one that is suspended, and kills one that outlasts the timeout.
+    With `force`, resume a supervisor that is suspended, and kill one that outlasts the timeout.
     """
     try:
         connection = sockets.connect(folder / _SOCKET, _POLL_SECONDS)
@@ -77,7 +79,9 @@ def send_request(
     except (ConnectionError, ProcessLookupError):
         return None
     except (TimeoutError, BlockingIOError):
-        raise NotApplied("The sandbox's supervisor takes no calls.", "End its process, then try again.") from None
+        raise NotApplied(
+            "The sandbox's supervisor accepts no connections.", "End its process, then try again."
+        ) from None
     if not line.endswith(b"\n"):
         return None
     try:
@@ -88,26 +92,26 @@ def send_request(
             reply["agent"] = "starting"
         return replace(codec.decode(SupervisorStatus, reply, ignore_unknown=True), events=events)
     except (ValueError, AttributeError, TypeError):
-        path = folder / _SOCKET
-        raise NotApplied(f"Another program answers at {path}.", "Delete that file, then try again.") from None
+        detail = f"Another program answers at {folder / _SOCKET}."
+        raise NotApplied("Cannot reach the supervisor.", "Delete that file, then try again.", detail=detail) from None
 
 
 def _read_reply(connection: socket.socket, deadline: float, force: bool) -> bytes:
-    """While the connection stands, its other end lives, so that process's id cannot be a stale one."""
-    line, process = b"", sockets.get_peer_pid(connection)
+    """Read one line. The peer's pid is safe to signal, since the peer is alive while the connection is open."""
+    line, pid = b"", sockets.get_peer_pid(connection)
     while not line.endswith(b"\n"):
         try:
             if not (more := connection.recv(1 << 16)):
                 break
             line += more
         except TimeoutError:
-            late, suspended = time.monotonic() > deadline, _is_suspended(process)
-            if process and force and (late or suspended):
-                os.kill(process, signal.SIGKILL if late else signal.SIGCONT)
+            late, suspended = time.monotonic() > deadline, _is_suspended(pid)
+            if pid and force and (late or suspended):
+                os.kill(pid, signal.SIGKILL if late else signal.SIGCONT)
                 deadline, force = (time.monotonic() + _STATUS_SECONDS, False) if late else (deadline, True)
             elif suspended:
-                remedy = f"Let it go on with `kill -CONT {process}`."
-                raise NotApplied(f"The sandbox's supervisor (process {process}) is suspended.", remedy) from None
+                remedy = f"Resume it with `kill -CONT {pid}`."
+                raise NotApplied(f"The sandbox's supervisor (process {pid}) is suspended.", remedy) from None
             elif late:
                 remedy = "`portside stop NAME` ends it, and `portside start NAME` makes a new one."
                 raise NotApplied("The sandbox's supervisor does not answer.", remedy) from None
@@ -120,8 +124,9 @@ def _is_suspended(pid: int | None) -> bool:
     return False
 
 
-def query_status(folder: Path) -> SupervisorStatus | None:
-    return send_request(folder, {"op": "status"}, _STATUS_SECONDS)
+def query_status(folder: Path, *, rescan: bool = False) -> SupervisorStatus | None:
+    """With `rescan`, the supervisor first looks for an upgrade, which it otherwise does every few seconds."""
+    return send_request(folder, {"op": "rescan" if rescan else "status"}, _STATUS_SECONDS)
 
 
 def request_probe(folder: Path) -> None:
@@ -135,8 +140,6 @@ def request_exit(folder: Path, timeout: float) -> None:
 
 
 class ControlServer:
-    """The supervisor's end."""
-
     def __init__(self, folder: Path, handle: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         self._path, self._handle = folder / _SOCKET, handle
         self._listen()
@@ -148,7 +151,7 @@ class ControlServer:
         threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
 
     def ensure_listening(self) -> None:
-        """Listen anew if the file was deleted or replaced, since commands would take that for a stopped sandbox."""
+        """Listen again if the socket file was deleted or replaced, or commands would think the sandbox is stopped."""
         with contextlib.suppress(OSError):
             if not (os.path.lexists(self._path) and self._path.lstat().st_ino == self._inode):
                 earlier = self._listener
@@ -163,7 +166,7 @@ class ControlServer:
             try:
                 threading.Thread(target=self._serve, args=[listener.accept()[0]], daemon=True).start()
             except (OSError, RuntimeError):
-                # Out of descriptors or of threads, which passes.
+                # The process is out of descriptors or threads for now.
                 time.sleep(_POLL_SECONDS)
 
     def _serve(self, connection: socket.socket) -> None:
@@ -174,13 +177,13 @@ class ControlServer:
 
 
 def _close_listener(listener: socket.socket) -> None:
-    # Closing alone would leave its thread waiting.
+    # Closing alone would leave the accepting thread blocked.
     with listener, contextlib.suppress(OSError):
         listener.shutdown(socket.SHUT_RDWR)
 
 
 def get_managed_marker(folder: Path) -> Path:
-    """It exists from before an engine is given a sandbox to keep running, until that is known to be shut down."""
+    """Return the file that exists while an engine may be running the sandbox without a supervisor."""
     return folder / "resident"
 
 
@@ -194,6 +197,4 @@ def describe_exit(code: int | None) -> str:
 
 
 def describe_error(error: Failure | OSError) -> str:
-    if isinstance(error, Failure):
-        return error.text
-    return f"{explain_os_error(error).message}."
+    return error.text if isinstance(error, Failure) else f"{explain_os_error(error).message}."

@@ -1,1 +1,1 @@
-"""Short-lived processes that a command or a supervisor starts. Nothing imports these modules."""
+"""Short-lived processes that `portside.spawn` starts. Each module's `main` takes the keys of its payload."""

@@ -1,11 +1,10 @@
-"""The process of a background run. Its order comes from `flows.background`, on stdin."""
+"""Carries out a run that `flows.notifications.background` has begun, then sends its notices."""
 
-import json
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from portside.commands.ui.prompter import TerminalPrompter
 from portside.doctor.command import run_doctor
@@ -19,25 +18,17 @@ from portside.store import RunLease
 _HANDLERS: dict[str, Callable[..., object]] = {"doctor": run_doctor, "rebuild": rebuild}
 
 
-def main() -> None:
-    order = json.load(sys.stdin)
-    arguments, lease = order["arguments"], RunLease(order["run"], order["descriptor"])
-    qr_file = arguments.pop("qr_file", None)
+def main(kind: str, run_id: str, lock: int, sandbox_ids: list[str], arguments: dict[str, Any], **options: Any) -> None:
+    qr_file, lease = arguments.pop("qr_file", None), RunLease(run_id, lock)
     prompter = TerminalPrompter(False, Path(qr_file) if qr_file else None)
-    context = Context(
-        Services.from_env(), prompter, order["given"], order["verify"], order["yes"], lease, order["accept_gap"]
-    )
-    # So that being ended undoes a rebuild, as Ctrl-C does.
+    context = Context(Services.from_env(), prompter, lease=lease, **options)
+    # SIGTERM undoes a rebuild, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        # The run keeps how it failed.
+        # The handler has recorded the failure with the run.
         with suppress(Failure, OSError, KeyboardInterrupt):
-            _HANDLERS[order["kind"]](context, **arguments)
+            _HANDLERS[kind](context, **arguments)
     finally:
         context.services.store.runs.release(lease)
-        for sandbox_id in order["sandboxes"]:
-            send.notify_run_finished(context, lease.run_id, sandbox_id)
-
-
-if __name__ == "__main__":
-    main()
+        for sandbox_id in sandbox_ids:
+            send.notify_run_finished(context, run_id, sandbox_id)

@@ -1,6 +1,4 @@
-"""The short-lived process that tells a supervisor whether a channel's provider works: `SANDBOX_ID CHANNEL`."""
-
-import sys
+"""Prints whether a channel's provider works, for a supervisor's watchdog."""
 
 from portside import channels
 from portside.errors import CredentialRejected, Failure
@@ -10,18 +8,18 @@ from portside.services import Services
 from portside.supervisor.daemon.watchdog import ProviderState
 
 
-def check_provider(services: Services, sandbox_id: str, channel_id: str) -> ProviderState:
+def _check(services: Services, sandbox_id: str, channel_id: str) -> ProviderState:
     try:
         sandbox = services.store.find_by_id(sandbox_id)
         if not (sandbox and (values := channel_setup.read_live_channels(services, sandbox).get(channel_id))):
             return "refusing"
-        proof = channels.get_adapter(channel_id).verify(Http(host_env.get_proxy_settings(services, sandbox)), values)
+        result = channels.get_adapter(channel_id).verify(Http(host_env.get_proxy_settings(services, sandbox)), values)
     except CredentialRejected:
         return "refusing"
     except Failure:
         return "unreachable"
-    return "refusing" if any(problem.severity == "error" for problem in proof.problems) else "working"
+    return "refusing" if any(problem.severity == "error" for problem in result.problems) else "working"
 
 
-if __name__ == "__main__":
-    print(check_provider(Services.from_env(), *sys.argv[1:]))
+def main(sandbox_id: str, channel_id: str) -> None:
+    print(_check(Services.from_env(), sandbox_id, channel_id))

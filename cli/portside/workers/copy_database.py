@@ -1,4 +1,4 @@
-"""The short-lived process that copies a large database, so that no command waits for that."""
+"""Copies a large database, so that no command has to wait for the copy."""
 
 import os
 
@@ -6,6 +6,7 @@ from portside.paths import state_home
 from portside.store import backups
 from portside.store.database import Database
 
-if __name__ == "__main__":
+
+def main() -> None:
     os.nice(10)
     backups.save_last_good(Database(state_home()), now=True)

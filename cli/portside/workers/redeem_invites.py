@@ -1,30 +1,21 @@
-"""The process in which a supervisor has guests admitted: `SANDBOX_ID`, with the proxy's catches on stdin."""
-
-import json
-import sys
+"""Admits the guests whose invite codes the proxy has matched, and writes the result to the sandbox's log."""
 
 from portside import codec
-from portside.commands.ui.output import echo
 from portside.commands.ui.prompter import TerminalPrompter
 from portside.egress.policy import InviteMatch
 from portside.errors import Failure
 from portside.flows.channels.redeem import redeem
 from portside.flows.core.context import Context
 from portside.services import Services
+from portside.supervisor.log import SandboxLog
 
 
-def main() -> int:
-    catches = codec.decode(list[InviteMatch], json.load(sys.stdin))
+def main(sandbox_id: str, matches: object) -> None:
+    context = Context(Services.from_env(), TerminalPrompter(False, None), {})
+    log = SandboxLog(context.services.store.folder(sandbox_id))
     try:
-        # Printed last, since the supervisor that reads it may have gone.
-        lines = list(redeem(Context(Services.from_env(), TerminalPrompter(False, None), {}), sys.argv[1], catches))
+        for line in redeem(context, sandbox_id, codec.decode(list[InviteMatch], matches)):
+            log.write("portside", line)
     except Failure as failure:
-        echo(f"Cannot check an invite's code: {failure.message}")
-        return failure.exit_code
-    for line in lines:
-        echo(line)
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        log.write("portside", f"Cannot check an invite's code: {failure.message}")
+        raise

@@ -1,4 +1,4 @@
-"""What the supervisor has the owner told, round the tiny agent in a real sandbox."""
+"""The supervisor's alerts, with the tiny agent in a real sandbox."""
 
 import os
 import signal
@@ -31,7 +31,7 @@ def supervised(user, monkeypatch):
     return supervise_ada
 
 
-def told(user):
+def sent_alerts(user):
     store = Store(user.state)
     return store.notices.get_sent_alerts(store.get("ada").id)
 
@@ -43,7 +43,7 @@ def settled_alerts(user):
     return runs(user, "alert")
 
 
-def test_a_failed_agent_is_told_once_for_each_episode(world, user, supervised, monkeypatch):
+def test_a_failed_agent_causes_one_alert_for_each_incident(world, user, supervised, monkeypatch):
     world.onboard()
     assert world.bot.ask(OWNER, "hello")
     user.run("notify", "clear", "ada")
@@ -65,12 +65,12 @@ def test_a_failed_agent_is_told_once_for_each_episode(world, user, supervised, m
         services.engine(sandbox).import_state(sandbox.instance, [".tiny/state"], None)
         monkeypatch.setattr(alerts, "RECOVERED_SECONDS", 0.5)
         user.run("start", "ada")
-        wait_for(lambda: not told(user), what="the episode to end")
+        wait_for(lambda: not sent_alerts(user), what="the episode to end")
         user.inside("ada", f"{BREAK}; kill $(cat /tmp/pid)", code=None)
         wait_for(lambda: len(notices(world.bot)) == 2, what="the second alert")
 
 
-def test_a_rejected_token_is_told_once_by_a_channel_that_works(world, user, supervised):
+def test_a_rejected_token_causes_one_alert_on_a_channel_that_works(world, user, supervised):
     discord = onboard_both(world, built=True)
     user.run("notify", "set", "ada", "telegram", "discord")
     with supervised():

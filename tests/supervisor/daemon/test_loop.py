@@ -109,7 +109,7 @@ def test_serve_runs_alone_in_the_foreground(world, user):
     assert user.processes() == {}
 
 
-def test_a_commit_takes_effect_with_nobody_to_announce_it(world, user):
+def test_a_commit_takes_effect_without_a_reload_request(world, user):
     world.internet.mount(Page("docs.example", "a page"))
     world.onboard()
     store = Store(user.state)

@@ -178,7 +178,7 @@ def test_a_revision_that_could_not_be_applied_is_tried_again(world, user, hurrie
     assert not notices(world.bot) and not runs(user, "alert")
 
 
-def test_a_full_disk_and_a_failing_model_are_told_once_for_an_episode(world, user, hurried, monkeypatch):
+def test_a_full_disk_and_a_failing_model_each_cause_one_alert(world, user, hurried, monkeypatch):
     def told(words):
         time.sleep(0.6)
         wait_for(lambda: not senders(user))
@@ -263,7 +263,7 @@ def test_status_blames_a_provider_that_answers_with_errors(world, user):
     assert "No channel is active" in user.json("status", "ada")["detail"]
 
 
-def test_an_ended_login_is_told_once_on_another_channel(world, user, hurried, probed, monkeypatch):
+def test_an_ended_login_causes_one_alert_on_another_channel(world, user, hurried, probed, monkeypatch):
     monkeypatch.setattr(watchdog, "STUCK_SECONDS", 1000)
     monkeypatch.setattr(alerts, "FAILING_SECONDS", 0)
     world.internet.mount(WhatsApp())

@@ -89,7 +89,7 @@ def watched(world, user, monkeypatch):
     return watched
 
 
-def test_it_reads_and_publishes_only_after_a_change(watched, monkeypatch):
+def test_the_view_is_read_and_published_only_after_a_change(watched, monkeypatch):
     lease = watched.store.runs.begin([watched.sandbox], "doctor", RunSummary("Looking."))
     watched.refresh()
     watched.store.runs.append(lease.run_id, [("step", "One more step.")])
@@ -103,7 +103,7 @@ def test_it_reads_and_publishes_only_after_a_change(watched, monkeypatch):
     assert "doctor interrupted" in watched.refresh()["list"]
 
 
-def test_it_outlasts_a_full_disk_and_damage(watched, user):
+def test_the_publisher_survives_a_full_disk_and_a_damaged_store(watched, user):
     oldest, *_, newest = [watched.record() for _ in range(100)]
     watched.full = True
     assert not watched.refresh()

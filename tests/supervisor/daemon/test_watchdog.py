@@ -61,7 +61,7 @@ def simulate(seconds=5000, *, boot=10, cured=True, sleep=NEVER, **spans):
     ],
     ids=str,
 )
-def test_it_is_left_alone(case):
+def test_an_agent_that_a_restart_would_not_help_is_not_restarted(case):
     assert simulate(**case) == []
 
 
@@ -78,7 +78,7 @@ def test_it_is_left_alone(case):
     ],
     ids=str,
 )
-def test_it_is_restarted_once_within_three_minutes(case, fault, since):
+def test_a_hung_or_stuck_agent_is_restarted_once_within_three_minutes(case, fault, since):
     ((at, found),) = simulate(**case)
     assert found == fault and since <= at <= since + 180 - FLUSH
 
@@ -94,7 +94,7 @@ def test_a_hang_does_not_wait_for_the_pause_of_a_stuck_channel():
     assert at < 5000 + 180 - FLUSH
 
 
-def test_an_episode_ends_after_ten_calm_minutes():
+def test_an_incident_ends_after_ten_minutes_without_the_fault():
     now = 0
     watchdog = Watchdog(lambda: now)
     watchdog.record_restart("hung")

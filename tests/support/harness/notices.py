@@ -1,4 +1,4 @@
-"""A sandbox with two channels whose owner can be told, and the runs that tell them."""
+"""Sets up a sandbox with two channels that can send notices, and reads its runs and notices."""
 
 from portside.store import Store
 from tests.support.harness.world import OWNER
@@ -34,12 +34,12 @@ def runs(user, kind):
 
 
 def senders(user):
-    marks = ("portside.workers.background_run", "portside.workers.send_alerts")
+    marks = ("portside.workers background_run", "portside.workers send_alerts")
     return [pid for pid, command in user.processes().items() if any(mark in command for mark in marks)]
 
 
 def finished(user, run_id):
-    """The run, once nothing is working on it or sending."""
+    """Return the run, once no worker is running it or sending its notices."""
     wait_for(lambda: not senders(user), 60, "the run and its notices to end")
     return user.json("runs", "show", run_id)["run"]
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib import import_module
+from typing import TypeVar
 
 from portside import agents, channels
 from portside.channels.base import Notice
@@ -30,50 +31,45 @@ RETRY_TIMEOUT = 120
 _MAX_AGENT_FILE_BYTES = 1 << 20
 _MAX_AGENT_FILES = 16
 
+HttpFactory = Callable[[Sandbox], Http]
+_Result = TypeVar("_Result")
+
 
 def suggest_notify(context: Context, sandbox: Sandbox) -> str:
-    """For the first background run of a sandbox that has made no choice. Ask before that run exists."""
+    """Return a hint about `notify set`, if no choice was made. Call it before the first background run begins."""
     store = context.services.store
     with suppress(Failure, OSError):
-        if store.notices.get_subscription(sandbox.id) is None and not any(
-            run.background for run in store.runs.list_for(sandbox.id)
-        ):
+        is_first = not any(run.background for run in store.runs.list_for(sandbox.id))
+        if is_first and store.notices.get_subscription(sandbox.id) is None:
             for channel_id in list_ready(context.services, sandbox):
                 return f"To hear in chat when it ends: portside notify set {sandbox.name} {channel_id}"
     return ""
 
 
 def notify_run_finished(context: Context, run_id: str, sandbox_id: str) -> None:
-    """It never raises: each delivery's result is kept with the run."""
+    """Send the run's notices. This never raises: each delivery's result is kept with the run."""
     deliver(context.services, run_id, sandbox_id, partial(host.make_http, context))
 
 
-def deliver(services: Services, run_id: str, sandbox_id: str, http_factory: Callable[[Sandbox], Http]) -> None:
+def deliver(services: Services, run_id: str, sandbox_id: str, http_factory: HttpFactory) -> None:
     with suppress(Exception):
         sandbox, run = services.store.find_by_id(sandbox_id), services.store.runs.find(run_id, sandbox_id)
         if sandbox and run:
-            _send_in_parallel(
-                list_recipients(services, sandbox, run.kind),
-                partial(_deliver_once, services, run, sandbox_id, http_factory=http_factory),
-            )
+            send = partial(_deliver_once, services, run, sandbox_id, http_factory)
+            _send_in_parallel(list_recipients(services, sandbox, run.kind), send)
 
 
-def send_unrecorded(
-    services: Services, sandbox: Sandbox, summary: RunSummary, http_factory: Callable[[Sandbox], Http]
-) -> None:
-    """Send an alert that the store has no room for. It has no id, and its results are not kept."""
-    now = time.time()
-    run = Run("", sandbox.name, "alert", "failed", False, now, now, summary)
-    _send_in_parallel(
-        list_recipients(services, sandbox, run.kind),
-        partial(_send_with_retries, services, run, sandbox.id, http_factory=http_factory),
-    )
+def send_unrecorded(services: Services, sandbox: Sandbox, summary: RunSummary, http_factory: HttpFactory) -> None:
+    """Send an alert that the store has no space for. It has no id, and its results are not kept."""
+    run = Run("", sandbox.name, "alert", "failed", False, time.time(), time.time(), summary)
+    send = partial(_send, services, run, sandbox.id, http_factory)
+    _send_in_parallel(list_recipients(services, sandbox, run.kind), lambda each: retry_send(each, partial(send, each)))
 
 
 def _send_in_parallel(channel_ids: Sequence[str], send: Callable[[str], object]) -> None:
     if not channel_ids:
         return
-    # Here, since threads that import one package at once can see it half made.
+    # Import here, since threads that import one package at once can see it half loaded.
     import_module("aiohttp")
     for channel_id in channels.load_manifests().keys() & channel_ids:
         channels.get_adapter(channel_id)
@@ -82,14 +78,12 @@ def _send_in_parallel(channel_ids: Sequence[str], send: Callable[[str], object])
             pool.submit(send, channel_id)
 
 
-def _deliver_once(
-    services: Services, run: Run, sandbox_id: str, channel_id: str, http_factory: Callable[[Sandbox], Http]
-) -> None:
+def _deliver_once(services: Services, run: Run, sandbox_id: str, http_factory: HttpFactory, channel_id: str) -> None:
     # The claim comes first, so a kill can lose a notice and cannot repeat one.
     if not services.store.runs.claim_delivery(run.id, sandbox_id, channel_id):
         return
     try:
-        result, detail = _send_with_retries(services, run, sandbox_id, channel_id, http_factory)
+        result, detail = retry_send(channel_id, partial(_send, services, run, sandbox_id, http_factory, channel_id))
     except Failure as failure:
         result, detail = "failed", failure.text
     except Exception as error:
@@ -98,45 +92,46 @@ def _deliver_once(
     services.store.runs.finish_delivery(run.id, sandbox_id, channel_id, result, detail)
 
 
-def _send_with_retries(
-    services: Services, run: Run, sandbox_id: str, channel_id: str, http_factory: Callable[[Sandbox], Http]
-) -> tuple[DeliveryResult, str]:
-    deadline, pauses = time.monotonic() + RETRY_TIMEOUT, iter(RETRY_DELAYS)
-    while True:
-        # Read each time, since the channel may be stopped or given a new token during a pause.
-        sandbox = services.store.find_by_id(sandbox_id)
-        if sandbox is None or channel_id not in list_recipients(services, sandbox, run.kind):
-            return "skipped", "It is no longer chosen."
-        if not (standing := get_status(services, sandbox, channel_id)).ready:
-            return "skipped", standing.reason
-        channel, values = channels.get_adapter(channel_id), load_values(services, sandbox, channel_id)
-        text = format_notice(run, channels.get_manifest(channel_id), list_private_dirs(services))
-        files = _read_agent_files(services, sandbox, channel_id) if channel.reads_agent_files else {}
-        key = f"{run.id or run.started}-{sandbox_id}"
+def retry_send(channel_id: str, attempt: Callable[[], _Result]) -> _Result:
+    """Call `attempt`, and again after each provider failure at which the channel allows a retry."""
+    deadline = time.monotonic() + RETRY_TIMEOUT
+    for delay in RETRY_DELAYS:
         try:
-            channel.send(http_factory(sandbox), values, Notice(channel.get_owner(values), text, key, files))
+            return attempt()
         except ProviderFailure as failure:
-            pause = next(pauses, None)
-            if pause is None or not channel.may_retry(failure):
-                raise
-            wait = max(pause, failure.retry_after if isinstance(failure, RateLimited) else 0)
-            if time.monotonic() + wait > deadline:
+            wait = max(delay, failure.retry_after if isinstance(failure, RateLimited) else 0)
+            if not channels.get_adapter(channel_id).may_retry(failure) or time.monotonic() + wait > deadline:
                 raise
             time.sleep(wait)
-        else:
-            return "sent", ""
+    return attempt()
+
+
+def _send(
+    services: Services, run: Run, sandbox_id: str, http_factory: HttpFactory, channel_id: str
+) -> tuple[DeliveryResult, str]:
+    # Read at each attempt, since the channel may be stopped or given a new token during a delay.
+    sandbox = services.store.find_by_id(sandbox_id)
+    if sandbox is None or channel_id not in list_recipients(services, sandbox, run.kind):
+        return "skipped", "It is no longer chosen."
+    if not (status := get_status(services, sandbox, channel_id)).ready:
+        return "skipped", status.reason
+    channel, values = channels.get_adapter(channel_id), load_values(services, sandbox, channel_id)
+    text = format_notice(run, channels.get_manifest(channel_id), list_private_dirs(services))
+    files = _read_agent_files(services, sandbox, channel_id) if channel.reads_agent_files else {}
+    key = f"{run.id or run.started}-{sandbox_id}"
+    channel.send(http_factory(sandbox), values, Notice(channel.get_owner(values), text, key, files))
+    return "sent", ""
 
 
 def _read_agent_files(services: Services, sandbox: Sandbox, channel_id: str) -> dict[str, str]:
-    """Copied out by the engine, which needs no running agent. Without them, the provider has the last word."""
+    """Return the channel's files from the agent's home, running or not. If that fails, sending is tried without."""
     found: dict[str, str] = {}
     names = channels.get_adapter(channel_id).agent_file_glob
     with suppress(Failure, OSError, tarfile.TarError), tempfile.TemporaryFile(dir=services.store.home) as packed:
         if not sandbox.is_built:
             return found
-        services.engine(sandbox).export_state(
-            sandbox.instance, agents.get(sandbox.agent).channel_paths(channel_id), packed
-        )
+        paths = agents.get(sandbox.agent).channel_paths(channel_id)
+        services.engine(sandbox).export_state(sandbox.instance, paths, packed)
         packed.seek(0)
         with tarfile.open(fileobj=packed, mode="r|") as archive:
             for member in archive:

@@ -1,4 +1,4 @@
-"""Which of a sandbox's channels carry its notices, and whether each could do so now."""
+"""Chooses the channels that carry a sandbox's notices, and checks whether each can send."""
 
 import time
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ from portside.domain.runs import RunKind
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
+from portside.flows.deploy.upgrade import transaction
 from portside.launch import channel_setup
 from portside.services import Services
 from portside.store import DamagedSubscription
+from portside.supervisor.client import control
 
 NotifyState = Literal["ready", "stopped", "no token", "no owner", "unfinished", "absent", "unable"]
-# These pass without a change to the channel's settings, so such a channel may be chosen.
+# These states end without a change to the channel's settings, so such a channel may be chosen.
 _TEMPORARY_STATES = ("stopped", "no token")
 
 
@@ -38,24 +40,24 @@ def load_values(services: Services, sandbox: Sandbox, channel_id: str) -> dict[s
 
 
 def get_status(services: Services, sandbox: Sandbox, channel_id: str) -> NotifyStatus:
-    """From the store alone: no provider is asked."""
+    """Return whether the channel can send a notice, without calling its provider."""
     manifest, channel = channels.load_manifests().get(channel_id), sandbox.plan.channel(channel_id)
     name, target = sandbox.name, f"{sandbox.name} {channel_id}"
     another = f"Choose another channel: `portside notify list {name}` shows which can."
     if manifest is None:
         return NotifyStatus("unable", f"Portside has no channel named {channel_id}.", another)
-    behaviour = channels.get_adapter(channel_id)
-    if behaviour.no_send_reason:
-        return NotifyStatus("unable", f"{manifest.name} cannot send notices. {behaviour.no_send_reason}", another)
+    adapter = channels.get_adapter(channel_id)
+    if adapter.no_send_reason:
+        return NotifyStatus("unable", f"{manifest.name} cannot send notices. {adapter.no_send_reason}", another)
     add = f"Run `portside channels add {target}`."
     if channel is None:
         return NotifyStatus("absent", f"{name} has no {manifest.name} channel.", add)
     if not channel.configured:
-        return NotifyStatus("unfinished", f"The enrolment of {manifest.name} is unfinished.", add)
+        return NotifyStatus("unfinished", f"The setup of {manifest.name} is unfinished.", add)
     values = load_values(services, sandbox, channel_id)
-    if not behaviour.get_owner(values):
+    if not adapter.get_owner(values):
         key = manifest.allowlist.variable if manifest.allowlist else "KEY"
-        reason = f"{manifest.name} has no owner to tell: its allowlist names nobody."
+        reason = f"{manifest.name} has no owner to notify: its allowlist names nobody."
         return NotifyStatus("no owner", reason, f"Put yourself first in it: `portside channels set {target} {key}=ID`.")
     if channel.disabled:
         return NotifyStatus("stopped", f"{manifest.name} is stopped.", f"`portside channels start {target}` starts it.")
@@ -66,7 +68,7 @@ def get_status(services: Services, sandbox: Sandbox, channel_id: str) -> NotifyS
 
 
 def list_ready(services: Services, sandbox: Sandbox) -> list[str]:
-    """In menu order."""
+    """Return the channels that can send, in menu order."""
     own = filter(sandbox.plan.channel, channels.load_manifests())
     return [each for each in own if get_status(services, sandbox, each).ready]
 
@@ -88,55 +90,51 @@ def warn_if_silenced(context: Context, sandbox: Sandbox) -> None:
 
 
 def set_channels(context: Context, name: str, raw_ids: Sequence[str]) -> tuple[tuple[str, ...], bool]:
-    """Replace the choice, or with no channel clear it. Return it, and whether it changed.
+    """Choose the channels that carry notices, or none. Return their ids, and whether that is a change.
 
-    It takes no change lock, so that it can be made while a rebuild is under way.
+    Saving takes no change lock, so it works during a rebuild.
     """
     services = context.services
     sandbox = services.store.get(name)
     wanted = tuple(
         dict.fromkeys(channels.get_manifest(part).id for each in raw_ids for part in each.strip(",").split(","))
     )
-    standings = [get_status(services, sandbox, channel_id) for channel_id in wanted]
-    for standing in standings:
-        if not standing.ready and standing.state not in _TEMPORARY_STATES:
-            raise UsageError(standing.reason, standing.remedy)
+    statuses = [get_status(services, sandbox, channel_id) for channel_id in wanted]
+    for status in statuses:
+        if not status.ready and status.state not in _TEMPORARY_STATES:
+            raise UsageError(status.reason, status.remedy)
     before = None
     with suppress(DamagedSubscription):
         before = services.store.notices.get_subscription(sandbox.id)
     if wanted != before:
         since = services.store.notices.get_subscribed_at(sandbox.id) if before else None
-        under_way = [run.started for run in services.store.runs.list_for(sandbox.id) if run.status == "running"]
+        starts = [run.started for run in services.store.runs.list_for(sandbox.id) if run.status == "running"]
         try:
-            services.store.notices.subscribe(sandbox.id, wanted, since or min([time.time(), *under_way]))
+            services.store.notices.subscribe(sandbox.id, wanted, since or min([time.time(), *starts]))
         except Failure:
-            # It may have been destroyed meanwhile, which this says better.
+            # If the sandbox was destroyed meanwhile, this raises a clearer error.
             services.store.get(name)
             raise
-    for standing in standings:
-        if not standing.ready:
-            context.prompter.warn(f"{standing.reason} Meanwhile it sends nothing.", standing.remedy)
+    for status in statuses:
+        if not status.ready:
+            context.prompter.warn(f"{status.reason} Meanwhile it sends nothing.", status.remedy)
+    if control.is_outdated(services, sandbox):
+        # An outdated supervisor may be unable to send alerts. A transaction replaces it.
+        with transaction(context, name):
+            pass
     return wanted, wanted != before
 
 
 def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
-    """The chosen channels first, then the sandbox's others."""
+    """Return the report of `notify list`, with the chosen channels first."""
     chosen = services.store.notices.get_subscription(sandbox.id)
     rows = []
     for channel_id in dict.fromkeys([*(chosen or ()), *(each.id for each in sandbox.plan.channels)]):
-        standing = get_status(services, sandbox, channel_id)
-        told = standing.ready or standing.state in _TEMPORARY_STATES
-        rows.append(
-            {
-                "id": channel_id,
-                "chosen": channel_id in (chosen or ()),
-                "state": standing.state,
-                "owner": channels.get_adapter(channel_id).get_owner(load_values(services, sandbox, channel_id))
-                if told
-                else "",
-                "reason": standing.reason,
-                "remedy": standing.remedy,
-            }
-        )
+        status = get_status(services, sandbox, channel_id)
+        owner = ""
+        if status.ready or status.state in _TEMPORARY_STATES:
+            owner = channels.get_adapter(channel_id).get_owner(load_values(services, sandbox, channel_id))
+        row = {"id": channel_id, "chosen": channel_id in (chosen or ()), "state": status.state, "owner": owner}
+        rows.append(row | {"reason": status.reason, "remedy": status.remedy})
     choice = "set" if chosen else "never set" if chosen is None else "cleared"
     return {"sandbox": sandbox.name, "choice": choice, "channels": rows}

@@ -1,4 +1,4 @@
-"""A command's hold on a sandbox's supervisor. The caller has the change lock."""
+"""Starts, reloads and stops a sandbox's supervisor. The caller holds the change lock."""
 
 from contextlib import suppress
 
@@ -14,28 +14,33 @@ _TIMEOUT = 120
 _RELOAD_TIMEOUT = 900
 
 
+def is_outdated(services: Services, sandbox: Sandbox) -> bool:
+    """Return True if a supervisor from before an upgrade answers. This needs no lock."""
+    with suppress(protocol.NotApplied):
+        report = protocol.query_status(services.folder(sandbox), rescan=True)
+        return bool(report and report.is_outdated)
+    return False
+
+
 def reload(services: Services, sandbox: Sandbox, *, retry: bool = False) -> protocol.SupervisorStatus | None:
-    """Return once this revision is in force. None when nothing runs."""
+    """Wait until this revision is in force, and return the status. Return None if the sandbox is not running."""
     folder = services.folder(sandbox)
-    report = protocol.query_status(folder)
+    report = protocol.query_status(folder, rescan=True)
     if report is None and not sandbox.outlives_supervisor:
         return None
-    if report is None:
-        spawn(services, sandbox)
-    elif report.is_outdated:
-        # It is from before an upgrade, and may not understand the store any more.
+    if report and report.is_outdated:
+        # A supervisor from before an upgrade may not understand the store.
         protocol.request_exit(folder, _TIMEOUT)
+    if report is None or report.is_outdated:
         spawn(services, sandbox)
-    report = protocol.send_request(
-        folder, {"op": "reload", "revision": sandbox.revision, "retry": retry}, _RELOAD_TIMEOUT
-    )
+    request = {"op": "reload", "revision": sandbox.revision, "retry": retry}
+    report = protocol.send_request(folder, request, _RELOAD_TIMEOUT)
     if report and report.agent == "unknown":
-        raise EngineUnreachable(
-            f"The change is saved, but not yet in force. {report.reason}",
-            "Its supervisor applies it as soon as the engine answers.",
-        )
+        remedy = "Its supervisor applies it as soon as the engine answers."
+        raise EngineUnreachable("The change is saved, but not yet in force.", remedy, detail=report.reason)
     if report and report.apply_error:
-        raise protocol.NotApplied(report.apply_error, "Once that is put right, its supervisor applies it by itself.")
+        remedy = "Once that is fixed, its supervisor applies it by itself."
+        raise protocol.NotApplied("The supervisor cannot apply the change.", remedy, detail=report.apply_error)
     return report
 
 
@@ -50,24 +55,22 @@ def start(services: Services, sandbox: Sandbox) -> None:
 
 
 def restart(services: Services, sandbox: Sandbox) -> None:
-    """Return once the old agent is gone and the new one is started. It needs a supervisor, as `start` leaves one."""
+    """Wait until the running supervisor has stopped its agent and started a new one."""
     protocol.send_request(services.folder(sandbox), {"op": "restart"}, _RELOAD_TIMEOUT)
 
 
 def stop(services: Services, sandbox: Sandbox) -> None:
-    """The store already says stopped, so a supervisor that is only now starting ends by itself."""
+    """Stop the supervisor and the agent. Commit the stop first, so that a supervisor that is starting exits too."""
     folder = services.folder(sandbox)
     if not folder.is_dir():
         return
     protocol.request_exit(folder, _TIMEOUT)
     with services.store.serve_lock(sandbox.id, _TIMEOUT) as ended:
         if not ended:
-            raise Failure(
-                f"The supervisor of {sandbox.name} has not ended.",
-                f"See `portside logs {sandbox.name}`, then try again.",
-            )
+            remedy = f"See `portside logs {sandbox.name}`, then try again."
+            raise Failure(f"The supervisor of {sandbox.name} has not ended.", remedy)
         engine = services.engine(sandbox)
-        # Until its image is built, nothing of it can be running.
+        # A sandbox whose image is not built cannot be running.
         if sandbox.has_image or not engine.uses_images:
             with suppress(OSError):
                 EngineLog(folder, engine, sandbox.instance).collect()

@@ -23,7 +23,7 @@ class ModelProblem:
 
 
 def find_problem(events: list[ProxyEvent], owner: str, choice: ModelChoice, name: str) -> ModelProblem | None:
-    """The proxy forgets a model's failed chat calls at its next good one, so those that are left are in a row."""
+    """Return why the latest chat calls failed. The proxy drops failures at the next success, so these are in a row."""
     failed = [
         each
         for each in events

@@ -1,4 +1,4 @@
-"""What is so, as against what is wanted. Nothing here writes."""
+"""Reads the actual state of a sandbox from its supervisor, its engine and its proxy's events. It writes nothing."""
 
 import time
 from collections.abc import Mapping
@@ -21,14 +21,19 @@ if TYPE_CHECKING:
 _TRANSIENT_SECONDS = 120
 # An agent that starts sets its command menu within this time of its first poll.
 _SIDE_CALL_SECONDS = 5
+# A provider that is partly down answers some calls well, so a success ends an outage only after this many seconds.
+_RECOVERY_SECONDS = 10
 _CALL_KINDS = ("reply", "unreachable", "tls")
 # Longer than any provider holds a poll open.
 POLL_SECONDS = 75
-OUTDATED = "Its supervisor and proxy still run another version of Portside, and may lack this one's protections."
+OUTDATED = (
+    "Its supervisor is from before an upgrade of Portside. Until it is replaced, it may send no alert, "
+    "admit no invited guest, and lack this version's protections."
+)
 
 
 def get_status(services: Services, sandbox: Sandbox) -> protocol.SupervisorStatus | None:
-    """None when nothing runs. A sandbox that needs no supervisor, and has none, is asked after at its engine."""
+    """Return the status from the supervisor, or else from the engine. Return None if nothing is running."""
     report = protocol.query_status(services.folder(sandbox))
     if report or not sandbox.has_image:
         return report
@@ -46,17 +51,16 @@ def get_state(services: Services, sandbox: Sandbox) -> tuple[str, protocol.Super
     try:
         report = get_status(services, sandbox)
     except Failure as failure:
-        # It is there, and hung. That is not the same as stopped.
-        report = protocol.SupervisorStatus(
-            agent="failed", reason="its supervisor does not answer", apply_error=failure.text
-        )
+        # The supervisor is hung, which is not the same as stopped.
+        reason = "its supervisor does not answer"
+        report = protocol.SupervisorStatus(agent="failed", reason=reason, apply_error=failure.text)
     if report is None:
         return "stopped", None
     return report.agent if report.agent in ("failed", "unknown") else "running", report
 
 
 def get_health(services: Services, sandbox: Sandbox, timeout: int = 0) -> Mapping[str, ChannelHealth] | None:
-    """The agent's own word on its channels. None while it does not answer."""
+    """Return what the agent reports of its channels, or None while it does not answer."""
     try:
         return query_health(services.engine(sandbox), sandbox, timeout)
     except EngineUnreachable:
@@ -64,10 +68,10 @@ def get_health(services: Services, sandbox: Sandbox, timeout: int = 0) -> Mappin
 
 
 def query_health(engine: "Engine", sandbox: Sandbox, timeout: int = 0) -> Mapping[str, ChannelHealth] | None:
-    """Like `get_health`, but an engine that cannot be asked raises EngineUnreachable."""
+    """Like `get_health`, but raise EngineUnreachable if the engine is unreachable."""
     agent = agents.get(sandbox.agent)
-    outcome = engine.capture(sandbox.instance, agent.health_command(timeout), timeout + 10)
-    return agent.parse_health(outcome) if outcome else None
+    result = engine.capture(sandbox.instance, agent.health_command(timeout), timeout + 10)
+    return agent.parse_health(result) if result else None
 
 
 def is_unpaired(sandbox: Sandbox, channel_id: str) -> bool:
@@ -86,15 +90,15 @@ def find_model_problem(sandbox: Sandbox, events: list[ProxyEvent]) -> "ModelProb
 
 
 def find_last_event(events: list[ProxyEvent], owner: str, since: float = 0) -> ProxyEvent | None:
-    """The proxy's latest dealing with this channel's or the model's provider that says how it is going."""
-    telling = [
+    """Return the latest event that shows whether this channel's or model's provider works."""
+    relevant = [
         event
         for event in events
         if event.owner == owner and event.last_seen >= since and event.kind not in ("group", "chat")
         if event.kind != "unreachable" or event.last_seen > time.time() - _TRANSIENT_SECONDS
         if event.kind != "reply" or event.status in (101, 200, 401, 409)
     ]
-    return max(telling, key=lambda event: event.last_seen, default=None)
+    return max(relevant, key=lambda event: event.last_seen, default=None)
 
 
 def find_refused_poll(events: list[ProxyEvent], channel_id: str) -> ProxyEvent | None:
@@ -106,18 +110,24 @@ def find_refused_poll(events: list[ProxyEvent], channel_id: str) -> ProxyEvent |
     return find_last_event(refusals, channel_id, last.last_seen - _SIDE_CALL_SECONDS)
 
 
-def find_recent_5xx(events: list[ProxyEvent], channel_id: str, *, transient: bool) -> Unreachable | None:
-    """Return the server error with which the provider answered the channel's latest call, if it did so lately.
+def find_server_error(events: list[ProxyEvent], channel_id: str, since: float) -> Failure | None:
+    """Return a 5xx or 429 that the channel's provider has sent since then, unless it has recovered."""
+    replies = [each for each in events if (each.kind, each.owner) == ("reply", channel_id) and each.last_seen >= since]
+    succeeded_at = max((each.last_seen for each in replies if each.status < 400), default=0)
+    for each in replies:
+        if (each.status >= 500 or each.status == 429) and each.last_seen > succeeded_at - _RECOVERY_SECONDS:
+            return Unreachable(f"{each.host} answers HTTP {each.status}.", "The agent tries again by itself.")
+    return None
 
-    Without `transient`, an error is passed over while a call has succeeded within the time of one poll.
-    """
+
+def find_recent_5xx(events: list[ProxyEvent], channel_id: str, *, transient: bool) -> Failure | None:
+    """Apply `find_server_error` to the latest call. Without `transient`, a success within one poll hides the error."""
     calls = [each for each in events if each.owner == channel_id and each.kind in _CALL_KINDS]
-    last = max(calls, key=lambda each: each.last_seen, default=None)
-    if last is None or last.status < 500 or last.last_seen < time.time() - _TRANSIENT_SECONDS:
+    last, now = max(calls, key=lambda each: each.last_seen, default=None), time.time()
+    hidden = not transient and any(0 < each.status < 400 and each.last_seen > now - POLL_SECONDS for each in calls)
+    if last is None or last.status == 429 or hidden:
         return None
-    if not transient and any(0 < each.status < 400 and each.last_seen > time.time() - POLL_SECONDS for each in calls):
-        return None
-    return Unreachable(f"{last.host} answers HTTP {last.status}.", "The agent tries again by itself.")
+    return find_server_error([last], channel_id, now - _TRANSIENT_SECONDS)
 
 
 def explain_event(event: ProxyEvent | None, sandbox_name: str, channel_id: str) -> ProviderFailure | None:
@@ -127,22 +137,16 @@ def explain_event(event: ProxyEvent | None, sandbox_name: str, channel_id: str) 
         remedy = event.remedy or f"Run `portside doctor {sandbox_name}`."
         return (TlsFailure if event.kind == "tls" else Unreachable)(event.detail, remedy)
     if event.kind == "port":
-        return ProviderFailure(
-            event.detail,
-            f"Free it, or choose another: `portside channels set {sandbox_name} {channel_id} {WEBHOOK_PORT}=PORT`.",
-        )
+        command = f"portside channels set {sandbox_name} {channel_id} {WEBHOOK_PORT}=PORT"
+        return ProviderFailure(event.detail, f"Free it, or choose another: `{command}`.")
     if event.kind == "refused":
         return Unreachable(f"{event.host} is blocked by the proxy.", f"See `portside network list {sandbox_name}`.")
     if event.status == 401:
-        return CredentialRejected(
-            f"{event.host} rejects the token.",
-            f"Give a new one with `portside channels rotate {sandbox_name} {channel_id}`.",
-        )
+        remedy = f"Give a new one with `portside channels rotate {sandbox_name} {channel_id}`."
+        return CredentialRejected(f"{event.host} rejects the token.", remedy)
     if event.status == 409 and "webhook" in event.detail.lower():
-        return ProviderFailure(
-            "The bot has a webhook, so its messages go elsewhere.",
-            f"`portside doctor {sandbox_name} --fix` offers to delete it.",
-        )
+        remedy = f"`portside doctor {sandbox_name} --fix` offers to delete it."
+        return ProviderFailure("The bot has a webhook, so its messages go elsewhere.", remedy)
     if event.status == 409:
         return ProviderFailure("Another program is reading this bot's messages.", "Stop it, or use another bot.")
     return None

@@ -1,4 +1,4 @@
-"""A systemd user unit round `serve`."""
+"""Installs and removes the systemd user unit that runs `portside serve`."""
 
 import hashlib
 import os
@@ -15,10 +15,28 @@ from portside.services import Services
 _SYSTEMD_RUNNING = Path("/run/systemd/system")
 # `loginctl enable-linger` puts a file with the user's name here.
 _LINGER_DIR = Path("/var/lib/systemd/linger")
+_UNIT = """\
+[Unit]
+Description=Portside sandbox {name}
+
+[Service]
+{variables}
+ExecStart={python} -P -m portside serve {name} --unless-stopped
+Restart=on-failure
+RestartSec=2
+# Only the supervisor gets SIGTERM, so that it can let the agent flush.
+KillMode=mixed
+TimeoutStopSec=45
+# By default systemd stops the whole unit when the kernel kills one of its processes for memory.
+OOMPolicy=continue
+
+[Install]
+WantedBy=default.target
+"""
 
 
 def get_unit_name(services: Services, sandbox: Sandbox) -> str:
-    """Two state folders may each have a sandbox of this name."""
+    """Return a name that depends on the state folder, since two folders may each have a sandbox of this name."""
     return f"portside-{sandbox.name}-{hashlib.sha256(bytes(services.store.home)).hexdigest()[:8]}.service"
 
 
@@ -35,25 +53,7 @@ def _quote(text: str) -> str:
 
 def render_unit(services: Services, sandbox: Sandbox) -> str:
     variables = [f"Environment={_quote(f'{name}={value}')}" for name, value in services.build_daemon_env().items()]
-    lines = [
-        "[Unit]",
-        f"Description=Portside sandbox {sandbox.name}",
-        "",
-        "[Service]",
-        *variables,
-        f"ExecStart={_quote(sys.executable)} -P -m portside serve {sandbox.name} --unless-stopped",
-        "Restart=on-failure",
-        "RestartSec=2",
-        "# Only the supervisor gets SIGTERM, so that it can let the agent flush.",
-        "KillMode=mixed",
-        "TimeoutStopSec=45",
-        "# By default systemd stops the whole unit when the kernel kills one of its processes for memory.",
-        "OOMPolicy=continue",
-        "",
-        "[Install]",
-        "WantedBy=default.target",
-    ]
-    return "\n".join(lines) + "\n"
+    return _UNIT.format(name=sandbox.name, variables="\n".join(variables), python=_quote(sys.executable))
 
 
 def is_lingering() -> bool:
@@ -65,13 +65,11 @@ def is_lingering() -> bool:
 
 
 def systemctl(*arguments: str) -> bool:
+    command = ["systemctl", "--user", *arguments]
     try:
-        done = subprocess.run(
-            ["systemctl", "--user", *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-        )
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60).returncode == 0
     except (OSError, subprocess.TimeoutExpired):
         return False
-    return done.returncode == 0
 
 
 def is_available() -> bool:
@@ -79,24 +77,19 @@ def is_available() -> bool:
 
 
 def _explain_no_systemd(name: str) -> Failure:
-    serve = f"`portside serve {name}`"
+    summary, serve = "No systemd user manager answers here.", f"`portside serve {name}`"
+    remedy = f"Log in as this user directly (not by su), or have another manager run {serve}."
     if sys.platform == "darwin":
-        return Failure(
-            "Autostart needs systemd, which macOS does not have.",
-            f"Have Docker or Podman start at login, and it restarts the bot. For webhooks and alerts, also have a "
-            f"launchd agent run {serve}.",
-        )
-    if "microsoft" in os.uname().release.lower() and not _SYSTEMD_RUNNING.is_dir():
-        return Failure(
-            "Autostart needs systemd, which is off in this WSL distribution.",
-            "Put `systemd=true` in the boot section of wsl.conf, run `wsl --shutdown` in Windows, then try again.",
-        )
-    if not _SYSTEMD_RUNNING.is_dir():
-        return Failure("Autostart needs systemd, which does not run here.", f"Have your service manager run {serve}.")
-    return Failure(
-        "No systemd user manager answers here.",
-        f"Log in as this user directly (not by su), or have another manager run {serve}.",
-    )
+        summary = "Autostart needs systemd, which macOS does not have."
+        remedy = "Have Docker or Podman start at login, and it restarts the bot. "
+        remedy += f"For webhooks and alerts, also have a launchd agent run {serve}."
+    elif "microsoft" in os.uname().release.lower() and not _SYSTEMD_RUNNING.is_dir():
+        summary = "Autostart needs systemd, which is off in this WSL distribution."
+        remedy = "Put `systemd=true` in the boot section of wsl.conf, run `wsl --shutdown` in Windows, then try again."
+    elif not _SYSTEMD_RUNNING.is_dir():
+        summary = "Autostart needs systemd, which does not run here."
+        remedy = f"Have your service manager run {serve}."
+    return Failure(summary, remedy)
 
 
 def install(services: Services, sandbox: Sandbox) -> None:
@@ -107,13 +100,13 @@ def install(services: Services, sandbox: Sandbox) -> None:
     write_private(path, render_unit(services, sandbox).encode())
     if not (systemctl("daemon-reload") and systemctl("enable", "--now", path.name)):
         uninstall(services, sandbox)
-        raise Failure(f"systemd did not take {path.name}.", "`journalctl --user -e` says why.")
+        raise Failure(f"systemd did not accept {path.name}.", "`journalctl --user -e` says why.")
 
 
 def uninstall(services: Services, sandbox: Sandbox) -> None:
     path = _get_unit_path(services, sandbox)
     systemctl("disable", "--now", path.name)
-    # For when no manager answered.
+    # Remove the link by hand, in case no manager answered.
     (path.parent / "default.target.wants" / path.name).unlink(missing_ok=True)
     path.unlink(missing_ok=True)
     systemctl("daemon-reload")

@@ -1,4 +1,4 @@
-"""The report of a sandbox whose engine runs it while no supervisor does, as after a reboot."""
+"""Gets the status of a sandbox that its engine runs with no supervisor, as after a reboot."""
 
 from contextlib import closing, suppress
 
@@ -13,19 +13,19 @@ from portside.supervisor.protocol import SupervisorStatus, describe_error, descr
 def query_engine(services: Services, sandbox: Sandbox) -> SupervisorStatus | None:
     try:
         engine = services.engine(sandbox)
-        seen = engine.get_status(sandbox.instance)
-        connection = engine.connect_proxy_control(sandbox.instance) if seen and seen.proxy_up else None
+        status = engine.get_status(sandbox.instance)
+        connection = engine.connect_proxy_control(sandbox.instance) if status and status.proxy_up else None
     except Failure as failure:
         return SupervisorStatus(agent="unknown", reason=describe_error(failure))
     events: list[ProxyEvent] = []
     if connection:
-        with suppress(OSError), closing(ProxyControlClient(connection)) as line:
-            events = line.list_events()
-    if seen is None or seen.agent == "absent":
+        with suppress(OSError), closing(ProxyControlClient(connection)) as client:
+            events = client.list_events()
+    if status is None or status.agent == "absent":
         return None
-    if seen.agent == "stuck":
-        return SupervisorStatus(agent="failed", reason=seen.reason, events=events)
-    if seen.agent == "restarting":
-        reason = describe_exit(seen.exit_code)
-        return SupervisorStatus(agent="restarting", crashes=seen.restarts, reason=reason, events=events)
+    if status.agent == "stuck":
+        return SupervisorStatus(agent="failed", reason=status.reason, events=events)
+    if status.agent == "restarting":
+        reason = describe_exit(status.exit_code)
+        return SupervisorStatus(agent="restarting", crashes=status.restarts, reason=reason, events=events)
     return SupervisorStatus(agent="running", events=events)

@@ -1,12 +1,10 @@
-"""Notices what the owner should hear of, and has a short-lived process tell them, since a supervisor never writes."""
+"""Detects faults that the owner should hear of. A worker sends the alerts, since a supervisor never writes."""
 
-import json
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 from portside.domain.events import ProxyEvent
@@ -17,24 +15,25 @@ from portside.files import is_low_on_space
 from portside.launch.channel_setup import MODEL_OWNER
 from portside.plan.types import hash_text
 from portside.services import Services
+from portside.spawn import start_worker
 from portside.supervisor.client import observe
 from portside.supervisor.daemon import runner, watchdog
 
-# An agent that stays up this long has recovered, so its next failure is news.
+# An agent that stays up this long has recovered, so its next failure gets a new alert.
 RECOVERED_SECONDS = 30
 # The same for a token, a model or a disk that works again. It is longer, since each of those can come and go.
 ACCEPTED_SECONDS = 300
-# An agent gets this long to mend a channel or a failing model call by itself, as by trying again.
+# An agent gets this long to reconnect a channel, or to retry a failing model call, before an alert.
 FAILING_SECONDS = 60
 _POLL_SECONDS = 1
-# Before a matter that the last process did not settle is handed over again.
+# Seconds before retrying an alert that the last worker did not settle.
 _RETRY_SECONDS = 300
 # A run's own process begins its deliveries well within this time of its end.
 _OVERDUE_SECONDS = 60
 _DOWN = "down"
 _HUNG = "hung"
 _MODEL_CALLS = "model calls"
-# A file in the sandbox's folder, there once the owner is told. It is empty, so that it fits on a full disk.
+# A file in the sandbox's folder that says the alert was sent. It is empty, so that it fits on a full disk.
 _DISK_MARKER = "disk-full"
 
 
@@ -43,26 +42,26 @@ class AlertEvent:
     kind: Literal["agent", "hang", "token", "login", "model", "disk", "over", "run"]
     # The name under which the store keeps the episode, such as the owner of a token. For a run, its id.
     subject: str
-    # The owner is told once for each.
+    # One alert is sent for each subject and key.
     dedupe_key: str = ""
-    # Portside's own words, fit for a chat.
+    # These go to a chat, so they never hold a failure's detail.
     cause: str = ""
     remedy: str = ""
 
 
 @dataclass(frozen=True)
 class AgentStatus:
-    """The agent, as its supervisor knows it."""
+    """What the supervisor knows of its agent."""
 
     failed: bool
-    # Why, if that was for crashing.
+    # Empty unless it failed by crashing.
     crash_reason: str
     up_seconds: float
     # Whether the watchdog has restarted it for a hang, in an episode that is not over.
     hung: bool
     # The channels that it calls disconnected, or None while it does not answer.
     disconnected: list[str] | None
-    # Those whose pairing has ended.
+    # The channels whose pairing has ended.
     logged_out: list[str]
 
 
@@ -73,7 +72,7 @@ class AlertMonitor:
         self._started_at = time.time()
         self._poll_at = 0.0
         self._fingerprint: object = None
-        self._enabled = self._just_changed = self._disk_alerted = False
+        self._enabled = self._just_changed = self._disk_alerted = self._deferred = False
         # When the disk was last seen full and the model's calls failing, and since when those have failed.
         self._full_at = self._failing_at = time.monotonic()
         self._failing_since: float | None = None
@@ -83,39 +82,42 @@ class AlertMonitor:
         self._retry_at: dict[AlertEvent, float] = {}
         self._worker: subprocess.Popen[bytes] | None = None
 
+    def is_idle(self) -> bool:
+        """Return True if no alert is being sent, and none is waiting for a command to end."""
+        return not (self._deferred or (self._worker and self._worker.poll() is None))
+
     def poll(self, sandbox: Sandbox, agent: AgentStatus) -> None:
-        """Cheap enough for every pass. It never raises, since nothing here is worth the bot."""
+        """Start a worker for the alerts that are due. It never raises, since no alert is worth stopping the bot."""
         now = time.monotonic()
         if now < self._poll_at or (self._worker and self._worker.poll() is None):
             return
-        self._poll_at = now + _POLL_SECONDS
+        self._poll_at, self._deferred = now + _POLL_SECONDS, False
         with suppress(Failure, OSError):
             self._read_store(sandbox)
             if self._has_disk_filled(sandbox, now):
                 self._spawn_worker(sandbox, [AlertEvent("disk", "disk")])
                 return
-            seen = self._get_events() if self._enabled or self._sent else []
-            matters = [
-                *self._check_agent(agent),
-                *self._check_tokens(sandbox, seen, agent),
-                *self._check_logins(sandbox, agent),
-            ]
-            matters += [*self._check_model(sandbox, seen, now), *self._check_runs()]
-            self._retry_at = {each: at for each, at in self._retry_at.items() if each in matters}
-            due = [each for each in matters if now >= self._retry_at.get(each, now)]
-            if due and not self._is_changing(sandbox):
+            events = self._get_events() if self._enabled or self._sent else []
+            alerts = [*self._check_agent(agent), *self._check_tokens(sandbox, events, agent)]
+            alerts += [*self._check_logins(sandbox, agent), *self._check_model(sandbox, events, now)]
+            alerts += self._check_runs()
+            self._retry_at = {each: at for each, at in self._retry_at.items() if each in alerts}
+            due = [each for each in alerts if now >= self._retry_at.get(each, now)]
+            # A command that tries a new token or version reports a failure itself, and undoes the change.
+            self._deferred = bool(due) and self._services.store.is_changing(sandbox.name)
+            if due and not self._deferred:
                 self._retry_at |= dict.fromkeys(due, now + _RETRY_SECONDS)
                 self._spawn_worker(sandbox, due)
 
     def _read_store(self, sandbox: Sandbox) -> None:
         store = self._services.store
         fingerprint = store.fingerprint()
-        # A process dies without a write, so a live run's lock has to be looked at.
+        # A run's process can die without writing to the store, so its lock is checked too.
         died = any(run.status == "running" and not store.runs.is_alive(run.id) for run in self._unnotified)
         changed = fingerprint != self._fingerprint
         if not (changed or died or self._just_changed):
             return
-        # A commit reaches the files a moment before readers see it, so each change gets a second look.
+        # A commit reaches the files a moment before readers see it, so each change is read twice.
         self._just_changed = changed
         self._enabled, self._unnotified = False, []
         self._sent = store.notices.get_sent_alerts(sandbox.id)
@@ -130,29 +132,28 @@ class AlertMonitor:
             ]
 
     def _has_disk_filled(self, sandbox: Sandbox, now: float) -> bool:
-        """Return True once for an episode. The store cannot be written now, so it does not keep this one."""
-        mark = self._services.folder(sandbox) / _DISK_MARKER
+        """Return True once each time the disk fills. A file records that, since the store cannot be written."""
+        marker = self._services.folder(sandbox) / _DISK_MARKER
         if not is_low_on_space(self._services.store.home):
             if now - self._full_at > ACCEPTED_SECONDS:
                 self._disk_alerted = False
                 with suppress(OSError):
-                    mark.unlink()
+                    marker.unlink()
             return False
         self._full_at = now
-        if self._disk_alerted or not self._enabled or mark.exists():
+        if self._disk_alerted or not self._enabled or marker.exists():
             return False
         self._disk_alerted = True
         with suppress(OSError):
-            mark.touch(0o600)
+            marker.touch(0o600)
         return True
 
     def _check_agent(self, agent: AgentStatus) -> Iterator[AlertEvent]:
         if self._enabled and agent.failed and self._sent.get("agent") != _DOWN:
             yield AlertEvent("agent", "agent", _DOWN, agent.crash_reason)
-        # One that the supervisor tries again may run for a minute each time before it crashes.
-        if "agent" in self._sent and agent.up_seconds > (
-            runner.STEADY_SECONDS if agent.crash_reason else RECOVERED_SECONDS
-        ):
+        # An agent that keeps crashing may run for a minute each time.
+        recovery_seconds = runner.STEADY_SECONDS if agent.crash_reason else RECOVERED_SECONDS
+        if "agent" in self._sent and agent.up_seconds > recovery_seconds:
             yield AlertEvent("over", "agent")
         if self._enabled and agent.hung and _HUNG not in self._sent:
             yield AlertEvent("hang", _HUNG, _HUNG)
@@ -208,32 +209,13 @@ class AlertMonitor:
             if run.status == "interrupted" or (run.ended and time.time() - run.ended > _OVERDUE_SECONDS):
                 yield AlertEvent("run", run.id)
 
-    def _is_changing(self, sandbox: Sandbox) -> bool:
-        """A command that tries a new token or version reports on that itself, and takes back what fails."""
-        with self._services.store.change_lock(sandbox.name, 0) as free:
-            return not free
-
     def _spawn_worker(self, sandbox: Sandbox, alerts: list[AlertEvent]) -> None:
-        self._worker = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "portside.workers.send_alerts",
-                sandbox.id,
-                json.dumps(list(map(astuple, alerts))),
-            ],
-            cwd="/",
-            env=self._services.build_daemon_env(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        payload = {"sandbox_id": sandbox.id, "alerts": alerts}
+        self._worker = start_worker("send_alerts", payload, self._services.build_daemon_env())
 
 
 def hash_credentials(sandbox: Sandbox) -> dict[str, str]:
-    """For the model and each active channel, a mark that changes with its secrets."""
+    """Return a hash of the secrets of the model and of each active channel."""
     hashes = {each.id: [binding.hash or "" for binding in each.bindings] for each in sandbox.plan.active}
     if model := sandbox.record.model:
         hashes[MODEL_OWNER] = [model.provider, model.url, model.key_hash]

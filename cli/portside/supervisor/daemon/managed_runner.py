@@ -1,4 +1,4 @@
-"""Keeps an agent and a proxy that their engine runs and restarts. Asking it is slow, so it is seldom asked."""
+"""Watches an agent and a proxy that their engine runs and restarts. Engine calls are slow, so it polls seldom."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ from portside.supervisor.engine_log import EngineLog
 
 _FRESH_SECONDS = 1
 _IDLE_SECONDS = 20
-# Under the time for which a command waits for the supervisor's answer.
+# Shorter than the time for which a command waits for the supervisor's answer.
 _REFRESH_TIMEOUT = 3
 
 
@@ -50,8 +50,7 @@ class ManagedRunner(runner.Runner):
         self._marker.touch(0o600)
         self._engine.apply_policy(self._instance, policy_codec.dump(policy, self._sandbox.revision))
         self._policy = policy
-        self._fetch_events()
-        self._connect()
+        self._sync_events()
 
     def run(self, launch: LaunchSpec, *, retry: bool) -> None:
         if launch == self._launch and not retry:
@@ -66,10 +65,10 @@ class ManagedRunner(runner.Runner):
         launch, self._launch = self._launch, None
         assert launch
         self._engine.ensure_agent(self._instance, launch)
-        seen = self._engine.get_status(self._instance)
+        status = self._engine.get_status(self._instance)
         self._launch, self._failed, self.started_at = launch, False, time.monotonic()
         # An adopted agent's earlier restarts are not in a row, unless it is still failing.
-        self._restarts = seen.restarts - (seen.agent == "restarting")
+        self._restarts = status.restarts - (status.agent == "restarting")
         self._poll_at = 0
         self._status.update(agent="running")
 
@@ -97,33 +96,32 @@ class ManagedRunner(runner.Runner):
                 self._polled_at = time.monotonic()
                 self._polled.notify_all()
 
-    def _reconcile(self, seen: InstanceStatus, policy: ProxyPolicy, now: float) -> None:
-        if not seen.proxy_up:
+    def _reconcile(self, status: InstanceStatus, policy: ProxyPolicy, now: float) -> None:
+        if not status.proxy_up:
             self._push_policy(policy)
-        self._fetch_events()
-        self._connect()
+        self._sync_events()
         if self._launch is None or self._failed:
             return
         # An engine may count a restart only once the next attempt begins.
-        ended = max(seen.restarts, self._restarts + (seen.agent == "restarting" and not self._crashes))
-        if seen.agent == "absent":
-            self._log("portside", "the agent was removed from its engine; starting it again")
+        ended = max(status.restarts, self._restarts + (status.agent == "restarting" and not self._crashes))
+        if status.agent == "absent":
+            self._log("the agent was removed from its engine; starting it again")
             self.run(self._launch, retry=True)
         elif self._engine.needs_remount(self._instance):
-            self._log("portside", "a shared repository's config or hooks changed; restarting to keep them read-only")
+            self._log("a shared repository's config or hooks changed; restarting to keep them read-only")
             self._collect_logs()
             self.run(self._launch, retry=True)
-        elif seen.agent == "stuck":
-            self._status.update(agent="failed", reason=seen.reason)
+        elif status.agent == "stuck":
+            self._status.update(agent="failed", crashes=0, reason=status.reason)
         elif ended > self._restarts:
             steady = now - self.started_at > runner.STEADY_SECONDS
             self._crashes = (0 if steady else self._crashes) + ended - self._restarts
             self._restarts, self.started_at = ended, now
             self._collect_logs()
-            if self._report_crash(seen.exit_code):
+            if self._report_crash(status.exit_code):
                 self._failed = True
                 self._engine.stop(self._instance)
-        elif seen.agent != "restarting":
+        elif status.agent != "restarting":
             if now - self.started_at > runner.STEADY_SECONDS:
                 self._crashes = 0
             self._status.update(agent="running")
@@ -138,7 +136,9 @@ class ManagedRunner(runner.Runner):
     def close(self, *, shut_down: bool) -> None:
         self._policy = self._launch = None
         self._fetch_events()
-        self._disconnect()
+        client, self._proxy_client = self._proxy_client, None
+        if client:
+            client.close()
         if shut_down:
             self._collect_logs()
             self._engine.shut_down(self._instance)
@@ -148,32 +148,29 @@ class ManagedRunner(runner.Runner):
         return self._events
 
     def take_matches(self) -> list[InviteMatch]:
-        if (line := self._proxy_client) and self._policy and self._policy.watches:
+        if (client := self._proxy_client) and self._policy and self._policy.watches:
             try:
-                return line.take_matches()
+                return client.take_matches()
             except OSError:
                 self._proxy_client, self._poll_at = None, 0
         return []
 
-    def _connect(self) -> None:
+    def _sync_events(self) -> None:
+        """Fetch the proxy's events, and reconnect if the connection turns out to be lost."""
+        self._fetch_events()
         if self._proxy_client is None and (connection := self._engine.connect_proxy_control(self._instance)):
             self._proxy_client = ProxyControlClient(connection)
             self._fetch_events()
 
-    def _disconnect(self) -> None:
-        line, self._proxy_client = self._proxy_client, None
-        if line:
-            line.close()
-
     def _fetch_events(self) -> None:
-        if line := self._proxy_client:
+        if client := self._proxy_client:
             try:
-                self._events = line.list_events()
+                self._events = client.list_events()
             except OSError:
                 self._proxy_client, self._poll_at = None, 0
 
     def _collect_logs(self) -> None:
-        """An engine's log goes with its container."""
+        """Copy the engine's newest lines into the log file, since they are deleted with their container."""
         self._collect_at = time.monotonic() + _IDLE_SECONDS
         with suppress(Failure, OSError):
             EngineLog(self._services.folder(self._sandbox), self._engine, self._instance).collect()

@@ -23,15 +23,13 @@ class HealthMonitor:
         self._prober: Prober | None = None
         self._started_at: float | None = None
         self._revision = 0
-        self._probe_requested = False
-        self._has_answered = False
+        self._probe_requested = self._has_answered = False
 
     def request_probe(self) -> None:
         """Have the next pass probe, due or not. Any thread may call it."""
         self._probe_requested = True
 
     def poll(self, sandbox: Sandbox, runner: Runner, *, running: bool) -> None:
-        """Called at every pass."""
         started_at = runner.started_at if running else None
         awake = self.watchdog.tick()
         if started_at != self._started_at:
@@ -47,24 +45,19 @@ class HealthMonitor:
         if probe := self._prober.take_result():
             self._has_answered |= probe.answered
             responsive = probe.answered if self._has_answered else None
-            seen = self._prober
-            self._status.update(
-                responsive=responsive,
-                disconnected=seen.disconnected,
-                unpolled=seen.unpolled,
-                logged_out=seen.logged_out,
-            )
+            down, unpolled, logged_out = self._prober.disconnected, self._prober.unpolled, self._prober.logged_out
+            self._status.update(responsive=responsive, disconnected=down, unpolled=unpolled, logged_out=logged_out)
             # On a full disk the agent could not start again.
             if (verdict := self.watchdog.evaluate(probe)) and not self._is_disk_full():
                 self._restart(sandbox, runner, verdict)
-            elif seen.disconnected:
+            elif down:
                 self.watchdog.record_disconnect()
         elif self._prober.is_idle() and (self._probe_requested or self.watchdog.is_probe_due()):
             self._probe_requested = False
             self._prober.begin(sandbox, self.watchdog.begin_probe())
 
     def _restart(self, sandbox: Sandbox, runner: Runner, verdict: RestartReason) -> None:
-        """It takes the change lock, so that it never restarts an agent that a command is changing."""
+        """Restart the agent, unless a command is changing the sandbox."""
         with ExitStack() as stack:
             # No command can change a sandbox whose store cannot be read, and its bot should still come back.
             with suppress(Failure, OSError):

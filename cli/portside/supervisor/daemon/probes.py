@@ -1,7 +1,5 @@
 """Probes a running agent for the watchdog, in a thread, so that the supervisor's loop never waits for an answer."""
 
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -16,12 +14,13 @@ from portside.engines.base import Engine
 from portside.errors import Failure
 from portside.launch import channel_setup
 from portside.services import Services
+from portside.spawn import run_worker
 from portside.supervisor.client import observe
 from portside.supervisor.client.observe import POLL_SECONDS
 from portside.supervisor.daemon.watchdog import HealthProbe, ProviderState
 
 _CHECK_SECONDS = 20
-_PROVIDER_RESULTS: dict[bytes, ProviderState] = {b"working": "working", b"refusing": "refusing"}
+_PROVIDER_RESULTS: dict[str, ProviderState] = {"working": "working", "refusing": "refusing"}
 
 
 class Prober:
@@ -29,29 +28,28 @@ class Prober:
 
     def __init__(self, services: Services, get_events: Callable[[], list[ProxyEvent]]) -> None:
         self._services, self._get_events = services, get_events
-        # It is kept, since opening one may mean logging in to a cluster.
+        # Kept between probes, since opening an engine may mean logging in to a cluster.
         self._engine: Engine | None = None
-        self._thread: threading.Thread | None = None
+        self._thread = threading.Thread()
         self._result: HealthProbe | None = None
         # Counts show what is new since the last probe. Times would not, since a pod's clock is not this host's.
         self._replies: Counter[str] | None = None
         self._failed_calls: Counter[str] = Counter()
         self._conflicts: Counter[str] | None = None
         self._in_conflict: set[str] = set()
-        # The channels that the agent itself called disconnected at its last answer.
+        # As of the agent's last answer, the channels that it calls disconnected, that it has stopped polling whatever
+        # it says, and whose provider has ended their pairing.
         self.disconnected: list[str] = []
-        # The channels that it has stopped polling, whatever it says of them.
         self.unpolled: list[str] = []
-        # The channels that were paired, and whose provider has ended that pairing.
         self.logged_out: list[str] = []
         self._polled_at: dict[str, float] = {}
 
     def is_idle(self) -> bool:
-        return not (self._thread and self._thread.is_alive()) and self._result is None
+        return not self._thread.is_alive() and self._result is None
 
     def begin(self, sandbox: Sandbox, checks: Collection[str]) -> None:
         def run() -> None:
-            # An engine that cannot be asked says nothing about the agent.
+            # An unreachable engine says nothing about the agent.
             with suppress(Failure, OSError):
                 self._result = self._probe(sandbox, checks)
 
@@ -105,23 +103,13 @@ class Prober:
         return self._in_conflict | offline
 
     def _check_provider(self, sandbox: Sandbox, channel_id: str) -> ProviderState:
-        """A process of its own asks, so that the supervisor does not keep every channel's client in memory."""
-        with suppress(subprocess.TimeoutExpired):
-            done = subprocess.run(
-                [sys.executable, "-P", "-m", "portside.workers.check_provider", sandbox.id, channel_id],
-                cwd="/",
-                env=self._services.build_daemon_env(),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_CHECK_SECONDS,
-                check=False,
-            )
-            return _PROVIDER_RESULTS.get(done.stdout.strip(), "unreachable")
-        return "unreachable"
+        """Have a worker call the provider, so that the supervisor keeps no channel's client in memory."""
+        payload = {"sandbox_id": sandbox.id, "channel_id": channel_id}
+        _, answer = run_worker("check_provider", payload, self._services.build_daemon_env(), _CHECK_SECONDS)
+        return _PROVIDER_RESULTS.get(answer, "unreachable")
 
 
 def _count_by_owner(events: list[ProxyEvent], *kinds: str) -> Counter[str]:
-    """Count the calls of these kinds, by owner."""
     counts: Counter[str] = Counter()
     for event in events:
         if event.kind in kinds:

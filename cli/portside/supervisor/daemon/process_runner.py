@@ -1,4 +1,4 @@
-"""Keeps an agent that is the supervisor's child, with the proxy in a thread."""
+"""Runs the agent as the supervisor's child, and the proxy in a thread."""
 
 import time
 from typing import Any
@@ -18,6 +18,7 @@ class ProcessRunner(runner.Runner):
         self._engine, self._instance = engine, self._sandbox.instance
         self._proxy: EgressProxy | None = None
         self._policy: ProxyPolicy | None = None
+        self._matches: list[InviteMatch] = []
         self._running = False
         self._restart_at: float | None = None
 
@@ -27,7 +28,7 @@ class ProcessRunner(runner.Runner):
             self._proxy.update(policy)
             return
         listener = self._engine.listen_egress(self._instance)
-        self._proxy = EgressProxy(listener, policy, lambda line: self._log("proxy", line), self._events)
+        self._proxy = EgressProxy(listener, policy, lambda line: self._log(line, "proxy"), self._events)
         self._proxy.start()
 
     def run(self, launch: LaunchSpec, *, retry: bool) -> None:
@@ -38,7 +39,7 @@ class ProcessRunner(runner.Runner):
 
     def start(self) -> None:
         assert self._launch
-        self._engine.ensure_agent(self._instance, self._launch, lambda line: self._log("agent", line))
+        self._engine.ensure_agent(self._instance, self._launch, lambda line: self._log(line, "agent"))
         self.started_at, self._running, self._restart_at = time.monotonic(), True, None
         self._status.update(agent="running")
 
@@ -61,7 +62,7 @@ class ProcessRunner(runner.Runner):
                 self._restart_at = now + runner.BACK_OFF[self._crashes - 1]
 
     def close(self, *, shut_down: bool) -> None:
-        # The agent goes before the proxy, since it may need that to flush.
+        # The agent stops first, since it may need the proxy to send its last replies.
         try:
             self.pause()
         finally:
@@ -71,6 +72,7 @@ class ProcessRunner(runner.Runner):
         if self._proxy:
             self._events = self.list_events()
             self._proxy.close()
+            self._matches += self._proxy.take_matches()
             self._proxy = None
 
     def list_events(self) -> list[ProxyEvent]:
@@ -78,4 +80,5 @@ class ProcessRunner(runner.Runner):
         return proxy.list_events() if proxy else self._events
 
     def take_matches(self) -> list[InviteMatch]:
-        return self._proxy.take_matches() if self._proxy else []
+        from_closed_proxy, self._matches = self._matches, []
+        return from_closed_proxy + (self._proxy.take_matches() if self._proxy else [])

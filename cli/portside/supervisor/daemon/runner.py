@@ -1,4 +1,4 @@
-"""What a supervisor needs of whoever keeps its agent and proxy going."""
+"""The interface through which a supervisor keeps its agent and proxy running, on any engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,20 +13,20 @@ from portside.supervisor.protocol import describe_exit
 
 # Seconds before each restart in a row. After the last, the sandbox counts as failed.
 BACK_OFF = (1, 2, 4, 8, 16)
-# Seconds before each further try of a failed one. The last repeats, and is long, since providers punish quick logins.
+# Seconds before each retry of a failed sandbox. The last repeats, and is long, since providers punish quick logins.
 RETRY_DELAYS = (15, 30, 60, 120, 300)
 STEADY_SECONDS = 300
 
 
 class Runner(ABC):
-    """`log` takes a source and a line."""
+    """`log` takes a line, and its source unless that is Portside itself."""
 
     def __init__(
         self,
         services: Services,
         sandbox: Sandbox,
         status: SharedStatus,
-        log: Callable[[str, str], None],
+        log: Callable[..., None],
         saved_events: list[ProxyEvent],
     ) -> None:
         self._services, self._sandbox, self._status, self._log = services, sandbox, status, log
@@ -37,7 +37,7 @@ class Runner(ABC):
 
     @abstractmethod
     def apply_policy(self, sandbox: Sandbox, policy: ProxyPolicy) -> None:
-        """The first step of each revision."""
+        """Give the proxy its policy. This is the first step of each revision."""
 
     @abstractmethod
     def run(self, launch: LaunchSpec, *, retry: bool) -> None: ...
@@ -51,7 +51,7 @@ class Runner(ABC):
 
     @abstractmethod
     def start(self) -> None:
-        """Start the agent with the launch that it had. Its crashes go on counting."""
+        """Start the agent with its last launch, without resetting the count of crashes."""
 
     @abstractmethod
     def pause(self) -> None:
@@ -59,14 +59,14 @@ class Runner(ABC):
 
     @abstractmethod
     def poll(self) -> None:
-        """Called at every pass."""
+        """Check on the agent and the proxy. The loop calls this at every pass."""
 
     def refresh(self) -> None:  # noqa: B027
-        """From another thread, for somebody who is asking: return once the report is fresh."""
+        """Return once the status is fresh. A thread that answers a command calls this."""
 
     @abstractmethod
     def close(self, *, shut_down: bool) -> None:
-        """End agent and proxy. Without `shut_down`, those that need no supervisor go on."""
+        """End the agent and the proxy. Without `shut_down`, an engine that can keeps them running."""
 
     @abstractmethod
     def list_events(self) -> list[ProxyEvent]: ...
@@ -78,10 +78,10 @@ class Runner(ABC):
         """Report the crash that has just been counted. `backing_off` is whether BACK_OFF decides the next start."""
         reason = describe_exit(code)
         if self._crashes <= len(BACK_OFF):
-            self._log("portside", f"{reason}; restarting it" + f" in {BACK_OFF[self._crashes - 1]} s" * backing_off)
+            self._log(f"{reason}; restarting it" + f" in {BACK_OFF[self._crashes - 1]} s" * backing_off)
             self._status.update(agent="restarting", crashes=self._crashes, reason=reason)
             return False
         reason += f", {self._crashes} times in a row"
-        self._log("portside", reason)
+        self._log(reason)
         self._status.update(agent="failed", crashes=self._crashes, reason=reason)
         return True

@@ -1,4 +1,4 @@
-"""Keeps the file current from which an agent answers `/runs`."""
+"""Updates the file from which an agent answers `/runs`."""
 
 import json
 import time
@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from portside import channels
 from portside.chat import messages
-from portside.domain.runs import Run
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
 from portside.launch import host_env
@@ -19,7 +18,7 @@ from portside.services import Services
 from portside.spec import RUNS_FILE
 
 _RETRY_SECONDS = 5
-# A commit reaches the store's files a moment before readers see it, so each change gets a second look.
+# A commit reaches the store's files a moment before readers see it, so each change is read twice.
 _SETTLE_SECONDS = 1
 
 
@@ -32,12 +31,14 @@ class RunsPublisher:
         self._published = ""
 
     def refresh(self, sandbox: Sandbox) -> None:
-        """Cheap unless something changed. It never raises, since a view is no reason to end a working bot."""
+        """Publish the view if it changed. It never raises, since a view is no reason to stop a working bot."""
         try:
-            seen = (self._services.store.fingerprint(), sandbox.revision)
-            changed = seen != self._fingerprint or not all(map(self._services.store.runs.is_alive, self._running))
+            fingerprint = (self._services.store.fingerprint(), sandbox.revision)
+            changed = fingerprint != self._fingerprint or not all(
+                map(self._services.store.runs.is_alive, self._running)
+            )
             if changed or (self._retry_at is not None and time.monotonic() >= self._retry_at):
-                self._fingerprint = seen
+                self._fingerprint = fingerprint
                 self._retry_at = time.monotonic() + _SETTLE_SECONDS if changed else None
                 self._publish(sandbox)
         except Exception:
@@ -45,9 +46,12 @@ class RunsPublisher:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _publish(self, sandbox: Sandbox) -> None:
-        runs = self._read_runs(sandbox)
+        try:
+            runs = self._services.store.runs.list_for(sandbox.id)
+        except (Failure, OSError):
+            runs, self._retry_at = None, time.monotonic() + _RETRY_SECONDS
         self._running = [run.id for run in runs or () if run.status == "running"]
-        facts = messages.RunsViewInput(
+        inputs = messages.RunsViewInput(
             sandbox=sandbox.name,
             runs=runs,
             subscription=self._read_subscription(sandbox),
@@ -56,17 +60,10 @@ class RunsPublisher:
             format_time=partial(_format_time, _get_zone(sandbox)),
             private_dirs=list_private_dirs(self._services),
         )
-        text = json.dumps(messages.build_view(facts), ensure_ascii=False)
+        text = json.dumps(messages.build_view(inputs), ensure_ascii=False)
         if text != self._published:
             self._services.engine(sandbox).publish_view(sandbox.instance, RUNS_FILE, text)
             self._published = text
-
-    def _read_runs(self, sandbox: Sandbox) -> list[Run] | None:
-        try:
-            return self._services.store.runs.list_for(sandbox.id)
-        except (Failure, OSError):
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
-            return None
 
     def _read_subscription(self, sandbox: Sandbox) -> Sequence[str] | Literal["damaged"] | None:
         try:

@@ -22,7 +22,7 @@ REFUSED_SECONDS = 300
 STUCK_SECONDS = 70
 # The least time from each restart to the next for the same fault. The last one repeats.
 RESTART_DELAYS = (120, 300, 600, 1800, 3600)
-# A fault that stays away this long is over, and its pauses begin again.
+# A fault that stays away this long is over, and its restart delays begin again.
 RESET_SECONDS = 600
 # A longer step of the clock means that the machine slept, or that the clock was set.
 _GAP_SECONDS = 30
@@ -37,7 +37,7 @@ class HealthProbe:
     # Whether a turn is under way. For an agent that does not answer, whether it has called its model since last time.
     busy: bool = False
     down: frozenset[str] = frozenset()
-    # Those of the channels that are down for a known cause, which a restart would not mend.
+    # The channels that are down for a known cause, which a restart would not fix.
     explained: frozenset[str] = frozenset()
     # The results of the checks that `begin_probe` asked for.
     providers: Mapping[str, ProviderState] = field(default_factory=dict)
@@ -103,19 +103,19 @@ class Watchdog:
         """Return why the agent needs a restart now, if it does."""
         verdict = self._check_channels(probe) if probe.answered else self._check_hang(probe)
         self._probe_at = self._now + (PROBE_SECONDS if self._silent_since is None else REPROBE_SECONDS)
-        for fault, episode in list(self._incidents.items()):
+        for fault, incident in list(self._incidents.items()):
             if not probe.answered or (fault == "stuck" and self._outages):
-                episode.last_seen = self._now
-            elif self._now - episode.last_seen >= RESET_SECONDS:
+                incident.last_seen = self._now
+            elif self._now - incident.last_seen >= RESET_SECONDS:
                 del self._incidents[fault]
         if verdict and self._now >= self._incidents.get(verdict.fault, _Incident()).restart_at:
             return verdict
         return None
 
     def record_restart(self, fault: AgentFault) -> None:
-        episode = self._incidents.setdefault(fault, _Incident())
-        episode.restart_at = self._now + RESTART_DELAYS[min(episode.restarts, len(RESTART_DELAYS) - 1)]
-        episode.restarts, episode.last_seen = episode.restarts + 1, self._now
+        incident = self._incidents.setdefault(fault, _Incident())
+        incident.restart_at = self._now + RESTART_DELAYS[min(incident.restarts, len(RESTART_DELAYS) - 1)]
+        incident.restarts, incident.last_seen = incident.restarts + 1, self._now
 
     def record_disconnect(self) -> None:
         """Probe again soon if the agent has only just started, so that `list` does not lag behind its channels."""
@@ -123,7 +123,7 @@ class Watchdog:
             self._probe_at = self._now + REPROBE_SECONDS
 
     def has_restarted_for(self, fault: AgentFault) -> bool:
-        """Return whether it has, in an episode that is not over."""
+        """Return True if the fault caused a restart, and its incident is not over."""
         return fault in self._incidents
 
     def _check_hang(self, probe: HealthProbe) -> RestartReason | None:

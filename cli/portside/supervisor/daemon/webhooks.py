@@ -1,4 +1,4 @@
-"""Webhooks: a loopback port of the host for each active channel that has one."""
+"""Opens a loopback port on the host for each active channel that has a webhook."""
 
 import asyncio
 import errno
@@ -36,45 +36,44 @@ class WebhookRoute:
 
 
 def list_webhook_routes(sandbox: Sandbox, launch: LaunchSpec) -> list[WebhookRoute]:
-    """The host's ports that lead to this launch's webhooks."""
-    found = []
+    routes = []
     for channel in sandbox.plan.active:
         if (target := launch.webhooks.get(channel.id)) and (manifest := channels.get_manifest(channel.id)).webhook_path:
             port = manifest.with_defaults(channel.values)[WEBHOOK_PORT]
             # A staged or imported plan may hold anything. Port 0 is then reported as one that cannot be opened.
             number = int(port) if re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 65536 else 0
-            found.append(WebhookRoute(channel.id, number, manifest.webhook_path, target))
-    return found
+            routes.append(WebhookRoute(channel.id, number, manifest.webhook_path, target))
+    return routes
 
 
 class WebhookManager:
     def __init__(self, connect: Connect, log: Callable[[str], None]) -> None:
         self._connect, self._log = connect, log
         self._listeners: dict[WebhookRoute, WebhookListener] = {}
-        # Why each of the others is not open.
+        # Why each other route is not open.
         self._errors: Mapping[WebhookRoute, str] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def sync(self, wanted: Collection[WebhookRoute]) -> None:
-        """Return once these are open, where they can be, and all others are closed."""
-        for opening in self._listeners.keys() - set(wanted):
-            self._run(self._listeners.pop(opening).close())
-        shut = {}
-        for opening in (each for each in wanted if each not in self._listeners):
-            # Only now, since it loads aiohttp, which the supervisor of a container can do without.
+        """Open the wanted routes where possible, and close all others."""
+        for route in self._listeners.keys() - set(wanted):
+            self._run(self._listeners.pop(route).close())
+        errors = {}
+        for route in (each for each in wanted if each not in self._listeners):
+            # Imported late, since it loads aiohttp, which the supervisor of a container can do without.
             from portside.supervisor.daemon.webhook_listener import WebhookListener
 
-            listener = WebhookListener(opening, self._connect)
+            listener = WebhookListener(route, self._connect)
             try:
                 self._run(listener.open())
             except OSError as error:
-                shut[opening] = describe_bind_error(opening.port, error)
-                if shut[opening] != self._errors.get(opening):
-                    self._log(f"{opening.channel} gets no messages: {shut[opening]}")
+                errors[route] = describe_bind_error(route.port, error)
+                if errors[route] != self._errors.get(route):
+                    self._log(f"{route.channel} gets no messages: {errors[route]}")
             else:
-                self._listeners[opening] = listener
-                self._log(f"{opening.channel} listens at http://{ADDRESS}:{opening.port}{opening.path}")
-        self._errors = shut
+                self._listeners[route] = listener
+                self._log(f"{route.channel} listens at http://{ADDRESS}:{route.port}{route.path}")
+        self._errors = errors
 
     def retry(self) -> None:
         if self._errors:
@@ -82,8 +81,8 @@ class WebhookManager:
 
     def list_bind_errors(self) -> list[ProxyEvent]:
         return [
-            ProxyEvent("port", ADDRESS, opening.port, opening.channel, 0, reason, 1, time.time())
-            for opening, reason in self._errors.items()
+            ProxyEvent("port", ADDRESS, route.port, route.channel, 0, reason, 1, time.time())
+            for route, reason in self._errors.items()
         ]
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
@@ -94,5 +93,5 @@ class WebhookManager:
 
 
 def describe_bind_error(port: int, error: OSError) -> str:
-    reasons = {errno.EADDRINUSE: "is held by another program", errno.EACCES: "is open to root alone"}
+    reasons = {errno.EADDRINUSE: "is held by another program", errno.EACCES: "can be opened only by root"}
     return f"Port {port} {reasons.get(error.errno or 0, f'cannot be opened ({error.strerror})')}."

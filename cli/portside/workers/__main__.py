@@ -1,0 +1,13 @@
+"""Runs the worker that the argument names, with the payload on stdin."""
+
+import json
+import sys
+from importlib import import_module
+
+from portside.errors import Failure
+
+if __name__ == "__main__":
+    try:
+        import_module(f"portside.workers.{sys.argv[1]}").main(**json.load(sys.stdin))
+    except Failure as failure:
+        sys.exit(" ".join(failure.text.split()))

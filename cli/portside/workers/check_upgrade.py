@@ -1,0 +1,22 @@
+"""Fails unless the installed Portside can supervise a sandbox. A supervisor runs it before handing over."""
+
+from portside import agents
+from portside.agents.cache import AgentCache
+from portside.errors import Failure
+from portside.launch import channel_setup
+from portside.launch.build import build_launch
+from portside.services import Services
+from portside.supervisor.daemon.loop import Supervisor
+
+
+def main(name: str) -> None:
+    services = Services.from_env()
+    sandbox = services.store.get(name)
+    # This imports the engine and its runner, and starts nothing.
+    Supervisor(services, sandbox, print)
+    build_launch(services, sandbox)
+    agent, channel_ids = agents.get(sandbox.agent), [each.id for each in channel_setup.list_supported(sandbox)]
+    if not (
+        sandbox.has_image or agent.is_installed(AgentCache(services.cache), sandbox.record.agent_version, channel_ids)
+    ):
+        raise Failure(f"It needs a new install of {agent.name}.", f"Run `portside restart {name}`.")

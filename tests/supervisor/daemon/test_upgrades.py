@@ -1,0 +1,62 @@
+"""A supervisor hands over to an upgraded Portside by itself. Each test installs a copy of the package, and edits it."""
+
+import shutil
+import time
+
+import pytest
+
+from portside.store import Store
+from tests.support.harness.user import PLUGINS, ROOT
+from tests.support.harness.world import OWNER
+from tests.support.standins.service import wait_for
+
+LOOP = "supervisor/daemon/loop.py"
+
+
+@pytest.fixture
+def edit(user):
+    """Put a copy of Portside first on the user's path, and return a function that replaces text in one of its files."""
+    package = shutil.copytree(ROOT / "cli" / "portside", user.folder / "installed" / "portside")
+    for data in ("migrations", "schemas"):
+        shutil.copytree(ROOT / data, package / data)
+    user.environment["PYTHONPATH"] = f"{package.parent}:{PLUGINS}"
+
+    def replace(name, old, new):
+        text = (package / name).read_text()
+        assert old in text
+        (package / name).write_text(text.replace(old, new))
+
+    return replace
+
+
+def count(user, words):
+    store = Store(user.state)
+    return (store.folder(store.get("ada").id) / "sandbox.log").read_text().count(words)
+
+
+def test_it_hands_over_in_place_once_the_new_code_works_and_no_turn_or_command_is_under_way(world, user, edit):
+    edit("supervisor/daemon/upgrades.py", "_SCAN_SECONDS = 5", "_SCAN_SECONDS = 0.1")
+    world.onboard()
+    supervisors = user.supervisors()
+
+    edit(LOOP, "import json", "import not_installed_yet")
+    wait_for(lambda: count(user, "No module named 'not_installed_yet'"))
+    assert user.json("status", "ada")["problem"] == "supervisor outdated"
+    assert world.bot.ask(OWNER, "during", expect="during")
+
+    user.inside("ada", "touch /tmp/busy")
+    edit(LOOP, '"supervisor started"', '"new code started"')
+    edit(LOOP, "import not_installed_yet", "import json")
+    time.sleep(3)
+    with Store(user.state).change_lock("ada", 0) as held:
+        assert held and not count(user, "handing over")
+        user.inside("ada", "rm /tmp/busy")
+        time.sleep(1)
+        assert not count(user, "handing over")
+
+    wait_for(lambda: count(user, "handing over"))
+    assert world.bot.ask(OWNER, "after", expect="after")
+    wait_for(lambda: count(user, "new code started") and user.json("status", "ada")["healthy"])
+    assert (user.supervisors(), count(user, "cannot run ada yet"), count(user, "flushed")) == (supervisors, 1, 1)
+    # The new code has released the change lock.
+    user.run("stop", "ada")
