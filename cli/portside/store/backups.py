@@ -10,9 +10,9 @@ from pathlib import Path
 from portside.errors import Failure
 from portside.files import make_private_dir, reserve_space
 from portside.spawn import start_worker
-from portside.store import sandbox_rows
 from portside.store.database import Database
 from portside.store.locks import file_lock
+from portside.store.sandbox_rows import SELECT, parse_row
 
 _MAX_INLINE_BYTES = 1 << 20
 _INTERVAL = 3600
@@ -78,19 +78,16 @@ def _is_safe_replacement(earlier: Path, copy: Path) -> bool:
         if not is_sound(new):
             return False
         with suppress(sqlite3.Error), closing(open_copy(earlier)) as old:
-            for old_row in old.execute(sandbox_rows.SELECT):
-                new_row = new.execute(f"{sandbox_rows.SELECT} WHERE id = ?", old_row[:1]).fetchone()
-                if new_row not in (None, old_row) and not _is_readable(new_row) and _is_readable(old_row):
+            for old_row in old.execute(SELECT):
+                new_row = new.execute(f"{SELECT} WHERE id = ?", old_row[:1]).fetchone()
+                is_damaged = new_row not in (None, old_row) and isinstance(parse_row(new_row), str)
+                if is_damaged and not isinstance(parse_row(old_row), str):
                     return False
     return True
 
 
 def is_sound(connection: sqlite3.Connection) -> bool:
     return bool(connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",))
-
-
-def _is_readable(row: tuple[object, ...]) -> bool:
-    return not isinstance(sandbox_rows.parse_row(row), str)
 
 
 def open_copy(copy: Path) -> sqlite3.Connection:

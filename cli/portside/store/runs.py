@@ -73,9 +73,6 @@ class RunStore:
     def _get_lock_path(self, run_id: str) -> Path:
         return self._database.home / "runs" / Path(run_id).name
 
-    def _acquire(self, run_id: str) -> RunLease:
-        return RunLease(run_id, lock_descriptor(self._get_lock_path(run_id), wait=True))
-
     def release(self, lease: RunLease) -> None:
         with suppress(OSError):
             self._get_lock_path(lease.run_id).unlink()
@@ -91,7 +88,7 @@ class RunStore:
                 run_id = secrets.token_hex(4)
                 while db.execute("SELECT 1 FROM runs WHERE id = ?", [run_id]).fetchone():
                     run_id = secrets.token_hex(4)
-                lease = self._acquire(run_id)
+                lease = RunLease(run_id, lock_descriptor(self._get_lock_path(run_id), wait=True))
                 db.execute(
                     "INSERT INTO runs (id, kind, status, background, started, summary) VALUES (?, ?, ?, ?, ?, ?)",
                     [run_id, kind, "running", background, time.time(), dump_summary(summary)],
@@ -110,7 +107,7 @@ class RunStore:
         last = next((run for run in self.list_for(sandbox.id) if run.kind == kind and run.status != "damaged"), None)
         if last is None:
             return self.begin([sandbox], kind, summary)
-        lease = self._acquire(last.id)
+        lease = RunLease(last.id, lock_descriptor(self._get_lock_path(last.id), wait=True))
         try:
             with self._database.writing() as db:
                 query = "UPDATE runs SET status = 'running', ended = NULL, summary = ? WHERE id = ?"

@@ -117,7 +117,7 @@ def _send(
         return "skipped", status.reason
     channel, values = channels.get_adapter(channel_id), load_values(services, sandbox, channel_id)
     text = format_notice(run, channels.get_manifest(channel_id), list_private_dirs(services))
-    files = _read_agent_files(services, sandbox, channel_id) if channel.reads_agent_files else {}
+    files = _read_agent_files(services, sandbox, channel_id) if channel.reads_agent_files and sandbox.is_built else {}
     key = f"{run.id or run.started}-{sandbox_id}"
     channel.send(http_factory(sandbox), values, Notice(channel.get_owner(values), text, key, files))
     return "sent", ""
@@ -128,8 +128,6 @@ def _read_agent_files(services: Services, sandbox: Sandbox, channel_id: str) -> 
     found: dict[str, str] = {}
     names = channels.get_adapter(channel_id).agent_file_glob
     with suppress(Failure, OSError, tarfile.TarError), tempfile.TemporaryFile(dir=services.store.home) as packed:
-        if not sandbox.is_built:
-            return found
         paths = agents.get(sandbox.agent).channel_paths(channel_id)
         services.engine(sandbox).export_state(sandbox.instance, paths, packed)
         packed.seek(0)

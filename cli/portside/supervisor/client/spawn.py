@@ -33,9 +33,8 @@ def prestart(services: Services, sandbox: Sandbox) -> None:
 
 
 def _kill_prestarted(sandbox_id: str) -> None:
-    if sandbox_id in _prestarted:
-        process, errors = _prestarted.pop(sandbox_id)
-        with process, errors:
+    if waiting := _prestarted.pop(sandbox_id, None):
+        with waiting[0] as process, waiting[1]:
             process.kill()
 
 

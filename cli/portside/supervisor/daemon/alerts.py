@@ -168,14 +168,11 @@ class AlertMonitor:
             return
         self._failing_at, self._failing_since = now, self._failing_since or now
         # A 401 has the alert of a rejected token.
-        recent = any(each.kind == "chat" and each.status != 401 and self._is_recent(each) for each in events)
+        new = any(each.status != 401 and each.last_seen >= self._started_at for each in events if each.kind == "chat")
         lasting = problem.id == "model.no-credit" or now - self._failing_since >= FAILING_SECONDS
         episode = f"{hash_credentials(sandbox)[MODEL_OWNER]} {problem.id}"
-        if self._enabled and recent and lasting and self._sent.get(_MODEL_CALLS) != episode:
+        if self._enabled and new and lasting and self._sent.get(_MODEL_CALLS) != episode:
             yield AlertEvent("model", _MODEL_CALLS, episode, problem.cause, problem.remedy)
-
-    def _is_recent(self, event: ProxyEvent) -> bool:
-        return event.last_seen >= self._started_at
 
     def _check_logins(self, sandbox: Sandbox, agent: AgentStatus) -> Iterator[AlertEvent]:
         for channel in sandbox.plan.active if agent.disconnected is not None else ():
@@ -186,7 +183,7 @@ class AlertMonitor:
                 yield AlertEvent("over", subject)
 
     def _check_tokens(self, sandbox: Sandbox, events: list[ProxyEvent], agent: AgentStatus) -> Iterator[AlertEvent]:
-        replies = [each for each in events if each.kind == "reply" and self._is_recent(each)]
+        replies = [each for each in events if each.kind == "reply" and each.last_seen >= self._started_at]
         now, down = time.monotonic(), set(agent.disconnected or ()).difference(agent.logged_out)
         self._down_since = {owner: self._down_since.get(owner, now) for owner in down}
         for owner, episode in hash_credentials(sandbox).items():

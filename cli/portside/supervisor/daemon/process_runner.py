@@ -76,8 +76,7 @@ class ProcessRunner(runner.Runner):
             self._proxy = None
 
     def list_events(self) -> list[ProxyEvent]:
-        proxy = self._proxy
-        return proxy.list_events() if proxy else self._events
+        return proxy.list_events() if (proxy := self._proxy) else self._events
 
     def take_matches(self) -> list[InviteMatch]:
         from_closed_proxy, self._matches = self._matches, []

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import partial
 from pathlib import Path
@@ -51,10 +52,13 @@ class RunsPublisher:
         except (Failure, OSError):
             runs, self._retry_at = None, time.monotonic() + _RETRY_SECONDS
         self._running = [run.id for run in runs or () if run.status == "running"]
+        subscription: Sequence[str] | Literal["damaged"] | None = "damaged"
+        with suppress(Failure, OSError):
+            subscription = self._services.store.notices.get_subscription(sandbox.id)
         inputs = messages.RunsViewInput(
             sandbox=sandbox.name,
             runs=runs,
-            subscription=self._read_subscription(sandbox),
+            subscription=subscription,
             active=[channel.id for channel in sandbox.plan.active],
             manifests=channels.load_manifests(),
             format_time=partial(_format_time, _get_zone(sandbox)),
@@ -64,12 +68,6 @@ class RunsPublisher:
         if text != self._published:
             self._services.engine(sandbox).publish_view(sandbox.instance, RUNS_FILE, text)
             self._published = text
-
-    def _read_subscription(self, sandbox: Sandbox) -> Sequence[str] | Literal["damaged"] | None:
-        try:
-            return self._services.store.notices.get_subscription(sandbox.id)
-        except (Failure, OSError):
-            return "damaged"
 
 
 def list_private_dirs(services: Services) -> tuple[str, ...]:
