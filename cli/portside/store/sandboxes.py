@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from portside import schema
 from portside.domain.conflicts import Claim, ClaimConflict, find_conflicts
@@ -62,7 +63,10 @@ class Store:
     def _select(
         self, clause: str, *parameters: str, on_damage: Callable[[Failure], object] | None = None
     ) -> Iterator[Sandbox]:
-        for row in self._database.query(f"{sandbox_rows.SELECT} {clause}", *parameters):
+        return self._parse_rows(self._database.query(f"{sandbox_rows.SELECT} {clause}", *parameters), on_damage)
+
+    def _parse_rows(self, rows: list[Any], on_damage: Callable[[Failure], object] | None) -> Iterator[Sandbox]:
+        for row in rows:
             if isinstance(parsed := sandbox_rows.parse_row(row), Sandbox):
                 yield parsed
                 continue

@@ -95,8 +95,8 @@ def test_the_view_is_read_and_published_only_after_a_change(watched, monkeypatch
     watched.store.runs.append(lease.run_id, [("step", "One more step.")])
     for _ in range(3):
         watched.refresh(after=10)
-    reads, read = [], watched.store.runs.of
-    monkeypatch.setattr(watched.store.runs, "of", lambda key: reads.append(key) or read(key))
+    reads, read = [], watched.store.runs.list_for
+    monkeypatch.setattr(watched.store.runs, "list_for", lambda key: reads.append(key) or read(key))
     watched.refresh(after=10)
     assert (reads, len(watched.published)) == ([], 1)
     watched.store.runs.release(lease)
