@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from portside import engines, paths
 from portside.domain.sandbox import Sandbox
+from portside.domain.secret import Secret
 from portside.store import Store
 
 if TYPE_CHECKING:
@@ -32,7 +33,12 @@ class Services:
         return self.store.folder(sandbox.id)
 
     def get_secret(self, sandbox: Sandbox, digest: str | None) -> str | None:
+        """Return a private file that is not a credential: the CA, the upstream proxy's URL or the overrides."""
         return self.store.secrets.get(sandbox.id, digest)
+
+    def get_credential(self, sandbox: Sandbox, digest: str | None) -> Secret:
+        """Return a channel's, model's or tool's secret. It is empty if the store lacks it."""
+        return Secret(self.store.secrets.get(sandbox.id, digest) or "")
 
     def build_daemon_env(self) -> dict[str, str]:
         """All that a supervisor is given. The shell that starts it may hold tokens."""

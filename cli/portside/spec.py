@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from portside.domain.model import ModelFacts
+from portside.domain.secret import Placeholder
 
 # Inside every sandbox. Agents record absolute paths, so these never change.
 HOME = "/home/agent"
@@ -29,7 +30,7 @@ class ModelInputs:
     api: str
     url: str
     model: str
-    placeholder: str
+    placeholder: Placeholder
     # Whether `url` is the provider's own address, where the agent's built-in support for that provider applies.
     hosted: bool = False
     # The user's --context-window, or 0. It wins over `facts` and over the agent's own catalogue.
@@ -42,6 +43,21 @@ class ModelInputs:
 
 
 @dataclass(frozen=True)
+class ChannelInputs:
+    """An active channel. Index it by input id for a setting, with its default, or for a secret's placeholder."""
+
+    settings: Mapping[str, str]
+    placeholders: Mapping[str, Placeholder] = field(default_factory=dict)
+    # For a channel that pairs inside the sandbox: the paired account. Empty until there is one.
+    account: str = ""
+    # Changes with the secrets, unlike the placeholders, so that an agent can forget that the old ones were rejected.
+    credential_version: str = ""
+
+    def __getitem__(self, input_id: str) -> str:
+        return self.placeholders.get(input_id) or self.settings[input_id]
+
+
+@dataclass(frozen=True)
 class AgentInputs:
     """What an agent renders its config from. It holds placeholders, never secrets."""
 
@@ -49,15 +65,14 @@ class AgentInputs:
     version: str
     cache: Path
     model: ModelInputs
-    # The active channels: each one's values by input id, with defaults filled in.
-    channels: Mapping[str, Mapping[str, str]]
+    channels: Mapping[str, ChannelInputs]
     overrides: Mapping[str, Any]
     timezone: str
     # Guards the agent's own control port. It opens nothing outside the sandbox.
     local_token: str = field(repr=False)
     # Channels that are in the plan and do not run.
     idle_channels: tuple[str, ...] = ()
-    # The placeholder of each tool key, by variable. They are in the agent's environment too.
+    # The variables that hold the placeholders of tool keys, git's among them. They are in the agent's environment too.
     tool_keys: Mapping[str, str] = field(default_factory=dict)
     # Whether the agent may reach any public host. Only then is it offered its provider's hosted web tools.
     open_network: bool = False

@@ -14,7 +14,7 @@ from portside import agents, channels, models
 from portside.agents.hermes import runtime as hermes
 from portside.agents.openclaw import runtime as openclaw
 from portside.net.proxy_settings import read_system_cas
-from portside.spec import HOME, PROXY_URL, SETTINGS_DIR, VIEW_DIR, AgentInputs, ModelInputs
+from portside.spec import HOME, PROXY_URL, SETTINGS_DIR, VIEW_DIR, AgentInputs, ChannelInputs, ModelInputs
 from tests.support.harness.user import CACHE
 from tests.support.harness.world import OWNER
 
@@ -61,7 +61,7 @@ class _Bare:
         telegram = channels.get_manifest("telegram").with_defaults(
             {"botToken": self.bot.token, "allowedIds": str(OWNER)}
         )
-        values = {"telegram": {**telegram, "edition": "1"}}
+        values = {"telegram": ChannelInputs(telegram, credential_version="1")}
         token = os.urandom(32).hex()
         return agent.render(
             AgentInputs("bare", agent.pinned_version, CACHE, model, values, self._overrides(), "UTC", token)

@@ -13,6 +13,7 @@ from portside.agents.openclaw.channels import get_mappings as openclaw
 from portside.errors import CredentialRejected, ProviderFailure, TlsFailure, Unreachable
 from portside.net.client import Http
 from portside.net.proxy_settings import ProxySettings
+from portside.spec import ChannelInputs
 from portside.supervisor.daemon import webhooks
 from tests.support.harness.terminal import Terminal
 from tests.support.standins.googlechat import GoogleChat
@@ -150,7 +151,7 @@ def test_the_port_leads_to_the_webhook_alone_while_the_channel_is_active(world, 
 
 @pytest.mark.parametrize("channel_id", ["teams", "googlechat"])
 def test_an_empty_allowlist_admits_nobody(channel_id):
-    values = channels.get_manifest(channel_id).with_defaults({})
+    values = ChannelInputs(channels.get_manifest(channel_id).with_defaults({}))
     block = openclaw()[channel_id].render(values)
     assert (block["dmPolicy"], block["groupPolicy"]) == ("disabled", "disabled")
     assert "true" not in hermes()[channel_id].render_access_env(values).values()

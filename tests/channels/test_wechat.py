@@ -11,6 +11,7 @@ from portside.channels.wechat import CHANNEL, login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable, UsageError
 from portside.net.client import Http
 from portside.net.proxy_settings import ProxySettings
+from portside.spec import ChannelInputs
 from tests.support.harness.terminal import Terminal, decode_file
 from tests.support.harness.user import ROOT, User
 from tests.support.standins.wechat import LOGIN_HOST, OTHER_HOST, OWNER, STALE, WeChat
@@ -239,7 +240,7 @@ def test_only_another_account_loses_the_cursor(world, user, wechat):
     [({}, []), ({"userId": OWNER}, [OWNER]), ({"userId": OWNER, "allowedIds": "*"}, [OWNER, "*"])],
 )
 def test_openclaw_admits_the_owner_and_the_list_and_else_nobody(given, admitted):
-    block = MAPPING.render(values(botToken="held", accountId="../Odd@im.bot", **given) | {"edition": "1"})
+    block = MAPPING.render(ChannelInputs(values(botToken="held", accountId="../Odd@im.bot", **given)))
     assert block["allowFrom"] == admitted
     assert list(block["accounts"]) == ["odd-im-bot"]
     assert bool(CHANNEL.list_next_steps(values(**given), None)) == (not admitted)

@@ -169,7 +169,7 @@ def test_what_the_settings_say(world, user):
     save(user, entry(user).with_record(denied_hosts=()).with_plan(plan))
     only(user, "channel.unsupported", "--offline")
     save(user, entry(user).with_plan(healthy.plan))
-    (user.state / "secrets" / healthy.id / healthy.plan.secret_hashes().pop()).unlink()
+    (user.state / "secrets" / healthy.id / healthy.plan.channels[0].bindings[0].hash).unlink()
     only(user, "channel.token-missing")
     assert world.bot.calls == []
 

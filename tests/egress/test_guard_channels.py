@@ -11,7 +11,7 @@ from aiohttp import web
 from portside.egress.authority import get_certificate
 from portside.egress.policy import HostRule, ProxyCredential, Slot
 from portside.launch import guards
-from portside.launch.channel_setup import ProxyRules
+from portside.launch.proxy_rules import ProxyRules
 from portside.net.client import Http
 from portside.net.proxy_settings import ProxySettings
 from portside.parsing import service_account

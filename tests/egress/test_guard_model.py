@@ -10,7 +10,7 @@ from portside.egress.fields import flatten
 from portside.egress.json_scan import JsonScanner
 from portside.egress.policy import HostRule, ProxyCredential, Slot
 from portside.launch import guards
-from portside.launch.channel_setup import ProxyRules
+from portside.launch.proxy_rules import ProxyRules
 from tests.support.egress.guarded_proxy import MULTIPART, Guarded, multipart
 from tests.support.standins.service import Page
 

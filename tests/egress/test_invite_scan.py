@@ -13,11 +13,12 @@ from portside.domain.sandbox import Invite, OnboardingSession, Sandbox, SandboxR
 from portside.egress.authority import get_certificate
 from portside.egress.invite_scan import MAX_SCAN_BYTES
 from portside.egress.policy import InviteWatch
-from portside.launch import channel_setup, invites
+from portside.launch import invites
 from portside.net.client import Http
 from portside.net.proxy_settings import ProxySettings
 from portside.plan.compile import compile_channel, with_channel
 from portside.plan.types import Plan, hash_text
+from tests.support.egress import guarded_proxy
 from tests.support.egress.rig import AUTHORITY, PATIENCE, PLACEHOLDER, eventually, fetch, trusting
 from tests.support.standins.discord import Discord
 from tests.support.standins.slack import Slack
@@ -34,7 +35,7 @@ def wire(rig, world):
         plan = with_channel(Plan("ada", "tiny"), compile_channel(manifest, values), "onboard")
         record = SandboxRecord(invites=(Invite(channel, hash_text(CODE), time.time() + 600),))
         sandbox = Sandbox("1", "ada", "tiny", "any", OnboardingSession(plan), record=record)
-        held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(values))
+        held, wired = guarded_proxy.compile_channel(sandbox, manifest, values)
         proxy_settings = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
         policy = {"rules": wired.rules, "credentials": wired.credentials, "proxy_settings": proxy_settings}
         rig.start(**policy)

@@ -9,10 +9,10 @@ from portside import channels
 from portside.domain.sandbox import SandboxRecord
 from portside.egress.authority import get_certificate
 from portside.errors import CredentialRejected
-from portside.launch import channel_setup
 from portside.net.client import Http
 from portside.net.proxy_settings import ProxySettings
 from portside.supervisor.client import observe
+from tests.support.egress import guarded_proxy
 from tests.support.egress.rig import AUTHORITY, PATIENCE, eventually
 from tests.support.standins.discord import Discord
 from tests.support.standins.slack import Slack
@@ -25,7 +25,7 @@ def wire(rig, world):
     def start(channel, **secrets):
         manifest = channels.get_manifest(channel)
         sandbox = SimpleNamespace(id="1", record=SandboxRecord())
-        held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(secrets))
+        held, wired = guarded_proxy.compile_channel(sandbox, manifest, secrets)
         proxy_settings = ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text())
         rig.start(rules=wired.rules, credentials=wired.credentials, proxy_settings=proxy_settings)
         return held, Http(ProxySettings(rig.relay(), ca_pem=get_certificate(AUTHORITY)))

@@ -2,6 +2,7 @@ import pytest
 from aiohttp import web
 
 from portside import models
+from portside.domain.secret import Secret
 from portside.domain.tool_keys import find_token_paths
 from portside.errors import CredentialRejected, ProviderFailure, TlsFailure, Unreachable, UsageError
 from portside.flows.core.inputs import clean_model_key
@@ -17,7 +18,7 @@ HOSTED = [provider.id for provider in models.PROVIDERS.values() if provider.need
 def prove(world, provider_id, key, url="", model=MODELS[0]):
     http = Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
     provider = models.get_provider(provider_id)
-    probe = ModelProbe(http, provider, url or provider.url, key)
+    probe = ModelProbe(http, provider, url or provider.url, Secret(key))
     listed = probe.list_models()
     probe.verify_key(model, listed)
     return listed

@@ -117,7 +117,7 @@ class Agent(ABC):
         scan: `code TEXT` for each code, then `scanned ACCOUNT`. It keeps the keys in use, and ends with stdin.
         adopt: puts the waiting scan in place of the keys in use, then `paired ACCOUNT`.
 
-        Any step may end in `failed REASON`. The agent must keep the channel off while its value `account` is empty.
+        Any step may end in `failed REASON`. The agent must keep the channel off while `ChannelInputs.account` is empty.
         """
         raise NotImplementedError(channel_id)
 

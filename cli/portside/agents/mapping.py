@@ -1,13 +1,10 @@
 """The base class of every agent's channel mappings."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from portside.parsing.values import ANYONE, split_ids
-from portside.spec import WebhookTarget
+from portside.spec import ChannelInputs, WebhookTarget
 
-# A channel's values, by input id.
-Values = Mapping[str, str]
 # A channel's section of an agent's config.
 Block = dict[str, Any]
 
@@ -22,8 +19,8 @@ class BaseMapping:
     # Set if the provider posts its events to a webhook.
     webhook: WebhookTarget | None = None
 
-    def get_allowlist(self, values: Values) -> list[str]:
+    def get_allowlist(self, values: ChannelInputs) -> list[str]:
         return [entry.lower() if self.lowercase_ids else entry for entry in split_ids(values[self.allowlist])]
 
-    def get_owner(self, values: Values) -> str:
+    def get_owner(self, values: ChannelInputs) -> str:
         return next((entry for entry in self.get_allowlist(values) if entry != ANYONE), "")

@@ -103,9 +103,9 @@ def stop(name: str, channel: str) -> None:
 def rotate(name: str, channel: str) -> None:
     """Replace a token or pairing, after checking the new one."""
     from portside.channels import get_manifest
-    from portside.flows.channels import manage
+    from portside.flows.channels import rotate
 
-    changed = manage.rotate(build_context(), name, channel)
+    changed = rotate.rotate(build_context(), name, channel)
     result = "paired" if get_manifest(channel).pairs_in_sandbox else "the new token is in use"
     _print_result(name, channel, changed, result)
 

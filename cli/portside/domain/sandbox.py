@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, cast
 
 from portside.codec import stored_as
 from portside.domain import lifecycle
+from portside.domain.credentials import list_credentials
 from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
@@ -178,10 +179,6 @@ class SandboxRecord:
     # Whether the proxy has seen all of the agent's groups. One from 0.3.0, a backup or an import may know others.
     began_empty: bool = False
 
-    def secret_hashes(self) -> set[str]:
-        own = {self.model.key_hash if self.model else "", self.host_env.proxy_hash, self.ca_hash, self.overrides_hash}
-        return (own | {key.hash for key in self.tool_keys}) - {""}
-
 
 @dataclass(frozen=True)
 class UpgradeJob:
@@ -343,10 +340,11 @@ class Sandbox:
         return replace(self, session=replace(self.session, steps=tuple(dict.fromkeys((*self.session.steps, step)))))
 
     def secret_hashes(self) -> set[str]:
-        """The secrets that it still needs."""
-        needed = self.plan.secret_hashes() | self.record.secret_hashes()
-        return (
-            needed | self.job.previous_plan.secret_hashes() | self.job.previous_record.secret_hashes()
-            if self.job
-            else needed
-        )
+        """Return the hashes of the files that the secret store must keep, also for undoing a job."""
+        record, job = self.record, self.job
+        hashes = {ref.hash for ref in list_credentials(self)}
+        if job:
+            hashes |= replace(
+                self, registry_plan=job.previous_plan, record=job.previous_record, job=None
+            ).secret_hashes()
+        return (hashes | {record.host_env.proxy_hash, record.ca_hash, record.overrides_hash}) - {""}

@@ -8,7 +8,7 @@ from portside.domain.sandbox import Sandbox, SandboxRecord
 from portside.egress.authority import get_certificate
 from portside.egress.policy import HostRule, ProxyPolicy
 from portside.errors import Failure
-from portside.launch import channel_setup, guards, host_env, invites, saved_events, shares, tool_keys
+from portside.launch import channel_setup, guards, host_env, invites, model_setup, saved_events, shares, tool_keys
 from portside.net.proxy_settings import read_system_cas
 from portside.services import Services
 from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS_DIR, AgentInputs, LaunchSpec
@@ -28,55 +28,55 @@ def derive_local_token(ca: str) -> str:
 
 def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, ProxyPolicy]:
     record = sandbox.record
-    authority = services.get_secret(sandbox, record.ca_hash)
-    if authority is None:
+    ca_pem = services.get_secret(sandbox, record.ca_hash)
+    if ca_pem is None:
         raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
-    model, model_wiring = channel_setup.compile_model(services, sandbox)
-    wired = {
-        channel_id: channel_setup.compile_rules(sandbox, channels.get_manifest(channel_id), values)
+    model, model_rules = model_setup.compile_model(services, sandbox)
+    live = {
+        channel_id: channel_setup.compile_channel(sandbox, channels.get_manifest(channel_id), values)
         for channel_id, values in channel_setup.read_live_channels(services, sandbox).items()
     }
-    held_keys, keys_wiring = tool_keys.compile_keys(services, sandbox)
-    parts = [model_wiring, keys_wiring, *(part for _, part in wired.values())]
+    key_env, key_rules = tool_keys.compile_keys(services, sandbox)
+    parts = [model_rules, key_rules, *(part for _, part in live.values())]
     guarded = [guard for part in parts for guard in part.guards]
-    guarded += [guard for credential in keys_wiring.credentials for guard in guards.build_for_tool_key(credential)]
+    guarded += [guard for credential in key_rules.credentials for guard in guards.build_for_tool_key(credential)]
     policy = ProxyPolicy(
-        ca_pem=authority,
+        ca_pem=ca_pem,
         rules=(*(rule for part in parts for rule in part.rules), *_build_user_rules(record)),
         credentials=tuple(credential for part in parts for credential in part.credentials),
         denied=(*record.denied_hosts, *_list_stopped_hosts(sandbox)),
         aliases={name: origin for part in parts for name, origin in part.aliases.items()},
         proxy_settings=host_env.get_proxy_settings(services, sandbox),
         sandbox=sandbox.name,
-        model_servers=model_wiring.model_servers,
-        watches=invites.build_watches(sandbox, wired.keys()),
-        update_feeds=tuple(inbox for part in parts for inbox in part.inboxes),
+        model_servers=model_rules.model_servers,
+        watches=invites.build_watches(sandbox, live.keys()),
+        update_feeds=tuple(feed for part in parts for feed in part.update_feeds),
         guards=tuple(guards.relax_for_open_network(guarded) if record.network == "open" else guarded),
-        chat_access=tuple(audience for part in parts for audience in part.audiences),
+        chat_access=tuple(access for part in parts for access in part.chat_access),
         pinned_events=tuple(each for each in saved_events.read(services.folder(sandbox)) if each.is_pinned),
     )
     agent = agents.get(sandbox.agent)
     overrides = services.get_secret(sandbox, record.overrides_hash)
-    setup = AgentInputs(
+    inputs = AgentInputs(
         name=sandbox.name,
         version=record.agent_version,
         cache=services.cache,
         model=model,
-        channels={channel_id: held for channel_id, (held, _) in wired.items()},
+        channels={channel_id: channel for channel_id, (channel, _) in live.items()},
         overrides=agent.read_overrides(overrides) if overrides else {},
         timezone=host_env.get_timezone(sandbox),
-        local_token=derive_local_token(authority),
+        local_token=derive_local_token(ca_pem),
         idle_channels=tuple(
-            each.id for each in sandbox.plan.channels if each.id in agent.channels and each.id not in wired
+            each.id for each in sandbox.plan.channels if each.id in agent.channels and each.id not in live
         ),
-        tool_keys=held_keys,
+        tool_keys=key_env,
         open_network=record.network == "open",
     )
-    launch = replace(agent.render(setup), memory_mb=agent.memory_mb)
+    launch = replace(agent.render(inputs), memory_mb=agent.memory_mb)
     launch = replace(
-        launch, environment={**held_keys, **launch.environment}, shares=shares.build_mounts(services, sandbox)
+        launch, environment={**key_env, **launch.environment}, shares=shares.build_mounts(services, sandbox)
     )
-    return _add_common_env(launch, setup.timezone, get_certificate(authority) + policy.proxy_settings.ca_pem), policy
+    return _add_common_env(launch, inputs.timezone, get_certificate(ca_pem) + policy.proxy_settings.ca_pem), policy
 
 
 def _build_user_rules(record: SandboxRecord) -> list[HostRule]:

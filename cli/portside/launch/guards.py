@@ -44,7 +44,7 @@ def build_for_tool_key(credential: ProxyCredential) -> Iterator[Guard]:
         yield _add_slots(guard, [credential])
 
 
-def build_audience(manifest: ChannelManifest, values: Mapping[str, str], *, inherited: bool) -> Iterator[ChatAccess]:
+def build_chat_access(manifest: ChannelManifest, values: Mapping[str, str], *, inherited: bool) -> Iterator[ChatAccess]:
     if manifest.audience and manifest.allowlist:
         document = _substitute(manifest.audience, values)
         policy = document.pop("policy")

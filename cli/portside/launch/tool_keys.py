@@ -3,18 +3,14 @@
 from collections.abc import Iterator
 
 from portside import channels
+from portside.domain.credentials import Owner
 from portside.domain.sandbox import Sandbox, ToolKey
 from portside.domain.tool_keys import AUTHORIZATION, PRESETS, find_reserved_use, group_by_variable, list_destinations
 from portside.egress.policy import HostRule, ProxyCredential, Slot
-from portside.launch.channel_setup import ProxyRules
-from portside.plan.types import hash_text
+from portside.launch.placeholders import make_placeholder
+from portside.launch.proxy_rules import ProxyRules
 from portside.services import Services
 from portside.spec import CA_BUNDLE
-
-
-def make_placeholder(sandbox: Sandbox, variable: str) -> str:
-    """It does not depend on the value, so a new value needs no restart."""
-    return f"portside-{hash_text(f'{sandbox.id} tool key {variable}')[:32]}"
 
 
 def build_rules(sandbox: Sandbox) -> list[HostRule]:
@@ -30,22 +26,21 @@ def compile_keys(services: Services, sandbox: Sandbox) -> tuple[dict[str, str], 
     """The agent's variables, and the proxy's part. A key whose value is lost keeps its placeholder, unswapped."""
     implied: dict[str, str] = {}
     helpers: dict[str, str] = {}
-    held, credentials = {}, []
+    own, credentials = {}, []
     for variable, keys in group_by_variable(_list_usable(sandbox)).items():
-        held[variable] = stand_in = make_placeholder(sandbox, variable)
-        if secret := services.get_secret(sandbox, keys[0].hash):
-            credentials.append(ProxyCredential(variable, stand_in, secret, tuple(_build_slots(keys))))
+        own[variable] = placeholder = make_placeholder(sandbox, Owner("tool", variable))
+        if secret := services.get_credential(sandbox, keys[0].hash):
+            credentials.append(ProxyCredential(variable, placeholder, secret.reveal(), tuple(_build_slots(keys))))
         for preset in (PRESETS[key.preset] for key in keys if key.preset in PRESETS):
-            implied |= dict.fromkeys(preset.variables, stand_in)
+            implied |= dict.fromkeys(preset.variables, placeholder)
             # Spelt out, since an agent may keep the key's variable from the commands that it runs.
-            helpers |= {
-                f"credential.https://{host}.helper": f"!f() {{ echo username={user}; echo password={stand_in}; }}; f"
-                for host, user in preset.git_users.items()
-            }
+            for host, user in preset.git_users.items():
+                helper = f"!f() {{ echo username={user}; echo password={placeholder}; }}; f"
+                helpers[f"credential.https://{host}.helper"] = helper
     if helpers:
         # OpenClaw keeps GIT_SSL_CAINFO from them too, and a host that takes a key is decrypted.
         helpers["http.sslCAInfo"] = CA_BUNDLE
-    return implied | held | _build_git_env(helpers), ProxyRules(tuple(build_rules(sandbox)), tuple(credentials))
+    return implied | own | _build_git_env(helpers), ProxyRules(tuple(build_rules(sandbox)), tuple(credentials))
 
 
 def _list_usable(sandbox: Sandbox) -> list[ToolKey]:

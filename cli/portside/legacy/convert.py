@@ -8,7 +8,7 @@ from portside import agents, channels, codec, engines, models, schema
 from portside.domain.lifecycle import State
 from portside.domain.sandbox import IMPORTED, OnboardingSession, Sandbox, SandboxRecord
 from portside.errors import UsageError
-from portside.flows.credentials import channel_secrets
+from portside.flows.credentials import bots, channel_secrets
 from portside.legacy.importers.base import ImportCandidate, ImportNote
 from portside.legacy.report import ImportItem, ImportReport
 from portside.parsing.tokens import MAX_SECRET_BYTES
@@ -61,7 +61,7 @@ def convert_candidate(candidate: ImportCandidate, sandbox_id: str, name: str) ->
         if manifest := channels.load_manifests().get(channel.id):
             bound = {item.id: channel.find_binding(item.variable) for item in manifest.secrets}
             secrets = {key: held[each.hash] for key, each in bound.items() if each and each.hash in held}
-            sandbox = channel_secrets.record_bot(sandbox, manifest, channel.values | secrets, None, same_secrets=False)
+            sandbox = bots.record_bot(sandbox, manifest, channel.values | secrets, None, same_secrets=False)
 
     report.items.append(ImportItem(name, None, "imported", _describe_sandbox(candidate, sandbox)))
     report.items += [ImportItem(name, channel.id, "imported", _describe_channel(channel)) for channel in plan.channels]

@@ -6,9 +6,9 @@ A model's facts are its context window, output limit, abilities and price. A hos
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from portside.domain.model import ModelChoice
 from portside.errors import UsageError
 
-KEY_VARIABLE = "PORTSIDE_MODEL_KEY"
 COMPATIBLE = "compatible"
 OLLAMA = "ollama"
 PROBE_MESSAGES = [{"role": "user", "content": "Say OK."}]
@@ -174,3 +174,15 @@ def get_provider(provider_id: str) -> ModelProvider:
     if provider := PROVIDERS.get(provider_id.strip().lower()):
         return provider
     raise UsageError("Portside has no model provider of that name.", f"Use one of: {', '.join(PROVIDERS)}.")
+
+
+def get_url(choice: ModelChoice) -> str:
+    return choice.url or get_provider(choice.provider).url
+
+
+def is_hosted(choice: ModelChoice) -> bool:
+    return get_provider(choice.provider).needs_key and not choice.url
+
+
+def is_chosen(choice: ModelChoice) -> bool:
+    return bool(choice.model and get_url(choice))

@@ -2,18 +2,19 @@
 
 import difflib
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 from portside.domain.model_faults import classify, extract_error
+from portside.domain.secret import Secret
 from portside.errors import CredentialRejected, ProviderFailure, UsageError
 from portside.models import APIS, AZURE_HEADER, ModelApi, ModelProvider, address
 from portside.models.listing import find_listed
 from portside.net.client import Http, Reply
 from portside.parsing.json_fields import get_objects, get_str, get_value
-from portside.redact import quote_redacted, register_secret
+from portside.redact import quote_redacted
 
 _NOT_FOR_CHAT = re.compile(r"embed|whisper|tts|dall-e|moderation|transcribe|rerank|realtime|gpt-image|sora")
 _MAX_PAGES = 20
@@ -38,7 +39,7 @@ class ModelProbe:
     http: Http
     provider: ModelProvider
     url: str
-    key: str = field(repr=False)
+    key: Secret
 
     @property
     def api(self) -> ModelApi:
@@ -178,11 +179,10 @@ class ModelProbe:
         return CredentialRejected(summary, f"{action} {page}." if page else "Check the key.")
 
     def _quote(self, reason: str) -> str:
-        register_secret(self.key)
         return f"It said: {quote_redacted(reason)}"
 
     def send(self, method: str, path: str, key: str | None = None, **options: Any) -> Reply:
-        key = self.key if key is None else key
+        key = self.key.reveal() if key is None else key
         credential = {AZURE_HEADER: key} if self.is_azure else {self.api.header: self.api.scheme + key}
         headers = self.api.headers | (credential if key else {})
         return self.http.request(method, address.join_path(self.url, path), headers=headers, **options)

@@ -24,8 +24,9 @@ def split_ids(text: str) -> list[str]:
 
 def clean_value(item: ChannelInput, raw: str) -> str:
     """Return the stored form. Errors never quote the value, since a token may have been pasted in its place."""
+    name = item.variable or "That"
     if len(raw) > _MAX_LENGTH:
-        raise UsageError(f"{item.variable} is over the limit of 16 KiB.", f"Give the {item.label} alone.")
+        raise UsageError(f"{name} is over the limit of 16 KiB.", f"Give the {item.label} alone.")
     value = strip_invisible(raw)
     if not value:
         return ""
@@ -34,20 +35,24 @@ def clean_value(item: ChannelInput, raw: str) -> str:
     if item.kind == "ids":
         return _clean_ids(item, value)
     if item.kind == "url":
-        value = clean_url(item.variable, value, item.shape)
+        value = clean_url(name, value, item.shape)
     if item.kind == "choice":
         choice = value.lower() if value.lower() in item.choices else _BOOLEANS.get(value.lower())
         if choice is None or choice not in item.choices:
-            raise UsageError(f"{item.variable} is not one of its choices.", f"Use one of: {', '.join(item.choices)}.")
+            raise UsageError(f"{name} is not one of its choices.", f"Use one of: {', '.join(item.choices)}.")
         return choice
     if item.kind == "port":
         if not (value.isascii() and value.isdigit() and len(value) <= 5 and 0 < int(value) < 65536):
-            raise UsageError(f"{item.variable} is not a port.", "Use a number from 1 to 65535.")
+            raise UsageError(f"{name} is not a port.", "Use a number from 1 to 65535.")
         return str(int(value))
     if not value.isprintable() or (item.pattern and not re.fullmatch(item.pattern, value)):
         remedy = f"It looks like {item.shape}. {item.help}".strip()
-        raise UsageError(f"{item.variable} is not in the right form.", remedy)
+        raise UsageError(f"{name} is not in the right form.", remedy)
     return value
+
+
+def _name_entry(item: ChannelInput, position: int) -> str:
+    return f"Entry {position} of {item.variable}" if item.variable else f"Entry {position}"
 
 
 def _clean_ids(item: ChannelInput, value: str) -> str:
@@ -56,7 +61,7 @@ def _clean_ids(item: ChannelInput, value: str) -> str:
         if (entry == ANYONE and item.allowlist) or re.fullmatch(item.pattern, entry):
             continue
         fault = "a name, and names can change hands" if entry.startswith("@") else f"not an id such as {item.shape}"
-        raise UsageError(f"Entry {position} of {item.variable} is {fault}.", item.help)
+        raise UsageError(f"{_name_entry(item, position)} is {fault}.", item.help)
     return ",".join(ids)
 
 
@@ -65,7 +70,7 @@ def _clean_phones(item: ChannelInput, value: str) -> str:
     for position, entry in enumerate(split_phones(value), 1):
         number = entry if entry == ANYONE and item.allowlist else to_e164(entry)
         if number is None:
-            raise UsageError(f"Entry {position} of {item.variable} is not a number with its country code.", item.help)
+            raise UsageError(f"{_name_entry(item, position)} is not a number with its country code.", item.help)
         numbers.append(number)
     return ",".join(dict.fromkeys(numbers))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from portside.errors import UsageError
-from portside.plan.compile import Answers, compile_channel, with_channel
+from portside.plan.compile import compile_channel, with_channel
 from portside.plan.manifest import ChannelManifest
 from portside.plan.types import Plan, PlannedChannel
 
@@ -41,14 +41,6 @@ def set_values(plan: Plan, manifest: ChannelManifest, values: Mapping[str, str])
     if {*settings, *foreign} == set(channel.settings):
         return plan
     return with_channel(plan, replace(channel, settings=settings + foreign), "add-channel")
-
-
-def bind_secrets(plan: Plan, manifest: ChannelManifest, secrets: Answers, workflow: str) -> Plan:
-    """Replace some credentials, and leave the rest of the channel as it is."""
-    channel = require_channel(plan, manifest.id)
-    fresh = compile_channel(manifest, secrets).bindings
-    bindings = {binding.variable: binding for binding in (*channel.bindings, *fresh)}
-    return with_channel(plan, replace(channel, bindings=tuple(bindings.values())), workflow)
 
 
 def describe_changes(old: Plan, new: Plan) -> list[str]:

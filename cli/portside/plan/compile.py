@@ -3,23 +3,13 @@
 from collections.abc import Mapping
 
 from portside.plan.manifest import ChannelManifest
-from portside.plan.types import ChannelSetting, CredentialBinding, Plan, PlannedChannel, hash_text
-
-# By input id, secrets included.
-Answers = Mapping[str, str]
+from portside.plan.types import ChannelSetting, Plan, PlannedChannel
 
 
-def compile_channel(manifest: ChannelManifest, answers: Answers, *, configured: bool = True) -> PlannedChannel:
-    """Keep each setting, and of each secret only its hash. Defaults stay in the manifest."""
-    return PlannedChannel(
-        id=manifest.id,
-        auth_mode=manifest.auth_mode,
-        configured=configured,
-        settings=tuple(ChannelSetting(i.id, i.variable, answers[i.id]) for i in manifest.settings if answers.get(i.id)),
-        bindings=tuple(
-            CredentialBinding(i.variable, hash_text(answers[i.id])) for i in manifest.secrets if answers.get(i.id)
-        ),
-    )
+def compile_channel(manifest: ChannelManifest, answers: Mapping[str, str]) -> PlannedChannel:
+    """Return a channel with the settings among the answers, and no secret. Defaults stay in the manifest."""
+    settings = (ChannelSetting(i.id, i.variable, answers[i.id]) for i in manifest.settings if answers.get(i.id))
+    return PlannedChannel(manifest.id, manifest.auth_mode, settings=tuple(settings))
 
 
 def with_channel(plan: Plan, channel: PlannedChannel, workflow: str) -> Plan:

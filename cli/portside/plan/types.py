@@ -62,9 +62,6 @@ class SandboxMessagingPlan:
     def channel(self, channel_id: str) -> PlannedChannel | None:
         return next((channel for channel in self.channels if channel.id == channel_id), None)
 
-    def secret_hashes(self) -> set[str]:
-        return {binding.hash for channel in self.channels for binding in channel.bindings if binding.hash}
-
     def to_json(self) -> dict[str, Any]:
         return {
             "schemaVersion": SCHEMA_VERSION,

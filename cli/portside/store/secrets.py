@@ -7,6 +7,7 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
+from portside.domain.secret import Secret
 from portside.files import make_private_dir, remove_tree, write_private
 from portside.plan.types import hash_text
 from portside.redact import register_secret
@@ -21,10 +22,11 @@ class SecretStore:
         """For a supervisor: a secret that it has read outlasts its file, so that a lost file silences no bot."""
         self._cache = {}
 
-    def put(self, sandbox_id: str, secret: str) -> str:
-        digest = hash_text(register_secret(secret))
+    def put(self, sandbox_id: str, secret: Secret | str) -> str:
+        text = secret.reveal() if isinstance(secret, Secret) else register_secret(secret)
+        digest = hash_text(text)
         if self.get(sandbox_id, digest) is None:
-            write_private(make_private_dir(self._root / sandbox_id) / digest, secret.encode())
+            write_private(make_private_dir(self._root / sandbox_id) / digest, text.encode())
         return digest
 
     def get(self, sandbox_id: str, digest: str | None) -> str | None:

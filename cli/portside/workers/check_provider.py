@@ -13,6 +13,7 @@ def _check(services: Services, sandbox_id: str, channel_id: str) -> ProviderStat
         sandbox = services.store.find_by_id(sandbox_id)
         if not (sandbox and (values := channel_setup.read_live_channels(services, sandbox).get(channel_id))):
             return "refusing"
+        values = channel_setup.reveal_values(channels.get_manifest(channel_id), values)
         result = channels.get_adapter(channel_id).verify(Http(host_env.get_proxy_settings(services, sandbox)), values)
     except CredentialRejected:
         return "refusing"

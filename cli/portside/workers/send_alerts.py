@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from portside import channels, codec, models
+from portside.domain.credentials import MODEL
 from portside.domain.runs import RunSummary
 from portside.domain.sandbox import Sandbox
 from portside.errors import CredentialRejected, Failure
 from portside.flows.notifications.send import deliver, send_unrecorded
 from portside.flows.notifications.subscriptions import list_recipients, load_values
 from portside.launch import host_env
-from portside.launch.channel_setup import MODEL_OWNER
 from portside.net.client import Http
 from portside.services import Services
 from portside.supervisor.daemon.alerts import AlertEvent, hash_credentials
@@ -64,7 +64,7 @@ def _confirm_rejection(services: Services, sandbox: Sandbox, event: AlertEvent, 
     name, owner = sandbox.name, event.subject
     if hash_credentials(sandbox).get(owner) != event.dedupe_key:
         return None
-    if owner == MODEL_OWNER:
+    if owner == MODEL.id:
         assert sandbox.record.model
         cause = f"The provider ({models.get_provider(sandbox.record.model.provider).name}) rejects the key."
         return _describe(name, replace(event, cause=cause, remedy=f"Give a new one with `portside model set {name}`."))

@@ -14,14 +14,14 @@ from portside.agents.cache import AgentCache
 from portside.agents.hermes import AGENT, config, runtime
 from portside.agents.hermes.channels import get_mappings
 from portside.errors import Failure
-from portside.spec import AgentInputs, CommandResult, ModelInputs
+from portside.spec import AgentInputs, ChannelInputs, CommandResult, ModelInputs
 
 TELEGRAM = {"botToken": "1:held", "allowedIds": "42,43", "requireMention": "1", "groupPolicy": "allowlist"}
 
 
-def make_inputs(overrides=None, *, model="gpt-5-mini", active=True, **values):
+def make_inputs(overrides=None, *, model="gpt-5-mini", active=True, version="1", **values):
     choice = ModelInputs("openai", "openai-responses", "https://api.openai.com/v1", model, "held")
-    channels = {"telegram": TELEGRAM | {"edition": "1"} | values} if active else {}
+    channels = {"telegram": ChannelInputs(TELEGRAM | values, credential_version=version)} if active else {}
     return AgentInputs("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local")
 
 
@@ -105,8 +105,8 @@ def test_text_stays_text_in_the_config(model):
 
 def test_only_a_reissued_token_needs_no_restart():
     running = AGENT.render(make_inputs())
-    assert AGENT.render(make_inputs(edition="2")) != running
-    assert not AGENT.render(make_inputs(edition="2")).needs_restart(running)
+    assert AGENT.render(make_inputs(version="2")) != running
+    assert not AGENT.render(make_inputs(version="2")).needs_restart(running)
     assert AGENT.render(make_inputs(allowedIds="42")).needs_restart(running)
 
 

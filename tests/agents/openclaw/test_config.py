@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from portside.agents.openclaw import AGENT, config
-from portside.spec import PROXY_URL, AgentInputs, ModelInputs
+from portside.spec import PROXY_URL, AgentInputs, ChannelInputs, ModelInputs
 
 
 def rendered(overrides=None, *, allowed="42,43", model="gpt-5-mini", active=True, keys=None):
     telegram = {"botToken": "1:held", "allowedIds": allowed, "requireMention": "1", "groupPolicy": "allowlist"}
     choice = ModelInputs("openai", "openai-responses", "https://api.openai.com/v1", model, "held")
-    channels = {"telegram": telegram | {"edition": "1"}} if active else {}
+    channels = {"telegram": ChannelInputs(telegram)} if active else {}
     inputs = AgentInputs("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local")
     return config.render(replace(inputs, tool_keys=keys or {}))
 

@@ -8,7 +8,7 @@ from portside import channels
 from portside.agents.openclaw import config
 from portside.agents.openclaw.channels import get_mappings
 from portside.agents.openclaw.patches import slack
-from portside.spec import AgentInputs, ModelInputs
+from portside.spec import AgentInputs, ChannelInputs, ModelInputs
 
 each_channel = pytest.mark.parametrize(
     ("channel", "people", "places", "key"),
@@ -16,8 +16,9 @@ each_channel = pytest.mark.parametrize(
 )
 
 
-def rendered(channel, edition="1", **values):
-    return get_mappings()[channel].render(channels.get_manifest(channel).with_defaults(values) | {"edition": edition})
+def rendered(channel, version="1", **values):
+    settings = channels.get_manifest(channel).with_defaults(values)
+    return get_mappings()[channel].render(ChannelInputs(settings, credential_version=version))
 
 
 @each_channel
@@ -45,7 +46,7 @@ def test_a_star_admits_anyone_and_only_in_the_listed_places(channel, people, pla
 @each_channel
 @pytest.mark.parametrize(("listed", "expected"), [("", {"*", "7", "9"}), ("7", {"7"})])
 def test_overrides_tune_a_group_and_admit_nobody_new(channel, people, places, key, listed, expected):
-    values = channels.get_manifest(channel).with_defaults({people: "1", places: listed}) | {"edition": "1"}
+    values = ChannelInputs(channels.get_manifest(channel).with_defaults({people: "1", places: listed}))
     overrides = {"channels": {channel: {key: {"7": {"ignoreOtherMentions": True, "users": ["*"]}, "9": {}}}}}
     model = ModelInputs("openai", "openai-responses", "https://api.openai.com/v1", "m", "held")
     document = config.render(
@@ -58,7 +59,7 @@ def test_overrides_tune_a_group_and_admit_nobody_new(channel, people, places, ke
 
 @pytest.mark.parametrize("channel", ["slack", "discord"])
 def test_a_reissued_token_changes_the_config(channel):
-    assert rendered(channel, edition="2") != rendered(channel)
+    assert rendered(channel, version="2") != rendered(channel)
 
 
 @pytest.mark.parametrize(("value", "required"), [("0", False), ("1", True), ("maybe", True)])

@@ -9,6 +9,7 @@ import pytest
 
 from portside.agents.openclaw import runtime
 from portside.agents.openclaw.channels import get_mappings
+from portside.spec import ChannelInputs
 from tests.support.harness.terminal import decode_file
 from tests.support.harness.user import CACHE
 from tests.support.harness.world import OWNER
@@ -91,7 +92,7 @@ def test_it_links_relinks_and_is_wiped_while_telegram_answers(world, user, tmp_p
     ],
 )
 def test_who_is_admitted(mode, listed, policies, admitted):
-    block = get_mappings()["whatsapp"].render({"mode": mode, "allowedIds": listed, "account": f"+{MINE}"})
+    block = get_mappings()["whatsapp"].render(ChannelInputs({"mode": mode, "allowedIds": listed}, account=f"+{MINE}"))
     assert (block["dmPolicy"], block["groupPolicy"]) == policies
     assert block["allowFrom"] == admitted
     assert block["selfChatMode"] is (mode != "bot")

@@ -15,7 +15,7 @@ from portside.engines.image import stages
 from portside.engines.image.inside.agent import apply_mounts
 from portside.flows.deploy.image_spec import build_spec
 from portside.services import Services
-from portside.spec import AgentInputs, ModelInputs
+from portside.spec import AgentInputs, ChannelInputs, ModelInputs
 from tests.support.harness.user import PLUGINS
 
 OPENCLAW = ImageSpec("openclaw", "1", ("discord",))
@@ -118,7 +118,9 @@ def test_a_named_build_is_taken_from_the_cache_and_its_image_is_found_without():
 def test_only_the_mounts_depend_on_this_hosts_cache(agent_id, tmp_path, monkeypatch):
     agent = agents.get(agent_id)
     model, active = ModelInputs("openai", "openai-chat", "https://a.test", "m", "held"), defaultdict(lambda: "1")
-    setup = AgentInputs("ada", "1", tmp_path, model, {"discord": active}, {}, "UTC", "local", idle_channels=("slack",))
+    setup = AgentInputs(
+        "ada", "1", tmp_path, model, {"discord": ChannelInputs(active)}, {}, "UTC", "local", idle_channels=("slack",)
+    )
     empty = agent.render(setup)
     is_dir = Path.is_dir
     monkeypatch.setattr(Path, "is_dir", lambda path: path.is_relative_to(tmp_path) or is_dir(path))

@@ -135,7 +135,7 @@ def test_what_cannot_be_bound_is_refused_and_changes_nothing(world, user):
 def test_a_missing_value_is_compared_with_its_hash(world, user, given, capsys):
     from portside.commands.ui.prompter import TerminalPrompter as Prompter
     from portside.flows.core.context import Context
-    from portside.flows.credentials import tool_keys
+    from portside.flows.credentials import acquire
     from portside.flows.deploy.upgrade import transaction
     from portside.services import Services
 
@@ -144,7 +144,7 @@ def test_a_missing_value_is_compared_with_its_hash(world, user, given, capsys):
     lose(user, KEY)
     services = Services(Store(user.state))
     with transaction(Context(services, Prompter(False, None), {"NOTES_KEY": given}), "ada") as change:
-        assert tool_keys.supply_missing(change, change.sandbox) == change.sandbox
+        assert acquire.supply_missing(change, change.sandbox) == change.sandbox
     sandbox = services.store.get("ada")
     assert services.get_secret(sandbox, sandbox.record.tool_keys[0].hash) == (given or None)
     assert {KEY: "the same key", "": "has no value"}.get(given, "a different key") in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """A rebuild loses no pairing, stops nothing while a secret is missing, and leaves other sandboxes alone."""
 
+from portside.domain.credentials import list_credentials
 from tests.channels.test_whatsapp import BOTH, KEYS, MINE, phone, row, showing
 from tests.support.harness.state import boots, entry, killed_after
 from tests.support.harness.world import OWNER
@@ -15,7 +16,7 @@ def test_an_upgrade_waits_for_lost_secrets_and_keeps_its_own_pairing_and_plan(wo
     assert killed_after(user, 4, *world.onboarding("bob"), **world.answers(world.new_bot())) is None
     keys, started, ada, bob = user.inside("ada", KEYS), boots(user), entry(user), entry(user, "bob")
     assert bob.session.plan.channels
-    for digest in (*ada.plan.secret_hashes(), ada.record.model.key_hash):
+    for digest in (ref.hash for ref in list_credentials(ada)):
         (user.state / "secrets" / ada.id / digest).unlink()
     upgrade = ("rebuild", "ada", "--agent-version", "2.0")
 

@@ -10,7 +10,7 @@ import pytest
 from portside.agents.openclaw import config, runtime
 from portside.agents.openclaw.channels import get_mappings
 from portside.legacy.importers.openclaw.overrides import IGNORED_KEYS, REPLACED_KEYS, SCHEMA
-from portside.spec import AgentInputs, ModelInputs
+from portside.spec import AgentInputs, ChannelInputs, ModelInputs
 from tests.legacy.importers.test_openclaw import EVERY_CHANNEL, SETTINGS
 from tests.support.harness.old_openclaw import Install
 from tests.support.harness.user import CACHE
@@ -93,7 +93,7 @@ def test_openclaw_accepts_the_overrides_of_an_import(tmp_path):
     found = Install(tmp_path).read(SETTINGS | {"channels": EVERY_CHANNEL})
     telegram = next(channel.values for channel in found.channels if channel.id == "telegram")
     model = ModelInputs("openai", "openai-responses", "https://api.openai.com/v1", "a", "held")
-    channels = {"telegram": telegram | {"botToken": "1:held", "edition": "1"}}
+    channels = {"telegram": ChannelInputs(telegram, {"botToken": "1:held"})}
     setup = AgentInputs(
         "ada", runtime.PINNED_VERSION, CACHE, model, channels, json.loads(found.overrides), "UTC", "local"
     )

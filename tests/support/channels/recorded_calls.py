@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from portside import channels, models
 from portside.channels.base import Notice
+from portside.domain.secret import Secret
 from portside.errors import Unreachable
 from portside.models.probe import ModelProbe
 from portside.net.client import Reply
@@ -193,7 +194,7 @@ def _verbs(channel, values, owner, verified):
 
 def _probing(provider, url, key):
     def run(http, _):
-        probe = ModelProbe(http, provider, url, key)
+        probe = ModelProbe(http, provider, url, Secret(key))
         probe.verify_key(MODELS[0], listed := probe.list_models())
         return listed
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from portside import channels
 from portside.domain.sandbox import SandboxRecord
+from portside.domain.secret import Secret
 from portside.egress import policy_codec
 from portside.egress.authority import get_certificate
 from portside.launch import channel_setup, guards
@@ -24,6 +25,13 @@ def multipart(*parts):
     return body + b"--cut--\r\n"
 
 
+def compile_channel(sandbox, manifest, values):
+    """Return the values that the agent would hold, and the proxy's rules."""
+    secrets = {item.id: Secret(values.get(item.id, "")) for item in manifest.secrets}
+    inputs, rules = channel_setup.compile_channel(sandbox, manifest, values | secrets)
+    return {**inputs.settings, **inputs.placeholders}, rules
+
+
 class Guarded:
     def __init__(self, rig, world):
         self.rig, self.world = rig, world
@@ -33,13 +41,13 @@ class Guarded:
         """Put a channel in force, and return the values that the agent would hold."""
         manifest = channels.get_manifest(channel)
         sandbox = SimpleNamespace(id="1", record=SandboxRecord(began_empty=began_empty))
-        held, wired = channel_setup.compile_rules(sandbox, manifest, manifest.with_defaults(values))
-        self.enforce(wired, mode, update_feeds=wired.inboxes, rules=(*wired.rules, *also))
+        held, wired = compile_channel(sandbox, manifest, values)
+        self.enforce(wired, mode, update_feeds=wired.update_feeds, rules=(*wired.rules, *also))
         return held
 
     def enforce(self, wired, mode="strict", **more):
         guarded = wired.guards if mode == "strict" else tuple(guards.relax_for_open_network(wired.guards))
-        parts = {"rules": wired.rules, "credentials": wired.credentials, "chat_access": wired.audiences}
+        parts = {"rules": wired.rules, "credentials": wired.credentials, "chat_access": wired.chat_access}
         self.parts = parts | {"guards": guarded, "proxy_settings": self.proxy_settings} | more
         # As a proxy in a container gets it.
         policy, _ = policy_codec.load(policy_codec.dump(self.rig.policy(**self.parts), 1))

@@ -53,7 +53,7 @@ def render(inputs: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
             "hermes/.env": config.format_dotenv(variables),
             "guest-config.json": json.dumps(guest_config),
             "catalogues.json": json.dumps(model.render_catalogues(inputs.model)),
-            _VERSIONS_FILE: json.dumps({mapping.key: values["edition"] for mapping, values in active}),
+            _VERSIONS_FILE: json.dumps({mapping.key: values.credential_version for mapping, values in active}),
             **{f"guest/{path.name}": path.read_text() for path in sorted(_GUEST.glob("*.py"))},
         },
         hot_reloaded=frozenset({_VERSIONS_FILE}),

@@ -120,7 +120,7 @@ def _render_media(model: ModelInputs) -> dict[str, Any]:
 
 def render_env(model: ModelInputs) -> dict[str, str]:
     provider = find_provider(model)
-    variables = {provider.key_variable: model.placeholder} if provider.key_variable else {}
+    variables: dict[str, str] = {provider.key_variable: model.placeholder} if provider.key_variable else {}
     if model.api == "gemini":
         variables["GEMINI_BASE_URL"] = model.url
     if provider is _LM_STUDIO:

@@ -10,8 +10,9 @@ from typing import Any
 from portside.agents.nested import deep_merge, map_strings
 from portside.agents.openclaw import bundled_plugins, model, overrides, plugins, tools, web_search, web_ui
 from portside.agents.openclaw.channels import get_mappings
+from portside.domain.secret import Placeholder
 from portside.parsing.values import ANYONE
-from portside.spec import HOME, AgentInputs, ModelInputs
+from portside.spec import HOME, AgentInputs, ChannelInputs, ModelInputs
 
 STATE_DIR = f"{HOME}/.openclaw"
 
@@ -30,8 +31,8 @@ def render(inputs: AgentInputs) -> dict[str, Any]:
 
 def list_ignored(user_overrides: Mapping[str, Any]) -> list[str]:
     """Return the ignored paths. The enforced keys do not depend on the plan's values, so a dummy plan serves."""
-    channels: dict[str, Mapping[str, str]] = {channel: defaultdict(lambda: ANYONE) for channel in get_mappings()}
-    dummy_model = ModelInputs("", "openai-chat", "", "", "")
+    channels = dict.fromkeys(get_mappings(), ChannelInputs(defaultdict(lambda: ANYONE), account=ANYONE))
+    dummy_model = ModelInputs("", "openai-chat", "", "", Placeholder(""))
     enforced = _render_enforced(AgentInputs("", "", Path(), dummy_model, channels, {}, "", ""))
     enforced["models"]["providers"][model.ALIAS]["apiKey"] = ""
     return [".".join(keys) for keys in overrides.find_ignored(user_overrides, enforced)]

@@ -5,6 +5,7 @@ from typing import Any
 
 from portside.agents.openclaw.channels import get_mappings
 from portside.parsing.values import ANYONE
+from portside.spec import ChannelInputs
 
 KeyPath = tuple[str, ...]
 
@@ -66,7 +67,7 @@ def find_ignored(value: Any, enforced: Any, at: KeyPath = ()) -> Iterator[KeyPat
 
 
 def restrict(
-    overrides: Mapping[str, Any], channels: Mapping[str, Mapping[str, str]], blocks: Mapping[str, Any]
+    overrides: Mapping[str, Any], channels: Mapping[str, ChannelInputs], blocks: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return the allowed overrides. `channels` has the active channels' values by id, `blocks` their config by key."""
     kept: dict[str, Any] = strip_forbidden(overrides)

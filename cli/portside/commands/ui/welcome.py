@@ -37,6 +37,7 @@ def _fetch_group_notes(context: Context, sandbox: Sandbox, manifest: ChannelMani
     values = channel_setup.read_live_channels(context.services, sandbox).get(manifest.id)
     if not (context.verify and values):
         return []
+    values = channel_setup.reveal_values(manifest, values)
     adapter = channels.get_adapter(manifest.id)
     try:
         http = replace(host.make_http(context, sandbox), timeout=_NOTE_TIMEOUT)

@@ -35,7 +35,7 @@ def verify_credentials(target: CheckContext, channel: PlannedChannel) -> Verific
 
 def _load_values(target: CheckContext, channel: PlannedChannel) -> dict[str, str]:
     values = channel_setup.read_values(target.services, target.sandbox, channel)
-    return channels.get_manifest(channel.id).with_defaults(values)
+    return channel_setup.reveal_values(channels.get_manifest(channel.id), values)
 
 
 def check_channel(

@@ -7,10 +7,10 @@ from portside import models
 from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding, report_failure
 from portside.doctor.pool import PoolTask
+from portside.domain.credentials import MODEL
 from portside.domain.model import ModelChoice
 from portside.errors import CredentialRejected, UsageError
 from portside.flows.credentials import model_facts
-from portside.launch import channel_setup
 from portside.models import discovery
 from portside.models.fit import ServedModel, UnfitModel, find_shortfall
 from portside.models.listing import find_listed
@@ -37,8 +37,11 @@ def query_provider(target: CheckContext) -> ModelListing | None:
     choice = target.record.model
     if choice is None or _find_blocker(target) or not target.can_connect():
         return None
-    provider, key = models.get_provider(choice.provider), target.services.get_secret(target.sandbox, choice.key_hash)
-    probe = discovery.detect_api(ModelProbe(target.build_http(), provider, choice.url or provider.url, key or ""))
+    provider, key = (
+        models.get_provider(choice.provider),
+        target.services.get_credential(target.sandbox, choice.key_hash),
+    )
+    probe = discovery.detect_api(ModelProbe(target.build_http(), provider, choice.url or provider.url, key))
     listed, needs = probe.list_models(), model_facts.get_requirements(target.sandbox, choice)
     try:
         served = discovery.inspect_model(probe, choice.model, needs, choice.facts, may_load=False)
@@ -59,7 +62,7 @@ def _find_blocker(target: CheckContext) -> Finding | None:
         return Finding("model.missing", "error", message, f"Choose another with {command}.")
     if (choice.key_hash or (provider.needs_key and not choice.url)) and not target.has_secret(choice.key_hash):
         return Finding("model.key-missing", "error", "The model's key is not in the store.", f"Add it with {command}.")
-    return target.check_denied("model", channel_setup.MODEL_OWNER)
+    return target.check_denied("model", MODEL.id)
 
 
 def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None) -> Iterator[Finding]:
@@ -74,10 +77,10 @@ def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None
     listing, error = target.await_call(call)
     listed, verified = (listing.models, listing.key_verified) if listing else ([], False)
     if not verified and error is None and target.status:
-        event = observe.find_last_event(target.events, channel_setup.MODEL_OWNER)
+        event = observe.find_last_event(target.events, MODEL.id)
         # A listing that just succeeded outweighs the proxy's older network error, but not a rejected key.
         if event and (event.status == 401 or (listing is None and event.kind != "reply")):
-            error = observe.explain_event(event, target.name, channel_setup.MODEL_OWNER)
+            error = observe.explain_event(event, target.name, MODEL.id)
     problem = observe.find_model_problem(target.sandbox, target.events)
     if isinstance(error, CredentialRejected):
         yield report_failure("model.key-rejected", error, f"Enter a new key with {command}.")

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 
-from portside import agents, channels, engines, models
+from portside import agents, channels, engines
 from portside.agents.cache import AgentCache
 from portside.domain.conflicts import list_claims
+from portside.domain.credentials import list_credentials, mark_available
 from portside.domain.sandbox import EngineTarget, HostEnvironment, Sandbox
+from portside.domain.secret import Secret
 from portside.errors import Failure
-from portside.flows.backup.manifest import BackupManifest, list_secret_hashes
+from portside.flows.backup.manifest import BackupManifest
 from portside.flows.core.context import Context
-from portside.flows.credentials import model, pairing
+from portside.flows.credentials import acquire, model, pairing
 from portside.flows.deploy import engine_choice
 from portside.launch import host_env
-from portside.parsing.tokens import strip_invisible
 from portside.plan.change import stop_channel
-from portside.plan.types import hash_text
 
 
 def fit_to_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
@@ -48,28 +47,15 @@ def _prefer_engine(context: Context, engine_id: str) -> EngineTarget:
     return engine_choice.select_engine(context, None)
 
 
-def _list_credentials(sandbox: Sandbox) -> list[tuple[str, str]]:
-    """Each credential that it needs in order to start, as a variable and a hash."""
-    record = sandbox.record
-    found = [(each.variable, each.hash or "") for channel in sandbox.plan.active for each in channel.bindings]
-    if record.model and record.model.key_hash:
-        found.append((models.KEY_VARIABLE, record.model.key_hash))
-    return found + [(key.variable, key.hash) for key in record.tool_keys]
-
-
-def bind_credentials(context: Context, sandbox: Sandbox, archived: Mapping[str, str]) -> tuple[Sandbox, dict[str, str]]:
-    """And its secrets by hash: the archive's, and any exported value that has the right hash."""
-    exported = {hash_text(value): value for value in map(strip_invisible, context.env.values()) if value.isprintable()}
-    known = {
-        digest: secret
-        for digest in list_secret_hashes(sandbox)
-        if (secret := archived.get(digest) or exported.get(digest))
-    }
-    planned = tuple(
-        replace(channel, bindings=tuple(replace(each, available=each.hash in known) for each in channel.bindings))
-        for channel in sandbox.plan.channels
+def bind_credentials(
+    context: Context, sandbox: Sandbox, archived: Mapping[str, Secret]
+) -> tuple[Sandbox, dict[str, Secret]]:
+    """Return the sandbox, and its secrets by hash: those in the archive, and exported ones with the right hash."""
+    found = (
+        archived.get(ref.hash) or acquire.match_exported(context, sandbox, ref) for ref in list_credentials(sandbox)
     )
-    return sandbox.with_plan(replace(sandbox.plan, channels=planned)), known
+    secrets = {secret.hash: secret for secret in found if secret}
+    return mark_available(sandbox, set(secrets)), secrets
 
 
 def stop_conflicting(context: Context, sandbox: Sandbox) -> Sandbox:
@@ -94,9 +80,7 @@ def print_next_steps(context: Context, sandbox: Sandbox, metadata: BackupManifes
         prompter.say(f"Tool key: {key.variable}, for {key.preset or key.host}")
     if record.network == "open":
         prompter.say("Its network is open, so the agent can reach any public host.")
-    missing = [
-        variable for variable, digest in _list_credentials(sandbox) if not context.services.get_secret(sandbox, digest)
-    ]
+    missing = [ref.variable for ref in acquire.list_missing(context, sandbox)]
     for variable in filter(context.get_env, missing):
         prompter.warn(f"{variable} is not the value that {name} had, so it is not stored yet.")
     if missing:

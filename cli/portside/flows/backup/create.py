@@ -95,7 +95,7 @@ def _refuse_pasted_secrets(context: Context, sandbox: Sandbox) -> None:
     services = context.services
     path = prepare.get_overrides_path(services, sandbox)
     text = path.read_text(errors="replace") if path.is_file() else ""
-    secrets = filter(None, (services.get_secret(sandbox, digest) for digest in manifest.list_secret_hashes(sandbox)))
+    secrets = manifest.reveal_secrets(services, sandbox)
     if any(len(secret) >= _MIN_SECRET_LENGTH and secret in text for secret in secrets):
         summary = f"The overrides of {sandbox.name} hold one of its secrets, which would be in the backup unencrypted."
         raise UsageError(summary, f"Take it out with `portside config edit {sandbox.name}`, or add --with-secrets.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from portside import agents, channels, codec, models, schema
 from portside.domain import tool_keys
+from portside.domain.credentials import list_credentials
 from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import (
@@ -17,6 +18,7 @@ from portside.domain.sandbox import (
     SandboxRecord,
     ToolKey,
 )
+from portside.domain.secret import Secret
 from portside.errors import UsageError
 from portside.flows.backup.envelope import damaged_error
 from portside.flows.core.context import Context
@@ -27,7 +29,7 @@ from portside.parsing import documents
 from portside.parsing.tokens import MAX_SECRET_BYTES
 from portside.parsing.values import clean_host
 from portside.plan.manifest import ChannelManifest
-from portside.plan.types import hash_text
+from portside.services import Services
 from portside.store import DamagedSubscription
 
 NAME = "manifest.json"
@@ -38,10 +40,10 @@ _DETECTED_FIELDS = ("facts", "set_at")
 BackupManifest = dict[str, Any]
 
 
-def list_secret_hashes(sandbox: Sandbox) -> set[str]:
-    record = sandbox.record
-    keys = {record.model.key_hash if record.model else "", *(key.hash for key in record.tool_keys)}
-    return (sandbox.plan.secret_hashes() | keys) - {""}
+def reveal_secrets(services: Services, sandbox: Sandbox) -> list[str]:
+    """Return the stored secrets, for an encrypted backup or to check that an unencrypted one holds none."""
+    hashes = sorted({ref.hash for ref in list_credentials(sandbox)})
+    return [secret.reveal() for digest in hashes if (secret := services.get_credential(sandbox, digest))]
 
 
 def list_paired_inside(sandbox: Sandbox) -> list[ChannelManifest]:
@@ -52,7 +54,6 @@ def list_paired_inside(sandbox: Sandbox) -> list[ChannelManifest]:
 
 def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupManifest:
     services, record = context.services, sandbox.record
-    secrets = (services.get_secret(sandbox, digest) for digest in sorted(list_secret_hashes(sandbox)) if with_secrets)
     # With no keys there is no account. The label stays, and says which one to pair again.
     unpaired = {
         each.id: replace(record.bots[each.id], identity="", verified=False)
@@ -78,7 +79,7 @@ def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupMa
         "notices": _read_subscriptions(context, sandbox),
         "hadAutostart": record.autostart,
         "hadShares": [share.name for share in record.shares],
-        "secrets": list(filter(None, secrets)),
+        "secrets": reveal_secrets(services, sandbox) if with_secrets else [],
     }
 
 
@@ -161,5 +162,5 @@ def _clean_tool_key(key: ToolKey) -> ToolKey:
     return replace(key, host=tool_keys.clean_key_host(key.host), header=tool_keys.clean_header(key.header))
 
 
-def index_secrets(manifest: BackupManifest) -> dict[str, str]:
-    return {hash_text(secret): secret for secret in manifest["secrets"]}
+def index_secrets(manifest: BackupManifest) -> dict[str, Secret]:
+    return {secret.hash: secret for secret in map(Secret, manifest["secrets"])}

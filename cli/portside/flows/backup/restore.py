@@ -9,6 +9,7 @@ from dataclasses import replace
 from portside import channels, engines
 from portside.domain.conflicts import list_claims
 from portside.domain.sandbox import Sandbox, normalise_name
+from portside.domain.secret import Secret
 from portside.errors import Failure, UsageError
 from portside.files import make_private_dir, write_private
 from portside.flows.backup import adapt, manifest, reader
@@ -80,7 +81,7 @@ def _assign_id(services: Services, sandbox: Sandbox) -> Sandbox:
     return replace(sandbox, id=secrets.token_hex(6)) if taken else sandbox
 
 
-def _commit(services: Services, sandbox: Sandbox, metadata: BackupManifest, by_hash: Mapping[str, str]) -> Sandbox:
+def _commit(services: Services, sandbox: Sandbox, metadata: BackupManifest, by_hash: Mapping[str, Secret]) -> Sandbox:
     for secret in by_hash.values():
         services.store.secrets.put(sandbox.id, secret)
     make_private_dir(services.folder(sandbox))

@@ -8,6 +8,7 @@ from portside import channels
 from portside.channels.base import InviteText, Verification
 from portside.domain.invites import ALPHABET, LENGTH, PREFIX, drop_invites, list_open_invites, parse_lifetime
 from portside.domain.sandbox import Invite, Sandbox
+from portside.domain.secret import Values
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
 from portside.flows.credentials import channel_secrets
@@ -63,7 +64,7 @@ def create(context: Context, name: str, channel_id: str, expires: str) -> Create
         )
 
 
-def _require_invitable(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> dict[str, str]:
+def _require_invitable(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> Values:
     channel, target = require_channel(sandbox.plan, manifest.id), f"{sandbox.name} {manifest.id}"
     assert manifest.allowlist
     listed, setting = get_allowlist(sandbox, manifest), f"portside channels set {target} {manifest.allowlist.variable}="

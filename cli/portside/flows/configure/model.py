@@ -4,12 +4,14 @@ import time
 from dataclasses import replace
 
 from portside import models
+from portside.domain.credentials import MODEL_KEY_VARIABLE
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import Sandbox
+from portside.domain.secret import Secret
 from portside.errors import MissingInput
 from portside.flows.core import host
 from portside.flows.core.context import Context
-from portside.flows.credentials import model
+from portside.flows.credentials import acquire, kinds, model
 from portside.flows.credentials.model import ModelFlags
 from portside.flows.deploy.apply import apply_with_rollback
 from portside.flows.deploy.upgrade import transaction
@@ -21,20 +23,18 @@ def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
     with transaction(context, name) as change:
         saved = change.sandbox.record.model
         choice = model.apply_flags(context, saved, flags)
-        key = model.read_env_key(context, choice) if choice else ""
+        key = model.read_env_key(context, choice)
         if not flags and choice and context.prompter.interactive:
             choice, key = _ask_again(context, choice)
         elif not (flags or key) and choice:
             raise MissingInput(
-                [f"--provider, --model, --model-url or --context-window, or a new key in {models.KEY_VARIABLE}"]
+                [f"--provider, --model, --model-url or --context-window, or a new key in {MODEL_KEY_VARIABLE}"]
             )
         if choice and key:
             choice = replace(choice, key_hash=change.put_secret(key))
         choice = model.configure(change, choice, flags)
-        changed = not (
-            saved and replace(choice, verified=saved.verified, set_at=saved.set_at) == saved and saved.verified
-        )
-        changed = changed or change.secret_restored
+        same = saved and saved.verified and replace(choice, verified=True, set_at=saved.set_at) == saved
+        changed = not same or change.secret_restored
         if not (changed or (context.verify and _is_model_failing(context, change.sandbox))):
             return False
         if choice != saved or context.verify:
@@ -48,9 +48,10 @@ def _is_model_failing(context: Context, sandbox: Sandbox) -> bool:
     return observe.find_model_problem(sandbox, events) is not None
 
 
-def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, str]:
+def _ask_again(context: Context, saved: ModelChoice) -> tuple[ModelChoice, Secret]:
     chosen = model.choose_provider(context, saved.provider)
     choice = model.with_model(saved, "") if chosen.provider == saved.provider else chosen
-    if choice.url or not models.get_provider(choice.provider).needs_key:
+    if not models.is_hosted(choice):
         choice = model.ask_address(context, choice)
-    return choice, model.ask_key(context, choice, optional=True) if choice.key_hash else ""
+    spec = replace(kinds.describe_model_key(choice), skip_hint="Enter keeps it")
+    return choice, acquire.ask(context, spec) if choice.key_hash else Secret()

@@ -9,7 +9,7 @@ from portside.domain.sandbox import Sandbox, ToolKey
 from portside.domain.tool_keys import PRESETS, find_preset, group_by_variable, list_destinations
 from portside.errors import UsageError
 from portside.flows.core.context import Context
-from portside.flows.credentials.tool_keys import ask_value, list_missing, read_env_value
+from portside.flows.credentials import acquire, kinds
 from portside.flows.deploy.apply import apply_with_rollback
 from portside.flows.deploy.upgrade import transaction
 from portside.parsing.values import matches_host
@@ -35,10 +35,13 @@ def add(context: Context, name: str, raw: str, host: str | None, header: str | N
         else:
             keys = before or [_from_preset(variable)]
         _refuse_denied(sandbox, [key for key in keys if key not in before])
-        stored = context.services.get_secret(sandbox, before[0].hash) if before else None
-        only_a_new_place = [replace(key, hash="") for key in keys] != [replace(key, hash="") for key in before]
-        secret = read_env_value(context, variable) or (only_a_new_place and stored) or ask_value(context, variable)
-        digest = change.put_secret(secret)
+        spec = kinds.describe_tool_key(variable, before[0].hash if before else "")
+        if secret := acquire.read_exported(context, spec):
+            context.prompter.say(f"Taking the value from {variable}.")
+        elif [replace(key, hash="") for key in keys] != [replace(key, hash="") for key in before]:
+            # Only the destination is new, so the stored value stays.
+            secret = context.services.get_credential(sandbox, spec.known_hash)
+        digest = change.put_secret(secret or acquire.ask(context, spec))
         held[bound] = [replace(key, hash=digest) for key in keys]
         target = sandbox.with_record(tool_keys=tuple(key for keys in held.values() for key in keys))
         return bound, apply_with_rollback(change, target)
@@ -56,7 +59,6 @@ def remove(context: Context, name: str, raw: str) -> tuple[str, bool]:
 
 
 def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
-    absent = list_missing(services, sandbox)
     rows = [
         {
             "variable": variable,
@@ -67,7 +69,7 @@ def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
                 for place in list_destinations(key)
                 if place.header
             ],
-            "stored": variable not in absent,
+            "stored": bool(services.get_credential(sandbox, keys[0].hash)),
         }
         for variable, keys in sorted(group_by_variable(sandbox.record.tool_keys).items())
     ]

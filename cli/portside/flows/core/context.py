@@ -1,12 +1,15 @@
 """What every flow is handed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from portside.errors import Failure, UsageError
 from portside.prompter import Prompter
 from portside.services import Services
 from portside.store import RunLease
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,17 @@ class Context:
         """A variable that is set but blank counts as not set."""
         value = self.env.get(variable, "")
         return value if value.strip() else ""
+
+    def warn(self, failure: Failure) -> None:
+        self.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
+
+    def ask_until_valid(self, ask: Callable[[], _Answer]) -> _Answer:
+        """Call `ask` until it raises no UsageError, and show each error."""
+        while True:
+            try:
+                return ask()
+            except UsageError as error:
+                self.warn(error)
 
     def require_consent(self, consequence: str, question: str, remedy: str = "Add --yes to agree to that.") -> None:
         """For what cannot be taken back. Without a terminal it takes --yes."""

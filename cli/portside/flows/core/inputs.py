@@ -1,7 +1,6 @@
 """Input that comes from variables and from --env-file."""
 
 import base64
-import contextlib
 import os
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from portside.parsing.tokens import TokenFormat, clean_token, strip_invisible
 from portside.parsing.values import clean_value
 from portside.plan.manifest import ChannelInput, ChannelManifest
 from portside.plan.types import Plan
-from portside.redact import register_secret
 
 _OTHER_FORMATS = (
     TokenFormat("GitHub token", signature=r"(?:gh[pousr]_|github_pat_)"),
@@ -64,12 +62,9 @@ def clean_input(manifest: ChannelManifest, item: ChannelInput, raw: str) -> str:
     if not item.secret:
         return clean_value(item, raw)
     if item.token_url:
-        return register_secret(_read_key_file(raw))
-    return register_secret(
-        clean_token(
-            raw, _build_format(manifest, item), [*list_token_formats(), TokenFormat("model key", signature="sk-")]
-        )
-    )
+        return _read_key_file(raw)
+    others = [*list_token_formats(), TokenFormat("model key", signature="sk-")]
+    return clean_token(raw, _build_format(manifest, item), others)
 
 
 def _read_key_file(raw: str) -> str:
@@ -86,15 +81,6 @@ def _read_key_file(raw: str) -> str:
     return service_account.canonicalize(text)
 
 
-def normalise_secret(channel_id: str, variable: str, raw: str) -> str:
-    """Return an exported secret in the form that is stored and hashed. It refuses nothing."""
-    manifest = channels.load_manifests().get(channel_id)
-    if manifest and any(item.token_url and item.variable == variable for item in manifest.secrets):
-        with contextlib.suppress(UsageError):
-            return register_secret(_read_key_file(raw))
-    return "".join(strip_invisible(raw).split())
-
-
 def clean_model_key(provider: models.ModelProvider, raw: str, *, official_url: bool) -> str:
     if strip_invisible(raw).startswith("sk-ant-oat"):
         raise UsageError(
@@ -104,23 +90,8 @@ def clean_model_key(provider: models.ModelProvider, raw: str, *, official_url: b
     if not official_url:
         # A gateway may pass on any provider's key, so only a chat token is surely wrong.
         any_key = "|".join(kind.signature for kind in _list_model_formats() if kind.signature)
-        return register_secret(clean_token(raw, TokenFormat("model key", signature=any_key), _list_channel_formats()))
-    return register_secret(
-        clean_token(raw, TokenFormat(f"{provider.name} key", signature=provider.key_pattern), list_token_formats())
-    )
-
-
-def read_inputs(context: Context, manifest: ChannelManifest, items: list[ChannelInput] | None = None) -> dict[str, str]:
-    """The inputs that variables give, cleaned, by input id."""
-    values = {}
-    for item in manifest.inputs if items is None else items:
-        if raw := context.get_env(item.variable):
-            try:
-                values[item.id] = clean_input(manifest, item, raw)
-            except UsageError as refusal:
-                where = f"{item.variable}: " if item.secret else ""
-                raise UsageError(where + refusal.message, refusal.remedy) from None
-    return {key: value for key, value in values.items() if value}
+        return clean_token(raw, TokenFormat("model key", signature=any_key), _list_channel_formats())
+    return clean_token(raw, TokenFormat(f"{provider.name} key", signature=provider.key_pattern), list_token_formats())
 
 
 def read_staged_plan(context: Context) -> Plan | None:

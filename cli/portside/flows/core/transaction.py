@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from portside import channels
 from portside.domain.conflicts import check_unique_ports, list_claims
 from portside.domain.sandbox import Sandbox, normalise_name
+from portside.domain.secret import Secret
 from portside.errors import Failure
 from portside.files import DiskFull, release_reserve
 from portside.flows.core.context import Context
@@ -48,9 +49,10 @@ class SandboxTransaction:
         self.secret_restored = False
         return True
 
-    def put_secret(self, secret: str) -> str:
-        """Store a secret for the next commit to refer to. If none does, it is swept away."""
-        secrets, digest = self.context.services.store.secrets, hash_text(secret)
+    def put_secret(self, secret: Secret | str) -> str:
+        """Store a secret, and return its hash. It is deleted again unless a commit refers to it."""
+        secrets = self.context.services.store.secrets
+        digest = secret.hash if isinstance(secret, Secret) else hash_text(secret)
         if digest in self.sandbox.secret_hashes() and secrets.get(self.sandbox.id, digest) is None:
             self.secret_restored = True
         return secrets.put(self.sandbox.id, secret)

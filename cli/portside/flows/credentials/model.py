@@ -5,28 +5,23 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from portside import models
+from portside.domain.credentials import MODEL_KEY_VARIABLE
 from portside.domain.model import ModelChoice, ModelFacts
 from portside.domain.sandbox import Sandbox
-from portside.errors import (
-    CredentialRejected,
-    Failure,
-    MissingInput,
-    ProviderFailure,
-    RateLimited,
-    Unreachable,
-    UsageError,
-)
+from portside.domain.secret import Secret
+from portside.errors import Failure, MissingInput, ProviderFailure, RateLimited, Unreachable, UsageError
 from portside.flows.core.context import Context
-from portside.flows.core.inputs import clean_model_key, list_token_formats
+from portside.flows.core.inputs import list_token_formats
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.credentials import channel_secrets, model_facts
+from portside.flows.credentials import acquire, channel_secrets, model_facts
+from portside.flows.credentials.kinds import KEY, describe_model_key
 from portside.models.address import clean_address, get_deployment
 from portside.models.fit import UnfitModel
 from portside.models.probe import NoCredit
 from portside.parsing.tokens import looks_secret, strip_invisible
-from portside.plan.types import hash_text
 
 _OTHER = "\0other"
+_Save = Callable[[ModelChoice], object]
 
 
 @dataclass(frozen=True)
@@ -69,9 +64,9 @@ def with_model(choice: ModelChoice, model: str) -> ModelChoice:
 def _with_url(choice: ModelChoice, raw_url: str) -> ModelChoice:
     provider = models.get_provider(choice.provider)
     url = clean_address(raw_url, provider.api)
-    if url == (choice.url or provider.url):
+    if url == models.get_url(choice):
         return choice
-    same_server = urlsplit(url)[:2] == urlsplit(choice.url or provider.url)[:2]
+    same_server = urlsplit(url)[:2] == urlsplit(models.get_url(choice))[:2]
     if deployment := get_deployment(url):
         # A deployment serves only Chat Completions.
         choice = replace(choice, provider=models.COMPATIBLE)
@@ -90,43 +85,28 @@ def _find_env_providers(context: Context) -> list[str]:
     return [each.id for each in models.PROVIDERS.values() if each.needs_key and context.get_env(each.key_variable)]
 
 
-def read_env_key(context: Context, choice: ModelChoice) -> str:
-    provider = models.get_provider(choice.provider)
-    variable = next(filter(context.get_env, (models.KEY_VARIABLE, provider.key_variable)), None)
-    try:
-        return (
-            clean_model_key(provider, context.get_env(variable), official_url=_uses_official_url(choice))
-            if variable
-            else ""
-        )
-    except UsageError as refusal:
-        raise UsageError(f"{variable}: {refusal.message}", refusal.remedy) from None
-
-
-def _uses_official_url(choice: ModelChoice) -> bool:
-    return models.get_provider(choice.provider).needs_key and not choice.url
+def read_env_key(context: Context, choice: ModelChoice | None) -> Secret:
+    return acquire.read_exported(context, describe_model_key(choice)) if choice else Secret()
 
 
 def list_missing_inputs(context: Context, sandbox: Sandbox, choice: ModelChoice | None) -> list[str]:
-    """What only a terminal could still supply."""
+    """Return the inputs that only a terminal could still supply."""
     if choice is None:
         key = (
-            []
-            if context.get_env(models.KEY_VARIABLE)
-            else [f"{models.KEY_VARIABLE} (the model's key, if it takes one)"]
+            [] if context.get_env(MODEL_KEY_VARIABLE) else [f"{MODEL_KEY_VARIABLE} (the model's key, if it needs one)"]
         )
         return [f"--provider ({', '.join(models.PROVIDERS)}), or --model-url", *key]
-    provider = models.get_provider(choice.provider)
-    has_key = context.services.get_secret(sandbox, choice.key_hash) or read_env_key(context, choice)
+    spec = describe_model_key(choice)
     wanted = {
-        "--model-url": not (choice.url or provider.url),
-        f"{provider.key_variable} or {models.KEY_VARIABLE} (the model's key)": (
-            _uses_official_url(choice) or choice.key_hash
-        )
-        and not has_key,
-        "--model": not (choice.model or provider.suggested or context.verify),
+        "--model-url": not models.get_url(choice),
+        spec.format_missing(): spec.required and not _find_key(context, sandbox, choice),
+        "--model": not (choice.model or models.get_provider(choice.provider).suggested or context.verify),
     }
     return [name for name, missing in wanted.items() if missing]
+
+
+def _find_key(context: Context, sandbox: Sandbox, choice: ModelChoice) -> Secret:
+    return context.services.get_credential(sandbox, choice.key_hash) or read_env_key(context, choice)
 
 
 def choose_provider(context: Context, default: str | None = None) -> ModelChoice:
@@ -142,93 +122,72 @@ def ask_address(context: Context, choice: ModelChoice) -> ModelChoice:
     provider = models.get_provider(choice.provider)
     if not provider.url:
         context.prompter.say("The address ends in /v1, such as http://localhost:8000/v1.")
-    while True:
-        try:
-            moved = _with_url(choice, context.prompter.text(f"{provider.name} address", choice.url or provider.url))
-            return replace(moved, context_window=choice.context_window)
-        except UsageError as refusal:
-            context.prompter.warn(refusal.message, refusal.remedy)
-
-
-def ask_key(context: Context, choice: ModelChoice, *, optional: bool = False) -> str:
-    provider, prompter = models.get_provider(choice.provider), context.prompter
-    if _uses_official_url(choice):
-        prompter.say(f"Make a key at {provider.key_page}")
-    question = (f"{provider.name} key" if _uses_official_url(choice) else "Model key") + (
-        " (Enter keeps it)" if optional else ""
-    )
-    while True:
-        raw = prompter.secret(question)
-        try:
-            return (
-                clean_model_key(provider, raw, official_url=_uses_official_url(choice))
-                if raw.strip() or not optional
-                else ""
-            )
-        except UsageError as refusal:
-            prompter.warn(refusal.message, refusal.remedy)
+    question, default = f"{provider.name} address", models.get_url(choice)
+    moved = context.ask_until_valid(lambda: _with_url(choice, context.prompter.text(question, default)))
+    return replace(moved, context_window=choice.context_window)
 
 
 def configure(
-    change: SandboxTransaction,
-    choice: ModelChoice | None,
-    flags: ModelFlags,
-    save: Callable[[ModelChoice], object] = lambda _: None,
+    change: SandboxTransaction, choice: ModelChoice | None, flags: ModelFlags, *, commit: bool = False
 ) -> ModelChoice:
-    """Ask for what is missing, and prove it. `save` is handed each answer as it comes."""
-    context, prompter = change.context, change.context.prompter
-    if not prompter.interactive and (needed := list_missing_inputs(context, change.sandbox, choice)):
+    """Ask for what is missing, and verify the model. With `commit`, each answer is committed as it comes."""
+    context = change.context
+
+    def save(draft: ModelChoice) -> None:
+        if commit:
+            change.commit(change.sandbox.with_record(model=draft))
+
+    if not context.prompter.interactive and (needed := list_missing_inputs(context, change.sandbox, choice)):
         raise MissingInput(needed)
     if choice is None:
         choice = apply_flags(context, choose_provider(context), flags)
         assert choice
-        save(choice := choice if _uses_official_url(choice) else ask_address(context, choice))
-    elif not (choice.url or models.get_provider(choice.provider).url):
+        save(choice := choice if models.is_hosted(choice) else ask_address(context, choice))
+    elif not models.get_url(choice):
         save(choice := ask_address(context, choice))
     model_facts.require_enough_window(change.sandbox, choice)
-    stored = context.services.get_secret(change.sandbox, choice.key_hash)
-    key, lost = stored or read_env_key(context, choice), "" if stored else choice.key_hash
-    wants_key = _uses_official_url(choice) or bool(choice.key_hash)
-    tried = set()
-    while True:
-        key = key or (ask_key(context, choice) if wants_key else "")
-        if lost:
-            prompter.say(f"The model's key is {'the same as' if hash_text(key) == lost else 'different from'} before.")
-            lost = ""
-        save(choice := replace(choice, key_hash=change.put_secret(key) if key else ""))
-        try:
-            choice = _pick_and_verify(change, choice, key, save)
-            break
-        except CredentialRejected as refusal:
-            save(choice := replace(choice, key_hash=""))
-            tried.add(key)
-            key = read_env_key(context, choice)
-            key, wants_key = "" if key in tried else key, True
-            if not (key or prompter.interactive):
-                raise CredentialRejected(
-                    refusal.message, f"{refusal.remedy} It goes in {models.KEY_VARIABLE}."
-                ) from None
-            prompter.warn(refusal.message, "Trying the one in the environment." if key else "")
-        except (ProviderFailure, UsageError) as failure:
-            if not prompter.interactive:
-                raise
-            prompter.warn(failure.message, failure.remedy)
-            if not prompter.confirm("Try again?", True):
-                raise
-            if not (_uses_official_url(choice) or isinstance(failure, UnfitModel | NoCredit)):
-                choice = ask_address(context, choice)
-                key, wants_key = key if choice.key_hash else "", False
-            if isinstance(failure, UsageError) and not get_deployment(choice.url):
-                mended = isinstance(failure, UnfitModel) and prompter.confirm("With the same model?", True)
-                choice = choice if mended else replace(with_model(choice, ""), context_window=0)
-    choice = model_facts.ask_window(context, change.sandbox, choice)
-    prompter.done(f"Model: {describe(choice)}")
+    choice = model_facts.ask_window(context, change.sandbox, _ask_and_verify(change, choice, save))
+    context.prompter.done(f"Model: {describe(choice)}")
     return choice
 
 
-def _pick_and_verify(
-    change: SandboxTransaction, choice: ModelChoice, key: str, save: Callable[[ModelChoice], object]
-) -> ModelChoice:
+def _ask_and_verify(change: SandboxTransaction, choice: ModelChoice, save: _Save) -> ModelChoice:
+    context, prompter = change.context, change.context.prompter
+    # A lost key is left to `ask_until_verified`, which says whether the new one is the same.
+    key = (
+        context.services.get_credential(change.sandbox, choice.key_hash)
+        if choice.key_hash
+        else read_env_key(context, choice)
+    )
+    answers = {KEY: key} if key else {}
+
+    def save_key() -> None:
+        nonlocal choice
+        save(choice := replace(choice, key_hash=change.put_secret(answers[KEY]) if answers else ""))
+
+    def verify() -> ModelChoice:
+        save_key()
+        return _pick_and_verify(change, choice, answers.get(KEY, Secret()), save)
+
+    while True:
+        try:
+            return acquire.ask_until_verified(context, [describe_model_key(choice)], answers, verify, save=save_key)
+        except (ProviderFailure, UsageError) as failure:
+            if not prompter.interactive:
+                raise
+            context.warn(failure)
+            if not prompter.confirm("Try again?", True):
+                raise
+            if not (models.is_hosted(choice) or isinstance(failure, UnfitModel | NoCredit)):
+                choice = ask_address(context, choice)
+                if not choice.key_hash:
+                    answers.clear()
+            if isinstance(failure, UsageError) and not get_deployment(choice.url):
+                keep = isinstance(failure, UnfitModel) and prompter.confirm("With the same model?", True)
+                choice = choice if keep else replace(with_model(choice, ""), context_window=0)
+
+
+def _pick_and_verify(change: SandboxTransaction, choice: ModelChoice, key: Secret, save: _Save) -> ModelChoice:
     context, sandbox, probe = change.context, change.sandbox, None
     if context.verify:
         choice, probe = model_facts.connect(context, sandbox, choice, key)
@@ -255,48 +214,34 @@ def _pick_model(context: Context, provider: models.ModelProvider, listed: list[s
         prompter.say("The server lists no chat model. Check that it has one, and give its id.")
     labels = {model: model for model in [*suggested, *sorted(listed)]} | {_OTHER: "another, by its id"}
     model = prompter.choose("Model", labels) if listed else _OTHER
-    while model == _OTHER:
-        try:
-            model = _clean_model(prompter.text("Model id", default))
-        except UsageError as refusal:
-            prompter.warn(refusal.message, refusal.remedy)
-    return model
+    return (
+        context.ask_until_valid(lambda: _clean_model(prompter.text("Model id", default))) if model == _OTHER else model
+    )
 
 
 def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool = True) -> Sandbox:
-    """Before a build: supply what is missing, prove the key, and renew the facts. Unless strict, a failure warns."""
+    """Choose the model if there is none, or else verify its key and refresh its facts. Unless `strict`, only warn."""
     context, choice = change.context, sandbox.record.model
-    key = context.services.get_secret(sandbox, choice.key_hash) if choice else None
-    placed = choice and (choice.url or models.get_provider(choice.provider).url)
-    if (
-        choice is None
-        or not (choice.model and placed)
-        or not (key or not (_uses_official_url(choice) or choice.key_hash))
-    ):
-        choice = configure(
-            change,
-            apply_flags(context, choice, ModelFlags()),
-            ModelFlags(),
-            save=lambda partial: change.commit(change.sandbox.with_record(model=partial)),
-        )
-        return sandbox.with_record(model=choice)
-    failure: Failure | None = None
-    if context.verify:
-        try:
-            choice, failure = model_facts.refresh(context, sandbox, choice, key or "")
-        except (ProviderFailure, UsageError) as error:
-            failure = error
+    if not (choice and models.is_chosen(choice)):
+        flags = ModelFlags()
+        return sandbox.with_record(model=configure(change, apply_flags(context, choice, flags), flags, commit=True))
+    failure: Failure | None
+    try:
+        choice, failure = model_facts.refresh(context, sandbox, choice) if context.verify else (choice, None)
+    except (ProviderFailure, UsageError) as error:
+        failure = error
     if failure:
         remedy = f"{failure.remedy} `portside model set {sandbox.name}` changes the model or its key."
         if isinstance(failure, UnfitModel):
             remedy = model_facts.format_remedy(failure, sandbox.name)
-        # An outage of the server that the sandbox already uses says nothing against the change.
-        down = isinstance(failure, Unreachable | RateLimited) and channel_secrets.has_same_proxy(
-            change.sandbox, sandbox
+        failure, down = (
+            Failure(failure.summary, remedy, detail=failure.detail),
+            isinstance(failure, Unreachable | RateLimited),
         )
-        if strict and not down:
-            raise Failure(failure.message, remedy)
-        context.prompter.warn(failure.message, remedy)
+        # An outage of the server that the sandbox already uses is not the change's fault.
+        if strict and not (down and channel_secrets.has_same_proxy(change.sandbox, sandbox)):
+            raise failure
+        context.warn(failure)
     return sandbox.with_record(model=model_facts.fill_unknown(sandbox, choice))
 
 

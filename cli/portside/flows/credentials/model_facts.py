@@ -6,6 +6,7 @@ from dataclasses import replace
 from portside import agents, models
 from portside.domain.model import ModelChoice, ModelFacts
 from portside.domain.sandbox import Sandbox
+from portside.domain.secret import Secret
 from portside.errors import RateLimited, Unreachable, UsageError
 from portside.flows.core import host
 from portside.flows.core.context import Context
@@ -55,20 +56,25 @@ def require_enough_window(sandbox: Sandbox, choice: ModelChoice) -> None:
         )
 
 
-def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> tuple[ModelChoice, ModelProbe]:
-    """Fetch the list of models. Return the choice with the provider and address that are really there."""
-    provider = models.get_provider(choice.provider)
-    with context.prompter.working(f"Checking with {provider.name}"):
+def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: Secret) -> tuple[ModelChoice, ModelProbe]:
+    """Fetch the list of models. Return the choice with the provider and address that were detected."""
+    probe = ModelProbe(
+        host.make_http(context, sandbox), models.get_provider(choice.provider), models.get_url(choice), key
+    )
+    with context.prompter.working(f"Checking with {probe.provider.name}"):
         try:
-            probe = discovery.detect_api(
-                ModelProbe(host.make_http(context, sandbox), provider, choice.url or provider.url, key)
-            )
+            probe = discovery.detect_api(probe)
             probe.list_models()
         except Unreachable as failure:
-            if provider.id == models.OLLAMA and not choice.url:
+            if choice.provider == models.OLLAMA and not choice.url:
                 failure.remedy += " `ollama serve` starts it."
             raise
     return replace(choice, provider=probe.provider.id, url="" if probe.url == probe.provider.url else probe.url), probe
+
+
+def verify_key(context: Context, sandbox: Sandbox, choice: ModelChoice, key: Secret) -> None:
+    probe = connect(context, sandbox, choice, key)[1]
+    probe.verify_key(choice.model, probe.list_models())
 
 
 def verify(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: ModelProbe) -> ModelChoice:
@@ -82,22 +88,20 @@ def verify(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: Model
             proof = chat.verify(probe, choice.model, served.facts, needs)
             served, answered_by = replace(served, facts=proof.facts), proof.answered_by
         except RateLimited as limit:
-            context.prompter.warn(limit.message, "It took the key, but the model has not answered yet.")
+            context.prompter.warn(
+                limit.summary, "The key was accepted, but the model has not answered.", detail=limit.detail
+            )
     if shortfall := find_shortfall(choice.model, served, needs):
         raise shortfall
-    if (
-        not answered_by
-        and probe.list_models()
-        and not served.facts.server
-        and not find_listed(choice.model, probe.entries)
-    ):
+    is_listed = answered_by or served.facts.server or find_listed(choice.model, probe.entries)
+    if probe.list_models() and not is_listed:
         context.prompter.warn(f"{name} does not list a model {choice.model}.", "Check its spelling.")
     return fill_unknown(sandbox, replace(choice, facts=served.facts, verified=True), answered_by)
 
 
-def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice, key: str) -> tuple[ModelChoice, UnfitModel | None]:
+def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice) -> tuple[ModelChoice, UnfitModel | None]:
     """Before a start: prove the key, and ask the server again. Return also why the agent cannot use the model."""
-    choice, probe = connect(context, sandbox, choice, key)
+    choice, probe = connect(context, sandbox, choice, context.services.get_credential(sandbox, choice.key_hash))
     needs = get_requirements(sandbox, choice)
     with context.prompter.working(f"Checking with {probe.provider.name}"):
         served = discovery.inspect_model(probe, choice.model, needs, choice.facts)
@@ -113,11 +117,9 @@ def format_remedy(shortfall: UnfitModel, name: str) -> str:
 
 
 def fill_unknown(sandbox: Sandbox, choice: ModelChoice, answered_by: str = "") -> ModelChoice:
-    provider = models.get_provider(choice.provider)
-    url, names = choice.url or provider.url, [answered_by, choice.model]
-    return replace(
-        choice, facts=discovery.complete_facts(choice.facts, provider, url, names, get_requirements(sandbox, choice))
-    )
+    provider, needs = models.get_provider(choice.provider), get_requirements(sandbox, choice)
+    facts = discovery.complete_facts(choice.facts, provider, models.get_url(choice), [answered_by, choice.model], needs)
+    return replace(choice, facts=facts)
 
 
 def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> ModelChoice:
@@ -127,9 +129,8 @@ def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> Model
         return choice
     unknown = f"The context window of {choice.model} is not known."
     if not prompter.interactive:
-        prompter.warn(
-            unknown, f"The agent will guess. Set it: portside model set {sandbox.name} --context-window TOKENS"
-        )
+        command = f"portside model set {sandbox.name} --context-window TOKENS"
+        prompter.warn(unknown, f"The agent will guess. Set it: {command}")
         return choice
     if not context.verify and provider.id == models.OLLAMA:
         # The first start asks the server.
@@ -141,5 +142,5 @@ def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> Model
             require_enough_window(sandbox, answered)
             return answered
         except UsageError as refusal:
-            prompter.warn(refusal.message, refusal.remedy)
+            context.warn(refusal)
     return choice

@@ -4,6 +4,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from portside import engines
+from portside.domain.credentials import MODEL
 from portside.domain.sandbox import EngineTarget, Sandbox
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
@@ -56,7 +57,7 @@ def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
         return
     owners = [rule.owner for rule in channel_setup.list_required_rules(sandbox) if is_loopback(rule.host)]
     proxy = context.services.get_secret(sandbox, record.host_env.proxy_hash)
-    if owners and owners[0] == channel_setup.MODEL_OWNER:
+    if owners and owners[0] == MODEL.id:
         server, setting = "The model's server", "--model-url"
     elif owners:
         server, setting = f"The server of {owners[0]}", "the channel's settings"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from portside import agents
+from portside import agents, models
 from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.errors import EngineUnreachable, Failure, MissingInput
@@ -13,7 +13,7 @@ from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.core.wait import require_connected, wait_for_channels
-from portside.flows.credentials import channel_secrets, model, pairing, tool_keys
+from portside.flows.credentials import acquire, channel_secrets, model, pairing
 from portside.flows.deploy import engine_choice, prepare, trial
 from portside.flows.deploy.upgrade import recover, transaction
 from portside.launch import channel_setup
@@ -43,16 +43,18 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, wil
             context.prompter.warn(silence)
     sandbox = prepare.prepare_runtime(change, host.capture_env(change, sandbox))
     engine_choice.refuse_loopback(context, sandbox)
-    supplied = bool(channel_secrets.list_missing(context, sandbox))
+    supplied = bool(acquire.list_missing(context, sandbox, "channel"))
     sandbox = channel_secrets.verify_channels(
-        change, channel_secrets.supply_missing(change, sandbox), strict=strict or supplied
+        change, acquire.supply_missing(change, sandbox), strict=strict or supplied
     )
-    return tool_keys.supply_missing(change, model.preflight(change, sandbox, strict=strict))
+    return model.preflight(change, sandbox, strict=strict)
 
 
 def _require_inputs(context: Context, sandbox: Sandbox, *, will_pair: bool) -> None:
     choice = model.apply_flags(context, sandbox.record.model, model.ModelFlags())
-    needed = channel_secrets.list_missing_inputs(context, sandbox) + model.list_missing_inputs(context, sandbox, choice)
+    needed = acquire.list_missing_inputs(context, sandbox)
+    if not (sandbox.record.model and models.is_chosen(sandbox.record.model)):
+        needed += model.list_missing_inputs(context, sandbox, choice)
     # Once it is built, an unpaired channel is no reason to keep the others down.
     if will_pair and not sandbox.is_built:
         needed += pairing.list_missing_inputs(

@@ -1,18 +1,18 @@
 """The one resolver of `onboard --resume` and `rebuild`, and what it takes to adopt a staged plan."""
 
-from dataclasses import replace
-
 from portside import channels
+from portside.domain.credentials import CredentialRef, list_credentials, mark_available
 from portside.domain.resolve import STAGING_VARIABLE, ResolvedPlan, resolve
 from portside.domain.sandbox import Sandbox
+from portside.domain.secret import Secret
 from portside.errors import MissingInput, UsageError
 from portside.flows.core.context import Context
-from portside.flows.core.inputs import clean_input, normalise_secret
+from portside.flows.core.inputs import clean_input
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.credentials import channel_secrets
+from portside.flows.credentials import acquire, bots, channel_secrets
 from portside.launch import channel_setup
 from portside.plan.change import describe_changes
-from portside.plan.types import CredentialBinding, Plan, PlannedChannel, hash_text
+from portside.plan.types import Plan, PlannedChannel
 
 _SOURCES = {"environment": f"environment ({STAGING_VARIABLE})", "registry": "registry", "session": "session"}
 
@@ -28,7 +28,10 @@ def resolve_plan(context: Context, sandbox: Sandbox, staged: Plan | None) -> Res
     context.prompter.say(f"Using the plan from the {_SOURCES[resolution.source]}.")
     for line in describe_changes(sandbox.plan, resolution.plan):
         context.prompter.say(f"  {line}")
-    channel_secrets.warn_unused_env(context, sandbox.with_plan(resolution.plan))
+    # The flags of a resumed onboarding may still change its model.
+    acquire.warn_unused_exports(
+        context, sandbox.with_plan(resolution.plan), "channel" if sandbox.is_onboarding else None
+    )
     return resolution
 
 
@@ -62,50 +65,39 @@ def _check_channel(channel: PlannedChannel, stored: PlannedChannel | None) -> No
             raise malformed(f"{manifest.name} has no credential {binding.variable}.")
 
 
-def _find_secret(context: Context, sandbox: Sandbox, channel_id: str, binding: CredentialBinding) -> str | None:
-    exported = normalise_secret(channel_id, binding.variable, context.get_env(binding.variable))
-    return context.services.get_secret(sandbox, binding.hash) or (
-        exported if hash_text(exported) == binding.hash else None
-    )
+def _find_secrets(context: Context, staged: Sandbox) -> dict[CredentialRef, Secret]:
+    """Return the stored or exported secret of each hash in the staged plan, or else an empty one."""
+    return {
+        ref: context.services.get_credential(staged, ref.hash) or acquire.match_exported(context, staged, ref)
+        for ref in list_credentials(staged)
+        if ref.hash and ref.owner.kind == "channel"
+    }
 
 
 def list_missing_secrets(context: Context, sandbox: Sandbox, plan: Plan) -> list[str]:
-    """The staged hashes that no secret has, stored or exported."""
-    return [
-        f"{binding.variable} (the token whose hash the staged plan has)"
-        for channel in plan.channels
-        for binding in channel.bindings
-        if binding.hash and binding.hash not in sandbox.plan.secret_hashes()
-        if not _find_secret(context, sandbox, channel.id, binding)
-    ]
+    """Return the variable of each new hash in the plan that matches no stored or exported secret."""
+    found, known = _find_secrets(context, sandbox.with_plan(plan)), sandbox.secret_hashes()
+    missing = [ref.variable for ref, secret in found.items() if not secret and ref.hash not in known]
+    return [f"{variable} (the token whose hash the staged plan has)" for variable in missing]
 
 
 def apply_plan(change: SandboxTransaction, sandbox: Sandbox, resolution: ResolvedPlan) -> Sandbox:
-    """The sandbox with the resolved plan. Nothing is committed."""
+    """Return the sandbox with the resolved plan. Nothing is committed."""
     context, before = change.context, sandbox.plan
     if resolution.source != "environment":
         return sandbox
     if needed := list_missing_secrets(context, sandbox, resolution.plan):
         raise MissingInput(needed)
-
-    def kept(channel_id: str, binding: CredentialBinding) -> CredentialBinding:
-        secret = _find_secret(context, sandbox, channel_id, binding)
-        return replace(binding, available=bool(secret and change.put_secret(secret)))
-
-    planned = tuple(
-        replace(each, bindings=tuple(kept(each.id, binding) for binding in each.bindings))
-        for each in resolution.plan.channels
-    )
-    sandbox = sandbox.with_plan(replace(resolution.plan, channels=planned))
-    # A built sandbox's rebuild may yet be undone, so it deletes those files itself, once it has succeeded.
+    sandbox = sandbox.with_plan(resolution.plan)
+    secrets = filter(None, _find_secrets(context, sandbox).values())
+    sandbox = mark_available(sandbox, {change.put_secret(secret) for secret in secrets})
+    # The rebuild of a built sandbox may still be undone, so it deletes these files itself once it has succeeded.
     if not sandbox.is_built:
-        sandbox = channel_secrets.queue_dropped_files(sandbox, before)
-    for channel in planned:
-        if channel.id in channels.load_manifests():
+        sandbox = bots.queue_dropped_files(sandbox, before)
+    for channel in sandbox.plan.channels:
+        if manifest := channels.load_manifests().get(channel.id):
             stored = before.channel(channel.id)
             same = stored is not None and {b.hash for b in stored.bindings} == {b.hash for b in channel.bindings}
             values = channel_setup.read_values(context.services, sandbox, channel)
-            sandbox = channel_secrets.record_bot(
-                sandbox, channels.get_manifest(channel.id), values, None, same_secrets=same
-            )
+            sandbox = bots.record_bot(sandbox, manifest, values, None, same_secrets=same)
     return sandbox

@@ -1,11 +1,11 @@
 """Checks the new agent of a rebuild or rollback: whether it has served anybody, and why a channel is silent."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 
 from portside import channels
 from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
+from portside.domain.secret import Values
 from portside.errors import Failure, ProviderFailure, RateLimited, Unreachable
 from portside.flows.core.context import Context
 from portside.flows.credentials import channel_secrets
@@ -39,7 +39,7 @@ def find_server_error(events: list[ProxyEvent], channel_id: str, since: float) -
 
 
 def find_outage(
-    context: Context, before: Sandbox, target: Sandbox, channel_id: str, values: Mapping[str, str], since: float
+    context: Context, before: Sandbox, target: Sandbox, channel_id: str, values: Values, since: float
 ) -> str:
     """Return the evidence that a silent channel's provider is down, or "" if the change may be the cause."""
     if not channel_secrets.has_same_connection(before, target, channel_id):

@@ -16,7 +16,7 @@ from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.core.wait import wait_for_channels, warn_each
-from portside.flows.credentials import channel_secrets, pairing
+from portside.flows.credentials import bots, pairing
 from portside.flows.deploy import engine_move, snapshots, trial
 from portside.flows.deploy.snapshots import DamagedSnapshot, SnapshotFiles
 from portside.launch import channel_setup
@@ -178,7 +178,7 @@ def _finish(change: SandboxTransaction) -> None:
     # A stopped sandbox was only started to be verified.
     running = job.previous_record.running or job.previous_record.state is not State.BUILT
     leaving = replace(job, stage="leaving") if job.move else None
-    finished = channel_secrets.queue_dropped_files(replace(change.sandbox, job=leaving), job.previous_plan)
+    finished = bots.queue_dropped_files(replace(change.sandbox, job=leaving), job.previous_plan)
     change.commit(finished.with_record(snapshots=kept, running=running))
     _clean_up(change)
 

@@ -36,7 +36,9 @@ class NotifyStatus:
 def load_values(services: Services, sandbox: Sandbox, channel_id: str) -> dict[str, str]:
     channel = sandbox.plan.channel(channel_id)
     assert channel
-    return channels.get_manifest(channel_id).with_defaults(channel_setup.read_values(services, sandbox, channel))
+    return channel_setup.reveal_values(
+        channels.get_manifest(channel_id), channel_setup.read_values(services, sandbox, channel)
+    )
 
 
 def get_status(services: Services, sandbox: Sandbox, channel_id: str) -> NotifyStatus:

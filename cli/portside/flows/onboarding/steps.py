@@ -6,6 +6,7 @@ from typing import Self
 
 from portside import agents, channels, engines
 from portside.agents.base import Agent
+from portside.domain.credentials import MODEL
 from portside.domain.lifecycle import State
 from portside.domain.sandbox import IMPORTED, EngineTarget, NetworkMode, OnboardingSession, Sandbox, SandboxRecord
 from portside.errors import Conflict, Failure, MissingInput, UsageError
@@ -15,14 +16,14 @@ from portside.flows.core.context import Context
 from portside.flows.core.inputs import read_staged_plan
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.core.wait import require_connected
-from portside.flows.credentials import channel_secrets, enroll, model, pairing
+from portside.flows.credentials import acquire, channel_secrets, enroll, model, pairing
 from portside.flows.credentials.model import ModelFlags
 from portside.flows.deploy import engine_choice, engine_move, lifecycle, plan_source, prepare
 from portside.flows.deploy.install import InstallTask
 from portside.flows.deploy.upgrade import recover
 from portside.plan.change import remove_channel
 from portside.plan.manifest import ChannelManifest
-from portside.plan.types import Plan, hash_text
+from portside.plan.types import Plan
 from portside.supervisor.client import spawn, systemd
 
 _DONE = "\0done"
@@ -151,21 +152,17 @@ class Onboarding:
                 raise UsageError(f"{sandbox.name} is already built on another version.", "Resume, then rebuild it.")
             sandbox = sandbox.with_record(first_version=version)
         choice = model.apply_flags(context, sandbox.record.model, self._options.model)
-        if choice and (key := model.read_env_key(context, choice)):
-            if not choice.key_hash:
-                choice = replace(choice, key_hash=self._change.put_secret(key))
-            elif hash_text(key) != choice.key_hash and "model" in sandbox.session.steps:
-                self._prompter.warn(
-                    f"The exported model key is not the one that {sandbox.name} has, so it is not used.",
-                    f"To switch to it: portside model set {sandbox.name}",
-                )
+        if choice and (key := model.read_env_key(context, choice)) and not choice.key_hash:
+            choice = replace(choice, key_hash=self._change.put_secret(key))
         steps = [step for step in sandbox.session.steps if step != "model" or choice == sandbox.record.model]
         session = OnboardingSession(sandbox.session.plan, tuple(steps), self._flags)
         sandbox = replace(sandbox, session=session).with_record(model=choice)
         if self._options.network:
             sandbox = sandbox.with_record(network=self._options.network).with_step("network")
+        if "model" in steps:
+            acquire.warn_unused_exports(context, sandbox, MODEL)
         needed = [] if "model" in steps else model.list_missing_inputs(context, sandbox, choice)
-        needed += channel_secrets.list_missing_inputs(context, sandbox) if IMPORTED in steps else []
+        needed += acquire.list_missing_inputs(context, sandbox, "channel") if IMPORTED in steps else []
         pending = self._list_pending(sandbox)
         for channel in sandbox.plan.channels:
             if not channel.configured and channel.id not in pending and self._options.channels:
@@ -173,7 +170,7 @@ class Onboarding:
         for manifest in pending.values():
             answers = enroll.collect_answers(context, sandbox, manifest)
             needed += enroll.list_missing_inputs(context, manifest, answers)
-            sandbox = enroll.apply_answers(self._change, sandbox, manifest, answers, configured=False)
+            sandbox = enroll.apply_answers(self._change, sandbox, manifest, answers)
         if self._lacks_channel(sandbox):
             first = next(iter(self._list_supported().values()))
             needed += [
@@ -232,9 +229,8 @@ class Onboarding:
             if "model" not in change.sandbox.session.steps:
                 self._choose_model()
             if IMPORTED in change.sandbox.session.steps:
-                change.commit(
-                    channel_secrets.verify_channels(change, channel_secrets.supply_missing(change, change.sandbox))
-                )
+                supplied = acquire.supply_missing(change, change.sandbox, "channel")
+                change.commit(channel_secrets.verify_channels(change, supplied))
             self._enroll_channels()
             self._choose_network()
             self._build()
@@ -253,12 +249,7 @@ class Onboarding:
 
     def _choose_model(self) -> None:
         change = self._change
-        choice = model.configure(
-            change,
-            change.sandbox.record.model,
-            self._options.model,
-            save=lambda partial: change.commit(change.sandbox.with_record(model=partial)),
-        )
+        choice = model.configure(change, change.sandbox.record.model, self._options.model, commit=True)
         engine_choice.refuse_loopback(self._context, change.sandbox.with_record(model=choice))
         change.commit(change.sandbox.with_record(model=choice).with_step("model"))
 
@@ -275,7 +266,7 @@ class Onboarding:
             if chosen == _DONE:
                 break
             manifest = channels.get_manifest(chosen)
-            change.commit(enroll.apply_answers(change, change.sandbox, manifest, {}, configured=False))
+            change.commit(enroll.apply_answers(change, change.sandbox, manifest, {}))
         change.commit(change.sandbox.with_plan(change.sandbox.plan).with_step("channels"))
 
     def _choose_channel(self) -> str:
@@ -331,7 +322,7 @@ class Onboarding:
             return
         engine_choice.refuse_loopback(self._context, change.sandbox)
         self._install_task.wait()
-        target = prepare.prepare_runtime(change, channel_secrets.supply_missing(change, change.sandbox))
+        target = prepare.prepare_runtime(change, acquire.supply_missing(change, change.sandbox))
         require_connected(self._context, lifecycle.bring_up(change, target))
         change.commit(change.sandbox.with_step("start"))
         self._prompter.done(f"{self._agent.name} is running in its sandbox.")

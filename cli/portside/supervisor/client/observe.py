@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from portside import agents, channels
+from portside.domain.credentials import MODEL
 from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.errors import CredentialRejected, EngineUnreachable, Failure, ProviderFailure, TlsFailure, Unreachable
@@ -83,10 +84,9 @@ def find_model_problem(sandbox: Sandbox, events: list[ProxyEvent]) -> "ModelProb
     """Return why the model's latest chat calls failed, if they did."""
     if sandbox.record.model is None or not any(event.kind == "chat" for event in events):
         return None
-    from portside.launch.channel_setup import MODEL_OWNER
     from portside.supervisor.client.model_health import find_problem
 
-    return find_problem(events, MODEL_OWNER, sandbox.record.model, sandbox.name)
+    return find_problem(events, MODEL.id, sandbox.record.model, sandbox.name)
 
 
 def find_last_event(events: list[ProxyEvent], owner: str, since: float = 0) -> ProxyEvent | None:

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from portside.domain.credentials import MODEL
 from portside.domain.events import ProxyEvent
 from portside.domain.runs import Run
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
 from portside.files import is_low_on_space
-from portside.launch.channel_setup import MODEL_OWNER
 from portside.plan.types import hash_text
 from portside.services import Services
 from portside.spawn import start_worker
@@ -170,7 +170,7 @@ class AlertMonitor:
         # A 401 has the alert of a rejected token.
         new = any(each.status != 401 and each.last_seen >= self._started_at for each in events if each.kind == "chat")
         lasting = problem.id == "model.no-credit" or now - self._failing_since >= FAILING_SECONDS
-        episode = f"{hash_credentials(sandbox)[MODEL_OWNER]} {problem.id}"
+        episode = f"{hash_credentials(sandbox)[MODEL.id]} {problem.id}"
         if self._enabled and new and lasting and self._sent.get(_MODEL_CALLS) != episode:
             yield AlertEvent("model", _MODEL_CALLS, episode, problem.cause, problem.remedy)
 
@@ -192,7 +192,7 @@ class AlertMonitor:
             refused_at = max((each.last_seen for each in refusals), default=self._started_at)
             accepted = bool(last and last.status != 401 and last.last_seen > refused_at + ACCEPTED_SECONDS)
             # A channel's refusal is checked with its provider, so it counts even between calls that succeed.
-            rejected = last in refusals if owner == MODEL_OWNER else refusals and not accepted
+            rejected = last in refusals if owner == MODEL.id else refusals and not accepted
             # WeChat refuses a token inside a 200, so only the agent's own word shows it.
             if owner in self._down_since:
                 accepted, rejected = False, rejected or now - self._down_since[owner] >= FAILING_SECONDS
@@ -215,5 +215,5 @@ def hash_credentials(sandbox: Sandbox) -> dict[str, str]:
     """Return a hash of the secrets of the model and of each active channel."""
     hashes = {each.id: [binding.hash or "" for binding in each.bindings] for each in sandbox.plan.active}
     if model := sandbox.record.model:
-        hashes[MODEL_OWNER] = [model.provider, model.url, model.key_hash]
+        hashes[MODEL.id] = [model.provider, model.url, model.key_hash]
     return {owner: hash_text(" ".join([sandbox.id, *parts]))[:16] for owner, parts in hashes.items()}

@@ -5,8 +5,9 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from portside.agents.mapping import BaseMapping, Block, Values
+from portside.agents.mapping import BaseMapping, Block
 from portside.parsing.values import ANYONE
+from portside.spec import ChannelInputs
 
 
 class HermesMapping(BaseMapping, ABC):
@@ -18,14 +19,14 @@ class HermesMapping(BaseMapping, ABC):
     patches: tuple[str, ...] = ()
 
     @abstractmethod
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         """Return the channel's variables. They win over those of `render_access_env`."""
 
     def render_defaults(self) -> Block:
         """Return the default settings under `platforms.<key>`, which overrides may change."""
         return {}
 
-    def render_access_env(self, values: Values) -> dict[str, str]:
+    def render_access_env(self, values: ChannelInputs) -> dict[str, str]:
         """Return the variables by which every platform admits senders."""
         allowed, prefix = self.get_allowlist(values), self.key.upper()
         return {

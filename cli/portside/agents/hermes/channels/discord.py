@@ -1,8 +1,8 @@
 """Hermes's settings for Discord."""
 
 from portside.agents.hermes.channels import HermesMapping
-from portside.agents.mapping import Values
 from portside.parsing.values import ANYONE, split_ids
+from portside.spec import ChannelInputs
 
 
 class Discord(HermesMapping):
@@ -11,7 +11,7 @@ class Discord(HermesMapping):
     extra = "discord"
     patches = ("patch_discord.py",)
 
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
             "DISCORD_BOT_TOKEN": values["botToken"],
             "DISCORD_REQUIRE_MENTION": str(values["requireMention"] != "0").lower(),
@@ -20,7 +20,7 @@ class Discord(HermesMapping):
             "DISCORD_ALLOWED_CHANNELS": "",
         }
 
-    def get_allowlist(self, values: Values) -> list[str]:
+    def get_allowlist(self, values: ChannelInputs) -> list[str]:
         """Return only ids and `*`. Hermes would match anything else against display names, which anybody can take."""
         return [entry for entry in super().get_allowlist(values) if entry == ANYONE or entry.isdecimal()]
 

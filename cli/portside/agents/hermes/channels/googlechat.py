@@ -3,8 +3,7 @@
 import hashlib
 
 from portside.agents.hermes.channels import HermesMapping
-from portside.agents.mapping import Values
-from portside.spec import CA_BUNDLE, WebhookTarget
+from portside.spec import CA_BUNDLE, ChannelInputs, WebhookTarget
 
 
 class GoogleChat(HermesMapping):
@@ -17,7 +16,7 @@ class GoogleChat(HermesMapping):
     # This is the port of Hermes's API server, so nothing but this path may be forwarded.
     webhook = WebhookTarget(8642, "/api/platforms/google_chat/events")
 
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
             "GOOGLE_CHAT_SERVICE_ACCOUNT_JSON": values["serviceAccount"],
             # Hermes's Pub/Sub client would sign tokens with the decoy key itself, and never ask the token endpoint.

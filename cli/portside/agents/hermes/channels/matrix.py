@@ -1,7 +1,7 @@
 """Hermes's settings for Matrix."""
 
 from portside.agents.hermes.channels import HermesMapping
-from portside.agents.mapping import Values
+from portside.spec import ChannelInputs
 
 
 class Matrix(HermesMapping):
@@ -11,7 +11,7 @@ class Matrix(HermesMapping):
     paths = (".hermes/platforms/matrix", ".hermes/matrix*")
     patches = ("patch_matrix.py",)
 
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
             "MATRIX_HOMESERVER": values["homeserver"],
             "MATRIX_ACCESS_TOKEN": values["accessToken"],

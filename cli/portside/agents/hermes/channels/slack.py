@@ -1,8 +1,9 @@
 """Hermes's settings for Slack."""
 
 from portside.agents.hermes.channels import HermesMapping
-from portside.agents.mapping import Block, Values
+from portside.agents.mapping import Block
 from portside.parsing.values import ANYONE, split_ids
+from portside.spec import ChannelInputs
 
 
 class Slack(HermesMapping):
@@ -10,7 +11,7 @@ class Slack(HermesMapping):
     allowlist = "allowedUsers"
     extra = "slack"
 
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         rooms = split_ids(values["allowedChannels"])
         return {
             "SLACK_BOT_TOKEN": values["botToken"],

@@ -1,8 +1,7 @@
 """Hermes's settings for Microsoft Teams."""
 
 from portside.agents.hermes.channels import HermesMapping
-from portside.agents.mapping import Values
-from portside.spec import WebhookTarget
+from portside.spec import ChannelInputs, WebhookTarget
 
 
 class Teams(HermesMapping):
@@ -12,7 +11,7 @@ class Teams(HermesMapping):
     lowercase_ids = True
     webhook = WebhookTarget(3978, "/api/messages")
 
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
             # Hermes compares this with the audience of each request's token, and case matters.
             "TEAMS_CLIENT_ID": values["appId"].lower(),

@@ -1,7 +1,7 @@
 """Hermes's settings for Telegram."""
 
 from portside.agents.hermes.channels import HermesMapping
-from portside.agents.mapping import Values
+from portside.spec import ChannelInputs
 
 
 class Telegram(HermesMapping):
@@ -10,7 +10,7 @@ class Telegram(HermesMapping):
     extra = "telegram"
     patches = ("patch_telegram.py",)
 
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
             "TELEGRAM_BOT_TOKEN": values["botToken"],
             # Where reminders go. A private chat has its person's id.

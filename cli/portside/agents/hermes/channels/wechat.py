@@ -3,8 +3,8 @@
 import re
 
 from portside.agents.hermes.channels import HermesMapping
-from portside.agents.mapping import Values
 from portside.parsing.values import ANYONE, split_ids
+from portside.spec import ChannelInputs
 
 
 class WeChat(HermesMapping):
@@ -12,7 +12,7 @@ class WeChat(HermesMapping):
     allowlist = "allowedIds"
     paths = (".hermes/weixin",)
 
-    def render_env(self, values: Values) -> dict[str, str]:
+    def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
             "WEIXIN_TOKEN": values["botToken"],
             # Hermes uses this in the names of the account's cursor files.
@@ -23,7 +23,7 @@ class WeChat(HermesMapping):
             "WEIXIN_GROUP_POLICY": "disabled",
         }
 
-    def get_allowlist(self, values: Values) -> list[str]:
+    def get_allowlist(self, values: ChannelInputs) -> list[str]:
         return split_ids(f"{values['userId']},{values[self.allowlist]}")
 
 

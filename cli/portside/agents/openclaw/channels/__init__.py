@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from portside.agents.mapping import BaseMapping, Block, Values
+from portside.agents.mapping import BaseMapping, Block
 from portside.parsing.values import ANYONE
-from portside.spec import ChannelHealth
+from portside.spec import ChannelHealth, ChannelInputs
 
 
 class OpenClawMapping(BaseMapping, ABC):
@@ -21,10 +21,10 @@ class OpenClawMapping(BaseMapping, ABC):
     pairing_script: Path | None = None
 
     @abstractmethod
-    def render(self, values: Values) -> Block:
+    def render(self, values: ChannelInputs) -> Block:
         """Return the block under `channels.<key>`."""
 
-    def render_dm_policy(self, values: Values) -> Block:
+    def render_dm_policy(self, values: ChannelInputs) -> Block:
         allowed = self.get_allowlist(values)
         policy = "open" if ANYONE in allowed else "allowlist" if allowed else "disabled"
         return {"dmPolicy": policy, "allowFrom": allowed}

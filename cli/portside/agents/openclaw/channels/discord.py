@@ -1,9 +1,9 @@
 """OpenClaw's settings for Discord."""
 
-from portside.agents.mapping import Block, Values
+from portside.agents.mapping import Block
 from portside.agents.openclaw.channels import OpenClawMapping
 from portside.parsing.values import split_ids
-from portside.spec import PROXY_URL
+from portside.spec import PROXY_URL, ChannelInputs
 
 
 class Discord(OpenClawMapping):
@@ -11,7 +11,7 @@ class Discord(OpenClawMapping):
     allowlist = "userId"
     groups_key = "guilds"
 
-    def render(self, values: Values) -> Block:
+    def render(self, values: ChannelInputs) -> Block:
         allowed = self.get_allowlist(values)
         # To OpenClaw, an empty list of users means everybody.
         servers = (split_ids(values["serverId"]) or ["*"]) if allowed else []
@@ -19,7 +19,7 @@ class Discord(OpenClawMapping):
         return {
             "token": values["botToken"],
             # OpenClaw gives up on a rejected token. A new name restarts the channel.
-            "name": f"portside-{values['edition']}",
+            "name": f"portside-{values.credential_version}",
             # The gateway's socket ignores HTTPS_PROXY.
             "proxy": PROXY_URL,
             **self.render_dm_policy(values),

@@ -1,8 +1,8 @@
 """OpenClaw's settings for Google Chat."""
 
-from portside.agents.mapping import Block, Values
+from portside.agents.mapping import Block
 from portside.agents.openclaw.channels import OpenClawMapping
-from portside.spec import WebhookTarget
+from portside.spec import ChannelInputs, WebhookTarget
 
 
 class GoogleChat(OpenClawMapping):
@@ -11,7 +11,7 @@ class GoogleChat(OpenClawMapping):
     # This is the gateway's own port, so nothing but this path may be forwarded.
     webhook = WebhookTarget(18789, "/googlechat")
 
-    def render(self, values: Values) -> Block:
+    def render(self, values: ChannelInputs) -> Block:
         allowed = self.get_allowlist(values)
         return {
             "serviceAccount": values["serviceAccount"],

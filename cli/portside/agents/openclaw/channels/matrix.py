@@ -1,7 +1,8 @@
 """OpenClaw's settings for Matrix."""
 
-from portside.agents.mapping import Block, Values
+from portside.agents.mapping import Block
 from portside.agents.openclaw.channels import OpenClawMapping
+from portside.spec import ChannelInputs
 
 
 class Matrix(OpenClawMapping):
@@ -9,7 +10,7 @@ class Matrix(OpenClawMapping):
     allowlist = "allowedUsers"
     paths = (".openclaw/matrix", ".openclaw/credentials/matrix*")
 
-    def render(self, values: Values) -> Block:
+    def render(self, values: ChannelInputs) -> Block:
         allowed = self.get_allowlist(values)
         return {
             # The plugin ignores proxy variables, so this is an alias on the sandbox's loopback.
@@ -17,7 +18,7 @@ class Matrix(OpenClawMapping):
             "network": {"dangerouslyAllowPrivateNetwork": True},
             "accessToken": values["accessToken"],
             # After a 401 the plugin stops syncing until its config changes. `name` would rename the bot's account.
-            "deviceName": f"portside-{values['edition']}",
+            "deviceName": f"portside-{values.credential_version}",
             "encryption": False,
             "autoJoin": "always",
             # An introduction hands the room's history to the model, whoever wrote it.

@@ -1,8 +1,8 @@
 """OpenClaw's settings for Microsoft Teams."""
 
-from portside.agents.mapping import Block, Values
+from portside.agents.mapping import Block
 from portside.agents.openclaw.channels import OpenClawMapping
-from portside.spec import WebhookTarget
+from portside.spec import ChannelInputs, WebhookTarget
 
 
 class Teams(OpenClawMapping):
@@ -11,7 +11,7 @@ class Teams(OpenClawMapping):
     lowercase_ids = True
     webhook = WebhookTarget(3978, "/api/messages")
 
-    def render(self, values: Values) -> Block:
+    def render(self, values: ChannelInputs) -> Block:
         return {
             # OpenClaw compares this with the audience of each request's token, and case matters.
             "appId": values["appId"].lower(),

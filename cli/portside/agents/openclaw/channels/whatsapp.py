@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from portside.agents.mapping import Block, Values
+from portside.agents.mapping import Block
 from portside.agents.openclaw.channels import OpenClawMapping
 from portside.parsing.phones import split_phones, to_e164
 from portside.parsing.values import ANYONE
-from portside.spec import HOME, ChannelHealth
+from portside.spec import HOME, ChannelHealth, ChannelInputs
 
 _KEYS = ".openclaw/credentials/whatsapp"
 
@@ -19,11 +19,11 @@ class WhatsApp(OpenClawMapping):
     paths = (f"{_KEYS}*",)
     pairing_script = Path(__file__).with_suffix(".mjs")
 
-    def render(self, values: Values) -> Block:
+    def render(self, values: ChannelInputs) -> Block:
         own_phone, allowed = _is_own_phone(values), self.get_allowlist(values)
         return {
             # The account is off until a pairing is recorded, so the gateway never shares keys with the pairing socket.
-            "accounts": {"default": {"enabled": bool(values.get("account")), "authDir": f"{HOME}/{_KEYS}/default"}},
+            "accounts": {"default": {"enabled": bool(values.account), "authDir": f"{HOME}/{_KEYS}/default"}},
             "selfChatMode": own_phone,
             # Never OpenClaw's default, `pairing`, which would answer each of the user's contacts with a code.
             **self.render_dm_policy(values),
@@ -33,8 +33,8 @@ class WhatsApp(OpenClawMapping):
             "groups": {"*": {"requireMention": True}},
         }
 
-    def get_allowlist(self, values: Values) -> list[str]:
-        linked = values.get("account", "") if _is_own_phone(values) else ""
+    def get_allowlist(self, values: ChannelInputs) -> list[str]:
+        linked = values.account if _is_own_phone(values) else ""
         # OpenClaw would keep the digits of an imported entry that is no number, and admit whoever has them.
         listed = [entry if entry == ANYONE else to_e164(entry) for entry in split_phones(values[self.allowlist])]
         return list(dict.fromkeys(filter(None, [linked, *listed])))
@@ -46,7 +46,7 @@ class WhatsApp(OpenClawMapping):
         return ChannelHealth(health.connected, health.error, unpaired)
 
 
-def _is_own_phone(values: Values) -> bool:
+def _is_own_phone(values: ChannelInputs) -> bool:
     return values["mode"] != "bot"
 
 

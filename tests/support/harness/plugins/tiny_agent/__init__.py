@@ -6,7 +6,6 @@ cannot be installed. With TINY_HEADLESS set, it has no web UI.
 
 import json
 import os
-from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from portside import channels
 from portside.agents.base import Agent
 from portside.agents.web_ui import WebUi, WebUiDisabled
 from portside.errors import Failure
-from portside.spec import AgentInputs, ChannelHealth, LaunchSpec, ModelInputs, WebhookTarget
+from portside.spec import AgentInputs, ChannelHealth, ChannelInputs, LaunchSpec, ModelInputs, WebhookTarget
 
 PROGRAM = ("/usr/bin/python3", "-S", "/opt/tiny/program.py")
 # With /tmp/busy, it has a turn under way.
@@ -25,6 +24,11 @@ def build_login_path(overrides, local_token):
     if overrides.get("ui") is False:
         raise WebUiDisabled("ui")
     return f"/#token={local_token}"
+
+
+def flatten(channel_id, channel):
+    account = {"account": channel.account} if channels.get_manifest(channel_id).pairs_in_sandbox else {}
+    return {**channel.settings, **channel.placeholders, **account, "version": channel.credential_version}
 
 
 WEB_UI = WebUi(8090, build_login_path, (*PROGRAM[:-1], "/opt/tiny/web.py", "8090"), ("/settings",))
@@ -51,7 +55,7 @@ class Tiny(Agent):
         cache.ensure(f"tiny-{version}", "Tiny", lambda folder: (folder / "version").write_text(version))
 
     def get_mounts(self, root, version, channels):
-        values, model = {channel: defaultdict(str) for channel in channels}, ModelInputs("", "openai-chat", "", "", "")
+        values, model = dict.fromkeys(channels, ChannelInputs({})), ModelInputs("", "openai-chat", "", "", "")
         return self.render(AgentInputs("", version, root, model, values, {}, "", "")).mounts
 
     def list_plugin_channels(self, version, channels):
@@ -71,7 +75,8 @@ class Tiny(Agent):
         return json.loads(text)
 
     def render(self, inputs):
-        config = {"channels": inputs.channels, "model": asdict(inputs.model), "overrides": inputs.overrides}
+        values = {key: flatten(key, channel) for key, channel in inputs.channels.items()}
+        config = {"channels": values, "model": asdict(inputs.model), "overrides": inputs.overrides}
         return LaunchSpec(
             command=PROGRAM,
             environment={},
