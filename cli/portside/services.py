@@ -1,4 +1,4 @@
-"""This host's Portside: its store, its cache and its engines."""
+"""Gives access to this host's store, cache and engines."""
 
 import os
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Services:
         return Secret(self.store.secrets.get(sandbox.id, digest) or "")
 
     def build_daemon_env(self) -> dict[str, str]:
-        """All that a supervisor is given. The shell that starts it may hold tokens."""
+        """Return a supervisor's whole environment. It is a short list, since the user's shell may hold tokens."""
         passed = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR")
         pinned = {"PORTSIDE_HOME": str(self.store.home), "PORTSIDE_CACHE": str(self.cache)}
         return {name: os.environ[name] for name in passed if name in os.environ} | pinned

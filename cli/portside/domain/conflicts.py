@@ -1,4 +1,4 @@
-"""One bot answers from one sandbox. Each active channel makes claims, and equal claims conflict."""
+"""Keeps a bot or a port from being active in two sandboxes. Each active channel makes claims; equal ones conflict."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class ClaimConflict:
     @property
     def message(self) -> str:
         if self.port:
-            return self.to_error().message
+            return self.to_error().summary
         if self.kind == "unknown-token":
             return f"Cannot tell whether {self.other} uses the same {self.channel} bot: one token is not known."
         what = "bot" if self.key == IDENTITY or self.key.isupper() else self.key
@@ -52,9 +52,8 @@ class ClaimConflict:
     def to_error(self) -> Conflict:
         if self.port:
             return PortTaken(self.channel, self.port, f"the sandbox {self.other}")
-        return Conflict(
-            self.message, f"Use another one, or free it with `portside channels stop {self.other} {self.channel}`."
-        )
+        remedy = f"Use another one, or free it with `portside channels stop {self.other} {self.channel}`."
+        return Conflict(self.message, remedy)
 
 
 def list_claims(sandbox: Sandbox, manifests: Mapping[str, ChannelManifest]) -> list[Claim]:
@@ -68,9 +67,7 @@ def list_claims(sandbox: Sandbox, manifests: Mapping[str, ChannelManifest]) -> l
 
 def _list_plan_claims(sandbox: Sandbox, manifests: Mapping[str, ChannelManifest]) -> list[Claim]:
     ports = _get_ports(sandbox, manifests)
-    claims = [
-        Claim(owner, WEBHOOK_PORT, port) for channel_id, port in ports.items() for owner in (channel_id, _ANY_CHANNEL)
-    ]
+    claims = [Claim(owner, WEBHOOK_PORT, port) for key, port in ports.items() for owner in (key, _ANY_CHANNEL)]
     for channel in sandbox.plan.active:
         hashes = {binding.variable: binding.hash for binding in channel.bindings}
         if manifest := manifests.get(channel.id):
@@ -94,7 +91,7 @@ def _get_ports(sandbox: Sandbox, manifests: Mapping[str, ChannelManifest]) -> di
 def check_unique_ports(
     sandbox: Sandbox, manifests: Mapping[str, ChannelManifest], channel_ids: Collection[str]
 ) -> None:
-    """Claims are compared between sandboxes. This looks within one."""
+    """Refuse a port that two channels of this sandbox use. Claims cover only conflicts between sandboxes."""
     ports = _get_ports(sandbox, manifests)
     for channel_id in channel_ids:
         for other, port in ports.items():
@@ -102,23 +99,21 @@ def check_unique_ports(
                 raise PortTaken(channel_id, port, f"the sandbox {sandbox.name}, for {other}")
 
 
-# The other sandboxes with a claim of this channel and key, and of this value unless it is None.
+# Returns the other sandboxes with a claim of this channel and key, and of this value unless it is None.
 FindClaimants = Callable[[str, str, str | None], list[str]]
 
 
 def find_conflicts(claims: Iterable[Claim], find_claimants: FindClaimants) -> list[ClaimConflict]:
-    """At most one clash for each channel and other sandbox. A match outranks an unknown."""
+    """Return at most one conflict for each channel and other sandbox. A matching token outranks an unknown one."""
     found: dict[tuple[str, str], ClaimConflict] = {}
     for claim in claims:
-        if claim.key == WEBHOOK_PORT:
-            for other in find_claimants(_ANY_CHANNEL, claim.key, claim.value) if claim.channel != _ANY_CHANNEL else ():
-                found[claim.channel, other] = ClaimConflict(
-                    "matching-token", claim.channel, other, claim.key, claim.value
-                )
+        channel, key, value = claim.channel, claim.key, claim.value
+        if key == WEBHOOK_PORT:
+            for other in find_claimants(_ANY_CHANNEL, key, value) if channel != _ANY_CHANNEL else ():
+                found[channel, other] = ClaimConflict("matching-token", channel, other, key, value)
             continue
-        for other in find_claimants(claim.channel, claim.key, None if claim.value == UNKNOWN else UNKNOWN):
-            found.setdefault((claim.channel, other), ClaimConflict("unknown-token", claim.channel, other, claim.key))
-        if claim.value != UNKNOWN:
-            for other in find_claimants(claim.channel, claim.key, claim.value):
-                found[claim.channel, other] = ClaimConflict("matching-token", claim.channel, other, claim.key)
+        for other in find_claimants(channel, key, None if value == UNKNOWN else UNKNOWN):
+            found.setdefault((channel, other), ClaimConflict("unknown-token", channel, other, key))
+        for other in find_claimants(channel, key, value) if value != UNKNOWN else ():
+            found[channel, other] = ClaimConflict("matching-token", channel, other, key)
     return list(found.values())

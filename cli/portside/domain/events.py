@@ -33,7 +33,7 @@ class ProxyEvent:
 
     @property
     def is_pinned(self) -> bool:
-        """Whether a guard depends on it. No other event pushes such a one out."""
+        """Whether a guard depends on it. Newer events never displace a pinned one."""
         return bool(self.person) or self.kind == "token"
 
 

@@ -1,4 +1,4 @@
-"""Invites: what a code looks like, and which of them are still good."""
+"""The format of invite codes, and which invites are still open."""
 
 import re
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from portside.errors import UsageError
 from portside.plan.types import hash_text
 
 PREFIX, LENGTH = "join-", 16
-# 32 signs, so 80 bits, and none that is easily taken for another.
+# 32 characters that are hard to confuse. A code has 80 bits.
 ALPHABET = "abcdefghijkmnpqrstuvwxyz23456789"
 # A fixed form lets the proxy find a code of which it has only the hash. Phones capitalise a first letter.
 _CODE = re.compile(rf"{PREFIX}(?=([a-z2-9]{{{LENGTH}}}))".encode(), re.IGNORECASE)
@@ -17,13 +17,13 @@ _MAX_DAYS = 30
 
 
 def find_codes(data: bytes, hashes: Collection[str]) -> set[bytes]:
-    """The codes that have one of these hashes, as they are spelled in the data."""
+    """Return the codes that have one of these hashes, as they are spelled in the data."""
     spelled = (found[0] + found[1] for found in _CODE.finditer(data))
     return {code for code in spelled if hash_text(code.decode().lower()) in hashes}
 
 
 def parse_lifetime(raw: str) -> int:
-    """In seconds."""
+    """Return a time such as 30m in seconds."""
     found = re.fullmatch(r"([0-9]{1,7}) ?([smhd])", raw.strip().lower())
     seconds = int(found[1]) * _UNITS[found[2]] if found else 0
     if not 0 < seconds <= _MAX_DAYS * _UNITS["d"]:

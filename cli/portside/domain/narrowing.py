@@ -1,13 +1,11 @@
-"""Works out which part of a change narrows access, since that part stays when the rest is taken back."""
+"""Works out which part of a change narrows access, since that part stays when the rest is rolled back."""
 
 from collections.abc import Mapping
 
-from portside.parsing.values import split_ids
+from portside.parsing.values import ANYONE, split_ids
 from portside.plan.change import set_values, stop_channel
 from portside.plan.manifest import ChannelInput, ChannelManifest
 from portside.plan.types import Plan
-
-_ANYBODY = "*"
 
 
 def keep_restrictions(before: Plan, attempted: Plan, manifests: Mapping[str, ChannelManifest]) -> Plan:
@@ -40,6 +38,6 @@ def _choose_narrower(item: ChannelInput, old: str, new: str) -> str:
 
 def _intersect(old: str, new: str) -> str:
     before, after = split_ids(old), split_ids(new)
-    if _ANYBODY in after or set(before) <= set(after):
+    if ANYONE in after or set(before) <= set(after):
         return old
-    return ",".join(each for each in after if each in before or _ANYBODY in before)
+    return ",".join(each for each in after if each in before or ANYONE in before)

@@ -1,4 +1,4 @@
-"""Which plan `onboard --resume` and `rebuild` go by."""
+"""Decides which plan `onboard --resume` and `rebuild` use."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,7 +17,7 @@ class ResolvedPlan:
 
 
 def resolve(sandbox: Sandbox, staged: Plan | None) -> ResolvedPlan:
-    """Staging is deliberate, so a staged plan wins even when it is the older one."""
+    """Choose the plan. The user stages one on purpose, so a staged plan wins even if it is the older one."""
     if staged and (staged.sandbox_name, staged.agent) == (sandbox.name, sandbox.agent):
         return ResolvedPlan("environment", staged)
     warning = ""

@@ -1,4 +1,4 @@
-"""One sandbox, as the store keeps it. Secrets are named by their hashes."""
+"""One sandbox, as the store keeps it. It refers to secrets by their hashes."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -66,10 +66,10 @@ class Snapshot:
     number: int
     agent_version: str
     taken_at: str
-    # The patterns in the home that it holds, and its files' SHA-256. One of 0.3.0 has neither.
+    # The patterns of the home's files that it holds, and their SHA-256. A snapshot of 0.3.0 has neither.
     paths: tuple[str, ...] = ()
     checksum: str = ""
-    # If a rollback took it, of what it discarded: the number of the snapshot that the rollback restored.
+    # For a snapshot of the state that a rollback discarded: the number of the snapshot that was restored.
     rolled_back_to: int = 0
 
     @property
@@ -110,19 +110,19 @@ class Invite:
 @stored_as(accepted_isolation_gap="accepted_gap")
 @dataclass(frozen=True)
 class EngineConfig:
-    """Where an engine that runs images keeps the sandbox. Another shell's variables do not move it."""
+    """Where an engine that runs images keeps the sandbox. It is stored, so that a shell's variables cannot move it."""
 
-    # The engine's own, such as a cluster's context and namespace.
+    # The engine's settings, such as a cluster's context and namespace.
     settings: Mapping[str, str] = field(default_factory=dict)
     image: str = ""
-    # The way past the proxy that the engine was found to leave, and that the user accepted.
+    # How the agent can bypass the proxy on this engine, if the user has accepted that.
     accepted_isolation_gap: str = ""
 
 
 @stored_as(engine_config="placement")
 @dataclass(frozen=True)
 class EngineTarget:
-    """An engine, and a sandbox's place there."""
+    """An engine, and a sandbox's settings for it."""
 
     engine: str
     engine_config: EngineConfig = field(default_factory=EngineConfig)
@@ -153,12 +153,12 @@ class SandboxRecord:
     """
 
     state: State = State.ONBOARDING_PROVISIONED
-    # What the user wants. What is so is asked of the supervisor.
+    # The desired state. The supervisor reports the actual state.
     running: bool = False
     autostart: bool = False
     # Empty until the first build.
     agent_version: str = ""
-    # What that build is to use, if not the pinned version.
+    # The version for the first build, if it is not the pinned one.
     first_version: str = ""
     model: ModelChoice | None = None
     bots: Mapping[str, BotIdentity] = field(default_factory=dict)
@@ -176,21 +176,21 @@ class SandboxRecord:
     shares: tuple[Share, ...] = ()
     invites: tuple[Invite, ...] = ()
     engine_config: EngineConfig = field(default_factory=EngineConfig)
-    # Whether the proxy has seen all of the agent's groups. One from 0.3.0, a backup or an import may know others.
+    # Whether the proxy has seen all of the agent's groups. An agent from 0.3.0, a backup or an import may have more.
     began_empty: bool = False
 
 
 @dataclass(frozen=True)
 class UpgradeJob:
-    """A rebuild or rollback under way, with what it takes to undo it.
+    """A rebuild or rollback under way, with the data to undo it.
 
-    stopping: the agent is held down, and its state is untouched.
-    replacing: the agent is held down, and its state is only whole in the snapshot.
+    stopping: the agent is paused, and its state is untouched.
+    replacing: the agent is paused, and only the snapshot has its complete state.
     trying: the new runtime is up, and not yet verified.
-    withdrawing: the new runtime failed and is held down, and the state is as it left it.
+    withdrawing: the new runtime failed and is paused, and the state is as it left it.
     leaving: a move is verified and committed, and only the old engine's copy is still to be deleted.
 
-    A move is `stopping` whenever the sandbox is on its origin, whose copy of the home is then whole.
+    A move is `stopping` whenever the sandbox is on its origin, whose copy of the home is then complete.
     """
 
     kind: Literal["rebuild", "rollback"]
@@ -205,11 +205,11 @@ class UpgradeJob:
 
 @dataclass(frozen=True)
 class OnboardingSession:
-    """How far onboarding has come."""
+    """The progress of an onboarding."""
 
     plan: Plan
     steps: tuple[str, ...] = ()
-    # The switches that it began with, such as `no-start`, so that a bare resume ends as it would have.
+    # The flags that it began with, such as `no-start`, so that a resume need not repeat them.
     flags: tuple[str, ...] = ()
 
 
@@ -237,7 +237,7 @@ class Sandbox:
 
     @property
     def instance(self) -> str:
-        """What its engine knows it by."""
+        """The sandbox's name in its engine."""
         return get_instance_name(self.id)
 
     @property
@@ -246,10 +246,8 @@ class Sandbox:
 
     @property
     def is_paused(self) -> bool:
-        """The agent stays down while its files are being changed."""
-        return bool(self.record.pending_deletions) or (
-            self.job is not None and self.job.stage not in ("trying", "leaving")
-        )
+        """Whether the agent must stay stopped, because its files are being changed."""
+        return bool(self.record.pending_deletions or (self.job and self.job.stage not in ("trying", "leaving")))
 
     @property
     def is_changing(self) -> bool:
@@ -289,9 +287,8 @@ class Sandbox:
 
     def require_finished(self) -> None:
         if self.is_onboarding:
-            raise UsageError(
-                f"The onboarding of {self.name} is unfinished.", f"Run `portside onboard {self.name} --resume`."
-            )
+            remedy = f"Run `portside onboard {self.name} --resume`."
+            raise UsageError(f"The onboarding of {self.name} is unfinished.", remedy)
 
     def _advance(self, transition: lifecycle.Transition) -> "Sandbox":
         return self.with_record(state=transition.get(self.record.state, self.record.state))
@@ -303,7 +300,7 @@ class Sandbox:
         return self._advance(lifecycle.CHOOSE_ENGINE)._advance(lifecycle.PROVISION)
 
     def finish_onboarding(self) -> "Sandbox":
-        """Return it as built if the onboarding has already started its agent, and otherwise as unbuilt."""
+        """Return the sandbox as built if the onboarding has already started its agent, and otherwise as unbuilt."""
         finished = self._advance(lifecycle.FINISH_ONBOARDING)
         return finished._advance(lifecycle.BUILD) if self.has_agent else finished
 
@@ -311,7 +308,7 @@ class Sandbox:
         return self.mark_provisioned()._advance(lifecycle.BUILD).with_record(running=True)
 
     def mark_stopped(self) -> "Sandbox":
-        """Stop its job's record too, so that the command which ends the job does not start the agent again."""
+        """Mark the sandbox and its job's earlier record as stopped, so that undoing the job starts no agent."""
         job = self.job and replace(self.job, previous_record=replace(self.job.previous_record, running=False))
         return replace(self, job=job).with_record(running=False)
 
@@ -326,7 +323,7 @@ class Sandbox:
         return self.with_record(engine_config=replace(self.record.engine_config, image=image))
 
     def with_plan(self, plan: Plan, *, register: bool = True) -> "Sandbox":
-        """Once the registry has a plan, it and the session change together."""
+        """Replace the plan. Once the registry has a plan, the registry and the session change together."""
         registered = plan if register or self.registry_plan else None
         bots = {channel: bot for channel, bot in self.record.bots.items() if plan.channel(channel)}
         return replace(self, session=replace(self.session, plan=plan), registry_plan=registered).with_record(bots=bots)

@@ -49,7 +49,7 @@ PRESETS = {
         KeyPreset(
             "github",
             "GitHub",
-            # Both agents keep the first two from the commands that they run.
+            # Both agents hide the first two from the commands that they run.
             ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_PAT"),
             (
                 KeyDestination("api.github.com", AUTHORIZATION),
@@ -104,7 +104,7 @@ def find_preset(variable: str) -> KeyPreset | None:
 
 
 def list_destinations(key: ToolKey) -> tuple[KeyDestination, ...]:
-    """Empty for a preset that only a newer release knows."""
+    """Return where the key may go. That is nowhere for a preset that only a newer release knows."""
     if key.preset:
         return PRESETS[key.preset].destinations if key.preset in PRESETS else ()
     host, _, port = key.host.partition(":")
@@ -112,7 +112,7 @@ def list_destinations(key: ToolKey) -> tuple[KeyDestination, ...]:
 
 
 def group_by_variable(keys: Iterable[ToolKey]) -> dict[str, list[ToolKey]]:
-    """A variable has one entry for each host that the user gave, and one value."""
+    """Group the keys. A variable has one value, and one entry for each host that the user gave."""
     grouped: dict[str, list[ToolKey]] = {}
     for key in keys:
         grouped.setdefault(key.variable, []).append(key)
@@ -125,13 +125,13 @@ def clean_variable(raw: str) -> str:
         # The text is not repeated, since it may be the key itself.
         raise UsageError(
             "That is not a variable's name.",
-            "Give a name in capitals, such as GITHUBTOKEN. The key itself never goes on the command line.",
+            "Give a name in capitals, such as GITHUB_TOKEN. The key itself never goes on the command line.",
         )
     return variable
 
 
 def find_reserved_use(variable: str, manifests: Mapping[str, ChannelManifest]) -> str:
-    """Whose variable it is, if a placeholder in it would do harm. Otherwise empty."""
+    """Return what the variable is reserved for, or an empty string if a tool key may use it."""
     if _SANDBOX_VARIABLE.fullmatch(variable) or not _VARIABLE.fullmatch(variable):
         return "the sandbox itself"
     if _AGENT_VARIABLE.fullmatch(variable):
@@ -142,7 +142,7 @@ def find_reserved_use(variable: str, manifests: Mapping[str, ChannelManifest]) -
 
 
 def clean_key_host(raw: str) -> str:
-    """`example.com` or `example.com:8443`."""
+    """Return a host such as `example.com` or `example.com:8443`."""
     if re.match(r"http://|(https://)?[^/]*:80(/|$)", strip_invisible(raw).lower()):
         raise UsageError("A key is only sent over HTTPS.", "Give a host that speaks it, such as api.example.com.")
     if "*" in raw:
@@ -152,9 +152,9 @@ def clean_key_host(raw: str) -> str:
         )
     try:
         return clean_host(raw)
-    except UsageError as refusal:
+    except UsageError as error:
         remedy = "Give a name such as api.example.com or api.example.com:8443. Private addresses stay closed."
-        raise UsageError(refusal.message, remedy) from None
+        raise UsageError(error.summary, remedy) from None
 
 
 def clean_header(raw: str) -> str:
@@ -168,7 +168,7 @@ def clean_header(raw: str) -> str:
 
 
 def find_token_paths(overrides: Any) -> list[str]:
-    """The paths, such as `mcp.servers.notes.args[2]`, whose values look like secrets. No path holds one."""
+    """Return the paths, such as `mcp.servers.notes.args[2]`, whose values look like secrets. No path quotes one."""
     return list(dict.fromkeys(_walk_token_paths(overrides, "", "", set())))
 
 

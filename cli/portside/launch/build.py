@@ -1,4 +1,4 @@
-"""From a stored sandbox to what its engine runs and what its proxy enforces."""
+"""Builds what a sandbox's engine runs and what its proxy enforces."""
 
 import hmac
 from dataclasses import replace
@@ -14,7 +14,7 @@ from portside.services import Services
 from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS_DIR, AgentInputs, LaunchSpec
 
 USER_OWNER = "user"
-# Not every port: this machine's own public address may serve others that only a firewall outside it guards.
+# Only these, since this machine's public address may serve other ports that only an outside firewall protects.
 _WEB_PORTS = (80, 443)
 _OPEN_WEB = HostRule("web", "*", _WEB_PORTS)
 _SYSTEM_PATH = f"{HOME}/.local/bin:/usr/local/bin:/usr/bin:/bin"
@@ -72,30 +72,25 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
         tool_keys=key_env,
         open_network=record.network == "open",
     )
-    launch = replace(agent.render(inputs), memory_mb=agent.memory_mb)
-    launch = replace(
-        launch, environment={**key_env, **launch.environment}, shares=shares.build_mounts(services, sandbox)
-    )
+    launch, mounts = agent.render(inputs), shares.build_mounts(services, sandbox)
+    launch = replace(launch, environment={**key_env, **launch.environment}, shares=mounts, memory_mb=agent.memory_mb)
     return _add_common_env(launch, inputs.timezone, get_certificate(ca_pem) + policy.proxy_settings.ca_pem), policy
 
 
 def _build_user_rules(record: SandboxRecord) -> list[HostRule]:
-    return [*map(_parse_user_rule, record.allowed_hosts), *([_OPEN_WEB] if record.network == "open" else [])]
+    entries = (entry.partition(":") for entry in record.allowed_hosts)
+    rules = [HostRule(USER_OWNER, host, (int(port),) if port else _WEB_PORTS) for host, _, port in entries]
+    return [*rules, _OPEN_WEB] if record.network == "open" else rules
 
 
 def _list_stopped_hosts(sandbox: Sandbox) -> list[str]:
-    """A channel whose keys live inside has no swap to withhold, so an open sandbox loses the domains that it owns."""
+    """Return the domains to deny in an open sandbox: those of each stopped channel whose keys the agent holds."""
     if sandbox.record.network != "open":
         return []
     manifests = [channels.load_manifests().get(channel.id) for channel in sandbox.plan.channels if channel.disabled]
     wildcards = [host for each in manifests if each and each.pairs_in_sandbox for host in each.hosts if "*" in host]
     patterns = (pattern for host in wildcards for pattern in (host, host.removeprefix("*.")))
     return [pattern for pattern in patterns if pattern not in sandbox.record.allowed_hosts]
-
-
-def _parse_user_rule(entry: str) -> HostRule:
-    host, _, port = entry.partition(":")
-    return HostRule(USER_OWNER, host, (int(port),) if port else _WEB_PORTS)
 
 
 def _add_common_env(launch: LaunchSpec, timezone: str, extra_cas: str) -> LaunchSpec:

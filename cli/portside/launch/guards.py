@@ -24,7 +24,7 @@ def build_for_channel(
     credentials: Iterable[ProxyCredential],
     servers: Mapping[str, Any],
 ) -> Iterator[Guard]:
-    """`values` has placeholders for secrets. `servers` has the host and port of each input that names one."""
+    """Yield the channel's guards. `values` has placeholders for secrets. `servers` has hosts and ports by input id."""
     for declared in manifest.guards:
         document = _substitute(declared, values) | {"owner": manifest.id}
         if "server" in document:
@@ -62,17 +62,17 @@ def relax_for_open_network(guards: Iterable[Guard]) -> Iterator[Guard]:
 
 
 def _add_slots(guard: Guard, credentials: Iterable[ProxyCredential]) -> Guard:
-    """Add the places where the credentials are swapped at the guard's hosts. Nobody else's may be there."""
+    """Add the slots of these credentials at the guard's hosts, so that the guard refuses any other credential there."""
     credentials = list(credentials)
-    held = tuple(each.placeholder for each in credentials)
+    placeholders = tuple(each.placeholder for each in credentials)
     slots = [slot for each in credentials for slot in each.slots if slot.host in guard.hosts]
     headers = (slot.name.lower() for slot in slots if slot.kind in ("header", "basic"))
     parameters = (slot.name.lower() for slot in slots if slot.kind in ("query", "form"))
-    ours = "|".join(map(re.escape, held))
+    ours = "|".join(map(re.escape, placeholders))
     paths = (rf"{re.escape(slot.name)}(?!(?:{ours})(?:/|\Z)).*" for slot in slots if slot.kind == "path")
     return replace(
         guard,
-        placeholders=held,
+        placeholders=placeholders,
         headers=tuple(dict.fromkeys((*guard.headers, *headers))),
         parameters=tuple(dict.fromkeys((*guard.parameters, *parameters))),
         calls=(*(CallRule(path, refusal_reason=FOREIGN_CREDENTIAL) for path in paths), *guard.calls),

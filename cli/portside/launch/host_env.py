@@ -1,4 +1,4 @@
-"""What a sandbox takes from its host: the way out to the internet, the trusted CAs and the time zone."""
+"""Reads the settings that a sandbox takes from its host: the upstream proxy, the trusted CAs and the time zone."""
 
 from pathlib import Path
 
@@ -8,9 +8,9 @@ from portside.services import Services
 
 
 def get_proxy_settings(services: Services, sandbox: Sandbox) -> ProxySettings:
-    kept = sandbox.record.host_env
-    ca_pem = read_certificates(Path(kept.ca_file)) if kept.ca_file else ""
-    return ProxySettings(services.get_secret(sandbox, kept.proxy_hash) or "", kept.no_proxy, ca_pem)
+    saved = sandbox.record.host_env
+    ca_pem = read_certificates(Path(saved.ca_file)) if saved.ca_file else ""
+    return ProxySettings(services.get_secret(sandbox, saved.proxy_hash) or "", saved.no_proxy, ca_pem)
 
 
 def get_timezone(sandbox: Sandbox) -> str:

@@ -12,9 +12,8 @@ from portside.egress.policy import InviteWatch
 
 
 def build_watches(sandbox: Sandbox, live: Collection[str]) -> tuple[InviteWatch, ...]:
-    return tuple(
-        _build_watch(sandbox, invite) for invite in list_open_invites(sandbox, time.time()) if invite.channel in live
-    )
+    invites = list_open_invites(sandbox, time.time())
+    return tuple(_build_watch(sandbox, invite) for invite in invites if invite.channel in live)
 
 
 def _build_watch(sandbox: Sandbox, invite: Invite) -> InviteWatch:

@@ -1,4 +1,4 @@
-"""Which of the user's folders a sandbox may see. It is asked again at each start, since paths change."""
+"""Decides which shared folders can be mounted. It is checked again at each start, since paths change."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ def get_guest_path(share: Share) -> str:
 
 
 def build_mounts(services: Services, sandbox: Sandbox) -> dict[str, SharedFolder]:
-    """One that cannot be mounted is left out, since a missing disk is no reason to silence the bot."""
+    """Return the mounts. A share that cannot be mounted is left out, so that a missing disk does not stop the bot."""
     return {
         get_guest_path(share): SharedFolder(Path(share.path), share.writable)
         for share in sandbox.record.shares
@@ -30,13 +30,13 @@ def build_mounts(services: Services, sandbox: Sandbox) -> dict[str, SharedFolder
 
 
 def find_mount_error(services: Services, sandbox: Sandbox, share: Share) -> str:
-    """Why it cannot be mounted now, or nothing."""
+    """Return why the share cannot be mounted, or an empty string."""
     return _find_path_error(services, share) or find_engine_error(services, sandbox, share)
 
 
 def find_engine_error(services: Services, sandbox: Sandbox, share: Share) -> str:
     others = [SharedFolder(Path(each.path), each.writable) for each in sandbox.record.shares]
-    # Only an engine on which the sandbox is not yet placed has to be asked, and it is asked again then.
+    # This can fail only for an engine that does not hold the sandbox yet. The first start checks again.
     with suppress(Failure):
         return services.engine(sandbox).why_not_shared(SharedFolder(Path(share.path), share.writable), others)
     return ""
@@ -44,9 +44,9 @@ def find_engine_error(services: Services, sandbox: Sandbox, share: Share) -> str
 
 def _find_path_error(services: Services, share: Share) -> str:
     if share.name in ("", ".", "..") or "/" in share.name:
-        return "it has no name to go by in the sandbox"
+        return "it has no valid name in the sandbox"
     folder = Path(share.path)
-    # It was stored with no link in it, so whoever put one there since must not choose what is mounted.
+    # The stored path had no link in it. A link that was added later must not decide what is mounted.
     if os.path.realpath(folder) != share.path:
         return "its path now leads through a link"
     try:
@@ -63,11 +63,14 @@ def _find_path_error(services: Services, share: Share) -> str:
             return f"it {'is' if contains_path(real, folder) else 'holds'} {what} ({real})"
         if contains_path(real, folder):
             return f"it lies within {what} ({real})"
-        if share.writable and (
-            link := next((each for each in find_links(path) if contains_path(folder, each.parent)), None)
-        ):
+        if share.writable and (link := find_link_within(folder, path)):
             return f"it holds a link on the way to {what} ({link})"
     return ""
+
+
+def find_link_within(folder: Path, path: Path) -> Path | None:
+    """Return a link in the folder that the path leads through."""
+    return next((link for link in find_links(path) if contains_path(folder, link.parent)), None)
 
 
 def _list_protected(services: Services, *, writable: bool) -> Iterator[tuple[str, Path]]:
@@ -79,12 +82,7 @@ def _list_protected(services: Services, *, writable: bool) -> Iterator[tuple[str
     yield "Portside's state", _get_unresolved("PORTSIDE_HOME", "user_data_path")
     yield "Portside's cache", _get_unresolved("PORTSIDE_CACHE", "user_cache_path")
     # What the agent wrote in any of these would later run outside the sandbox.
-    code = [
-        Path(paths.__file__).parent,
-        paths.get_data_dir("migrations"),
-        paths.get_data_dir("schemas"),
-        sys.executable,
-    ]
+    code = [Path(paths.__file__).parent, *map(paths.get_data_dir, ("migrations", "schemas")), sys.executable]
     code += [sys.prefix, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), shutil.which("portside") or ""]
     for path in filter(None, [*code, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]):
         yield "Portside's installed code", Path(str(path)).absolute()
@@ -93,7 +91,7 @@ def _list_protected(services: Services, *, writable: bool) -> Iterator[tuple[str
 
 
 def _get_unresolved(variable: str, default: str) -> Path:
-    """Before its links are followed."""
+    """Return the path of one of Portside's folders, without following links."""
     if chosen := os.environ.get(variable):
         return Path(chosen).expanduser().absolute()
     import platformdirs
@@ -102,7 +100,7 @@ def _get_unresolved(variable: str, default: str) -> Path:
 
 
 def contains_path(outer: Path, inner: Path) -> bool:
-    """By identity too, since a bind mount, or a disk that ignores case, gives one folder two paths."""
+    """Return True if `inner` is in `outer`. Inodes count too: a bind mount or case folding gives a folder two paths."""
     for step in (inner, *inner.parents):
         with suppress(OSError):
             if step == outer or step.samefile(outer):

@@ -29,11 +29,8 @@ def parse_tz(value: str) -> str:
     if text == str(_LOCALTIME):
         return ""
     # To the C library, an empty TZ is UTC.
-    if (
-        zone := _find_by_path(Path(text))
-        if text.startswith("/")
-        else find_by_name(text or "UTC") or _find_by_rule(text)
-    ):
+    zone = _find_by_path(Path(text)) if text.startswith("/") else find_by_name(text or "UTC") or _find_by_rule(text)
+    if zone:
         return zone
     raise UsageError(
         f"TZ={value[:80]!r} is not a known time zone.",

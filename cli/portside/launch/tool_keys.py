@@ -1,4 +1,4 @@
-"""A sandbox's tool keys, as the agent and the proxy each need them. The owner of a key's rules is its variable."""
+"""Compiles the tool keys into the agent's variables and the proxy's rules. A key's variable is its rules' owner."""
 
 from collections.abc import Iterator
 
@@ -14,16 +14,12 @@ from portside.spec import CA_BUNDLE
 
 
 def build_rules(sandbox: Sandbox) -> list[HostRule]:
-    found = (
-        HostRule(key.variable, place.host, (place.port,))
-        for key in _list_usable(sandbox)
-        for place in list_destinations(key)
-    )
-    return list(dict.fromkeys(found))
+    places = ((key.variable, place) for key in _list_usable(sandbox) for place in list_destinations(key))
+    return list(dict.fromkeys(HostRule(owner, place.host, (place.port,)) for owner, place in places))
 
 
 def compile_keys(services: Services, sandbox: Sandbox) -> tuple[dict[str, str], ProxyRules]:
-    """The agent's variables, and the proxy's part. A key whose value is lost keeps its placeholder, unswapped."""
+    """Return the agent's variables and the proxy's rules. A lost key keeps its placeholder, which is not swapped."""
     implied: dict[str, str] = {}
     helpers: dict[str, str] = {}
     own, credentials = {}, []
@@ -33,18 +29,18 @@ def compile_keys(services: Services, sandbox: Sandbox) -> tuple[dict[str, str], 
             credentials.append(ProxyCredential(variable, placeholder, secret.reveal(), tuple(_build_slots(keys))))
         for preset in (PRESETS[key.preset] for key in keys if key.preset in PRESETS):
             implied |= dict.fromkeys(preset.variables, placeholder)
-            # Spelt out, since an agent may keep the key's variable from the commands that it runs.
+            # The helper holds the placeholder itself, since an agent may hide the variable from its commands.
             for host, user in preset.git_users.items():
                 helper = f"!f() {{ echo username={user}; echo password={placeholder}; }}; f"
                 helpers[f"credential.https://{host}.helper"] = helper
     if helpers:
-        # OpenClaw keeps GIT_SSL_CAINFO from them too, and a host that takes a key is decrypted.
+        # OpenClaw hides GIT_SSL_CAINFO too, and git needs the CA for a host whose traffic is decrypted.
         helpers["http.sslCAInfo"] = CA_BUNDLE
     return implied | own | _build_git_env(helpers), ProxyRules(tuple(build_rules(sandbox)), tuple(credentials))
 
 
 def _list_usable(sandbox: Sandbox) -> list[ToolKey]:
-    """A record may have come from an archive, or from before a channel took the name."""
+    """Leave out keys with reserved names. A record may come from a backup, or predate a channel with that name."""
     return [key for key in sandbox.record.tool_keys if not find_reserved_use(key.variable, channels.load_manifests())]
 
 

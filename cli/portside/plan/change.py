@@ -1,4 +1,4 @@
-"""Changes to a plan. One that changes nothing returns the plan that it was given."""
+"""Functions that change a plan. Each returns the same plan if there is nothing to change."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -44,7 +44,7 @@ def set_values(plan: Plan, manifest: ChannelManifest, values: Mapping[str, str])
 
 
 def describe_changes(old: Plan, new: Plan) -> list[str]:
-    """What would change, in words. The workflow is a note of the last operation, so it is no difference."""
+    """Return one line for each difference. The workflow only names the last operation, so it is ignored."""
     lines = [f"{channel.id}: removed" for channel in old.channels if new.channel(channel.id) is None]
     for channel in new.channels:
         before = old.channel(channel.id)
@@ -61,6 +61,6 @@ def describe_changes(old: Plan, new: Plan) -> list[str]:
             for key in sorted(was | now)
             if was.get(key) != now.get(key)
         ]
-        held, hold = ({b.variable: b.hash for b in each.bindings} for each in (before, channel))
-        lines += [f"{channel.id}: another {key}" for key in sorted(held | hold) if held.get(key) != hold.get(key)]
+        was, now = ({b.variable: b.hash or "" for b in each.bindings} for each in (before, channel))
+        lines += [f"{channel.id}: another {key}" for key in sorted(was | now) if was.get(key, "") != now.get(key, "")]
     return lines

@@ -1,4 +1,4 @@
-"""From manifests and answers to a plan."""
+"""Builds a plan's channels from their manifests and the user's answers."""
 
 from collections.abc import Mapping
 

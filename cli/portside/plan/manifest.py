@@ -41,7 +41,7 @@ class ChannelInput:
 
     @property
     def token_url(self) -> str:
-        """For a secret that is a key file: where what it signs buys a token. Otherwise empty."""
+        """For a key file: the URL at which a signed assertion is exchanged for a token. Otherwise empty."""
         return next((f"https://{s['host']}{s['at']}" for s in self.slots if s["kind"] == "assertion"), "")
 
 
@@ -90,15 +90,14 @@ class ChannelManifest:
     inbox_path: str = ""
     inbox_sockets: tuple[str, ...] = ()
     inbox_groups: GroupFields | None = None
-    # As the manifest has them. Only the supervisor compiles them, for the proxy.
+    # As written in the manifest. launch/guards.py compiles them for the proxy.
     guards: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
     audience: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
-        nested = {
-            f"{part}.{key}": value for part in ("inbox", "textLimit") for key, value in document.get(part, {}).items()
-        }
+        parts = {part: document.get(part, {}) for part in ("inbox", "textLimit")}
+        nested = {f"{part}.{key}": value for part, fields in parts.items() for key, value in fields.items()}
         return codec.decode(cls, {"callsAtStart": True} | document | nested, ignore_unknown=True)
 
     @property
@@ -115,7 +114,7 @@ class ChannelManifest:
 
     @property
     def allowlist(self) -> ChannelInput | None:
-        """The ids of those who may talk to the agent. The first is the owner."""
+        """The input that lists who may talk to the agent. Its first id is the owner."""
         return next((item for item in self.inputs if item.allowlist), None)
 
     def with_defaults(self, values: Mapping[str, str]) -> dict[str, str]:

@@ -7,8 +7,8 @@ from typing import Any, Self
 SCHEMA_VERSION = 1
 
 
-def hash_text(secret: str) -> str:
-    return hashlib.sha256(secret.strip().encode(errors="surrogatepass")).hexdigest()
+def hash_text(text: str) -> str:
+    return hashlib.sha256(text.strip().encode(errors="surrogatepass")).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -81,29 +81,22 @@ class SandboxMessagingPlan:
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
         """Read a document that has passed the schema."""
-        channels = tuple(
-            PlannedChannel(
-                id=channel["channelId"],
-                auth_mode=channel["authMode"],
-                configured=channel["configured"],
-                disabled=channel["disabled"],
-                settings=tuple(
-                    ChannelSetting(i["inputId"], i.get("sourceEnv", ""), i["value"]) for i in channel["inputs"]
-                ),
-                bindings=tuple(
-                    CredentialBinding(
-                        binding["providerEnvKey"], binding.get("credentialHash"), binding["credentialAvailable"]
-                    )
-                    for binding in document["credentialBindings"]
-                    if binding["channelId"] == channel["channelId"]
-                ),
-            )
-            for channel in document["channels"]
-        )
+        channels = tuple(_load_channel(channel, document["credentialBindings"]) for channel in document["channels"])
         return cls(document["sandboxName"], document["agent"], document["workflow"], channels)
 
 
 Plan = SandboxMessagingPlan
+
+
+def _load_channel(channel: dict[str, Any], all_bindings: list[dict[str, Any]]) -> PlannedChannel:
+    settings = tuple(ChannelSetting(i["inputId"], i.get("sourceEnv", ""), i["value"]) for i in channel["inputs"])
+    own = (binding for binding in all_bindings if binding["channelId"] == channel["channelId"])
+    bindings = tuple(
+        CredentialBinding(b["providerEnvKey"], b.get("credentialHash"), b["credentialAvailable"]) for b in own
+    )
+    return PlannedChannel(
+        channel["channelId"], channel["authMode"], channel["configured"], channel["disabled"], settings, bindings
+    )
 
 
 def _dump_channel(channel: PlannedChannel) -> dict[str, Any]:
@@ -123,7 +116,7 @@ def _dump_channel(channel: PlannedChannel) -> dict[str, Any]:
 
 
 def find_inconsistency(document: dict[str, Any]) -> str | None:
-    """Find what a schema cannot: two parts of a plan that disagree."""
+    """Return how two parts of a plan disagree, which the schema cannot check, or None."""
     channels, bindings = document["channels"], document["credentialBindings"]
     ids = [channel["channelId"] for channel in channels]
     if len(set(ids)) != len(ids):

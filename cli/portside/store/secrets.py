@@ -19,7 +19,7 @@ class SecretStore:
         self._cache: dict[str, str] | None = None
 
     def enable_cache(self) -> None:
-        """For a supervisor: a secret that it has read outlasts its file, so that a lost file silences no bot."""
+        """Keep each secret that is read in memory, so that a lost file does not stop a supervisor's bot."""
         self._cache = {}
 
     def put(self, sandbox_id: str, secret: Secret | str) -> str:
@@ -30,7 +30,7 @@ class SecretStore:
         return digest
 
     def get(self, sandbox_id: str, digest: str | None) -> str | None:
-        """A file that no longer matches its hash counts as missing, so the user is asked for it again."""
+        """Return the secret. A file that does not match its hash counts as missing, so the user is asked again."""
         if not digest:
             return None
         secret = None

@@ -91,7 +91,7 @@ def test_rotating_the_same_bot_restarts_nothing(world, user, bot):
     assert {old, new} & stored_secrets(user) == {new}
 
 
-def test_rotating_to_another_bot_asks_and_leaves_it_hearing(world, user, bot):
+def test_rotating_to_another_bot_needs_consent_and_the_new_bot_answers(world, user, bot):
     held, other, before = placeholder(user), world.new_bot(), entry(user)
 
     refusal = user.run("channels", "rotate", "ada", "telegram", code=2, TELEGRAM_BOT_TOKEN=other.token).err
@@ -105,7 +105,7 @@ def test_rotating_to_another_bot_asks_and_leaves_it_hearing(world, user, bot):
     assert not bot.polling
 
 
-def test_set_changes_settings_and_refuses_what_it_should(user, bot):
+def test_set_changes_settings_and_refuses_secrets_and_bad_values(user, bot):
     user.run("channels", "set", "ada", "telegram", "TELEGRAM_ALLOWED_IDS=42; 9007199254740993", "requireMention=no")
 
     assert bot.ask(9007199254740993, "hi")
@@ -118,7 +118,7 @@ def test_set_changes_settings_and_refuses_what_it_should(user, bot):
     assert entry(user) == before
 
 
-def test_model_set_proves_first_and_needs_no_restart(world, user, bot):
+def test_model_set_verifies_first_and_needs_no_restart(world, user, bot):
     before = entry(user)
     world.canaries.append(new := world.model.key[:-4] + "0000")
     assert "rejected" in user.run("model", "set", "ada", code=1, PORTSIDE_MODEL_KEY=new).err

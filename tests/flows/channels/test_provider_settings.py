@@ -1,4 +1,4 @@
-"""A switch at the provider is named at enrolment, and no command starts an agent that would delete a webhook."""
+"""Enrolment reports a wrong setting at the provider, and no command starts an agent that would delete a webhook."""
 
 from tests.support.harness.state import boots
 from tests.support.standins.slack import Slack

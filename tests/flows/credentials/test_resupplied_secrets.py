@@ -1,4 +1,4 @@
-"""What was lost or has gone bad takes effect as soon as it is supplied again."""
+"""A lost or invalid secret takes effect as soon as it is supplied again."""
 
 import json
 import sqlite3

@@ -145,7 +145,7 @@ def test_a_failed_install_loses_no_answer(world, user, tmp_path):
     assert world.bot.ask(OWNER, "hi") == "tiny 1.0: hi"
 
 
-def test_the_last_words_name_no_id_that_a_chat_app_hides_and_recall_the_public_address(world, user):
+def test_the_welcome_names_no_hidden_id_and_mentions_the_public_address(world, user):
     world.onboard("ada", "--channel", "teams", "--no-start", **world.internet.mount(Teams()).answers)
     said = format_welcome(SimpleNamespace(services=Services.from_env(), verify=False), entry(user))
     assert "Say hello to your bot on Microsoft Teams.\nMicrosoft Teams reaches it only once your public" in said

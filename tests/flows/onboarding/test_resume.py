@@ -1,4 +1,4 @@
-"""`onboard --resume`, and the plan that it and `rebuild` go by."""
+"""`onboard --resume`, and the plan that it and `rebuild` use."""
 
 import itertools
 import json
@@ -54,7 +54,7 @@ def test_resume_needs_no_name_or_variable_and_repeats_no_step(world, user):
     assert "No onboarding is unfinished" in user.run("onboard", "--resume", code=2).err
 
 
-def test_with_several_unfinished_it_lists_them(world, user):
+def test_resume_lists_the_sandboxes_when_several_are_unfinished(world, user):
     unfinished(world)
     unfinished(world, "bob", bot=world.new_bot())
 
@@ -74,7 +74,7 @@ def test_a_flag_replaces_one_saved_answer(world, user):
 
 
 @pytest.mark.parametrize("variable", ["TELEGRAM_BOT_TOKEN", "PORTSIDE_MODEL_KEY"])
-def test_a_rejected_answer_does_not_trap_the_user(world, user, variable):
+def test_a_rejected_answer_is_dropped_so_that_resume_accepts_another(world, user, variable):
     right = world.answers()[variable]
     world.canaries.append(wrong := right[:-4] + "0000")
     assert "rejected" in world.onboard("ada", "--no-start", code=1, **{variable: wrong}).err

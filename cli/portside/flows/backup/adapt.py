@@ -1,4 +1,4 @@
-"""Fits a restored sandbox to this machine, and says what is left for its user."""
+"""Fits a restored sandbox to this machine, and tells the user what is left to do."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,27 +20,27 @@ from portside.plan.change import stop_channel
 
 def fit_to_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sandbox:
     services, agent, version = context.services, agents.get(sandbox.agent), sandbox.record.first_version
-    berth = engine_choice.select_engine(context, engine_id) if engine_id else _prefer_engine(context, sandbox.engine)
-    if engine_id is None and berth.engine != sandbox.engine:
+    target = engine_choice.select_engine(context, engine_id) if engine_id else _prefer_engine(context, sandbox.engine)
+    if engine_id is None and target.engine != sandbox.engine:
         context.prompter.warn(
-            f"It ran on the engine {sandbox.engine}, and here it gets {berth.engine}.",
+            f"It ran on the engine {sandbox.engine}, and here it gets {target.engine}.",
             f"To move it: portside rebuild {sandbox.name} --engine ENGINE",
         )
-    sandbox = sandbox.with_engine(berth)
-    # No registry has a local version, which is what a build from a path gets.
+    sandbox = sandbox.with_engine(target)
+    # A build from a path has a local version, such as 1.0+abc, which no registry has.
     if "+" in version and not agent.is_installed(AgentCache(services.cache), version, ()):
         context.prompter.warn(
             f"It ran a build of your own, {agent.name} {version}, which is not here. It gets {agent.pinned_version}.",
             f"To keep yours, start it with: portside rebuild {sandbox.name} --agent-version PATH",
         )
         sandbox = sandbox.with_record(first_version="")
-    # A zone that is this host's too goes on following the host.
+    # If the backup's time zone is this host's, the sandbox follows the host's zone.
     following = sandbox.with_record(host_env=HostEnvironment())
     return following if host_env.get_timezone(following) == sandbox.record.host_env.timezone else sandbox
 
 
 def _prefer_engine(context: Context, engine_id: str) -> EngineTarget:
-    """The engine that it ran on, if that works here. A cluster is only ever used by name."""
+    """Choose the backup's engine if it works here. A cluster is used only when the user names it."""
     if engine_id in engines.LOCAL:
         with suppress(Failure):
             return engine_choice.select_engine(context, engine_id)
@@ -59,13 +59,13 @@ def bind_credentials(
 
 
 def stop_conflicting(context: Context, sandbox: Sandbox) -> Sandbox:
-    for clash in context.services.store.find_conflicts(sandbox.id, list_claims(sandbox, channels.load_manifests())):
-        if clash.kind == "matching-token":
-            sandbox = sandbox.with_plan(stop_channel(sandbox.plan, clash.channel))
+    for conflict in context.services.store.find_conflicts(sandbox.id, list_claims(sandbox, channels.load_manifests())):
+        if conflict.kind == "matching-token":
+            sandbox = sandbox.with_plan(stop_channel(sandbox.plan, conflict.channel))
             context.prompter.warn(
-                f"{clash.message} So {clash.channel} is stopped in {sandbox.name}.",
-                f"To move it: `portside channels stop {clash.other} {clash.channel}`, "
-                f"then `portside channels start {sandbox.name} {clash.channel}`.",
+                f"{conflict.message} So {conflict.channel} is stopped in {sandbox.name}.",
+                f"To move it: `portside channels stop {conflict.other} {conflict.channel}`, "
+                f"then `portside channels start {sandbox.name} {conflict.channel}`.",
             )
     return sandbox
 

@@ -1,4 +1,4 @@
-"""What an archive says of its sandbox. Whatever belongs to the machine, or to this moment, is not in it."""
+"""Writes and reads a backup's description of its sandbox. It leaves out the machine's settings and current state."""
 
 import time
 from dataclasses import replace
@@ -86,8 +86,10 @@ def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupMa
 def _read_overrides(context: Context, sandbox: Sandbox) -> str:
     try:
         return prepare.read_overrides(context.services, sandbox)
-    except UsageError as refusal:
-        context.prompter.warn(refusal.message, "The backup holds the overrides as they were last applied.")
+    except UsageError as error:
+        context.prompter.warn(
+            error.summary, "The backup holds the overrides as they were last applied.", detail=error.detail
+        )
         return context.services.get_secret(sandbox, sandbox.record.overrides_hash) or ""
 
 
@@ -95,7 +97,7 @@ def _read_subscriptions(context: Context, sandbox: Sandbox) -> list[str] | None:
     try:
         choice = context.services.store.notices.get_subscription(sandbox.id)
     except DamagedSubscription as failure:
-        context.prompter.warn(failure.message, failure.remedy)
+        context.warn(failure)
         return None
     return None if choice is None else list(choice)
 
@@ -116,7 +118,7 @@ def parse(text: bytes) -> BackupManifest:
 
 
 def to_sandbox(manifest: BackupManifest) -> Sandbox:
-    """As it would be restored, before this machine has had its say."""
+    """Return the sandbox that the manifest describes, before it is fitted to this machine."""
     try:
         plan = schema.validate_plan(manifest["plan"], "its plan")
         model = codec.decode(ModelChoice, manifest["model"]) if manifest["model"] else None
@@ -135,26 +137,19 @@ def to_sandbox(manifest: BackupManifest) -> Sandbox:
             network=manifest["network"],
             tool_keys=tuple(_clean_tool_key(ToolKey(**key)) for key in manifest["toolKeys"]),
         )
-    except UsageError as refusal:
-        raise damaged_error(refusal.message.rstrip(".")) from None
+    except UsageError as error:
+        raise damaged_error(error.message.rstrip(".")) from None
     if agents.find(plan.agent) is None:
         raise UsageError(
             f"The backup is of the agent {plan.agent}, which this Portside cannot run.",
             "Install the package that adds that agent, or upgrade Portside.",
         )
-    return Sandbox(
-        manifest["id"],
-        plan.sandbox_name,
-        plan.agent,
-        manifest["engine"],
-        OnboardingSession(plan, (IMPORTED,)),
-        plan,
-        record,
-    )
+    session = OnboardingSession(plan, (IMPORTED,))
+    return Sandbox(manifest["id"], plan.sandbox_name, plan.agent, manifest["engine"], session, plan, record)
 
 
 def _clean_tool_key(key: ToolKey) -> ToolKey:
-    """Held to what `secrets add` takes."""
+    """Validate a tool key as `secrets add` does."""
     if owner := tool_keys.find_reserved_use(tool_keys.clean_variable(key.variable), channels.load_manifests()):
         raise UsageError(f"its tool key {key.variable} belongs to {owner}", "")
     if key.preset:

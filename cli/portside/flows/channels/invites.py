@@ -1,4 +1,4 @@
-"""`channels invite`: makes an invite, takes it back, and waits for its end."""
+"""`channels invite`: creates and revokes invites, and waits for one to be used."""
 
 import secrets
 import time
@@ -21,7 +21,7 @@ from portside.plan.types import hash_text
 
 _MAX_OPEN = 20
 _POLL_SECONDS = 0.2
-# For a code that came at the last moment to be judged.
+# The time to process a code that arrived just before the expiry.
 _GRACE_SECONDS = 3
 
 
@@ -31,7 +31,7 @@ class CreatedInvite:
     invite: Invite
     code: str = field(repr=False)
     invitation: InviteText = field(repr=False)
-    # Whether an agent is there for the code to be sent to.
+    # Whether an agent is running to receive the code.
     agent_running: bool
 
 
@@ -45,23 +45,22 @@ def create(context: Context, name: str, channel_id: str, expires: str) -> Create
     with transaction(context, name) as change:
         sandbox = change.sandbox
         values = _require_invitable(context, sandbox, manifest)
-        standing = list_open_invites(sandbox, time.time())
-        if sum(each.channel == manifest.id for each in standing) >= _MAX_OPEN:
+        open_invites = list_open_invites(sandbox, time.time())
+        if sum(each.channel == manifest.id for each in open_invites) >= _MAX_OPEN:
             raise Failure(
                 f"{sandbox.name} already has {_MAX_OPEN} open invites on {manifest.name}.",
                 f"`portside channels invite {sandbox.name} {manifest.id} --revoke` ends them.",
             )
         # A bot can be renamed, and its old name taken by somebody else.
-        proof, known = channel_secrets.verify(context, sandbox, manifest, values), sandbox.record.bots.get(manifest.id)
-        proof = proof or (Verification(known.identity, known.label) if known else Verification("", ""))
+        bot, known = channel_secrets.verify(context, sandbox, manifest, values), sandbox.record.bots.get(manifest.id)
+        bot = bot or (Verification(known.identity, known.label) if known else Verification("", ""))
         code = PREFIX + "".join(secrets.choice(ALPHABET) for _ in range(LENGTH))
         invite = Invite(manifest.id, hash_text(code), int(time.time()) + seconds)
-        change.commit(sandbox.with_record(invites=(*standing, invite)))
-        report = change.reload()
-        heard = bool(report and report.agent != "failed")
-        return CreatedInvite(
-            change.sandbox, invite, code, channels.get_adapter(manifest.id).format_invite(code, proof), heard
-        )
+        change.commit(sandbox.with_record(invites=(*open_invites, invite)))
+        status = change.reload()
+        running = bool(status and status.agent != "failed")
+        text = channels.get_adapter(manifest.id).format_invite(code, bot)
+        return CreatedInvite(change.sandbox, invite, code, text, running)
 
 
 def _require_invitable(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> Values:
@@ -91,18 +90,17 @@ def _require_invitable(context: Context, sandbox: Sandbox, manifest: ChannelMani
 
 
 def revoke(context: Context, name: str, channel_id: str) -> int:
-    """Return how many were open."""
+    """Revoke the channel's invites, and return how many were open."""
     manifest = channels.get_manifest(channel_id)
     with transaction(context, name) as change:
         require_channel(change.sandbox.plan, manifest.id)
         count = sum(each.channel == manifest.id for each in list_open_invites(change.sandbox, time.time()))
-        change.commit(drop_invites(change.sandbox, manifest.id))
-        change.reload()
+        change.commit_and_reload(drop_invites(change.sandbox, manifest.id))
         return count
 
 
 def wait_for_guest(context: Context, created: CreatedInvite) -> list[str]:
-    """Who came in as the invite was spent. It only reads, so ending it changes nothing."""
+    """Wait for the invite to be used, and return who was admitted. It only reads, so it is safe to interrupt."""
     manifest, invite = channels.get_manifest(created.invite.channel), created.invite
     again = f"`portside channels invite {created.sandbox.name} {manifest.id}` makes another."
     before = get_allowlist(created.sandbox, manifest)

@@ -22,7 +22,7 @@ from portside.supervisor.client.observe import is_unpaired
 
 
 def _resolve_id(sandbox: Sandbox, raw: str) -> str:
-    """An imported channel that has no manifest can still be stopped or removed."""
+    """Return the channel's id. An imported channel that has no manifest can still be stopped or removed."""
     return raw if sandbox.plan.channel(raw) else channels.get_manifest(raw).id
 
 
@@ -67,10 +67,7 @@ def remove(context: Context, name: str, channel_id: str) -> bool:
 
 
 def _apply_without_rollback(change: SandboxTransaction, target: Sandbox) -> bool:
-    """Taking a channel away is never undone. A repeat reloads too, in case the first was killed before it could."""
-    changed = change.commit(target)
-    change.reload()
-    if changed:
+    if changed := change.commit_and_reload(target):
         subscriptions.warn_if_silenced(change.context, change.sandbox)
     return changed
 

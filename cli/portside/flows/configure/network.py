@@ -19,7 +19,7 @@ OPEN_WARNING = (
 def set_network(context: Context, name: str, mode: NetworkMode) -> bool:
     with transaction(context, name) as change:
         target = change.sandbox.with_record(network=mode)
-        # An unfinished onboarding takes this as its answer.
+        # This also answers the network question of an unfinished onboarding.
         changed = change.commit(target.with_step("network") if target.is_onboarding else target)
         if change.reload() and changed:
             # The mode also decides whether the agent offers hosted web search, so wait for it to read its settings.
@@ -36,13 +36,10 @@ def allow_host(context: Context, name: str, raw: str) -> bool:
         record = change.sandbox.record
         denied = tuple(each for each in record.denied_hosts if each != bare)
         if wider := next((each for each in denied if matches_host(each, bare)), None):
-            raise UsageError(
-                f"{bare} is under {wider}, which is denied.", f"Allow '{wider}' first, or leave it closed."
-            )
+            remedy = f"Allow '{wider}' first, or leave it closed."
+            raise UsageError(f"{bare} is under {wider}, which is denied.", remedy)
         allowed = tuple(sorted({*record.allowed_hosts, entry}))
-        changed = change.commit(change.sandbox.with_record(allowed_hosts=allowed, denied_hosts=denied))
-        change.reload()
-        return changed
+        return change.commit_and_reload(change.sandbox.with_record(allowed_hosts=allowed, denied_hosts=denied))
 
 
 def deny_host(context: Context, name: str, raw: str) -> bool:
@@ -50,11 +47,10 @@ def deny_host(context: Context, name: str, raw: str) -> bool:
     with transaction(context, name) as change:
         record = change.sandbox.record
         allowed = tuple(each for each in record.allowed_hosts if entry not in (each, each.partition(":")[0]))
-        # With a port, it only takes back the rule for that port.
+        # An entry with a port only removes the rule for that port.
         denied = record.denied_hosts if ":" in entry else tuple(sorted({*record.denied_hosts, entry}))
         _refuse_needed_host(change.sandbox, entry)
-        changed = change.commit(change.sandbox.with_record(allowed_hosts=allowed, denied_hosts=denied))
-        change.reload()
+        changed = change.commit_and_reload(change.sandbox.with_record(allowed_hosts=allowed, denied_hosts=denied))
         if record.network == "open" and ":" in entry:
             context.prompter.say("That is one port. To close ports 80 and 443 as well, deny the host without one.")
         elif record.network == "open" and not (parse_ip(entry) or "*" in entry or f"*.{entry}" in denied):
@@ -74,6 +70,5 @@ def _refuse_needed_host(sandbox: Sandbox, entry: str) -> None:
     for rule in channel_setup.list_required_rules(sandbox):
         if matches_host(entry, rule.host):
             instead = "model set" if rule.owner == MODEL.id else "channels stop"
-            raise UsageError(
-                f"{sandbox.name} needs {rule.host} for its {rule.owner}.", f"Use `portside {instead}` to close that."
-            )
+            remedy = f"Use `portside {instead}` to close that."
+            raise UsageError(f"{sandbox.name} needs {rule.host} for its {rule.owner}.", remedy)

@@ -54,17 +54,17 @@ def discard(context: Context, name: str) -> bool:
 def edit(context: Context, name: str, editor: Callable[[Path], None]) -> tuple[str, bool]:
     """Return what to tell the user, and whether anything changed."""
     sandbox = context.services.store.get(name)
-    kept, prompter = _get_draft(context, sandbox), context.prompter
+    draft, prompter = _get_draft(context, sandbox), context.prompter
     discarding = f"portside config edit {sandbox.name} --discard"
-    if kept.text_file.exists():
+    if draft.text_file.exists():
         prompter.say(f"Opening the edit that you did not finish. To drop it: {discarding}")
     while True:
-        text, base = _run_editor(context, sandbox, kept, editor)
+        text, base = _run_editor(context, sandbox, draft, editor)
         try:
-            return _apply(context, sandbox.name, kept, text, base)
+            return _apply(context, sandbox.name, draft, text, base)
         except Failure as failure:
             if prompter.interactive:
-                prompter.warn(failure.message, failure.remedy)
+                context.warn(failure)
                 if prompter.confirm("Open your edit again?", True):
                     continue
                 failure = Failure("Nothing was changed.", "")
@@ -79,7 +79,7 @@ def _get_draft(context: Context, sandbox: Sandbox) -> _Draft:
 
 
 def _read_saved(context: Context, sandbox: Sandbox) -> str:
-    """Unparsed, since a file that was spoilt by hand is there to be mended."""
+    """Return the saved overrides unparsed, so that the user can fix a file that is invalid."""
     path = prepare.get_overrides_path(context.services, sandbox)
     return read_text(path) if path.exists() else ""
 
@@ -97,7 +97,7 @@ def _build_template(agent: Agent) -> str:
 
 
 def _run_editor(context: Context, sandbox: Sandbox, draft: _Draft, editor: Callable[[Path], None]) -> tuple[str, str]:
-    """Whatever was saved in the editor is kept, however that ends."""
+    """Return the edited text and its base hash. What the editor saved is kept as a draft, even if the editor fails."""
     agent = agents.get(sandbox.agent)
     saved = _read_saved(context, sandbox)
     opened, base = saved if saved.strip() else _build_template(agent), hash_text(saved)
@@ -151,7 +151,7 @@ def _check_syntax(agent: Agent, text: str, draft: _Draft, base: str) -> None:
             agent.read_overrides(text)
     except ValueError as error:
         draft.save(f"{text}\n", base)
-        raise UsageError(f"Your edit cannot be read: {error}.", "") from None
+        raise UsageError("Your edit cannot be read.", "", detail=f"{error}.") from None
 
 
 def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None:
@@ -161,9 +161,9 @@ def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str
             f"These are ignored, since Portside decides them: {', '.join(ignored)}.",
             "`portside channels` and `portside model set` change the channels, who is admitted and the model.",
         )
-    if shaped := find_token_paths(overrides):
+    if paths := find_token_paths(overrides):
         context.prompter.warn(
-            f"These look like tokens, and the agent can read them: {', '.join(shaped)}.",
+            f"These look like tokens, and the agent can read them: {', '.join(paths)}.",
             f"`portside secrets add {sandbox.name}` keeps a key outside the sandbox.",
         )
 
@@ -183,15 +183,14 @@ def _apply_to_built(change: SandboxTransaction, text: str, path: Path) -> str:
 
 
 def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
-    """Return whether the agent could be asked. Nothing is installed for it, and the build checks again."""
+    """Have the agent validate the overrides if it is installed, and return True if so. The build validates again."""
     services, sandbox = change.context.services, change.sandbox
-    # Its first build makes the image.
+    # There is no image before the first build.
     if services.engine(sandbox).uses_images:
         return False
     channel_ids = [channel.id for channel in channel_setup.list_supported(sandbox)]
-    if not agents.get(sandbox.agent).is_installed(
-        host.make_cache(change.context, sandbox), prepare.get_version(sandbox), channel_ids
-    ):
+    cache = host.make_cache(change.context, sandbox)
+    if not agents.get(sandbox.agent).is_installed(cache, prepare.get_version(sandbox), channel_ids):
         return False
     target = prepare.prepare_runtime(change, sandbox, text)
     try:

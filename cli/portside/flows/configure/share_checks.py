@@ -1,4 +1,4 @@
-"""What `share` looks for before it takes a new folder: credentials, files that run by themselves, and sockets."""
+"""Checks a folder before `share` accepts it: for credentials, for files that run automatically, and for sockets."""
 
 import os
 import pwd
@@ -8,10 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from portside.engines.links import find_links
-from portside.launch.shares import contains_path
+from portside.launch.shares import contains_path, find_link_within
 
-# A path that is not absolute starts at the home.
+# Relative paths start at the user's home.
 _CREDENTIAL_PATHS = """
     .ssh .gnupg .password-store .pki .netrc .git-credentials .npmrc .pypirc .pgpass .vault-token
     .aws .azure .kube .docker .oci .terraform.d .cargo/credentials.toml .m2/settings.xml .gem/credentials
@@ -36,18 +35,11 @@ _AUTO_RUN_PATHS = """
     /var/spool/cron /opt/homebrew /home/linuxbrew /Library/LaunchAgents /Library/LaunchDaemons
 """
 _XDG_BASES = {".config/": "XDG_CONFIG_HOME", ".local/share/": "XDG_DATA_HOME", ".cache/": "XDG_CACHE_HOME"}
-_CREDENTIAL_VARIABLES = (
-    "GNUPGHOME",
-    "PASSWORD_STORE_DIR",
-    "KUBECONFIG",
-    "DOCKER_CONFIG",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "CLOUDSDK_CONFIG",
-    "GH_CONFIG_DIR",
-    "OPENCLAW_STATE_DIR",
-    "HERMES_HOME",
-    "XDG_RUNTIME_DIR",
-)
+# These name further places that hold credentials.
+_PATH_VARIABLES = """
+    GNUPGHOME PASSWORD_STORE_DIR KUBECONFIG DOCKER_CONFIG AWS_SHARED_CREDENTIALS_FILE CLOUDSDK_CONFIG GH_CONFIG_DIR
+    OPENCLAW_STATE_DIR HERMES_HOME XDG_RUNTIME_DIR
+"""
 # These hold keys wherever they are, as in another user's home or a backup.
 _KEY_FOLDERS = (".ssh", ".gnupg")
 
@@ -69,13 +61,13 @@ def find_risk(folder: Path, *, writable: bool) -> ShareRisk | None:
 
 def find_known_risk(folder: Path, *, writable: bool) -> ShareRisk | None:
     """Compare the folder with the well-known paths, without reading what is in it."""
-    named = (each for name in _CREDENTIAL_VARIABLES for each in os.environ.get(name, "").split(os.pathsep) if each)
+    named = (each for name in _PATH_VARIABLES.split() for each in os.environ.get(name, "").split(os.pathsep) if each)
     keys = [each for each in (folder, *folder.parents) if each.name in _KEY_FOLDERS]
     for path in (*_expand(_CREDENTIAL_PATHS), *map(Path, named), *keys):
         if relation := _describe_overlap(folder, path):
             return ShareRisk(f"{relation} where credentials are kept")
     for path in _expand(_AUTO_RUN_PATHS) if writable else ():
-        link = next((each for each in find_links(path) if contains_path(folder, each.parent)), None)
+        link = find_link_within(folder, path)
         if relation := _describe_overlap(folder, path) or (f"it holds {link}, a link to" if link else ""):
             return ShareRisk(f"{relation} where this host finds code to run", needs_write=True)
     return None
@@ -105,7 +97,7 @@ def _expand(names: str) -> Iterator[Path]:
 
 
 def _describe_overlap(folder: Path, path: Path) -> str:
-    """Return how the folder stands to a path, as the start of a sentence, or nothing if they are apart."""
+    """Return how the folder overlaps a path, as the start of a sentence, or an empty string if it does not."""
     real = Path(os.path.realpath(path))
     if contains_path(folder, real):
         return "it is" if contains_path(real, folder) else f"it holds {real}, which is"

@@ -16,6 +16,8 @@ from portside.flows.deploy.apply import apply_with_rollback
 from portside.flows.deploy.upgrade import transaction
 from portside.launch.shares import find_engine_error, find_mount_error, get_guest_path
 
+_REFUSED = "Cannot share that folder."
+
 
 def describe(share: Share) -> str:
     return f"{share.path} at {get_guest_path(share)}, {'writable' if share.writable else 'read-only'}"
@@ -37,7 +39,7 @@ def add(context: Context, name: str, folder: str, *, writable: bool, force: bool
         earlier = next((each for each in sandbox.record.shares if each.path == path), None)
         share = replace(earlier or Share(path, _find_free_name(sandbox, Path(path).name or "root")), writable=writable)
         if reason := find_mount_error(context.services, sandbox, share):
-            raise UsageError(f"Cannot share {path}: {reason}.", _suggest_remedy(context, sandbox, share))
+            raise UsageError(_REFUSED, _suggest_remedy(context, sandbox, share), detail=f"{path}: {reason}.")
         share = replace(share, forced=share.forced or force)
         if earlier and earlier.writable == writable:
             if share != earlier:
@@ -46,7 +48,7 @@ def add(context: Context, name: str, folder: str, *, writable: bool, force: bool
             return share, False
         # Only more access is checked, so a folder that is already shared can always be made read-only.
         if not force and (writable or not earlier) and (risk := find_risk(Path(path), writable=writable)):
-            raise UsageError(f"Cannot share {path}: {risk.reason}.", _suggest_risk_remedy(risk))
+            raise UsageError(_REFUSED, _suggest_risk_remedy(risk), detail=f"{path}: {risk.reason}.")
         others = tuple(each for each in sandbox.record.shares if each != earlier)
         if earlier and not writable:
             _apply_without_rollback(change, (*others, share))
@@ -57,7 +59,7 @@ def add(context: Context, name: str, folder: str, *, writable: bool, force: bool
 
 
 def remove(context: Context, name: str, folder: str) -> Share | None:
-    """The folder may be gone by now, so it also goes by its path inside, or by its name there."""
+    """Remove a share, given by its path on the host, or by its path or name in the sandbox."""
     given = _parse_folder(folder)
     with transaction(context, name) as change:
         shares = change.sandbox.record.shares
@@ -73,7 +75,7 @@ def remove(context: Context, name: str, folder: str) -> Share | None:
 
 
 def _apply_without_rollback(change: SandboxTransaction, shares: tuple[Share, ...]) -> None:
-    """Unlike other changes, this is not undone if the agent then fails."""
+    """Narrow the shares. Unlike other changes, this is not undone if the agent then fails."""
     change.commit(change.sandbox.with_record(shares=shares))
     if (report := change.reload()) and report.agent == "running":
         wait_for_channels(change.context, change.sandbox, (), 0)
@@ -98,7 +100,7 @@ def _suggest_remedy(context: Context, sandbox: Sandbox, share: Share) -> str:
     if not os.access(share.path, os.R_OK):
         return "Check the path and its permissions."
     if find_mount_error(context.services, sandbox, share) == find_engine_error(context.services, sandbox, share):
-        return "Mend that, or copy the files in with `portside cp`."
+        return "Fix that, or copy the files in with `portside cp`."
     if share.writable and not find_mount_error(context.services, sandbox, replace(share, writable=False)):
         return "The agent could run code outside its sandbox that way. Leave out --write, or share another folder."
     return "The agent could reach your tokens that way. Share a folder that holds only what it needs."
@@ -113,17 +115,17 @@ def _suggest_risk_remedy(risk: ShareRisk) -> str:
 def _warn_about_share(context: Context, share: Share, others: tuple[Share, ...]) -> None:
     prompter = context.prompter
     if share.name != Path(share.path).name:
-        prompter.say(f"Another shared folder has that name, so this one goes by {share.name}.")
+        prompter.say(f"Another shared folder has that name, so this one is named {share.name}.")
     for other in others:
         for outer, inner in ((share, other), (other, share)):
             if outer.writable and not inner.writable and Path(inner.path).is_relative_to(outer.path):
-                prompter.warn(
-                    f"{inner.path} is read-only, but the agent can write to it through {get_guest_path(outer)}."
-                )
+                detail = f"{inner.path} is read-only, but the agent can write to it through {get_guest_path(outer)}."
+                prompter.warn("Two shares overlap.", detail=detail)
     for note in repositories.protect(Path(share.path)).notes if share.writable else ():
         prompter.warn(note)
     if socket := find_socket(Path(share.path)):
         prompter.warn(
-            f"{socket} is a socket or named pipe, which leads out of the sandbox even from a read-only share.",
+            "The folder lets the agent reach a program outside the sandbox.",
             "Move it out of the folder, unless the agent is meant to use it.",
+            detail=f"{socket} is a socket or named pipe, which works even in a read-only share.",
         )

@@ -1,4 +1,4 @@
-"""`secrets add|list|remove`."""
+"""`secrets add|list|remove`: manages the keys of the agent's tools."""
 
 from dataclasses import replace
 from typing import Any
@@ -27,13 +27,11 @@ def add(context: Context, name: str, raw: str, host: str | None, header: str | N
     with transaction(context, name) as change:
         sandbox = change.sandbox
         _refuse_reserved(sandbox, variable)
-        held = group_by_variable(sandbox.record.tool_keys)
+        grouped = group_by_variable(sandbox.record.tool_keys)
         bound = variable if wanted else _resolve_variable(sandbox, variable)
-        before = held.get(bound, [])
-        if wanted:
-            keys = list({key.host: key for key in (*before, wanted)}.values())
-        else:
-            keys = before or [_from_preset(variable)]
+        before = grouped.get(bound, [])
+        keys = list({key.host: key for key in (*before, wanted)}.values()) if wanted else before
+        keys = keys or [_from_preset(variable)]
         _refuse_denied(sandbox, [key for key in keys if key not in before])
         spec = kinds.describe_tool_key(variable, before[0].hash if before else "")
         if secret := acquire.read_exported(context, spec):
@@ -42,8 +40,8 @@ def add(context: Context, name: str, raw: str, host: str | None, header: str | N
             # Only the destination is new, so the stored value stays.
             secret = context.services.get_credential(sandbox, spec.known_hash)
         digest = change.put_secret(secret or acquire.ask(context, spec))
-        held[bound] = [replace(key, hash=digest) for key in keys]
-        target = sandbox.with_record(tool_keys=tuple(key for keys in held.values() for key in keys))
+        grouped[bound] = [replace(key, hash=digest) for key in keys]
+        target = sandbox.with_record(tool_keys=tuple(key for keys in grouped.values() for key in keys))
         return bound, apply_with_rollback(change, target)
 
 
@@ -52,10 +50,8 @@ def remove(context: Context, name: str, raw: str) -> tuple[str, bool]:
     with transaction(context, name) as change:
         bound = _resolve_variable(change.sandbox, variable)
         kept = tuple(key for key in change.sandbox.record.tool_keys if key.variable != bound)
-        # Not through `go_live`: a key that was taken away stays away, however the agent's restart goes.
-        changed = change.commit(change.sandbox.with_record(tool_keys=kept))
-        change.reload()
-        return bound, changed
+        # There is no rollback, so that the key stays removed even if the agent fails to restart.
+        return bound, change.commit_and_reload(change.sandbox.with_record(tool_keys=kept))
 
 
 def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
@@ -64,10 +60,10 @@ def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
             "variable": variable,
             "preset": next((key.preset for key in keys if key.preset), None),
             "sentTo": [
-                {"host": place.address, "header": place.header}
+                {"host": destination.address, "header": destination.header}
                 for key in keys
-                for place in list_destinations(key)
-                if place.header
+                for destination in list_destinations(key)
+                if destination.header
             ],
             "stored": bool(services.get_credential(sandbox, keys[0].hash)),
         }
@@ -77,7 +73,7 @@ def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
 
 
 def _resolve_variable(sandbox: Sandbox, variable: str) -> str:
-    """GH_TOKEN names the key that was added as GITHUB_TOKEN, unless it is a key of its own."""
+    """Return the variable that a key is stored under. GH_TOKEN finds GITHUB_TOKEN, unless it is a key of its own."""
     keys, preset = sandbox.record.tool_keys, find_preset(variable)
     if preset is None or variable in group_by_variable(keys):
         return variable
@@ -102,13 +98,12 @@ def _refuse_reserved(sandbox: Sandbox, variable: str) -> None:
     choice = sandbox.record.model
     provider = models.PROVIDERS.get(choice.provider) if choice else None
     if provider and variable == provider.key_variable and variable not in group_by_variable(sandbox.record.tool_keys):
-        raise UsageError(
-            f"{variable} belongs to the model.", f"Change that key with `portside model set {sandbox.name}`. {another}"
-        )
+        remedy = f"Change that key with `portside model set {sandbox.name}`. {another}"
+        raise UsageError(f"{variable} belongs to the model.", remedy)
 
 
 def _refuse_denied(sandbox: Sandbox, keys: list[ToolKey]) -> None:
-    for host in (place.host for key in keys for place in list_destinations(key) if place.header):
+    for host in (destination.host for key in keys for destination in list_destinations(key) if destination.header):
         if entry := next((each for each in sandbox.record.denied_hosts if matches_host(each, host)), None):
             raise UsageError(
                 f"{host} is denied, so no key can go there.",

@@ -1,4 +1,4 @@
-"""What every flow is handed."""
+"""What every flow receives: the services, the prompter, the environment and the global flags."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,13 +20,13 @@ class Context:
     env: Mapping[str, str] = field(repr=False)
     verify: bool = True
     assume_yes: bool = False
-    # In the background: the run that was begun for this work.
+    # For background work: the run that records it.
     lease: RunLease | None = None
-    # The user has said in so many words that an engine may leave the agent a way past its proxy.
+    # The user has explicitly accepted an engine that may let the agent bypass its proxy.
     accept_unenforced: bool = False
 
     def get_env(self, variable: str) -> str:
-        """A variable that is set but blank counts as not set."""
+        """Return the variable's value. A blank one counts as unset."""
         value = self.env.get(variable, "")
         return value if value.strip() else ""
 
@@ -42,13 +42,13 @@ class Context:
                 self.warn(error)
 
     def require_consent(self, consequence: str, question: str, remedy: str = "Add --yes to agree to that.") -> None:
-        """For what cannot be taken back. Without a terminal it takes --yes."""
+        """Ask before a step that cannot be undone. Without a terminal, require --yes."""
         if not (self.assume_yes or self.prompter.interactive):
             raise UsageError(consequence, remedy)
         self.prompter.warn(consequence)
         self.confirm(question, default=False)
 
     def confirm(self, question: str, *, default: bool) -> None:
-        """A last chance at a terminal. Without one, the command was asked for by name and goes ahead."""
+        """Ask for confirmation at a terminal. Without one, go ahead."""
         if self.prompter.interactive and not self.assume_yes and not self.prompter.confirm(question, default):
             raise Failure("You answered no, so nothing was changed.", "Run the command again if you change your mind.")

@@ -1,4 +1,4 @@
-"""Input that comes from variables and from --env-file."""
+"""Reads --env-file and the staged plan, and checks the format of tokens and keys."""
 
 import base64
 import os
@@ -22,7 +22,7 @@ _OTHER_FORMATS = (
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """`$NAME` is not expanded, since a secret may hold a dollar sign."""
+    """Return the file's variables. `$NAME` is not expanded, since a secret may hold a dollar sign."""
     try:
         lines = list(documents.parse_env(read_text(path)))
     except documents.ParseError as error:
@@ -30,24 +30,19 @@ def read_env_file(path: Path) -> dict[str, str]:
     values = {}
     for line in lines:
         if not line.name or line.value is None:
-            raise UsageError(
-                f"Line {line.number} of {path} is not NAME=value.",
-                "Put each variable on one line, and close its quotes.",
-            )
+            remedy = "Put each variable on one line, and close its quotes."
+            raise UsageError(f"Line {line.number} of the env file is not NAME=value.", remedy, detail=f"It is {path}.")
         values[line.name] = line.value
     return values
 
 
 def _build_format(manifest: ChannelManifest, item: ChannelInput) -> TokenFormat:
-    return TokenFormat(
-        f"{manifest.name} {item.label}", item.pattern, item.shape, item.signature, item.mistakes, item.help
-    )
+    name = f"{manifest.name} {item.label}"
+    return TokenFormat(name, item.pattern, item.shape, item.signature, item.mistakes, item.help)
 
 
 def _list_channel_formats() -> list[TokenFormat]:
-    return [
-        _build_format(manifest, item) for manifest in channels.load_manifests().values() for item in manifest.secrets
-    ]
+    return [_build_format(each, item) for each in channels.load_manifests().values() for item in each.secrets]
 
 
 def _list_model_formats() -> list[TokenFormat]:
@@ -68,15 +63,13 @@ def clean_input(manifest: ChannelManifest, item: ChannelInput, raw: str) -> str:
 
 
 def _read_key_file(raw: str) -> str:
-    """Its JSON, or its path. What names no file is not repeated, since it may be the key in some other form."""
+    """Read a key file from its JSON or its path. Errors do not quote the input, since it may be the key."""
     text = documents.remove_invisible(strip_invisible(raw))
     if not text.startswith("{"):
         # A terminal escapes the spaces in the path of a file that is dropped on it.
         paths = map(os.path.expanduser, (strip_invisible(raw), text.replace("\\ ", " ")))
         if not (path := next(filter(os.path.isfile, paths), None)):
-            raise UsageError(
-                "That is neither JSON nor the path of a file.", "Give the key file's path, or all its text."
-            )
+            raise UsageError("That is neither JSON nor the path of a file.", "Give the key file's path, or its text.")
         text = read_text(Path(path))
     return service_account.canonicalize(text)
 
@@ -103,7 +96,8 @@ def read_staged_plan(context: Context) -> Plan | None:
         text = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True).decode("utf-8-sig")
         document = documents.parse_json(text)
     except documents.ParseLimitError as error:
-        raise UsageError(error.to_usage_error(origin).message, remedy) from None
+        failure = error.to_usage_error(origin)
+        raise UsageError(failure.summary, remedy, detail=failure.detail) from None
     except ValueError:
         raise UsageError(f"{STAGING_VARIABLE} is malformed: it is not JSON in base64.", remedy) from None
     return schema.validate_plan(document, origin)

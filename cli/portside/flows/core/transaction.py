@@ -1,8 +1,9 @@
-"""A change to one sandbox: under its lock, one revision at a time."""
+"""Changes one sandbox under its lock, one revision at a time."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from portside import channels
 from portside.domain.conflicts import check_unique_ports, list_claims
@@ -23,11 +24,11 @@ class SandboxTransaction:
     context: Context
     # As last committed.
     sandbox: Sandbox
-    # A secret whose file was lost has come back. That changes no entry, so the next commit must make a revision anyway.
+    # A lost secret file was written again. That changes no field, so the next commit must force a revision.
     secret_restored: bool = False
 
     def commit(self, sandbox: Sandbox, exclusive: Collection[str] = ()) -> bool:
-        """Save it as the next revision, and return whether that changed anything.
+        """Save the sandbox as its next revision, and return whether that changed anything.
 
         The store refuses if another process has saved since this transaction last read or wrote the sandbox.
         The `exclusive` channels claim their bots, or are refused.
@@ -43,7 +44,7 @@ class SandboxTransaction:
         except DiskFull:
             if sandbox.record.running or not self.sandbox.record.running:
                 raise
-            # It may be this very agent that fills the disk.
+            # A stop must be saved even so, since this agent may be what fills the disk.
             release_reserve(store.home)
             self.sandbox = store.save(sandbox, claims, exclusive=exclusive)
         self.secret_restored = False
@@ -58,45 +59,50 @@ class SandboxTransaction:
         return secrets.put(self.sandbox.id, secret)
 
     def refuse_conflicts(self, sandbox: Sandbox, channel_ids: Collection[str]) -> None:
-        """An early look, before anything is asked of a provider or stopped. The commit has the last word."""
+        """Check for conflicts early, before anything is changed or stopped. `commit` checks again."""
         check_unique_ports(sandbox, channels.load_manifests(), channel_ids)
         claims = [claim for claim in list_claims(sandbox, channels.load_manifests()) if claim.channel in channel_ids]
-        clashes = self.context.services.store.find_conflicts(sandbox.id, claims)
-        for clash in clashes:
-            if clash.kind == "matching-token":
-                raise clash.to_error()
-        for clash in clashes:
-            self.context.prompter.warn(clash.message, "If it does, the two will take each other's messages.")
+        conflicts = self.context.services.store.find_conflicts(sandbox.id, claims)
+        for conflict in conflicts:
+            if conflict.kind == "matching-token":
+                raise conflict.to_error()
+        for conflict in conflicts:
+            self.context.prompter.warn(conflict.message, "If it does, the two will take each other's messages.")
+
+    def commit_and_reload(self, sandbox: Sandbox) -> bool:
+        """Put a change in force with no rollback. It reloads even if nothing changed, to finish a killed command."""
+        changed = self.commit(sandbox)
+        self.reload()
+        return changed
 
     def reload(self) -> SupervisorStatus | None:
-        """Return once the last commit is in force. None when the sandbox is not running."""
+        """Wait until the last commit is in force, and return the status. Return None if the sandbox is not running."""
         try:
-            report = control.reload(self.context.services, self.sandbox) if self.sandbox.record.running else None
+            status = control.reload(self.context.services, self.sandbox) if self.sandbox.record.running else None
         except NotApplied as failure:
-            raise NotApplied(f"The change is saved, but not yet in force. {failure.message}", failure.remedy) from None
-        if leftovers := self.sandbox.record.pending_deletions:
+            raise NotApplied(
+                f"The change is saved, but not yet in force. {failure.summary}", failure.remedy, detail=failure.detail
+            ) from None
+        if paths := self.sandbox.record.pending_deletions:
             if self.sandbox.is_provisioned:
-                self.context.services.engine(self.sandbox).import_state(self.sandbox.instance, leftovers, None)
+                self.context.services.engine(self.sandbox).import_state(self.sandbox.instance, paths, None)
             self.commit(self.sandbox.with_record(pending_deletions=()))
             return self.reload()
-        return report
+        return status
 
 
 @contextmanager
 def change_lock(context: Context, name: str) -> Iterator[None]:
     name = normalise_name(name)
     store = context.services.store
-
-    def waiting() -> None:
-        context.prompter.say(f"Waiting for another command that is changing {name}.")
-
-    with store.change_lock(name, _LOCK_TIMEOUT, waiting) as held:
-        if not held:
+    waiting = partial(context.prompter.say, f"Waiting for another command that is changing {name}.")
+    with store.change_lock(name, _LOCK_TIMEOUT, waiting) as locked:
+        if not locked:
             raise Failure(f"Another command is still changing {name}.", "Let it finish, or end it, then try again.")
         try:
             yield
         finally:
-            # Tidying is repeated by the next change, so its failure must not hide how this one went.
+            # The next change cleans up again, so a failure here must not hide this change's result.
             with suppress(Failure, OSError):
                 if sandbox := store.find(name):
                     store.collect_garbage(sandbox)

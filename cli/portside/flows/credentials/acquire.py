@@ -41,10 +41,6 @@ def read_exported(context: Context, spec: InputSpec[Value]) -> Value:
         raise UsageError(prefix + error.summary, error.remedy, detail=error.detail) from None
 
 
-def read_all_exported(context: Context, specs: Iterable[InputSpec[Value]]) -> dict[str, Value]:
-    return {spec.id: value for spec in specs if (value := read_exported(context, spec))}
-
-
 def match_exported(context: Context, sandbox: Sandbox, ref: CredentialRef) -> Secret:
     """Return the exported secret that has the reference's hash, whichever variable holds it, or an empty one."""
     spec = _describe(context, sandbox, ref)
@@ -58,28 +54,22 @@ def match_exported(context: Context, sandbox: Sandbox, ref: CredentialRef) -> Se
 def _describe(context: Context, sandbox: Sandbox, ref: CredentialRef) -> InputSpec[str | Secret]:
     """Describe the credential, and add any other variable that holds its secret."""
     spec = kinds.describe(sandbox, ref)
-    others = (
-        name for name, raw in context.env.items() if raw.isprintable() and hash_text(strip_invisible(raw)) == ref.hash
-    )
+    others = (name for name, raw in context.env.items() if hash_text(strip_invisible(raw)) == ref.hash)
     return replace(spec, variables=tuple(dict.fromkeys((*spec.variables, *others))))
 
 
 def warn_unused_exports(context: Context, sandbox: Sandbox, only: _Filter = None) -> None:
     """Warn of each exported secret that differs from the stored one, since a variable never replaces that."""
     for ref in list_credentials(sandbox):
-        if ref.owner.matches(only) and context.services.get_credential(sandbox, ref.hash):
-            spec = kinds.describe(sandbox, ref)
-            if (variable := next(filter(context.get_env, spec.variables), "")) and not _is_known(context, spec):
-                context.prompter.warn(
-                    f"{variable} is not the {spec.noun} that {sandbox.name} has, so it is not used.",
-                    f"To switch to it: {kinds.format_replace_command(sandbox, ref.owner)}",
-                )
-
-
-def _is_known(context: Context, spec: InputSpec[str | Secret]) -> bool:
-    with suppress(UsageError):
-        return isinstance(secret := read_exported(context, spec), Secret) and secret.hash == spec.known_hash
-    return False
+        spec = kinds.describe(sandbox, ref)
+        variable = next(filter(context.get_env, spec.variables), "")
+        if not (variable and ref.owner.matches(only) and context.services.get_credential(sandbox, ref.hash)):
+            continue
+        if not match_exported(replace(context, env={variable: context.env[variable]}), sandbox, ref):
+            remedy = f"To switch to it: {kinds.format_replace_command(sandbox, ref.owner)}"
+            context.prompter.warn(
+                f"{variable} is not the {spec.noun} that {sandbox.name} has, so it is not used.", remedy
+            )
 
 
 def ask(context: Context, spec: InputSpec[Value]) -> Value:

@@ -32,7 +32,8 @@ def require_supported(agent: Agent, channel_id: str) -> ChannelManifest:
 def read_exported(
     context: Context, sandbox: Sandbox, manifest: ChannelManifest, items: Iterable[ChannelInput]
 ) -> dict[str, str | Secret]:
-    return acquire.read_all_exported(context, (describe_input(sandbox, manifest, item) for item in items))
+    specs = (describe_input(sandbox, manifest, item) for item in items)
+    return {spec.id: value for spec in specs if (value := acquire.read_exported(context, spec))}
 
 
 def collect_answers(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> dict[str, str | Secret]:

@@ -7,14 +7,8 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from portside import agents, channels, models
-from portside.domain.credentials import (
-    MODEL,
-    MODEL_KEY_VARIABLE,
-    CredentialRef,
-    Owner,
-    find_credential,
-    list_credentials,
-)
+from portside.domain import credentials
+from portside.domain.credentials import MODEL, MODEL_KEY_VARIABLE, CredentialRef, Owner, find_credential
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret, Values
@@ -120,7 +114,7 @@ def list_needed(sandbox: Sandbox) -> Iterator[CredentialRef]:
             yield find_credential(sandbox, Owner("channel", channel.id), item.variable)
     if (choice := sandbox.record.model) and models.is_chosen(choice) and describe_model_key(choice).required:
         yield find_credential(sandbox, MODEL, MODEL_KEY_VARIABLE)
-    yield from (ref for ref in list_credentials(sandbox) if ref.owner.kind == "tool")
+    yield from (ref for ref in credentials.list_credentials(sandbox) if ref.owner.kind == "tool")
 
 
 def verify(context: Context, sandbox: Sandbox, owner: Owner, secrets: Values) -> None:

@@ -36,7 +36,7 @@ class ModelFlags:
 
 
 def apply_flags(context: Context, saved: ModelChoice | None, flags: ModelFlags) -> ModelChoice | None:
-    """Each flag replaces one answer. A key never follows the model to another server."""
+    """Return the choice with each flag's answer replaced. A move to another server drops the key."""
     provider_id = models.get_provider(flags.provider).id if flags.provider else ""
     if not provider_id and flags.url:
         keeps = saved and not models.get_provider(saved.provider).needs_key
@@ -56,7 +56,7 @@ def apply_flags(context: Context, saved: ModelChoice | None, flags: ModelFlags) 
 
 
 def with_model(choice: ModelChoice, model: str) -> ModelChoice:
-    """What was known of the earlier model is dropped. A window that was given before any model stays."""
+    """Change the model, and drop the old model's facts. A context window that was given before any model stays."""
     window = 0 if choice.model else choice.context_window
     return replace(choice, model=model, verified=False, context_window=window, facts=ModelFacts())
 

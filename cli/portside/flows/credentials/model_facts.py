@@ -78,15 +78,15 @@ def verify_key(context: Context, sandbox: Sandbox, choice: ModelChoice, key: Sec
 
 
 def verify(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: ModelProbe) -> ModelChoice:
-    """Learn the model's facts afresh, and have it answer once. Raise if the agent could not use it."""
+    """Fetch the model's facts, and make one chat call. Raise if the agent could not use it."""
     needs, name, answered_by = get_requirements(sandbox, choice), probe.provider.name, ""
     with context.prompter.working(f"Checking {choice.model} with {name}"):
         served = discovery.inspect_model(probe, choice.model, needs, ModelFacts())
         if shortfall := find_shortfall(choice.model, served, needs):
             raise shortfall
         try:
-            proof = chat.verify(probe, choice.model, served.facts, needs)
-            served, answered_by = replace(served, facts=proof.facts), proof.answered_by
+            reply = chat.verify(probe, choice.model, served.facts, needs)
+            served, answered_by = replace(served, facts=reply.facts), reply.answered_by
         except RateLimited as limit:
             context.prompter.warn(
                 limit.summary, "The key was accepted, but the model has not answered.", detail=limit.detail
@@ -100,7 +100,7 @@ def verify(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: Model
 
 
 def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice) -> tuple[ModelChoice, UnfitModel | None]:
-    """Before a start: prove the key, and ask the server again. Return also why the agent cannot use the model."""
+    """Verify the key and fetch the facts again. Also return why the agent cannot use the model, if it cannot."""
     choice, probe = connect(context, sandbox, choice, context.services.get_credential(sandbox, choice.key_hash))
     needs = get_requirements(sandbox, choice)
     with context.prompter.working(f"Checking with {probe.provider.name}"):
@@ -123,7 +123,7 @@ def fill_unknown(sandbox: Sandbox, choice: ModelChoice, answered_by: str = "") -
 
 
 def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> ModelChoice:
-    """Ask for the context window if nobody knows it. Without a terminal, only warn."""
+    """Ask for the context window if it is unknown. Without a terminal, only warn."""
     provider, prompter = models.get_provider(choice.provider), context.prompter
     if choice.context_window or choice.facts.context_window or (provider.in_catalogues and not choice.url):
         return choice
@@ -141,6 +141,6 @@ def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> Model
             answered = replace(choice, context_window=parse_window(answer))
             require_enough_window(sandbox, answered)
             return answered
-        except UsageError as refusal:
-            context.warn(refusal)
+        except UsageError as error:
+            context.warn(error)
     return choice

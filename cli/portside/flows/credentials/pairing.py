@@ -1,4 +1,4 @@
-"""Pairs the channels whose keys only the agent can hold. The keys in the sandbox decide; the record follows them."""
+"""Pairs the channels whose keys only the agent can hold. The record is updated from the keys in the sandbox."""
 
 import math
 import tarfile
@@ -23,7 +23,7 @@ _DISCONNECT_TIMEOUT = 30
 
 
 def list_missing_inputs(context: Context, sandbox: Sandbox, channel_ids: Collection[str]) -> list[str]:
-    """What a run with no terminal would need in order to pair these."""
+    """Return the flags that a command with no terminal needs in order to pair these channels."""
     return [
         f"--qr-file (to scan the {channels.get_manifest(channel_id).name} code)"
         for channel_id in channel_ids
@@ -34,13 +34,13 @@ def list_missing_inputs(context: Context, sandbox: Sandbox, channel_ids: Collect
 
 
 def has_lost_keys(sandbox: Sandbox, channel_id: str) -> bool:
-    """Whether it was paired, and was restored without its keys. That must not keep the other channels down."""
+    """Return True if the channel was paired, then restored without its keys. The other channels must still start."""
     bot = sandbox.record.bots.get(channel_id)
     return bool(is_unpaired(sandbox, channel_id) and bot and bot.label)
 
 
 def _has_files(context: Context, sandbox: Sandbox, channel_id: str) -> bool:
-    """An import, or a command killed just after its scan, leaves keys that the record does not know."""
+    """Return True if the home has files of the channel. An import or a killed scan leaves unrecorded keys."""
     if sandbox.revision == 0 or not sandbox.is_provisioned:
         return False
     paths = agents.get(sandbox.agent).channel_paths(channel_id)
@@ -55,7 +55,7 @@ def _has_files(context: Context, sandbox: Sandbox, channel_id: str) -> bool:
 def pair_pending(
     change: SandboxTransaction, channel_ids: Collection[str], failures: dict[str, Failure]
 ) -> dict[str, Failure]:
-    """Once the agent is up, pair those of these that need it. Return `silent`, brought up to date."""
+    """Pair each of these channels that needs it, while the agent runs. Return the updated `failures`."""
     failures = dict(failures)
     for channel in channel_setup.list_supported(change.sandbox):
         manifest = channels.get_manifest(channel.id)
@@ -75,7 +75,7 @@ def pair_pending(
 
 
 def _pair_or_skip(change: SandboxTransaction, manifest: ChannelManifest) -> None:
-    prompter = change.context.prompter
+    prompter, name = change.context.prompter, change.sandbox.name
     while True:
         try:
             pair(change, manifest)
@@ -83,19 +83,18 @@ def _pair_or_skip(change: SandboxTransaction, manifest: ChannelManifest) -> None
         except Failure as failure:
             if isinstance(failure, AgentFailure) or not prompter.interactive:
                 raise
-            prompter.warn(failure.message, failure.remedy if isinstance(failure, Conflict) else "")
+            prompter.warn(
+                failure.summary, failure.remedy if isinstance(failure, Conflict) else "", detail=failure.detail
+            )
         if prompter.choose("What now?", {"retry": "Try again", "skip": f"Skip {manifest.name} for now"}) == "skip":
             if is_unpaired(change.sandbox, manifest.id):
-                later = not_paired_error(change.sandbox.name, manifest)
-                prompter.warn(later.message, later.remedy)
+                change.context.warn(not_paired_error(name, manifest))
                 return
-            raise Failure(
-                f"{manifest.name} is paired, and not connected.", f"See `portside logs {change.sandbox.name}`."
-            )
+            raise Failure(f"{manifest.name} is paired, and not connected.", f"See `portside logs {name}`.")
 
 
 def pair(change: SandboxTransaction, manifest: ChannelManifest, *, force: bool = False) -> None:
-    """Safe to run twice. With `anew`, the old keys work until the new ones are whole."""
+    """Pair the channel unless it is paired. With `force`, the old keys work until the new scan is complete."""
     context = change.context
     keys = run_step(context, change.sandbox, manifest.id, "check")
     if keys.state == "unpaired":
@@ -111,9 +110,8 @@ def pair(change: SandboxTransaction, manifest: ChannelManifest, *, force: bool =
     since = time.time()
     if _record_account(change, manifest, keys.account):
         context.prompter.done(f"{manifest.name}: paired with {keys.account}")
-        for failure in wait_for_channels(
-            context, change.sandbox, [manifest.id] if context.verify else [], since
-        ).values():
+        awaited = [manifest.id] if context.verify else []
+        for failure in wait_for_channels(context, change.sandbox, awaited, since).values():
             raise failure
 
 
@@ -123,7 +121,7 @@ def _needs_scan(change: SandboxTransaction, manifest: ChannelManifest, keys: Pai
     try:
         change.refuse_conflicts(_with_account(change.sandbox, manifest, keys.account), [manifest.id])
     except Conflict:
-        # A waiting scan that cannot be used must not keep another account out.
+        # A waiting scan that cannot be used must not block the scan of another account.
         return change.context.prompter.can_show_code
     return False
 
@@ -139,18 +137,16 @@ def _scan(change: SandboxTransaction, manifest: ChannelManifest) -> PairingStatu
 
 
 def _disconnect(change: SandboxTransaction, manifest: ChannelManifest) -> None:
-    """A client that still ran would write its old keys over the new ones."""
+    """Wait for the agent to disconnect the channel. A running client would overwrite the new keys with its old ones."""
     context = change.context
     _record_account(change, manifest, "")
     wait_for_channels(context, change.sandbox, (), 0)
     deadline = time.monotonic() + _DISCONNECT_TIMEOUT
-    while (
-        claimed := (observe.get_health(context.services, change.sandbox) or {}).get(manifest.id)
-    ) and claimed.connected:
+    services, sandbox, name = context.services, change.sandbox, change.sandbox.name
+    while (health := (observe.get_health(services, sandbox) or {}).get(manifest.id)) and health.connected:
         if time.monotonic() > deadline:
-            name = change.sandbox.name
             raise Failure(
-                f"The agent does not let go of its old {manifest.name} keys.",
+                f"The agent is still using its old {manifest.name} keys.",
                 f"The scan is saved. Run `portside stop {name}`, then `portside start {name}`.",
             )
         time.sleep(0.25)
@@ -164,7 +160,7 @@ def _with_account(sandbox: Sandbox, manifest: ChannelManifest, account: str) -> 
 
 
 def _record_account(change: SandboxTransaction, manifest: ChannelManifest, account: str) -> bool:
-    """The agent runs the channel only while an account is on record."""
+    """Record the account, and return True if that changed it. The agent runs the channel only while there is one."""
     changed = change.commit(_with_account(change.sandbox, manifest, account), [manifest.id] if account else [])
     if changed:
         change.reload()

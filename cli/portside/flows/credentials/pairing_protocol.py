@@ -31,7 +31,7 @@ class PairingStatus:
 
 
 class _StepError(Exception):
-    """Why the step gave no result."""
+    """Why the step gave no result, and the agent's own message, if there is one."""
 
 
 def run_step(
@@ -41,11 +41,13 @@ def run_step(
     try:
         with closing(_stream_output(context.services.engine(sandbox), sandbox.instance, command)) as lines:
             return _parse_result(channel_id, lines, show)
-    except _StepError as reason:
+    except _StepError as error:
+        reason, *detail = error.args
         raise Failure(
             f"{channels.get_manifest(channel_id).name} was not paired: {reason}.",
             f"Try again with `portside channels rotate {sandbox.name} {channel_id}`. "
-            f"`portside status {sandbox.name}` names a fault in the network.",
+            f"`portside status {sandbox.name}` shows any network problem.",
+            detail="".join(detail),
         ) from None
 
 
@@ -55,7 +57,7 @@ def _parse_result(channel_id: str, lines: Iterator[str], show: Callable[[str], N
     for report in filter(None, map(_REPORT.fullmatch, lines)):
         word, text = report[1], (report[2] or "").strip()
         if word == "failed":
-            raise _StepError(f"the agent says {text[:200]!a}")
+            raise _StepError("the agent reported an error", f"The agent says {text[:200]!a}.")
         if word == "unpaired":
             return PairingStatus(word)
         if word != "code":
@@ -72,13 +74,13 @@ def _parse_result(channel_id: str, lines: Iterator[str], show: Callable[[str], N
 
 
 def _stream_output(engine: Engine, instance: str, command: Sequence[str]) -> Generator[str, None, None]:
-    """The command's lines. Closing this ends its input, which tells it to stop."""
+    """Yield the command's lines. Closing the generator closes the command's input, which stops it."""
     (stdin, to_command), (from_command, stdout) = os.pipe(), os.pipe()
 
     def run() -> None:
         try:
-            with open(os.devnull, "wb") as nowhere, suppress(Failure, OSError):  # noqa: PTH123
-                engine.exec(instance, command, ExecStreams(stdin, stdout, nowhere.fileno()))
+            with open(os.devnull, "wb") as devnull, suppress(Failure, OSError):  # noqa: PTH123
+                engine.exec(instance, command, ExecStreams(stdin, stdout, devnull.fileno()))
         finally:
             os.close(stdout)
             os.close(stdin)

@@ -1,4 +1,4 @@
-"""Start, restart, stop, serve, autostart and destroy."""
+"""Starts, restarts, stops, serves and destroys a sandbox, and sets its autostart."""
 
 import time
 from collections.abc import Callable
@@ -23,9 +23,9 @@ from portside.supervisor.client import control, observe, systemd
 
 
 def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, will_pair: bool = True) -> Sandbox:
-    """All that can be found wrong before anything is installed or stopped. Only missing secrets are committed."""
+    """Run every check that needs nothing installed or stopped. Only missing secrets are committed."""
     context = change.context
-    if agents.find(sandbox.agent) is None:
+    if (agent := agents.find(sandbox.agent)) is None:
         raise Failure(
             f"Portside cannot run {sandbox.agent}, the agent of {sandbox.name}.",
             f"`portside plan {sandbox.name}` shows its channels, and `portside onboard` makes a sandbox for them.",
@@ -33,14 +33,12 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, wil
     if not context.prompter.interactive:
         _require_inputs(context, sandbox, will_pair=will_pair)
     sandbox = engine_choice.assign_engine(context, sandbox)
-    host.require_resources(
-        context, agents.get(sandbox.agent), context.services.engine(sandbox), prepare.get_version(sandbox)
-    )
+    host.require_resources(context, agent, context.services.engine(sandbox), prepare.get_version(sandbox))
     for channel in sandbox.plan.active:
         if channel not in channel_setup.list_supported(sandbox):
             context.prompter.warn(f"{channel.id} is kept in the plan, but this agent cannot run it.")
-        elif silence := channel_secrets.describe_no_allowlist(sandbox.name, channel):
-            context.prompter.warn(silence)
+        elif warning := channel_secrets.describe_no_allowlist(sandbox.name, channel):
+            context.prompter.warn(warning)
     sandbox = prepare.prepare_runtime(change, host.capture_env(change, sandbox))
     engine_choice.refuse_loopback(context, sandbox)
     supplied = bool(acquire.list_missing(context, sandbox, "channel"))
@@ -55,17 +53,16 @@ def _require_inputs(context: Context, sandbox: Sandbox, *, will_pair: bool) -> N
     needed = acquire.list_missing_inputs(context, sandbox)
     if not (sandbox.record.model and models.is_chosen(sandbox.record.model)):
         needed += model.list_missing_inputs(context, sandbox, choice)
-    # Once it is built, an unpaired channel is no reason to keep the others down.
+    # In a built sandbox, an unpaired channel must not keep the others from starting.
     if will_pair and not sandbox.is_built:
-        needed += pairing.list_missing_inputs(
-            context, sandbox, [channel.id for channel in channel_setup.list_supported(sandbox)]
-        )
+        supported = [channel.id for channel in channel_setup.list_supported(sandbox)]
+        needed += pairing.list_missing_inputs(context, sandbox, supported)
     if needed:
         raise MissingInput(needed)
 
 
 def _prepare(change: SandboxTransaction, target: Sandbox) -> Sandbox:
-    """Save the answers first, so that a failed install loses none. Return it with its image."""
+    """Install the agent, and return the sandbox with its image. The answers are saved first, in case that fails."""
     context, before = change.context, change.sandbox.record
     if not context.services.engine(target).uses_images:
         target = target.mark_provisioned()
@@ -74,7 +71,7 @@ def _prepare(change: SandboxTransaction, target: Sandbox) -> Sandbox:
     target = prepare.install(context, target)
     if not change.sandbox.has_agent:
         target = engine_choice.confirm_isolation(context, target).mark_provisioned()
-        # A first start that fails leaves a home, and it takes an image to reach that.
+        # A first start that fails leaves a home, and only an image can read or delete that.
         change.commit(change.sandbox.with_record(engine_config=target.record.engine_config).mark_provisioned())
     if target.record.overrides_hash not in ("", before.overrides_hash):
         prepare.validate(context, target)
@@ -82,43 +79,42 @@ def _prepare(change: SandboxTransaction, target: Sandbox) -> Sandbox:
 
 
 def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = False) -> list[Failure]:
-    """Build and run it, and return why any channel is silent. If the agent fails, leave it as it was found."""
+    """Build and start the sandbox, and return each channel's failure. If the agent fails, restore the old record."""
     context, services = change.context, change.context.services
     target = _prepare(change, target)
     before = change.sandbox.record
-    report = observe.get_status(services, change.sandbox)
-    was_up = report is not None
+    status = observe.get_status(services, change.sandbox)
+    was_up = status is not None
     since = 0 if was_up and not restart else time.time()
     change.commit(target.mark_started())
     try:
         control.start(services, change.sandbox)
         change.reload()
         # A failed agent has just been started anew.
-        if restart and report and report.agent != "failed":
+        if restart and status and status.agent != "failed":
             with context.prompter.working("Stopping the agent"):
                 control.restart(services, change.sandbox)
         live = channel_setup.read_live_channels(services, change.sandbox)
         # Onboarding goes on waiting through a provider's outage, since it would end unfinished.
         find_outage = partial(_explain_outage, name=target.name, since=since) if change.sandbox.is_built else None
-        silent = wait_for_channels(context, change.sandbox, live, since, find_outage)
+        failures = wait_for_channels(context, change.sandbox, live, since, find_outage)
     except EngineUnreachable:
-        # For all that is known, it runs.
+        # The sandbox may be running, so the record stays.
         raise
     except Failure:
-        change.commit(
-            replace(change.sandbox, record=replace(before, running=before.running and was_up, pending_deletions=()))
-        )
+        record = replace(before, running=before.running and was_up, pending_deletions=())
+        change.commit(replace(change.sandbox, record=record))
         if change.sandbox.record.running:
             change.reload()
         else:
             control.stop(services, change.sandbox)
         raise
-    return list(pairing.pair_pending(change, live, silent).values())
+    return list(pairing.pair_pending(change, live, failures).values())
 
 
 def _explain_outage(events: list[ProxyEvent], channel_id: str, *, name: str, since: float) -> Failure | None:
     error = trial.find_server_error(events, channel_id, since)
-    return error and Failure(error.message, f"{name} is running, and its agent keeps trying.")
+    return error and Failure(error.summary, f"{name} is running, and its agent keeps trying.", detail=error.detail)
 
 
 def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandbox:
@@ -133,7 +129,7 @@ def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandb
 
 
 def restart(context: Context, name: str) -> Sandbox:
-    """Its supervisor does the restart, so a command that is killed halfway cannot leave the bot down."""
+    """Have the supervisor restart the agent, so a command that is killed halfway cannot leave the bot down."""
     with transaction(context, name) as change:
         change.sandbox.require_finished()
         require_connected(context, bring_up(change, preflight(change, change.sandbox, strict=False), restart=True))
@@ -158,7 +154,9 @@ def stop(context: Context, name: str) -> Sandbox:
             recover(change)
         except (Failure, OSError) as error:
             reason = error.message if isinstance(error, Failure) else str(error)
-            context.prompter.warn(f"A change that was cut off is still open. {reason}", "The next start tries again.")
+            context.prompter.warn(
+                "A change that was cut off is still open.", "The next start tries again.", detail=reason
+            )
         change.commit(change.sandbox.mark_stopped())
         if change.sandbox.is_provisioned:
             with context.prompter.working(f"Stopping {change.sandbox.name}"):
@@ -167,18 +165,17 @@ def stop(context: Context, name: str) -> Sandbox:
 
 
 def prepare_to_serve(context: Context, name: str) -> Sandbox:
-    """The supervisor itself sees to a job that was cut off, so a service needs nobody's help after a reboot."""
+    """Prepare for `serve`. The supervisor recovers an interrupted job, so a service needs no help after a reboot."""
     sandbox = context.services.store.get(name)
     sandbox.require_finished()
     with change_lock(context, name):
         change = SandboxTransaction(context, context.services.store.get(name))
-        # It is the supervisor that there must not be two of. A sandbox that outlived its own is adopted.
+        # Only a second supervisor is refused. A sandbox that runs without one is adopted.
         if protocol.query_status(context.services.folder(sandbox)):
             raise Failure(f"{sandbox.name} is already running.", f"Stop it first, with `portside stop {sandbox.name}`.")
         target = change.sandbox
         if not target.job:
-            target = preflight(change, target, strict=False, will_pair=False)
-            target = _prepare(change, target)
+            target = _prepare(change, preflight(change, target, strict=False, will_pair=False))
         change.commit(target.mark_started())
         if context.services.engine(change.sandbox).keeps_running:
             context.prompter.say(f"{_describe_roles(change.sandbox)} To end the bot too: portside stop {sandbox.name}")
@@ -219,7 +216,7 @@ def set_autostart(change: SandboxTransaction, enabled: bool) -> None:
         was_up = protocol.query_status(services.folder(change.sandbox)) is not None
         systemd.uninstall(services, change.sandbox)
         change.commit(change.sandbox.with_record(autostart=False))
-        # It may have been the unit that ran it.
+        # Removing the unit stops the sandbox if the unit was running it.
         if was_up and change.sandbox.record.running:
             control.start(services, change.sandbox)
 
@@ -243,19 +240,17 @@ def destroy(
 
 
 def _list_per_engine(sandbox: Sandbox) -> list[Sandbox]:
-    """A move that was cut off has it on two."""
+    """Return the sandbox as each engine that may hold it knows it. An interrupted move leaves it on two."""
     move = sandbox.job.move if sandbox.job else None
-    return (
-        [sandbox, *([sandbox.with_engine(move.get_other_end(sandbox.engine))] if move else [])]
-        if sandbox.is_provisioned
-        else []
-    )
+    other = [sandbox.with_engine(move.get_other_end(sandbox.engine))] if move else []
+    return [sandbox, *other] if sandbox.is_provisioned else []
 
 
 def _not_destroyed_error(sandbox: Sandbox, failure: Failure) -> Failure:
     return EngineUnreachable(
-        f"{sandbox.name} is not destroyed, since its engine cannot be asked. {failure.message}",
+        f"{sandbox.name} is not destroyed, since its engine is unreachable. {failure.summary}",
         f"{failure.remedy}\nIf that engine is gone for good: portside destroy {sandbox.name} --abandon",
+        detail=failure.detail,
     )
 
 
@@ -269,9 +264,9 @@ def _require_reachable(services: Services, sandbox: Sandbox) -> None:
 
 
 def erase(change: SandboxTransaction, *, abandon: bool = False) -> None:
-    """With `abandon`, the entry goes even if an engine keeps its part."""
+    """Delete the sandbox. With `abandon`, its entry is deleted even if an engine cannot delete its part."""
     services = change.context.services
-    # A job that was cut off needs no undoing now, but only a move's names the other engine.
+    # An interrupted job need not be undone. That of a move is kept, since it names the other engine.
     moving = change.sandbox.job and change.sandbox.job.move
     change.commit((change.sandbox if moving else replace(change.sandbox, job=None)).mark_stopped())
     sandbox = change.sandbox

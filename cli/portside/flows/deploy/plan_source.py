@@ -1,4 +1,4 @@
-"""The one resolver of `onboard --resume` and `rebuild`, and what it takes to adopt a staged plan."""
+"""Chooses the plan that `onboard --resume` and `rebuild` use, and checks and applies a staged one."""
 
 from portside import channels
 from portside.domain.credentials import CredentialRef, list_credentials, mark_available
@@ -36,12 +36,11 @@ def resolve_plan(context: Context, sandbox: Sandbox, staged: Plan | None) -> Res
 
 
 def _check_channel(channel: PlannedChannel, stored: PlannedChannel | None) -> None:
-    """What is stored already passes, since an import keeps values that today's rules would refuse."""
+    """Check what a staged channel changes. Stored values pass, since an import keeps some that the rules refuse."""
 
     def malformed(problem: str) -> UsageError:
-        return UsageError(
-            f"The plan in {STAGING_VARIABLE} is malformed: {problem}", "Correct it, or unset the variable."
-        )
+        remedy = "Correct it, or unset the variable."
+        return UsageError(f"The plan in {STAGING_VARIABLE} is malformed: {problem}", remedy)
 
     manifest = channels.load_manifests().get(channel.id)
     if manifest is None:
@@ -55,8 +54,8 @@ def _check_channel(channel: PlannedChannel, stored: PlannedChannel | None) -> No
             raise malformed(f"it gives {channel.id} a setting that {manifest.name} does not have, or a secret.")
         try:
             clean_input(manifest, item, setting.value)
-        except UsageError as refusal:
-            raise malformed(refusal.message) from None
+        except UsageError as error:
+            raise malformed(error.summary) from None
     server = channel_secrets.find_changed_server(manifest, stored.values, channel.values) if stored else None
     if stored and server and {each.hash for each in stored.bindings} & {each.hash for each in channel.bindings}:
         raise malformed(f"it would send the stored {manifest.name} token to another {server.label}.")

@@ -1,4 +1,4 @@
-"""`onboard`: which sandbox it is, and whether it begins or resumes."""
+"""Decides which sandbox `onboard` works on, and whether it begins or resumes."""
 
 from dataclasses import replace
 
@@ -40,9 +40,8 @@ def onboard(context: Context, options: OnboardOptions) -> Sandbox:
             if options.resume:
                 context.prompter.say(f"{name} is already onboarded, so there is nothing to resume.")
                 if context.get_env(STAGING_VARIABLE):
-                    context.prompter.warn(
-                        f"The plan in {STAGING_VARIABLE} was not used.", f"`portside rebuild {name}` applies it."
-                    )
+                    remedy = f"`portside rebuild {name}` applies it."
+                    context.prompter.warn(f"The plan in {STAGING_VARIABLE} was not used.", remedy)
                 return found
             raise Failure(
                 f"There is already a sandbox named {name}.",
@@ -52,8 +51,8 @@ def onboard(context: Context, options: OnboardOptions) -> Sandbox:
             onboarding = Onboarding.resume(context, options, found)
             run.append([("step", "Resumed")])
         else:
-            agent, berth = choice or _choose_agent(context, options)
-            onboarding = Onboarding.begin(context, options, name, agent, berth, found)
+            agent, target = choice or _choose_agent(context, options)
+            onboarding = Onboarding.begin(context, options, name, agent, target, found)
         run.begin([store.get(name)], resume=True)
         sandbox = onboarding.run()
         run.succeed(f"{name} is onboarded, and {'running' if sandbox.record.running else 'not started'}.")
@@ -94,26 +93,26 @@ def _should_resume(context: Context, found: Sandbox, options: OnboardOptions) ->
 
 
 def _choose_agent(context: Context, options: OnboardOptions) -> tuple[Agent, EngineTarget | None]:
-    """The host is checked before the first question, and again for the agent that is chosen."""
-    berth = None
+    """Return the agent and engine. The host is checked before the first question, and again for the chosen agent."""
+    target = None
     for channel_id in options.channels:
         channels.get_manifest(channel_id)
     agent_id = options.agent or agents.DEFAULT
     if not options.agent and context.prompter.interactive:
         able = [each for each in map(agents.get, agents.list_ids()) if set(options.channels) <= set(each.channels)]
         if len(able) > 1:
-            berth = engine_choice.select_engine(context, options.engine) if options.start else None
+            target = engine_choice.select_engine(context, options.engine) if options.start else None
             agent_id = context.prompter.choose("Agent", {each.id: each.name for each in able})
     agent = agents.get(agent_id)
     for channel_id in options.channels:
         enroll.require_supported(agent, channel_id)
     if options.start:
-        berth = berth or engine_choice.select_engine(context, options.engine)
-        engine = engines.get(berth.engine, context.services.store.home, berth.engine_config)
+        target = target or engine_choice.select_engine(context, options.engine)
+        engine = engines.get(target.engine, context.services.store.home, target.engine_config)
         host.require_resources(context, agent, engine, agent.pinned_version)
     elif options.engine:
-        berth = EngineTarget(options.engine)
-    return agent, berth
+        target = EngineTarget(options.engine)
+    return agent, target
 
 
 def _ask_name(context: Context) -> str:
@@ -121,14 +120,11 @@ def _ask_name(context: Context) -> str:
     if not prompter.interactive:
         return _DEFAULT_NAME
 
-    def usable(name: str) -> bool:
-        return store.find(name) is None
+    def ask() -> str:
+        if store.find(name := normalise_name(prompter.text("Name of the sandbox", default))):
+            raise UsageError(f"There is already a sandbox named {name}.", "")
+        return name
 
-    default = next(filter(usable, (_DEFAULT_NAME + (f"-{n}" if n > 1 else "") for n in range(1, 10_000))), "")
-    while True:
-        try:
-            if usable(name := normalise_name(prompter.text("Name of the sandbox", default))):
-                return name
-            prompter.warn(f"There is already a sandbox named {name}.")
-        except UsageError as refusal:
-            prompter.warn(refusal.message, refusal.remedy)
+    names = (_DEFAULT_NAME + (f"-{number}" if number > 1 else "") for number in range(1, 10_000))
+    default = next((name for name in names if not store.find(name)), "")
+    return context.ask_until_valid(ask)

@@ -45,7 +45,7 @@ class OnboardOptions:
 
 
 def _apply_engine_flag(change: SandboxTransaction, engine_id: str | None) -> Sandbox:
-    """A flag on a resume replaces the saved engine, and the settings that were taken for it."""
+    """Apply --engine to a resumed onboarding. It replaces the saved engine and that engine's settings."""
     if change.sandbox.job:
         recover(change)
     sandbox = change.sandbox
@@ -81,6 +81,7 @@ class Onboarding:
         self._options = options
         self._agent = agents.get(sandbox.agent)
         self._change = SandboxTransaction(self._context, sandbox)
+        self._supported = {key: each for key, each in channels.load_manifests().items() if key in self._agent.channels}
         self._is_new = sandbox.revision == 0
         self._install_task: InstallTask | None = None
 
@@ -94,7 +95,7 @@ class Onboarding:
         engine_target: EngineTarget | None,
         unfinished: Sandbox | None,
     ) -> Self:
-        """With no `engine_target`, the first build chooses one."""
+        """Save a new sandbox, in place of any `unfinished` one. With no `engine_target`, the first build chooses."""
         session = OnboardingSession(Plan(name, agent.id))
         record = SandboxRecord(state=State.ONBOARDING_NO_ENGINE, began_empty=True)
         sandbox = Sandbox(secrets.token_hex(6), name, agent.id, engines.DEFAULT, session, record=record)
@@ -133,9 +134,8 @@ class Onboarding:
         change.sandbox = sandbox
         if "no-start" not in onboarding._flags:
             draft = engine_choice.assign_engine(context, draft)
-            host.require_resources(
-                context, onboarding._agent, context.services.engine(draft), prepare.get_version(draft)
-            )
+            engine = context.services.engine(draft)
+            host.require_resources(context, onboarding._agent, engine, prepare.get_version(draft))
         draft = onboarding._apply_inputs(plan_source.apply_plan(change, draft, resolution))
         staged = resolution.source == "environment"
         change.commit(draft, exclusive=[channel.id for channel in draft.plan.active if staged])
@@ -143,7 +143,7 @@ class Onboarding:
         return onboarding
 
     def _apply_inputs(self, sandbox: Sandbox) -> Sandbox:
-        """Take in every flag and variable before the first step, so that a resume needs none of them."""
+        """Save every flag and variable before the first step, so that a resume needs none of them."""
         context = self._context
         sandbox = host.capture_env(self._change, sandbox)
         if named := self._options.agent_version:
@@ -172,35 +172,30 @@ class Onboarding:
             needed += enroll.list_missing_inputs(context, manifest, answers)
             sandbox = enroll.apply_answers(self._change, sandbox, manifest, answers)
         if self._lacks_channel(sandbox):
-            first = next(iter(self._list_supported().values()))
+            first = next(iter(self._supported.values()))
             needed += [
-                f"--channel ({', '.join(self._list_supported())}), or for {first.name}:",
+                f"--channel ({', '.join(self._supported)}), or for {first.name}:",
                 *enroll.list_missing_inputs(context, first, {}),
             ]
         if "no-start" not in self._flags:
             engine_choice.refuse_loopback(context, sandbox)
-            needed += pairing.list_missing_inputs(
-                context, sandbox, [each.id for each in sandbox.plan.channels if not each.disabled]
-            )
+            enabled = [channel.id for channel in sandbox.plan.channels if not channel.disabled]
+            needed += pairing.list_missing_inputs(context, sandbox, enabled)
         if needed and not self._prompter.interactive:
             raise MissingInput(needed)
         return sandbox
 
-    def _list_supported(self) -> dict[str, ChannelManifest]:
-        return {key: manifest for key, manifest in channels.load_manifests().items() if key in self._agent.channels}
-
     def _list_requested(self) -> dict[str, ChannelManifest]:
-        return {
-            each.id: each for each in (enroll.require_supported(self._agent, key) for key in self._options.channels)
-        }
+        manifests = (enroll.require_supported(self._agent, key) for key in self._options.channels)
+        return {manifest.id: manifest for manifest in manifests}
 
     def _lacks_channel(self, sandbox: Sandbox) -> bool:
-        """A plan in the registry is the user's last word, even if they have emptied it."""
+        """Return True if no channel was chosen yet. An empty plan in the registry is the user's own choice."""
         return not sandbox.plan.channels and sandbox.registry_plan is None
 
     def _list_pending(self, sandbox: Sandbox) -> dict[str, ChannelManifest]:
-        """Only a flag, or the variables of a first run, bring in a channel. A token left exported never does later."""
-        wanted = [each.id for each in sandbox.plan.channels if not each.disabled and each.id in self._list_supported()]
+        """Return the channels to enrol. Only a flag, or a variable in the first run, adds a channel."""
+        wanted = [each.id for each in sandbox.plan.channels if not each.disabled and each.id in self._supported]
         if self._options.channels:
             wanted = list(self._list_requested())
         elif self._lacks_channel(sandbox) and not self._prompter.interactive:
@@ -209,11 +204,8 @@ class Onboarding:
         return {key: channels.get_manifest(key) for key in wanted if key not in enrolled}
 
     def _list_env_channels(self) -> list[str]:
-        return [
-            key
-            for key, each in self._list_supported().items()
-            if any(self._context.get_env(i.variable) for i in each.secrets)
-        ]
+        get_env = self._context.get_env
+        return [key for key, each in self._supported.items() if any(get_env(item.variable) for item in each.secrets)]
 
     def run(self) -> Sandbox:
         change = self._change
@@ -221,7 +213,7 @@ class Onboarding:
         if self._is_new:
             self._prompter.say(f"Answers are saved as you go. If this is cut off, run: {again}")
         if "no-start" not in self._flags:
-            chosen = [channel.id for channel in change.sandbox.plan.channels if channel.id in self._list_supported()]
+            chosen = [channel.id for channel in change.sandbox.plan.channels if channel.id in self._supported]
             version = prepare.get_version(change.sandbox)
             engine = self._context.services.engine(change.sandbox)
             self._install_task = InstallTask(self._context, change.sandbox, engine, self._agent, version, chosen)
@@ -238,7 +230,7 @@ class Onboarding:
             self._prompter.say(f"Your answers are saved. To continue: {again}")
             raise
         except Failure as failure:
-            # One that runs may hold a finished scan.
+            # A running sandbox may hold a finished scan, so it is kept.
             unused = self._is_new and not change.sandbox.record.running
             if isinstance(failure, Conflict) and unused and not self._prompter.interactive:
                 lifecycle.erase(change)
@@ -258,7 +250,7 @@ class Onboarding:
         asks = self._prompter.interactive and "channel" not in self._flags and change.sandbox.registry_plan is None
         while True:
             # In the order of the flags, which is the order in which the user has the tokens ready.
-            for manifest in (self._list_requested() | self._list_supported()).values():
+            for manifest in (self._list_requested() | self._supported).values():
                 channel = change.sandbox.plan.channel(manifest.id)
                 if channel and not (channel.configured or channel.disabled):
                     self._enroll(manifest)
@@ -271,13 +263,10 @@ class Onboarding:
 
     def _choose_channel(self) -> str:
         plan = self._change.sandbox.plan
-        left = {
-            key: f"{each.name}: {each.summary}" for key, each in self._list_supported().items() if not plan.channel(key)
-        }
+        left = {key: f"{each.name}: {each.summary}" for key, each in self._supported.items() if not plan.channel(key)}
         if not plan.channels:
-            return self._prompter.choose(
-                "Where will you talk to it?", left, next(iter(self._list_env_channels()), None)
-            )
+            default = next(iter(self._list_env_channels()), None)
+            return self._prompter.choose("Where will you talk to it?", left, default)
         return self._prompter.choose("Another channel?", {_DONE: "No, that is all", **left}) if left else _DONE
 
     def _enroll(self, manifest: ChannelManifest) -> None:
@@ -289,7 +278,7 @@ class Onboarding:
             except Failure as failure:
                 if not self._prompter.interactive:
                     raise
-                self._prompter.warn(failure.message, failure.remedy)
+                self._context.warn(failure)
                 labels = {"retry": "Try again", "skip": f"Skip {manifest.name}", "stop": "Stop here, and resume later"}
                 answer = self._prompter.choose("What now?", labels)
                 if answer == "stop":
@@ -308,9 +297,8 @@ class Onboarding:
                 "open": "Yes (open): any public site, but not my own network",
             }
             mode = self._prompter.choose("May it browse the web?", labels, change.sandbox.record.network)
-            change.commit(
-                change.sandbox.with_record(network="open" if mode == "open" else "strict").with_step("network")
-            )
+            target = change.sandbox.with_record(network="open" if mode == "open" else "strict")
+            change.commit(target.with_step("network"))
         elif self._options.network == "open":
             self._prompter.warn(OPEN_WARNING)
 
@@ -338,4 +326,4 @@ class Onboarding:
             try:
                 lifecycle.set_autostart(self._change, True)
             except Failure as failure:
-                self._prompter.warn(f"Autostart is off. {failure.message}", failure.remedy)
+                self._prompter.warn(f"Autostart is off. {failure.summary}", failure.remedy, detail=failure.detail)
