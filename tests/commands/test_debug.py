@@ -76,3 +76,21 @@ def test_the_log_is_bounded_and_redacts_a_secret_that_is_learned_later(tmp_path,
             register_secret("learned-later")
     logs = [path.read_text() for path in tmp_path.glob("debug.log*")]
     assert len(logs) == 2 and all(len(text) <= 512 << 10 and "learned-later" not in text for text in logs)
+
+
+def test_calls_and_commits_reach_stderr_and_the_log_and_no_secret_does(world, user):
+    printed = world.onboard("ada", "--no-start", "--verbose").err
+    for text in (printed, (user.state / "debug.log").read_text()):
+        assert "api.telegram.org:443: 200 in" in text and "Saved ada at revision" in text and "Step: " in text
+        assert not [word for word in (world.bot.token, world.model.key, "[secret]", "getMe") if word in text]
+
+
+def test_only_a_change_writes_the_log_and_an_unwritable_log_does_not_fail_it(world, user):
+    world.save_only()
+    (log := user.state / "debug.log").unlink()
+    for command in ("status ada", "list", "doctor ada --offline", "rebuild ada --dry-run", "network mode ada strict"):
+        user.run(*command.split(), "--verbose", code=None)
+    user.run("channels", "stop", "ada", "nonesuch", code=2)
+    assert not log.exists()
+    log.mkdir()
+    assert user.run("network", "allow", "ada", "example.com").text == "Allowed.\n"

@@ -155,5 +155,5 @@ POLICY = ProxyPolicy(
     pinned_events=(EVENT,),
 )
 REPORT = SupervisorStatus(
-    7, "failed", 3, "A reason.", [], 1, "0.0.1", "/fake/cache", "A stall.", True, ["a"], ["b"], ["c"]
+    7, "failed", 3, "A reason.", [], 1, "0.0.1", "/fake/cache", "A stall.", True, ["a"], ["b"], ["c"], True
 )

@@ -65,7 +65,7 @@ def test_the_host_reads_the_golden_events_and_invite_matches():
 
 def test_a_supervisor_answers_with_the_golden_report(tmp_path):
     supervisor = Supervisor(Services(Store(tmp_path)), replace(SANDBOX, engine="bubblewrap"), print)
-    supervisor._status.current = REPORT
+    supervisor._status.current, supervisor._upgrades.upgraded = REPORT, True
     supervisor._webhooks.list_bind_errors = lambda: [EVENT]
     with (
         contextlib.closing(protocol.ControlServer(tmp_path, supervisor._handle_request)),

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from portside import debug
 from portside.agents import cache_modes, install_sandbox, registry_settings
 from portside.agents.registry_settings import RegistrySettings
 from portside.bwrap.host import explain_error
@@ -109,6 +110,7 @@ class AgentCache:
                 umask=0o022,
             )
             finished = self._wait(process, label)
+            debug.log_exit(process.args, process.returncode)
             output.seek(0)
             last_lines = [line for line in output.read().decode(errors="replace").splitlines() if line.strip()][-5:]
         if sandboxed and process.returncode and len(last_lines) == 1 and last_lines[0].startswith("bwrap:"):

@@ -51,13 +51,12 @@ class RunsViewInput:
     active: Sequence[str]
     manifests: Mapping[str, ChannelManifest]
     format_time: Callable[[float], str]
-    private_dirs: Sequence[str] = ()
 
     def get_channel_name(self, channel_id: str) -> str:
         return self.manifests[channel_id].name if channel_id in self.manifests else "another channel"
 
 
-def format_notice(run: Run, manifest: ChannelManifest, _private: Sequence[str] = ()) -> str:
+def format_notice(run: Run, manifest: ChannelManifest) -> str:
     subject = f"Portside, {sanitize_summary(run.sandbox)}" if run.sandbox else "Portside"
     heading = f"{subject}: {_format_title(run)}."
     # The agent may be down, and then only the shell answers.

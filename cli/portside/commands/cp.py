@@ -21,6 +21,7 @@ def cp(source: str, target: str) -> None:
       portside cp ada:notes ./notes
     """
     from portside.flows import copy
+    from portside.flows.deploy.home_capture import format_size
 
     copied = copy.copy(build_context(), source, target)
     result = copied.result
@@ -28,5 +29,5 @@ def cp(source: str, target: str) -> None:
         debug.log_change(f"Copied files into {copied.sandbox.name}")
     where = {"sandbox": copied.sandbox.name, "direction": copied.direction, "path": result.path}
     files = f"{result.files} file{'' if result.files == 1 else 's'}"
-    text = f"Copied {files} ({copy.format_size(result.size)}) to {copied.destination}"
+    text = f"Copied {files} ({format_size(result.size)}) to {copied.destination}"
     print_document(where | {"files": result.files, "bytes": result.size, "omitted": result.omitted}, text)

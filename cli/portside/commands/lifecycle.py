@@ -64,7 +64,7 @@ def serve(name: str, unless_stopped: bool) -> None:
 
     On Podman, Docker and Kubernetes this runs only the supervisor, and the bot keeps running without it.
     """
-    from portside.supervisor.client import spawn
+    from portside import spawn
 
     services, sandbox = load_sandbox(name)
     if not unless_stopped:
@@ -75,7 +75,7 @@ def serve(name: str, unless_stopped: bool) -> None:
         echo(f"{sandbox.name} is stopped, and stays so.")
         return
     # The supervisor gets a fresh process, without this one's imports or variables.
-    command = spawn.build_command(sandbox) + (["--standby"] if unless_stopped else [])
+    command = spawn.build_command("supervisor", sandbox.id) + (["--standby"] if unless_stopped else [])
     os.execve(command[0], command, services.build_daemon_env() | ({debug.VARIABLE: "1"} if debug.verbose else {}))
 
 

@@ -19,6 +19,7 @@ from portside.errors import Failure
 def list_sandboxes() -> int:
     """List the sandboxes."""
     from portside.flows import reports
+    from portside.supervisor.client.observe import OUTDATED
 
     services = get_services()
     damage: list[Failure] = []
@@ -31,6 +32,8 @@ def list_sandboxes() -> int:
             health = {True: "healthy", False: row["problem"] or "-", None: "not checked"}[row["healthy"]]
             cells.append((row["name"], row["agent"], row["agentVersion"] or "-", row["engine"], row["state"], health))
         print_table(("NAME", "AGENT", "VERSION", "ENGINE", "STATE", "HEALTH"), cells)
+        for name in (row["name"] for row in rows if reports.OUTDATED_PROBLEM in row["problem"].split(", ")):
+            print_text(f"{name}: {OUTDATED} Run `portside restart {name}`.")
     elif not damage:
         print_text("There is no sandbox yet. `portside onboard` makes one.")
     if damage:

@@ -21,15 +21,16 @@ def status(name: str, check: bool) -> int:
     """
     from portside.flows import reports
 
-    document = reports.build_status(*load_sandbox(name))
+    services, sandbox = load_sandbox(name)
+    document = reports.build_status(services, sandbox)
     if get_option("json"):
         print_json(document)
     else:
-        _print_status(document)
+        _print_status(document, [(f"  snapshot {each.number}", each.describe()) for each in sandbox.record.snapshots])
     return int(check and not document["healthy"])
 
 
-def _print_status(document: dict[str, Any]) -> None:
+def _print_status(document: dict[str, Any], snapshots: list[tuple[str, str]]) -> None:
     verdict = "running and healthy" if document["healthy"] else document["state"]
     if document["problem"]:
         verdict = f"not healthy: {document['problem']}"
@@ -42,7 +43,7 @@ def _print_status(document: dict[str, Any]) -> None:
         ("  network", f"{document['network']}: {MODES[document['network']]}"),
         *(("  share", _format_share(row)) for row in document["shares"]),
         ("  autostart", "on" if document["autostart"] else "off"),
-        *((f"  snapshot {each['id']}", _format_snapshot(each)) for each in document["snapshots"]),
+        *snapshots,
     ]
     print_table((), rows)
     if document["overrides"]:
@@ -53,10 +54,6 @@ def _format_model(model: dict[str, Any]) -> str:
     window = f"{model['contextWindow']:,}-token window" if model["contextWindow"] else ""
     parts = [f"{model['id']} at {model['url'] or model['provider']}", window, "" if model["checked"] else "not checked"]
     return ", ".join(filter(None, parts)) + (f". {model['problem']}" if model["problem"] else "")
-
-
-def _format_snapshot(row: dict[str, Any]) -> str:
-    return f"{row['agentVersion']}, before the {row['before']} of {row['taken']}"
 
 
 def _format_share(row: dict[str, Any]) -> str:

@@ -76,6 +76,9 @@ class Snapshot:
     def trigger(self) -> Literal["rebuild", "rollback"]:
         return "rollback" if self.rolled_back_to else "rebuild"
 
+    def describe(self) -> str:
+        return f"{self.agent_version}, before the {self.trigger} of {self.taken_at}"
+
 
 @dataclass(frozen=True)
 class ToolKey:

@@ -15,7 +15,7 @@ from portside.engines.guest.copy_send import pack
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
 from portside.flows.deploy import engine_move
-from portside.flows.deploy.home_capture import format_size as format_size
+from portside.flows.deploy.home_capture import format_size
 from portside.launch import shares
 from portside.spec import HOME
 

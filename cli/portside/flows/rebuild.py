@@ -123,9 +123,7 @@ def _choose_snapshot(context: Context, sandbox: Sandbox, requested: str | None) 
     if not sandbox.record.snapshots:
         raise UsageError(f"{sandbox.name} has no snapshot to go back to.", "Each `portside rebuild` takes one.")
     by_id = {str(each.number): each for each in reversed(sandbox.record.snapshots)}
-    labels = {
-        key: f"{key}: {each.agent_version}, before the {each.trigger} of {each.taken_at}" for key, each in by_id.items()
-    }
+    labels = {key: f"{key}: {each.describe()}" for key, each in by_id.items()}
     remedy = "\n  ".join(["Give --to one of these ids:", *labels.values()])
     if requested is None:
         previous = find_previous(sandbox.record.snapshots)

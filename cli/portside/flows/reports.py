@@ -16,6 +16,7 @@ from portside.supervisor.client import observe
 from portside.supervisor.client.observe import OUTDATED, is_unpaired
 
 Document = dict[str, Any]
+OUTDATED_PROBLEM = "supervisor outdated"
 
 
 def _build_base(sandbox: Sandbox, state: str) -> Document:
@@ -33,7 +34,8 @@ def summarise(services: Services, sandbox: Sandbox) -> Document:
     """Return a sandbox's row for `list`. Health is what the supervisor last saw, so that a long list stays quick."""
     state, report = observe.get_state(services, sandbox)
     if not (report and state == "running"):
-        return _build_base(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": ""}
+        problem = OUTDATED_PROBLEM if report and report.is_outdated else ""
+        return _build_base(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": problem}
     down = [each.id for each in sandbox.plan.active if _is_seen_down(sandbox, each, report)]
     problem = _describe_problem(sandbox, report, down, answers=report.responsive is not False)
     return _build_base(sandbox, state) | {"healthy": False if problem else report.responsive, "problem": problem}
@@ -71,7 +73,7 @@ def _describe_problem(sandbox: Sandbox, report: protocol.SupervisorStatus, down:
     if report.apply_error:
         problems.append("change not in force")
     if report.is_outdated:
-        problems.append("supervisor outdated")
+        problems.append(OUTDATED_PROBLEM)
     return ", ".join(problems)
 
 
@@ -115,10 +117,13 @@ def build_status(services: Services, sandbox: Sandbox) -> Document:
     down = [row["id"] for row in rows if row["state"] == "active" and not row["connected"]]
     answers = health is not None
     problem = _describe_problem(sandbox, report, down, answers=answers) if report and state == "running" else ""
+    detail = _describe_state(sandbox, state, report, answers=answers)
+    if report and report.is_outdated:
+        detail = f"{detail} {OUTDATED} Run `portside restart {sandbox.name}`.".lstrip()
     return _build_base(sandbox, state) | {
         "healthy": state == "running" and not problem,
         "problem": problem,
-        "detail": _describe_state(sandbox, state, report, answers=answers),
+        "detail": detail,
         "model": _build_model_row(sandbox, report),
         "channels": rows,
         "network": record.network,
@@ -170,8 +175,6 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
         again = f"It is tried again every few minutes, and `portside start {name}` tries again now"
         step = again if state == "failed" else "It is being restarted"
         return f"{report.reason[:1].upper()}{report.reason[1:].rstrip('.')}. {step}. See `portside logs {name}`."
-    if report.is_outdated:
-        return f"{OUTDATED} Run `portside restart {name}`."
     if answers:
         return "" if sandbox.plan.active else "No channel is active, so no chat reaches it."
     if report.responsive is None:

@@ -29,5 +29,6 @@ def end_run(run: Recorder, report: ImportReport, imported: Mapping[str, str]) ->
 def _summarize(items: list[ImportItem], next_step: str) -> tuple[RunStatus, RunSummary]:
     outcome = format_outcomes(items)
     if failed := next((item for item in items if item.outcome == "failed"), None):
-        return "failed", RunSummary(outcome, failed.prefix + failed.note, "Fix that, then run the command again.")
+        reason = f"{failed.prefix}The import failed."
+        return "failed", RunSummary(outcome, reason, "Fix that, then run the command again.", failed.note)
     return "succeeded", RunSummary(outcome, next_step=next_step)

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from portside import __version__
+from portside import __version__, debug
 from portside.errors import ProviderFailure, RateLimited, Unreachable
 from portside.net.proxy_settings import ProxySettings, Route
 
@@ -164,18 +164,25 @@ class Http:
                 return Reply(response.status, response.headers, bytes(body), route)
 
         trace.on_request_headers_sent.append(mark_sent)
+        started, status = time.monotonic(), None
         try:
             with asyncio.Runner(loop_factory=_DaemonDnsLoop) as runner, _translate_errors(route):
-                return runner.run(send())
+                reply = runner.run(send())
+            status = reply.status
+            return reply
         except Unreachable as failure:
             failure.in_doubt = was_sent
             raise
+        finally:
+            debug.log(f"HTTP {method} {route}: {status or 'no reply'} in {time.monotonic() - started:.2f} s")
 
     @contextlib.contextmanager
     def open_websocket(self, url: str) -> Iterator[JsonSocket]:
         import aiohttp
 
         route = self.proxy_settings.find_url_route(url)
+
+        debug.log(f"WebSocket to {route}")
 
         async def refuse(*_: object) -> None:
             raise _build_unreachable(route, f"{route} redirected the connection elsewhere.")

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from portside import __version__
+from portside import __version__, debug
 from portside.errors import Failure
 from portside.files import DISK_FULL_REMEDY, DiskFull, is_low_on_space, make_private_dir, reserve_space, sync_folder
 from portside.paths import get_data_dir
@@ -83,6 +83,8 @@ class Database:
                 connection.execute("PRAGMA secure_delete = ON")
                 with _transaction(connection, lambda statement: self._retry_busy(connection, statement)) as db:
                     yield db
+                if connection.total_changes:
+                    debug.log_change(f"Committed {connection.total_changes} row changes")
                 # SQLite silently ignores a damaged WAL, so a commit must not stay only there.
                 with suppress(sqlite3.OperationalError):
                     _checkpoint(connection, 0.1)

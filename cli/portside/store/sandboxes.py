@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from portside import schema
+from portside import debug, schema
 from portside.domain.conflicts import Claim, ClaimConflict, find_conflicts
 from portside.domain.sandbox import Sandbox, normalise_name
 from portside.errors import Failure, UsageError
@@ -106,6 +106,7 @@ class Store:
             sandbox_rows.write_rows(db.conn, sandbox, claims)
             if notices:
                 write_subscription(db.conn, sandbox.id, *notices)
+        debug.log(f"Saved {sandbox.name} at revision {sandbox.revision + 1}")
         return replace(sandbox, revision=sandbox.revision + 1)
 
     def find_conflicts(self, sandbox_id: str, claims: Collection[Claim]) -> list[ClaimConflict]:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from portside import __version__, codec, sockets
+from portside import __version__, codec, debug, sockets
 from portside.domain.events import ProxyEvent, parse_events
 from portside.errors import Failure
 from portside.files import explain_os_error
@@ -73,6 +73,7 @@ def send_request(
         connection = sockets.connect(folder / _SOCKET, _POLL_SECONDS)
         if connection is None:
             return None
+        debug.log(f"Supervisor request: {request.get('op')}")
         with connection:
             connection.sendall(json.dumps({"protocol": PROTOCOL, **request}).encode() + b"\n")
             line = _read_reply(connection, time.monotonic() + timeout, force)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from portside import debug
 from portside.commands.ui.prompter import TerminalPrompter
 from portside.doctor.command import run_doctor
 from portside.errors import Failure
@@ -28,6 +29,9 @@ def main(kind: str, run_id: str, lock: int, sandbox_ids: list[str], arguments: d
         # The handler has recorded the failure with the run.
         with suppress(Failure, OSError, KeyboardInterrupt):
             _HANDLERS[kind](context, **arguments)
+    except Exception as error:
+        debug.log_error(error)
+        raise
     finally:
         context.services.store.runs.release(lease)
         for sandbox_id in sandbox_ids:

@@ -13,7 +13,7 @@ from portside.agents.cache import AgentCache
 from portside.engines.base import ImageSpec
 from portside.engines.image import stages
 from portside.engines.image.inside.agent import apply_mounts
-from portside.flows.deploy.image_spec import build_spec
+from portside.flows.deploy.install import build_spec
 from portside.services import Services
 from portside.spec import AgentInputs, ChannelInputs, ModelInputs
 from tests.support.harness.user import PLUGINS

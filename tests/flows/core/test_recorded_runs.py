@@ -21,7 +21,7 @@ def ended(user, run_id):
 
 
 def workers(user):
-    return [pid for pid, command in user.processes().items() if "portside.workers.background_run" in command]
+    return [pid for pid, command in user.processes().items() if "portside.workers background_run" in command]
 
 
 def test_each_kind_of_work_is_a_run_until_its_sandbox_is_destroyed(world, user):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from portside.engines.guest.copy_protocol import CopyError, encode_line
 from portside.engines.guest.copy_receive import Unpacker
-from portside.flows.copy import format_size, parse_result
+from portside.flows.copy import parse_result
+from portside.flows.deploy.home_capture import format_size
 
 STAMP = {"mode": 0o755, "mtime": 10**18}
 FILE = encode_line("file", name="a", **STAMP) + encode_line("data", size=2) + b"hi" + encode_line("close")

@@ -40,7 +40,7 @@ def test_the_agent_sees_its_own_runs_as_they_are_and_cannot_change_them(world, u
     adas = store.runs.record(store.get("ada"), "doctor", "failed", RunSummary(f"{user.state}/x is gone."))
     wait_for(lambda: "failed" in seen()["runs"].get(adas, ""))
     replies, started = seen(), datetime.fromtimestamp(store.runs.get(adas).started, ZoneInfo("Asia/Tokyo"))
-    assert f"{started:%H:%M} JST: (path) is gone." in replies["list"]
+    assert f"{started:%H:%M} JST: (see the rest in a shell)" in replies["list"]
     assert set(replies["runs"]) == {run.id for run in store.runs.list_for(store.get("ada").id)}
     assert bobs not in json.dumps(replies)
 

@@ -60,3 +60,16 @@ def test_it_hands_over_in_place_once_the_new_code_works_and_no_turn_or_command_i
     assert (user.supervisors(), count(user, "cannot run ada yet"), count(user, "flushed")) == (supervisors, 1, 1)
     # The new code has released the change lock.
     user.run("stop", "ada")
+
+
+def test_a_command_that_commits_nothing_replaces_an_outdated_supervisor_and_a_backup_does_not(world, user, edit):
+    edit("supervisor/daemon/upgrades.py", "_SCAN_SECONDS = 5", "_SCAN_SECONDS = 600")
+    world.onboard()
+    for command in ("notify set ada telegram", "channels start ada telegram"):
+        old = user.supervisors()
+        edit(LOOP, "import json", "import json ")
+        user.run("backup", "ada", f"{old[0]}.backup")
+        assert user.supervisors() == old
+        user.run(*command.split())
+        assert len(user.supervisors()) == 1 and user.supervisors() != old
+    assert world.bot.ask(OWNER, "after", expect="after")

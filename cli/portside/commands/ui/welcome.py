@@ -7,7 +7,7 @@ from dataclasses import replace
 from portside import channels
 from portside.domain.sandbox import Sandbox
 from portside.errors import ProviderFailure
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.deploy import lifecycle
 from portside.launch import channel_setup
@@ -40,7 +40,7 @@ def _fetch_group_notes(context: Context, sandbox: Sandbox, manifest: ChannelMani
     values = channel_setup.reveal_values(manifest, values)
     adapter = channels.get_adapter(manifest.id)
     try:
-        http = replace(host.make_http(context, sandbox), timeout=_NOTE_TIMEOUT)
+        http = replace(shell_env.make_http(context, sandbox), timeout=_NOTE_TIMEOUT)
         return [each.message for each in adapter.check_groups(http, values, adapter.verify(http, values), ())]
     except ProviderFailure:
         return []

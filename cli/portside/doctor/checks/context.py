@@ -13,9 +13,9 @@ from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import Engine, InstanceStatus
 from portside.errors import Failure, TlsFailure, Unreachable
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
-from portside.flows.deploy import image_spec, prepare
+from portside.flows.deploy import install, prepare
 from portside.launch import channel_setup, host_env
 from portside.net.client import Http
 from portside.net.proxy_settings import add_start_hint, read_certificates
@@ -60,7 +60,7 @@ class CheckContext:
     def _find_image(self, engine: Engine) -> str:
         agent, version = agents.get(self.sandbox.agent), prepare.get_version(self.sandbox)
         channel_ids = prepare.list_image_channels(self.sandbox)
-        return engine.find_image(image_spec.build_spec(self.services, agent, version, channel_ids))
+        return engine.find_image(install.build_spec(self.services, agent, version, channel_ids))
 
     def get_image(self) -> str | None:
         """Return the image that a start would use: empty if it must be built, None if the engine did not answer."""
@@ -118,7 +118,7 @@ class CheckContext:
     def build_http(self) -> Http:
         """Return a client with the agent's proxy settings, which may differ from this shell's."""
         if self.uses_shell_proxy:
-            return replace(host.make_http(self.context, self.sandbox), timeout=CALL_SECONDS)
+            return replace(shell_env.make_http(self.context, self.sandbox), timeout=CALL_SECONDS)
         return Http(host_env.get_proxy_settings(self.services, self.sandbox), CALL_SECONDS)
 
     def can_connect(self) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from portside import sockets
+from portside import debug, sockets
 from portside.bwrap import host
 from portside.engines import bundle, guest_client, image_layout
 from portside.engines.base import ProcessEngine
@@ -178,6 +178,7 @@ class BubblewrapEngine(GuestEngine, ProcessEngine):
         finally:
             remove_path(folder)
         stdout, stderr = (output.decode(errors="replace") for output in (done.stdout, done.stderr))
+        debug.log_exit(done.args, done.returncode)
         return CommandResult(done.returncode, stdout, stderr)
 
     def destroy(self, instance: str) -> None:

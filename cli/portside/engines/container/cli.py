@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from portside import debug
 from portside.engines.container.flavors import CliFlavor, EngineProduct
 from portside.engines.image_layout import STOP_TIMEOUT
 from portside.errors import EngineUnreachable, Failure
@@ -88,6 +89,7 @@ class EngineCli:
                 return CommandResult(_TIMED_OUT, "", f"{self.flavor.title} gave no answer in {timeout:.0f} seconds.")
             finally:
                 process.kill()
+        debug.log_exit(process.args, process.returncode)
         return CommandResult(process.returncode, stdout, stderr)
 
     def try_run(self, *arguments: str, timeout: float = 0) -> CommandResult:

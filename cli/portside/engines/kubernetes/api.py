@@ -11,6 +11,7 @@ from typing import Any
 import httpx2 as httpx
 from lightkube.core.exceptions import ConfigError
 
+from portside import debug
 from portside.engines.kubernetes import kubeconfig
 from portside.engines.kubernetes.manifests import KubeObject
 from portside.errors import EngineUnreachable, Failure
@@ -37,7 +38,7 @@ class ApiError(Failure):
 
     def __init__(self, status: int, detail: str) -> None:
         summary = "The cluster refused a request."
-        remedy = "Correct that in the cluster or in the PORTSIDE_* variables, then try again."
+        remedy = "Correct that in the cluster or in Portside's variables, then try again."
         if status == 500:
             summary, remedy = (
                 "The cluster could not serve a request.",
@@ -104,7 +105,9 @@ class KubeApi:
     def _send_once(self, method: str, path: str, options: Mapping[str, Any]) -> httpx.Response:
         try:
             request = self._client.build_request(method, path, extensions=self._extensions, **options)
+            started = time.monotonic()
             response = self._client.send(request, stream=True)
+            debug.log(f"HTTP {method} {request.url.host}: {response.status_code} in {time.monotonic() - started:.2f} s")
             if response.status_code != 101:
                 with contextlib.closing(response):
                     response.read()

@@ -113,7 +113,7 @@ def _capture_home(context: Context, sandbox: Sandbox, capture: HomeCapture, with
         with context.prompter.working("Copying the agent's files") as detail:
             capture.copy_home(source, build_rules(source, with_secrets=with_secrets), make_counter(detail))
 
-    with transaction(context, sandbox.name) as change:
+    with transaction(context, sandbox.name, read_only=True) as change:
         before = current(change)
     # The first copy holds no lock, so that a stop need not wait for it.
     failure = None
@@ -121,7 +121,7 @@ def _capture_home(context: Context, sandbox: Sandbox, capture: HomeCapture, with
         copy(before)
     except Failure as error:
         failure = error
-    with transaction(context, sandbox.name) as change:
+    with transaction(context, sandbox.name, read_only=True) as change:
         if current(change).revision != before.revision:
             # A rollback or a rebuild may have replaced files under the copy.
             copy(change.sandbox)

@@ -14,7 +14,7 @@ from portside.errors import Failure, UsageError
 from portside.files import make_private_dir, write_private
 from portside.flows.backup import adapt, manifest, reader
 from portside.flows.backup.manifest import BackupManifest
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.deploy import engine_move, prepare
@@ -45,7 +45,7 @@ def restore(context: Context, file: str, name: str | None, engine_id: str | None
             services.store.restores.mark_pending(sandbox.id, sandbox.engine_target)
             # Use this shell's proxy and CA, but keep the backup's time zone.
             without_tz = replace(context, env={key: value for key, value in context.env.items() if key != "TZ"})
-            sandbox = host.capture_env(SandboxTransaction(without_tz, sandbox), sandbox)
+            sandbox = shell_env.capture_env(SandboxTransaction(without_tz, sandbox), sandbox)
             sandbox = engine_move.with_storage_image(context, sandbox)
             with prompter.working("Unpacking"):
                 services.engine(sandbox).import_state(sandbox.instance, (), home)

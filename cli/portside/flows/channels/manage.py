@@ -7,7 +7,7 @@ from portside.domain.credentials import Owner
 from portside.domain.invites import drop_invites
 from portside.domain.sandbox import Sandbox
 from portside.errors import MissingInput, UsageError
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import clean_input
 from portside.flows.core.transaction import SandboxTransaction
@@ -79,7 +79,7 @@ def start(context: Context, name: str, channel_id: str) -> bool:
         if not require_channel(sandbox.plan, channel_id).disabled:
             return False
         acquire.warn_unused_exports(context, sandbox, "channel")
-        target = host.capture_env(change, sandbox.with_plan(start_channel(sandbox.plan, channel_id)))
+        target = shell_env.capture_env(change, sandbox.with_plan(start_channel(sandbox.plan, channel_id)))
         if sandbox.is_built:
             target = acquire.supply_missing(change, target, Owner("channel", channel_id))
         target = channel_secrets.verify_channels(change, target, only=channel_id)

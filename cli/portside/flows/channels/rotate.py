@@ -10,7 +10,7 @@ from portside.domain.invites import drop_invites
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret, Values, get_secrets, get_settings
 from portside.errors import Failure, MissingInput
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.core.wait import require_connected, wait_for_channels
@@ -57,7 +57,7 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
 def _apply_values(
     change: SandboxTransaction, manifest: ChannelManifest, values: Values, result: Verification | None
 ) -> Sandbox:
-    target, secrets = host.capture_env(change, change.sandbox), get_secrets(values)
+    target, secrets = shell_env.capture_env(change, change.sandbox), get_secrets(values)
     target = target.with_plan(set_values(target.plan, manifest, get_settings(values)))
     for item in manifest.secrets:
         ref = CredentialRef(Owner("channel", manifest.id), item.variable, change.put_secret(secrets[item.id]))
@@ -99,7 +99,7 @@ def _scan_again(change: SandboxTransaction, manifest: ChannelManifest, stored: d
     context = change.context
     if not context.prompter.can_show_code:
         raise MissingInput(enroll.list_missing_inputs(context, manifest, {}))
-    before = host.capture_env(change, change.sandbox)
+    before = shell_env.capture_env(change, change.sandbox)
     values = stored | enroll.scan_qr(context, before, manifest, stored)
     if values == stored:
         return False

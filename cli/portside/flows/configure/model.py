@@ -9,7 +9,7 @@ from portside.domain.model import ModelChoice
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret
 from portside.errors import MissingInput
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.credentials import acquire, kinds, model
 from portside.flows.credentials.model import ModelFlags
@@ -39,7 +39,7 @@ def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
             return False
         if choice != saved or context.verify:
             choice = replace(choice, set_at=time.time())
-        target = host.capture_env(change, change.sandbox).with_record(model=choice)
+        target = shell_env.capture_env(change, change.sandbox).with_record(model=choice)
         return apply_with_rollback(change, target.with_step("model")) and changed
 
 

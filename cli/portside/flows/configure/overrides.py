@@ -11,7 +11,7 @@ from portside.domain.sandbox import Sandbox
 from portside.domain.tool_keys import find_token_paths
 from portside.errors import Failure, UsageError
 from portside.files import make_private_dir, read_text, write_private
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.deploy import prepare
@@ -189,7 +189,7 @@ def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
     if services.engine(sandbox).uses_images:
         return False
     channel_ids = [channel.id for channel in channel_setup.list_supported(sandbox)]
-    cache = host.make_cache(change.context, sandbox)
+    cache = shell_env.make_cache(change.context, sandbox)
     if not agents.get(sandbox.agent).is_installed(cache, prepare.get_version(sandbox), channel_ids):
         return False
     target = prepare.prepare_runtime(change, sandbox, text)

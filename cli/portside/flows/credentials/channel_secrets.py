@@ -7,7 +7,7 @@ from portside.channels.base import Verification
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Values
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, Unreachable
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials.bots import record_bot
@@ -23,7 +23,7 @@ def verify(context: Context, sandbox: Sandbox, manifest: ChannelManifest, values
         return None
     adapter = channels.get_adapter(manifest.id)
     with context.prompter.working(f"Checking with {manifest.name}"):
-        return adapter.verify(host.make_http(context, sandbox), reveal_values(manifest, values))
+        return adapter.verify(shell_env.make_http(context, sandbox), reveal_values(manifest, values))
 
 
 def verify_scan(context: Context, sandbox: Sandbox, manifest: ChannelManifest, values: Values) -> Verification | None:
@@ -36,7 +36,7 @@ def verify_scan(context: Context, sandbox: Sandbox, manifest: ChannelManifest, v
 
 
 def derive_settings(context: Context, sandbox: Sandbox, manifest: ChannelManifest, values: Values) -> dict[str, str]:
-    http = host.make_http(context, sandbox) if context.verify else None
+    http = shell_env.make_http(context, sandbox) if context.verify else None
     derived = channels.get_adapter(manifest.id).derive_settings(http, reveal_values(manifest, values))
     return {key: value for key, value in derived.items() if value}
 
@@ -56,7 +56,7 @@ def resolve_problems(
             prompter.warn(problem.message, problem.remedy)
             if not (question and (context.assume_yes or (prompter.interactive and prompter.confirm(question, True)))):
                 continue
-        adapter.repair(host.make_http(context, sandbox), reveal_values(manifest, values), problem)
+        adapter.repair(shell_env.make_http(context, sandbox), reveal_values(manifest, values), problem)
 
 
 def verify_channels(

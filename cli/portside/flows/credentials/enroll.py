@@ -9,7 +9,7 @@ from portside.channels.base import Verification
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret, Values, get_secrets, get_settings
 from portside.errors import MissingInput, ProviderFailure, UsageError
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials import acquire, bots, channel_secrets
@@ -76,7 +76,7 @@ def _find_unset_allowlist(manifest: ChannelManifest, answers: Values) -> Channel
 
 def scan_qr(context: Context, sandbox: Sandbox, manifest: ChannelManifest, answers: Values) -> dict[str, str | Secret]:
     """Pair on the host, and return the inputs that the scan gives."""
-    http = host.make_http(context, sandbox)
+    http = shell_env.make_http(context, sandbox)
     values = channels.get_adapter(manifest.id).pair(http, reveal_values(manifest, answers), context.prompter)
     return {**values, **{item.id: Secret(values[item.id]) for item in manifest.secrets}}
 
@@ -123,7 +123,7 @@ def enroll_channel(change: SandboxTransaction, manifest: ChannelManifest) -> San
     if allowlist := _find_unset_allowlist(manifest, answers):
         change.commit(draft.build(result))
         if result and manifest.owner_from != "question":
-            http, values = host.make_http(context, change.sandbox), reveal_values(manifest, answers)
+            http, values = shell_env.make_http(context, change.sandbox), reveal_values(manifest, answers)
             answers[allowlist.id] = adapter.discover_owner(http, values, result, prompter)
             prompter.done(f"Owner: {answers[allowlist.id]}. Nobody else is answered.")
         else:
@@ -147,7 +147,7 @@ class _Draft:
 
     def build(self, result: Verification | None = None, *, configured: bool = False) -> Sandbox:
         change, manifest = self.change, self.manifest
-        sandbox = host.capture_env(change, change.sandbox)
+        sandbox = shell_env.capture_env(change, change.sandbox)
         sandbox = apply_answers(change, sandbox, manifest, self.answers, configured=configured)
         before, after = change.sandbox.plan.channel(manifest.id), sandbox.plan.channel(manifest.id)
         same = bool(before and after and before.bindings == after.bindings)

@@ -8,7 +8,7 @@ from portside.domain.model import ModelChoice, ModelFacts
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret
 from portside.errors import RateLimited, Unreachable, UsageError
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.models import chat, discovery
 from portside.models.fit import ModelNeeds, UnfitModel, find_shortfall
@@ -59,7 +59,7 @@ def require_enough_window(sandbox: Sandbox, choice: ModelChoice) -> None:
 def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: Secret) -> tuple[ModelChoice, ModelProbe]:
     """Fetch the list of models. Return the choice with the provider and address that were detected."""
     probe = ModelProbe(
-        host.make_http(context, sandbox), models.get_provider(choice.provider), models.get_url(choice), key
+        shell_env.make_http(context, sandbox), models.get_provider(choice.provider), models.get_url(choice), key
     )
     with context.prompter.working(f"Checking with {probe.provider.name}"):
         try:

@@ -4,13 +4,26 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from portside import agents
 from portside.agents import cache_modes
 from portside.agents.base import Agent
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import BuildOptions, Engine, ImageSpec
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
-from portside.flows.deploy.image_spec import build_spec
+from portside.services import Services
+
+
+def build_spec(services: Services, agent: Agent, version: str, channel_ids: Collection[str]) -> ImageSpec:
+    """Describe the image for an agent with these channels. Only channels that need a plugin change the image."""
+    plugins = agent.list_plugin_channels(version, sorted({key for key in channel_ids if key in agent.channels}))
+    return ImageSpec(
+        agent=agent.id,
+        version=version,
+        channels=tuple(plugins),
+        packages=agents.find_package_paths(agent.id),
+        cache_folders=agent.list_imported_builds(services.cache, version),
+    )
 
 
 class InstallTask:
@@ -34,12 +47,12 @@ class InstallTask:
             spec = build_spec(context.services, agent, version, channel_ids) if agent else ImageSpec()
             self._image = engine.find_image(spec)
             if not self._image:
-                cache = host.make_cache(context, sandbox)
+                cache = shell_env.make_cache(context, sandbox)
                 options = BuildOptions(cache.env, cache.ca_bundle, self._set_progress)
                 self._start(lambda: engine.build_image(spec, options))
             self._step, self._done_message = "Building the image", f"Built the image for {label}"
         elif agent:
-            cache = replace(host.make_cache(context, sandbox), on_progress=self._set_progress)
+            cache = replace(shell_env.make_cache(context, sandbox), on_progress=self._set_progress)
             cache_modes.fix_permissions(cache.root, agent.get_mounts(cache.root, version, channel_ids).values())
             if not agent.is_installed(cache, version, channel_ids):
                 self._start(lambda: agent.install(cache, version, channel_ids))

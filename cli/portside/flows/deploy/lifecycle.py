@@ -9,12 +9,12 @@ from portside import agents, models
 from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.errors import EngineUnreachable, Failure, MissingInput
-from portside.flows.core import host
+from portside.flows.core import host, shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.core.wait import require_connected, wait_for_channels
 from portside.flows.credentials import acquire, channel_secrets, model, pairing
-from portside.flows.deploy import engine_choice, prepare, trial
+from portside.flows.deploy import engine_choice, prepare
 from portside.flows.deploy.upgrade import recover, transaction
 from portside.launch import channel_setup
 from portside.services import Services
@@ -39,7 +39,7 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, wil
             context.prompter.warn(f"{channel.id} is kept in the plan, but this agent cannot run it.")
         elif warning := channel_secrets.describe_no_allowlist(sandbox.name, channel):
             context.prompter.warn(warning)
-    sandbox = prepare.prepare_runtime(change, host.capture_env(change, sandbox))
+    sandbox = prepare.prepare_runtime(change, shell_env.capture_env(change, sandbox))
     engine_choice.refuse_loopback(context, sandbox)
     supplied = bool(acquire.list_missing(context, sandbox, "channel"))
     sandbox = channel_secrets.verify_channels(
@@ -113,7 +113,7 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
 
 
 def _explain_outage(events: list[ProxyEvent], channel_id: str, *, name: str, since: float) -> Failure | None:
-    error = trial.find_server_error(events, channel_id, since)
+    error = observe.find_server_error(events, channel_id, since)
     return error and Failure(error.summary, f"{name} is running, and its agent keeps trying.", detail=error.detail)
 
 

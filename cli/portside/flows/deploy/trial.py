@@ -13,9 +13,6 @@ from portside.services import Services
 from portside.supervisor import protocol
 from portside.supervisor.client import observe
 
-# A provider that is partly down answers some calls well, so a success ends an outage only after this many seconds.
-_RECOVERY_SECONDS = 10
-
 
 def list_connected(services: Services, sandbox: Sandbox) -> list[str]:
     """Return the channels that the agent says are connected."""
@@ -28,16 +25,6 @@ def may_have_served(services: Services, sandbox: Sandbox, since: float) -> bool:
     return any(each.kind == "reply" and each.status < 400 for each in _read_events(services, sandbox, since))
 
 
-def find_server_error(events: list[ProxyEvent], channel_id: str, since: float) -> Failure | None:
-    """Return the error that the channel's provider has been answering with, unless it has recovered."""
-    replies = [each for each in events if (each.kind, each.owner) == ("reply", channel_id) and each.last_seen >= since]
-    last_success = max((each.last_seen for each in replies if each.status < 400), default=0)
-    for each in replies:
-        if (each.status >= 500 or each.status == 429) and each.last_seen > last_success - _RECOVERY_SECONDS:
-            return Unreachable(f"{each.host} answers HTTP {each.status}.", "Try again later.")
-    return None
-
-
 def find_outage(
     context: Context, before: Sandbox, target: Sandbox, channel_id: str, values: Values, since: float
 ) -> str:
@@ -45,7 +32,7 @@ def find_outage(
     if not channel_secrets.has_same_connection(before, target, channel_id):
         return ""
     events = _read_events(context.services, target, since)
-    if error := find_server_error(events, channel_id, since):
+    if error := observe.find_server_error(events, channel_id, since):
         return error.message
     event = observe.find_last_event(events, channel_id)
     # After a move, it may be the new engine that cannot reach the provider.

@@ -17,21 +17,42 @@ from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.core.wait import wait_for_channels, warn_each
 from portside.flows.credentials import bots, pairing
-from portside.flows.deploy import engine_move, snapshots, trial
+from portside.flows.deploy import engine_move, prepare, snapshots, trial
 from portside.flows.deploy.snapshots import DamagedSnapshot, SnapshotFiles
 from portside.launch import channel_setup
-from portside.supervisor.client import control
+from portside.supervisor.client import control, observe
 from portside.supervisor.log import SandboxLog
 
 
 @contextmanager
-def transaction(context: Context, name: str) -> Iterator[SandboxTransaction]:
+def transaction(context: Context, name: str, *, read_only: bool = False) -> Iterator[SandboxTransaction]:
     """Take the sandbox's lock, read the sandbox again, and finish or undo any job that a killed command left."""
     context.services.store.get(name)
     with change_lock(context, name):
         change = SandboxTransaction(context, context.services.store.get(name))
+        outdated = not read_only and _prepare_new_supervisor(change)
         recover(change)
         yield change
+        # A command that committed nothing, or that needs no reload, has not replaced the supervisor yet.
+        if outdated and control.is_outdated(context.services, change.sandbox):
+            change.reload()
+
+
+def _prepare_new_supervisor(change: SandboxTransaction) -> bool:
+    """Return True if the supervisor is outdated, after installing what this Portside needs to run the agent."""
+    if not control.is_outdated(change.context.services, change.sandbox):
+        return False
+    if change.sandbox.record.invites:
+        change.context.prompter.warn(
+            f"{change.sandbox.name}'s outdated supervisor may have missed an invite's code.",
+            "A guest who got no greeting has to send the code again.",
+        )
+    try:
+        prepare.install_for_change(change.context, change.sandbox, change.sandbox)
+    except Failure as failure:
+        change.context.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
+        return False
+    return True
 
 
 def replace_agent(
@@ -103,7 +124,7 @@ def _verify(change: SandboxTransaction, before: Sandbox, required: Collection[st
     """Raise if a required channel stays silent while its provider is fine."""
     context = change.context
     live = channel_setup.read_live_channels(context.services, change.sandbox)
-    silent = wait_for_channels(context, change.sandbox, live, since, partial(trial.find_server_error, since=since))
+    silent = wait_for_channels(context, change.sandbox, live, since, partial(observe.find_server_error, since=since))
     for channel_id, failure in silent.items():
         if channel_id not in required:
             warn_each(context, [failure])
@@ -291,7 +312,9 @@ def _restart_old_agent(change: SandboxTransaction, since: float, *, intact: bool
     try:
         _bring_up(change)
         live = channel_setup.read_live_channels(context.services, change.sandbox)
-        silent = wait_for_channels(context, change.sandbox, live, since, partial(trial.find_server_error, since=since))
+        silent = wait_for_channels(
+            context, change.sandbox, live, since, partial(observe.find_server_error, since=since)
+        )
     except AgentFailure as failure:
         silent = {"": failure}
     warn_each(context, silent.values())

@@ -17,12 +17,11 @@ from portside.chat.messages import format_notice
 from portside.domain.runs import DeliveryResult, Run, RunSummary
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, ProviderFailure, RateLimited
-from portside.flows.core import host
+from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.notifications.subscriptions import get_status, list_ready, list_recipients, load_values
 from portside.net.client import Http
 from portside.services import Services
-from portside.supervisor.daemon.runs_view import list_private_dirs
 
 # Seconds before each further attempt, unless the provider asks for longer.
 RETRY_DELAYS = (1, 3, 9)
@@ -48,7 +47,7 @@ def suggest_notify(context: Context, sandbox: Sandbox) -> str:
 
 def notify_run_finished(context: Context, run_id: str, sandbox_id: str) -> None:
     """Send the run's notices. This never raises: each delivery's result is kept with the run."""
-    deliver(context.services, run_id, sandbox_id, partial(host.make_http, context))
+    deliver(context.services, run_id, sandbox_id, partial(shell_env.make_http, context))
 
 
 def deliver(services: Services, run_id: str, sandbox_id: str, http_factory: HttpFactory) -> None:
@@ -116,7 +115,7 @@ def _send(
     if not (status := get_status(services, sandbox, channel_id)).ready:
         return "skipped", status.reason
     channel, values = channels.get_adapter(channel_id), load_values(services, sandbox, channel_id)
-    text = format_notice(run, channels.get_manifest(channel_id), list_private_dirs(services))
+    text = format_notice(run, channels.get_manifest(channel_id))
     files = _read_agent_files(services, sandbox, channel_id) if channel.reads_agent_files and sandbox.is_built else {}
     key = f"{run.id or run.started}-{sandbox_id}"
     channel.send(http_factory(sandbox), values, Notice(channel.get_owner(values), text, key, files))

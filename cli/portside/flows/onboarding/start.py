@@ -7,7 +7,7 @@ from portside.agents.base import Agent
 from portside.domain.resolve import STAGING_VARIABLE
 from portside.domain.sandbox import EngineTarget, Sandbox, normalise_name
 from portside.errors import Failure, MissingInput, UsageError
-from portside.flows.core import host
+from portside.flows.core import host, shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.recorder import record_run
 from portside.flows.core.transaction import change_lock
@@ -26,7 +26,7 @@ def onboard(context: Context, options: OnboardOptions) -> Sandbox:
         name = store.get(name).name if name else _pick_unfinished(context)
     elif name is None and context.prompter.interactive and (name := _offer_unfinished(context, options)):
         options = replace(options, resume=not options.fresh)
-    host.make_http(context, None)
+    shell_env.make_http(context, None)
     if options.engine is not None:
         engines.validate_id(options.engine)
     choice = None

@@ -11,7 +11,7 @@ from portside.domain.lifecycle import State
 from portside.domain.sandbox import IMPORTED, EngineTarget, NetworkMode, OnboardingSession, Sandbox, SandboxRecord
 from portside.errors import Conflict, Failure, MissingInput, UsageError
 from portside.flows.configure.network import OPEN_WARNING
-from portside.flows.core import host
+from portside.flows.core import host, shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import read_staged_plan
 from portside.flows.core.transaction import SandboxTransaction
@@ -145,7 +145,7 @@ class Onboarding:
     def _apply_inputs(self, sandbox: Sandbox) -> Sandbox:
         """Save every flag and variable before the first step, so that a resume needs none of them."""
         context = self._context
-        sandbox = host.capture_env(self._change, sandbox)
+        sandbox = shell_env.capture_env(self._change, sandbox)
         if named := self._options.agent_version:
             version = prepare.resolve_version(context, sandbox, self._agent, named)
             if sandbox.record.agent_version not in ("", version):

@@ -8,21 +8,17 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import IO
 
-from portside import spawn as processes
 from portside.domain.sandbox import Sandbox
 from portside.errors import AgentFailure
 from portside.files import make_private_dir
 from portside.services import Services
+from portside.spawn import build_command
 from portside.supervisor import protocol
 from portside.supervisor.client import systemd
 
 _TIMEOUT = 120
 # By sandbox id: a supervisor that waits for its cue, and its stderr.
 _prestarted: dict[str, tuple[Popen[bytes], IO[bytes]]] = {}
-
-
-def build_command(sandbox: Sandbox) -> list[str]:
-    return processes.build_command("supervisor", sandbox.id)
 
 
 def prestart(services: Services, sandbox: Sandbox) -> None:
@@ -41,7 +37,7 @@ def _kill_prestarted(sandbox_id: str) -> None:
 def _launch(services: Services, sandbox: Sandbox, *flags: str) -> tuple[Popen[bytes], IO[bytes]]:
     errors = tempfile.TemporaryFile()  # noqa: SIM115
     process = Popen(
-        [*build_command(sandbox), *flags],
+        build_command("supervisor", sandbox.id, *flags),
         cwd="/",
         env=services.build_daemon_env(),
         stdin=PIPE if flags else DEVNULL,

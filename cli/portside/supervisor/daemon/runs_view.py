@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import partial
-from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -62,16 +61,11 @@ class RunsPublisher:
             active=[channel.id for channel in sandbox.plan.active],
             manifests=channels.load_manifests(),
             format_time=partial(_format_time, _get_zone(sandbox)),
-            private_dirs=list_private_dirs(self._services),
         )
         text = json.dumps(messages.build_view(inputs), ensure_ascii=False)
         if text != self._published:
             self._services.engine(sandbox).publish_view(sandbox.instance, RUNS_FILE, text)
             self._published = text
-
-
-def list_private_dirs(services: Services) -> tuple[str, ...]:
-    return str(services.store.home), str(services.cache), str(Path.home())
 
 
 def _get_zone(sandbox: Sandbox) -> tzinfo:
