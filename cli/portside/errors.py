@@ -1,11 +1,17 @@
 """The failures that Portside expects. Code tells them apart by class and attribute, never by their wording."""
 
 from collections.abc import Iterable
+from typing import Any, Self
 
 
 def join_detail(summary: str, detail: str) -> str:
     """Put a one-line detail after the summary, and indent a longer one below it."""
     return ("\n  " if "\n" in detail else " ").join([summary, *detail.splitlines()])
+
+
+def to_sentence(phrase: str) -> str:
+    """Capitalise a phrase and end it with one full stop. Another program's phrase may already have one."""
+    return f"{phrase[:1].upper()}{phrase[1:].rstrip('.')}."
 
 
 class Failure(Exception):
@@ -30,6 +36,14 @@ class Failure(Exception):
     def text(self) -> str:
         """The message and the remedy, for a place in the shell that holds one string."""
         return f"{self.message} {self.remedy}"
+
+    def reword(self, *, prefix: str = "", remedy: str | None = None) -> Self:
+        """Return a copy of the same class, with `prefix` before its summary, or with another remedy."""
+        # `copy.copy` would call the subclass's constructor with the wrong arguments.
+        copy = type(self).__new__(type(self))
+        vars(copy).update(vars(self))
+        Failure.__init__(copy, prefix + self.summary, self.remedy if remedy is None else remedy, detail=self.detail)
+        return copy.with_traceback(self.__traceback__)
 
 
 class UsageError(Failure):
@@ -63,6 +77,16 @@ class Conflict(Failure):
 class ProviderFailure(Failure):
     """A call to a chat or model provider did not give what was needed."""
 
+    def __init__(self, summary: str, remedy: str, *, detail: str = "", needs_variable: bool = False) -> None:
+        super().__init__(summary, remedy, detail=detail)
+        # Whether the remedy is to change a proxy variable or SSL_CERT_FILE.
+        self.needs_variable = needs_variable
+
+    def with_start_hint(self, sandbox_name: str) -> Self:
+        """Add `portside start` to a remedy that changes a variable, since a sandbox keeps its old values."""
+        hint = f" `portside start {sandbox_name}` remembers a new value." if self.needs_variable else ""
+        return self.reword(remedy=self.remedy + hint)
+
 
 class CredentialRejected(ProviderFailure):
     """The provider answered, and refused the credential."""
@@ -84,8 +108,8 @@ class RateLimited(ProviderFailure):
 class Unreachable(ProviderFailure):
     """The provider did not answer: blocked, refused or timed out."""
 
-    def __init__(self, summary: str, remedy: str, *, in_doubt: bool = False, detail: str = "") -> None:
-        super().__init__(summary, remedy, detail=detail)
+    def __init__(self, summary: str, remedy: str, *, in_doubt: bool = False, **options: Any) -> None:
+        super().__init__(summary, remedy, **options)
         # The request went out, so the provider may have acted on it.
         self.in_doubt = in_doubt
 

@@ -32,7 +32,7 @@ class Services:
     def folder(self, sandbox: Sandbox) -> Path:
         return self.store.folder(sandbox.id)
 
-    def get_secret(self, sandbox: Sandbox, digest: str | None) -> str | None:
+    def get_private_text(self, sandbox: Sandbox, digest: str | None) -> str | None:
         """Return a private file that is not a credential: the CA, the upstream proxy's URL or the overrides."""
         return self.store.secrets.get(sandbox.id, digest)
 

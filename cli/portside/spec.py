@@ -12,7 +12,7 @@ from portside.domain.secret import Placeholder
 HOME = "/home/agent"
 SETTINGS_DIR = "/etc/portside"
 CA_BUNDLE = f"{SETTINGS_DIR}/ca-bundle.pem"
-# Read-only, and kept current while the agent runs: see `Engine.publish`.
+# Read-only, and kept current while the agent runs: see `Engine.publish_view`.
 VIEW_DIR = "/run/portside-view"
 RUNS_FILE = "runs.json"
 RUNS_VIEW = f"{VIEW_DIR}/{RUNS_FILE}"

@@ -10,7 +10,8 @@ import pytest
 
 from portside import agents, channels, schema
 from portside.channels.base import ChannelAdapter
-from portside.parsing.values import clean_value, matches_host
+from portside.parsing.hosts import matches_host
+from portside.parsing.values import clean_value
 from portside.plan.compile import compile_channel, with_channel
 from portside.plan.types import Plan
 from tests.support.harness.user import ROOT

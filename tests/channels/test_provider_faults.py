@@ -183,4 +183,4 @@ def test_matrix_waits_out_a_short_limit_that_only_the_header_names(tapes, replay
 
 def test_a_proxy_that_blocks_whatsapp_is_reported(tapes, replay):
     (problem,) = replay("whatsapp.prove", 0, tapes[1]["proxy 403"])[0].problems
-    assert ("blocking WhatsApp" in problem.message, problem.blocking) == (True, False)
+    assert ("blocking WhatsApp" in problem.summary, problem.blocking) == (True, False)

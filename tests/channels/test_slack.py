@@ -119,7 +119,7 @@ def test_only_the_scopes_that_the_settings_need_are_named(app, http):
     def missing(**settings):
         (problem,) = slack.CHANNEL.verify(http, values(app, **settings)).problems
         assert problem.id == "channel.missing-scope"
-        return set(re.findall(r"\w+:\w+", problem.message))
+        return set(re.findall(r"\w+:\w+", problem.summary))
 
     app.scopes = {"im:history", "im:write", "channels:read"}
     assert missing() == {"chat:write", "users:read"}

@@ -2,11 +2,18 @@
 
 import ast
 import re
+import ssl
 from pathlib import Path
 
 import pytest
 
 import portside
+from portside.domain.events import ProxyEvent
+from portside.errors import RateLimited
+from portside.net.failures import explain
+from portside.net.proxy_settings import Route
+from portside.net.socks import SocksLoginRefusal
+from portside.supervisor.client.observe import explain_event
 
 ROOT = Path(portside.__file__).parent
 PRIVATE = re.compile(
@@ -14,55 +21,6 @@ PRIVATE = re.compile(
 )
 # Failure.message and Failure.text include the detail.
 PRIVATE_ATTRIBUTES = ("message", "text")
-# Modules whose summaries are not split yet.
-PENDING = {
-    "channels/slack/__init__.py",
-    "commands/__init__.py",
-    "commands/migrate.py",
-    "commands/ui/qr.py",
-    "commands/ui/stdio.py",
-    "domain/conflicts.py",
-    "domain/tool_keys.py",
-    "engines/container/cli.py",
-    "flows/backup/adapt.py",
-    "flows/backup/capture.py",
-    "flows/backup/create.py",
-    "flows/backup/manifest.py",
-    "flows/backup/output_file.py",
-    "flows/backup/reader.py",
-    "flows/channels/manage.py",
-    "flows/configure/overrides.py",
-    "flows/configure/shares.py",
-    "flows/copy.py",
-    "flows/core/host.py",
-    "flows/core/inputs.py",
-    "flows/core/transaction.py",
-    "flows/core/wait.py",
-    "flows/credentials/channel_secrets.py",
-    "flows/credentials/enroll.py",
-    "flows/credentials/model.py",
-    "flows/credentials/model_facts.py",
-    "flows/credentials/pairing.py",
-    "flows/credentials/tool_keys.py",
-    "flows/deploy/engine_choice.py",
-    "flows/deploy/engine_move.py",
-    "flows/deploy/lifecycle.py",
-    "flows/deploy/prepare.py",
-    "flows/deploy/snapshots.py",
-    "flows/deploy/upgrade.py",
-    "flows/onboarding/start.py",
-    "flows/onboarding/steps.py",
-    "legacy/importers/hermes/model.py",
-    "legacy/importers/hermes/readers.py",
-    "legacy/planner.py",
-    "store/database.py",
-    "store/foreign_sqlite.py",
-    "store/inspect.py",
-    "supervisor/client/control.py",
-    "supervisor/client/observe.py",
-    "supervisor/daemon/loop.py",
-    "supervisor/protocol.py",
-}
 
 
 def list_failure_classes(trees):
@@ -125,9 +83,8 @@ def scan(tree, failures, constructors):
 def test_no_summary_holds_a_private_value():
     trees = {str(path.relative_to(ROOT)): ast.parse(path.read_text()) for path in sorted(ROOT.rglob("*.py"))}
     classes = list_failure_classes(trees.values())
-    found = [f"{name}:{hit}" for name, tree in trees.items() if name not in PENDING for hit in scan(tree, *classes)]
-    # The `message` of a ChannelProblem or a ModelProblem is our own sentence, and has no detail.
-    assert [hit for hit in found if not hit.endswith(" problem.message")] == []
+    found = [f"{name}:{hit}" for name, tree in trees.items() for hit in scan(tree, *classes)]
+    assert found == []
 
 
 @pytest.mark.parametrize(
@@ -141,3 +98,26 @@ def test_no_summary_holds_a_private_value():
 )
 def test_the_scan_finds_private_values_only_in_summaries(source, private):
     assert [hit.split()[1] for hit in scan(ast.parse(source), {"Failure"}, {"Failure"})] == private
+
+
+@pytest.mark.parametrize("kind", ["tls", "port"])
+def test_the_words_in_an_event_stay_out_of_the_summary(kind):
+    failure = explain_event(ProxyEvent(kind, "slack.com", 443, "slack", 0, "Foreign words.", 1, 0), "ada", "slack")
+    assert ("Foreign" in failure.summary, failure.detail) == (False, "Foreign words.")
+
+
+def test_rewording_keeps_the_class_the_attributes_and_the_original():
+    original = RateLimited("Too many.", "Wait.", 3, detail="Foreign words.")
+    copy = original.reword(prefix="Slack: ", remedy="Try later.")
+    assert (type(copy), copy.retry_after, copy.summary) == (RateLimited, 3, "Slack: Too many.")
+    assert (str(copy), copy.remedy) == ("Slack: Too many. Foreign words.", "Try later.")
+    assert original.text == "Too many. Foreign words. Wait."
+
+
+@pytest.mark.parametrize("host", ["localhost", "nas.local", "slack.com"])
+@pytest.mark.parametrize("port", [443, 8000])
+@pytest.mark.parametrize("way", [{}, {"proxy": "http://proxy:3128"}, {"bypass": "lan"}, {"bypass": "no_proxy"}])
+@pytest.mark.parametrize("error", [TimeoutError(), ssl.SSLError(), SocksLoginRefusal()])
+def test_the_start_hint_follows_each_remedy_that_names_a_variable(host, port, way, error):
+    remedy = explain(Route(host, port, **way), error).with_start_hint("ada").remedy
+    assert ("portside start ada" in remedy) == ("_PROXY" in remedy or "SSL_CERT_FILE" in remedy)

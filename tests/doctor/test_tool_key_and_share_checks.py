@@ -25,7 +25,7 @@ def imported(world, source):
     sandbox = services.store.get(said[0]["sandbox"])
     assert all(key.preset and key.variable in said[0]["note"] for key in sandbox.record.tool_keys)
     left = " ".join(item["note"] for item in said if item["outcome"] == "skipped")
-    return {key.variable: services.get_secret(sandbox, key.hash) for key in sandbox.record.tool_keys}, left
+    return {key.variable: services.get_private_text(sandbox, key.hash) for key in sandbox.record.tool_keys}, left
 
 
 def test_openclaws_keys_come_from_its_settings_and_variables(world, tmp_path):

@@ -67,7 +67,7 @@ def test_an_import_from_the_usual_place_with_its_conflict(user, old):
     for sandbox in services.store.list_all():
         (binding,) = sandbox.plan.channel("telegram").bindings
         assert binding.available
-        assert services.get_secret(sandbox, binding.hash) == TOKEN
+        assert services.get_private_text(sandbox, binding.hash) == TOKEN
         assert sandbox.record.bots["telegram"].identity == "7001"
     assert not user.leaks()
     assert contents(old) == before

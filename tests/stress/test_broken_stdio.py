@@ -40,7 +40,7 @@ def test_the_work_is_done_wherever_the_output_goes(world, user, long):
             for turn, command in enumerate(commands, number):
                 result = sweeper.run(command, as_json=bool(turn % 2), faults=faults)
                 if faults == ["full stdout"] and result.code:
-                    assert_refused(command, result, "Cannot write the output: No space left on device")
+                    assert_refused(command, result, "Cannot write the output. No space left on device")
                 elif faults == ["unread stdout"]:
                     assert "Error" not in result.err, (command, result.err)
                 elif faults == ["homeless"] and command.startswith(RELATIVE):

@@ -84,4 +84,4 @@ def refuse_escaping_links(folder: Path, label: str) -> None:
 def offer_opt_out(failure: Failure) -> Failure:
     """Return a copy of bubblewrap's failure whose remedy also says how to install without a sandbox."""
     opt_out = f"Where no sandbox can be made, {OPT_OUT}=1 lets installs run with all your rights."
-    return Failure(failure.summary, f"{failure.remedy}\n{opt_out}", detail=failure.detail)
+    return failure.reword(remedy=f"{failure.remedy}\n{opt_out}")

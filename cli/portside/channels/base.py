@@ -24,7 +24,7 @@ class ChannelProblem:
     """A setting at the provider that keeps the bot silent. Its id is the finding that `doctor` reports."""
 
     id: str
-    message: str
+    summary: str
     remedy: str
     # Whether the agent may not start until the problem is repaired. Other problems are only reported.
     blocking: bool = False

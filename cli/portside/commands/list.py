@@ -19,11 +19,12 @@ from portside.errors import Failure
 def list_sandboxes() -> int:
     """List the sandboxes."""
     from portside.flows import reports
-    from portside.supervisor.client.observe import OUTDATED
+    from portside.supervisor.client.observe import OUTDATED, get_state
 
     services = get_services()
     damage: list[Failure] = []
-    rows = [reports.summarise(services, sandbox) for sandbox in services.store.list_all(damage.append)]
+    states = [(sandbox, *get_state(services, sandbox)) for sandbox in services.store.list_all(damage.append)]
+    rows = [reports.summarise(*each) for each in states]
     if get_option("json"):
         print_json({"sandboxes": rows} | (build_error_json(damage[0].message, damage[0].remedy) if damage else {}))
     elif rows:
@@ -32,7 +33,7 @@ def list_sandboxes() -> int:
             health = {True: "healthy", False: row["problem"] or "-", None: "not checked"}[row["healthy"]]
             cells.append((row["name"], row["agent"], row["agentVersion"] or "-", row["engine"], row["state"], health))
         print_table(("NAME", "AGENT", "VERSION", "ENGINE", "STATE", "HEALTH"), cells)
-        for name in (row["name"] for row in rows if reports.OUTDATED_PROBLEM in row["problem"].split(", ")):
+        for name in (sandbox.name for sandbox, _, report in states if report and report.is_outdated):
             print_text(f"{name}: {OUTDATED} Run `portside restart {name}`.")
     elif not damage:
         print_text("There is no sandbox yet. `portside onboard` makes one.")

@@ -97,7 +97,9 @@ def _print_items(context: "Context", report: "ImportReport", *, planned: bool) -
     if rows:
         print_table(("SANDBOX", "CHANNEL", "ACTION" if planned else "RESULT", "NOTE"), rows)
     for warning in report.warnings:
-        context.prompter.warn(warning.prefix + warning.message)
+        # It may name a path. The run is recorded elsewhere, so this reaches only the shell.
+        shell_line = warning.prefix + warning.message
+        context.prompter.warn(shell_line)
 
 
 def _print_result(

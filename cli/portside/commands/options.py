@@ -123,9 +123,10 @@ def print_result(name: str, message: str, *, changed: bool = True) -> None:
     """Print the result of a command that changes a sandbox."""
     if get_option("json"):
         from portside.flows import reports
+        from portside.supervisor.client.observe import get_state
 
         services = get_services()
-        summary = (sandbox := services.store.find(name)) and reports.summarise(services, sandbox)
+        summary = (sandbox := services.store.find(name)) and reports.summarise(sandbox, *get_state(services, sandbox))
         print_json({"changed": changed, "message": message, "sandbox": summary})
     else:
         print_text(message)

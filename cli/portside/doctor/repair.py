@@ -27,7 +27,7 @@ def apply_fixes(context: Context, findings: list[Finding], recheck: Callable[[],
                 backed_up = backed_up or _back_up(context)
                 applied[key] = _apply(context, fix)
                 if failure := applied[key]:
-                    context.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
+                    context.warn(failure)
                 changed = True
         if not changed:
             if not tried:

@@ -41,7 +41,7 @@ class ClaimConflict:
     port: str = ""
 
     @property
-    def message(self) -> str:
+    def summary(self) -> str:
         if self.port:
             return self.to_error().summary
         if self.kind == "unknown-token":
@@ -53,7 +53,7 @@ class ClaimConflict:
         if self.port:
             return PortTaken(self.channel, self.port, f"the sandbox {self.other}")
         remedy = f"Use another one, or free it with `portside channels stop {self.other} {self.channel}`."
-        return Conflict(self.message, remedy)
+        return Conflict(self.summary, remedy)
 
 
 def list_claims(sandbox: Sandbox, manifests: Mapping[str, ChannelManifest]) -> list[Claim]:

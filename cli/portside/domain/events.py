@@ -13,7 +13,8 @@ class ProxyEvent:
 
     The supervisor adds one of the kind `port` for each webhook's port that it cannot open. One of the kind
     `group` has the group's id as its detail. One of the kind `chat` is a failed chat call, with its `ModelFault`.
-    One of the kind `token` has the hash of a token that was issued for a tool key.
+    One of the kind `token` has the hash of a token that was issued for a tool key. Only the detail of the kind
+    `unreachable` is safe for a chat: it is a failure's summary.
     """
 
     kind: Literal["refused", "unreachable", "tls", "reply", "port", "group", "chat", "token"]

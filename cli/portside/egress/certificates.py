@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from portside.egress.hosts import parse_ip
+from portside.parsing.hosts import parse_ip
 
 _PEM = serialization.Encoding.PEM
 # The dates are fixed, since the clock may be wrong when the CA is made. Only its own sandbox trusts it.

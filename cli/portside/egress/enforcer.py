@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from portside.egress.events import EventLog
-from portside.egress.hosts import Endpoint, is_local_name, is_public, matches_host, parse_ip, unwrap_ipv4
+from portside.egress.hosts import Endpoint, is_local_name, is_public, unwrap_ipv4
 from portside.egress.inject import SecretInjector, find_slots
 from portside.egress.policy import EventKind, HostRule, InviteWatch, ProxyCredential, ProxyPolicy
 from portside.egress.resolver import PrivateAddressError
 from portside.egress.rules import Guard, ProviderQuery
 from portside.errors import TlsFailure
 from portside.net import failures
-from portside.net.proxy_settings import add_start_hint
-from portside.parsing.hosts import NO_RULE
+from portside.parsing.hosts import NO_RULE, matches_host, parse_ip
 
 _CANCEL_TIMEOUT = 5.0
 _PRIVATE_REASON = "it leads to a private address"
@@ -130,12 +129,12 @@ class PolicyEnforcer:
         if isinstance(error, PrivateAddressError):
             return self._refuse(call.endpoint, owner, _PRIVATE_REASON)
         route = self.policy.proxy_settings.find_route(call.endpoint.host, call.endpoint.port, allow_lan=call.private)
-        failure = failures.explain(route, error)
+        failure = failures.explain(route, error).with_start_hint(self.policy.sandbox)
         kind: EventKind = "tls" if isinstance(failure, TlsFailure) else "unreachable"
-        remedy = add_start_hint(failure.remedy, self.policy.sandbox)
-        self.events.record(kind, call.endpoint, owner, detail=failure.message, remedy=remedy)
+        detail = failure.message if kind == "tls" else failure.summary
+        self.events.record(kind, call.endpoint, owner, detail=detail, remedy=failure.remedy)
         self.events.log(failure.message)
-        return ProxyRefusal(502, f"{failure.message} {remedy}")
+        return ProxyRefusal(502, failure.text)
 
     def record_reply(self, call: ProxiedCall, status: int, error: str = "") -> None:
         if any(status in each.refusals or error in each.refusals for each in call.credentials):

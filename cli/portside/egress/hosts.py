@@ -5,9 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from portside.parsing.hosts import matches_host as matches_host
-from portside.parsing.hosts import normalise
-from portside.parsing.hosts import parse_ip as parse_ip
+from portside.parsing.hosts import normalise, parse_ip
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 # Resolvers read `127.1` and `0x7f000001` as addresses, so such names would slip past a check of names.

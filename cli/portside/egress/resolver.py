@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from portside.egress.hosts import filter_public, is_local_name, parse_ip
+from portside.egress.hosts import filter_public, is_local_name
+from portside.parsing.hosts import parse_ip
 
 # A blocking function that returns a name's addresses or raises OSError.
 ResolveFunc = Callable[[str], Sequence[str]]

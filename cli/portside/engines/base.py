@@ -45,7 +45,7 @@ class BuildOptions:
 
 @dataclass(frozen=True)
 class InstanceStatus:
-    """`stuck` will not mend by itself, as with an image that cannot be pulled."""
+    """`stuck` needs the user, as with an image that cannot be pulled. `reason` may quote the engine."""
 
     agent: Literal["absent", "starting", "running", "restarting", "stuck"]
     proxy_up: bool = False

@@ -58,7 +58,7 @@ def copy(context: Context, source: str, target: str) -> CopyOutcome:
             raise _to_failure(problem, sandbox, inward) from None
     copied = CopyOutcome(sandbox, "in" if inward else "out", result)
     for path, reason in result.omissions:
-        context.prompter.warn(make_printable(f"Left out {os.path.relpath(path, result.path)}: {reason}."))
+        context.prompter.warn("Left out", detail=make_printable(f"{os.path.relpath(path, result.path)}: {reason}."))
     if more := result.omitted - len(result.omissions):
         context.prompter.warn(f"Left out {more} more.")
     if result.unread:

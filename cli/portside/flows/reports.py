@@ -4,7 +4,7 @@ from typing import Any
 
 from portside import agents, channels
 from portside.domain.sandbox import Sandbox, Share
-from portside.errors import Failure
+from portside.errors import Failure, to_sentence
 from portside.flows.core.wait import find_channel_error, not_paired_error
 from portside.launch import shares
 from portside.parsing.hosts import NO_RULE, matches_host
@@ -16,7 +16,7 @@ from portside.supervisor.client import observe
 from portside.supervisor.client.observe import OUTDATED, is_unpaired
 
 Document = dict[str, Any]
-OUTDATED_PROBLEM = "supervisor outdated"
+_OUTDATED_PROBLEM = "supervisor outdated"
 
 
 def _build_base(sandbox: Sandbox, state: str) -> Document:
@@ -30,11 +30,10 @@ def _build_base(sandbox: Sandbox, state: str) -> Document:
     }
 
 
-def summarise(services: Services, sandbox: Sandbox) -> Document:
+def summarise(sandbox: Sandbox, state: str, report: protocol.SupervisorStatus | None) -> Document:
     """Return a sandbox's row for `list`. Health is what the supervisor last saw, so that a long list stays quick."""
-    state, report = observe.get_state(services, sandbox)
     if not (report and state == "running"):
-        problem = OUTDATED_PROBLEM if report and report.is_outdated else ""
+        problem = _OUTDATED_PROBLEM if report and report.is_outdated else ""
         return _build_base(sandbox, state) | {"healthy": None if state == "unknown" else False, "problem": problem}
     down = [each.id for each in sandbox.plan.active if _is_seen_down(sandbox, each, report)]
     problem = _describe_problem(sandbox, report, down, answers=report.responsive is not False)
@@ -73,7 +72,7 @@ def _describe_problem(sandbox: Sandbox, report: protocol.SupervisorStatus, down:
     if report.apply_error:
         problems.append("change not in force")
     if report.is_outdated:
-        problems.append(OUTDATED_PROBLEM)
+        problems.append(_OUTDATED_PROBLEM)
     return ", ".join(problems)
 
 
@@ -148,7 +147,7 @@ def _build_model_row(sandbox: Sandbox, report: protocol.SupervisorStatus | None)
         "url": model.url,
         "checked": model.verified,
         "contextWindow": model.effective_window,
-        "problem": f"{problem.message} {problem.remedy}" if problem else "",
+        "problem": f"{problem.summary} {problem.remedy}" if problem else "",
     }
 
 
@@ -174,7 +173,7 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
     if report.agent in ("failed", "restarting"):
         again = f"It is tried again every few minutes, and `portside start {name}` tries again now"
         step = again if state == "failed" else "It is being restarted"
-        return f"{report.reason[:1].upper()}{report.reason[1:].rstrip('.')}. {step}. See `portside logs {name}`."
+        return f"{to_sentence(report.reason)} {step}. See `portside logs {name}`."
     if answers:
         return "" if sandbox.plan.active else "No channel is active, so no chat reaches it."
     if report.responsive is None:

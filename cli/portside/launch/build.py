@@ -28,7 +28,7 @@ def derive_local_token(ca: str) -> str:
 
 def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, ProxyPolicy]:
     record = sandbox.record
-    ca_pem = services.get_secret(sandbox, record.ca_hash)
+    ca_pem = services.get_private_text(sandbox, record.ca_hash)
     if ca_pem is None:
         raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
     model, model_rules = model_setup.compile_model(services, sandbox)
@@ -56,7 +56,7 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
         pinned_events=tuple(each for each in saved_events.read(services.folder(sandbox)) if each.is_pinned),
     )
     agent = agents.get(sandbox.agent)
-    overrides = services.get_secret(sandbox, record.overrides_hash)
+    overrides = services.get_private_text(sandbox, record.overrides_hash)
     inputs = AgentInputs(
         name=sandbox.name,
         version=record.agent_version,

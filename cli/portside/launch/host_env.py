@@ -10,7 +10,7 @@ from portside.services import Services
 def get_proxy_settings(services: Services, sandbox: Sandbox) -> ProxySettings:
     saved = sandbox.record.host_env
     ca_pem = read_certificates(Path(saved.ca_file)) if saved.ca_file else ""
-    return ProxySettings(services.get_secret(sandbox, saved.proxy_hash) or "", saved.no_proxy, ca_pem)
+    return ProxySettings(services.get_private_text(sandbox, saved.proxy_hash) or "", saved.no_proxy, ca_pem)
 
 
 def get_timezone(sandbox: Sandbox) -> str:

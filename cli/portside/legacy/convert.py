@@ -104,19 +104,19 @@ def _list_notes(candidate: ImportCandidate, sandbox: Sandbox) -> Iterator[Import
         if channel.id not in channels.load_manifests() or (agent and channel.id not in agent.channels):
             yield ImportNote("warning", "It is kept in the plan, but Portside cannot run it on this agent.", channel.id)
         else:
-            yield from (ImportNote("warning", text, channel.id) for text in _list_warnings(channel))
+            yield from (ImportNote("warning", text, channel.id) for text in _list_warnings(sandbox.name, channel))
 
 
-def _list_warnings(channel: PlannedChannel) -> Iterator[str]:
+def _list_warnings(name: str, channel: PlannedChannel) -> Iterator[str]:
     manifest, values = channels.get_manifest(channel.id), channel.values
-    command = f"portside channels set NAME {channel.id}"
+    command = f"portside channels set {name} {channel.id}"
     if absent := [item.variable for item in manifest.settings if item.required and item.id not in values]:
         if manifest.auth_mode == "host-qr":
-            remedy = f"Scan again with `portside channels rotate NAME {channel.id}`."
+            remedy = f"Scan again with `portside channels rotate {name} {channel.id}`."
         else:
             remedy = f"Give it with `{command} {' '.join(f'{variable}=...' for variable in absent)}`."
         yield f"It cannot run without {' and '.join(absent)}. {remedy}"
-    if warning := channel_secrets.describe_no_allowlist("NAME", channel):
+    if warning := channel_secrets.describe_no_allowlist(name, channel):
         yield warning
     if manifest.allowlist and ANYONE in split_ids(values.get(manifest.allowlist.id, "")):
         yield "Anyone who finds the bot can use the agent, and your model key."

@@ -68,7 +68,8 @@ def plan_import(
             plan.others.add(name, ImportNote("failed", describe_error(failure)))
     if not (plan.found_any or plan.others.items):
         remedy = "If the install is elsewhere, name its folder with --from."
-        raise Failure(f"Found no sandbox to import in {', '.join(str(source.path) for source in sources)}.", remedy)
+        searched = ", ".join(str(source.path) for source in sources)
+        raise Failure("Found no sandbox to import.", remedy, detail=f"Looked in {searched}.")
     return plan
 
 

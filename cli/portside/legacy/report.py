@@ -1,10 +1,9 @@
 """The report of an import or an undo. schemas/migrate.json describes its JSON."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from portside.legacy.importers.base import ImportNote
+from portside.legacy.importers.base import NAME_SLOT, ImportNote
 from portside.redact import redact
 
 ImportOutcome = Literal["imported", "unchanged", "skipped", "failed", "removed"]
@@ -41,8 +40,7 @@ class ImportReport:
     warnings: list[ReportWarning] = field(default_factory=list)
 
     def add(self, sandbox: str | None, note: ImportNote) -> None:
-        # A note has the placeholder NAME, since an importer cannot know the sandbox's final name.
-        text = re.sub(r"(?<= )NAME(?=[ `]|$)", lambda _: sandbox or "NAME", note.text)
+        text = note.text.replace(NAME_SLOT, sandbox or "NAME")
         if note.kind == "warning":
             self.warnings.append(ReportWarning(sandbox, note.channel, text))
         else:

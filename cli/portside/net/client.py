@@ -28,7 +28,8 @@ _DEFAULT_RETRY_AFTER = 5.0
 def _build_unreachable(route: Route | None, message: str, *, in_doubt: bool = False) -> Unreachable:
     from portside.net.failures import suggest_remedy
 
-    return Unreachable(message, suggest_remedy(route) if route else "Check the network.", in_doubt=in_doubt)
+    remedy, needs_variable = suggest_remedy(route) if route else ("Check the network.", False)
+    return Unreachable(message, remedy, in_doubt=in_doubt, needs_variable=needs_variable)
 
 
 def _parse_object(text: str | bytes) -> dict[str, Any]:

@@ -17,42 +17,46 @@ def explain(route: Route, error: BaseException) -> ProviderFailure:
     """Return the failure to show for an error. The error's text is not used, since it may quote a URL with a token."""
     if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
         return _explain_tls(route, getattr(error, "certificate_error", error))
-    reason, remedy = _explain_proxy(route, error) or (_describe_error(error), suggest_remedy(route, error))
-    return Unreachable(f"Could not reach {route}: {reason}.", remedy)
+    reason, remedy = _explain_proxy(route, error) or (_describe_error(error), "")
+    remedy, needs_variable = (remedy, True) if remedy else suggest_remedy(route, error)
+    return Unreachable(f"Could not reach {route}: {reason}.", remedy, needs_variable=needs_variable)
 
 
-def suggest_remedy(route: Route, error: BaseException | None = None) -> str:
-    """Return what to check when the server gives no proper answer."""
+def suggest_remedy(route: Route, error: BaseException | None = None) -> tuple[str, bool]:
+    """Return what to check when the server gives no proper answer, and whether that includes a variable."""
     if is_loopback(route.host):
-        return f"Check that the server is running on port {route.port}, or correct its URL."
+        return f"Check that the server is running on port {route.port}, or correct its URL.", False
     if route.proxy:
-        return f"Check the network and {_describe_proxy(route)}. {_suggest_bypass(route)}"
+        return f"Check the network and {_describe_proxy(route)}. {_suggest_bypass(route)}", True
     if is_lan(route.host):
         remedy = f"Check its URL, and that the server is running and listens for other machines on port {route.port}."
         if route.bypass == "lan" and not _is_refusal(error):
-            remedy += f" If only the proxy can reach it, add '!{route.host}' to NO_PROXY."
-        return remedy
+            return f"{remedy} If only the proxy can reach it, add '!{route.host}' to NO_PROXY.", True
+        return remedy, False
     if route.bypass:
-        return "Check the network. If only the proxy can reach this host, take it out of NO_PROXY."
+        return "Check the network. If only the proxy can reach this host, take it out of NO_PROXY.", True
     if route.port not in (80, 443):
-        return f"Check the network, its URL, and that the server is running on port {route.port}."
-    return "Check the network. Behind a company proxy, set HTTPS_PROXY."
+        return f"Check the network, its URL, and that the server is running on port {route.port}.", False
+    return "Check the network. Behind a company proxy, set HTTPS_PROXY.", True
 
 
 def _explain_tls(route: Route, cause: BaseException) -> TlsFailure:
-    reason = getattr(cause, "verify_message", None)
+    reason, needs_variable = getattr(cause, "verify_message", None), True
     if not reason:
-        remedy = f"If the server speaks plain HTTP, begin its URL with http://. {suggest_remedy(route)}"
+        otherwise, needs_variable = suggest_remedy(route)
+        remedy = f"If the server speaks plain HTTP, begin its URL with http://. {otherwise}"
     elif is_loopback(route.host) or is_lan(route.host):
         remedy = "Set SSL_CERT_FILE to the CA of the server's certificate, which must name this host."
     else:
         remedy = "If a company proxy inspects traffic, set SSL_CERT_FILE to its CA certificate. Check the clock too."
     detail = f"Reason: {(reason or 'the handshake failed').removesuffix('.')}."
-    return TlsFailure(f"TLS to {route} failed, so nothing was sent.", remedy, detail=detail)
+    return TlsFailure(
+        f"TLS to {route} failed, so nothing was sent.", remedy, detail=detail, needs_variable=needs_variable
+    )
 
 
 def _explain_proxy(route: Route, error: BaseException) -> tuple[str, str] | None:
-    """Return the reason and the remedy, if the failure is the proxy's."""
+    """Return the reason and the remedy, if the failure is the proxy's. Each remedy names a variable."""
     proxy, bypass = _describe_proxy(route), _suggest_bypass(route)
     check_login = f"Check the user and password in {_PROXY_VARIABLES}."
     ask_admin = f"Ask for {route.host} to be allowed. {bypass}"

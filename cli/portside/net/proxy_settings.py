@@ -80,12 +80,6 @@ class ProxySettings:
             return _build_tls_context(self.ca_pem)
 
 
-def add_start_hint(remedy: str, sandbox_name: str) -> str:
-    """Add `portside start` to a remedy that changes a network variable, since a sandbox keeps its old values."""
-    names_variable = "_PROXY" in remedy or "SSL_CERT_FILE" in remedy
-    return f"{remedy} `portside start {sandbox_name}` remembers a new value." if names_variable else remedy
-
-
 def is_loopback(host: str) -> bool:
     address = parse_ip(host)
     return address.is_loopback if address else host == "localhost" or host.endswith(".localhost")

@@ -6,7 +6,6 @@ import unicodedata
 from urllib.parse import urlsplit
 
 from portside.errors import UsageError
-from portside.parsing.hosts import matches_host as matches_host
 from portside.parsing.phones import split_phones, to_e164
 from portside.parsing.tokens import strip_invisible
 from portside.plan.manifest import ChannelInput

@@ -54,7 +54,7 @@ def describe_changes(old: Plan, new: Plan) -> list[str]:
         if before.disabled != channel.disabled:
             lines.append(f"{channel.id}: {'stopped' if channel.disabled else 'started'}")
         if before.configured != channel.configured:
-            lines.append(f"{channel.id}: {'enrolled' if channel.configured else 'no longer enrolled'}")
+            lines.append(f"{channel.id}: {'set up' if channel.configured else 'no longer set up'}")
         was, now = ({s.variable or s.input_id: s.value for s in each.settings} for each in (before, channel))
         lines += [
             f"{channel.id}: {key} {was.get(key, '(unset)')} -> {now.get(key, '(unset)')}"

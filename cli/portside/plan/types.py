@@ -30,7 +30,7 @@ class CredentialBinding:
 class PlannedChannel:
     id: str
     auth_mode: str
-    # False while its enrolment is unfinished.
+    # False while its setup is unfinished.
     configured: bool = True
     disabled: bool = False
     settings: tuple[ChannelSetting, ...] = ()

@@ -41,6 +41,7 @@ class SupervisorStatus:
     agent: AgentState = "starting"
     # In a row, since the agent was last started on purpose.
     crashes: int = 0
+    # It may quote the engine or the agent, so it is for the shell. Only the reason for a crash is ours alone.
     reason: str = ""
     events: list[ProxyEvent] = field(default_factory=list)
     protocol: int = PROTOCOL

@@ -7,7 +7,7 @@ from portside import channels, codec, models
 from portside.domain.credentials import MODEL
 from portside.domain.runs import RunSummary
 from portside.domain.sandbox import Sandbox
-from portside.errors import CredentialRejected, Failure
+from portside.errors import CredentialRejected, Failure, to_sentence
 from portside.flows.notifications.send import deliver, send_unrecorded
 from portside.flows.notifications.subscriptions import list_recipients, load_values
 from portside.launch import host_env
@@ -40,7 +40,7 @@ def _describe(name: str, event: AlertEvent) -> RunSummary:
     if event.kind == "agent":
         return RunSummary(
             f"The agent of {name} is down. Portside keeps trying to start it.",
-            f"{event.cause.capitalize()}." if event.cause else "Its supervisor could not run it.",
+            to_sentence(event.cause) if event.cause else "Its supervisor could not run it.",
             f"See `portside logs {name}`. `portside start {name}` tries at once.",
         )
     if event.kind == "hang":

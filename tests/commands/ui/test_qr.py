@@ -39,5 +39,5 @@ def test_the_file_is_private_and_follows_each_new_code(tmp_path):
 
 @pytest.mark.parametrize("name", ["no-such-folder/code.png", "."])
 def test_a_file_that_cannot_be_written_is_named(tmp_path, name):
-    with pytest.raises(UsageError, match=re.escape(f"Cannot write the code to {tmp_path / name}:")):
+    with pytest.raises(UsageError, match=re.escape(f"Cannot write the code. {tmp_path / name}:")):
         QrDisplay(print, "Scan this.", tmp_path / name, draw=False).show(LINK)

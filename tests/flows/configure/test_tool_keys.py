@@ -146,7 +146,7 @@ def test_a_missing_value_is_compared_with_its_hash(world, user, given, capsys):
     with transaction(Context(services, Prompter(False, None), {"NOTES_KEY": given}), "ada") as change:
         assert acquire.supply_missing(change, change.sandbox).record == change.sandbox.record
     sandbox = services.store.get("ada")
-    assert services.get_secret(sandbox, sandbox.record.tool_keys[0].hash) == (given or None)
+    assert services.get_private_text(sandbox, sandbox.record.tool_keys[0].hash) == (given or None)
     assert {KEY: "the same key", "": "has no value"}.get(given, "a different key") in capsys.readouterr().err
     assert not given or given not in json.dumps(user.json("secrets", "list", "ada"))
 

@@ -84,8 +84,8 @@ def test_the_plan_wins_and_flat_fields_fill_its_gaps_with_a_warning(one):
     assert stops(candidate) == {"discord": False, "telegram": False}
     assert config(candidate) == {"TELEGRAM_ALLOWED_IDS": "1", "TELEGRAM_REQUIRE_MENTION": "0"}
     assert hashes(candidate) == {"DISCORD_BOT_TOKEN": digest("d"), "TELEGRAM_BOT_TOKEN": digest("new")}
-    assert "channels stop NAME telegram" in said(candidate)
-    assert "channels set NAME telegram TELEGRAM_ALLOWED_IDS=" in said(candidate)
+    assert "channels stop {sandbox} telegram" in said(candidate)
+    assert "channels set {sandbox} telegram TELEGRAM_ALLOWED_IDS=" in said(candidate)
 
 
 @pytest.mark.parametrize("gone", [{"configured": False}, {"pendingRemoval": True}])
@@ -98,7 +98,7 @@ def test_a_channel_that_the_plan_dropped_does_not_return_from_the_flat_list(one,
 def test_a_flat_channel_whose_preset_is_gone_comes_stopped(one):
     candidate = one(flat(["telegram", "slack"]) | {"policies": ["slack"]})
     assert stops(candidate) == {"slack": False, "telegram": True}
-    assert "channels start NAME telegram" in said(candidate)
+    assert "channels start {sandbox} telegram" in said(candidate)
 
 
 def test_a_compact_entry_takes_its_state_from_the_list(one):

@@ -34,7 +34,7 @@ def stored_state(home, name):
     sandbox = services.store.get(name)
     record, channel = sandbox.record, sandbox.plan.channel("telegram")
     assert sandbox.plan == sandbox.session.plan
-    assert [digest for digest in sandbox.secret_hashes() if services.get_secret(sandbox, digest) is None] == []
+    assert [digest for digest in sandbox.secret_hashes() if services.get_private_text(sandbox, digest) is None] == []
     stored = channel_setup.read_values(services, sandbox, channel) if channel else {}
     values = channel_setup.reveal_values(channels.get_manifest("telegram"), stored)
     return State(
@@ -44,7 +44,7 @@ def stored_state(home, name):
         record.network,
         frozenset(record.allowed_hosts),
         frozenset(record.denied_hosts),
-        frozenset((key.variable, services.get_secret(sandbox, key.hash)) for key in record.tool_keys),
+        frozenset((key.variable, services.get_private_text(sandbox, key.hash)) for key in record.tool_keys),
         record.model.model,
         services.store.notices.get_subscription(sandbox.id) or (),
     )

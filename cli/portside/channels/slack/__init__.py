@@ -167,21 +167,21 @@ def _call_api(http: Http, values: ChannelValues, input_id: str, method: str, **f
         return reply
     if answer.get("ok") is not False or reply.status >= 500:
         raise reply.to_failure("Slack")
-    error = get_match(r"[a-z_]{1,60}", answer, "error")
-    if error in item.refusals:
-        raise _build_rejection(input_id, f"Slack rejected the {item.label} ({error}).")
-    if error == "not_allowed_token_type":
+    code = get_match(r"[a-z_]{1,60}", answer, "error")
+    if code in item.refusals:
+        raise _build_rejection(input_id, f"Slack rejected the {item.label} ({code}).")
+    if code == "not_allowed_token_type":
         raise _build_rejection(input_id, f"Slack says the {item.label} is another kind of token. Are the two swapped?")
-    if error == "missing_scope" and input_id == "appToken":
+    if code == "missing_scope" and input_id == "appToken":
         raise _build_rejection(input_id, "The Slack app token lacks the scope connections:write.")
-    if error == "missing_scope" and re.fullmatch(r"[a-z_:.,]{1,200}", needed := str(answer.get("needed", ""))):
+    if code == "missing_scope" and re.fullmatch(r"[a-z_:.,]{1,200}", needed := str(answer.get("needed", ""))):
         remedy = "Add it under Bot Token Scopes, then reinstall the app: https://api.slack.com/apps"
         raise ProviderFailure(f"The Slack app lacks the scope {needed}.", remedy)
-    if error in ("ratelimited", "rate_limited"):
+    if code in ("ratelimited", "rate_limited"):
         raise reply.to_rate_limit("Slack")
-    if error and reply.status == 200:
-        remedy = _REMEDIES.get(error, "Try again later, or ask the workspace's admin.")
-        raise ProviderFailure(f"Slack refused {method} ({error}).", remedy)
+    if code and reply.status == 200:
+        remedy = _REMEDIES.get(code, "Try again later, or ask the workspace's admin.")
+        raise ProviderFailure(f"Slack refused {method} ({code}).", remedy)
     raise reply.to_failure("Slack")
 
 

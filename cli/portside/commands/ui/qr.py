@@ -47,10 +47,10 @@ def _save_png(text: str, file: Path) -> None:
     _build_code(text, 4).make_image().save(picture)
     try:
         if file.exists() and not file.is_file():
-            raise UsageError(f"Cannot write the code to {file}: it is not a plain file.", remedy)
+            raise UsageError("Cannot write the code.", remedy, detail=f"{file}: it is not a plain file.")
         write_private(file, picture.getvalue())
     except OSError as error:
-        raise UsageError(f"Cannot write the code to {file}: {error.strerror}.", remedy) from None
+        raise UsageError("Cannot write the code.", remedy, detail=f"{file}: {error.strerror}.") from None
 
 
 class QrDisplay:

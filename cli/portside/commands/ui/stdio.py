@@ -29,10 +29,8 @@ class _Stdout(io.FileIO):
             if isinstance(error, BrokenPipeError):
                 # The reader has closed the pipe, and click exits quietly on this error.
                 raise
-            raise Failure(
-                f"Cannot write the output: {error.strerror}.",
-                "Whatever the command changed is saved. Send its output somewhere else to see it.",
-            ) from None
+            remedy = "Whatever the command changed is saved. Send its output somewhere else to see it."
+            raise Failure("Cannot write the output.", remedy, detail=f"{error.strerror}.") from None
 
 
 def install() -> None:

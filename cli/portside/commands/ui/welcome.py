@@ -41,7 +41,7 @@ def _fetch_group_notes(context: Context, sandbox: Sandbox, manifest: ChannelMani
     adapter = channels.get_adapter(manifest.id)
     try:
         http = replace(shell_env.make_http(context, sandbox), timeout=_NOTE_TIMEOUT)
-        return [each.message for each in adapter.check_groups(http, values, adapter.verify(http, values), ())]
+        return [each.summary for each in adapter.check_groups(http, values, adapter.verify(http, values), ())]
     except ProviderFailure:
         return []
 

@@ -166,11 +166,11 @@ def _report_problem(target: CheckContext, channel: PlannedChannel, problem: Chan
 
     if problem.id == "channel.unreachable":
         # The provider did answer, but the answer is inconclusive.
-        return Finding("channel.unchecked", "unchecked", problem.message, problem.remedy)
+        return Finding("channel.unchecked", "unchecked", problem.summary, problem.remedy)
     offer = f"`portside doctor {target.name} --fix` offers the repair. " if problem.repair_prompt else ""
     fix = Fix(repair, problem.repair_prompt) if problem.repair_prompt else None
     remedy = offer + problem.remedy
-    return Finding(problem.id, problem.severity, problem.message, remedy, fix=fix, blocking=problem.blocking)
+    return Finding(problem.id, problem.severity, problem.summary, remedy, fix=fix, blocking=problem.blocking)
 
 
 def _check_poll_conflict(target: CheckContext, manifest: ChannelManifest, *, webhook_ruled_out: bool) -> list[Finding]:

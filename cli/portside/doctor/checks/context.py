@@ -18,8 +18,8 @@ from portside.flows.core.context import Context
 from portside.flows.deploy import install, prepare
 from portside.launch import channel_setup, host_env
 from portside.net.client import Http
-from portside.net.proxy_settings import add_start_hint, read_certificates
-from portside.parsing.values import matches_host
+from portside.net.proxy_settings import read_certificates
+from portside.parsing.hosts import matches_host
 from portside.spec import ChannelHealth
 from portside.store import StoreInspector
 from portside.supervisor import protocol
@@ -52,7 +52,7 @@ class CheckContext:
         try:
             return call.get() if call else None, None
         except (TlsFailure, Unreachable) as error:
-            return None, type(error)(error.summary, add_start_hint(error.remedy, self.name), detail=error.detail)
+            return None, error.with_start_hint(self.name)
         # The store's check reports a secret that cannot be opened.
         except (Failure, TaskTimeout, TaskSkipped, PermissionError) as error:
             return None, error

@@ -89,7 +89,7 @@ def check_model(target: CheckContext, call: PoolTask[ModelListing | None] | None
     elif listing and (finding := _check_server(target.name, choice, listing)):
         yield finding
     elif problem:
-        yield Finding(problem.id, "error", problem.message, problem.remedy)
+        yield Finding(problem.id, "error", problem.summary, problem.remedy)
     elif listing is None:
         yield target.report_no_answer("model", provider, None)
     elif listing.served.facts.server and not listing.served.facts.context_window:

@@ -11,7 +11,7 @@ from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding, Fix, report_failure
 from portside.doctor.pool import TaskSkipped, TaskTimeout
 from portside.egress.authority import is_ca_current
-from portside.errors import UsageError
+from portside.errors import UsageError, to_sentence
 from portside.flows.core.context import Context
 from portside.flows.core.wait import wait_for_channels
 from portside.flows.deploy import lifecycle, prepare
@@ -94,7 +94,7 @@ def check_proxy(target: CheckContext) -> Iterator[Finding]:
 def _has_valid_ca(target: CheckContext) -> bool:
     """Return False only for a CA that is out of date. An unreadable CA has its own finding."""
     with suppress(OSError, ValueError):
-        if authority := target.services.get_secret(target.sandbox, target.record.ca_hash):
+        if authority := target.services.get_private_text(target.sandbox, target.record.ca_hash):
             return is_ca_current(authority)
     return True
 
@@ -146,7 +146,7 @@ def _check_running(target: CheckContext, status: protocol.SupervisorStatus | Non
         message = f"The sandbox was not stopped, but {gone}."
         return Finding("sandbox.supervisor-gone", "error", message, remedy, fix=fix)
     # The reason may quote the engine or the agent.
-    reason = f"{status.reason[:1].upper()}{status.reason[1:].rstrip('.')}."
+    reason = to_sentence(status.reason)
     if status.agent == "failed":
         remedy = f"{logs} `portside start {name}` tries again."
         return Finding("sandbox.failed", "error", "The agent is down.", remedy, fix=fix, detail=reason)

@@ -10,7 +10,7 @@ from portside.domain.sandbox import ToolKey
 from portside.domain.tool_keys import find_token_paths, group_by_variable, list_destinations
 from portside.errors import UsageError
 from portside.flows.deploy import prepare
-from portside.parsing.values import matches_host
+from portside.parsing.hosts import matches_host
 
 
 def check_tool_keys(target: CheckContext) -> Iterator[Finding]:

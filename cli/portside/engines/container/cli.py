@@ -86,18 +86,22 @@ class EngineCli:
             try:
                 stdout, stderr = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
-                return CommandResult(_TIMED_OUT, "", f"{self.flavor.title} gave no answer in {timeout:.0f} seconds.")
+                return CommandResult(_TIMED_OUT, "", self._describe_timeout(timeout))
             finally:
                 process.kill()
         debug.log_exit(process.args, process.returncode)
         return CommandResult(process.returncode, stdout, stderr)
 
+    def _describe_timeout(self, timeout: float) -> str:
+        return f"{self.flavor.title} gave no answer in {timeout:.0f} seconds."
+
     def try_run(self, *arguments: str, timeout: float = 0) -> CommandResult:
         """Run the program and return its result. Raise EngineUnreachable if the engine did not answer."""
-        result = self.capture(*arguments, timeout=timeout or self.flavor.timeout)
+        timeout = timeout or self.flavor.timeout
+        result = self.capture(*arguments, timeout=timeout)
         if result.exit_code == _TIMED_OUT:
             remedy = f"See whether `{self.flavor.program} info` answers, and restart it if not."
-            raise EngineUnreachable(result.stderr, remedy)
+            raise EngineUnreachable(self._describe_timeout(timeout), remedy)
         if result.exit_code and isinstance(failure := self.explain_error(result.stderr), EngineUnreachable):
             raise failure
         return result

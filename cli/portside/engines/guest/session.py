@@ -78,7 +78,7 @@ def main() -> None:
             connect(wire, json.loads(payload))
         else:
             run_command(wire, payload)
-        # An engine may drop what is still on its way out when the program ends.
+        # An engine may drop what is still unsent when the program ends.
         while True:
             wire.receive()
     os._exit(0)

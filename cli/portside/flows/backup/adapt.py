@@ -63,7 +63,7 @@ def stop_conflicting(context: Context, sandbox: Sandbox) -> Sandbox:
         if conflict.kind == "matching-token":
             sandbox = sandbox.with_plan(stop_channel(sandbox.plan, conflict.channel))
             context.prompter.warn(
-                f"{conflict.message} So {conflict.channel} is stopped in {sandbox.name}.",
+                f"{conflict.summary} So {conflict.channel} is stopped in {sandbox.name}.",
                 f"To move it: `portside channels stop {conflict.other} {conflict.channel}`, "
                 f"then `portside channels start {sandbox.name} {conflict.channel}`.",
             )

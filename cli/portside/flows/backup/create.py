@@ -56,7 +56,7 @@ def offer_backup(context: Context, sandbox: Sandbox) -> None:
         try:
             target = OutputFile(context, prompter.text("File", default).strip())
         except UsageError as refusal:
-            prompter.warn(refusal.summary, refusal.remedy, detail=refusal.detail)
+            context.warn(refusal)
         except Failure:
             prompter.say("Name another file.")
     with_secrets = prompter.confirm("Include its tokens and keys, under a passphrase?", True)

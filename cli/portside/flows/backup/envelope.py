@@ -22,8 +22,9 @@ _MAX_LINE_BYTES = 4096
 _CHECKSUM_BYTES = 32
 
 
-def damaged_error(reason: str = "it is cut off, or was altered") -> UsageError:
-    return UsageError(f"The backup cannot be restored: {reason}.", "Copy the file again, or use another backup.")
+def damaged_error(reason: str = "it is cut off, or was altered", detail: str = "") -> UsageError:
+    remedy = "Copy the file again, or use another backup."
+    return UsageError(f"The backup cannot be restored: {reason}.", remedy, detail=detail)
 
 
 def seal(sink: Callable[[bytes], object], payload: Iterable[bytes], passphrase: str) -> None:

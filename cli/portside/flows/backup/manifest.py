@@ -86,11 +86,9 @@ def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupMa
 def _read_overrides(context: Context, sandbox: Sandbox) -> str:
     try:
         return prepare.read_overrides(context.services, sandbox)
-    except UsageError as error:
-        context.prompter.warn(
-            error.summary, "The backup holds the overrides as they were last applied.", detail=error.detail
-        )
-        return context.services.get_secret(sandbox, sandbox.record.overrides_hash) or ""
+    except UsageError as failure:
+        context.warn(failure.reword(remedy="The backup holds the overrides as they were last applied."))
+        return context.services.get_private_text(sandbox, sandbox.record.overrides_hash) or ""
 
 
 def _read_subscriptions(context: Context, sandbox: Sandbox) -> list[str] | None:
@@ -138,7 +136,7 @@ def to_sandbox(manifest: BackupManifest) -> Sandbox:
             tool_keys=tuple(_clean_tool_key(ToolKey(**key)) for key in manifest["toolKeys"]),
         )
     except UsageError as error:
-        raise damaged_error(error.message.rstrip(".")) from None
+        raise damaged_error("its manifest has an invalid value", error.message) from None
     if agents.find(plan.agent) is None:
         raise UsageError(
             f"The backup is of the agent {plan.agent}, which this Portside cannot run.",

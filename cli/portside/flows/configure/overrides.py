@@ -69,8 +69,7 @@ def edit(context: Context, name: str, editor: Callable[[Path], None]) -> tuple[s
                     continue
                 failure = Failure("Nothing was changed.", "")
             again = f"Your edit is kept for the next `portside config edit {sandbox.name}`. To drop it: {discarding}"
-            failure.remedy = f"{failure.remedy}\n{again}".strip()
-            raise failure from None
+            raise failure.reword(remedy=f"{failure.remedy}\n{again}".strip()) from None
 
 
 def _get_draft(context: Context, sandbox: Sandbox) -> _Draft:
@@ -161,9 +160,9 @@ def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str
             f"These are ignored, since Portside decides them: {', '.join(ignored)}.",
             "`portside channels` and `portside model set` change the channels, who is admitted and the model.",
         )
-    if paths := find_token_paths(overrides):
+    if config_keys := find_token_paths(overrides):
         context.prompter.warn(
-            f"These look like tokens, and the agent can read them: {', '.join(paths)}.",
+            f"These look like tokens, and the agent can read them: {', '.join(config_keys)}.",
             f"`portside secrets add {sandbox.name}` keeps a key outside the sandbox.",
         )
 

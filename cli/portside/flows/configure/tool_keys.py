@@ -12,7 +12,7 @@ from portside.flows.core.context import Context
 from portside.flows.credentials import acquire, kinds
 from portside.flows.deploy.apply import apply_with_rollback
 from portside.flows.deploy.upgrade import transaction
-from portside.parsing.values import matches_host
+from portside.parsing.hosts import matches_host
 from portside.services import Services
 
 

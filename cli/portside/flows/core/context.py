@@ -38,8 +38,8 @@ class Context:
         while True:
             try:
                 return ask()
-            except UsageError as error:
-                self.warn(error)
+            except UsageError as failure:
+                self.warn(failure)
 
     def require_consent(self, consequence: str, question: str, remedy: str = "Add --yes to agree to that.") -> None:
         """Ask before a step that cannot be undone. Without a terminal, require --yes."""

@@ -96,8 +96,7 @@ def read_staged_plan(context: Context) -> Plan | None:
         text = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True).decode("utf-8-sig")
         document = documents.parse_json(text)
     except documents.ParseLimitError as error:
-        failure = error.to_usage_error(origin)
-        raise UsageError(failure.summary, remedy, detail=failure.detail) from None
+        raise error.to_usage_error(origin).reword(remedy=remedy) from None
     except ValueError:
         raise UsageError(f"{STAGING_VARIABLE} is malformed: it is not JSON in base64.", remedy) from None
     return schema.validate_plan(document, origin)

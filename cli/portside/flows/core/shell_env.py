@@ -57,7 +57,7 @@ def _resolve_host_env(context: Context, sandbox: Sandbox | None) -> tuple[str, H
     """Return the proxy's URL and the other settings. A variable overrides what is saved; an empty one clears it."""
     saved = sandbox.record.host_env if sandbox else HostEnvironment()
     if (proxy := _read_proxy(context)) is None:
-        proxy = (context.services.get_secret(sandbox, saved.proxy_hash) if sandbox else None) or ""
+        proxy = (context.services.get_private_text(sandbox, saved.proxy_hash) if sandbox else None) or ""
     register_secret(unquote(urlsplit(proxy).password or ""))
     ca_file = _resolve_ca_file(context, saved.ca_file)
     if not (ca_file or read_system_cas()):

@@ -67,7 +67,7 @@ class SandboxTransaction:
             if conflict.kind == "matching-token":
                 raise conflict.to_error()
         for conflict in conflicts:
-            self.context.prompter.warn(conflict.message, "If it does, the two will take each other's messages.")
+            self.context.prompter.warn(conflict.summary, "If it does, the two will take each other's messages.")
 
     def commit_and_reload(self, sandbox: Sandbox) -> bool:
         """Put a change in force with no rollback. It reloads even if nothing changed, to finish a killed command."""
@@ -80,9 +80,7 @@ class SandboxTransaction:
         try:
             status = control.reload(self.context.services, self.sandbox) if self.sandbox.record.running else None
         except NotApplied as failure:
-            raise NotApplied(
-                f"The change is saved, but not yet in force. {failure.summary}", failure.remedy, detail=failure.detail
-            ) from None
+            raise failure.reword(prefix="The change is saved, but not yet in force. ") from None
         if paths := self.sandbox.record.pending_deletions:
             if self.sandbox.is_provisioned:
                 self.context.services.engine(self.sandbox).import_state(self.sandbox.instance, paths, None)

@@ -116,7 +116,7 @@ def wait_for_channels(
 
 def warn_each(context: Context, failures: Iterable[Failure]) -> None:
     for failure in failures:
-        context.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
+        context.warn(failure)
 
 
 def require_connected(context: Context, failures: list[Failure]) -> None:

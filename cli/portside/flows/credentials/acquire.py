@@ -37,8 +37,7 @@ def read_exported(context: Context, spec: InputSpec[Value]) -> Value:
     try:
         return normalise(spec, context.get_env(variable)) if variable else spec.type("")
     except UsageError as error:
-        prefix = f"{variable}: " if spec.secret else ""
-        raise UsageError(prefix + error.summary, error.remedy, detail=error.detail) from None
+        raise error.reword(prefix=f"{variable}: " if spec.secret else "") from None
 
 
 def match_exported(context: Context, sandbox: Sandbox, ref: CredentialRef) -> Secret:
@@ -131,10 +130,11 @@ def ask_until_verified(
             fresh = {spec.id: _try_exported(context, spec) for spec in rejected}
             if all(fresh.values()) and not tried.issuperset(fresh.values()):
                 answers |= fresh
-                rejected, failure.remedy = [], "Trying the one in the environment."
+                rejected, failure = [], failure.reword(remedy="Trying the one in the environment.")
             elif not context.prompter.interactive:
                 if isinstance(failure, CredentialRejected):
-                    failure.remedy += f" It goes in {' and '.join(spec.variables[0] for spec in rejected)}."
+                    variables = " and ".join(spec.variables[0] for spec in rejected)
+                    raise failure.reword(remedy=f"{failure.remedy} It goes in {variables}.") from None
                 raise
             context.warn(failure)
 
@@ -143,10 +143,10 @@ def _try_exported(context: Context, spec: InputSpec[Value]) -> Value:
     """Read the exported value. A malformed one only warns if the user can be asked, or the value is optional."""
     try:
         return read_exported(context, spec)
-    except UsageError as error:
+    except UsageError as failure:
         if not (context.prompter.interactive or spec.skip_hint):
             raise
-        context.warn(error)
+        context.warn(failure)
         return spec.type("")
 
 

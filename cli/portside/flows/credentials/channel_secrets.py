@@ -49,11 +49,11 @@ def resolve_problems(
     for problem in result.problems if result else ():
         question = problem.repair_prompt
         if problem.blocking and not question:
-            raise ProviderFailure(problem.message, problem.remedy)
+            raise ProviderFailure(problem.summary, problem.remedy)
         if problem.blocking:
-            context.require_consent(problem.message, question, problem.remedy)
+            context.require_consent(problem.summary, question, problem.remedy)
         else:
-            prompter.warn(problem.message, problem.remedy)
+            prompter.warn(problem.summary, problem.remedy)
             if not (question and (context.assume_yes or (prompter.interactive and prompter.confirm(question, True)))):
                 continue
         adapter.repair(shell_env.make_http(context, sandbox), reveal_values(manifest, values), problem)
@@ -81,7 +81,7 @@ def verify_channels(
                 remedy = f"Going on without checking {manifest.name}."
             elif strict:
                 raise Failure(failure.summary, remedy, detail=failure.detail) from None
-            context.prompter.warn(failure.summary, remedy, detail=failure.detail)
+            context.warn(failure.reword(remedy=remedy))
         sandbox = record_bot(sandbox, manifest, values, results.get(channel_id), same_secrets=True)
     change.refuse_conflicts(sandbox, [channel.id for channel in sandbox.plan.active if only in (None, channel.id)])
     for channel_id, result in results.items():

@@ -1,4 +1,4 @@
-"""Enrols one channel: asks for its inputs, verifies them, and finds the person who owns it."""
+"""Sets up one channel: asks for its inputs, verifies them, and finds the person who owns it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -138,7 +138,7 @@ def enroll_channel(change: SandboxTransaction, manifest: ChannelManifest) -> San
 
 @dataclass
 class _Draft:
-    """The answers of an enrolment that is under way."""
+    """The answers of a channel's setup that is under way."""
 
     change: SandboxTransaction
     manifest: ChannelManifest

@@ -234,14 +234,11 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool = Tr
         remedy = f"{failure.remedy} `portside model set {sandbox.name}` changes the model or its key."
         if isinstance(failure, UnfitModel):
             remedy = model_facts.format_remedy(failure, sandbox.name)
-        failure, down = (
-            Failure(failure.summary, remedy, detail=failure.detail),
-            isinstance(failure, Unreachable | RateLimited),
-        )
+        down = isinstance(failure, Unreachable | RateLimited)
         # An outage of the server that the sandbox already uses is not the change's fault.
         if strict and not (down and channel_secrets.has_same_proxy(change.sandbox, sandbox)):
-            raise failure
-        context.warn(failure)
+            raise Failure(failure.summary, remedy, detail=failure.detail)
+        context.warn(failure.reword(remedy=remedy))
     return sandbox.with_record(model=model_facts.fill_unknown(sandbox, choice))
 
 

@@ -67,7 +67,7 @@ def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: Secret
             probe.list_models()
         except Unreachable as failure:
             if choice.provider == models.OLLAMA and not choice.url:
-                failure.remedy += " `ollama serve` starts it."
+                raise failure.reword(remedy=f"{failure.remedy} `ollama serve` starts it.") from None
             raise
     return replace(choice, provider=probe.provider.id, url="" if probe.url == probe.provider.url else probe.url), probe
 
@@ -88,9 +88,7 @@ def verify(context: Context, sandbox: Sandbox, choice: ModelChoice, probe: Model
             reply = chat.verify(probe, choice.model, served.facts, needs)
             served, answered_by = replace(served, facts=reply.facts), reply.answered_by
         except RateLimited as limit:
-            context.prompter.warn(
-                limit.summary, "The key was accepted, but the model has not answered.", detail=limit.detail
-            )
+            context.warn(limit.reword(remedy="The key was accepted, but the model has not answered."))
     if shortfall := find_shortfall(choice.model, served, needs):
         raise shortfall
     is_listed = answered_by or served.facts.server or find_listed(choice.model, probe.entries)
@@ -141,6 +139,6 @@ def ask_window(context: Context, sandbox: Sandbox, choice: ModelChoice) -> Model
             answered = replace(choice, context_window=parse_window(answer))
             require_enough_window(sandbox, answered)
             return answered
-        except UsageError as error:
-            context.warn(error)
+        except UsageError as failure:
+            context.warn(failure)
     return choice

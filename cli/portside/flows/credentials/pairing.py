@@ -83,9 +83,7 @@ def _pair_or_skip(change: SandboxTransaction, manifest: ChannelManifest) -> None
         except Failure as failure:
             if isinstance(failure, AgentFailure) or not prompter.interactive:
                 raise
-            prompter.warn(
-                failure.summary, failure.remedy if isinstance(failure, Conflict) else "", detail=failure.detail
-            )
+            change.context.warn(failure if isinstance(failure, Conflict) else failure.reword(remedy=""))
         if prompter.choose("What now?", {"retry": "Try again", "skip": f"Skip {manifest.name} for now"}) == "skip":
             if is_unpaired(change.sandbox, manifest.id):
                 change.context.warn(not_paired_error(name, manifest))

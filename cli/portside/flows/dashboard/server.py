@@ -59,10 +59,10 @@ def _require_running(context: Context, sandbox: Sandbox) -> None:
 
 
 def _build_auth(context: Context, sandbox: Sandbox, agent: Agent, web_ui: WebUi) -> DashboardAuth:
-    ca_pem = context.services.get_secret(sandbox, sandbox.record.ca_hash)
+    ca_pem = context.services.get_private_text(sandbox, sandbox.record.ca_hash)
     if ca_pem is None:
         raise Failure(f"The CA of {sandbox.name} is missing.", f"`portside rebuild {sandbox.name}` makes a new one.")
-    overrides = context.services.get_secret(sandbox, sandbox.record.overrides_hash)
+    overrides = context.services.get_private_text(sandbox, sandbox.record.overrides_hash)
     try:
         login_path = web_ui.login_path(agent.read_overrides(overrides) if overrides else {}, derive_local_token(ca_pem))
     except WebUiDisabled as setting:

@@ -58,11 +58,9 @@ def apply_with_rollback(
             for dropped in wait_for_channels(context, change.sandbox, watched, 0).values():
                 raise dropped
     except EngineUnreachable as failure:
-        failure.remedy += " The change stays."
-        raise
+        raise failure.reword(remedy=f"{failure.remedy} The change stays.") from None
     except Failure as failure:
-        failure.remedy += f" {_roll_back(change, before)}"
-        raise
+        raise failure.reword(remedy=f"{failure.remedy} {_roll_back(change, before)}") from None
     require_connected(context, list(pairing.pair_pending(change, wait_for, silent).values()))
     return True
 

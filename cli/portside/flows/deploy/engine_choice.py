@@ -56,7 +56,7 @@ def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
     if not record.engine_config.settings:
         return
     owners = [rule.owner for rule in channel_setup.list_required_rules(sandbox) if is_loopback(rule.host)]
-    proxy = context.services.get_secret(sandbox, record.host_env.proxy_hash)
+    proxy = context.services.get_private_text(sandbox, record.host_env.proxy_hash)
     if owners and owners[0] == MODEL.id:
         server, setting = "The model's server", "--model-url"
     elif owners:
@@ -65,7 +65,7 @@ def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
         server, setting = "Your proxy", "HTTPS_PROXY"
     else:
         return
-    if reason := engine.why_not_loopback().rstrip("."):
+    if reason := engine.why_not_loopback():
         summary = f"{server} is on this host's loopback, which a sandbox on {sandbox.engine} cannot reach: {reason}."
         raise UsageError(summary, f"Have it listen on an address that the engine can reach, and set that in {setting}.")
 

@@ -90,7 +90,7 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
     try:
         control.start(services, change.sandbox)
         change.reload()
-        # A failed agent has just been started anew.
+        # A failed agent has just been started again.
         if restart and status and status.agent != "failed":
             with context.prompter.working("Stopping the agent"):
                 control.restart(services, change.sandbox)
@@ -114,7 +114,7 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
 
 def _explain_outage(events: list[ProxyEvent], channel_id: str, *, name: str, since: float) -> Failure | None:
     error = observe.find_server_error(events, channel_id, since)
-    return error and Failure(error.summary, f"{name} is running, and its agent keeps trying.", detail=error.detail)
+    return error and Failure(error.summary, f"{name} is running, and its agent keeps trying.")
 
 
 def start(context: Context, name: str, *, unless_stopped: bool = False) -> Sandbox:

@@ -106,7 +106,7 @@ def prepare_runtime(change: SandboxTransaction, sandbox: Sandbox, overrides: str
     from portside.egress.authority import create_ca, is_ca_current
 
     services = change.context.services
-    ca_pem = services.get_secret(sandbox, sandbox.record.ca_hash)
+    ca_pem = services.get_private_text(sandbox, sandbox.record.ca_hash)
     if not (ca_pem and is_ca_current(ca_pem)):
         ca_pem = create_ca(sandbox.name)
     if overrides is None:

@@ -148,7 +148,7 @@ def plan_snapshot(services: Services, sandbox: Sandbox, back_to: Snapshot | None
     number = max((snapshot.number for snapshot in sandbox.record.snapshots), default=0) + 1
     paths = [*back_to.paths] if back_to else []
     if agent := agents.find(sandbox.agent):
-        overrides = services.get_secret(sandbox, sandbox.record.overrides_hash)
+        overrides = services.get_private_text(sandbox, sandbox.record.overrides_hash)
         paths += [*agent.snapshot_paths, *agent.list_configured_paths(agent.read_overrides(overrides or "{}"))]
     version, now = sandbox.record.agent_version, time.strftime("%Y-%m-%d %H:%M:%S %Z")
     return Snapshot(number, version, now, tuple(dict.fromkeys(paths)), rolled_back_to=back_to.number if back_to else 0)

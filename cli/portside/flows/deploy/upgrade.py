@@ -50,7 +50,7 @@ def _prepare_new_supervisor(change: SandboxTransaction) -> bool:
     try:
         prepare.install_for_change(change.context, change.sandbox, change.sandbox)
     except Failure as failure:
-        change.context.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
+        change.context.warn(failure)
         return False
     return True
 
@@ -100,10 +100,8 @@ def replace_agent(
             change.sandbox = services.store.get(before.name)
         if isinstance(error, EngineUnreachable) and change.sandbox.job and change.sandbox.job.stage == "trying":
             # The new agent may be answering, so the old one must not be started beside it.
-            error.remedy += (
-                f"\nOnce the engine is up, `portside start {before.name}` finishes or undoes the {job.kind}."
-            )
-            raise
+            later = f"Once the engine is up, `portside start {before.name}` finishes or undoes the {job.kind}."
+            raise error.reword(remedy=f"{error.remedy}\n{later}") from None
         if not isinstance(error, AgentFailure) and _must_keep_new_agent(change):
             context.prompter.warn(
                 f"{before.name} stays on version {target.record.agent_version}, since it already takes messages.",

@@ -194,7 +194,7 @@ class Onboarding:
         return not sandbox.plan.channels and sandbox.registry_plan is None
 
     def _list_pending(self, sandbox: Sandbox) -> dict[str, ChannelManifest]:
-        """Return the channels to enrol. Only a flag, or a variable in the first run, adds a channel."""
+        """Return the channels to set up. Only a flag, or a variable in the first run, adds a channel."""
         wanted = [each.id for each in sandbox.plan.channels if not each.disabled and each.id in self._supported]
         if self._options.channels:
             wanted = list(self._list_requested())
@@ -234,9 +234,9 @@ class Onboarding:
             unused = self._is_new and not change.sandbox.record.running
             if isinstance(failure, Conflict) and unused and not self._prompter.interactive:
                 lifecycle.erase(change)
-            else:
-                failure.remedy = f"{failure.remedy}\nYour answers are saved. To continue: {again}".lstrip()
-            raise
+                raise
+            remedy = f"{failure.remedy}\nYour answers are saved. To continue: {again}".lstrip()
+            raise failure.reword(remedy=remedy) from None
         return change.sandbox
 
     def _choose_model(self) -> None:
@@ -326,4 +326,4 @@ class Onboarding:
             try:
                 lifecycle.set_autostart(self._change, True)
             except Failure as failure:
-                self._prompter.warn(f"Autostart is off. {failure.summary}", failure.remedy, detail=failure.detail)
+                self._change.context.warn(failure.reword(prefix="Autostart is off. "))

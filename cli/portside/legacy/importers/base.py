@@ -11,14 +11,13 @@ from portside.domain.sandbox import ToolKey
 from portside.plan.types import PlannedChannel
 
 NoteKind = Literal["skipped", "failed", "warning"]
+# An importer cannot know the sandbox's final name, so a note has this slot, which the report fills.
+NAME_SLOT = "{sandbox}"
 
 
 @dataclass(frozen=True)
 class ImportNote:
-    """A line of the report, about a whole sandbox or one of its channels. It holds no secret.
-
-    The report replaces the word NAME with the sandbox's final name.
-    """
+    """A line of the report, about a whole sandbox or one of its channels. It holds no secret."""
 
     kind: NoteKind
     text: str

@@ -16,9 +16,9 @@ _TRANSIENT = ("failing", "rate-limited")
 class ModelProblem:
     # The id of doctor's finding.
     id: str
-    message: str
+    summary: str
     remedy: str
-    # The message without its count of calls.
+    # The summary without its count of calls.
     cause: str
 
 

@@ -133,12 +133,15 @@ def find_recent_5xx(events: list[ProxyEvent], channel_id: str, *, transient: boo
 def explain_event(event: ProxyEvent | None, sandbox_name: str, channel_id: str) -> ProviderFailure | None:
     if event is None:
         return None
-    if event.kind in ("tls", "unreachable"):
-        remedy = event.remedy or f"Run `portside doctor {sandbox_name}`."
-        return (TlsFailure if event.kind == "tls" else Unreachable)(event.detail, remedy)
+    remedy = event.remedy or f"Run `portside doctor {sandbox_name}`."
+    if event.kind == "tls":
+        return TlsFailure(f"The agent has no secure connection to {event.host}.", remedy, detail=event.detail)
+    if event.kind == "unreachable":
+        summary = event.detail
+        return Unreachable(summary, remedy)
     if event.kind == "port":
-        command = f"portside channels set {sandbox_name} {channel_id} {WEBHOOK_PORT}=PORT"
-        return ProviderFailure(event.detail, f"Free it, or choose another: `{command}`.")
+        remedy = f"Free it, or choose another: `portside channels set {sandbox_name} {channel_id} {WEBHOOK_PORT}=PORT`."
+        return ProviderFailure("The webhook's port is unavailable.", remedy, detail=event.detail)
     if event.kind == "refused":
         return Unreachable(f"{event.host} is blocked by the proxy.", f"See `portside network list {sandbox_name}`.")
     if event.status == 401:

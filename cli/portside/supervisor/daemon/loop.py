@@ -324,9 +324,11 @@ class Supervisor:
         report = self._report
         if report.agent != "running":
             self._up_since = now
+        # An alert carries the reason to a chat. In the state `unknown`, that reason would be the engine's words.
+        crashed = report.crashes > len(runner.BACK_OFF) and report.agent != "unknown"
         return AgentStatus(
             failed=report.agent == "failed",
-            crash_reason=report.reason if report.crashes > len(runner.BACK_OFF) else "",
+            crash_reason=report.reason if crashed else "",
             up_seconds=now - self._up_since,
             hung=self._monitor.watchdog.has_restarted_for("hung"),
             disconnected=report.disconnected if report.responsive else None,

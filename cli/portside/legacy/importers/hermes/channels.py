@@ -44,7 +44,6 @@ def _is_configured(platform: HermesPlatform, reader: PlatformReader) -> bool:
     install, login_keys = platform.install, ("token", "client_id", "service_account_json")
     if is_truthy(platform.get_config("enabled")) or any(map(platform.get_config, login_keys)):
         return True
-        return True
     # A token in the shell belongs to one bot, so profiles do not inherit it.
     variables = ChainMap(install.dotenv, {} if install.is_profile else dict(install.shell_env))
     return any(variables.get(name, "").strip() not in ("", "false") for name in reader.enabling_variables)

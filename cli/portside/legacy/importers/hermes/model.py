@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
 from portside.legacy.importers import unsandboxed
+from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.hermes.install import HermesInstall, to_env_text
 from portside.legacy.importers.values import get_dict, get_list
 from portside.parsing.values import clean_url
@@ -70,7 +71,8 @@ def read_model(install: HermesInstall) -> tuple[ModelChoice | None, str]:
     try:
         choice, key = _resolve_model(install)
     except UsageError as error:
-        install.warn(f"{error.message} Choose a model with `portside model set NAME`.")
+        note = error.message
+        install.warn(f"{note} Choose a model with `portside model set {NAME_SLOT}`.")
         return None, ""
     install.collect_secrets({"key": key})
     return choice, key

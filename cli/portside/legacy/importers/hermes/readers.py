@@ -170,7 +170,8 @@ def _read_service_account(platform: HermesPlatform) -> str:
             text = read_text(file)
         key = service_account.canonicalize(text)
     except UsageError as error:
-        platform.warn(error.message)
+        note = error.message
+        platform.warn(note)
         return ""
     private = json.loads(key)["private_key"]
     # Each line is a secret of its own, since files escape the line breaks in different ways.

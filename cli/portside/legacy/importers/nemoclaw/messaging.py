@@ -7,7 +7,7 @@ from typing import Any
 
 from portside import channels
 from portside.flows.core.inputs import list_token_formats
-from portside.legacy.importers.base import ImportNote
+from portside.legacy.importers.base import NAME_SLOT, ImportNote
 from portside.legacy.importers.nemoclaw.values import to_id, to_ids, to_text
 from portside.legacy.importers.values import get_dict, get_list
 from portside.parsing.documents import ParseLimitError
@@ -93,7 +93,7 @@ class MessagingReader:
             self.notes.append(ImportNote("failed", "The plan lists no channels, so only the older fields are read."))
             return set()
         if to_text(plan.get("schemaVersion")) != "1":
-            self._warn(None, "The plan is of an unknown version. Check the result with `portside plan NAME`.")
+            self._warn(None, f"The plan is of an unknown version. Check the result with `portside plan {NAME_SLOT}`.")
         listed: set[str] = set()
         stopped = to_ids(plan.get("disabledChannels"))
         for entry in map(get_dict, plan["channels"]):
@@ -111,7 +111,7 @@ class MessagingReader:
 
     def _read_entry(self, channel_id: str, entry: Mapping[str, Any], listed_stopped: bool) -> None:
         if entry.get("pendingRemoval") is True or entry.get("configured") is False:
-            why = "it was removed" if entry.get("pendingRemoval") is True else "its enrolment never finished"
+            why = "it was removed" if entry.get("pendingRemoval") is True else "its setup never finished"
             self.notes.append(ImportNote("skipped", why, channel_id))
             return
         flag = entry.get("disabled")
@@ -138,7 +138,7 @@ class MessagingReader:
                     state = _describe_state(channel_id, stopped=draft.disabled)
                     self._warn(channel_id, f"The plan and the older fields disagree on whether it is stopped. {state}")
                 for variable in self._fill_from_flat(draft):
-                    drop = f"portside channels set NAME {channel_id} {variable}="
+                    drop = f"portside channels set {NAME_SLOT} {channel_id} {variable}="
                     self._warn(channel_id, f"Only the older fields have {variable}. It is kept; `{drop}` drops it.")
             elif channel_id not in listed:
                 draft = self._drafts[channel_id] = _ChannelDraft(channel_id, channel_id in stopped)
@@ -199,7 +199,7 @@ class MessagingReader:
             user = to_text(account.get("userId")).strip()
             if gaps and user and user not in split_ids(saved.get("allowedIds", "")):
                 pairs = " ".join(f"{wechat.list_variables(secret=False)[key]}={to_text(account[key])}" for key in gaps)
-                remedy = f"If it belongs to this sandbox, run: portside channels set NAME wechat {pairs}"
+                remedy = f"If it belongs to this sandbox, run: portside channels set {NAME_SLOT} wechat {pairs}"
                 problem = "The session's WeChat account may be another sandbox's, so it is left out."
                 self._warn(wechat.id, f"{problem} {remedy}")
                 return
@@ -209,7 +209,7 @@ class MessagingReader:
 
 def _describe_state(channel_id: str, *, stopped: bool) -> str:
     state, other = ("stopped", "start") if stopped else ("running", "stop")
-    return f"It is imported {state}; `portside channels {other} NAME {channel_id}` changes that."
+    return f"It is imported {state}; `portside channels {other} {NAME_SLOT} {channel_id}` changes that."
 
 
 def _normalize_config(stored: Mapping[str, Any]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from portside import models
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
-from portside.legacy.importers.base import ImportNote
+from portside.legacy.importers.base import NAME_SLOT, ImportNote
 from portside.legacy.importers.nemoclaw.values import to_id, to_text
 from portside.parsing.values import clean_url
 from portside.plan.types import hash_text
@@ -78,7 +78,7 @@ def read_model(
 
 
 def _warning(problem: str, flags: str) -> ImportNote:
-    return ImportNote("warning", f"{problem} Set the model with `{f'portside model set NAME {flags}'.strip()}`.")
+    return ImportNote("warning", f"{problem} Set the model with `{f'portside model set {NAME_SLOT} {flags}'.strip()}`.")
 
 
 def _parse_url(raw: str) -> str:

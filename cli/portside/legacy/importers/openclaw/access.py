@@ -38,7 +38,7 @@ class ChannelAccount:
             # Environment variables apply only to the default account.
             return text or (self.config.get_variable(variable).strip() if self.name == "default" else "")
         except UnresolvedSecret as reason:
-            self.warn(f"The setting {name} could not be read: {reason}.")
+            self.warn(f"The setting {name} could not be read: {reason}")
             return ""
 
     def get_secret(self, name: str, variable: str, file_key: str = "") -> str:
@@ -46,7 +46,7 @@ class ChannelAccount:
             try:
                 return self.config.read_secret_file(file)
             except UnresolvedSecret as reason:
-                self.warn(f"The setting {file_key} could not be read: {reason}.")
+                self.warn(f"The setting {file_key} could not be read: {reason}")
         return self.get_setting(name, variable)
 
     def parse_senders(self, entries: Any) -> list[str]:

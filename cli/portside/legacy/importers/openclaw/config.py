@@ -79,24 +79,24 @@ class OpenClawConfig(NoteCollector):
         if found := VARIABLE.search(text) or _SHORTHAND.fullmatch(text):
             return self._require_variable(found.groups()[-1])
         if text == "__OPENCLAW_REDACTED__":
-            raise UnresolvedSecret("the config holds only a mask of it")
+            raise UnresolvedSecret("the config holds only a mask of it.")
         return text
 
     def read_secret_file(self, text: str) -> str:
         path = self.resolve_path(text)
         if not exists(path) or not path.is_file():
-            raise UnresolvedSecret(f"{path} is not a file")
+            raise UnresolvedSecret(f"{path} is not a file.")
         self.private_files.add(path.resolve())
         try:
             if path not in self._secret_files:
                 self._secret_files[path] = self._budget.charge(read_text(path).strip())
             return self._secret_files[path]
         except Failure as failure:
-            raise UnresolvedSecret(failure.detail.rstrip(".")) from None
+            raise UnresolvedSecret(failure.detail) from None
 
     def _require_variable(self, name: str) -> str:
         if not (value := self.get_variable(name).strip()):
-            raise UnresolvedSecret(f"{name} is not set")
+            raise UnresolvedSecret(f"{name} is not set.")
         return value
 
     def _resolve_ref(self, reference: Mapping[str, Any]) -> str:
@@ -104,15 +104,15 @@ class OpenClawConfig(NoteCollector):
         if source == "env":
             return self._require_variable(name)
         if source == "exec":
-            raise UnresolvedSecret("it comes from a program, which Portside never runs")
+            raise UnresolvedSecret("it comes from a program, which Portside never runs.")
         if source == "store":
             if name not in self.secret_store:
-                raise UnresolvedSecret(f"OpenClaw's secret store has no {name}")
+                raise UnresolvedSecret(f"OpenClaw's secret store has no {name}.")
             return self.secret_store[name]
         alias = reference.get("provider") or get_dict(self.document, "secrets", "defaults").get("file") or "default"
         provider = get_dict(self.document, "secrets", "providers", str(alias))
         if not (file := to_text(provider.get("path"))):
-            raise UnresolvedSecret("its provider names no file")
+            raise UnresolvedSecret("its provider names no file.")
         text = self.read_secret_file(file)
         if provider.get("mode") == "singleValue":
             return text
@@ -123,9 +123,9 @@ class OpenClawConfig(NoteCollector):
             for step in name.split("/")[1:]:
                 found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
         except Failure as failure:
-            raise UnresolvedSecret(failure.detail.rstrip(".")) from None
+            raise UnresolvedSecret(failure.detail) from None
         except (LookupError, TypeError, ValueError):
-            raise UnresolvedSecret(f"{self.resolve_path(file)} has nothing at {name}") from None
+            raise UnresolvedSecret(f"{self.resolve_path(file)} has nothing at {name}.") from None
         return to_json_text(found)
 
     def _read_dotenv(self, path: Path) -> dict[str, str]:

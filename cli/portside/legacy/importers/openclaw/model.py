@@ -6,6 +6,7 @@ from typing import Any
 from portside import models
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
+from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret
 from portside.legacy.importers.openclaw.layout import read_agent_entries
 from portside.legacy.importers.openclaw.state_db import OpenClawState
@@ -31,7 +32,7 @@ _COMPATIBLE = {
     "together": "https://api.together.xyz/v1",
     "xai": "https://api.x.ai/v1",
 }
-_REMEDY = "Choose one with `portside model set NAME`."
+_REMEDY = f"Choose one with `portside model set {NAME_SLOT}`."
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def read_model(config: OpenClawConfig, state_db: OpenClawState) -> ImportedModel
         config.skip(f"Portside cannot reach the model {provider}/{name}. {_REMEDY}")
         return ImportedModel()
     if not key and (models.get_provider(choice.provider).needs_key or provider in _COMPATIBLE):
-        config.warn(f"No API key was found for {provider}. Give one with `portside model set NAME`.")
+        config.warn(f"No API key was found for {provider}. Give one with `portside model set {NAME_SLOT}`.")
     return ImportedModel(choice, key, provider)
 
 
@@ -113,5 +114,5 @@ def _find_key(config: OpenClawConfig, state_db: OpenClawState, provider: str, va
             if key := config.resolve_secret(value):
                 return key, name
         except UnresolvedSecret as reason:
-            config.warn(f"A key for {provider} could not be read: {reason}.")
+            config.warn(f"A key for {provider} could not be read: {reason}")
     return config.get_variable(variable).strip(), ""

@@ -7,6 +7,7 @@ from typing import Any
 
 from portside.agents.openclaw.runtime import PINNED_VERSION
 from portside.errors import Failure
+from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret, is_secret_ref, iter_leaves
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.reading import read_json
@@ -104,7 +105,7 @@ class OpenClawState:
                 layout.add_old_state_dir(key.removesuffix("/cron/jobs.json"))
         for row in read_rows(database, "schema_meta", "WHERE meta_key = 'primary'"):
             if _parse_version(version := to_text(row.get("app_version"))) > _parse_version(PINNED_VERSION):
-                remedy = f"If it does not start, use `portside rebuild NAME --agent-version {version}`."
+                remedy = f"If it does not start, use `portside rebuild {NAME_SLOT} --agent-version {version}`."
                 self._config.warn(f"OpenClaw {version} wrote this state, and Portside runs {PINNED_VERSION}. {remedy}")
 
     def _read_agent(self, database: ForeignDatabase) -> None:
