@@ -117,11 +117,9 @@ class AgentCache:
             raise install_sandbox.offer_opt_out(explain_error(redact(last_lines[0][:400])))
         if not finished or process.returncode:
             reason = "failed" if finished else f"timed out after {_TIMEOUT_SECONDS // 60} minutes"
-            raise Failure(
-                f"Installing {label} {reason}.",
-                "Check the version, the disk, and that PyPI and npm can be reached (HTTPS_PROXY, SSL_CERT_FILE).",
-                detail=redact("\n".join(line[:200] for line in last_lines)),
-            )
+            summary = f"Installing {label} {reason}."
+            remedy = "Check the version, the disk, and that PyPI and npm can be reached (HTTPS_PROXY, SSL_CERT_FILE)."
+            raise Failure(summary, remedy, detail=redact("\n".join(line[:200] for line in last_lines)))
         if sandboxed:
             install_sandbox.refuse_escaping_links(folder, label)
 

@@ -45,11 +45,9 @@ def wrap_command(
     for path in sorted(filter(os.path.exists, wanted)):
         real = path.resolve()
         if any(secret.is_relative_to(real) for secret in private):
-            raise Failure(
-                "An install would need to read a folder that holds your home or Portside's state.",
-                "Name a separate folder in the settings of npm or uv, or in the variable that gives this one.",
-                detail=f"{path}.",
-            )
+            summary = "An install would need to read a folder that holds your home or Portside's state."
+            remedy = "Name a separate folder in the settings of npm or uv, or in the variable that gives this one."
+            raise Failure(summary, remedy, detail=f"{path}.")
         # For a link inside a mounted folder, only the target needs a mount.
         inside = real if _is_mounted(path, mounted, private) else path
         if not _is_mounted(inside, mounted, private):

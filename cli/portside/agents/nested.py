@@ -10,13 +10,6 @@ def deep_merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, An
     return {**base, **over, **{key: deep_merge(base[key], over[key]) for key in both}}
 
 
-def get_nested(value: Any, *keys: str) -> Any:
-    """Return the value at a path of keys, or None if there is no such path."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
-
-
 def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:
     """Return a copy with `change` applied to each string value, and to each key too if `keys` is set."""
     if isinstance(value, Mapping):

@@ -26,10 +26,9 @@ def find_bwrap() -> str:
     if sys.platform != "linux":
         raise Failure("The bubblewrap engine needs Linux.", "Run Portside on a Linux host.")
     if _NIXOS_MARKER.exists():
-        raise Failure(
-            "The bubblewrap engine runs agents on the host's /usr and /bin, and NixOS keeps no programs there.",
-            "Use `--engine podman` or `--engine docker`.",
-        )
+        summary = "The bubblewrap engine runs agents on the host's /usr and /bin, and NixOS keeps no programs there."
+        remedy = "Use `--engine podman` or `--engine docker`."
+        raise Failure(summary, remedy)
     if (found := shutil.which("bwrap")) is None:
         raise Failure("bubblewrap is not installed.", "Install it: sudo apt install bubblewrap")
     return found

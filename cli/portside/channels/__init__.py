@@ -3,6 +3,7 @@
 The owner is the person who gets notices. A nonce is a one-time code that they send to the bot to prove who they are.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -36,6 +37,13 @@ def get_manifest(channel_id: str) -> "ChannelManifest":
     if manifest := load_manifests().get(channel_id.strip().lower()):
         return manifest
     raise UsageError("Portside has no channel of that name.", f"Use one of: {', '.join(load_manifests())}.")
+
+
+def preload_adapters(channel_ids: Iterable[str]) -> None:
+    """Import the clients before any call, since threads that import a package together can see it half loaded."""
+    import_module("aiohttp")
+    for channel_id in load_manifests().keys() & channel_ids:
+        get_adapter(channel_id)
 
 
 def get_adapter(channel_id: str) -> "ChannelAdapter":

@@ -141,11 +141,9 @@ def _to_failure(error: Exception) -> Failure:
     # The error's own text is left out, since it may quote a secret.
     frame, log = traceback.extract_tb(error.__traceback__)[-1], debug.write_file()
     evidence = f"the debug log, {log}" if log else "what the command prints with --verbose"
-    return Failure(
-        f"{BUG}: {type(error).__name__} in {frame.name}.",
-        f"Please report it, with {evidence}. `portside doctor` checks your sandboxes.",
-        detail=f"At line {frame.lineno} of {frame.filename}.",
-    )
+    summary = f"{BUG}: {type(error).__name__} in {frame.name}."
+    remedy = f"Please report it, with {evidence}. `portside doctor` checks your sandboxes."
+    return Failure(summary, remedy, detail=f"At line {frame.lineno} of {frame.filename}.")
 
 
 def _redact_arguments(message: str, arguments: list[str]) -> str:

@@ -6,13 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from portside.commands import options
-from portside.commands.options import (
-    build_context,
-    get_option,
-    get_services,
-    print_document,
-    print_result,
-)
+from portside.commands.options import build_context, get_option, get_services, print_document, print_result
 from portside.commands.ui.output import echo, format_time, print_json, print_table, print_text
 
 if TYPE_CHECKING:

@@ -1,5 +1,8 @@
 """`portside completion`, and the completers. They run at each press of Tab, so they import very little."""
 
+from collections.abc import Callable, Iterable
+from importlib import import_module
+
 import click
 
 
@@ -29,19 +32,11 @@ def complete_sandbox(_context: click.Context, _parameter: click.Parameter, typed
         return []
 
 
-def complete_channel(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside.channels import list_ids
-
-    return [key for key in list_ids() if key.startswith(typed)]
+def _complete_from(load_ids: Callable[[], Iterable[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    return lambda _context, _parameter, typed: [key for key in load_ids() if key.startswith(typed)]
 
 
-def complete_engine(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside.engines import IDS
-
-    return [key for key in IDS if key.startswith(typed)]
-
-
-def complete_provider(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside.models import PROVIDERS
-
-    return [key for key in PROVIDERS if key.startswith(typed)]
+complete_agent = _complete_from(lambda: import_module("portside.agents").list_ids())
+complete_channel = _complete_from(lambda: import_module("portside.channels").list_ids())
+complete_engine = _complete_from(lambda: import_module("portside.engines").IDS)
+complete_provider = _complete_from(lambda: import_module("portside.models").PROVIDERS)

@@ -4,13 +4,7 @@ import click
 
 from portside.commands import options
 from portside.commands.options import get_option, get_services
-from portside.commands.ui.output import (
-    build_error_json,
-    print_error,
-    print_json,
-    print_table,
-    print_text,
-)
+from portside.commands.ui.output import build_error_json, print_error, print_json, print_table, print_text
 from portside.errors import Failure
 
 

@@ -4,22 +4,16 @@ from typing import Literal
 
 import click
 
-from portside.commands import options
+from portside.commands import completion, options
 from portside.commands.options import build_context, print_result
 
 _AGENT_HELP = "The agent to run; see `portside agents list`.  [default: openclaw]"
 _NETWORK_HELP = "If open, the agent may browse, and can send out whatever it can read.  [default: ask, else strict]"
 
 
-def _complete_agent(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from portside import agents
-
-    return [key for key in agents.list_ids() if key.startswith(typed)]
-
-
 @click.command()
 @options.optional_name_argument
-@click.option("--agent", metavar="ID", shell_complete=_complete_agent, help=_AGENT_HELP)
+@click.option("--agent", metavar="ID", shell_complete=completion.complete_agent, help=_AGENT_HELP)
 @click.option("--agent-version", metavar="V", help="A version other than the pinned one, or a wheel or checkout.")
 @options.engine_option("bubblewrap, podman, docker or kubernetes.  [default: the first local one that works]")
 @options.unenforced_option

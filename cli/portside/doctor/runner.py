@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 
 from portside import channels
 from portside.doctor.checks import channel, conflicts, host, model, notices, sandbox, shares, store, tool_keys
@@ -40,7 +39,7 @@ def run_checks(context: Context, name: str | None, *, offline: bool) -> list[Fin
         targets = [CheckContext(context, inspector, each, pool, offline=offline) for each in chosen]
         # The calls to engines and agents run during these imports.
         if chosen and not offline:
-            _preload_clients(chosen)
+            channels.preload_adapters(each.id for entry in chosen for each in entry.plan.active)
         # Provider calls get their own pool, so that the imports do not count against their deadline.
         with DeadlinePool() as call_pool:
             suites = [_SandboxChecks(target, call_pool) for target in targets]
@@ -64,13 +63,6 @@ def run_checks(context: Context, name: str | None, *, offline: bool) -> list[Fin
                 # A sandbox's repairs go through the store.
                 found += [replace(finding, fix=None) for finding in own] if fault else own
     return found
-
-
-def _preload_clients(sandboxes: list[Sandbox]) -> None:
-    """Import the clients before any call, since threads that import a package together can see it half loaded."""
-    import_module("aiohttp")
-    for channel_id in {each.id for entry in sandboxes for each in entry.plan.active} & channels.load_manifests().keys():
-        channels.get_adapter(channel_id)
 
 
 def _check_conflicts(sandboxes: list[Sandbox], name: str | None) -> Iterator[Finding]:

@@ -25,10 +25,8 @@ def normalise_name(raw: str) -> str:
     name = raw.strip().lower()
     if not _NAME.fullmatch(name) or not raw.strip().isascii():
         # The text is not repeated, since a token pasted in the wrong place ends up here.
-        raise UsageError(
-            "That is not a valid sandbox name.",
-            "Use up to 63 of a-z, 0-9 and `-`, starting with a letter or digit, such as `ada`.",
-        )
+        remedy = "Use up to 63 of a-z, 0-9 and `-`, starting with a letter or digit, such as `ada`."
+        raise UsageError("That is not a valid sandbox name.", remedy)
     return name
 
 
@@ -344,7 +342,6 @@ class Sandbox:
         record, job = self.record, self.job
         hashes = {ref.hash for ref in list_credentials(self)}
         if job:
-            hashes |= replace(
-                self, registry_plan=job.previous_plan, record=job.previous_record, job=None
-            ).secret_hashes()
+            previous = replace(self, registry_plan=job.previous_plan, record=job.previous_record, job=None)
+            hashes |= previous.secret_hashes()
         return (hashes | {record.host_env.proxy_hash, record.ca_hash, record.overrides_hash}) - {""}

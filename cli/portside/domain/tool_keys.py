@@ -123,10 +123,8 @@ def clean_variable(raw: str) -> str:
     variable = raw.strip()
     if not _VARIABLE.fullmatch(variable) or TOKEN.match(variable):
         # The text is not repeated, since it may be the key itself.
-        raise UsageError(
-            "That is not a variable's name.",
-            "Give a name in capitals, such as GITHUB_TOKEN. The key itself never goes on the command line.",
-        )
+        remedy = "Give a name in capitals, such as GITHUB_TOKEN. The key itself never goes on the command line."
+        raise UsageError("That is not a variable's name.", remedy)
     return variable
 
 

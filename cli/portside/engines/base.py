@@ -107,7 +107,7 @@ class Engine(ABC):
 
     def why_not_loopback(self) -> str:
         """Return why its proxy cannot reach a server on this host's loopback. Empty if it can."""
-        return ""
+        return self.why_no_shares()
 
     def find_isolation_gap(self) -> str:
         """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""

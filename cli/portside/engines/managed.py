@@ -65,9 +65,9 @@ class ImageEngine(GuestEngine, ManagedEngine):
         command never starts, StreamClosed is raised inside the context, and the engine may replace that error.
         """
 
-    def push_policy(self, instance: str, policy: bytes, timeout: float = _START_TIMEOUT) -> None:
-        """Return once the proxy has applied and saved the policy. `timeout` allows for a proxy that is starting."""
-        deadline = time.monotonic() + timeout
+    def push_policy(self, instance: str, policy: bytes) -> None:
+        """Return once the proxy has applied and saved the policy. It waits for a proxy that is starting."""
+        deadline = time.monotonic() + _START_TIMEOUT
         while (error := self._send_policy(instance, policy)) is None:
             _sleep_or_fail(deadline, "The sandbox's proxy does not answer.")
         if error:
@@ -97,9 +97,9 @@ class ImageEngine(GuestEngine, ManagedEngine):
         files[image_layout.GUEST_CONFIG] = json.dumps(config, sort_keys=True)
         return json.dumps({"folders": {SETTINGS_DIR: dict(launch.settings)}, "files": files})
 
-    def push_files(self, instance: str, launch: LaunchSpec, timeout: float = _START_TIMEOUT) -> None:
-        """Write the files that the agent starts from or reloads. `timeout` allows for a container that is starting."""
-        deadline = time.monotonic() + timeout
+    def push_files(self, instance: str, launch: LaunchSpec) -> None:
+        """Write the files that the agent starts from or reloads. It waits for a container that is starting."""
+        deadline = time.monotonic() + _START_TIMEOUT
         while not self._write_files(instance, self.build_seed(instance, launch)):
             _sleep_or_fail(deadline, "The container that writes the agent's settings does not answer.")
 

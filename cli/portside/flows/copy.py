@@ -62,11 +62,9 @@ def copy(context: Context, source: str, target: str) -> CopyOutcome:
     if more := result.omitted - len(result.omissions):
         context.prompter.warn(f"Left out {more} more.")
     if result.unread:
-        raise Failure(
-            f"{result.unread} of the files and folders could not be read.",
-            f"Correct their modes{'' if inward else ' with `portside exec`'}, then copy again.",
-            detail=f"The rest is at {copied.destination}.",
-        )
+        summary = f"{result.unread} of the files and folders could not be read."
+        remedy = f"Correct their modes{'' if inward else ' with `portside exec`'}, then copy again."
+        raise Failure(summary, remedy, detail=f"The rest is at {copied.destination}.")
     return copied
 
 

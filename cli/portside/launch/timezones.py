@@ -32,10 +32,8 @@ def parse_tz(value: str) -> str:
     zone = _find_by_path(Path(text)) if text.startswith("/") else find_by_name(text or "UTC") or _find_by_rule(text)
     if zone:
         return zone
-    raise UsageError(
-        f"TZ={value[:80]!r} is not a known time zone.",
-        "Set TZ to a name such as Europe/Berlin (`timedatectl list-timezones` lists them), or unset it.",
-    )
+    remedy = "Set TZ to a name such as Europe/Berlin (`timedatectl list-timezones` lists them), or unset it."
+    raise UsageError(f"TZ={value[:80]!r} is not a known time zone.", remedy)
 
 
 def find_host_zone() -> str:

@@ -54,9 +54,8 @@ def convert_candidate(candidate: ImportCandidate, sandbox_id: str, name: str) ->
     record = SandboxRecord(state=state, model=candidate.model, tool_keys=candidate.tool_keys)
     # With no plan in the registry, `onboard --resume` asks for a first channel.
     registered = plan if plan.channels or not candidate.unfinished else None
-    sandbox = Sandbox(
-        sandbox_id, name, candidate.agent, engines.DEFAULT, OnboardingSession(plan, (IMPORTED,)), registered, record
-    )
+    session = OnboardingSession(plan, (IMPORTED,))
+    sandbox = Sandbox(sandbox_id, name, candidate.agent, engines.DEFAULT, session, registered, record)
     for channel in plan.channels:
         if manifest := channels.load_manifests().get(channel.id):
             bound = {item.id: channel.find_binding(item.variable) for item in manifest.secrets}

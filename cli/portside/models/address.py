@@ -26,10 +26,8 @@ def clean_address(raw: str, api: str = "") -> str:
     # Gemini's streaming address ends in alt=sse.
     query = urlencode([pair for pair in parse_qsl(query, keep_blank_values=True) if pair != ("alt", "sse")])
     if query and not _VERSION_QUERY.fullmatch(query):
-        raise UsageError(
-            f"{_LABEL} holds a query other than api-version, which may be a key.",
-            "Give the address without it. A key goes in PORTSIDE_MODEL_KEY, or at the prompt.",
-        )
+        remedy = "Give the address without it. A key goes in PORTSIDE_MODEL_KEY, or at the prompt."
+        raise UsageError(f"{_LABEL} holds a query other than api-version, which may be a key.", remedy)
     parts = urlsplit(clean_url(_LABEL, _add_scheme(address)))
     path = _ENDPOINT.sub("", parts.path)
     if _DEPLOYMENT.search(path):

@@ -50,9 +50,8 @@ def _explain_tls(route: Route, cause: BaseException) -> TlsFailure:
     else:
         remedy = "If a company proxy inspects traffic, set SSL_CERT_FILE to its CA certificate. Check the clock too."
     detail = f"Reason: {(reason or 'the handshake failed').removesuffix('.')}."
-    return TlsFailure(
-        f"TLS to {route} failed, so nothing was sent.", remedy, detail=detail, needs_variable=needs_variable
-    )
+    summary = f"TLS to {route} failed, so nothing was sent."
+    return TlsFailure(summary, remedy, detail=detail, needs_variable=needs_variable)
 
 
 def _explain_proxy(route: Route, error: BaseException) -> tuple[str, str] | None:

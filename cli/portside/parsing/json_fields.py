@@ -1,4 +1,4 @@
-"""Reads fields from a provider's JSON, by a path of keys. A field that is absent or of the wrong type is empty."""
+"""Reads fields from another program's document, by a path of keys. A field that is absent or mistyped is empty."""
 
 import re
 from typing import Any

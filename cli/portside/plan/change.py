@@ -12,10 +12,8 @@ from portside.plan.types import Plan, PlannedChannel
 def require_channel(plan: Plan, channel_id: str) -> PlannedChannel:
     channel = plan.channel(channel_id)
     if channel is None:
-        raise UsageError(
-            f"{plan.sandbox_name} has no {channel_id} channel.",
-            f"Add it with `portside channels add {plan.sandbox_name} {channel_id}`.",
-        )
+        remedy = f"Add it with `portside channels add {plan.sandbox_name} {channel_id}`."
+        raise UsageError(f"{plan.sandbox_name} has no {channel_id} channel.", remedy)
     return channel
 
 

@@ -94,9 +94,8 @@ def _load_channel(channel: dict[str, Any], all_bindings: list[dict[str, Any]]) -
     bindings = tuple(
         CredentialBinding(b["providerEnvKey"], b.get("credentialHash"), b["credentialAvailable"]) for b in own
     )
-    return PlannedChannel(
-        channel["channelId"], channel["authMode"], channel["configured"], channel["disabled"], settings, bindings
-    )
+    configured, disabled = channel["configured"], channel["disabled"]
+    return PlannedChannel(channel["channelId"], channel["authMode"], configured, disabled, settings, bindings)
 
 
 def _dump_channel(channel: PlannedChannel) -> dict[str, Any]:

@@ -267,9 +267,8 @@ class Database:
             return _refuse(f"Permission denied: {self.path}", f"Restore your access: chmod -R u+rwX {self.home}")
         if full or is_low_on_space(self.home):
             return DiskFull("The disk is full.", DISK_FULL_REMEDY, detail=f"No space left on device: {self.path}")
-        return Failure(
-            "Cannot use the database.", "Check its disk, and your quota there.", detail=f"{self.path}: {message}."
-        )
+        remedy = "Check its disk, and your quota there."
+        return Failure("Cannot use the database.", remedy, detail=f"{self.path}: {message}.")
 
 
 def complete_names(home: Path, prefix: str) -> list[str]:

@@ -50,11 +50,9 @@ class ForeignDatabase:
                     connection.execute("PRAGMA synchronous = OFF")
                     yield cls(path, connection)
             except _NoColumn as column:
-                raise Failure(
-                    "A version of the agent that Portside does not know wrote this database.",
-                    "Let the old agent bring it up to date, or upgrade Portside, then import again.",
-                    detail=f"{source} has no column {column}.",
-                ) from None
+                summary = "A version of the agent that Portside does not know wrote this database."
+                remedy = "Let the old agent bring it up to date, or upgrade Portside, then import again."
+                raise Failure(summary, remedy, detail=f"{source} has no column {column}.") from None
             except sqlite3.Error as error:
                 # Its message may quote the file.
                 detail = f"{source}: {getattr(error, 'sqlite_errorname', 'damaged')}."

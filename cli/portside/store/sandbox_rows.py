@@ -41,9 +41,8 @@ def parse_row(row: Sequence[Any]) -> Sandbox | Literal["damaged", "newer"]:
         session = {"plan": session_plan or plan, "steps": steps or "[]", "flags": switches or "[]"}
         document = dict(zip(("id", "name", "agent", "engine", "revision"), plain, strict=True))
         document["session"] = {key: json.loads(text) for key, text in session.items()}
-        return codec.decode(
-            Sandbox, document | {"registry_plan": json.loads(plan or "null"), "record": record, "job": job}
-        )
+        parts = {"registry_plan": json.loads(plan or "null"), "record": record, "job": job}
+        return codec.decode(Sandbox, document | parts)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         return "newer" if isinstance(error, codec.UnknownKeyError) else "damaged"
 

@@ -81,9 +81,8 @@ def send_request(
     except (ConnectionError, ProcessLookupError):
         return None
     except (TimeoutError, BlockingIOError):
-        raise NotApplied(
-            "The sandbox's supervisor accepts no connections.", "End its process, then try again."
-        ) from None
+        remedy = "End its process, then try again."
+        raise NotApplied("The sandbox's supervisor accepts no connections.", remedy) from None
     if not line.endswith(b"\n"):
         return None
     try:

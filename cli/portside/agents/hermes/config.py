@@ -7,7 +7,8 @@ from typing import Any
 from portside.agents import guidance
 from portside.agents.hermes import model
 from portside.agents.hermes.channels import get_mappings
-from portside.agents.nested import deep_merge, get_nested, map_strings
+from portside.agents.nested import deep_merge, map_strings
+from portside.parsing.json_fields import get_value
 from portside.spec import HOME, AgentInputs
 
 STATE_DIR = f"{HOME}/.hermes"
@@ -110,7 +111,7 @@ def _strip_access_keys(value: Any) -> Any:
 
 def _render_defaults(inputs: AgentInputs) -> dict[str, Any]:
     active = [get_mappings()[channel] for channel in inputs.channels]
-    has_reader = get_nested(inputs.overrides, "web", "backend") in _EXTRACT_BACKENDS
+    has_reader = get_value(inputs.overrides, "web", "backend") in _EXTRACT_BACKENDS
     return {
         **model.render_defaults(inputs.model),
         "agent": {"environment_hint": _describe_sandbox(inputs.name)},

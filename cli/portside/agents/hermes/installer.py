@@ -65,10 +65,8 @@ def _build_core(cache: AgentCache, python: Interpreter, version: str, folder: Pa
             checkout.add_missing_files(local_build, wheel, packages)
             remove_tree(folder / "checkout")
     if (platforms := packages / "plugins/platforms").is_dir() and not any(platforms.glob("*/plugin.y*ml")):
-        raise Failure(
-            f"{label} has no plugin.yaml files, so it would connect to no channel.",
-            "Give --agent-version a checkout of hermes-agent in place of this wheel.",
-        )
+        remedy = "Give --agent-version a checkout of hermes-agent in place of this wheel."
+        raise Failure(f"{label} has no plugin.yaml files, so it would connect to no channel.", remedy)
     # These scripts name the host's Python.
     remove_tree(packages / "bin")
     # PyPI's Hermes looks for its data files at the environment's root, and a later one beside its packages.

@@ -53,8 +53,6 @@ def find_build(cache: AgentCache, version: str) -> Path | None:
     folder = cache.root / _get_folder_name(version)
     build = next((path for pattern in ("*.whl", checkout.ARCHIVE) for path in folder.glob(pattern)), None)
     if build is None:
-        raise Failure(
-            f"Hermes {version} came from a wheel or checkout, and the cache no longer has it.",
-            "Name it again: portside agents install hermes --agent-version PATH",
-        )
+        remedy = "Name it again: portside agents install hermes --agent-version PATH"
+        raise Failure(f"Hermes {version} came from a wheel or checkout, and the cache no longer has it.", remedy)
     return build.absolute()

@@ -37,11 +37,7 @@ class OpenClaw(Agent):
         ".openclaw/tmp",
     )
     # Matrix's store can hold the recovery key of an imported account, in one database with its cursor.
-    key_paths = (
-        ".openclaw/credentials/matrix*",
-        ".openclaw/matrix",
-        ".openclaw/openclaw-weixin/accounts/*im?bot.json",
-    )
+    key_paths = (".openclaw/credentials/matrix*", ".openclaw/matrix", ".openclaw/openclaw-weixin/accounts/*im?bot.json")
     backup_statements = state.BACKUP_STATEMENTS
     web_ui = web_ui.WEB_UI
     validate_command = (*runtime.CHECKED_NODE, runtime.ENTRY, "config", "validate", "--json")

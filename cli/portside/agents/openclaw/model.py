@@ -9,7 +9,8 @@ from dataclasses import astuple, dataclass
 from functools import partial
 from typing import Any
 
-from portside.agents.nested import deep_merge, get_nested, map_strings
+from portside.agents.nested import deep_merge, map_strings
+from portside.parsing.json_fields import get_value
 from portside.spec import AgentInputs, ModelInputs
 
 # In overrides, this name stands for the primary model's provider. It also names a server that OpenClaw does not know.
@@ -92,7 +93,7 @@ def render_memory_defaults(inputs: AgentInputs) -> dict[str, Any]:
     """Turn embeddings off if there is no key for them. Otherwise an index with embeddings accepts no new memory."""
     has_key = inputs.model.provider == _EMBEDDING_PROVIDER.id or _EMBEDDING_PROVIDER.key_variable in inputs.tool_keys
     own_settings = (("memory", "search", "remote"), ("models", "providers", _EMBEDDING_PROVIDER.id))
-    if has_key or any(get_nested(inputs.overrides, *keys) is not None for keys in own_settings):
+    if has_key or any(get_value(inputs.overrides, *keys) is not None for keys in own_settings):
         return {}
     return {"memory": {"search": {"provider": "none"}}}
 

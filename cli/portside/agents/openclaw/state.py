@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from portside.agents.nested import get_nested
 from portside.agents.protected_rows import ProtectedDatabase, ProtectedRows
+from portside.parsing.json_fields import get_value
 from portside.spec import HOME
 
 _AGENT_DATABASE = "openclaw-agent.sqlite"
@@ -95,10 +95,10 @@ BACKUP_STATEMENTS = {
 
 def list_configured_paths(overrides: Mapping[str, Any]) -> list[str]:
     """Return the databases of agents that have an `agentDir` of their own in the home."""
-    entries = get_nested(overrides, "agents", "entries")
+    entries = get_value(overrides, "agents", "entries")
     paths = []
     for entry in entries.values() if isinstance(entries, dict) else ():
-        if isinstance(agent_dir := get_nested(entry, "agentDir"), str):
+        if isinstance(agent_dir := get_value(entry, "agentDir"), str):
             folder = PurePosixPath(HOME, agent_dir.strip().removeprefix("~/"))
             if folder.is_relative_to(HOME) and not folder.is_relative_to(f"{HOME}/.openclaw/agents"):
                 paths.append(glob.escape(str(folder.relative_to(HOME) / _AGENT_DATABASE)) + "*")

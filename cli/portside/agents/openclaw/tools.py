@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from portside.agents.nested import get_nested
 from portside.agents.openclaw import model
+from portside.parsing.json_fields import get_value
 from portside.spec import CA_BUNDLE, PROXY_URL, AgentInputs
 
 # Node's own `fetch` ignores the proxy variables without this.
@@ -46,7 +46,7 @@ def _render_mcp_env(inputs: AgentInputs) -> dict[str, str]:
 
 def render_mcp_defaults(inputs: AgentInputs) -> dict[str, Any]:
     """Return the default settings of the MCP servers that the overrides define."""
-    servers = get_nested(inputs.overrides, "mcp", "servers")
+    servers = get_value(inputs.overrides, "mcp", "servers")
     local = {
         name: {"env": _render_mcp_env(inputs)}
         for name, server in (servers.items() if isinstance(servers, Mapping) else ())

@@ -5,8 +5,8 @@ A model provider's hosted search fetches pages on the agent's behalf, so only an
 
 from typing import Any
 
-from portside.agents.nested import get_nested
 from portside.agents.openclaw import model
+from portside.parsing.json_fields import get_value
 from portside.spec import AgentInputs
 
 # OpenClaw's search provider for each tool key, in its order of preference. tools_plugin has the `portside-` ones.
@@ -26,7 +26,7 @@ _WITH_HOSTED_SEARCH = ("openai", "google", "openrouter")
 
 def render(inputs: AgentInputs) -> dict[str, Any]:
     """Return the settings of `tools.web.search`, which are empty where OpenClaw's own choice is right."""
-    if get_nested(inputs.overrides, "tools", "web", "search", "provider") not in (None, "auto"):
+    if get_value(inputs.overrides, "tools", "web", "search", "provider") not in (None, "auto"):
         return {}
     has_hosted = model.find_provider(inputs.model).id in _WITH_HOSTED_SEARCH
     if keyed := next((name for variable, name in _BY_TOOL_KEY.items() if variable in inputs.tool_keys), None):
@@ -34,4 +34,4 @@ def render(inputs: AgentInputs) -> dict[str, Any]:
     if has_hosted:
         return {} if inputs.open_network else {"enabled": False}
     # Any other key, or a plugin's settings, may serve a search plugin that the user has added.
-    return {} if inputs.tool_keys or get_nested(inputs.overrides, "plugins", "entries") else {"enabled": False}
+    return {} if inputs.tool_keys or get_value(inputs.overrides, "plugins", "entries") else {"enabled": False}

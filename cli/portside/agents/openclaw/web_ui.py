@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from portside.agents.nested import get_nested
 from portside.agents.openclaw import runtime
 from portside.agents.web_ui import WebUi, WebUiDisabled
+from portside.parsing.json_fields import get_value
 
 # Without this path, OpenClaw copies the UI's pages into each home.
 GATEWAY_DEFAULTS: dict[str, Any] = {"controlUi": {"root": f"{runtime.CORE}/dist/control-ui"}}
@@ -15,9 +15,9 @@ GATEWAY_SETTINGS: dict[str, Any] = {"nodes": {"pairing": {"autoApproveLocal": Tr
 
 
 def _build_login_path(overrides: Mapping[str, Any], local_token: str) -> str:
-    if get_nested(overrides, "gateway", "controlUi", "enabled") is False:
+    if get_value(overrides, "gateway", "controlUi", "enabled") is False:
         raise WebUiDisabled("gateway.controlUi.enabled")
-    base = quote(str(get_nested(overrides, "gateway", "controlUi", "basePath") or "").strip().strip("/"))
+    base = quote(str(get_value(overrides, "gateway", "controlUi", "basePath") or "").strip().strip("/"))
     return f"/{base}{base and '/'}#token={local_token}"
 
 

@@ -68,9 +68,8 @@ def _fetch_token(http: Http, key_file: str) -> str:
     if "timeframe" in description:
         raise ProviderFailure("Google says that this computer's clock is wrong.", "Set the clock, then try again.")
     if "not found" in description:
-        raise CredentialRejected(
-            "Google does not know the key's service account.", "Make a new account and key.", item.id
-        )
+        remedy = "Make a new account and key."
+        raise CredentialRejected("Google does not know the key's service account.", remedy, item.id)
     raise CredentialRejected("Google rejected the key: it may have been deleted or disabled.", _NEW_KEY_REMEDY, item.id)
 
 

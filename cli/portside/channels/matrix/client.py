@@ -53,11 +53,8 @@ class MatrixClient:
         replies.require_refusal(reply, "Matrix", bool(code))
         # A locked account gets a 401 too, and keeps its token.
         if code == "M_UNKNOWN_TOKEN":
-            raise CredentialRejected(
-                f"{server} rejected the Matrix access token.",
-                "Log the bot in again for a new one. Logging out ends a token, and each is for one homeserver.",
-                "accessToken",
-            )
+            remedy = "Log the bot in again for a new one. Logging out ends a token, and each is for one homeserver."
+            raise CredentialRejected(f"{server} rejected the Matrix access token.", remedy, "accessToken")
         raise MatrixRefusal(f"{server} refused a call ({code}).", "Check the bot's account there.")
 
     def list_rooms(self) -> list[str]:
@@ -91,11 +88,8 @@ def find_homeserver(http: Http, address: str) -> str:
     elif named.status == 429 or named.status >= 500:
         reply = named
     if reply.status == 404 or 300 <= reply.status < 400:
-        raise CredentialRejected(
-            f"There is no Matrix homeserver at {address}.",
-            "Set MATRIX_HOMESERVER to the address that your client shows, such as https://matrix.org.",
-            "homeserver",
-        )
+        remedy = "Set MATRIX_HOMESERVER to the address that your client shows, such as https://matrix.org."
+        raise CredentialRejected(f"There is no Matrix homeserver at {address}.", remedy, "homeserver")
     raise reply.to_failure("Matrix")
 
 

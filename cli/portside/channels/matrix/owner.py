@@ -39,7 +39,9 @@ class OwnerSearch:
         try:
             room, owner = self._await_nonce()
             self._joined.discard(room)
-            self._mark_direct(room, owner)
+            with suppress(ProviderFailure):
+                if len(get_dict(self._client.call("GET", "rooms", room, "joined_members"), "joined")) == 2:
+                    mark_direct(self._client, self._bot, owner, room)
             return owner
         finally:
             for other in list(self._joined):
@@ -117,11 +119,6 @@ class OwnerSearch:
                 self._joined.add(create_room(self._client, person))
                 remedy = "Accept the bot's invite to a plain room, and there send"
         self._prompter.warn(encrypted, f"{remedy} {self._nonce}")
-
-    def _mark_direct(self, room: str, owner: str) -> None:
-        with suppress(ProviderFailure):
-            if len(get_dict(self._client.call("GET", "rooms", room, "joined_members"), "joined")) == 2:
-                mark_direct(self._client, self._bot, owner, room)
 
     def _leave(self, room: str, reason: str) -> None:
         self._ignored.add(room)

@@ -51,9 +51,8 @@ class Slack(base.ChannelAdapter):
         # If Slack does not list the granted scopes, none is reported as missing.
         granted, needed = reply.headers.get("X-OAuth-Scopes"), list_needed_scopes(values)
         missing = [scope for scope in needed if granted is not None and scope not in re.split(r"[, ]+", granted)]
-        bot_info = (
-            {} if "users:read" in missing else _call_api(http, values, "botToken", "bots.info", bot=bot_id).json()
-        )
+        can_read = "users:read" not in missing
+        bot_info = _call_api(http, values, "botToken", "bots.info", bot=bot_id).json() if can_read else {}
         app_id = get_match(_ID, bot_info, "bot", "app_id")
         label = f"@{get_name(bot, 'user')} in {get_name(bot, 'team')}"
         if app_id and listener and listener[1] != app_id:
@@ -88,10 +87,8 @@ class Slack(base.ChannelAdapter):
                 if dm.text.strip(" \n`*_.").lower() == nonce:
                     return dm.sender
                 say_once(f"Another message was ignored. Send {nonce} and nothing else.")
-        raise Failure(
-            "Nobody sent the code in 10 minutes.",
-            "Check that the app subscribes to the message.im event and try again, or set SLACK_ALLOWED_USERS.",
-        )
+        remedy = "Check that the app subscribes to the message.im event and try again, or set SLACK_ALLOWED_USERS."
+        raise Failure("Nobody sent the code in 10 minutes.", remedy)
 
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
         try:

@@ -39,10 +39,8 @@ class WeChat(ChannelAdapter):
         answer = login.log_in(http, prompter)
         if answer["status"] == "binded_redirect":
             if not values["botToken"]:
-                raise Failure(
-                    "This WeChat account is already bound to a bot, so WeChat gave no token.",
-                    "Remove that bot in WeChat and scan again, or set WECHAT_BOT_TOKEN and WECHAT_ACCOUNT_ID.",
-                )
+                remedy = "Remove that bot in WeChat and scan again, or set WECHAT_BOT_TOKEN and WECHAT_ACCOUNT_ID."
+                raise Failure("This WeChat account is already bound to a bot, so WeChat gave no token.", remedy)
             prompter.say("This WeChat account is already bound, so the token stays as it is.")
             return {"botToken": values["botToken"]}
         owner = _require_field(answer, "ilink_user_id", "userId")

@@ -22,11 +22,9 @@ def require_origin(url: object) -> str:
     pattern = next(item.pattern for item in channels.get_manifest("wechat").inputs if item.server)
     origin = str(url).lower().removesuffix("/").removesuffix(":443")
     if not re.fullmatch(pattern, origin):
-        raise ProviderFailure(
-            "The address is not one of WeChat's bot servers, so Portside will not use it.",
-            "Try again. If it happens again, check for a proxy or firewall between this machine and WeChat.",
-            detail=f"It was {origin[:80]!a}.",
-        )
+        summary = "The address is not one of WeChat's bot servers, so Portside will not use it."
+        remedy = "Try again. If it happens again, check for a proxy or firewall between this machine and WeChat."
+        raise ProviderFailure(summary, remedy, detail=f"It was {origin[:80]!a}.")
     return origin
 
 
@@ -35,10 +33,9 @@ def get(http: Http, url: str, timeout: float, **query: str) -> dict[str, Any]:
     if reply.status == 200 and (answer := reply.json()):
         return answer
     if 400 <= reply.status < 500 and reply.status not in (408, 429):
-        raise ProviderFailure(
-            f"WeChat, or something on the way to it, ended the pairing (HTTP {reply.status}).",
-            "Try again. If it happens again, check the network.",
-        )
+        summary = f"WeChat, or something on the way to it, ended the pairing (HTTP {reply.status})."
+        remedy = "Try again. If it happens again, check the network."
+        raise ProviderFailure(summary, remedy)
     raise reply.to_failure("WeChat")
 
 
@@ -54,9 +51,8 @@ def post(http: Http, url: str, body: dict[str, Any], token: str = "") -> dict[st
     if not (reply.is_json and all(type(answer.get(name) or 0) is int for name in ("ret", "errcode"))):
         raise reply.to_failure("WeChat")
     if token and reply.status < 500 and STALE_TOKEN in (answer.get("ret"), answer.get("errcode")):
-        raise CredentialRejected(
-            "WeChat rejected the bot token.", "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code."
-        )
+        remedy = "Pair again: unset WECHAT_BOT_TOKEN, and scan a new code."
+        raise CredentialRejected("WeChat rejected the bot token.", remedy)
     if reply.status != 200:
         raise reply.to_failure("WeChat")
     return answer

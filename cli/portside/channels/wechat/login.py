@@ -64,11 +64,9 @@ def _wait_for_scan(http: Http, prompter: Prompter, handle: str, poller: Poller) 
         elif status == "scaned_but_redirect":
             origin = ilink.require_origin(f"https://{host}") if (host := answer.get("redirect_host")) else origin
         elif status != "wait":
-            raise ProviderFailure(
-                "WeChat's pairing took a step that Portside does not know.",
-                "Try again. If it happens again, upgrade Portside.",
-                detail=f"Its status was {str(status)[:40]!a}.",
-            )
+            summary = "WeChat's pairing took a step that Portside does not know."
+            remedy = "Try again. If it happens again, upgrade Portside."
+            raise ProviderFailure(summary, remedy, detail=f"Its status was {str(status)[:40]!a}.")
         if status in ("wait", last) and status != "need_verifycode":
             time.sleep(_PAUSE_SECONDS)
         last = last if status == "wait" else status
@@ -77,10 +75,8 @@ def _wait_for_scan(http: Http, prompter: Prompter, handle: str, poller: Poller) 
 
 def _ask_number(prompter: Prompter, *, again: bool) -> str:
     if not prompter.interactive:
-        raise UsageError(
-            "WeChat wants the number that the phone shows, and there is no terminal to ask in.",
-            "Run the command in a terminal.",
-        )
+        remedy = "Run the command in a terminal."
+        raise UsageError("WeChat wants the number that the phone shows, and there is no terminal to ask in.", remedy)
     if again:
         prompter.warn("That is not the number on the phone.")
     while True:

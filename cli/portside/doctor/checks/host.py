@@ -31,6 +31,5 @@ def check_legacy(context: Context, *, store_ok: bool) -> Iterator[Finding]:
     elif paths := find_unimported(context.services, context.env):
         remedy = "`portside doctor migrate` shows what it would import, then asks."
         detail = f"It is in {join_names([str(path) for path in paths])}"
-        yield Finding(
-            "legacy.not-imported", "warning", "An older install has not been imported.", remedy, detail=detail
-        )
+        summary = "An older install has not been imported."
+        yield Finding("legacy.not-imported", "warning", summary, remedy, detail=detail)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from portside.doctor.findings import Finding, Fix, join_names, pluralize, report_failure
+from portside.doctor.findings import Finding, Fix, Severity, join_names, pluralize, report_failure
 from portside.store import StoreFault, StoreInspector
 
 _FINDING_IDS = {"newer": "store.newer", "foreign": "store.foreign", "unusable": "store.unusable"}
@@ -38,9 +38,8 @@ def _check_permissions(store: StoreInspector) -> Iterator[Finding]:
     paths = join_names([f"{path} ({wrong[path]:03o})" for path in sorted(wrong)])
     message = f"Some of Portside's files are {'not readable by you' if locked else 'open to other users'}."
     remedy = "`portside doctor --fix` makes them private to you."
-    yield Finding(
-        "store.permissions", "error" if locked or exposed else "warning", message, remedy, fix=Fix(repair), detail=paths
-    )
+    severity: Severity = "error" if locked or exposed else "warning"
+    yield Finding("store.permissions", severity, message, remedy, fix=Fix(repair), detail=paths)
 
 
 def _check_orphans(store: StoreInspector) -> Iterator[Finding]:
@@ -51,9 +50,8 @@ def _check_orphans(store: StoreInspector) -> Iterator[Finding]:
     if paths := [str(path.relative_to(store.home)) for group in store.find_orphans().values() for path in group]:
         detail = f"In {store.home}, no sandbox owns {join_names(paths)}."
         remedy = "`portside doctor --fix` clears them away, and keeps any agent's files in backups/."
-        yield Finding(
-            "store.orphans", "warning", "The store has leftover files.", remedy, fix=Fix(clear), detail=detail
-        )
+        summary = "The store has leftover files."
+        yield Finding("store.orphans", "warning", summary, remedy, fix=Fix(clear), detail=detail)
 
 
 def _report_damage(store: StoreInspector, fault: StoreFault) -> Finding:

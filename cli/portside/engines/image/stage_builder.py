@@ -132,9 +132,7 @@ def _run_step(
     if process.returncode == 0 and "done" in notes:
         return
     if time.monotonic() - started >= BUILD_TIMEOUT:
-        raise Failure(
-            f"Putting {stage.label} into the image timed out after {BUILD_TIMEOUT // 60} minutes.",
-            "Check that containers can reach the package registries (HTTPS_PROXY), then try again.",
-        )
+        remedy = "Check that containers can reach the package registries (HTTPS_PROXY), then try again."
+        raise Failure(f"Putting {stage.label} into the image timed out after {BUILD_TIMEOUT // 60} minutes.", remedy)
     output = "".join(tail) or f"exit code {process.returncode}"
     raise errors.explain_stage(stage.label, stage.parent, output, notes.get("remedy", ""))

@@ -13,10 +13,10 @@ from portside.errors import EngineUnreachable
 
 def open_engine(_engine_id: str, home: Path, config: EngineConfig) -> Engine:
     if not all(map(find_spec, ("lightkube", "httpx2", "wsproto"))):
-        raise EngineUnreachable(
-            "The kubernetes engine needs lightkube, which is not installed.",
-            "In Portside's folder, run: pipx install --force '.[kubernetes]'",
-        )
+        summary = "The kubernetes engine needs lightkube, which is not installed."
+        # A chat would mangle the brackets, so the command is for the shell.
+        command = "In Portside's folder, run: pipx install --force '.[kubernetes]'"
+        raise EngineUnreachable(summary, "Install Portside with its kubernetes extra.", detail=command)
     from portside.engines.kubernetes.engine import KubernetesEngine
 
     return KubernetesEngine(home, config)

@@ -94,10 +94,9 @@ class KubeApi:
             return response
         reason = _read_message(response)
         if response.status_code == 401:
-            raise EngineUnreachable(
-                f"The cluster of context {self.context!r} does not accept your credentials.",
-                "Sign in to it again, and check that `kubectl get pods` works.",
-            )
+            summary = f"The cluster of context {self.context!r} does not accept your credentials."
+            remedy = "Sign in to it again, and check that `kubectl get pods` works."
+            raise EngineUnreachable(summary, remedy)
         if response.status_code in (408, 429) or response.status_code > 500:
             raise self._unreachable_error(reason)
         raise (ApiServerError if response.status_code == 500 else ApiError)(response.status_code, reason)
@@ -118,11 +117,9 @@ class KubeApi:
         return response
 
     def _unreachable_error(self, message: str) -> EngineUnreachable:
-        return EngineUnreachable(
-            f"The cluster of context {self.context!r} does not answer.",
-            "Check your connection to it, as with `kubectl get pods`, then try again.",
-            detail=redact(message),
-        )
+        summary = f"The cluster of context {self.context!r} does not answer."
+        remedy = "Check your connection to it, as with `kubectl get pods`, then try again."
+        return EngineUnreachable(summary, remedy, detail=redact(message))
 
     def request_json(self, method: str, path: str, **options: Any) -> KubeObject:
         try:
@@ -137,9 +134,8 @@ class KubeApi:
 
     def find(self, kind: str, labels: Mapping[str, str], fields: str = "") -> list[KubeObject]:
         query = {"labelSelector": ",".join(map("=".join, labels.items())), "fieldSelector": fields}
-        return [
-            item | {"kind": kind} for item in self.request_json("GET", self.path(kind), params=query)["items"] or []
-        ]
+        items = self.request_json("GET", self.path(kind), params=query)["items"]
+        return [item | {"kind": kind} for item in items or []]
 
     def apply(self, manifest: KubeObject) -> KubeObject:
         """Create or update the object. Fields that Portside applied earlier and this manifest omits are removed."""

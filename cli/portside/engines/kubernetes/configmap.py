@@ -13,10 +13,9 @@ def fit_to_limit(seed: str) -> str:
     """Return the seed, without its views if they do not fit. The running pod still gets those."""
     if _fits(seed) or _fits(seed := strip_view(seed)):
         return seed
-    raise UsageError(
-        f"The agent's settings take {len(seed.encode()) >> 10} KiB, and a ConfigMap holds {MAX_BYTES >> 10}.",
-        "Shorten its overrides, or the CA bundle that SSL_CERT_FILE names.",
-    )
+    summary = f"The agent's settings take {len(seed.encode()) >> 10} KiB, and a ConfigMap holds {MAX_BYTES >> 10}."
+    remedy = "Shorten its overrides, or the CA bundle that SSL_CERT_FILE names."
+    raise UsageError(summary, remedy)
 
 
 def add_view(seed: str, name: str, text: str) -> str:

@@ -93,10 +93,9 @@ class KubernetesEngine(ImageEngine):
 
     def require_memory(self, agent_name: str, needed_mb: int) -> None:
         if 0 < self._memory_limit_mb < needed_mb:
-            raise UsageError(
-                f"{agent_name} needs about {needed_mb} MB of memory, and its limit is {self._memory_limit_mb} MB.",
-                f"Raise {settings.MEMORY_LIMIT}.",
-            )
+            summary = f"{agent_name} needs about {needed_mb} MB of memory, and its limit is {self._memory_limit_mb} MB."
+            remedy = f"Raise {settings.MEMORY_LIMIT}."
+            raise UsageError(summary, remedy)
         self._read_limits().require_memory(agent_name, needed_mb, self._api.namespace)
 
     def resolve_settings(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -105,14 +104,10 @@ class KubernetesEngine(ImageEngine):
     def why_no_shares(self) -> str:
         return "it runs in a cluster"
 
-    def why_not_loopback(self) -> str:
-        return "it runs in a cluster"
-
     def find_isolation_gap(self) -> str:
         image = self._image or self.find_image(ImageSpec()) or self.build_image(ImageSpec(), BuildOptions())
-        builder = replace(
-            self._builder(f"portside-probe-{secrets.token_hex(3)}"), image=image, limits=self._read_limits()
-        )
+        instance = f"portside-probe-{secrets.token_hex(3)}"
+        builder = replace(self._builder(instance), image=image, limits=self._read_limits())
         return probe.find_gap(SandboxResources(self._api, builder))
 
     def find_image(self, spec: ImageSpec) -> str:
@@ -195,7 +190,7 @@ class KubernetesEngine(ImageEngine):
 
     def open_exec(self, instance: str, role: ContainerRole, command: Sequence[str]) -> socket.socket | None:
         pod = self._objects(instance).get_pod("proxy" if role == "proxy" else "agent")
-        if not (pod and health.is_running(pod, role)):
+        if not (pod and "running" in health.container_status(pod, role).get("state", {})):
             return None
         try:
             return open_exec(self._api, pod["metadata"]["name"], role, command)

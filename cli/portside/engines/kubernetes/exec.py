@@ -76,10 +76,8 @@ def open_exec(api: KubeApi, pod: str, container: str, command: Sequence[str]) ->
     response = api.send("GET", f"{api.path('Pod', pod)}/exec", params=query, headers=headers)
     if response.headers.get("Sec-WebSocket-Protocol") != _PROTOCOL:
         response.close()
-        raise Failure(
-            "The cluster cannot run a command in a pod over a WebSocket.",
-            "Use Kubernetes 1.30 or later, with no gateway in front of it that drops WebSockets.",
-        )
+        remedy = "Use Kubernetes 1.30 or later, with no gateway in front of it that drops WebSockets."
+        raise Failure("The cluster cannot run a command in a pod over a WebSocket.", remedy)
     stream, local = socket.socketpair()
 
     def relay() -> None:

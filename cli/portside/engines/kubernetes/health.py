@@ -36,10 +36,6 @@ def container_status(pod: KubeObject | None, container: str) -> KubeObject:
     return next((each for each in statuses if each["name"] == container), {})
 
 
-def is_running(pod: KubeObject | None, container: str) -> bool:
-    return "running" in container_status(pod, container).get("state", {})
-
-
 def statefulset_status(objects: SandboxResources, role: str, container: str) -> InstanceStatus:
     if pod := objects.get_pod(role):
         return pod_status(objects, pod, container)

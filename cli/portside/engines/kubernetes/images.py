@@ -48,10 +48,9 @@ def _pick_program(base: str) -> str:
     """Return podman or docker: whichever has the base image, or else the first that works."""
     installed = list(filter(shutil.which, _PROGRAMS))
     if not installed:
-        raise Failure(
-            "The image for the cluster is built on this machine, which has neither podman nor docker.",
-            "Install one of them, and sign in to your registry with it.",
-        )
+        summary = "The image for the cluster is built on this machine, which has neither podman nor docker."
+        remedy = "Install one of them, and sign in to your registry with it."
+        raise Failure(summary, remedy)
     working = []
     for name in installed:
         with contextlib.suppress(EngineUnreachable):

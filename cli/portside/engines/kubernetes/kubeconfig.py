@@ -106,11 +106,9 @@ def build_client(cluster: ClusterConfig) -> httpx.Client:
             trust_env=False,
         )
     except (OSError, ValueError, ImportError, ConfigError, httpx.InvalidURL) as error:
-        raise EngineUnreachable(
-            f"The context {config.context_name!r} cannot be used.",
-            "Check its server, certificates and credentials in the kubeconfig.",
-            detail=redact(str(error)),
-        ) from None
+        summary = f"The context {config.context_name!r} cannot be used."
+        remedy = "Check its server, certificates and credentials in the kubeconfig."
+        raise EngineUnreachable(summary, remedy, detail=redact(str(error))) from None
 
 
 class _ExecAuth(httpx.Auth):
@@ -154,8 +152,6 @@ class _ExecAuth(httpx.Auth):
             reason = f"it gave no answer in {_PLUGIN_TIMEOUT} seconds"
         except (ValueError, KeyError, TypeError):
             reason = "it printed no token"
-        raise EngineUnreachable(
-            "The kubeconfig's credential plugin failed.",
-            "Sign in to the cluster again, and check that `kubectl get pods` works.",
-            detail=f"{plugin.command}: {redact(reason)}",
-        )
+        summary = "The kubeconfig's credential plugin failed."
+        remedy = "Sign in to the cluster again, and check that `kubectl get pods` works."
+        raise EngineUnreachable(summary, remedy, detail=f"{plugin.command}: {redact(reason)}")

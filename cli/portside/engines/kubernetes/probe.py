@@ -60,10 +60,9 @@ def find_gap(objects: SandboxResources) -> str:
 
         def check_control() -> None:
             if not any(_can_reach(objects, control, address) for _ in poll_ticks(_ROUTE_TIMEOUT)):
-                raise Failure(
-                    "One pod cannot reach another in this namespace, so an agent could not reach its proxy.",
-                    "Check the cluster's network and its cluster-wide policies, then try again.",
-                )
+                summary = "One pod cannot reach another in this namespace, so an agent could not reach its proxy."
+                remedy = "Check the cluster's network and its cluster-wide policies, then try again."
+                raise Failure(summary, remedy)
 
         check_control()
         leaks = all(_can_reach(objects, fenced, address) for _ in poll_ticks(_POLICY_TIMEOUT))

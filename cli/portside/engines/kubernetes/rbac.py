@@ -33,7 +33,6 @@ def check(api: KubeApi) -> None:
             lacking.setdefault(resource, []).append(verb)
     if lacking:
         lines = "".join(f"\n  {resource}: {', '.join(verbs)}" for resource, verbs in lacking.items())
-        raise Failure(
-            f"In the namespace {api.namespace}, the context {api.context!r} lacks these rights:{lines}",
-            "Ask for the Role in docs/engines/kubernetes.md, or name another namespace in PORTSIDE_KUBE_NAMESPACE.",
-        )
+        summary = f"In the namespace {api.namespace}, the context {api.context!r} lacks these rights:{lines}"
+        remedy = "Ask for the Role in docs/engines/kubernetes.md, or name another namespace in PORTSIDE_KUBE_NAMESPACE."
+        raise Failure(summary, remedy)

@@ -40,10 +40,9 @@ class SandboxResources:
     def _check_name(self, kind: str, name: str) -> KubeObject | None:
         found = self.api.get(kind, name)
         if found and not self._is_owned(found):
-            raise Failure(
-                f"The namespace {self.api.namespace} has a {kind} named {name} that is not this sandbox's.",
-                "Portside has left it alone. Remove it, or use another namespace.",
-            )
+            summary = f"The namespace {self.api.namespace} has a {kind} named {name} that is not this sandbox's."
+            remedy = "Portside has left it alone. Remove it, or use another namespace."
+            raise Failure(summary, remedy)
         return found
 
     def _get_existing(self, manifest: KubeObject) -> KubeObject | None:
@@ -101,10 +100,9 @@ class SandboxResources:
             self.api.delete(resource)
 
     def _timeout_error(self, kind: str, name: str) -> Failure:
-        return Failure(
-            f"The {kind} {name} was not deleted within {_DELETE_TIMEOUT} seconds. Its node may be down.",
-            f"See `{self.api.format_kubectl('describe', kind.lower(), name)}`, then try again.",
-        )
+        summary = f"The {kind} {name} was not deleted within {_DELETE_TIMEOUT} seconds. Its node may be down."
+        remedy = f"See `{self.api.format_kubectl('describe', kind.lower(), name)}`, then try again."
+        return Failure(summary, remedy)
 
     def try_update(self, current: KubeObject, manifest: KubeObject) -> bool:
         """Apply the manifest and return True, unless the object has changed since `current` was read."""

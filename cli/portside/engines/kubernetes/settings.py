@@ -51,10 +51,8 @@ def resolve(saved: Mapping[str, str], env: Mapping[str, str], owner: str) -> dic
         if value := env.get(name, "").strip():
             resolved[name] = _validate(name, value)
     if REGISTRY not in resolved:
-        raise UsageError(
-            "The cluster needs a registry to pull the agent's image from.",
-            f"Name one that you can push to, as in {REGISTRY}=registry.example.com/team.",
-        )
+        remedy = f"Name one that you can push to, as in {REGISTRY}=registry.example.com/team."
+        raise UsageError("The cluster needs a registry to pull the agent's image from.", remedy)
     from portside.engines.image import registry
 
     registry.build_reference("portside", resolved[REGISTRY])

@@ -22,10 +22,8 @@ def fit_to_host(context: Context, sandbox: Sandbox, engine_id: str | None) -> Sa
     services, agent, version = context.services, agents.get(sandbox.agent), sandbox.record.first_version
     target = engine_choice.select_engine(context, engine_id) if engine_id else _prefer_engine(context, sandbox.engine)
     if engine_id is None and target.engine != sandbox.engine:
-        context.prompter.warn(
-            f"It ran on the engine {sandbox.engine}, and here it gets {target.engine}.",
-            f"To move it: portside rebuild {sandbox.name} --engine ENGINE",
-        )
+        remedy = f"To move it: portside rebuild {sandbox.name} --engine ENGINE"
+        context.prompter.warn(f"It ran on the engine {sandbox.engine}, and here it gets {target.engine}.", remedy)
     sandbox = sandbox.with_engine(target)
     # A build from a path has a local version, such as 1.0+abc, which no registry has.
     if "+" in version and not agent.is_installed(AgentCache(services.cache), version, ()):
@@ -51,9 +49,8 @@ def bind_credentials(
     context: Context, sandbox: Sandbox, archived: Mapping[str, Secret]
 ) -> tuple[Sandbox, dict[str, Secret]]:
     """Return the sandbox, and its secrets by hash: those in the archive, and exported ones with the right hash."""
-    found = (
-        archived.get(ref.hash) or acquire.match_exported(context, sandbox, ref) for ref in list_credentials(sandbox)
-    )
+    refs = list_credentials(sandbox)
+    found = (archived.get(ref.hash) or acquire.match_exported(context, sandbox, ref) for ref in refs)
     secrets = {secret.hash: secret for secret in found if secret}
     return mark_available(sandbox, set(secrets)), secrets
 

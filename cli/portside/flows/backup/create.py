@@ -77,11 +77,9 @@ def _write(context: Context, sandbox: Sandbox, target: OutputFile, with_secrets:
             progress = make_counter(detail, metadata["homeBytes"])
             envelope.seal(sink, _compress_tar(metadata, capture, progress), phrase)
     for name in capture.unstable_files:
-        prompter.warn(
-            "A program kept rewriting a file, so its copy may mix two versions.",
-            "If that file matters, back up again once the program has ended.",
-            detail=f"The file is ~/{make_printable(name)}.",
-        )
+        summary = "A program kept rewriting a file, so its copy may mix two versions."
+        remedy = "If that file matters, back up again once the program has ended."
+        prompter.warn(summary, remedy, detail=f"The file is ~/{make_printable(name)}.")
     if with_secrets:
         prompter.say("It holds the tokens and keys, and all of it is encrypted.")
     else:

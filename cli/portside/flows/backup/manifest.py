@@ -138,10 +138,8 @@ def to_sandbox(manifest: BackupManifest) -> Sandbox:
     except UsageError as error:
         raise damaged_error("its manifest has an invalid value", error.message) from None
     if agents.find(plan.agent) is None:
-        raise UsageError(
-            f"The backup is of the agent {plan.agent}, which this Portside cannot run.",
-            "Install the package that adds that agent, or upgrade Portside.",
-        )
+        remedy = "Install the package that adds that agent, or upgrade Portside."
+        raise UsageError(f"The backup is of the agent {plan.agent}, which this Portside cannot run.", remedy)
     session = OnboardingSession(plan, (IMPORTED,))
     return Sandbox(manifest["id"], plan.sandbox_name, plan.agent, manifest["engine"], session, plan, record)
 

@@ -47,10 +47,8 @@ def create(context: Context, name: str, channel_id: str, expires: str) -> Create
         values = _require_invitable(context, sandbox, manifest)
         open_invites = list_open_invites(sandbox, time.time())
         if sum(each.channel == manifest.id for each in open_invites) >= _MAX_OPEN:
-            raise Failure(
-                f"{sandbox.name} already has {_MAX_OPEN} open invites on {manifest.name}.",
-                f"`portside channels invite {sandbox.name} {manifest.id} --revoke` ends them.",
-            )
+            remedy = f"`portside channels invite {sandbox.name} {manifest.id} --revoke` ends them."
+            raise Failure(f"{sandbox.name} already has {_MAX_OPEN} open invites on {manifest.name}.", remedy)
         # A bot can be renamed, and its old name taken by somebody else.
         bot, known = channel_secrets.verify(context, sandbox, manifest, values), sandbox.record.bots.get(manifest.id)
         bot = bot or (Verification(known.identity, known.label) if known else Verification("", ""))
@@ -77,15 +75,11 @@ def _require_invitable(context: Context, sandbox: Sandbox, manifest: ChannelMani
         step = "rotate" if channel.configured else "add"
         raise Failure(f"{manifest.name} is not set up on {sandbox.name}.", f"Run `portside channels {step} {target}`.")
     if ANYONE in listed:
-        raise Failure(
-            f"{sandbox.name} already answers anyone on {manifest.name}.",
-            f"To admit people by invite, first narrow the list: `{setting}YOUR_ID`",
-        )
+        remedy = f"To admit people by invite, first narrow the list: `{setting}YOUR_ID`"
+        raise Failure(f"{sandbox.name} already answers anyone on {manifest.name}.", remedy)
     if not listed:
-        raise Failure(
-            f"{sandbox.name} has no owner on {manifest.name}, so the guest would become the owner.",
-            f"Put yourself first: `{setting}YOUR_ID`",
-        )
+        remedy = f"Put yourself first: `{setting}YOUR_ID`"
+        raise Failure(f"{sandbox.name} has no owner on {manifest.name}, so the guest would become the owner.", remedy)
     return values
 
 

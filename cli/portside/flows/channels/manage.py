@@ -95,10 +95,9 @@ def set_settings(context: Context, name: str, channel_id: str, assignments: Sequ
         channel = require_channel(sandbox.plan, manifest.id)
         if channel.bindings and (server := channel_secrets.find_changed_server(manifest, channel.values, values)):
             variables = " and ".join(item.variable for item in (server, *manifest.secrets))
-            raise UsageError(
-                f"The stored token is for {channel.values[server.id]}, and is not sent to another {server.label}.",
-                f"Set {variables}, then run `portside channels rotate {sandbox.name} {manifest.id}`.",
-            )
+            summary = f"The stored token is for {channel.values[server.id]}, and is not sent to another {server.label}."
+            remedy = f"Set {variables}, then run `portside channels rotate {sandbox.name} {manifest.id}`."
+            raise UsageError(summary, remedy)
         enroll.warn_if_open(context, manifest, values)
         if manifest.owner_from == "pairing":
             # Whoever scanned may be admitted without a list, so the channel says who is answered.
@@ -115,10 +114,8 @@ def _parse_assignment(name: str, manifest: ChannelManifest, assignment: str) -> 
     key, equals, raw = assignment.partition("=")
     item = next((i for i in manifest.inputs if key.strip().lower() in (i.id.lower(), i.variable.lower())), None)
     if item and item.secret:
-        raise UsageError(
-            "A secret is not taken from the command line, where others can see it.",
-            f"Use `portside channels rotate {name} {manifest.id}`.",
-        )
+        remedy = f"Use `portside channels rotate {name} {manifest.id}`."
+        raise UsageError("A secret is not taken from the command line, where others can see it.", remedy)
     if item is None or not equals:
         keys = ", ".join(item.variable for item in manifest.settings)
         raise UsageError(f"That is not KEY=VALUE with a setting of {manifest.name}.", f"The keys are: {keys}.")

@@ -79,9 +79,8 @@ def _parse_messages(sandbox: Sandbox, match: InviteMatch) -> Iterator[DirectMess
     bot = sandbox.record.bots.get(match.owner)
     # Skip a delivery of an unknown form, so that the other matches are still checked.
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        yield from channels.get_adapter(match.owner).parse_direct_messages(
-            json.loads(match.text), bot.identity if bot else ""
-        )
+        adapter = channels.get_adapter(match.owner)
+        yield from adapter.parse_direct_messages(json.loads(match.text), bot.identity if bot else "")
 
 
 def _greet(context: Context, sandbox: Sandbox, guest: _InvitedGuest) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from portside import channels
 from portside.channels.base import Verification
@@ -85,13 +86,8 @@ def _collect_secrets(
     specs = [replace(kinds.describe_input(sandbox, manifest, item), required=item.secret) for item in manifest.inputs]
     if not context.prompter.interactive and (needed := [s for s in specs if s.required and s.id not in values]):
         raise MissingInput(f"{spec.variables[0]} (the new {spec.label})" for spec in needed)
-    return values, acquire.ask_until_verified(
-        context,
-        specs,
-        values,
-        lambda: channel_secrets.verify(context, sandbox, manifest, values),
-        ignore=stored.values(),
-    )
+    verify = partial(channel_secrets.verify, context, sandbox, manifest, values)
+    return values, acquire.ask_until_verified(context, specs, values, verify, ignore=stored.values())
 
 
 def _scan_again(change: SandboxTransaction, manifest: ChannelManifest, stored: dict[str, str | Secret]) -> bool:
@@ -117,15 +113,11 @@ def _scan_again(change: SandboxTransaction, manifest: ChannelManifest, stored: d
 def _pair_again(change: SandboxTransaction, manifest: ChannelManifest) -> None:
     context, sandbox = change.context, change.sandbox
     if require_channel(sandbox.plan, manifest.id) not in channel_setup.list_supported(sandbox):
-        raise Failure(
-            f"{manifest.name} is paired by the running agent, which does not have it active.",
-            f"Run `portside channels start {sandbox.name} {manifest.id}` first.",
-        )
+        remedy = f"Run `portside channels start {sandbox.name} {manifest.id}` first."
+        raise Failure(f"{manifest.name} is paired by the running agent, which does not have it active.", remedy)
     if not may_be_running(change):
-        raise Failure(
-            f"{manifest.name} is paired inside the sandbox, and {sandbox.name} is not running.",
-            f"Run `portside start {sandbox.name}` first.",
-        )
+        remedy = f"Run `portside start {sandbox.name}` first."
+        raise Failure(f"{manifest.name} is paired inside the sandbox, and {sandbox.name} is not running.", remedy)
     if not context.prompter.can_show_code:
         raise MissingInput([f"--qr-file (to scan the {manifest.name} code)"])
     wait_for_channels(context, sandbox, (), 0)

@@ -27,9 +27,8 @@ def set_model(context: Context, name: str, flags: ModelFlags) -> bool:
         if not flags and choice and context.prompter.interactive:
             choice, key = _ask_again(context, choice)
         elif not (flags or key) and choice:
-            raise MissingInput(
-                [f"--provider, --model, --model-url or --context-window, or a new key in {MODEL_KEY_VARIABLE}"]
-            )
+            needed = f"--provider, --model, --model-url or --context-window, or a new key in {MODEL_KEY_VARIABLE}"
+            raise MissingInput([needed])
         if choice and key:
             choice = replace(choice, key_hash=change.put_secret(key))
         choice = model.configure(change, choice, flags)

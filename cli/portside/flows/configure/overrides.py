@@ -128,10 +128,8 @@ def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> 
             return "Nothing to change.", False
         draft.save(text, hash_text(saved))
         if hash_text(saved) != base:
-            raise Failure(
-                f"The overrides of {name} were changed after your edit began.",
-                f"Take what you want from {path}. Your next edit replaces that file.",
-            )
+            remedy = f"Take what you want from {path}. Your next edit replaces that file."
+            raise Failure(f"The overrides of {name} were changed after your edit began.", remedy)
         _check_syntax(agent, wanted, draft, base)
         _warn_about_keys(context, sandbox, agent, wanted)
         if sandbox.is_built:
@@ -156,15 +154,11 @@ def _check_syntax(agent: Agent, text: str, draft: _Draft, base: str) -> None:
 def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None:
     overrides = agent.read_overrides(text) if text else {}
     if ignored := agent.list_ignored_overrides(overrides):
-        context.prompter.warn(
-            f"These are ignored, since Portside decides them: {', '.join(ignored)}.",
-            "`portside channels` and `portside model set` change the channels, who is admitted and the model.",
-        )
+        remedy = "`portside channels` and `portside model set` change the channels, who is admitted and the model."
+        context.prompter.warn(f"These are ignored, since Portside decides them: {', '.join(ignored)}.", remedy)
     if config_keys := find_token_paths(overrides):
-        context.prompter.warn(
-            f"These look like tokens, and the agent can read them: {', '.join(config_keys)}.",
-            f"`portside secrets add {sandbox.name}` keeps a key outside the sandbox.",
-        )
+        remedy = f"`portside secrets add {sandbox.name}` keeps a key outside the sandbox."
+        context.prompter.warn(f"These look like tokens, and the agent can read them: {', '.join(config_keys)}.", remedy)
 
 
 def _apply_to_built(change: SandboxTransaction, text: str, path: Path) -> str:

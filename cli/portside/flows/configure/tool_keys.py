@@ -105,7 +105,5 @@ def _refuse_reserved(sandbox: Sandbox, variable: str) -> None:
 def _refuse_denied(sandbox: Sandbox, keys: list[ToolKey]) -> None:
     for host in (destination.host for key in keys for destination in list_destinations(key) if destination.header):
         if entry := next((each for each in sandbox.record.denied_hosts if matches_host(each, host)), None):
-            raise UsageError(
-                f"{host} is denied, so no key can go there.",
-                f"Open it first with `portside network allow {sandbox.name} '{entry}'`.",
-            )
+            remedy = f"Open it first with `portside network allow {sandbox.name} '{entry}'`."
+            raise UsageError(f"{host} is denied, so no key can go there.", remedy)

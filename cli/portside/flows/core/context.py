@@ -30,8 +30,9 @@ class Context:
         value = self.env.get(variable, "")
         return value if value.strip() else ""
 
-    def warn(self, failure: Failure) -> None:
-        self.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
+    def warn(self, *failures: Failure) -> None:
+        for failure in failures:
+            self.prompter.warn(failure.summary, failure.remedy, detail=failure.detail)
 
     def ask_until_valid(self, ask: Callable[[], _Answer]) -> _Answer:
         """Call `ask` until it raises no UsageError, and show each error."""

@@ -76,10 +76,8 @@ def _read_key_file(raw: str) -> str:
 
 def clean_model_key(provider: models.ModelProvider, raw: str, *, official_url: bool) -> str:
     if strip_invisible(raw).startswith("sk-ant-oat"):
-        raise UsageError(
-            "That is a Claude subscription token, which Portside does not support.",
-            f"Use an Anthropic API key, from {models.get_provider('anthropic').key_page}.",
-        )
+        remedy = f"Use an Anthropic API key, from {models.get_provider('anthropic').key_page}."
+        raise UsageError("That is a Claude subscription token, which Portside does not support.", remedy)
     if not official_url:
         # A gateway may pass on any provider's key, so only a chat token is surely wrong.
         any_key = "|".join(kind.signature for kind in _list_model_formats() if kind.signature)

@@ -33,7 +33,7 @@ def _clean_proxy(variable: str, raw: str) -> str:
     except ValueError:
         usable = False
     if not usable or not url.isascii() or not url.isprintable() or " " in url:
-        remedy = "Give it as http://HOST:PORT or socks5h://HOST:PORT, or unset it."
+        remedy = "Give it as http://HOST:PORT, with socks5h in place of http for a SOCKS proxy. Or unset it."
         raise UsageError(f"{variable} is not the address of an HTTP or SOCKS5 proxy.", remedy)
     return url
 
@@ -62,11 +62,9 @@ def _resolve_host_env(context: Context, sandbox: Sandbox | None) -> tuple[str, H
     ca_file = _resolve_ca_file(context, saved.ca_file)
     if not (ca_file or read_system_cas()):
         paths = ssl.get_default_verify_paths()
-        raise Failure(
-            "This host has no root certificates, so no HTTPS server can be trusted.",
-            "Install the ca-certificates package, or set SSL_CERT_FILE to a bundle of them.",
-            detail=f"Portside looked in {paths.openssl_cafile} and {paths.openssl_capath}.",
-        )
+        summary = "This host has no root certificates, so no HTTPS server can be trusted."
+        remedy = "Install the ca-certificates package, or set SSL_CERT_FILE to a bundle of them."
+        raise Failure(summary, remedy, detail=f"Portside looked in {paths.openssl_cafile} and {paths.openssl_capath}.")
     if "TZ" in context.env:
         # Imported late, to keep start-up quick.
         from portside.launch import timezones

@@ -1,7 +1,7 @@
 """Waits until the agent reports that its channels are connected, and the proxy has seen their traffic."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from portside import agents, channels
 from portside.domain.events import ProxyEvent
@@ -114,14 +114,9 @@ def wait_for_channels(
     return silent
 
 
-def warn_each(context: Context, failures: Iterable[Failure]) -> None:
-    for failure in failures:
-        context.warn(failure)
-
-
 def require_connected(context: Context, failures: list[Failure]) -> None:
     """Raise the last failure, after a warning for each of the others. The connected channels keep running."""
-    warn_each(context, failures[:-1])
+    context.warn(*failures[:-1])
     if failures:
         raise failures[-1]
 

@@ -66,9 +66,8 @@ def warn_unused_exports(context: Context, sandbox: Sandbox, only: _Filter = None
             continue
         if not match_exported(replace(context, env={variable: context.env[variable]}), sandbox, ref):
             remedy = f"To switch to it: {kinds.format_replace_command(sandbox, ref.owner)}"
-            context.prompter.warn(
-                f"{variable} is not the {spec.noun} that {sandbox.name} has, so it is not used.", remedy
-            )
+            summary = f"{variable} is not the {spec.noun} that {sandbox.name} has, so it is not used."
+            context.prompter.warn(summary, remedy)
 
 
 def ask(context: Context, spec: InputSpec[Value]) -> Value:
@@ -159,9 +158,8 @@ def list_missing(context: Context, sandbox: Sandbox, only: _Filter = None) -> li
 def list_missing_inputs(context: Context, sandbox: Sandbox, only: _Filter = None) -> list[str]:
     """Return what `supply_missing` would need a terminal for."""
     specs = (_describe(context, sandbox, ref) for ref in list_missing(context, sandbox, only))
-    return [
-        spec.format_missing() for spec in specs if not (spec.skip_hint or any(map(context.get_env, spec.variables)))
-    ]
+    required = (spec for spec in specs if not spec.skip_hint)
+    return [spec.format_missing() for spec in required if not any(map(context.get_env, spec.variables))]
 
 
 def supply_missing(change: SandboxTransaction, sandbox: Sandbox, only: _Filter = None) -> Sandbox:

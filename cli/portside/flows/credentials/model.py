@@ -92,9 +92,8 @@ def read_env_key(context: Context, choice: ModelChoice | None) -> Secret:
 def list_missing_inputs(context: Context, sandbox: Sandbox, choice: ModelChoice | None) -> list[str]:
     """Return the inputs that only a terminal could still supply."""
     if choice is None:
-        key = (
-            [] if context.get_env(MODEL_KEY_VARIABLE) else [f"{MODEL_KEY_VARIABLE} (the model's key, if it needs one)"]
-        )
+        hint = f"{MODEL_KEY_VARIABLE} (the model's key, if it needs one)"
+        key = [] if context.get_env(MODEL_KEY_VARIABLE) else [hint]
         return [f"--provider ({', '.join(models.PROVIDERS)}), or --model-url", *key]
     spec = describe_model_key(choice)
     wanted = {
@@ -154,11 +153,8 @@ def configure(
 def _ask_and_verify(change: SandboxTransaction, choice: ModelChoice, save: _Save) -> ModelChoice:
     context, prompter = change.context, change.context.prompter
     # A lost key is left to `ask_until_verified`, which says whether the new one is the same.
-    key = (
-        context.services.get_credential(change.sandbox, choice.key_hash)
-        if choice.key_hash
-        else read_env_key(context, choice)
-    )
+    stored = context.services.get_credential(change.sandbox, choice.key_hash)
+    key = stored if choice.key_hash else read_env_key(context, choice)
     answers = {KEY: key} if key else {}
 
     def save_key() -> None:

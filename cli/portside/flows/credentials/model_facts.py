@@ -32,10 +32,8 @@ def parse_window(raw: str) -> int:
         binary = found[2] in ("2", "4", "8", "16", "32", "64")
         tokens = round(float(found[2]) * (10**6 if found[3] == "m" else 1024 if binary else 1000))
     if tokens not in _WINDOW_RANGE:
-        raise UsageError(
-            "That is not a context window.",
-            "Give from 1,024 to 100 million tokens, as 32768, 32,768 or 32k, or give `auto`.",
-        )
+        remedy = "Give from 1,024 to 100 million tokens, as 32768, 32,768 or 32k, or give `auto`."
+        raise UsageError("That is not a context window.", remedy)
     return tokens
 
 
@@ -50,17 +48,15 @@ def get_requirements(sandbox: Sandbox, choice: ModelChoice) -> ModelNeeds:
 def require_enough_window(sandbox: Sandbox, choice: ModelChoice) -> None:
     needs = get_requirements(sandbox, choice)
     if 0 < choice.context_window < needs.min_context_window:
-        raise UsageError(
-            f"{needs.agent} needs a context window of {needs.min_context_window:,} tokens or more.",
-            "Give a larger --context-window, or choose another model with --model.",
-        )
+        summary = f"{needs.agent} needs a context window of {needs.min_context_window:,} tokens or more."
+        remedy = "Give a larger --context-window, or choose another model with --model."
+        raise UsageError(summary, remedy)
 
 
 def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: Secret) -> tuple[ModelChoice, ModelProbe]:
     """Fetch the list of models. Return the choice with the provider and address that were detected."""
-    probe = ModelProbe(
-        shell_env.make_http(context, sandbox), models.get_provider(choice.provider), models.get_url(choice), key
-    )
+    http = shell_env.make_http(context, sandbox)
+    probe = ModelProbe(http, models.get_provider(choice.provider), models.get_url(choice), key)
     with context.prompter.working(f"Checking with {probe.provider.name}"):
         try:
             probe = discovery.detect_api(probe)

@@ -143,10 +143,8 @@ def _disconnect(change: SandboxTransaction, manifest: ChannelManifest) -> None:
     services, sandbox, name = context.services, change.sandbox, change.sandbox.name
     while (health := (observe.get_health(services, sandbox) or {}).get(manifest.id)) and health.connected:
         if time.monotonic() > deadline:
-            raise Failure(
-                f"The agent is still using its old {manifest.name} keys.",
-                f"The scan is saved. Run `portside stop {name}`, then `portside start {name}`.",
-            )
+            remedy = f"The scan is saved. Run `portside stop {name}`, then `portside start {name}`."
+            raise Failure(f"The agent is still using its old {manifest.name} keys.", remedy)
         time.sleep(0.25)
 
 

@@ -66,10 +66,8 @@ def _build_auth(context: Context, sandbox: Sandbox, agent: Agent, web_ui: WebUi)
     try:
         login_path = web_ui.login_path(agent.read_overrides(overrides) if overrides else {}, derive_local_token(ca_pem))
     except WebUiDisabled as setting:
-        raise Failure(
-            f"The overrides of {sandbox.name} switch {agent.name}'s web UI off.",
-            f"Remove `{setting}` with `portside config edit {sandbox.name}`.",
-        ) from None
+        remedy = f"Remove `{setting}` with `portside config edit {sandbox.name}`."
+        raise Failure(f"The overrides of {sandbox.name} switch {agent.name}'s web UI off.", remedy) from None
     # The host name differs between sandboxes but not between runs, so that the UI keeps its preferences.
     return DashboardAuth(hmac.new(ca_pem.encode(), b"dashboard host", "sha256").hexdigest()[:12], login_path)
 

@@ -17,13 +17,8 @@ from portside.services import Services
 def build_spec(services: Services, agent: Agent, version: str, channel_ids: Collection[str]) -> ImageSpec:
     """Describe the image for an agent with these channels. Only channels that need a plugin change the image."""
     plugins = agent.list_plugin_channels(version, sorted({key for key in channel_ids if key in agent.channels}))
-    return ImageSpec(
-        agent=agent.id,
-        version=version,
-        channels=tuple(plugins),
-        packages=agents.find_package_paths(agent.id),
-        cache_folders=agent.list_imported_builds(services.cache, version),
-    )
+    packages, builds = agents.find_package_paths(agent.id), agent.list_imported_builds(services.cache, version)
+    return ImageSpec(agent.id, version, tuple(plugins), packages=packages, cache_folders=builds)
 
 
 class InstallTask:

@@ -26,10 +26,8 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, wil
     """Run every check that needs nothing installed or stopped. Only missing secrets are committed."""
     context = change.context
     if (agent := agents.find(sandbox.agent)) is None:
-        raise Failure(
-            f"Portside cannot run {sandbox.agent}, the agent of {sandbox.name}.",
-            f"`portside plan {sandbox.name}` shows its channels, and `portside onboard` makes a sandbox for them.",
-        )
+        remedy = f"`portside plan {sandbox.name}` shows its channels, and `portside onboard` makes a sandbox for them."
+        raise Failure(f"Portside cannot run {sandbox.agent}, the agent of {sandbox.name}.", remedy)
     if not context.prompter.interactive:
         _require_inputs(context, sandbox, will_pair=will_pair)
     sandbox = engine_choice.assign_engine(context, sandbox)
@@ -42,9 +40,8 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, wil
     sandbox = prepare.prepare_runtime(change, shell_env.capture_env(change, sandbox))
     engine_choice.refuse_loopback(context, sandbox)
     supplied = bool(acquire.list_missing(context, sandbox, "channel"))
-    sandbox = channel_secrets.verify_channels(
-        change, acquire.supply_missing(change, sandbox), strict=strict or supplied
-    )
+    sandbox = acquire.supply_missing(change, sandbox)
+    sandbox = channel_secrets.verify_channels(change, sandbox, strict=strict or supplied)
     return model.preflight(change, sandbox, strict=strict)
 
 
@@ -154,9 +151,8 @@ def stop(context: Context, name: str) -> Sandbox:
             recover(change)
         except (Failure, OSError) as error:
             reason = error.message if isinstance(error, Failure) else str(error)
-            context.prompter.warn(
-                "A change that was cut off is still open.", "The next start tries again.", detail=reason
-            )
+            remedy = "The next start tries again."
+            context.prompter.warn("A change that was cut off is still open.", remedy, detail=reason)
         change.commit(change.sandbox.mark_stopped())
         if change.sandbox.is_provisioned:
             with context.prompter.working(f"Stopping {change.sandbox.name}"):
@@ -247,11 +243,9 @@ def _list_per_engine(sandbox: Sandbox) -> list[Sandbox]:
 
 
 def _not_destroyed_error(sandbox: Sandbox, failure: Failure) -> Failure:
-    return EngineUnreachable(
-        f"{sandbox.name} is not destroyed, since its engine is unreachable. {failure.summary}",
-        f"{failure.remedy}\nIf that engine is gone for good: portside destroy {sandbox.name} --abandon",
-        detail=failure.detail,
-    )
+    summary = f"{sandbox.name} is not destroyed, since its engine is unreachable. {failure.summary}"
+    remedy = f"{failure.remedy}\nIf that engine is gone for good: portside destroy {sandbox.name} --abandon"
+    return EngineUnreachable(summary, remedy, detail=failure.detail)
 
 
 def _require_reachable(services: Services, sandbox: Sandbox) -> None:

@@ -29,9 +29,8 @@ def resolve_plan(context: Context, sandbox: Sandbox, staged: Plan | None) -> Res
     for line in describe_changes(sandbox.plan, resolution.plan):
         context.prompter.say(f"  {line}")
     # The flags of a resumed onboarding may still change its model.
-    acquire.warn_unused_exports(
-        context, sandbox.with_plan(resolution.plan), "channel" if sandbox.is_onboarding else None
-    )
+    planned = sandbox.with_plan(resolution.plan)
+    acquire.warn_unused_exports(context, planned, "channel" if sandbox.is_onboarding else None)
     return resolution
 
 

@@ -15,7 +15,7 @@ from portside.errors import AgentFailure, EngineUnreachable, Failure
 from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
-from portside.flows.core.wait import wait_for_channels, warn_each
+from portside.flows.core.wait import wait_for_channels
 from portside.flows.credentials import bots, pairing
 from portside.flows.deploy import engine_move, prepare, snapshots, trial
 from portside.flows.deploy.snapshots import DamagedSnapshot, SnapshotFiles
@@ -43,10 +43,9 @@ def _prepare_new_supervisor(change: SandboxTransaction) -> bool:
     if not control.is_outdated(change.context.services, change.sandbox):
         return False
     if change.sandbox.record.invites:
-        change.context.prompter.warn(
-            f"{change.sandbox.name}'s outdated supervisor may have missed an invite's code.",
-            "A guest who got no greeting has to send the code again.",
-        )
+        summary = f"{change.sandbox.name}'s outdated supervisor may have missed an invite's code."
+        remedy = "A guest who got no greeting has to send the code again."
+        change.context.prompter.warn(summary, remedy)
     try:
         prepare.install_for_change(change.context, change.sandbox, change.sandbox)
     except Failure as failure:
@@ -115,7 +114,7 @@ def replace_agent(
         raise
     _finish(change)
     if change.sandbox.record.running:
-        warn_each(context, pairing.pair_pending(change, _list_active(change.sandbox), {}).values())
+        context.warn(*pairing.pair_pending(change, _list_active(change.sandbox), {}).values())
 
 
 def _verify(change: SandboxTransaction, before: Sandbox, required: Collection[str], since: float) -> None:
@@ -125,13 +124,11 @@ def _verify(change: SandboxTransaction, before: Sandbox, required: Collection[st
     silent = wait_for_channels(context, change.sandbox, live, since, partial(observe.find_server_error, since=since))
     for channel_id, failure in silent.items():
         if channel_id not in required:
-            warn_each(context, [failure])
+            context.warn(failure)
         elif outage := trial.find_outage(context, before, change.sandbox, channel_id, live[channel_id], since):
-            context.prompter.warn(
-                f"{channels.get_manifest(channel_id).name} is down, so that channel is not checked.",
-                f"The agent keeps trying. `portside status {before.name}` shows when it has connected.",
-                detail=outage,
-            )
+            summary = f"{channels.get_manifest(channel_id).name} is down, so that channel is not checked."
+            remedy = f"The agent keeps trying. `portside status {before.name}` shows when it has connected."
+            context.prompter.warn(summary, remedy, detail=outage)
         else:
             raise failure
 
@@ -310,11 +307,10 @@ def _restart_old_agent(change: SandboxTransaction, since: float, *, intact: bool
     try:
         _bring_up(change)
         live = channel_setup.read_live_channels(context.services, change.sandbox)
-        silent = wait_for_channels(
-            context, change.sandbox, live, since, partial(observe.find_server_error, since=since)
-        )
+        find_outage = partial(observe.find_server_error, since=since)
+        silent = wait_for_channels(context, change.sandbox, live, since, find_outage)
     except AgentFailure as failure:
         silent = {"": failure}
-    warn_each(context, silent.values())
+    context.warn(*silent.values())
     if not silent:
         context.prompter.done(f"{change.sandbox.name} is running {'as it was before' if intact else 'again'}.")

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
-from importlib import import_module
 from typing import TypeVar
 
 from portside import agents, channels
@@ -68,10 +67,7 @@ def send_unrecorded(services: Services, sandbox: Sandbox, summary: RunSummary, h
 def _send_in_parallel(channel_ids: Sequence[str], send: Callable[[str], object]) -> None:
     if not channel_ids:
         return
-    # Import here, since threads that import one package at once can see it half loaded.
-    import_module("aiohttp")
-    for channel_id in channels.load_manifests().keys() & channel_ids:
-        channels.get_adapter(channel_id)
+    channels.preload_adapters(channel_ids)
     with ThreadPoolExecutor(len(channel_ids)) as pool:
         for channel_id in channel_ids:
             pool.submit(send, channel_id)

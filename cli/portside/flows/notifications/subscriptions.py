@@ -36,9 +36,8 @@ class NotifyStatus:
 def load_values(services: Services, sandbox: Sandbox, channel_id: str) -> dict[str, str]:
     channel = sandbox.plan.channel(channel_id)
     assert channel
-    return channel_setup.reveal_values(
-        channels.get_manifest(channel_id), channel_setup.read_values(services, sandbox, channel)
-    )
+    values = channel_setup.read_values(services, sandbox, channel)
+    return channel_setup.reveal_values(channels.get_manifest(channel_id), values)
 
 
 def get_status(services: Services, sandbox: Sandbox, channel_id: str) -> NotifyStatus:
@@ -98,9 +97,8 @@ def set_channels(context: Context, name: str, raw_ids: Sequence[str]) -> tuple[t
     """
     services = context.services
     sandbox = services.store.get(name)
-    wanted = tuple(
-        dict.fromkeys(channels.get_manifest(part).id for each in raw_ids for part in each.strip(",").split(","))
-    )
+    parts = (part for each in raw_ids for part in each.strip(",").split(","))
+    wanted = tuple(dict.fromkeys(channels.get_manifest(part).id for part in parts))
     statuses = [get_status(services, sandbox, channel_id) for channel_id in wanted]
     for status in statuses:
         if not status.ready and status.state not in _TEMPORARY_STATES:

@@ -84,10 +84,8 @@ def _should_resume(context: Context, found: Sandbox, options: OnboardOptions) ->
     if options.resume or options.fresh:
         return options.resume
     if not context.prompter.interactive:
-        raise UsageError(
-            f"The onboarding of {found.name} is unfinished.",
-            f"Continue it with `portside onboard {found.name} --resume`, or start over with --fresh.",
-        )
+        remedy = f"Continue it with `portside onboard {found.name} --resume`, or start over with --fresh."
+        raise UsageError(f"The onboarding of {found.name} is unfinished.", remedy)
     labels = {"resume": "Resume it", "fresh": "Start over, forgetting its answers"}
     return context.prompter.choose(f"The onboarding of {found.name} is unfinished.", labels) == "resume"
 

@@ -52,10 +52,8 @@ def _apply_engine_flag(change: SandboxTransaction, engine_id: str | None) -> San
     if engine_id is None or (sandbox.is_provisioned and engine_id == sandbox.engine):
         return sandbox
     if sandbox.has_agent:
-        raise UsageError(
-            f"{sandbox.name} is already built on {sandbox.engine}.",
-            f"Resume without --engine, then move it: portside rebuild {sandbox.name} --engine {engine_id}",
-        )
+        remedy = f"Resume without --engine, then move it: portside rebuild {sandbox.name} --engine {engine_id}"
+        raise UsageError(f"{sandbox.name} is already built on {sandbox.engine}.", remedy)
     if sandbox.is_provisioned:
         engine_move.move_unbuilt(change, engine_move.plan_move(change.context, sandbox, engine_id))
     else:

@@ -4,17 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 
-def get_dict(value: Any, *keys: str) -> dict[Any, Any]:
-    """Follow the keys, and return the dict found there. Return {} for anything else."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
-def get_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
 def to_list(value: Any) -> list[Any]:
     """Return the list, or wrap a single value in one."""
     return value if isinstance(value, list) else [] if value is None else [value]

@@ -74,9 +74,7 @@ def _wait_until_up(
     while protocol.query_status(services.folder(sandbox)) is None:
         if time.monotonic() > deadline or (process and process.poll() is not None):
             output = os.pread(errors.fileno(), 1 << 20, 0).decode(errors="replace") if errors else ""
-            raise AgentFailure(
-                f"The supervisor of {sandbox.name} did not start.",
-                f"`portside serve {sandbox.name}` runs it in the foreground.",
-                detail=output.strip().rpartition("\n")[2],
-            )
+            summary = f"The supervisor of {sandbox.name} did not start."
+            remedy = f"`portside serve {sandbox.name}` runs it in the foreground."
+            raise AgentFailure(summary, remedy, detail=output.strip().rpartition("\n")[2])
         time.sleep(0.02)

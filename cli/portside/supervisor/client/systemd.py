@@ -51,11 +51,6 @@ def _quote(text: str) -> str:
     return f'"{text}"'
 
 
-def render_unit(services: Services, sandbox: Sandbox) -> str:
-    variables = [f"Environment={_quote(f'{name}={value}')}" for name, value in services.build_daemon_env().items()]
-    return _UNIT.format(name=sandbox.name, variables="\n".join(variables), python=_quote(sys.executable))
-
-
 def is_lingering() -> bool:
     """Return whether systemd runs this user's units from boot, and not only while they are logged in."""
     try:
@@ -97,7 +92,9 @@ def install(services: Services, sandbox: Sandbox) -> None:
         raise _explain_no_systemd(sandbox.name)
     path = _get_unit_path(services, sandbox)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_private(path, render_unit(services, sandbox).encode())
+    variables = [f"Environment={_quote(f'{name}={value}')}" for name, value in services.build_daemon_env().items()]
+    unit = _UNIT.format(name=sandbox.name, variables="\n".join(variables), python=_quote(sys.executable))
+    write_private(path, unit.encode())
     if not (systemctl("daemon-reload") and systemctl("enable", "--now", path.name)):
         uninstall(services, sandbox)
         raise Failure(f"systemd did not accept {path.name}.", "`journalctl --user -e` says why.")

@@ -34,9 +34,8 @@ class RunsPublisher:
         """Publish the view if it changed. It never raises, since a view is no reason to stop a working bot."""
         try:
             fingerprint = (self._services.store.fingerprint(), sandbox.revision)
-            changed = fingerprint != self._fingerprint or not all(
-                map(self._services.store.runs.is_alive, self._running)
-            )
+            is_alive = self._services.store.runs.is_alive
+            changed = fingerprint != self._fingerprint or not all(map(is_alive, self._running))
             if changed or (self._retry_at is not None and time.monotonic() >= self._retry_at):
                 self._fingerprint = fingerprint
                 self._retry_at = time.monotonic() + _SETTLE_SECONDS if changed else None

@@ -15,11 +15,5 @@ def rewrite(paths: Iterable[Path], pattern: str, replacement: str) -> None:
             path.write_text(text, encoding="utf-8")
             found += count
     if not found:
-        raise Failure(
-            "Portside cannot patch this version of the channel's plugin.",
-            "Use the version of OpenClaw that `portside agents list` shows.",
-        )
-
-
-def list_scripts(folder: Path) -> list[Path]:
-    return [path for path in (folder / "extension" / "dist").rglob("*") if path.suffix in (".js", ".mjs", ".cjs")]
+        remedy = "Use the version of OpenClaw that `portside agents list` shows."
+        raise Failure("Portside cannot patch this version of the channel's plugin.", remedy)

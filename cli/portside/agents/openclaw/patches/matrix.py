@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from portside.agents.openclaw.patches._editing import list_scripts, rewrite
+from portside.agents.openclaw.patches._editing import rewrite
 
 _INVITER = "params.room.getMember(params.selfUserId)?.events.member?.getSender()"
 _ADMITTED = 'accountConfig.dm?.allowFrom?.some((id) => id === "*" || id === _inviteEvent?.sender)'
 
 
 def apply(folder: Path) -> None:
-    files = list_scripts(folder)
+    files = [path for path in (folder / "extension" / "dist").rglob("*") if path.suffix in (".js", ".mjs", ".cjs")]
     rewrite(files, r"const onInvite = \(roomId, _inviteEvent\) => \{", rf"\g<0> if (!{_ADMITTED}) return;")
     # The plugin names the bot itself as the sender of an invite that was waiting when it started.
     rewrite(

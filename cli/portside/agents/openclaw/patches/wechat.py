@@ -33,10 +33,8 @@ def apply(folder: Path) -> None:
     for name, old, new in _PATCHES:
         file = plugin / "dist/src" / name
         if (text := file.read_text()).count(old) != 1:
-            raise Failure(
-                f"The WeChat plugin's {name} is not the one that Portside pins.",
-                "Check which npm registry is set (npm_config_registry), then try again.",
-            )
+            remedy = "Check which npm registry is set (npm_config_registry), then try again."
+            raise Failure(f"The WeChat plugin's {name} is not the one that Portside pins.", remedy)
         file.write_text(text.replace(old, new))
     # OpenClaw would prefer the TypeScript sources of a bundled plugin, which are not patched.
     shutil.rmtree(plugin / "src")

@@ -15,7 +15,7 @@ from portside.legacy.importers.hermes.readers import READERS
 from portside.legacy.importers.hermes.state import HermesHome
 from portside.legacy.importers.reading import expand_home, get_home
 from portside.legacy.importers.tool_keys import find_env_keys, import_keys
-from portside.legacy.importers.values import get_dict
+from portside.parsing.json_fields import get_dict
 
 _AGENT = "hermes"
 # Many programs have files with these names, so each name has a pattern that only a Hermes file matches.

@@ -18,8 +18,9 @@ from portside.legacy.importers.reading import (
 )
 from portside.legacy.importers.secret_scanner import MIN_SECRET_LENGTH
 from portside.legacy.importers.unsandboxed import is_secret_name
-from portside.legacy.importers.values import get_dict, get_list, map_scalars
+from portside.legacy.importers.values import map_scalars
 from portside.parsing.documents import ParseError, syntax_error
+from portside.parsing.json_fields import get_dict, get_list
 from portside.parsing.tokens import MAX_SECRET_BYTES
 
 VARIABLE_REFERENCE = re.compile(r"\$\{([^}]{1,256})\}")

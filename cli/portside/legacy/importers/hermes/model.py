@@ -10,7 +10,7 @@ from portside.errors import UsageError
 from portside.legacy.importers import unsandboxed
 from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.hermes.install import HermesInstall, to_env_text
-from portside.legacy.importers.values import get_dict, get_list
+from portside.parsing.json_fields import get_dict, get_list
 from portside.parsing.values import clean_url
 
 _API_MODES = {

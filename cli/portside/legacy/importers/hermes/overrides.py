@@ -9,7 +9,7 @@ from portside.agents.hermes import config
 from portside.legacy.importers.hermes.install import HermesInstall, is_secret_key, to_env_text
 from portside.legacy.importers.hermes.platform import UNSUPPORTED_PLATFORMS
 from portside.legacy.importers.hermes.readers import READERS
-from portside.legacy.importers.values import get_dict
+from portside.parsing.json_fields import get_dict
 
 # Hermes updates these as it runs, so they go in the agent's own config and not in the overrides.
 _AGENT_OWNED_KEYS = ("onboarding", "command_allowlist")

@@ -5,7 +5,7 @@ from typing import Any
 
 from portside import channels
 from portside.legacy.importers.hermes.install import HermesInstall, to_env_text
-from portside.legacy.importers.values import get_dict
+from portside.parsing.json_fields import get_dict
 from portside.parsing.values import ANYONE
 
 # Hermes does not accept `on` for an allow-all setting.

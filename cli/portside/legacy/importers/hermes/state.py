@@ -12,7 +12,7 @@ from portside.legacy.importers.base import ImportNote
 from portside.legacy.importers.hermes.install import HermesInstall, to_env_text
 from portside.legacy.importers.home_archive import HomePacker
 from portside.legacy.importers.reading import expand_home
-from portside.legacy.importers.values import get_dict, get_list
+from portside.parsing.json_fields import get_dict, get_list
 from portside.paths import state_home
 from portside.store import ForeignDatabase
 

@@ -8,7 +8,7 @@ from portside.errors import Failure
 from portside.legacy.importers.base import ImportCandidate, Importer, ImportNote, UnusableItem
 from portside.legacy.importers.nemoclaw.state_dir import CREDENTIALS, REGISTRY, SESSION, NemoClawStateDir
 from portside.legacy.importers.reading import get_home, read_json
-from portside.legacy.importers.values import get_dict
+from portside.parsing.json_fields import get_dict
 
 _NOT_IMPORTED = "The agent's memory, conversations, workspace and WhatsApp link stay behind in NemoClaw's sandbox."
 

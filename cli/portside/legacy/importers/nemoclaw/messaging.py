@@ -9,8 +9,8 @@ from portside import channels
 from portside.flows.core.inputs import list_token_formats
 from portside.legacy.importers.base import NAME_SLOT, ImportNote
 from portside.legacy.importers.nemoclaw.values import to_id, to_ids, to_text
-from portside.legacy.importers.values import get_dict, get_list
 from portside.parsing.documents import ParseLimitError
+from portside.parsing.json_fields import get_dict, get_list
 from portside.parsing.tokens import looks_secret
 from portside.parsing.values import split_ids
 from portside.plan.types import ChannelSetting, CredentialBinding, PlannedChannel

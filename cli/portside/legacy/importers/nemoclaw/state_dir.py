@@ -12,8 +12,8 @@ from portside.legacy.importers.nemoclaw.model import read_model
 from portside.legacy.importers.nemoclaw.values import to_id, to_text
 from portside.legacy.importers.reading import check_secret_count, read_json
 from portside.legacy.importers.tool_keys import FoundKey, find_env_keys, import_keys
-from portside.legacy.importers.values import get_dict
 from portside.parsing.documents import ParseError, ParseLimitError
+from portside.parsing.json_fields import get_dict
 from portside.plan.types import hash_text
 from portside.redact import register_secret
 

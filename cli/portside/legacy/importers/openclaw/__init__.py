@@ -7,8 +7,8 @@ from portside.errors import Failure
 from portside.legacy.importers.base import ImportCandidate, Importer, ImportNote, UnusableItem, redact_notes
 from portside.legacy.importers.openclaw.config import STATE_FOLDER, OpenClawConfig
 from portside.legacy.importers.reading import check_secret_count, expand_home, get_home, read_json5
-from portside.legacy.importers.values import get_dict
 from portside.parsing.documents import MAX_DEPTH
+from portside.parsing.json_fields import get_dict
 
 _FOLDERS = (".openclaw", ".clawdbot", ".moltbot", ".moldbot")
 _CONFIGS = tuple(f"{folder[1:]}.json" for folder in _FOLDERS)

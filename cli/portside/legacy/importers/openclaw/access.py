@@ -8,7 +8,8 @@ from typing import Any
 from portside.legacy.importers.openclaw.config import VARIABLE, OpenClawConfig, UnresolvedSecret
 from portside.legacy.importers.openclaw.state_db import OpenClawState
 from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import get_dict, to_list
+from portside.legacy.importers.values import to_list
+from portside.parsing.json_fields import get_dict
 from portside.parsing.phones import to_e164
 from portside.parsing.values import ANYONE, split_ids
 

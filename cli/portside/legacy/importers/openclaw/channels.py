@@ -13,8 +13,9 @@ from portside.legacy.importers.openclaw.access import ChannelAccount
 from portside.legacy.importers.openclaw.config import OpenClawConfig, is_secret_ref, to_json_text
 from portside.legacy.importers.openclaw.state_db import OpenClawState
 from portside.legacy.importers.unsandboxed import build_channel, build_unknown_channel, to_text
-from portside.legacy.importers.values import get_dict, omit, to_list
+from portside.legacy.importers.values import omit, to_list
 from portside.parsing import service_account
+from portside.parsing.json_fields import get_dict
 from portside.parsing.phones import to_e164
 from portside.parsing.values import ANYONE, clean_url
 from portside.plan.types import PlannedChannel

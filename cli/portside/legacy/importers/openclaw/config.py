@@ -13,8 +13,9 @@ from portside.files import read_text
 from portside.legacy.importers.base import NoteCollector
 from portside.legacy.importers.reading import ExpansionBudget, read_env, read_json, read_json5
 from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import get_dict, map_scalars, to_list
+from portside.legacy.importers.values import map_scalars, to_list
 from portside.parsing.documents import MAX_SETTINGS, ParseError, ParseLimitError, enforce_limits
+from portside.parsing.json_fields import get_dict
 
 STATE_FOLDER = re.compile(r"\.(?:openclaw(?:-[\w-]+)?|clawdbot|moltbot|moldbot)")
 VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")

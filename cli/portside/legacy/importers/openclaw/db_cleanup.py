@@ -11,7 +11,7 @@ from portside.legacy.importers.openclaw.channels import WECHAT
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.openclaw.model import ImportedModel
 from portside.legacy.importers.openclaw.state_db import LOGIN_ROWS, parse_object, read_rows
-from portside.legacy.importers.values import get_dict
+from portside.parsing.json_fields import get_dict
 from portside.store import ForeignDatabase
 
 _CREDENTIAL_TABLES = (

@@ -8,7 +8,8 @@ from typing import Any
 from portside.agents.openclaw.config import STATE_DIR
 from portside.legacy.importers.openclaw.config import OpenClawConfig, exists
 from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import get_dict, omit, to_list
+from portside.legacy.importers.values import omit, to_list
+from portside.parsing.json_fields import get_dict
 
 _AGENT_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 

@@ -11,7 +11,8 @@ from portside.legacy.importers.openclaw.config import OpenClawConfig, Unresolved
 from portside.legacy.importers.openclaw.layout import read_agent_entries
 from portside.legacy.importers.openclaw.state_db import OpenClawState
 from portside.legacy.importers.unsandboxed import build_model_choice, to_text
-from portside.legacy.importers.values import get_dict, to_list
+from portside.legacy.importers.values import to_list
+from portside.parsing.json_fields import get_dict
 
 # The provider's name inside a sandbox.
 PROVIDER = "portside"

@@ -14,7 +14,8 @@ from portside.legacy.importers.openclaw.config import VARIABLE, OpenClawConfig, 
 from portside.legacy.importers.openclaw.layout import InstallLayout, read_agent_entries
 from portside.legacy.importers.openclaw.model import PROVIDER, ImportedModel
 from portside.legacy.importers.unsandboxed import is_secret_name, to_text
-from portside.legacy.importers.values import get_dict, omit, to_list
+from portside.legacy.importers.values import omit, to_list
+from portside.parsing.json_fields import get_dict
 
 SettingPath = tuple[str | int, ...]
 SCHEMA = Path(__file__).with_name("settings.schema.json")

@@ -12,8 +12,9 @@ from portside.legacy.importers.openclaw.config import OpenClawConfig, Unresolved
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.reading import read_json
 from portside.legacy.importers.unsandboxed import find_secrets, to_text
-from portside.legacy.importers.values import get_dict, omit, to_list
+from portside.legacy.importers.values import omit, to_list
 from portside.parsing.documents import parse_json
+from portside.parsing.json_fields import get_dict
 from portside.store import ForeignDatabase
 
 SHARED_DATABASE = "state/openclaw.sqlite"

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret
 from portside.legacy.importers.tool_keys import FoundKey, find_env_keys
-from portside.legacy.importers.values import get_dict
+from portside.parsing.json_fields import get_dict
 
 # For each provider: its variable, its plugin, and its section in the older `tools.web.search`.
 _SEARCH_PROVIDERS = (
