@@ -62,7 +62,7 @@ def test_every_id_has_its_entry():
 
 
 def _first_cells():
-    return re.findall(r"^\| ([^|]+)\|", (ROOT / "docs/doctor.md").read_text(), re.MULTILINE)
+    return re.findall(r"^\| ([^|]+)\|", (ROOT / "docs/reference/findings.md").read_text(), re.MULTILINE)
 
 
 def test_with_no_sandbox_it_makes_nothing(user):

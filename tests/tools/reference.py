@@ -1,11 +1,21 @@
-"""Writes docs/commands.md from the commands' own help. Usage: python -m tests.tools.reference"""
+"""Writes docs/reference/commands.md from the commands' own help. Usage: python -m tests.tools.reference"""
+
+import inspect
+from collections import Counter
 
 import click
 
 from portside.commands import cli
 from tests.support.harness.user import ROOT
 
-PAGE = ROOT / "docs" / "commands.md"
+PAGE = ROOT / "docs" / "reference" / "commands.md"
+# An option that more commands than this take is described once, at the top of the page.
+SHARED_ABOVE = 3
+HEAD = """# Commands
+
+`python -m tests.tools.reference` generates this page from `--help`, which every command takes.
+[Script it](../guides/script-it.md) has the exit codes and the JSON.
+"""
 
 
 def contexts(command=cli, parent=None):
@@ -21,13 +31,37 @@ def contexts(command=cli, parent=None):
         yield from contexts(each, context)
 
 
+def list_options(context):
+    """Return the flags and the help of each option, as --help shows them."""
+    options = (each for each in context.command.params if isinstance(each, click.Option))
+    return [record for each in options if (record := each.get_help_record(context))]
+
+
+def format_options(options):
+    formatter = click.HelpFormatter(width=100)
+    formatter.write_dl(options)
+    return f"```\n{formatter.getvalue()}```\n"
+
+
+def format_command(context, shared):
+    options = list_options(context)
+    arguments = [piece for piece in context.command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
+    description = inspect.cleandoc(context.command.help).replace("\b\n", "").replace("\n  ", "\n    ")
+    parts = [f"## `{' '.join([context.command_path, *arguments])}`\n", f"{description}\n"]
+    if own := [each for each in options if each not in shared]:
+        parts.append(format_options(own))
+    if flags := [f"`{each[0].split(', ')[-1].split()[0]}`" for each in options if each in shared]:
+        parts.append(f"Takes {', '.join(flags)}.\n")
+    return "\n".join(parts)
+
+
 def page():
-    sections = [f"## {each.command_path}\n\n```\n{each.get_help()}\n```\n" for each in contexts()]
-    head = (
-        "# Commands\n\nGenerated from `--help` by `python -m tests.tools.reference`. "
-        "Variables, exit codes and JSON are in [Scripting](scripting.md).\n"
-    )
-    return "\n".join([head, *sections])
+    root, *below = contexts()
+    commands = [each for each in below if not isinstance(each.command, click.Group)]
+    uses = Counter(option for each in commands for option in list_options(each))
+    shared = [option for option, count in uses.most_common() if count > SHARED_ABOVE]
+    top = [HEAD, f"```\n{root.get_help()}\n```\n", "## Shared options\n", format_options(shared)]
+    return "\n".join([*top, *(format_command(each, shared) for each in commands)])
 
 
 if __name__ == "__main__":

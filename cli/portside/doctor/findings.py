@@ -1,4 +1,4 @@
-"""What a check reports. docs/doctor.md has an entry for each id."""
+"""What a check reports. docs/reference/findings.md has an entry for each id."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence

@@ -150,7 +150,7 @@ def test_the_documented_role_is_enough(tmp_path, engine_config, instance):
     with pytest.raises(Failure, match="statefulsets: get, list, create, patch, delete"):
         engine.check_host()
 
-    page = (ROOT / "docs/engines/kubernetes.md").read_text()
+    page = (ROOT / "docs/guides/run-on-kubernetes.md").read_text()
     role = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]) | {"metadata": {"name": instance}}
     kubectl("--kubeconfig", admin, "create", "-f-", document=role)
     kubectl("--kubeconfig", admin, "create", "rolebinding", instance, "--role", instance, "--user", instance)

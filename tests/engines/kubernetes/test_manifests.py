@@ -162,7 +162,7 @@ def test_a_pod_on_a_silent_node_does_not_read_as_running():
 
 
 def test_the_documented_role_is_what_the_engine_asks_for():
-    page = (Path(__file__).parents[3] / "docs/engines/kubernetes.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/run-on-kubernetes.md").read_text()
     rules = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])["rules"]
     documented = {(rule["apiGroups"][0], name): tuple(rule["verbs"]) for rule in rules for name in rule["resources"]}
     assert documented == rbac.REQUIRED_VERBS

@@ -1,4 +1,4 @@
-"""A skill, a plugin and an MCP server for Hermes, added as docs/skills.md says, and the sites that its tools ask."""
+"""A skill, plugin and MCP server for Hermes, added as docs/guides/add-skills.md says, and sites for its tools."""
 
 import shutil
 

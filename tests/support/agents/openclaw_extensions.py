@@ -1,4 +1,4 @@
-"""A small skill, plugin and MCP server, added to real OpenClaw in the ways that docs/skills.md gives."""
+"""A small skill, plugin and MCP server, added to real OpenClaw as docs/guides/add-skills.md says."""
 
 import json
 

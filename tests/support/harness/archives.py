@@ -1,4 +1,4 @@
-"""Writes backups of format 1 as docs/backups.md describes it, with none of Portside's code.
+"""Writes backups of format 1 as docs/reference/backup-format.md describes it, with none of Portside's code.
 
 Every later release must open these, so this file does not follow the product.
 """

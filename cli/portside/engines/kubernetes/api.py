@@ -45,7 +45,7 @@ class ApiError(Failure):
                 "Try again. If it lasts, tell its administrator.",
             )
         elif status == 403 and "cannot" in detail:
-            remedy = "Ask its administrator for the Role in docs/engines/kubernetes.md."
+            remedy = "Ask its administrator for the Role in docs/guides/run-on-kubernetes.md."
         super().__init__(summary, remedy, detail=detail)
         self.status = status
 

@@ -1,1 +1,1 @@
-"""Backs a sandbox up to one archive, and restores it. docs/backups.md describes the format."""
+"""Backs a sandbox up to one archive, and restores it. docs/reference/backup-format.md describes the format."""
