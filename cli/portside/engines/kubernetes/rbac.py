@@ -34,5 +34,6 @@ def check(api: KubeApi) -> None:
     if lacking:
         lines = "".join(f"\n  {resource}: {', '.join(verbs)}" for resource, verbs in lacking.items())
         summary = f"In the namespace {api.namespace}, the context {api.context!r} lacks these rights:{lines}"
-        remedy = "Ask for the Role in docs/guides/run-on-kubernetes.md, or name another namespace in PORTSIDE_KUBE_NAMESPACE."
+        page = "docs/guides/run-on-kubernetes.md"
+        remedy = f"Ask for the Role in {page}, or name another namespace in PORTSIDE_KUBE_NAMESPACE."
         raise Failure(summary, remedy)
