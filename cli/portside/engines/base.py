@@ -97,17 +97,17 @@ class Engine(ABC):
     def require_memory(self, agent_name: str, needed_mb: int) -> None:  # noqa: B027
         """Raise a Failure if the other machine that it runs on cannot give an agent this much."""
 
-    def why_no_shares(self) -> str:
+    def explain_no_shares(self) -> str:
         """Why its sandboxes cannot see this host's folders, such as "it runs in a cluster". Empty if they can."""
         return ""
 
-    def why_not_shared(self, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
+    def explain_unshareable(self, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
         """The same for one folder, beside those others."""
-        return self.why_no_shares()
+        return self.explain_no_shares()
 
-    def why_not_loopback(self) -> str:
+    def explain_no_loopback(self) -> str:
         """Return why its proxy cannot reach a server on this host's loopback. Empty if it can."""
-        return self.why_no_shares()
+        return self.explain_no_shares()
 
     def find_isolation_gap(self) -> str:
         """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""

@@ -38,7 +38,7 @@ def find_engine_error(services: Services, sandbox: Sandbox, share: Share) -> str
     others = [SharedFolder(Path(each.path), each.writable) for each in sandbox.record.shares]
     # This can fail only for an engine that does not hold the sandbox yet. The first start checks again.
     with suppress(Failure):
-        return services.engine(sandbox).why_not_shared(SharedFolder(Path(share.path), share.writable), others)
+        return services.engine(sandbox).explain_unshareable(SharedFolder(Path(share.path), share.writable), others)
     return ""
 
 

@@ -84,8 +84,8 @@ def test_the_settings_say_where_docker_is_and_who_the_agent_is(program, monkeypa
 
     assert (stored["where"], stored["ids"], stored["user"], stored["DOCKER_CONTEXT"]) == (*expected, "work")
     engine = engines.get("docker", program.folder, EngineConfig(stored))
-    assert bool(engine.why_no_shares()) == (stored["where"] == "remote")
-    assert bool(engine.why_not_loopback()) == (stored["where"] == "remote" or stored["ids"] == "shifted")
+    assert bool(engine.explain_no_shares()) == (stored["where"] == "remote")
+    assert bool(engine.explain_no_loopback()) == (stored["where"] == "remote" or stored["ids"] == "shifted")
 
 
 def open_docker(program, info):
@@ -104,8 +104,8 @@ def test_the_snap_gets_no_option_that_apparmor_refuses_and_still_no_new_privileg
         assert "--entrypoint=/usr/bin/setpriv image --no-new-privs /" in " ".join(arguments).replace(" true", " /")
     status = subprocess.check_output(wrap_command(profile, ["/bin/cat", "/proc/self/status"]), text=True)
     assert "NoNewPrivs:\t1" in status
-    assert "snap" in engine.why_not_shared(SharedFolder(Path("/srv"), False), [])
-    assert "snap" not in engine.why_not_shared(SharedFolder(Path.home().resolve() / "notes", False), [])
+    assert "snap" in engine.explain_unshareable(SharedFolder(Path("/srv"), False), [])
+    assert "snap" not in engine.explain_unshareable(SharedFolder(Path.home().resolve() / "notes", False), [])
     assert "snap" in EngineCli(DOCKER, {}).explain_error("exec /sbin/docker-init: operation not permitted").remedy
 
     program.answers("docker", {"container inspect": [inspected("agent", engine._owner)], "exec": ""})
@@ -120,7 +120,7 @@ def test_under_userns_remap_the_proxy_is_not_put_on_the_hosts_network(program):
 
     assert "--network=host" not in proxy
     assert "--add-host=host.docker.internal:host-gateway" in proxy
-    assert engine.why_not_loopback() == "userns-remap keeps containers from it"
+    assert engine.explain_no_loopback() == "userns-remap keeps containers from it"
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_portsides_own_folders_are_refused(world, user, monkeypatch):
     notes = folder(user.folder / "notes")
     sharing = sandbox.with_record(shares=(Share(str(notes), "notes"),))
     assert list(build_mounts(services, sharing)) == ["/shared/notes"]
-    monkeypatch.setattr(BubblewrapEngine, "why_no_shares", lambda _: "it runs in a cluster")
+    monkeypatch.setattr(BubblewrapEngine, "explain_no_shares", lambda _: "it runs in a cluster")
     assert not build_mounts(services, sharing)
     with pytest.raises(UsageError, match="it runs in a cluster"):
         shares.add(Context(services, None, {}), "ada", str(notes), writable=False)

@@ -47,10 +47,10 @@ class FakeEngine(ManagedEngine):
     def resolve_settings(self, env):
         return {"host": env.get("WHERE", "here")}
 
-    def why_not_loopback(self):
+    def explain_no_loopback(self):
         return "it runs elsewhere"
 
-    why_no_shares = why_not_loopback
+    explain_no_shares = explain_no_loopback
 
     def find_isolation_gap(self):
         return self.gap

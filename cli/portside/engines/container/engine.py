@@ -72,17 +72,17 @@ class ContainerEngine(ImageEngine):
             stored[BASE_VARIABLE] = base
         return stored
 
-    def why_no_shares(self) -> str:
+    def explain_no_shares(self) -> str:
         return f"its {self._flavor.title} runs on another machine" if self._profile.location == "remote" else ""
 
-    def why_not_shared(self, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
-        return self.why_no_shares() or shares.find_mount_error(self._profile, share, others)
+    def explain_unshareable(self, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
+        return self.explain_no_shares() or shares.find_mount_error(self._profile, share, others)
 
-    def why_not_loopback(self) -> str:
+    def explain_no_loopback(self) -> str:
         if self._profile.location == "native" and not self._profile.has_host_network(self._flavor):
             title = self._flavor.title
             return f"{f'rootless {title}' if self._profile.rootless else 'userns-remap'} keeps containers from it"
-        return self.why_no_shares()
+        return self.explain_no_shares()
 
     def find_image(self, spec: ImageSpec) -> str:
         return self._open_images().find(spec)

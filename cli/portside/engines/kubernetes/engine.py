@@ -101,7 +101,7 @@ class KubernetesEngine(ImageEngine):
     def resolve_settings(self, env: Mapping[str, str]) -> dict[str, str]:
         return settings.resolve(self._settings, env, self._owner)
 
-    def why_no_shares(self) -> str:
+    def explain_no_shares(self) -> str:
         return "it runs in a cluster"
 
     def find_isolation_gap(self) -> str:

@@ -34,7 +34,7 @@ def add(context: Context, name: str, folder: str, *, writable: bool, force: bool
     path = os.path.realpath(_parse_folder(folder))
     with transaction(context, name) as change:
         sandbox = change.sandbox
-        if reason := context.services.engine(sandbox).why_no_shares():
+        if reason := context.services.engine(sandbox).explain_no_shares():
             raise UsageError(f"{sandbox.name} cannot share folders: {reason}.", "Copy files in with `portside cp`.")
         earlier = next((each for each in sandbox.record.shares if each.path == path), None)
         share = replace(earlier or Share(path, _find_free_name(sandbox, Path(path).name or "root")), writable=writable)

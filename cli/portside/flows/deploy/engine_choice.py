@@ -65,7 +65,7 @@ def refuse_loopback(context: Context, sandbox: Sandbox) -> None:
         server, setting = "Your proxy", "HTTPS_PROXY"
     else:
         return
-    if reason := engine.why_not_loopback():
+    if reason := engine.explain_no_loopback():
         summary = f"{server} is on this host's loopback, which a sandbox on {sandbox.engine} cannot reach: {reason}."
         raise UsageError(summary, f"Have it listen on an address that the engine can reach, and set that in {setting}.")
 

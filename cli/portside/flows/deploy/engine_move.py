@@ -62,7 +62,7 @@ def plan_move(context: Context, sandbox: Sandbox, engine_id: str) -> Sandbox:
                 "If that is its present engine under another name, there is nothing to move. "
                 f"Only if they are left from an earlier move, remove them:{commands}",
             )
-    if sandbox.record.shares and (reason := context.services.engine(target).why_no_shares()):
+    if sandbox.record.shares and (reason := context.services.engine(target).explain_no_shares()):
         context.prompter.warn(
             f"On {engine_id}, {sandbox.name} cannot share folders: {reason}.",
             "Copy what it needs with `portside cp`.",
