@@ -1,4 +1,4 @@
-"""An engine is a folder here with an `open_engine` function."""
+"""The engines that run sandboxes. Each is a folder with an `open_engine` function; `base.py` has their interface."""
 
 from importlib import import_module
 from pathlib import Path
@@ -24,7 +24,7 @@ def validate_id(engine_id: str) -> str:
 
 
 def get(engine_id: str, home: Path, config: "EngineConfig | None" = None) -> "Engine":
-    """`home` is Portside's state folder, where an engine may keep what it has to keep on this host."""
+    """Open an engine. `home` is Portside's state folder, where the engine may keep its files on this host."""
     from portside.domain.sandbox import EngineConfig
 
     module = import_module(f"{__name__}.{_PACKAGES[validate_id(engine_id)]}")

@@ -1,4 +1,4 @@
-"""The one interface to whatever runs sandboxes. No process id or host path comes out of it."""
+"""The interface that every engine implements. It exposes no process id and no host path."""
 
 import socket
 from abc import ABC, abstractmethod
@@ -36,7 +36,7 @@ class ImageSpec:
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """How a build reaches the package registries, and says what it is doing."""
+    """How a build reaches the package registries, and where it reports its progress."""
 
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_bundle: str = field(default="", repr=False)
@@ -45,11 +45,11 @@ class BuildOptions:
 
 @dataclass(frozen=True)
 class InstanceStatus:
-    """`stuck` needs the user, as with an image that cannot be pulled. `reason` may quote the engine."""
+    """An engine's view of an instance. `stuck` means that the user must act, as when an image cannot be pulled."""
 
     agent: Literal["absent", "starting", "running", "restarting", "stuck"]
     proxy_up: bool = False
-    # Since `ensure` last made it, with the exit code of the last that ended.
+    # The restarts since `ensure_agent` last created the instance, and the agent's last exit code.
     restarts: int = 0
     exit_code: int | None = None
     reason: str = ""
@@ -64,18 +64,18 @@ class LogLine:
 
 @dataclass(frozen=True)
 class EngineResource:
-    """Something that carries this Portside's labels."""
+    """A container, pod, volume or other object that carries this Portside's labels."""
 
     instance: str
     role: Literal["agent", "proxy", "storage", "other"]
-    # As the engine's own tools call it.
+    # Its name in the engine's own tools.
     name: str
     # The command that would remove it.
     remove_command: str
 
 
 class Engine(ABC):
-    """Each default is the answer of an engine whose sandboxes are plain processes on this host."""
+    """Runs sandboxes, each as an instance. The defaults suit an engine whose instances are processes on this host."""
 
     # Whether the agent is installed into an image, and not into this host's cache.
     uses_images = False
@@ -91,26 +91,26 @@ class Engine(ABC):
         """Raise a Failure that says how to make this engine work here."""
 
     def uses_host_memory(self) -> bool:
-        """Whether its sandboxes run directly on this host, and not in a virtual machine or elsewhere."""
+        """Return True if sandboxes run directly on this host, and not in a virtual machine or elsewhere."""
         return True
 
     def require_memory(self, agent_name: str, needed_mb: int) -> None:  # noqa: B027
-        """Raise a Failure if the other machine that it runs on cannot give an agent this much."""
+        """Raise a Failure if the engine's virtual or remote machine has too little memory for the agent."""
 
     def explain_no_shares(self) -> str:
-        """Why its sandboxes cannot see this host's folders, such as "it runs in a cluster". Empty if they can."""
+        """Return why sandboxes cannot see this host's folders, such as "it runs in a cluster". Empty if they can."""
         return ""
 
     def explain_unshareable(self, share: SharedFolder, others: Iterable[SharedFolder]) -> str:
-        """The same for one folder, beside those others."""
+        """Return why this folder cannot be shared beside the others. Empty if it can."""
         return self.explain_no_shares()
 
     def explain_no_loopback(self) -> str:
-        """Return why its proxy cannot reach a server on this host's loopback. Empty if it can."""
+        """Return why the proxy cannot reach a server on this host's loopback. Empty if it can."""
         return self.explain_no_shares()
 
     def find_isolation_gap(self) -> str:
-        """Find out, by trying, how an agent here could get past its proxy. Empty if it cannot."""
+        """Test whether an agent could bypass its proxy, and return how. Empty if it cannot."""
         return ""
 
     def find_image(self, spec: ImageSpec) -> str:
@@ -141,16 +141,16 @@ class Engine(ABC):
         return []
 
     def shut_down(self, instance: str) -> None:
-        """End agent and proxy, so that no reboot brings them back. The home stays, and no secret does."""
+        """Stop the agent and the proxy, so that no reboot brings them back. Keep the home, and delete the secrets."""
         self.stop(instance)
 
     @abstractmethod
     def publish_view(self, instance: str, name: str, text: str) -> None:
-        """Put a file into its read-only VIEW folder, all at once, whether it runs or not. The agent is not told."""
+        """Write a file atomically into the instance's read-only VIEW_DIR, whether the agent runs or not."""
 
     @abstractmethod
     def stop(self, instance: str) -> None:
-        """Let the agent flush, and return once it is gone. Its home stays."""
+        """Stop the agent gracefully, and return once it has exited. Its home stays."""
 
     @abstractmethod
     def exec(self, instance: str, command: Sequence[str], streams: ExecStreams) -> int | None:
@@ -162,7 +162,7 @@ class Engine(ABC):
 
     @abstractmethod
     def connect(self, instance: str, port: int, timeout: float) -> socket.socket | None:
-        """Connect to a port of its own loopback. None if it is not running, or nothing listens there."""
+        """Connect to a port on the instance's loopback. None if it is not running, or nothing listens there."""
 
     @abstractmethod
     def run_isolated(self, instance: str, launch: LaunchSpec, command: Sequence[str], timeout: float) -> CommandResult:
@@ -170,64 +170,64 @@ class Engine(ABC):
 
     @abstractmethod
     def export_state(self, instance: str, paths: Sequence[str], sink: IO[bytes], since: float = 0) -> None:
-        """Write these paths of its home as a tar stream. Files unchanged `since` then are only listed."""
+        """Write these paths of the agent's home as a tar stream. A file not changed after `since` is only listed."""
 
     @abstractmethod
     def export_home(self, instance: str, rules: str, sink: IO[bytes]) -> None:
-        """Write what `guest.backup` makes of its home under these rules, whether it runs or not."""
+        """Write the agent's home as a backup's tar stream (see `guest.backup`), whether the agent runs or not."""
 
     @abstractmethod
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:
-        """Delete what matches these patterns in its home, then unpack the tar stream there."""
+        """Delete what matches these patterns in the agent's home, then unpack the tar stream there."""
 
     @abstractmethod
     def copy_out(self, instance: str, path: str) -> AbstractContextManager[IO[bytes]]:
-        """What `guest.transfer send` writes for this path of its home, whether it runs or not."""
+        """Open a copy stream of this path in the agent's home (see `guest.transfer`), whether the agent runs or not."""
 
     @abstractmethod
     def copy_in(self, instance: str, path: str, name: str, chunks: Iterable[bytes]) -> bytes:
-        """Feed `guest.transfer receive`, whether it runs or not, and return its answer."""
+        """Unpack a copy stream into the agent's home, whether the agent runs or not, and return the guest's reply."""
 
     @abstractmethod
     def destroy(self, instance: str) -> None: ...
 
 
 class ProcessEngine(Engine):
-    """Its sandboxes are children of their supervisors, which run the proxy and restart the agent."""
+    """An engine whose sandboxes are children of their supervisors, which run the proxy and restart the agent."""
 
     @abstractmethod
     def listen_egress(self, instance: str) -> socket.socket:
-        """Where the instance's outgoing connections arrive, for the proxy."""
+        """Return the listening socket on which the proxy receives the instance's outgoing connections."""
 
     @abstractmethod
     def ensure_agent(self, instance: str, launch: LaunchSpec, log: Callable[[str], None]) -> None:
-        """Have it run this launch: start it, push the settings that it reloads, or restart it."""
+        """Make the agent run this launch: start it, write the settings that it reloads, or restart it."""
 
     @abstractmethod
     def poll(self, instance: str) -> int | None:
-        """None while the agent that `ensure` started still runs."""
+        """Return the agent's exit code, or None while it still runs."""
 
 
 class ManagedEngine(Engine):
-    """It runs and restarts both agent and proxy, from an image, so they outlive their supervisor.
+    """An engine that itself runs and restarts the agent and the proxy, so that they outlive their supervisor.
 
-    An instance is found by its label, so each method can be run again after a crash. Where the engine cannot be asked,
+    An instance is found by its label, so each method can be run again after a crash. If the engine is unreachable,
     every method raises EngineUnreachable.
     """
 
     uses_images = keeps_running = True
 
     def needs_remount(self, instance: str) -> bool:
-        """Return True if the host replaced a read-only file of a share, so that `ensure` has to run again."""
+        """Return True if the host replaced a read-only file of a share, so that `ensure_agent` has to run again."""
         return False
 
     @abstractmethod
     def apply_policy(self, instance: str, policy: bytes) -> None:
-        """Have its proxy run, and return once this document is in force and would be after the proxy's restart."""
+        """Start the proxy if needed, and return once the policy is in force and would survive the proxy's restart."""
 
     @abstractmethod
     def ensure_agent(self, instance: str, launch: LaunchSpec) -> None:
-        """After `apply_policy`: adopt an agent that runs this launch, push what it can reload, or replace it."""
+        """Keep, reload or replace the agent, so that it runs this launch. Call `apply_policy` first."""
 
     @abstractmethod
     def get_status(self, instance: str) -> InstanceStatus: ...
