@@ -12,10 +12,10 @@ from portside import sockets
 from portside.domain.events import ProxyEvent
 from portside.egress import policy_codec
 from portside.egress.control_client import ProxyControlClient
+from portside.egress.guard_rules import CallRule, ChatAccess, FieldRule, FlagRule, Guard, ProviderQuery
 from portside.egress.limits import ProxyLimits
 from portside.egress.policy import HostRule, InviteWatch, ModelServer, ProxyCredential, ProxyPolicy, Slot, UpdateFeed
 from portside.egress.proxy import EgressProxy
-from portside.egress.rules import CallRule, ChatAccess, FieldRule, FlagRule, Guard, ProviderQuery
 from portside.net.proxy_settings import ProxySettings
 from portside.plan.manifest import GroupFields
 from tests.support.egress.rig import AUTHORITY, PATIENCE, PLACEHOLDER, SECRET, eventually, fetch, is_closed

@@ -11,7 +11,7 @@ from aiohttp import web
 from portside.egress.authority import get_certificate
 from portside.egress.policy import HostRule, ProxyCredential, Slot
 from portside.launch import guards
-from portside.launch.proxy_rules import ProxyRules
+from portside.launch.policy_part import PolicyPart
 from portside.net.client import Http
 from portside.net.proxy_settings import ProxySettings
 from portside.parsing import service_account
@@ -163,7 +163,7 @@ def test_a_tool_keys_header_carries_our_key_or_a_token_issued_for_it(agent, worl
     key = ProxyCredential(
         "KEY", "held", "real-secret", tuple(Slot(host, kind, "Authorization") for kind in ("header", "basic"))
     )
-    agent.enforce(ProxyRules((HostRule("KEY", host),), (key,), guards=tuple(guards.build_for_tool_key(key))))
+    agent.enforce(PolicyPart((HostRule("KEY", host),), (key,), guards=tuple(guards.build_for_tool_key(key))))
 
     def is_refused(authorization, path="/things", body=None):
         return agent.send(host, path, body, Authorization=authorization).refused

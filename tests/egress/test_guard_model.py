@@ -10,7 +10,7 @@ from portside.egress.fields import flatten
 from portside.egress.json_scan import JsonScanner
 from portside.egress.policy import HostRule, ProxyCredential, Slot
 from portside.launch import guards
-from portside.launch.proxy_rules import ProxyRules
+from portside.launch.policy_part import PolicyPart
 from tests.support.egress.guarded_proxy import MULTIPART, Guarded, multipart
 from tests.support.standins.service import Page
 
@@ -65,7 +65,7 @@ class Agent(Guarded):
     def use(self, mode="strict", *, keyless=False):
         key = ProxyCredential("model", "held", "real-secret", (Slot(HOST, "header", "Authorization"),))
         guard = guards.build_for_model("model", HOST, 443, "chosen:online", "held", keyless=keyless)
-        self.enforce(ProxyRules((HostRule("model", HOST),), () if keyless else (key,), guards=(guard,)), mode)
+        self.enforce(PolicyPart((HostRule("model", HOST),), () if keyless else (key,), guards=(guard,)), mode)
 
     def ask(self, body, *more, path="/v1/chat/completions", **headers):
         return self.send(HOST, path, body, *more, **{"Authorization": "Bearer held"} | headers)

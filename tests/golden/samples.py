@@ -26,6 +26,7 @@ from portside.domain.sandbox import (
     ToolKey,
     UpgradeJob,
 )
+from portside.egress.guard_rules import CallRule, ChatAccess, FieldRule, FlagRule, Guard, ProviderQuery
 from portside.egress.policy import (
     HostRule,
     InviteMatch,
@@ -36,7 +37,6 @@ from portside.egress.policy import (
     Slot,
     UpdateFeed,
 )
-from portside.egress.rules import CallRule, ChatAccess, FieldRule, FlagRule, Guard, ProviderQuery
 from portside.net.proxy_settings import ProxySettings
 from portside.plan.manifest import GroupFields
 from portside.plan.types import ChannelSetting, CredentialBinding, Plan, PlannedChannel, hash_text

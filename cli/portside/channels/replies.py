@@ -5,8 +5,8 @@ from portside.net.client import Reply
 from portside.parsing.json_fields import get_match
 
 
-def require_refusal(reply: Reply, service: str, has_error_code: bool, retry_after: object = None) -> None:
-    """Raise unless a failed reply is the provider's own refusal, so that no outage is blamed on the token."""
+def raise_if_outage(reply: Reply, service: str, has_error_code: bool, retry_after: object = None) -> None:
+    """Raise for a rate limit, an outage or a foreign reply, so that the caller blames the token for none of them."""
     if reply.status == 429:
         raise reply.to_rate_limit(service, retry_after)
     if not (has_error_code and 400 <= reply.status < 500):

@@ -7,7 +7,7 @@ refused in `resolver.py`. A forbidden call to an allowed host is refused in `gua
 - host rule: an entry of the allowlist. Like a credential or a guard, it has an owner, such as a channel or the model.
 - placeholder: the fake token that the agent holds in place of a secret.
 - slot: a place in a request to one host, such as a header, where a placeholder is replaced by its secret.
-- guard: the rules for which calls and fields may be sent to a provider (`rules.py`).
+- guard: the rules for which calls and fields may be sent to a provider (`guard_rules.py`).
 - alias: a path `/via/NAME` on the proxy itself that stands for another origin.
 - event: a refusal, a failure or a provider's reply that the proxy records for `status` and `doctor` (`events.py`).
 

@@ -4,9 +4,9 @@ import re
 
 from portside.egress.enforcer import ProxiedCall
 from portside.egress.events import MAX_PINNED
+from portside.egress.guard_rules import ChatAccess
 from portside.egress.policy import ADDED_BY_STRANGER
 from portside.egress.provider_queries import ProviderQuerier
-from portside.egress.rules import ChatAccess
 from portside.parsing.values import ANYONE
 
 _MAX_MEMBER_CHECKS = 20

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from portside.egress.events import EventLog
+from portside.egress.guard_rules import Guard, ProviderQuery
 from portside.egress.hosts import Endpoint, is_local_name, is_public, unwrap_ipv4
 from portside.egress.inject import SecretInjector, find_slots
 from portside.egress.policy import EventKind, HostRule, InviteWatch, ProxyCredential, ProxyPolicy
 from portside.egress.resolver import PrivateAddressError
-from portside.egress.rules import Guard, ProviderQuery
 from portside.errors import TlsFailure
 from portside.net import failures
 from portside.parsing.hosts import NO_RULE, matches_host, parse_ip
 
 _CANCEL_TIMEOUT = 5.0
 _PRIVATE_REASON = "it leads to a private address"
-_NO_REMEDY = "Those stay closed in every mode."
+_PRIVATE_REMEDY = "Those stay closed in every mode."
 
 
 class ProxyRefusal(Exception):
@@ -56,16 +56,17 @@ class ProxiedCall:
 
     @property
     def owners(self) -> list[str]:
-        """The owners whose secrets were injected."""
+        """The channels, model or tool keys whose secrets were injected."""
         return list(dict.fromkeys(credential.owner for credential in self.credentials))
 
     @property
     def rule(self) -> HostRule:
-        """The rule that the call counts under. If owners share a host, it is that of the owner whose secret is sent."""
+        """The rule that the call counts under. Of several, it is the one whose channel or key supplied a secret."""
         return next((rule for rule in self.rules if rule.owner in self.owners), self.rules[0])
 
     @property
     def private(self) -> bool:
+        """True if the call may reach a private address."""
         return any(rule.private for rule in self.rules)
 
     @property
@@ -79,7 +80,7 @@ class PolicyEnforcer:
         self.policy = policy
         self.events = events
         self._active: dict[ProxiedCall, asyncio.Task[object]] = {}
-        # The cacheable queries that a provider has confirmed, each with its subjects.
+        # A cache of the guards' own queries that a provider answered with yes, such as whether a person is in a group.
         self.confirmed: set[tuple[ProviderQuery, tuple[str, ...]]] = set()
         self.set_policy(policy)
 
@@ -95,7 +96,7 @@ class PolicyEnforcer:
         raise self._refuse(endpoint, "", NO_RULE, host if endpoint.port in (80, 443) else str(endpoint))
 
     def should_decrypt(self, endpoint: Endpoint) -> bool:
-        """Return True if the host has a slot, a guard, or WebSockets that are watched for an invite."""
+        """Return True if the proxy must read this traffic: to inject a secret, check a call or find an invite."""
         return bool(find_slots(self.policy, endpoint) or self.find_guards(endpoint) or self.find_watches(endpoint))
 
     def list_watches(self) -> list[InviteWatch]:
@@ -208,7 +209,7 @@ class PolicyEnforcer:
 
     def _refuse(self, endpoint: Endpoint, owner: str, reason: str, to_allow: str = "") -> ProxyRefusal:
         command = f"portside network allow {self.policy.sandbox} {to_allow}"
-        remedy = f"The sandbox's owner can run: {command}" if to_allow else _NO_REMEDY
+        remedy = f"The sandbox's owner can run: {command}" if to_allow else _PRIVATE_REMEDY
         self.events.record("refused", endpoint, owner, detail=reason)
         self.events.log(f"Refused {endpoint}: {reason}. {remedy}")
         return ProxyRefusal(403, f"refused {endpoint}: {reason}. {remedy}")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
-from portside.egress.rules import FlagRule
+from portside.egress.guard_rules import FlagRule
 
 Fields = dict[str, Any]
 

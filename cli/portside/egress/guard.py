@@ -12,10 +12,10 @@ from multidict import CIMultiDict
 from portside.egress import chat_access, fields, issued_tokens
 from portside.egress.enforcer import ProxiedCall, ProxyRefusal
 from portside.egress.fields import Fields
+from portside.egress.guard_rules import FOREIGN_CREDENTIAL, CallRule, FieldRule, Guard
 from portside.egress.inject import has_placeholder
 from portside.egress.json_scan import JsonScanner
 from portside.egress.provider_queries import ProviderQuerier
-from portside.egress.rules import FOREIGN_CREDENTIAL, CallRule, FieldRule, Guard
 
 _UNREADABLE = "the proxy cannot read it in only one way"
 # These make a server act on another method or path than the one that was checked.

@@ -6,7 +6,7 @@ from typing import Literal
 
 from portside.codec import stored_as
 from portside.domain.events import ProxyEvent
-from portside.egress.rules import ChatAccess, Guard
+from portside.egress.guard_rules import ChatAccess, Guard
 from portside.net.proxy_settings import ProxySettings
 from portside.plan.manifest import GroupFields
 

@@ -8,8 +8,8 @@ from yarl import URL
 
 from portside.egress.enforcer import ProxiedCall, ProxyRefusal
 from portside.egress.fields import get_field, to_text
+from portside.egress.guard_rules import ProviderQuery
 from portside.egress.route import find_destination
-from portside.egress.rules import ProviderQuery
 from portside.egress.upstream import UPSTREAM_ERRORS, Upstream
 
 _TIMEOUT = 15

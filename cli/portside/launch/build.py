@@ -14,7 +14,7 @@ from portside.services import Services
 from portside.spec import CA_BUNDLE, HOME, PROXY_URL, SETTINGS_DIR, AgentInputs, LaunchSpec
 
 USER_OWNER = "user"
-# Only these, since this machine's public address may serve other ports that only an outside firewall protects.
+# Other ports stay closed. The agent could use them to reach this machine at its public address, inside any firewall.
 _WEB_PORTS = (80, 443)
 _OPEN_WEB = HostRule("web", "*", _WEB_PORTS)
 _SYSTEM_PATH = f"{HOME}/.local/bin:/usr/local/bin:/usr/bin:/bin"
@@ -84,7 +84,10 @@ def _build_user_rules(record: SandboxRecord) -> list[HostRule]:
 
 
 def _list_stopped_hosts(sandbox: Sandbox) -> list[str]:
-    """Return the domains to deny in an open sandbox: those of each stopped channel whose keys the agent holds."""
+    """Return the domains to deny in an open sandbox: those of each stopped channel that pairs inside it.
+
+    The agent holds the real keys of such a channel, so withholding a secret would not stop it.
+    """
     if sandbox.record.network != "open":
         return []
     manifests = [channels.load_manifests().get(channel.id) for channel in sandbox.plan.channels if channel.disabled]

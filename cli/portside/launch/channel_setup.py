@@ -9,7 +9,7 @@ from portside.domain.secret import Secret, Values, get_secrets, get_settings
 from portside.egress.policy import HostRule, ProxyCredential, Slot, UpdateFeed
 from portside.launch import guards, model_setup
 from portside.launch.placeholders import format_for_agent, make_placeholder, make_version
-from portside.launch.proxy_rules import ProxyRules, build_alias, parse_server
+from portside.launch.policy_part import PolicyPart, build_alias, parse_server
 from portside.plan.manifest import ChannelInput, ChannelManifest
 from portside.plan.types import PlannedChannel
 from portside.services import Services
@@ -49,7 +49,7 @@ def read_live_channels(services: Services, sandbox: Sandbox) -> dict[str, Values
     return live
 
 
-def compile_channel(sandbox: Sandbox, manifest: ChannelManifest, values: Values) -> tuple[ChannelInputs, ProxyRules]:
+def compile_channel(sandbox: Sandbox, manifest: ChannelManifest, values: Values) -> tuple[ChannelInputs, PolicyPart]:
     owner, secrets = Owner("channel", manifest.id), get_secrets(values)
     settings = {item.id: get_settings(values).get(item.id) or item.default for item in manifest.settings}
     placeholders, credentials = {}, {}
@@ -66,7 +66,7 @@ def compile_channel(sandbox: Sandbox, manifest: ChannelManifest, values: Values)
     bot, groups = sandbox.record.bots.get(owner.id), manifest.inbox_groups
     account = bot.identity if bot and manifest.pairs_in_sandbox else ""
     version = make_version(sandbox, *(credential.secret for credential in credentials.values()))
-    return ChannelInputs(settings, placeholders, account, version), ProxyRules(
+    return ChannelInputs(settings, placeholders, account, version), PolicyPart(
         _build_host_rules(manifest, public),
         tuple(credentials.values()),
         aliases,

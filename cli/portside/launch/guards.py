@@ -7,8 +7,8 @@ from string import Template
 from typing import Any
 
 from portside import codec
+from portside.egress.guard_rules import FOREIGN_CREDENTIAL, CallRule, ChatAccess, Guard
 from portside.egress.policy import ProxyCredential
-from portside.egress.rules import FOREIGN_CREDENTIAL, CallRule, ChatAccess, Guard
 from portside.models.guards import GUARD
 from portside.parsing.values import split_ids
 from portside.plan.manifest import ChannelManifest

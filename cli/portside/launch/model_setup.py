@@ -8,7 +8,7 @@ from portside.egress.policy import HostRule, ModelServer, ProxyCredential, Slot
 from portside.errors import Failure
 from portside.launch import guards
 from portside.launch.placeholders import make_placeholder, make_version
-from portside.launch.proxy_rules import ProxyRules, build_alias, parse_server
+from portside.launch.policy_part import PolicyPart, build_alias, parse_server
 from portside.models.address import is_azure
 from portside.net.proxy_settings import is_loopback
 from portside.services import Services
@@ -20,7 +20,7 @@ def build_host_rule(choice: ModelChoice) -> HostRule:
     return HostRule(MODEL.id, host, (port,), private=bool(choice.url) or is_loopback(host))
 
 
-def compile_model(services: Services, sandbox: Sandbox) -> tuple[ModelInputs, ProxyRules]:
+def compile_model(services: Services, sandbox: Sandbox) -> tuple[ModelInputs, PolicyPart]:
     choice = sandbox.record.model
     if choice is None or not choice.model:
         raise Failure(f"{sandbox.name} has no model.", f"Choose one with `portside model set {sandbox.name}`.")
@@ -44,4 +44,4 @@ def compile_model(services: Services, sandbox: Sandbox) -> tuple[ModelInputs, Pr
     inputs = ModelInputs(
         provider.id, provider.api, url, choice.model, placeholder, hosted, window, choice.facts, upstream, version
     )
-    return inputs, ProxyRules((build_host_rule(choice),), credentials, aliases, (server,), (guard,))
+    return inputs, PolicyPart((build_host_rule(choice),), credentials, aliases, (server,), (guard,))

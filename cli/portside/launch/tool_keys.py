@@ -8,7 +8,7 @@ from portside.domain.sandbox import Sandbox, ToolKey
 from portside.domain.tool_keys import AUTHORIZATION, PRESETS, find_reserved_use, group_by_variable, list_destinations
 from portside.egress.policy import HostRule, ProxyCredential, Slot
 from portside.launch.placeholders import make_placeholder
-from portside.launch.proxy_rules import ProxyRules
+from portside.launch.policy_part import PolicyPart
 from portside.services import Services
 from portside.spec import CA_BUNDLE
 
@@ -18,7 +18,7 @@ def build_rules(sandbox: Sandbox) -> list[HostRule]:
     return list(dict.fromkeys(HostRule(owner, place.host, (place.port,)) for owner, place in places))
 
 
-def compile_keys(services: Services, sandbox: Sandbox) -> tuple[dict[str, str], ProxyRules]:
+def compile_keys(services: Services, sandbox: Sandbox) -> tuple[dict[str, str], PolicyPart]:
     """Return the agent's variables and the proxy's rules. A lost key keeps its placeholder, which is not swapped."""
     implied: dict[str, str] = {}
     helpers: dict[str, str] = {}
@@ -36,7 +36,7 @@ def compile_keys(services: Services, sandbox: Sandbox) -> tuple[dict[str, str], 
     if helpers:
         # OpenClaw hides GIT_SSL_CAINFO too, and git needs the CA for a host whose traffic is decrypted.
         helpers["http.sslCAInfo"] = CA_BUNDLE
-    return implied | own | _build_git_env(helpers), ProxyRules(tuple(build_rules(sandbox)), tuple(credentials))
+    return implied | own | _build_git_env(helpers), PolicyPart(tuple(build_rules(sandbox)), tuple(credentials))
 
 
 def _list_usable(sandbox: Sandbox) -> list[ToolKey]:

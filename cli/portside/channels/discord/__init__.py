@@ -138,7 +138,7 @@ def _call_api(http: Http, values: ChannelValues, method: str, path: str, **optio
             "Wait, or try from another network. Addresses of VPNs and hosting firms are often blocked.",
         )
     is_refusal = isinstance(code, int) and (reply.status in (400, 401, 403) or code in _SEND_ERRORS)
-    replies.require_refusal(reply, "Discord", is_refusal, answer.get("retry_after"))
+    replies.raise_if_outage(reply, "Discord", is_refusal, answer.get("retry_after"))
     if reply.status == 401:
         remedy = f"Open the Bot page at {_PORTAL_URL} and choose Reset Token."
         raise CredentialRejected("Discord rejected the bot token.", remedy)

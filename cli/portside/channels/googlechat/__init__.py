@@ -63,7 +63,7 @@ def _fetch_token(http: Http, key_file: str) -> str:
     answer = reply.json()
     if reply.status == 200 and (token := get_match(r"[!-~]{1,4096}", answer, "access_token")):
         return token
-    replies.require_refusal(reply, "Google", reply.status in (400, 401, 403) and answer.get("error") in _BAD_KEY_ERRORS)
+    replies.raise_if_outage(reply, "Google", reply.status in (400, 401, 403) and answer.get("error") in _BAD_KEY_ERRORS)
     description = str(answer.get("error_description")).lower()
     if "timeframe" in description:
         raise ProviderFailure("Google says that this computer's clock is wrong.", "Set the clock, then try again.")

@@ -50,7 +50,7 @@ class MatrixClient:
         if reply.status == 200 and (expect in reply.json() if expect else reply.is_json):
             return reply.json()
         code = get_match(r"[A-Za-z0-9_.]{1,60}", reply.json(), "errcode")
-        replies.require_refusal(reply, "Matrix", bool(code))
+        replies.raise_if_outage(reply, "Matrix", bool(code))
         # A locked account gets a 401 too, and keeps its token.
         if code == "M_UNKNOWN_TOKEN":
             remedy = "Log the bot in again for a new one. Logging out ends a token, and each is for one homeserver."

@@ -47,7 +47,7 @@ class Teams(ChannelAdapter):
         if reply.status == 200 and get_str(answer, "access_token"):
             return Verification(values["appId"].lower(), f"app {values['appId'].lower()}")
         code = next(iter(get_list(answer, "error_codes")), None)
-        replies.require_refusal(reply, "Microsoft", reply.status in (400, 401, 403) and isinstance(code, int))
+        replies.raise_if_outage(reply, "Microsoft", reply.status in (400, 401, 403) and isinstance(code, int))
         if code in _REFUSALS:
             raise CredentialRejected(*_REFUSALS[code])
         if code == _NO_SERVICE_PRINCIPAL:

@@ -111,7 +111,7 @@ def _find_muted_group(http: Http, values: ChannelValues, bot_id: str, groups: Se
         try:
             member = _call_api(http, values, "getChatMember", chat_id=group, user_id=int(bot_id))
         except (Unreachable, RateLimited, TlsFailure):
-            # The proxy saw the bot there, and nothing says otherwise.
+            # Telegram cannot confirm it, so trust the sandbox's proxy, which saw the bot in this group.
             return group
         except ProviderFailure:
             # Telegram refuses this call once the bot has been removed from the group.
@@ -137,7 +137,7 @@ def _call_api(http: Http, values: ChannelValues, method: str, returns: type = di
     if answer.get("ok") is True and isinstance(answer.get("result"), returns):
         return answer["result"]
     retry_after = get_value(answer, "parameters", "retry_after")
-    replies.require_refusal(reply, "Telegram", answer.get("error_code") == reply.status, retry_after)
+    replies.raise_if_outage(reply, "Telegram", answer.get("error_code") == reply.status, retry_after)
     if reply.status in (401, 404, 421):
         raise CredentialRejected("Telegram rejected the bot token.", "Send /token to @BotFather, and copy it again.")
     if reply.status == 409:

@@ -128,7 +128,7 @@ def _check_connection(
 
 def _report_healthy(manifest: ChannelManifest, verification: Verification, *, connected: bool) -> Finding:
     if manifest.webhook_path:
-        return Finding("channel.ok", "ok", "The credentials work. The webhook's public address was not checked.")
+        return Finding("channel.ok", "ok", "Its credentials work. Its public address was not checked.")
     if connected:
         return Finding("channel.ok", "ok", f"{verification.label or manifest.name} is connected.")
     if manifest.pairs_in_sandbox:

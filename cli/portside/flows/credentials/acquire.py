@@ -23,7 +23,7 @@ _PLACEHOLDER = re.compile(r"\bportside(-|\.held\.)[0-9a-f]{32}\b")
 
 
 def normalise(spec: InputSpec[Value], raw: str) -> Value:
-    """Return the stored form, or raise UsageError. A secret with the known hash is accepted, whatever its format."""
+    """Return the stored form, or raise UsageError. A secret whose hash is on record skips the format check."""
     if hash_text(text := strip_invisible(raw)) == spec.known_hash:
         return spec.type(text)
     if spec.secret and _PLACEHOLDER.search(text):
@@ -198,7 +198,7 @@ def _supply(change: SandboxTransaction, sandbox: Sandbox, owner: Owner, missing:
         # Whatever stops the command, the user should not have to paste these again.
         if any(answers.values()) and (owner.kind != "channel" or change.sandbox.plan.channel(owner.id)):
             saved = bind(change.sandbox)
-            # A conflict that an import brought along is no reason to lose its token. A new conflict is refused.
+            # A new token is not saved if another sandbox uses its bot. The token on record always is.
             is_new = owner.kind == "channel" and saved.secret_hashes() - change.sandbox.secret_hashes()
             with suppress(Conflict):
                 change.commit(saved, exclusive=[owner.id] if is_new else [])

@@ -1,4 +1,4 @@
-"""Verifies a channel's secrets with its provider, and keeps them from a server that they were not given for."""
+"""Verifies a channel's secrets with its provider, and never sends a stored one to a changed server address."""
 
 from dataclasses import replace
 

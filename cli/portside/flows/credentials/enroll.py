@@ -41,7 +41,7 @@ def collect_answers(context: Context, sandbox: Sandbox, manifest: ChannelManifes
     channel, bot = sandbox.plan.channel(manifest.id), sandbox.record.bots.get(manifest.id)
     saved = read_values(context.services, sandbox, channel) if channel else {}
     settings = read_exported(context, sandbox, manifest, manifest.settings)
-    # An address that never accepted the token may be a typo, and correcting it should need no second paste.
+    # A verified secret is not sent to a new server. An unverified one is, since the old address may be a typo.
     if bot and bot.verified and channel_secrets.find_changed_server(manifest, saved, settings):
         saved = {**get_settings(saved)}
     unsaved = [item for item in manifest.secrets if item.id not in saved]
@@ -194,6 +194,6 @@ class _Draft:
         return result
 
     def _save(self) -> None:
-        """Save each answer during onboarding. `channels add` saves nothing unverified, so a refusal changes nothing."""
+        """Save the answers if the plan has the channel, as in onboarding. A refused `channels add` saves nothing."""
         if self.change.sandbox.plan.channel(self.manifest.id):
             self.change.commit(apply_answers(self.change, self.change.sandbox, self.manifest, self.answers))

@@ -1,16 +1,16 @@
-"""The part of the proxy's policy that a channel, the model or the tool keys each contribute."""
+"""The part of the proxy's policy that a channel, the model or the tool keys each contribute. `build` joins them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from portside.egress.guard_rules import ChatAccess, Guard
 from portside.egress.policy import HostRule, ModelServer, ProxyCredential, UpdateFeed
-from portside.egress.rules import ChatAccess, Guard
 from portside.spec import PROXY_URL
 
 
 @dataclass(frozen=True)
-class ProxyRules:
+class PolicyPart:
     rules: tuple[HostRule, ...]
     credentials: tuple[ProxyCredential, ...]
     aliases: Mapping[str, str] = field(default_factory=dict)
