@@ -149,8 +149,10 @@ class EngineMove:
 class SandboxRecord:
     """All that is stored about a sandbox besides its messaging plan.
 
-    To add a field, declare it here with a default, and add it to tests/golden. The codec stores it by itself.
-    To rename or remove one, raise the version in store/sandbox_rows.py and extend its upgrade.
+    To add a field, declare it here with a default. The codec stores it under its name; `stored_as` is only for keys
+    that were released under other names. Give it a value in tests/golden/samples.py. If a restore should bring it back,
+    add it to flows/backup/manifest.py and schemas/backup-manifest.json too. A test fails until you have decided that.
+    To rename or remove a field, raise the version in store/sandbox_rows.py and extend its upgrade.
     """
 
     state: State = State.ONBOARDING_PROVISIONED
@@ -177,7 +179,8 @@ class SandboxRecord:
     shares: tuple[Share, ...] = ()
     invites: tuple[Invite, ...] = ()
     engine_config: EngineConfig = field(default_factory=EngineConfig)
-    # Whether the proxy has seen all of the agent's groups. An agent from 0.3.0, a backup or an import may have more.
+    # The agent began with no history, so the proxy knows every chat group that it is in. This is false for a sandbox
+    # from 0.3.0, a backup or an import.
     began_empty: bool = False
 
 
@@ -324,7 +327,7 @@ class Sandbox:
         return self.with_record(engine_config=replace(self.record.engine_config, image=image))
 
     def with_plan(self, plan: Plan, *, register: bool = True) -> "Sandbox":
-        """Replace the plan. Once the registry has a plan, the registry and the session change together."""
+        """Replace the plan. Once it is registered, `registry_plan` and the onboarding's copy change together."""
         registered = plan if register or self.registry_plan else None
         bots = {channel: bot for channel, bot in self.record.bots.items() if plan.channel(channel)}
         return replace(self, session=replace(self.session, plan=plan), registry_plan=registered).with_record(bots=bots)

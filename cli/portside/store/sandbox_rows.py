@@ -9,7 +9,7 @@ from portside import codec
 from portside.domain.conflicts import Claim
 from portside.domain.sandbox import Sandbox
 
-# The record states this version, which also holds for the record inside its job. Releases up to 0.3.0 stated none.
+# The format version of a record, and of the record inside its job. Releases up to 0.3.0 wrote no version.
 VERSION = 1
 SELECT = """
     SELECT id, name, agent, engine, revision, record, sandboxes.plan, job, sessions.plan, steps, switches
@@ -48,7 +48,8 @@ def parse_row(row: Sequence[Any]) -> Sandbox | Literal["damaged", "newer"]:
 
 
 def _upgrade(record: dict[str, Any]) -> None:
-    """Bring a record with no version to version 1, in place. Release 0.1.0 wrote no `footing` and no `tool_keys`."""
+    """Bring a record with no version to version 1, in place, where `state` replaces `phase` and `footing`."""
+    # Release 0.1.0 wrote no `footing` and no `tool_keys`.
     engine = {"any": "no-engine", "chosen": "engine-chosen", "settled": "provisioned"}[record.pop("footing", "settled")]
     states = {"unfinished": f"onboarding-{engine}", "unbuilt": f"unbuilt-{engine}", "built": "built"}
     record["state"] = states[record.pop("phase")]

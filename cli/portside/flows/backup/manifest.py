@@ -54,7 +54,7 @@ def list_paired_inside(sandbox: Sandbox) -> list[ChannelManifest]:
 
 def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupManifest:
     services, record = context.services, sandbox.record
-    # With no keys there is no account. The label stays, and says which one to pair again.
+    # Without its pairing keys a channel has no account. The label stays, and says which one to pair again.
     unpaired = {
         each.id: replace(record.bots[each.id], identity="", verified=False)
         for each in list_paired_inside(sandbox)
