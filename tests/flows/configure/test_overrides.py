@@ -21,9 +21,9 @@ class Careless(Tiny):
     validate_command = ("true",)
 
     def render(self, setup):
-        return replace(super().render(setup), reloaded=frozenset())
+        return replace(super().render(setup), hot_reloaded=frozenset())
 
-    def ignored_overrides(self, overrides):
+    def list_ignored_overrides(self, overrides):
         return [key for key in overrides if key == "channels"]
 
 AGENT = Careless()

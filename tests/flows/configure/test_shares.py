@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from portside import paths
+from portside.commands.ui.prompter import TerminalPrompter
 from portside.domain.sandbox import Share
 from portside.engines.bubblewrap.engine import BubblewrapEngine
 from portside.errors import UsageError
@@ -101,4 +102,4 @@ def test_portsides_own_folders_are_refused(world, user, monkeypatch):
     monkeypatch.setattr(BubblewrapEngine, "explain_no_shares", lambda _: "it runs in a cluster")
     assert not build_mounts(services, sharing)
     with pytest.raises(UsageError, match="it runs in a cluster"):
-        shares.add(Context(services, None, {}), "ada", str(notes), writable=False)
+        shares.add(Context(services, TerminalPrompter(False, None), {}), "ada", str(notes), writable=False)
