@@ -23,5 +23,6 @@ def feed(data):
     except UsageError as refusal:
         assert data not in SEEDS and refusal.remedy
         return
-    json.dumps([asdict(sandbox), manifest.index_secrets(described)], ensure_ascii=False).encode()
+    secrets = [secret.reveal() for secret in manifest.index_secrets(described).values()]
+    json.dumps([asdict(sandbox), secrets], ensure_ascii=False).encode()
     list_claims(sandbox, channels.load_manifests())
