@@ -116,7 +116,7 @@ def test_a_bot_outlasts_its_database_and_its_secret_files(world, user):
     path, store, sandbox = user.state / "portside.db", Store(user.state), entry(user)
     log = store.folder(sandbox.id) / "sandbox.log"
     path.rename(user.folder / "moved.db")
-    wait_for(lambda: f"{user.state} is missing" in log.read_text(), what="the supervisor to notice")
+    wait_for(lambda: f"is missing. It belongs in {user.state}" in log.read_text(), what="the supervisor to notice")
     shutil.copy(user.folder / "moved.db", path)
     for digest in sandbox.secret_hashes():
         (user.state / "secrets" / sandbox.id / digest).unlink()

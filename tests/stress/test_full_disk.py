@@ -78,9 +78,8 @@ def reports_and_the_bot_go_on(world, sweeper, disk):
 def a_change_that_does_not_fit_waits_for_room(world, sweeper, disk):
     disk.leave(kilobytes=400)
     result = sweeper.run("model set ada --model stand-in-2")
-    assert_refused(
-        "model set", result, "The change is saved, but not yet in force. The disk is full. No space left on device"
-    )
+    assert_refused("model set", result, "The disk is full. No space left on device")
+    assert "The change is saved, but not yet in force." in result.err
     assert_answers(world.bot)
     disk.leave()
     settings = disk.path / "instances" / entry(world.user).instance / "settings" / "tiny.json"
