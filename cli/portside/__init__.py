@@ -1,3 +1,3 @@
 """Run a chat agent in a sandbox and connect it to your messaging apps."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"

@@ -73,7 +73,7 @@ def test_a_summary_loses_its_paths_and_secrets(text, cleaned):
 
 def test_a_remedy_loses_only_the_rest_of_a_line_with_a_path():
     remedy = "Run `portside share ada '/srv/a b' --remove`.\nThen send /runs."
-    assert sanitize_remedy(remedy) == f"Run \"portside share ada '{REST}\nThen send /runs."
+    assert sanitize_remedy(remedy) == f"Run {REST}\nThen send /runs."
 
 
 def test_a_secret_that_this_process_has_seen_goes(monkeypatch):

@@ -97,3 +97,9 @@ def test_destroy_without_a_terminal_takes_yes(world, user):
     assert "--yes" in user.run("destroy", "ada", code=2).err
     assert user.json("destroy", "ada", "--yes")["sandbox"] is None
     assert user.states() == {}
+
+
+def test_a_short_key_given_as_an_argument_is_not_repeated(capsys):
+    assert commands.run(["secrets", "add", "ada", "MY_KEY", "Zq8plainvalue77K"]) == 2
+    error = capsys.readouterr().err
+    assert "extra argument" in error and "Zq8" not in error

@@ -80,7 +80,9 @@ def _replace_invisible(match: re.Match[str]) -> str:
 
 
 def _hide_paths(text: str) -> str:
-    return _PATH.sub(lambda match: match["kept"] or _PATH_POINTER, text)
+    text = _PATH.sub(lambda match: match["kept"] or _PATH_POINTER, text)
+    # Half a command is of no use, so an unclosed one goes with its path.
+    return re.sub(rf"(?<!\S)`[^`\n]*(?={re.escape(_PATH_POINTER)})", "", text)
 
 
 def _encode_link(link: re.Match[str]) -> str:

@@ -150,6 +150,6 @@ def _redact_arguments(message: str, arguments: list[str]) -> str:
     """Remove long arguments from click's message, since a stray one may be a token."""
     for argument in arguments:
         value = argument.partition("=")[2] if argument.startswith("-") else argument
-        if len(value) >= 20:
+        if len(value) >= (12 if any(map(str.isdigit, value)) else 20):
             message = message.replace(value, "...")
     return message

@@ -13,7 +13,7 @@ from portside.errors import Failure
 def list_sandboxes() -> int:
     """List the sandboxes."""
     from portside.flows import reports
-    from portside.supervisor.client.observe import OUTDATED, get_state
+    from portside.supervisor.client.observe import describe_outdated, get_state
 
     services = get_services()
     damage: list[Failure] = []
@@ -27,8 +27,8 @@ def list_sandboxes() -> int:
             health = {True: "healthy", False: row["problem"] or "-", None: "not checked"}[row["healthy"]]
             cells.append((row["name"], row["agent"], row["agentVersion"] or "-", row["engine"], row["state"], health))
         print_table(("NAME", "AGENT", "VERSION", "ENGINE", "STATE", "HEALTH"), cells)
-        for name in (sandbox.name for sandbox, _, report in states if report and report.is_outdated):
-            print_text(f"{name}: {OUTDATED} Run `portside restart {name}`.")
+        for name, report in ((each.name, report) for each, _, report in states if report and report.is_outdated):
+            print_text(f"{name}: {describe_outdated(name, report)} Run `portside restart {name}`.")
     elif not damage:
         print_text("There is no sandbox yet. `portside onboard` makes one.")
     if damage:

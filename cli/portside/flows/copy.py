@@ -123,7 +123,7 @@ def _to_failure(error: CopyError, sandbox: Sandbox, inward: bool) -> Failure:
             return UsageError(f"The path is outside the agent's home, {HOME}.", remedy, detail=f"It leads to {path}.")
         case "missing":
             hint = f" To see the agent's home: portside exec {sandbox.name} -- ls -A" if path.startswith(HOME) else ""
-            return UsageError("Cannot use a path.", f"Check the path.{hint}", detail=detail)
+            return UsageError("The copy failed.", f"Check the path.{hint}", detail=detail)
         case "clash":
             return Failure("Cannot copy to the target.", "Move that away, or give another target.", detail=detail)
         case "barred":

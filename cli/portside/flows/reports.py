@@ -13,7 +13,7 @@ from portside.services import Services
 from portside.spec import ChannelHealth
 from portside.supervisor import protocol
 from portside.supervisor.client import observe
-from portside.supervisor.client.observe import OUTDATED, is_unpaired
+from portside.supervisor.client.observe import describe_outdated, is_unpaired
 
 Document = dict[str, Any]
 _OUTDATED_PROBLEM = "supervisor outdated"
@@ -118,7 +118,7 @@ def build_status(services: Services, sandbox: Sandbox) -> Document:
     problem = _describe_problem(sandbox, report, down, answers=answers) if report and state == "running" else ""
     detail = _describe_state(sandbox, state, report, answers=answers)
     if report and report.is_outdated:
-        detail = f"{detail} {OUTDATED} Run `portside restart {sandbox.name}`.".lstrip()
+        detail = f"{detail} {describe_outdated(sandbox.name, report)} Run `portside restart {sandbox.name}`.".lstrip()
     return _build_base(sandbox, state) | {
         "healthy": state == "running" and not problem,
         "problem": problem,
@@ -166,7 +166,7 @@ def _describe_state(sandbox: Sandbox, state: str, report: protocol.SupervisorSta
         return f"A {sandbox.job.kind} is under way. If it was cut off, `portside start {name}` finishes or undoes it."
     if report is None:
         gone = f"{sandbox.engine} no longer runs it" if sandbox.has_image else "its supervisor is gone"
-        lost = f"It was not stopped, but {gone}. " if sandbox.record.running else ""
+        lost = f"It should be running, but {gone}. " if sandbox.record.running else ""
         return f"{lost}`portside start {name}` {'builds and ' if state == 'unbuilt' else ''}starts it."
     if report.apply_error:
         return ("" if state == "failed" else "The latest change is not yet in force. ") + report.apply_error

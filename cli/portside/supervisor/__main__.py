@@ -51,7 +51,7 @@ def serve(sandbox_id: str, *flags: str) -> int:
         supervisor = Supervisor(services, sandbox, echo)
 
         def end(number: int, _: object) -> None:
-            supervisor.exiting = True
+            supervisor.handover_requested, supervisor.exiting = False, True
             # A logout or a shutdown leaves a container running. Ctrl-C at `portside serve` does not.
             supervisor.interrupted |= number == signal.SIGINT
 
@@ -61,6 +61,9 @@ def serve(sandbox_id: str, *flags: str) -> int:
         if change_lock is not None and not supervisor.exiting:
             os.set_inheritable(change_lock, True)
             exec_new_code(sandbox_id, "--handover", str(change_lock))
+        if supervisor.handover_requested:
+            # The command that asked holds the change lock.
+            exec_new_code(sandbox_id)
     return 130 if supervisor.interrupted else 0
 
 

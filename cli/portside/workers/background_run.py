@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +24,12 @@ def main(kind: str, run_id: str, lock: int, sandbox_ids: list[str], arguments: d
     context = Context(Services.from_env(), prompter, lease=lease, **options)
     # SIGTERM undoes a rebuild, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    debug.log(f"Background {kind}, run {run_id}")
     try:
+        _HANDLERS[kind](context, **arguments)
+    except (Failure, OSError, KeyboardInterrupt) as error:
         # The handler has recorded the failure with the run.
-        with suppress(Failure, OSError, KeyboardInterrupt):
-            _HANDLERS[kind](context, **arguments)
+        debug.log_error(error)
     except Exception as error:
         debug.log_error(error)
         raise

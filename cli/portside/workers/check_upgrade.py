@@ -1,4 +1,4 @@
-"""Fails unless the installed Portside can supervise a sandbox. A supervisor runs it before handing over."""
+"""Fails unless the installed Portside can supervise a sandbox. It runs before any supervisor is replaced."""
 
 from portside import agents
 from portside.agents.cache import AgentCache
@@ -9,11 +9,13 @@ from portside.services import Services
 from portside.supervisor.daemon.loop import Supervisor
 
 
-def main(name: str) -> None:
+def main(name: str, imports_only: bool = False) -> None:
     services = Services.from_env()
     sandbox = services.store.get(name)
     # This imports the engine and its runner, and starts nothing.
     Supervisor(services, sandbox, print)
+    if imports_only:
+        return
     build_launch(services, sandbox)
     agent, channel_ids = agents.get(sandbox.agent), [each.id for each in channel_setup.list_supported(sandbox)]
     if not (

@@ -62,14 +62,24 @@ def test_it_hands_over_in_place_once_the_new_code_works_and_no_turn_or_command_i
     user.run("stop", "ada")
 
 
-def test_a_command_that_commits_nothing_replaces_an_outdated_supervisor_and_a_backup_does_not(world, user, edit):
+def test_any_change_but_no_backup_replaces_an_outdated_supervisor_unless_the_new_code_is_broken(world, user, edit):
     edit("supervisor/daemon/upgrades.py", "_SCAN_SECONDS = 5", "_SCAN_SECONDS = 600")
     world.onboard()
     for command in ("notify set ada telegram", "channels start ada telegram"):
-        old = user.supervisors()
+        old, started = user.supervisors(), count(user, "supervisor started")
         edit(LOOP, "import json", "import json ")
-        user.run("backup", "ada", f"{old[0]}.backup")
-        assert user.supervisors() == old
+        user.run("backup", "ada", f"{started}.backup")
+        assert count(user, "supervisor started") == started
         user.run(*command.split())
-        assert len(user.supervisors()) == 1 and user.supervisors() != old
+        # The process stays, so `portside serve` sees no exit.
+        assert (user.supervisors(), count(user, "supervisor started")) == (old, started + 1)
+    edit(LOOP, "import json", "import json ")
+    user.run("restart", "ada")
+    assert (count(user, "supervisor started"), count(user, "restarting the agent")) == (started + 2, 0)
+
+    edit(LOOP, "import json", "import not_installed")
+    for command in ("restart ada", "network allow ada example.org"):
+        assert "the old one keeps running ada" in user.run(*command.split(), code=1).err
+    assert "hands over by itself" in user.json("status", "ada")["detail"]
+    assert (user.supervisors(), count(user, "supervisor started")) == (old, started + 2)
     assert world.bot.ask(OWNER, "after", expect="after")

@@ -18,7 +18,7 @@ from portside.flows.deploy import lifecycle, prepare
 from portside.launch import channel_setup
 from portside.plan.types import hash_text
 from portside.supervisor import protocol
-from portside.supervisor.client.observe import OUTDATED
+from portside.supervisor.client.observe import describe_outdated
 
 
 def check_agent(target: CheckContext) -> Iterator[Finding]:
@@ -128,7 +128,8 @@ def check_state(target: CheckContext, *, cannot_run: bool) -> Iterator[Finding]:
         yield finding
         if target.status and target.status.is_outdated:
             remedy = f"Run `portside restart {name}`."
-            yield Finding("sandbox.supervisor-outdated", "warning", OUTDATED, remedy, fix=_build_start_fix(target))
+            summary = describe_outdated(target.name, target.status)
+            yield Finding("sandbox.supervisor-outdated", "warning", summary, remedy, fix=_build_start_fix(target))
 
 
 def _check_running(target: CheckContext, status: protocol.SupervisorStatus | None) -> Finding:
@@ -143,7 +144,7 @@ def _check_running(target: CheckContext, status: protocol.SupervisorStatus | Non
     if status is None:
         remedy = f"`portside start {name}` starts it, and `portside autostart {name} on` does so after a reboot."
         gone = f"{target.sandbox.engine} does not run it" if target.uses_images else "its supervisor is gone"
-        message = f"The sandbox was not stopped, but {gone}."
+        message = f"The sandbox should be running, but {gone}."
         return Finding("sandbox.supervisor-gone", "error", message, remedy, fix=fix)
     # The reason may quote the engine or the agent.
     reason = to_sentence(status.reason)

@@ -170,4 +170,4 @@ def _build_agent_failure(context: Context, sandbox: Sandbox, what_happened: str,
     newest_first = dict.fromkeys(each[3][:160] for each in reversed(fields) if each[2:-1] == ["agent:"] and each[3])
     detail = "\n".join([reason and f"Cause: {reason.rstrip('.')}.", *list(newest_first)[:12][::-1]])
     summary = f"{agents.get(sandbox.agent).name} {what_happened}."
-    return AgentFailure(summary, f"`portside logs {sandbox.name}` has the rest.", detail=detail)
+    return AgentFailure(summary, f"See `portside logs {sandbox.name}`.", detail=detail)

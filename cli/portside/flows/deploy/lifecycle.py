@@ -87,8 +87,9 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
     try:
         control.start(services, change.sandbox)
         change.reload()
-        # A failed agent has just been started again.
-        if restart and status and status.agent != "failed":
+        # A failed agent has just been started again, and so has the child of a supervisor that was replaced.
+        replaced = status and status.is_outdated and not change.sandbox.outlives_supervisor
+        if restart and status and status.agent != "failed" and not replaced:
             with context.prompter.working("Stopping the agent"):
                 control.restart(services, change.sandbox)
         live = channel_setup.read_live_channels(services, change.sandbox)

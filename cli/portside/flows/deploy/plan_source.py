@@ -14,7 +14,11 @@ from portside.launch import channel_setup
 from portside.plan.change import describe_changes
 from portside.plan.types import Plan, PlannedChannel
 
-_SOURCES = {"environment": f"environment ({STAGING_VARIABLE})", "registry": "registry", "session": "session"}
+_SOURCES = {
+    "environment": f"environment ({STAGING_VARIABLE})",
+    "registry": "registry (the saved one)",
+    "session": "session (the answers so far)",
+}
 
 
 def resolve_plan(context: Context, sandbox: Sandbox, staged: Plan | None) -> ResolvedPlan:

@@ -91,7 +91,7 @@ def read_overrides(services: Services, sandbox: Sandbox) -> str:
         if text:
             agents.get(sandbox.agent).read_overrides(text)
     except ValueError as error:
-        remedy = f"Correct it with `portside config edit {sandbox.name}`, then try again."
+        remedy = f"Correct them with `portside config edit {sandbox.name}`, then try again."
         raise UsageError("The overrides cannot be read.", remedy, detail=f"{path}: {error}.") from None
     return text
 

@@ -1,15 +1,18 @@
 """Starts, reloads and stops a sandbox's supervisor. The caller holds the change lock."""
 
+import time
 from contextlib import suppress
 
 from portside.domain.sandbox import Sandbox
 from portside.errors import EngineUnreachable, Failure
 from portside.services import Services
+from portside.spawn import run_worker
 from portside.supervisor import protocol
 from portside.supervisor.client.spawn import spawn
 from portside.supervisor.engine_log import EngineLog
 
 _TIMEOUT = 120
+_HANDOVER_TIMEOUT = 30
 # A cluster may have to pull an image first.
 _RELOAD_TIMEOUT = 900
 
@@ -28,11 +31,10 @@ def reload(services: Services, sandbox: Sandbox, *, retry: bool = False) -> prot
     report = protocol.query_status(folder, rescan=True)
     if report is None and not sandbox.outlives_supervisor:
         return None
-    if report and report.is_outdated:
-        # A supervisor from before an upgrade may not understand the store.
-        protocol.request_exit(folder, _TIMEOUT)
-    if report is None or report.is_outdated:
+    if report is None:
         spawn(services, sandbox)
+    elif report.is_outdated:
+        _replace(services, sandbox, in_place=report.upgraded)
     request = {"op": "reload", "revision": sandbox.revision, "retry": retry}
     report = protocol.send_request(folder, request, _RELOAD_TIMEOUT)
     if report and report.agent == "unknown":
@@ -42,6 +44,26 @@ def reload(services: Services, sandbox: Sandbox, *, retry: bool = False) -> prot
         remedy = "Once that is fixed, its supervisor applies it by itself."
         raise protocol.NotApplied("The supervisor cannot apply the change.", remedy, detail=report.apply_error)
     return report
+
+
+def _replace(services: Services, sandbox: Sandbox, *, in_place: bool) -> None:
+    """Replace a supervisor from before an upgrade, which may not understand the store.
+
+    One that has noticed the upgrade runs the new code in place, so that `portside serve` and systemd see no exit.
+    """
+    payload = {"name": sandbox.name, "imports_only": True}
+    works, error = run_worker("check_upgrade", payload, services.build_daemon_env(), _TIMEOUT)
+    if not works:
+        summary = f"The installed Portside cannot run a supervisor, so the old one keeps running {sandbox.name}."
+        raise protocol.NotApplied(summary, "Install Portside again.", detail=error)
+    folder = services.folder(sandbox)
+    protocol.send_request(folder, {"op": "exit", "handover": in_place}, _TIMEOUT, force=True)
+    deadline = time.monotonic() + (_HANDOVER_TIMEOUT if in_place else 0)
+    while time.monotonic() < deadline:
+        if protocol.query_status(folder):
+            return
+        time.sleep(0.02)
+    spawn(services, sandbox)
 
 
 def start(services: Services, sandbox: Sandbox) -> None:

@@ -27,10 +27,15 @@ _RECOVERY_SECONDS = 10
 _CALL_KINDS = ("reply", "unreachable", "tls")
 # Longer than any provider holds a poll open.
 POLL_SECONDS = 75
-OUTDATED = (
-    "Its supervisor is from before an upgrade of Portside. Until it is replaced, it may send no alert, "
-    "admit no invited guest, and lack this version's protections."
-)
+
+
+def describe_outdated(name: str, report: protocol.SupervisorStatus) -> str:
+    """Say what an outdated supervisor means for the user. Only one of 0.3.0 fails to notice an upgrade."""
+    if report.upgraded:
+        effect = f"It hands over by itself once the agent is idle. If it cannot, `portside logs {name}` says why."
+    else:
+        effect = "Until it is replaced, it sends no alert, admits no invited guest, and lacks the newer protections."
+    return f"Its supervisor is from before an upgrade of Portside. {effect}"
 
 
 def get_status(services: Services, sandbox: Sandbox) -> protocol.SupervisorStatus | None:

@@ -65,7 +65,7 @@ class Supervisor:
         self._relaunches = 0
         self._relaunch_at: float | None = None
         # With `interrupted`, the exit also ends an agent that would outlive its supervisor.
-        self.exiting = self.interrupted = False
+        self.exiting = self.interrupted = self.handover_requested = False
 
     @property
     def _report(self) -> protocol.SupervisorStatus:
@@ -137,7 +137,7 @@ class Supervisor:
     def _handle_request(self, request: dict[str, Any]) -> dict[str, Any]:
         op = request.get("op")
         if op == "exit":
-            self.exiting = True
+            self.handover_requested, self.exiting = request.get("handover") is True, True
             self._wake.set()
             # The caller learns of the end when the connection closes with this process.
             threading.Event().wait()
