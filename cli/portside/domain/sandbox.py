@@ -7,7 +7,6 @@ from typing import Any, Concatenate, Literal, ParamSpec, cast
 
 from portside.codec import stored_as
 from portside.domain import lifecycle
-from portside.domain.credentials import list_credentials
 from portside.domain.lifecycle import State
 from portside.domain.model import ModelChoice
 from portside.errors import UsageError
@@ -342,6 +341,8 @@ class Sandbox:
 
     def secret_hashes(self) -> set[str]:
         """Return the hashes of the files that the secret store must keep, also for undoing a job."""
+        from portside.domain.credentials import list_credentials
+
         record, job = self.record, self.job
         hashes = {ref.hash for ref in list_credentials(self)}
         if job:

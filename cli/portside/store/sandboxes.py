@@ -4,8 +4,9 @@ import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from portside import debug, schema
 from portside.domain.conflicts import Claim, ClaimConflict, find_conflicts
@@ -19,8 +20,10 @@ from portside.store.imports import ImportStore
 from portside.store.locks import file_lock, is_locked, lock_descriptor
 from portside.store.notices import NoticeStore, write_subscription
 from portside.store.pending_restores import PendingRestores
-from portside.store.runs import RunStore
 from portside.store.secrets import SecretStore
+
+if TYPE_CHECKING:
+    from portside.store.runs import RunStore
 
 # Enough to name the sandboxes in a conflict, and no slower with thousands of them.
 _MAX_CLAIMANTS = 5
@@ -34,7 +37,13 @@ class Store:
         self.imports = ImportStore(self._database)
         self.notices = NoticeStore(self._database)
         self.restores = PendingRestores(home)
-        self.runs = RunStore(self._database)
+
+    @cached_property
+    def runs(self) -> "RunStore":
+        # Imported late, since the quick reports read no run.
+        from portside.store.runs import RunStore
+
+        return RunStore(self._database)
 
     def find(self, name: str) -> Sandbox | None:
         return next(self._select("WHERE name = ?", normalise_name(name)), None)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from portside.errors import Failure, UsageError
 from portside.prompter import Prompter
 from portside.services import Services
-from portside.store import RunLease
+
+if TYPE_CHECKING:
+    from portside.store import RunLease
 
 _Answer = TypeVar("_Answer")
 
@@ -21,7 +23,7 @@ class Context:
     verify: bool = True
     assume_yes: bool = False
     # For background work: the run that records it.
-    lease: RunLease | None = None
+    lease: "RunLease | None" = None
     # The user has explicitly accepted an engine that may let the agent bypass its proxy.
     accept_unenforced: bool = False
 
