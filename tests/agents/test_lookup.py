@@ -52,10 +52,10 @@ def folders():
 PLUGIN_BUILDS = {
     "discord": ("", "80c8237b"),
     "googlechat": ("", "bab49165"),
-    "matrix": ("", "a6f2c198"),
-    "slack": ("", "934f2d4c"),
-    "teams": ("", "a734e3e0"),
-    "wechat": ("", "5cf0ad9f"),
+    "matrix": ("", "e11d0bb2"),
+    "slack": ("", "a3dddb9e"),
+    "teams": ("", "c90491e3"),
+    "wechat": ("", "d6913550"),
     "whatsapp": ("", "12036f1a"),
 }
 
