@@ -237,4 +237,4 @@ def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightkube", None)
     with pytest.raises(Failure) as refusal:
         engines.get("kubernetes", tmp_path)
-    assert "[kubernetes]" in refusal.value.remedy
+    assert "[kubernetes]" in refusal.value.text
