@@ -1,10 +1,13 @@
 """A failing provider, seen through the installed command. Every run's output is searched for secrets and tracebacks."""
 
+import pytest
+
 from tests.support.standins.faulty import Faulty
 
 TELEGRAM, OPENAI = "api.telegram.org", "api.openai.com"
 
 
+@pytest.mark.long_only
 def test_onboarding_rotation_and_rebuild_lose_nothing_to_a_failing_provider(world, user):
     mount, network = world.internet.mount, world.internet.environment
     mount(Faulty("proxy 403 json", OPENAI))

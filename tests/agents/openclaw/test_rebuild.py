@@ -1,7 +1,6 @@
 """Real OpenClaw keeps what it had through rebuilds that are killed, refused and rolled back, and through a backup.
 
-The long form adds what tests/flows/deploy/test_rebuild.py shows with the tiny agent: a kill before the stop,
-a revoked token and a version that will not run.
+This takes over five minutes. The ordinary suite shows the same with the tiny agent, in tests/flows/deploy.
 """
 
 import json
@@ -140,9 +139,9 @@ def assert_a_broken_version_is_undone(world):
     assert recalls(world.bot, "nougat")
 
 
-@pytest.mark.long
+@pytest.mark.long_only
 @pytest.mark.timeout(900)
-def test_state_survives_killed_rebuilds_a_rollback_and_a_restore(world, user, tmp_path, tmp_path_factory, long):
+def test_state_survives_killed_rebuilds_a_rollback_and_a_restore(world, user, tmp_path, tmp_path_factory):
     bot = world.bot
     user.environment["PORTSIDE_CACHE"] = str(cache_with_a_broken_version(tmp_path / "links"))
     world.internet.mount(Page("recipes.example", "a recipe"))
@@ -163,11 +162,10 @@ def test_state_survives_killed_rebuilds_a_rollback_and_a_restore(world, user, tm
     overrides.write_text(json.dumps({"channels": {"telegram": {"responsePrefix": "(ada)"}}}))
 
     # It must fall after the last boot, and each takes less than the first build. The checks that follow fill the rest.
-    due = (datetime.now(ZONE) + (3 if long else 1.5) * first_build + timedelta(seconds=15)).replace(microsecond=0)
+    due = (datetime.now(ZONE) + 3 * first_build + timedelta(seconds=15)).replace(microsecond=0)
     set_reminder(bot, due)
-    if long:
-        kill_rebuild(user, "stopping")
-        wait_for(lambda: not bot.polling, 40, "the agent to be stopped")
+    kill_rebuild(user, "stopping")
+    wait_for(lambda: not bot.polling, 40, "the agent to be stopped")
     assert not reminded(bot)
     kill_rebuild(user, "trying")
     user.run("start", "ada")
@@ -178,9 +176,8 @@ def test_state_survives_killed_rebuilds_a_rollback_and_a_restore(world, user, tm
     # One that was missed would come two minutes after the start.
     assert due <= datetime.now(ZONE) < due + timedelta(seconds=60)
 
-    if long:
-        assert_a_revoked_token_stops_nothing(world)
-        assert_a_broken_version_is_undone(world)
+    assert_a_revoked_token_stops_nothing(world)
+    assert_a_broken_version_is_undone(world)
 
     user.inside("ada", f"{ALLOWLIST} remove /usr/bin/uname && {ALLOWLIST} add /usr/bin/uptime")
     identity = user.inside("ada", IDENTITY)

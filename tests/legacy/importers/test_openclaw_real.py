@@ -65,6 +65,7 @@ def live_in(home, world):
     subprocess.run([*command, "pairing", "approve", "telegram", code], check=True, timeout=60, **options)
 
 
+@pytest.mark.long_only
 def test_a_real_install_keeps_working_inside_a_sandbox(world, user):
     home, bot = user.folder / "home", world.bot
     live_in(home, world)
