@@ -136,8 +136,9 @@ def request_probe(folder: Path) -> None:
         send_request(folder, {"op": "probe"}, _STATUS_SECONDS)
 
 
-def request_exit(folder: Path, timeout: float) -> None:
-    send_request(folder, {"op": "exit"}, timeout, force=True)
+def request_exit(folder: Path, timeout: float, *, handover: bool = False) -> None:
+    """End the supervisor. With `handover`, its process then runs the installed code."""
+    send_request(folder, {"op": "exit"} | ({"handover": True} if handover else {}), timeout, force=True)
 
 
 class ControlServer:

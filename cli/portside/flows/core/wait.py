@@ -164,10 +164,10 @@ def _poll_status(
 
 def _build_agent_failure(context: Context, sandbox: Sandbox, what_happened: str, reason: str = "") -> AgentFailure:
     """Build the failure, with the supervisor's `reason` and the agent's last distinct log lines as its detail."""
-    # A log line is "DATE TIME SOURCE: TEXT".
     # Imported late, since the reports load this module and may need no engine.
     from portside.supervisor.engine_log import open_log
 
+    # A log line is "DATE TIME SOURCE: TEXT".
     fields = [line.split(" ", 3) for line in open_log(context.services, sandbox).tail(30)]
     newest_first = dict.fromkeys(each[3][:160] for each in reversed(fields) if each[2:-1] == ["agent:"] and each[3])
     detail = "\n".join([reason and f"Cause: {reason.rstrip('.')}.", *list(newest_first)[:12][::-1]])

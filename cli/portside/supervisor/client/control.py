@@ -57,7 +57,7 @@ def _replace(services: Services, sandbox: Sandbox, *, in_place: bool) -> None:
         summary = f"The installed Portside cannot run a supervisor, so the old one keeps running {sandbox.name}."
         raise protocol.NotApplied(summary, "Install Portside again.", detail=error)
     folder = services.folder(sandbox)
-    protocol.send_request(folder, {"op": "exit", "handover": in_place}, _TIMEOUT, force=True)
+    protocol.request_exit(folder, _TIMEOUT, handover=in_place)
     deadline = time.monotonic() + (_HANDOVER_TIMEOUT if in_place else 0)
     while time.monotonic() < deadline:
         if protocol.query_status(folder):

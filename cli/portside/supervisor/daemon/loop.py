@@ -65,7 +65,9 @@ class Supervisor:
         self._relaunches = 0
         self._relaunch_at: float | None = None
         # With `interrupted`, the exit also ends an agent that would outlive its supervisor.
-        self.exiting = self.interrupted = self.handover_requested = False
+        self.exiting = self.interrupted = False
+        # A command has asked that this process run the installed code once the loop has ended.
+        self.handover_requested = False
 
     @property
     def _report(self) -> protocol.SupervisorStatus:
