@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from portside import channels
+from portside.domain.frames import FrameReply
 from portside.errors import ProviderFailure, RateLimited, Unreachable
 from portside.net.client import Http
 from portside.parsing.values import ANYONE, split_ids
+from portside.plan.manifest import ChannelManifest
 from portside.plan.types import GroupRule
 from portside.prompter import Prompter
 
@@ -71,6 +73,8 @@ class Notice:
     account_id: str = ""
     # Parts of the text that an app must not turn into links. An adapter whose app would do so marks them as code.
     literals: tuple[str, ...] = ()
+    # Sends a frame over the agent's socket, given the frame and a random text in it that the answer repeats.
+    send_frame: Callable[[str, str], FrameReply] = field(default=lambda *_: FrameReply(), repr=False, compare=False)
 
     @property
     def digest(self) -> str:
@@ -151,7 +155,11 @@ class ChannelAdapter(ABC):
         rules: Sequence[GroupRule] = (),
     ) -> list[ChannelProblem]:
         """Return what keeps the bot silent in groups. `groups` has the ids that the proxy has seen, newest first."""
-        return []
+        manifest = self._get_manifest()
+        if not (manifest.groups and manifest.groups.mentions_only and any(rule.mention is False for rule in rules)):
+            return []
+        summary = f"A group's rule needs no mention, but {manifest.name} gives a bot only the messages that mention it."
+        return [ChannelProblem("channel.privacy-mode", summary, "Mention the bot in that group.", severity="warning")]
 
     def is_polled(self, http: Http, values: ChannelValues) -> bool | None:
         """Return whether a program is reading the bot's messages, or None if the provider cannot tell.
@@ -190,7 +198,7 @@ class ChannelAdapter(ABC):
 
     def get_owner(self, values: ChannelValues) -> str:
         """Return the first person in the allowlist, which is where onboarding puts the owner, or an empty string."""
-        allowlist = channels.get_manifest(type(self).__module__.rpartition(".")[2]).allowlist
+        allowlist = self._get_manifest().allowlist
         listed = split_ids(values.get(allowlist.id, "")) if allowlist else []
         return next((each for each in listed if each != ANYONE), "")
 
@@ -235,6 +243,9 @@ class ChannelAdapter(ABC):
         if isinstance(failure, Unreachable):
             return self.idempotent_send or not failure.in_doubt
         return isinstance(failure, RateLimited)
+
+    def _get_manifest(self) -> ChannelManifest:
+        return channels.get_manifest(type(self).__module__.rpartition(".")[2])
 
 
 def new_nonce() -> str:

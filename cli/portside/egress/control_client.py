@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from portside import codec
 from portside.domain.events import ProxyEvent
+from portside.domain.frames import FrameReply, FrameRequest
 from portside.domain.logins import Tokens
 from portside.egress.policy import InviteMatch
 from portside.journal.table import JournalChanges
@@ -48,6 +49,9 @@ class ProxyControlClient:
     def read_journal(self, collected: Mapping[str, int]) -> JournalChanges:
         """Return the next rows that the host lacks. A proxy that is too old to keep a journal has none."""
         return self._request("journal", JournalChanges, otherwise={}, collected=collected)
+
+    def send_frame(self, request: FrameRequest) -> FrameReply:
+        return self._request("frame", FrameReply, otherwise={}, request=codec.encode(request))
 
     def close(self) -> None:
         self._reader.close()

@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from portside import codec, sockets
 from portside.domain.events import ProxyEvent
+from portside.domain.frames import FrameRequest
 from portside.domain.logins import Tokens
 from portside.egress import policy_codec
 from portside.egress.logins import LoginKeeper
@@ -123,6 +124,8 @@ def handle_request(loader: PolicyLoader, request: dict[str, Any]) -> dict[str, A
         return {"catches": loader.proxy.take_matches()}
     if request["ask"] == "logins":
         return {"logins": _answer_for_logins(loader.proxy.logins, request)}
+    if request["ask"] == "frame":
+        return {"frame": loader.proxy.send_frame(codec.decode(FrameRequest, request["request"]))}
     if request["ask"] == "journal":
         loader.proxy.journal.flush()
         try:

@@ -16,6 +16,7 @@ from portside.egress.hosts import is_local_name, is_public
 from portside.egress.inject import SecretInjector, find_slots
 from portside.egress.policy import EventKind, HostRule, InviteWatch, ProxyCredential, ProxyPolicy
 from portside.egress.resolver import ForbiddenAddressError, PrivateAddressError, Scope
+from portside.egress.shared_sockets import SharedSockets
 from portside.errors import TlsFailure
 from portside.journal.requests import ALLOWED, REFUSED
 from portside.journal.writer import JournalWriter
@@ -150,6 +151,7 @@ class PolicyEnforcer:
         self.journal = journal or JournalWriter(None, events.log)
         self.activity = ActivityRecorder(self.journal, policy)
         self.tally = BudgetTally(policy, self.journal, events.log)
+        self.sockets = SharedSockets()
         self._active: dict[ProxiedCall, asyncio.Task[object]] = {}
         # A cache of the guards' own queries that a provider answered with yes, such as whether a person is in a group.
         self.confirmed: set[tuple[ProviderQuery, tuple[str, ...]]] = set()

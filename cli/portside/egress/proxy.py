@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from portside.domain.events import ProxyEvent
+from portside.domain.frames import TIMEOUT, FrameReply, FrameRequest
 from portside.egress.enforcer import PolicyEnforcer
 from portside.egress.events import EventLog
 from portside.egress.limits import ProxyLimits
@@ -90,6 +91,15 @@ class EgressProxy:
 
     def take_matches(self) -> list[InviteMatch]:
         return self._events.take_matches()
+
+    def send_frame(self, request: FrameRequest) -> FrameReply:
+        if not (loop := self._loop):
+            return FrameReply(sent=False)
+        try:
+            return asyncio.run_coroutine_threadsafe(self._enforcer.sockets.send(request), loop).result(TIMEOUT)
+        except (RuntimeError, TimeoutError, concurrent.futures.CancelledError):
+            # The loop has ended, perhaps after the frame went out.
+            return FrameReply(sent=True)
 
     def is_alive(self) -> bool:
         """Return False if the thread has ended, or the loop has long ignored the ping that an earlier call sent."""

@@ -10,12 +10,20 @@ from portside.egress.guard import CallInspector
 from portside.egress.invite_scan import InviteSocketTap
 from portside.egress.issued_tokens import unseal_frame
 from portside.egress.scrub import Scrubber
+from portside.egress.shared_sockets import SharedSocket
 from portside.net.aiohttp_private import AnyWebSocket
 from portside.net.memory_budget import MemoryBudget
 from portside.net.relay import Answer, close_websockets, relay_messages
 
 
 async def relay(agent: AnyWebSocket, provider: AnyWebSocket, budget: MemoryBudget, inspector: CallInspector) -> None:
+    with inspector.call.enforcer.sockets.share(provider.send_str) as shared:
+        await _relay(agent, provider, budget, inspector, shared)
+
+
+async def _relay(
+    agent: AnyWebSocket, provider: AnyWebSocket, budget: MemoryBudget, inspector: CallInspector, shared: SharedSocket
+) -> None:
     call, tap = inspector.call, InviteSocketTap(inspector.call)
     # A socket that logs in by a frame belongs to no channel until then, so its upgrade was recorded for none.
     is_recorded = bool(call.owners)
@@ -29,7 +37,11 @@ async def relay(agent: AnyWebSocket, provider: AnyWebSocket, budget: MemoryBudge
         if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
             return bytes(message.data)
         frame = unseal_frame(call, message.data) if inspector.allows_frame(message.data) else None
-        return call.injector.inject_frame(frame) if isinstance(frame, str) else frame
+        frame = call.injector.inject_frame(frame) if isinstance(frame, str) else frame
+        if shared.owners and shared.owners != call.owners:
+            # The socket has logged in again, as another account.
+            shared.owners = []
+        return frame
 
     def to_agent(message: aiohttp.WSMessage) -> str | bytes | Answer | None:
         nonlocal is_recorded
@@ -39,7 +51,9 @@ async def relay(agent: AnyWebSocket, provider: AnyWebSocket, budget: MemoryBudge
                 is_recorded = True
                 if error := _find_error_code(message.data):
                     call.enforcer.record_reply(call, HTTPStatus.SWITCHING_PROTOCOLS.value, error)
-            return tap.feed_text(scrub(message.data))
+                shared.owners = call.owners if error == "0" else []
+            shared.feed(text := scrub(message.data))
+            return tap.feed_text(text)
         if message.type is WSMsgType.BINARY and not isinstance(passed := tap.feed_binary(message.data), bytes):
             # With None, the frame is kept from the agent, so the provider sends it again when the agent resumes.
             return scrub(passed) if isinstance(passed, str) else passed

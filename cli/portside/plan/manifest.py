@@ -75,7 +75,13 @@ class MessageFields:
     acknowledge: bool = False
 
 
-@codec.stored_as(closed_by="closedBy", opened_by="openedBy", unmentioned_by="unmentionedBy", limited_by="limitedBy")
+@codec.stored_as(
+    closed_by="closedBy",
+    opened_by="openedBy",
+    unmentioned_by="unmentionedBy",
+    limited_by="limitedBy",
+    mentions_only="mentionsOnly",
+)
 @dataclass(frozen=True)
 class GroupSupport:
     """The form of a group's id, and the settings that bear on group rules. The schema describes each field."""
@@ -89,6 +95,7 @@ class GroupSupport:
     opened_by: Mapping[str, str] = field(default_factory=dict, hash=False)
     unmentioned_by: Mapping[str, str] = field(default_factory=dict, hash=False)
     limited_by: str = ""
+    mentions_only: bool = False
 
 
 @codec.stored_as(

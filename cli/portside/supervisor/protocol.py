@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from portside import __version__, codec, debug, sockets
+from portside.domain import frames
 from portside.domain.events import ProxyEvent, parse_events
 from portside.domain.limits import LimitBreach
 from portside.errors import Failure
@@ -26,6 +27,7 @@ PROTOCOL = 2
 _SOCKET = "control.sock"
 _STATUS_SECONDS = 5
 _POLL_SECONDS = 0.25
+_MAX_REQUEST_BYTES = 1 << 20
 
 AgentState = Literal["starting", "running", "held", "restarting", "failed", "unknown"]
 
@@ -77,20 +79,8 @@ def send_request(
 
     With `force`, resume a supervisor that is suspended, and kill one that outlasts the timeout.
     """
-    try:
-        connection = sockets.connect(folder / _SOCKET, _POLL_SECONDS)
-        if connection is None:
-            return None
-        debug.log(f"Supervisor request: {request.get('op')}")
-        with connection:
-            connection.sendall(json.dumps({"protocol": PROTOCOL, **request}).encode() + b"\n")
-            line = _read_reply(connection, time.monotonic() + timeout, force)
-    except (ConnectionError, ProcessLookupError):
-        return None
-    except (TimeoutError, BlockingIOError):
-        remedy = "End its process, then try again."
-        raise NotApplied("The sandbox's supervisor accepts no connections.", remedy) from None
-    if not line.endswith(b"\n"):
+    line = _exchange(folder, request, timeout, force)
+    if not (line and line.endswith(b"\n")):
         return None
     try:
         reply = json.loads(line)
@@ -102,6 +92,39 @@ def send_request(
     except (ValueError, AttributeError, TypeError):
         detail = f"Another program answers at {folder / _SOCKET}."
         raise NotApplied("Cannot reach the supervisor.", "Delete that file, then try again.", detail=detail) from None
+
+
+def send_frame(folder: Path, request: frames.FrameRequest) -> frames.FrameReply:
+    """Have the proxy in the supervisor's process send the frame."""
+    try:
+        # A supervisor that is suspended or hung relays nothing, so its agent is as good as disconnected.
+        if query_status(folder) is None:
+            return frames.FrameReply(sent=False)
+    except NotApplied:
+        return frames.FrameReply(sent=False)
+    try:
+        line = _exchange(folder, {"op": "frame", "request": codec.encode(request)}, frames.TIMEOUT, force=False)
+        return codec.decode(frames.FrameReply, json.loads(line or b"").get("frame", {}))
+    except (NotApplied, ValueError):
+        # The frame may have gone out.
+        return frames.FrameReply(sent=True)
+
+
+def _exchange(folder: Path, request: dict[str, Any], timeout: float, force: bool) -> bytes | None:
+    """Return what the supervisor answered before it closed the connection, or None if none is running."""
+    try:
+        connection = sockets.connect(folder / _SOCKET, _POLL_SECONDS)
+        if connection is None:
+            return None
+        debug.log(f"Supervisor request: {request.get('op')}")
+        with connection:
+            connection.sendall(json.dumps({"protocol": PROTOCOL, **request}).encode() + b"\n")
+            return _read_reply(connection, time.monotonic() + timeout, force)
+    except (ConnectionError, ProcessLookupError):
+        return None
+    except (TimeoutError, BlockingIOError):
+        remedy = "End its process, then try again."
+        raise NotApplied("The sandbox's supervisor accepts no connections.", remedy) from None
 
 
 def _read_reply(connection: socket.socket, deadline: float, force: bool) -> bytes:
@@ -181,7 +204,7 @@ class ControlServer:
     def _serve(self, connection: socket.socket) -> None:
         connection.settimeout(_STATUS_SECONDS)
         with connection, connection.makefile("rb") as requests, contextlib.suppress(OSError, ValueError):
-            if isinstance(request := json.loads(requests.readline(4096)), dict):
+            if isinstance(request := json.loads(requests.readline(_MAX_REQUEST_BYTES)), dict):
                 connection.sendall(json.dumps(self._handle(request)).encode() + b"\n")
 
 

@@ -4,6 +4,7 @@ The registration follows Hermes's client, since DingTalk publishes no page about
 registration and of the socket are this stand-in's own.
 """
 
+import asyncio
 import json
 import time
 import uuid
@@ -114,6 +115,7 @@ class DingTalk(Service):
         self.bot = Bot()
         # What the next polls answer. The last one repeats.
         self.statuses = ["SUCCESS"]
+        self.handshake_seconds = 0
         self.links, self._nonces, self._device_codes = [], set(), set()
 
     @property
@@ -222,6 +224,7 @@ class DingTalk(Service):
         # A ticket opens one socket.
         if (subscriptions := self.bot.tickets.pop(request.query.get("ticket"), None)) is None:
             return web.Response(status=401)
+        await asyncio.sleep(self.handshake_seconds)
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         if {"type": "CALLBACK", "topic": TOPIC} in subscriptions:

@@ -1,14 +1,13 @@
 """DingTalk's app bots, in Stream mode."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
 from typing import Any
 
 from portside.channels import base, replies
 from portside.channels.base import (
-    ChannelProblem,
     ChannelValues,
     DirectMessage,
     GroupMessage,
@@ -20,7 +19,6 @@ from portside.channels.dingtalk import api, registration, stream
 from portside.errors import Failure, ProviderFailure, RateLimited, Unreachable
 from portside.net.client import Http
 from portside.parsing.json_fields import get_list, get_str
-from portside.plan.types import GroupRule
 from portside.prompter import Prompter
 
 # The nonce is short because it is typed by hand, and only members of the organization can guess at it.
@@ -93,19 +91,6 @@ class DingTalk(base.ChannelAdapter):
     def parse_group_messages(self, payload: Any, identity: str) -> Iterator[GroupMessage]:
         for sender, group, text in _parse_texts(payload, identity, _GROUP):
             yield GroupMessage(sender, group, text)
-
-    def check_groups(
-        self,
-        http: Http,
-        values: ChannelValues,
-        verified: Verification,
-        groups: Sequence[str],
-        rules: Sequence[GroupRule] = (),
-    ) -> list[ChannelProblem]:
-        if not any(rule.mention is False for rule in rules):
-            return []
-        summary = "A group's rule needs no mention, but DingTalk gives a bot only the messages that mention it."
-        return [ChannelProblem("channel.privacy-mode", summary, "Mention the bot there.", severity="warning")]
 
 
 def _parse_texts(frame: object, identity: str, chat_type: str) -> Iterator[tuple[str, str, str]]:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -21,17 +21,16 @@ from portside.channels.base import (
     Verification,
 )
 from portside.channels.wecom import login
-from portside.channels.wecom.connection import read_error_code, subscribe
+from portside.channels.wecom.connection import call_through_agent, read_error_code, subscribe
 from portside.errors import Failure, ProviderFailure
 from portside.net.client import Http
 from portside.parsing.json_fields import get_match, get_str
 from portside.parsing.values import ANYONE, split_ids
-from portside.plan.types import GroupRule
 from portside.prompter import Prompter
 
 _CHECK_URL = "https://qyapi.weixin.qq.com/cgi-bin/aibot/cli/get_mcp_config"
 _NONCE_LENGTH = 8
-_MISSED = "This came during a notice from Portside, so the agent did not get it. Send it again."
+_MISSED = "The agent was not connected, so it did not get this. Send it again later."
 
 
 class WeCom(ChannelAdapter):
@@ -58,19 +57,6 @@ class WeCom(ChannelAdapter):
         problem = ChannelProblem("channel.unreachable", summary, "Write to the bot to see whether it answers.")
         return Verification(bot, bot, (problem,))
 
-    def check_groups(
-        self,
-        http: Http,
-        values: ChannelValues,
-        verified: Verification,
-        groups: Sequence[str],
-        rules: Sequence[GroupRule] = (),
-    ) -> list[ChannelProblem]:
-        if not any(rule.mention is False for rule in rules):
-            return []
-        summary = "A group's rule needs no mention, but WeCom gives a bot only the messages that mention it."
-        return [ChannelProblem("channel.privacy-mode", summary, "Mention the bot in that group.", severity="warning")]
-
     def discover_owner(self, http: Http, values: ChannelValues, verified: Verification, prompter: Prompter) -> str:
         nonce, say_once = base.new_nonce()[:_NONCE_LENGTH], cache(prompter.say)
         deadline, remedy = time.monotonic() + base.OWNER_TIMEOUT, "Try again, or set WECOM_ALLOWED_USERS."
@@ -90,14 +76,10 @@ class WeCom(ChannelAdapter):
         raise Failure("Nobody sent the word in 10 minutes.", remedy)
 
     def send(self, http: Http, values: ChannelValues, notice: Notice) -> None:
-        """Borrow the bot's one connection. Both agents are patched to take it back, and to hold replies meanwhile."""
-        with subscribe(http, values) as connection:
-            message = {"chatid": notice.owner, "msgtype": "markdown", "markdown": {"content": _fence(notice.text)}}
-            code = connection.call("aibot_send_msg", message)
-            allowed = split_ids(values["allowedUsers"])
-            for frame in connection.unread:
-                if (sender := _get_sender(frame)) and {sender, ANYONE} & set(allowed):
-                    connection.reply(frame, _MISSED)
+        """Use the agent's socket, since another would take the bot's messages away from it."""
+        message = {"chatid": notice.owner, "msgtype": "markdown", "markdown": {"content": _fence(notice.text)}}
+        if (code := call_through_agent(notice.send_frame, "aibot_send_msg", message)) is None:
+            code = _send_alone(http, values, message)
         if code:
             remedy = "Write to the bot in WeCom first. The owner is the first id in WECOM_ALLOWED_USERS."
             raise ProviderFailure(f"WeCom refused the message (error {str(code)[:12]}).", remedy)
@@ -117,6 +99,16 @@ class WeCom(ChannelAdapter):
         if groups and (sender := _get_sender(payload)) and get_str(payload, "body", "chattype") == "group":
             group = get_match(groups.pattern, payload, "body", "chatid")
             yield GroupMessage(sender, group, get_str(payload, "body", "text", "content"))
+
+
+def _send_alone(http: Http, values: ChannelValues, message: Mapping[str, Any]) -> int:
+    """Send over a new connection. An agent that connects just then is patched to take the bot back."""
+    with subscribe(http, values) as connection:
+        code, allowed = connection.call("aibot_send_msg", message), split_ids(values["allowedUsers"])
+        for frame in connection.unread:
+            if (sender := _get_sender(frame)) and {sender, ANYONE} & set(allowed):
+                connection.reply(frame, _MISSED)
+    return code
 
 
 def _get_sender(frame: object) -> str:

@@ -1,15 +1,17 @@
 """A WeCom bot's WebSocket. A bot has only one, so a subscription disconnects whoever held it."""
 
+import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from portside.channels.base import ChannelValues
+from portside.domain.frames import FrameReply
 from portside.errors import CredentialRejected, ProviderFailure, RateLimited, Unreachable
 from portside.net.client import Http, JsonSocket
-from portside.parsing.json_fields import get_str
+from portside.parsing.json_fields import get_dict, get_str
 
 _URL = "wss://openws.work.weixin.qq.com"
 _PING_SECONDS = 30
@@ -18,6 +20,7 @@ _BUSY = -1
 _RATE_LIMITS = (45009, 45033, 846607)
 # WeCom does not say how long to wait.
 _RETRY_SECONDS = 30.0
+_NO_ANSWER = "WeCom's connection gave no answer."
 
 
 def read_error_code(answer: Mapping[str, Any]) -> int:
@@ -32,6 +35,24 @@ def read_error_code(answer: Mapping[str, Any]) -> int:
     return code
 
 
+def call_through_agent(
+    send_frame: Callable[[str, str], FrameReply], command: str, body: Mapping[str, Any]
+) -> int | None:
+    """Send a command over the agent's socket, and return its answer's error code, or None if the agent has none."""
+    frame = _build_frame(command, body)
+    reply = send_frame(json.dumps(frame), frame["headers"]["req_id"])
+    if not reply.sent:
+        return None
+    try:
+        return read_error_code(get_dict(json.loads(reply.answer)))
+    except ValueError:
+        raise Unreachable(_NO_ANSWER, "Try again later.", in_doubt=True) from None
+
+
+def _build_frame(command: str, body: Mapping[str, Any], request_id: str = "") -> dict[str, Any]:
+    return {"cmd": command, "headers": {"req_id": request_id or f"{command}_{secrets.token_hex(8)}"}, "body": body}
+
+
 class Connection:
     def __init__(self, socket: JsonSocket, timeout: float) -> None:
         self._socket, self._timeout = socket, timeout
@@ -39,9 +60,8 @@ class Connection:
         self.unread: list[dict[str, Any]] = []
 
     def post(self, command: str, body: Mapping[str, Any], request_id: str = "") -> str:
-        request_id = request_id or f"{command}_{secrets.token_hex(8)}"
-        self._socket.send({"cmd": command, "headers": {"req_id": request_id}, "body": body})
-        return request_id
+        self._socket.send(frame := _build_frame(command, body, request_id))
+        return get_str(frame, "headers", "req_id")
 
     def call(self, command: str, body: Mapping[str, Any]) -> int:
         """Send a command, and return the error code of its answer."""
@@ -50,7 +70,7 @@ class Connection:
             if get_str(frame, "headers", "req_id") == request_id:
                 return read_error_code(frame)
             self.unread.append(frame)
-        raise Unreachable("WeCom's connection ended without an answer.", "Try again later.", in_doubt=True)
+        raise Unreachable(_NO_ANSWER, "Try again later.", in_doubt=True)
 
     def reply(self, frame: Mapping[str, Any], text: str) -> None:
         stream = {"id": secrets.token_hex(8), "finish": True, "content": text}

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import TypeVar
@@ -13,6 +14,7 @@ from typing import TypeVar
 from portside import agents, channels
 from portside.channels.base import Notice
 from portside.chat.messages import format_notice
+from portside.domain.frames import FrameReply, FrameRequest
 from portside.domain.runs import DeliveryResult, Run, RunSummary
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, ProviderFailure, RateLimited
@@ -22,6 +24,7 @@ from portside.flows.notifications.subscriptions import get_status, list_ready, l
 from portside.launch import host_env
 from portside.net.client import Http
 from portside.services import Services
+from portside.supervisor.client import frames
 
 # Seconds before each further attempt, unless the provider asks for longer.
 RETRY_DELAYS = (1, 3, 9)
@@ -92,7 +95,15 @@ def send_notice(services: Services, sandbox: Sandbox, channel_id: str, notice: N
     """Send a message that belongs to no run, and raise if it does not arrive."""
     adapter, values = channels.get_adapter(channel_id), load_values(services, sandbox, channel_id)
     http = Http(host_env.get_proxy_settings(services, sandbox))
+    notice = _lend_socket(services, sandbox, channel_id, notice)
     retry_send(channel_id, lambda: adapter.send(http, values, notice))
+
+
+def _lend_socket(services: Services, sandbox: Sandbox, channel_id: str, notice: Notice) -> Notice:
+    def send_frame(frame: str, request_id: str) -> FrameReply:
+        return frames.send_frame(services, sandbox, FrameRequest(channel_id, frame, request_id))
+
+    return replace(notice, send_frame=send_frame)
 
 
 def retry_send(channel_id: str, attempt: Callable[[], _Result]) -> _Result:
@@ -123,7 +134,7 @@ def _send(
     files = _read_agent_files(services, sandbox, channel_id) if channel.reads_agent_files and sandbox.is_built else {}
     key = f"{run.id or run.started}-{sandbox_id}"
     notice = Notice(channel.get_owner(values), text, key, files, channels.get_manifest(channel_id).account_id)
-    channel.send(http_factory(sandbox), values, notice)
+    channel.send(http_factory(sandbox), values, _lend_socket(services, sandbox, channel_id, notice))
     return "sent", ""
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from portside import codec
 from portside.domain.events import ProxyEvent
+from portside.domain.frames import FrameRequest
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import ManagedEngine, ProcessEngine
 from portside.errors import EngineUnreachable, Failure
@@ -147,6 +148,8 @@ class Supervisor:
             self._wake.set()
             # The caller learns of the end when the connection closes with this process.
             threading.Event().wait()
+        if op == "frame":
+            return {"frame": codec.encode(self._runner.send_frame(codec.decode(FrameRequest, request["request"])))}
         if op == "reload" and request.get("protocol") == protocol.PROTOCOL:
             with self._status.changed:
                 retry_failed = request.get("retry") is True and self._report.agent == "failed"

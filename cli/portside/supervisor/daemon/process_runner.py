@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from portside.domain.events import ProxyEvent
+from portside.domain.frames import FrameReply, FrameRequest
 from portside.domain.sandbox import Sandbox
 from portside.egress.policy import InviteMatch, ProxyPolicy
 from portside.egress.proxy import EgressProxy
@@ -95,6 +96,9 @@ class ProcessRunner(runner.Runner):
             self._proxy.close()
             self._matches += self._proxy.take_matches()
             self._proxy = None
+
+    def send_frame(self, request: FrameRequest) -> FrameReply:
+        return proxy.send_frame(request) if (proxy := self._proxy) else FrameReply(sent=False)
 
     def list_events(self) -> list[ProxyEvent]:
         return proxy.list_events() if (proxy := self._proxy) else self._events

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from portside.domain.events import ProxyEvent
+from portside.domain.frames import FrameReply, FrameRequest
 from portside.domain.limits import LimitBreach, Resource
 from portside.domain.sandbox import Sandbox
 from portside.egress.policy import InviteMatch, ProxyPolicy
@@ -100,6 +101,10 @@ class Runner(ABC):
 
     @abstractmethod
     def take_matches(self) -> list[InviteMatch]: ...
+
+    def send_frame(self, request: FrameRequest) -> FrameReply:
+        """Pass the frame to a proxy in this process. A proxy in a container gets it through its own control socket."""
+        return FrameReply(sent=False)
 
     def _report_crash(self, code: int | None, *, backing_off: bool = False, exceeded: Resource | None = None) -> bool:
         """Report the crash that has just been counted. `backing_off` is whether BACK_OFF decides the next start."""

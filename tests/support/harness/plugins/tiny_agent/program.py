@@ -1,4 +1,4 @@
-"""Polls Telegram, keeps a conversation, and answers:
+"""Listens on Telegram, WeCom and DingTalk, keeps a conversation, and answers:
 
 recall: WORD   whether WORD was said before
 model: TEXT    the model's answer to `say: TEXT`
@@ -19,9 +19,8 @@ VERSION = Path("/opt/release/version").read_text()
 OWN = Path.home() / ".tiny"
 HISTORY = OWN / "state" / "history"
 # One for all calls, since loading the CAs is most of what a call costs.
-OPENER = urllib.request.build_opener(
-    urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile="/etc/portside/ca.pem"))
-)
+CONTEXT = ssl.create_default_context(cafile="/etc/portside/ca.pem")
+OPENER = urllib.request.build_opener(urllib.request.HTTPSHandler(context=CONTEXT))
 connected = set()
 
 
@@ -84,9 +83,24 @@ def listen(account):
             time.sleep(0.1)
 
 
+def listen_on_socket(account):
+    import chat_sockets
+
+    while True:
+        try:
+            for message in getattr(chat_sockets, account)(config()["channels"][account], CONTEXT, post):
+                connected.add(account)
+                if message and message[0] in config()["channels"][account]["allowedUsers"].split(","):
+                    message[2](answer(message[1]))
+        except (OSError, KeyError):
+            pass
+        connected.discard(account)
+        time.sleep(1)
+
+
 def state_of(channel, values):
     if "account" not in values:
-        return values.get("botToken") in connected
+        return values.get("botToken", channel) in connected
     if not (OWN / channel / "keys").exists() or (OWN / channel / "revoked").exists():
         return "unpaired"
     return bool(values["account"])
@@ -115,8 +129,10 @@ def main():
     polled = set()
     while True:
         accounts = {key for key in config()["channels"] if key.partition(":")[0] == "telegram"}
+        accounts |= config()["channels"].keys() & {"wecom", "dingtalk"}
         for account in () if VERSION.endswith("-deaf") else accounts - polled:
-            threading.Thread(target=listen, args=[account], daemon=True).start()
+            target = listen if account.startswith("telegram") else listen_on_socket
+            threading.Thread(target=target, args=[account], daemon=True).start()
         polled |= accounts
         health = {key: state_of(key, values) for key, values in config()["channels"].items()}
         Path("/tmp/health.new").write_text(json.dumps(health))
