@@ -172,7 +172,9 @@ SERVICE = LoginService("Fake", "client", "/token", "/code", "/poll", "/page", "/
 POLICY = ProxyPolicy(
     ca_pem="fake-authority",
     rules=(HostRule("user", "allowed.example", (80, 8443), True, True),),
-    credentials=(ProxyCredential("telegram", "fake-placeholder", "fake-secret", (SLOT,), (4004, "invalid_auth")),),
+    credentials=(
+        ProxyCredential("telegram", "fake-placeholder", "fake-secret", (SLOT,), (4004, "invalid_auth"), "code"),
+    ),
     denied=("*.denied.example",),
     aliases={"model": "https://model.example"},
     proxy_settings=ProxySettings("http://proxy.example:3128", "direct.example", "fake-certificate"),

@@ -1,10 +1,11 @@
 """Allows or refuses each host by the current policy, and ends the open calls that a new policy forbids."""
 
 import asyncio
+import json
 import shlex
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -99,6 +100,13 @@ class ProxiedCall:
     def _note(self, outcome: str, detail: str, calls: int) -> None:
         self._counted_at, self._counted_secrets = time.monotonic(), len(self.injector.injected)
         self.enforcer.activity.record(self.endpoint, outcome, self.owners, detail, calls)
+
+    def read_provider_code(self, answer: str | bytearray) -> str:
+        """Return the provider's own code in a JSON answer to one of the call's credentials, or "" if it has none."""
+        for key in filter(None, (credential.refusal_key for credential in self.credentials)):
+            with suppress(ValueError, RecursionError, LookupError, TypeError):
+                return str(json.loads(answer)[key])
+        return ""
 
     @property
     def credentials(self) -> list[ProxyCredential]:

@@ -80,6 +80,8 @@ class ProxyCredential:
     slots: tuple[Slot, ...]
     # Close codes, and values of `error` in a JSON reply of 200 or 400, that mean what a 401 does.
     refusals: tuple[int | str, ...] = ()
+    # The key of a JSON answer that holds such a value, if the provider has codes of its own.
+    refusal_key: str = ""
 
 
 @dataclass(frozen=True)

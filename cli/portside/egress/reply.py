@@ -96,7 +96,7 @@ async def relay_reply(
         data = taps.option.hide_answer(data, reply.status, last=last)
         if may_refuse and data and len(body_start) < _MAX_ERROR_BYTES:
             body_start.extend(data[:_MAX_ERROR_BYTES])
-            if error := _find_refused_code(body_start, call) or _parse_reason(body_start, scrubber):
+            if error := call.read_provider_code(body_start) or _parse_reason(body_start, scrubber):
                 enforcer.record_reply(call, reply.status, error)
         if call.credentials and reply.status in _EXPLAINED_STATUSES and len(body_start) < _MAX_ERROR_BYTES:
             body_start.extend(data[:_MAX_ERROR_BYTES])
@@ -153,15 +153,6 @@ def _is_download(reply: aiohttp.ClientResponse) -> bool:
     """Return True if the body is a file or is large. Its length then matters more than an exact placeholder."""
     length = reply.content_length
     return length is not None and (length > _MAX_TEXT_BYTES or not _TEXTUAL.search(reply.content_type))
-
-
-def _find_refused_code(body: bytearray, call: ProxiedCall) -> str:
-    """Return the reply's `code` if it is one by which the provider rejects a credential of the call."""
-    try:
-        code = str(json.loads(body)["code"])
-    except (ValueError, RecursionError, LookupError, TypeError):
-        return ""
-    return code if any(code in credential.refusals for credential in call.credentials) else ""
 
 
 def _parse_reason(body: bytearray, scrubber: Scrubber) -> str:

@@ -1,6 +1,5 @@
 """Relays a WebSocket between the agent and a provider, checking, injecting and scrubbing each message."""
 
-import json
 from http import HTTPStatus
 
 import aiohttp
@@ -49,7 +48,7 @@ async def _relay(
         if message.type is WSMsgType.TEXT:
             if not is_recorded and call.owners:
                 is_recorded = True
-                if error := _find_error_code(message.data):
+                if error := call.read_provider_code(message.data):
                     call.enforcer.record_reply(call, HTTPStatus.SWITCHING_PROTOCOLS.value, error)
                 shared.owners = call.owners if error == "0" else []
             shared.feed(text := scrub(message.data))
@@ -71,11 +70,3 @@ async def _relay(
     else:
         # One side disconnected without a close frame, so the other must not get one either.
         call.disconnect()
-
-
-def _find_error_code(answer: str) -> str:
-    """Return the `errcode` of the answer to a login frame, which is "0" for success, or "" if it has none."""
-    try:
-        return str(json.loads(answer)["errcode"])
-    except (ValueError, RecursionError, LookupError, TypeError):
-        return ""

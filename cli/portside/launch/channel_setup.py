@@ -56,7 +56,8 @@ def compile_channel(sandbox: Sandbox, manifest: ChannelManifest, values: Values)
     for item in manifest.secrets:
         placeholder, slots = make_placeholder(sandbox, owner, item), tuple(_build_slots(item, settings))
         placeholders[item.id] = format_for_agent(placeholder, item)
-        credentials[item.id] = ProxyCredential(owner.id, placeholder, secrets[item.id].reveal(), slots, item.refusals)
+        secret = secrets[item.id].reveal()
+        credentials[item.id] = ProxyCredential(owner.id, placeholder, secret, slots, item.refusals, item.refusal_key)
     public = settings | {key: credential.placeholder for key, credential in credentials.items()}
     servers = {item.id: parse_server(settings[item.id])[:2] for item in manifest.settings if item.server}
     aliases = {}

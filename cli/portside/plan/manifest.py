@@ -11,7 +11,7 @@ from portside.plan.types import join_account, split_account, to_own_variable
 WEBHOOK_PORT = "webhookPort"
 
 
-@codec.stored_as(narrowest_first="narrowestFirst", empty_means_any="emptyMeansAny")
+@codec.stored_as(narrowest_first="narrowestFirst", empty_means_any="emptyMeansAny", refusal_key="refusalKey")
 @dataclass(frozen=True)
 class ChannelInput:
     id: str
@@ -32,6 +32,7 @@ class ChannelInput:
     signature: str = ""
     mistakes: Mapping[str, str] = field(default_factory=dict, hash=False)
     refusals: tuple[int | str, ...] = ()
+    refusal_key: str = ""
     identity: str = ""
     placeholder: str = "portside-{seed}"
     slots: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
