@@ -229,6 +229,7 @@ def test_a_skill_a_plugin_and_an_mcp_server_outlive_the_rebuild(world):
     assert "jars: http://127.0.0.1:3128" in use_tool(world.bot, "mcp__pantry__look", names=["HTTPS_PROXY"])
 
 
+@pytest.mark.long_only
 def test_no_credit_or_a_hung_turn_locks_no_model_out(world):
     hermes_model_switch.assert_no_lockout(world)
 

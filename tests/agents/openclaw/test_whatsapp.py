@@ -36,6 +36,7 @@ def cache_that_trusts(root_key, folder):
 
 
 @pytest.mark.agent
+@pytest.mark.long_only
 def test_it_links_relinks_and_is_wiped_while_telegram_answers(world, user, tmp_path):
     whatsapp = world.internet.mount(WhatsApp())
     user.environment["PORTSIDE_CACHE"] = str(cache_that_trusts(whatsapp.root.public, tmp_path / "trusting"))

@@ -97,11 +97,9 @@ def test_a_staged_removal_wipes_a_channels_files_only_if_the_rebuild_succeeds(us
     assert user.inside("ada", "ls ~/.tiny") == "state\n"
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("version", ["2.0", "2-broken"])
-def test_a_kill_after_any_step_is_finished_or_undone_by_the_next_command(user, bot, long, version):
-    """Until the new agent has been started, a rebuild that will fail takes the steps of one that will not."""
-    for effects in itertools.count(1 if long or version == "2.0" else STEPS_TO_START):
+@pytest.mark.parametrize("version", ["2.0", pytest.param("2-broken", marks=pytest.mark.long_only)])
+def test_a_kill_after_any_step_is_finished_or_undone_by_the_next_command(user, bot, version):
+    for effects in itertools.count(1):
         if killed_after(user, effects, "rebuild", "ada", "--agent-version", version):
             break
         user.run("start", "ada")
