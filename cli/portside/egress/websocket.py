@@ -53,11 +53,12 @@ async def _relay(
                 shared.owners = call.owners if error == "0" else []
             shared.feed(text := scrub(message.data))
             return tap.feed_text(text)
-        if message.type is WSMsgType.BINARY and not isinstance(passed := tap.feed_binary(message.data), bytes):
+        passed = tap.feed_binary(message.data) if message.type is WSMsgType.BINARY else bytes(message.data)
+        if not isinstance(passed, bytes):
             # With None, the frame is kept from the agent, so the provider sends it again when the agent resumes.
             return scrub(passed) if isinstance(passed, str) else passed
         # Keep the length: a binary format may state it, and a ping has a size limit.
-        return Scrubber(call.credentials, keep_length=True).scrub(bytes(message.data))
+        return Scrubber(call.credentials, keep_length=True).scrub(passed)
 
     ended, last = await relay_messages(agent, provider, budget, to_provider, to_agent)
     if last.type is WSMsgType.CLOSE:

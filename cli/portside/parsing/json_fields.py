@@ -1,5 +1,6 @@
 """Reads fields from another program's document, by a path of keys. A field that is absent or mistyped is empty."""
 
+import json
 import re
 from typing import Any
 
@@ -9,6 +10,16 @@ _MAX_NAME_LENGTH = 100
 def get_value(document: object, *path: str) -> Any:
     for key in path:
         document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def get_nested_value(document: object, *path: str) -> Any:
+    """As `get_value`, but read a string on the way as JSON of its own."""
+    for key in path:
+        try:
+            document = get_value(json.loads(document) if isinstance(document, str) else document, key)
+        except (ValueError, RecursionError):
+            return None
     return document
 
 

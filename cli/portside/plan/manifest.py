@@ -109,6 +109,7 @@ class GroupSupport:
     text_unit="textLimit.unit",
     inbox_path="inbox.path",
     inbox_sockets="inbox.sockets",
+    inbox_payload_field="inbox.payloadField",
     inbox_groups="inbox.groups",
     inbox_messages="inbox.messages",
 )
@@ -131,6 +132,7 @@ class ChannelManifest:
     # Where the provider hands messages to the agent, for a channel that takes invites.
     inbox_path: str = ""
     inbox_sockets: tuple[str, ...] = ()
+    inbox_payload_field: int = 0
     inbox_groups: GroupFields | None = None
     # None for a channel on which the owner cannot approve a host.
     inbox_messages: MessageFields | None = None

@@ -1,4 +1,4 @@
-"""Listens on Telegram, WeCom and DingTalk, keeps a conversation, and answers:
+"""Listens on Telegram and the channels of chat_sockets.py, keeps a conversation, and answers:
 
 recall: WORD   whether WORD was said before
 model: TEXT    the model's answer to `say: TEXT`
@@ -129,7 +129,7 @@ def main():
     polled = set()
     while True:
         accounts = {key for key in config()["channels"] if key.partition(":")[0] == "telegram"}
-        accounts |= config()["channels"].keys() & {"wecom", "dingtalk"}
+        accounts |= config()["channels"].keys() & {"wecom", "dingtalk", "feishu", "qq"}
         for account in () if VERSION.endswith("-deaf") else accounts - polled:
             target = listen if account.startswith("telegram") else listen_on_socket
             threading.Thread(target=target, args=[account], daemon=True).start()
