@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from portside import channels
-from portside.channels import base, polling, slack, telegram
+from portside.channels import base, polling, scan, slack, telegram
 from portside.channels.matrix import client
+from portside.channels.qq import binding
 from portside.channels.wechat import login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, UsageError
 from portside.net.client import Http, Reply
@@ -22,11 +23,15 @@ from tests.support.standins.faulty import ELSEWHERE, FAULTS, IN_DOUBT, SLOW, Fau
 
 pytestmark = pytest.mark.prepared
 
-POSTING = re.compile(r"(?i)sendMessage|postMessage|/messages$|/send/")
-WAITS = [name for name in NAMES if name.endswith(("find_owner", ".pair"))]
+POSTING = re.compile(r"(?i)sendMessage|postMessage|/messages$|/send/|batchSend")
+WAITS = [name for name in NAMES if name.endswith(("find_owner", ".pair")) and name != "feishu.find_owner"]
+# How many requests come before the code.
+BEFORE_CODE = {"matrix": 1, "wechat": 1, "feishu": 2, "qq": 1, "wecom": 1, "dingtalk": 2}
 ABSENT = object()
 JUNK = (ABSENT, None, True, -1, 10**30, float("nan"), "", "*", "//[\ud800\n\x1b", "x" * 5000, [[]], {"a": {}})
 MAX_FIELDS = 25
+# The taped secret is encrypted under this key.
+QQ_KEY = SimpleNamespace(token_bytes=bytes)
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +43,7 @@ def tapes(tmp_path_factory):
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setattr(base, "secrets", SimpleNamespace(token_hex=lambda _: NONCE))
+        patch.setattr(binding, "secrets", QQ_KEY)
         patch.setattr(login, "_PAUSE_SECONDS", 0)
         http = Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
         calls, outcomes = taped_calls(world, synapse, http), {}
@@ -58,8 +64,9 @@ def tapes(tmp_path_factory):
 def replay(tapes, monkeypatch):
     """Replay a call with one step changed, check what must hold under any fault, and return the result or failure."""
     clock = Clock()
+    monkeypatch.setattr(binding, "secrets", QQ_KEY)
     monkeypatch.setattr(base, "secrets", SimpleNamespace(token_hex=lambda _: NONCE))
-    for module in (polling, slack, telegram, client, login):
+    for module in (polling, scan, slack, telegram, client, login):
         monkeypatch.setattr(module, "time", clock)
 
     def run(name, index, outcome, **options):
@@ -124,8 +131,7 @@ def test_a_message_in_doubt_is_not_sent_twice_and_one_that_was_declined_is_tried
 @pytest.mark.parametrize("name", WAITS)
 def test_a_code_on_the_screen_outlasts_one_failed_request(tapes, replay, name):
     calls, outcomes = tapes
-    # For these two, the first request comes before the code.
-    for index, step in requests_of(calls[name])[name.startswith(("wechat", "matrix")) :]:
+    for index, step in requests_of(calls[name])[BEFORE_CODE.get(name.partition(".")[0], 0) :]:
         for fault in ("429 small", "429 missing", "502", "portal", "silent", "cut"):
             assert replay(name, index, outcomes[fault])[0] == calls[name].result, (fault, step.url)
 

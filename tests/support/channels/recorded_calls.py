@@ -20,6 +20,7 @@ from portside.errors import Unreachable
 from portside.models.probe import ModelProbe
 from portside.net.client import Reply
 from portside.redact import register_secret
+from tests.support.standins import dingtalk, feishu, qq, wecom
 from tests.support.standins.discord import Discord
 from tests.support.standins.googlechat import GoogleChat
 from tests.support.standins.model import MODELS
@@ -29,12 +30,16 @@ from tests.support.standins.teams import Teams
 from tests.support.standins.wechat import WeChat
 
 NONCE = "0123456789abcdef"
-TAPED = ("telegram", "slack", "discord", "wechat", "whatsapp", "matrix", "teams", "googlechat")
+SCANNED = ("wechat", "feishu", "qq", "wecom", "dingtalk")
+TAPED = ("telegram", "slack", "discord", "whatsapp", "matrix", "teams", "googlechat", *SCANNED)
+# WeCom sends over its socket, and a fault here is that of a request.
+SENDING = tuple(each for each in TAPED if each != "wecom" and not channels.get_adapter(each).no_send_reason)
 NAMES = (
     *(f"{channel}.prove" for channel in TAPED),
-    *(f"{channel}.send" for channel in TAPED if not channels.get_adapter(channel).no_send_reason),
-    *("telegram.repair", "discord.repair", "matrix.completed", "wechat.pair"),
-    *("telegram.find_owner", "slack.find_owner", "matrix.find_owner"),
+    *(f"{channel}.send" for channel in SENDING),
+    *(f"{channel}.pair" for channel in SCANNED),
+    *("telegram.repair", "discord.repair", "matrix.completed"),
+    *("telegram.find_owner", "slack.find_owner", "matrix.find_owner", "feishu.find_owner"),
     *(f"{provider.id}.probe" for provider in models.PROVIDERS.values() if provider.featured and not provider.login),
 )
 FRAME = "FRAME"
@@ -219,7 +224,16 @@ def _accounts(world, synapse):
 
     scanned = {"botToken": wechat.bot.token, "accountId": wechat.bot.account, "userId": wechat.bot.owner}
     slack = {"botToken": app.bot_token, "appToken": app.app_token}
+    platform = mount(feishu.Feishu())
+    # The real service asks for this pause between polls.
+    platform.interval = 5
+    lark, tencent = platform.app, mount(qq.QQ()).bot
+    robot, ding = mount(wecom.WeCom()).bot, mount(dingtalk.DingTalk()).bot
     return {
+        "feishu": ({"appId": lark.id, "appSecret": lark.secret}, lark.owner, None),
+        "qq": ({"appId": tencent.id, "clientSecret": tencent.secret}, tencent.owner, None),
+        "wecom": ({"botId": robot.id, "secret": robot.secret}, "", None),
+        "dingtalk": ({"clientId": ding.client_id, "clientSecret": ding.secret}, dingtalk.OWNER, None),
         "telegram": ({"botToken": bot.token}, "42", lambda: bot.say(42, f"/start {NONCE}")),
         "slack": (slack, "U0OWNER", lambda: app.say("U0OWNER", NONCE[:8])),
         "discord": ({"botToken": discord.token}, "42", None),
