@@ -11,6 +11,7 @@ from portside.egress.answers import withhold_answers
 from portside.egress.enforcer import PolicyEnforcer, ProxiedCall
 from portside.egress.policy import InviteMatch, InviteWatch
 from portside.net.relay import Answer
+from portside.parsing.protobuf import find_field
 
 # A longer reply or frame is passed on unread.
 MAX_SCAN_BYTES = 2 << 20
@@ -71,6 +72,8 @@ class InviteSocketTap:
         Later frames refer back to a withheld one, so from then on the agent gets each as text, which clients accept.
         """
         watches = self._enforcer.find_watches(self._call.endpoint)
+        if number := next((watch.payload_field for watch in watches if watch.payload_field), 0):
+            return self._feed_protobuf(self._filter_own(watches), frame, number)
         if not (watches or self._sends_text):
             self._decompressor, self._missed = None, True
             return frame
@@ -91,11 +94,20 @@ class InviteSocketTap:
             return None
         return text
 
+    def _feed_protobuf(self, watches: list[InviteWatch], frame: bytes, number: int) -> bytes | Answer:
+        """Scan the JSON in one field. It keeps its length, so the rest of the frame stays valid as it is."""
+        if len(frame) > MAX_SCAN_BYTES or not (field := find_field(frame, number)):
+            return frame
+        payload = frame[field]
+        rest = withhold_answers(self._enforcer.events, watches, payload)
+        edited = _capture_codes(self._enforcer, watches, payload) if rest is None else rest.ljust(len(payload))
+        frame = frame[: field.start] + edited + frame[field.stop :]
+        return Answer(frame) if rest is not None and _needs_acknowledgement(watches) else frame
+
     def _withhold(self, watches: list[InviteWatch], message: bytes) -> str | Answer | None:
         if (rest := withhold_answers(self._enforcer.events, watches, message)) is None:
             return None
-        needs_acknowledgement = any(watch.messages and watch.messages.acknowledge for watch in watches)
-        return Answer(rest.decode()) if needs_acknowledgement else rest.decode()
+        return Answer(rest.decode()) if _needs_acknowledgement(watches) else rest.decode()
 
     def _filter_own(self, watches: list[InviteWatch]) -> list[InviteWatch]:
         """Drop other owners' watches. If the host has a login slot, a socket that has not used it is another bot's."""
@@ -145,6 +157,10 @@ class _Decompressor:
                 self._append(stream.decompress(data[start : start + _ZSTD_STEP]))
 
         return unpack
+
+
+def _needs_acknowledgement(watches: list[InviteWatch]) -> bool:
+    return any(watch.messages and watch.messages.acknowledge for watch in watches)
 
 
 def _capture_codes(enforcer: PolicyEnforcer, watches: list[InviteWatch], data: bytes) -> bytes:

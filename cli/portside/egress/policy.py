@@ -122,6 +122,8 @@ class InviteWatch:
     # For a question: the person whose answer is withheld from the agent, and where a delivery holds it.
     sender: str = ""
     messages: MessageFields | None = None
+    # If those sockets' frames are protobuf, the number of the field that holds the JSON.
+    payload_field: int = 0
 
 
 @dataclass(frozen=True)

@@ -34,4 +34,5 @@ def _build_watch(sandbox: Sandbox, channel_id: str, code_hash: str, expires: flo
     assert channel
     server = next((channel.values.get(item.id, "") for item in manifest.settings if item.server), "")
     path = manifest.inbox_path and re.escape(urlsplit(server).path) + manifest.inbox_path
-    return InviteWatch(channel_id, code_hash, expires, path, manifest.inbox_sockets)
+    sockets, payload_field = manifest.inbox_sockets, manifest.inbox_payload_field
+    return InviteWatch(channel_id, code_hash, expires, path, sockets, payload_field=payload_field)

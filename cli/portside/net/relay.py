@@ -18,9 +18,9 @@ _ABORTED = WSMessage(WSMsgType.CLOSED, None, None)
 
 @dataclass(frozen=True)
 class Answer:
-    """A text that goes back to a message's sender. The other side gets nothing."""
+    """A text or bytes that go back to a message's sender. The other side gets nothing."""
 
-    text: str
+    data: str | bytes
 
 
 # Returns the data to send on for a message, or None to end the relay. A `str` is sent as a text message.
@@ -62,7 +62,7 @@ async def _pump(source: AnyWebSocket, sink: AnyWebSocket, meter: MeteredProtocol
             return _ABORTED
         try:
             if isinstance(data, Answer):
-                await source.send_str(data.text)
+                await (source.send_str(data.data) if isinstance(data.data, str) else source.send_bytes(data.data))
             elif isinstance(data, str):
                 await sink.send_str(data)
             else:

@@ -33,7 +33,7 @@ def _encode(*fields):
     )
 
 
-def _decode(data):
+def decode_frame(data):
     stream, fields = iter(data), {}
 
     def read_varint(byte):
@@ -86,6 +86,8 @@ class App:
         self.has_bot, self.activate_status, self.may_read_itself = True, 2, True
         self.people = {owner, OWNER, FRIEND, STRANGER}
         self.tokens, self.tickets, self.uuids = set(), set(), set()
+        # The ids of the events that no client has confirmed. Feishu would send them again.
+        self.unacknowledged = set()
         self.sent, self.files, self.sockets, self.calls = [], [], [], []
         # By their ids or keys.
         self.chats, self.messages, self.resources, self.cards = {}, {}, {}, {}
@@ -130,6 +132,7 @@ class App:
             "event": {"sender": {"sender_id": ids, "sender_type": "user", "tenant_key": "t1"}, "message": message},
         }
         headers = {"type": "event", "message_id": random_text(16), "sum": "1", "seq": "0", "trace_id": random_text(16)}
+        self.unacknowledged.add(headers["message_id"])
         on_loop(self.sockets[-1].send_bytes, _frame(DATA, headers, event))
 
 
@@ -209,8 +212,10 @@ class Feishu(Service):
         app.sockets.append(socket)
         try:
             async for message in socket:
-                if _decode(message.data)[4] == CONTROL:
+                if (frame := decode_frame(message.data))[4] == CONTROL:
                     await socket.send_bytes(_frame(CONTROL, {"type": "pong"}, CLIENT_CONFIG))
+                elif json.loads(frame[8])["code"] == 200:
+                    app.unacknowledged -= {each for each in app.unacknowledged if each.encode() in message.data}
         except (ConnectionError, asyncio.CancelledError):
             pass
         finally:

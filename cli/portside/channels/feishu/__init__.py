@@ -1,11 +1,24 @@
 """Feishu and Lark, through an app that a scan makes or the user pastes."""
 
 import json
+import re
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from portside.channels import replies
-from portside.channels.base import ChannelAdapter, ChannelProblem, ChannelValues, Notice, Verification
-from portside.channels.feishu import api, registration
+from portside.channels.base import (
+    ChannelAdapter,
+    ChannelProblem,
+    ChannelValues,
+    DirectMessage,
+    GroupMessage,
+    InviteText,
+    Notice,
+    Verification,
+)
+from portside.channels.feishu import api, events, registration
 from portside.errors import CredentialRejected, ProviderFailure
 from portside.net.client import Http
 from portside.parsing.json_fields import get_dict, get_name
@@ -23,6 +36,8 @@ _INACTIVE = {
     6: "was disabled because the organization's plan ran out",
 }
 _MEMBER_OWNED = 2
+# Feishu delivers a link as Markdown. Only one that leads where its label says counts as that host.
+_AUTOMATIC_LINK = re.compile(r"\[([^\s\[\]]+)\]\((?:https?://)?\1/?\)", re.IGNORECASE)
 _SEND_REMEDIES = {
     230006: "Add the Bot feature to the app, and publish a new version.",
     230013: "Add the owner to the app's availability, and publish a new version.",
@@ -32,8 +47,6 @@ _SEND_REMEDIES = {
 
 
 class Feishu(ChannelAdapter):
-    no_invite_reason = "Feishu delivers messages in binary frames, in which Portside does not look for a code."
-    group_id_advice = "Open the group's settings in Feishu, and copy its Chat ID, which starts with oc_."
     idempotent_send = True
 
     def describe_setup(self, sandbox_name: str) -> list[str]:
@@ -103,6 +116,25 @@ class Feishu(ChannelAdapter):
         if code := api.call(http, values, token, "POST", "im/v1/messages", params=query, json=message)["code"]:
             remedy = _SEND_REMEDIES.get(code, f"Check the app at {api.format_console_url(values)}.")
             raise ProviderFailure(f"Feishu refused the message (error {code}).", remedy)
+
+    def format_invite(self, code: str, bot: Verification) -> InviteText:
+        name = bot.label or "the bot"
+        return InviteText(f"In Feishu or Lark, search for {name}, and send it this: {code}")
+
+    def parse_direct_messages(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
+        if message := events.parse_message(payload, identity, "p2p"):
+            yield DirectMessage(message.sender, message.text)
+
+    def parse_answers(self, payload: Any, identity: str) -> Iterator[DirectMessage]:
+        for dm in self.parse_direct_messages(payload, identity):
+            yield replace(dm, text=_AUTOMATIC_LINK.sub(r"\1", dm.text))
+
+    def format_group_code(self, code: str, bot: Verification) -> InviteText:
+        return InviteText(f"Add {bot.label or 'the bot'} to the group, and mention it there with this: {code}")
+
+    def parse_group_messages(self, payload: Any, identity: str) -> Iterator[GroupMessage]:
+        if message := events.parse_message(payload, identity, "group"):
+            yield GroupMessage(message.sender, message.chat, message.text)
 
 
 CHANNEL = Feishu()
