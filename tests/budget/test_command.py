@@ -56,3 +56,16 @@ def test_a_cap_in_dollars_and_a_model_with_no_price_exclude_each_other(world, us
     assert "openai/stand-in-1 has no known price" in user.run("budget", "ada", "--daily", "5", code=2).text
     daily = user.json("budget", "ada", "--daily-tokens", "1,000,000")["daily"]
     assert (daily["usd"]["cap"], daily["usd"]["spent"], daily["tokens"]["cap"]) == (None, None, 1_000_000)
+
+
+def test_a_restored_backup_keeps_what_was_spent(world, user):
+    world.onboard("ada")
+    world.model.output_tokens = 425_000
+    world.bot.ask(OWNER, "model: one", expect="echo: one")
+    user.run("backup", "ada", file := str(user.folder / "ada.backup"))
+    rows = user.json("usage", "ada")["rows"]
+    user.run("destroy", "ada", "--yes")
+
+    user.run("restore", file)
+    assert user.json("usage", "ada")["rows"] == rows
+    assert user.json("budget", "ada", "--daily", "1")["daily"]["usd"]["spent"] == pytest.approx(0.85, abs=0.001)

@@ -26,6 +26,7 @@ from portside.domain.sandbox import (
 from portside.domain.secret import Secret
 from portside.errors import UsageError
 from portside.flows.backup.envelope import damaged_error
+from portside.flows.backup.usage import read_usage
 from portside.flows.core.context import Context
 from portside.flows.deploy import prepare
 from portside.launch import host_env, timezones
@@ -93,6 +94,7 @@ def build(context: Context, sandbox: Sandbox, *, with_secrets: bool) -> BackupMa
         "browser": record.browser,
         "budget": codec.encode(record.budget),
         "limits": codec.encode(record.limits),
+        "usage": read_usage(context, sandbox),
         "timezone": host_env.get_timezone(sandbox),
         "overrides": _read_overrides(context, sandbox),
         "notices": _read_subscriptions(context, sandbox),

@@ -15,6 +15,7 @@ from portside.errors import Failure, UsageError
 from portside.files import make_private_dir, write_private
 from portside.flows.backup import adapt, manifest, reader
 from portside.flows.backup.manifest import BackupManifest
+from portside.flows.backup.usage import write_usage
 from portside.flows.core import shell_env
 from portside.flows.core.change_log import record_changes
 from portside.flows.core.context import Context
@@ -89,6 +90,7 @@ def _commit(services: Services, sandbox: Sandbox, metadata: BackupManifest, by_h
     for secret in by_hash.values():
         services.store.secrets.put(sandbox.id, secret)
     make_private_dir(services.folder(sandbox))
+    write_usage(services, sandbox, metadata.get("usage", ()))
     if metadata["overrides"]:
         write_private(prepare.get_overrides_path(services, sandbox), f"{metadata['overrides']}\n".encode())
     return services.store.save(
