@@ -58,11 +58,17 @@ def find_interpreter(root: Path) -> Interpreter | None:
     return recorded if Path(recorded.executable).exists() else None
 
 
+def _read_revision(extra: str) -> str:
+    """An extra whose lock changes gets a new revision, so that a cached install of the old lock is not used."""
+    file = LOCKS / f"{extra}.revision"
+    return file.read_text().strip() if file.exists() else ""
+
+
 def get_install_dir(root: Path, version: str, extra: str = "") -> Path:
     python = find_interpreter(root)
     # An install holds the path of its Python, so one that was made for Portside's own cannot serve a separate one.
     parts = ["hermes", version, "" if OWN_PYTHON_SUPPORTED else "separate", python.name if python else "", extra]
-    return root / "-".join(filter(None, parts))
+    return root / "-".join(filter(None, [*parts, _read_revision(extra)]))
 
 
 def get_driver_dir(root: Path) -> Path:

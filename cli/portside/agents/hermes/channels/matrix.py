@@ -9,13 +9,13 @@ class Matrix(HermesMapping):
     allowlist = "allowedUsers"
     extra = "matrix"
     paths = (".hermes/platforms/matrix", ".hermes/matrix*")
-    patches = ("patch_matrix.py",)
+    patches = ("patch_matrix.py", "patch_matrix_keys.py")
 
     def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
             "MATRIX_HOMESERVER": values["homeserver"],
             "MATRIX_ACCESS_TOKEN": values["accessToken"],
-            "MATRIX_E2EE_MODE": "off",
+            "MATRIX_E2EE_MODE": "optional",
         }
 
 

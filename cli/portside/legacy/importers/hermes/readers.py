@@ -132,7 +132,7 @@ def _read_whatsapp(platform: HermesPlatform) -> dict[str, str]:
 
 
 def _read_matrix(platform: HermesPlatform) -> dict[str, str]:
-    effect = "the agent no longer reads encrypted rooms"
+    effect = "encryption is optional. If an encrypted room gets no answer, rotate to a new login's token"
     report_dropped(platform, e2ee_mode=effect, encryption=effect)
     if platform.get_setting("password"):
         platform.warn("The password is left out, since the agent signs in by an access token alone.")
