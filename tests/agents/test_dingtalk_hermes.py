@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.agents.approval_scenario import await_reply_to_send, list_allowed
 from tests.support.harness.talk import answers, read_replies
 from tests.support.harness.terminal import Terminal
 from tests.support.harness.world import World
@@ -31,7 +32,6 @@ def world(tmp_path_factory):
 
 
 def assert_owner_alone_is_answered(world):
-    world.bot.wait_connected(30)
     world.bot.say(STRANGER, "say: let me in")
     world.bot.say(OWNER, "say: let me in", senderCorpId="dinganother", conversationId="cidOfAnother")
     assert answers(world.bot, OWNER)
@@ -75,7 +75,6 @@ def test_it_answers_after_a_rebuild_with_no_second_scan(world, user):
 def test_a_groups_member_is_answered_there_and_nowhere_else(world, user):
     bot = world.bot
     user.run("groups", "allow", "ada", "dingtalk", GROUP, "--members", FRIEND)
-    bot.wait_connected(30)
     bot.say(FRIEND, "say: let me in")
     bot.say(STRANGER, "say: let me in", GROUP)
     bot.say(OWNER, "say: let me in", "cidAn0therGroup==")
@@ -85,7 +84,12 @@ def test_a_groups_member_is_answered_there_and_nowhere_else(world, user):
 
 def test_a_new_secret_is_used(world, user):
     world.canaries.append(world.bot.reissue())
+    wait_for(lambda: not user.json("status", "ada")["channels"][0]["connected"], 20, "DingTalk to be down")
+    # The command may not return between the sign-in and the socket, where a message would be lost.
+    world.dingtalk.handshake_seconds = 3
     user.run("channels", "rotate", "ada", "dingtalk", DINGTALK_CLIENT_SECRET=world.bot.secret)
+    world.dingtalk.handshake_seconds = 0
+    assert world.bot.connected
     assert_owner_alone_is_answered(world)
     assert not any(secret in user.inside("ada", "env; cat /proc/*/environ || true") for secret in world.canaries)
 
@@ -96,11 +100,23 @@ def test_no_secret_leaked_and_no_ordinary_call_was_refused(world, user):
     assert "Refused a call" not in log.read_text(errors="replace")
 
 
+def test_a_broken_socket_is_replaced_at_once(world):
+    world.bot.drop(1011)
+    world.bot.wait_connected(5)
+    assert answers(world.bot, OWNER)
+
+
+def test_the_owner_approves_a_host(world, user):
+    bot = world.bot
+    user.inside("ada", "curl -s https://news.example/; true")
+    reply = await_reply_to_send(lambda: [sent.text for sent in bot.sent], "news.example")
+    bot.ask(OWNER, reply, expect="can now reach", timeout=30)
+    assert list_allowed(user) == ("news.example",) and not world.model.heard(reply)
+
+
 def test_a_guest_joins_by_invite_and_a_stopped_channel_is_disconnected(world, user):
     code = user.json("channels", "invite", "ada", "dingtalk")["code"]
-    # An invite ends the tunnelled socket, and the library waits ten seconds before it opens another.
-    wait_for(lambda: not world.bot.connected, 10)
-    world.bot.wait_connected(30)
-    world.bot.ask(FRIEND, code, expect="You are in", timeout=40)
+    world.bot.ask(FRIEND, code, expect="You are in", timeout=60)
+    assert answers(world.bot, FRIEND)
     user.run("channels", "stop", "ada", "dingtalk")
     wait_for(lambda: not world.bot.connected, 15)

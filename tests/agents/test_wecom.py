@@ -6,6 +6,10 @@ import time
 
 import pytest
 
+from portside.channels.wecom.connection import subscribe
+from portside.net.client import Http
+from portside.net.proxy_settings import ProxySettings
+from tests.support.agents.approval_scenario import await_reply_to_send, list_allowed
 from tests.support.harness.talk import answers, read_replies
 from tests.support.harness.terminal import Terminal
 from tests.support.harness.world import World
@@ -14,7 +18,8 @@ from tests.support.standins.wecom import OWNER, STRANGER, WeCom
 
 pytestmark = [pytest.mark.agent, pytest.mark.long_only]
 
-MEMBER, GROUP, OTHER_GROUP = "WangWu", f"wr{random_text(30)}", f"wr{random_text(30)}"
+MEMBER, GUEST = "WangWu", "ZhaoLiu"
+GROUP, OTHER_GROUP = f"wr{random_text(30)}", f"wr{random_text(30)}"
 
 
 @pytest.fixture(scope="module", params=["hermes", "openclaw"])
@@ -85,21 +90,42 @@ def test_a_file_goes_each_way(world, user, bot):
     wait_for(lambda: any(file.data == data for file in bot.files), 20, lambda: [file.name for file in bot.files])
 
 
-def test_doctor_leaves_the_connection_and_a_notice_gives_it_back(world, user, bot):
+def test_doctor_and_its_notice_leave_the_connection(world, user, bot):
     user.run("notify", "set", "ada", "wecom")
-    user.run("doctor", "ada", code=None, **world.internet.environment)
-    assert bot.takeovers == 0
+    sockets = list(bot.sockets)
+    run_id = user.run("doctor", "ada", "--background", **world.internet.environment).out.strip()
+    wait_for(lambda: any(run_id in sent.text for sent in bot.sent), 30, "the notice")
+    answers(bot, OWNER)
+    assert (bot.takeovers, bot.sockets) == (0, sockets)
+
+
+def test_the_agent_takes_its_connection_back_and_holds_a_reply_meanwhile(world, user, bot):
     bot.say(OWNER, "run: mkfifo /tmp/gate; cat /tmp/gate")
     user.inside("ada", "timeout 20 sh -c 'until [ -p /tmp/gate ]; do sleep 0.1; done'")
     gate = user.spawn("exec", "ada", "--", "sh", "-c", "until [ -e /tmp/go ]; do sleep .1; done; echo held > /tmp/gate")
-    run_id = user.run("doctor", "ada", "--background", **world.internet.environment).out.strip()
-    wait_for(lambda: any(run_id in sent.text for sent in bot.sent), 30, "the notice")
-    user.inside("ada", "touch /tmp/go")
+    http = Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
+    with subscribe(http, {"botId": bot.id, "secret": bot.secret}):
+        user.inside("ada", "touch /tmp/go")
     user.finish(gate)
-    assert bot.takeovers == 1
     wait_for(lambda: any("ran:" in sent.text and "held" in sent.text for sent in bot.sent), 20, lambda: bot.sent[-2:])
     read_replies()
     answers(bot, OWNER)
+
+
+def test_a_guest_joins_by_invite_and_the_owner_approves_a_host(world, user, bot):
+    takeovers = bot.takeovers
+    bot.ask(GUEST, user.json("channels", "invite", "ada", "wecom")["code"], expect="You are in", timeout=60)
+    answers(bot, GUEST)
+    user.inside("ada", "curl -s https://news.example/; true")
+    reply = await_reply_to_send(lambda: [sent.text.strip("`\n") for sent in bot.sent], "news.example")
+    bot.ask(OWNER, reply, expect="can now reach", timeout=30)
+    assert list_allowed(user) == ("news.example",) and not world.model.heard(reply)
+    assert bot.takeovers == takeovers
+
+
+def test_no_log_holds_a_strangers_message(world, user):
+    assert "let me in" not in user.run("logs", "ada", "-n", "100000").out
+    assert user.inside("ada", "grep -rIls 'let me in' ~ /tmp; true") == ""
 
 
 def test_a_reissued_secret_shows_as_down_until_it_is_replaced(world, user, bot):

@@ -1,23 +1,30 @@
 """Makes Hermes's DingTalk adapter know people by their UserID, carry files, and write without being spoken to.
 
 Hermes admits only by an opaque sender id, which no console shows and no notice can be sent to. It drops files, sends
-none, and answers only through the webhook that came with a recent message.
+none, and answers only through the webhook that came with a recent message. It also reports a connection before it has
+a socket, and waits ten seconds after losing one, though DingTalk keeps no message meanwhile.
 """
 
 import asyncio
 import json
 import logging
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import httpx
+import websockets
 from dingtalk_stream import DingTalkStreamClient
 from gateway.platform_registry import PlatformRegistry
 from gateway.platforms.base import MessageType, SendResult, cache_media_bytes
 
 _ALLOWED = os.environ.get("DINGTALK_ALLOWED_USERS", "").split(",")
 _MAX_FILE_BYTES = 100 << 20
+_CONNECT_SECONDS = 15
+_MAX_RETRY_SECONDS = 10
 _KINDS = {"picture": "image", "richText": "image", "audio": "audio", "video": "video", "file": None}
 _TYPES = {"image": MessageType.PHOTO, "audio": MessageType.VOICE, "video": MessageType.VIDEO}
 _logger = logging.getLogger("gateway.dingtalk")
@@ -34,11 +41,6 @@ def _describe(error: Exception) -> str:
     return f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else repr(error)
 
 
-def _end_stream() -> None:
-    """The library reconnects after a close and ignores a cancellation. It catches this exception alone to stop."""
-    raise KeyboardInterrupt
-
-
 class _Mended:
     """Comes before Hermes's adapter in the order of methods. `Any` stands for that adapter."""
 
@@ -50,10 +52,48 @@ class _Mended:
             message.sender_id = message.sender_staff_id
         await super()._on_message(message)  # type: ignore[misc]
 
-    async def disconnect(self: Any) -> None:
-        if self._stream_client:
-            self._stream_client.open_connection = _end_stream
-        await super().disconnect()  # type: ignore[misc]
+    async def connect(self: Any, **options: Any) -> bool:
+        """Wait for the socket, since the gateway reports a connection as soon as this returns."""
+        self._has_socket = asyncio.Event()
+        if started := await super().connect(**options):  # type: ignore[misc]
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_socket.wait(), _CONNECT_SECONDS)
+        return bool(started)
+
+    def _mark_connected(self: Any) -> None:
+        self._running = True
+        if self._has_socket.is_set():
+            super()._mark_connected()  # type: ignore[misc]
+
+    async def _run_stream(self: Any) -> None:
+        """Replace the library's loop, which also blocks the gateway while it signs in, and ignores a cancellation."""
+        client, delay = self._stream_client, 0.0
+        client.pre_start()
+        while self._running:
+            began, reason = time.monotonic(), "DingTalk closed the socket."
+            try:
+                await self._read_socket(client)
+            except Exception as error:
+                # The error's text may quote the ticket.
+                reason = f"DingTalk's socket failed ({type(error).__name__})."
+            self._has_socket.clear()
+            if self._running:
+                _logger.warning(reason)
+                self._write_runtime_status_safe("reconnect", platform_state="retrying", error_message=reason)
+                delay = 0 if time.monotonic() - began > _MAX_RETRY_SECONDS else delay
+                await asyncio.sleep(delay)
+                delay = min(2 * delay + 0.5, _MAX_RETRY_SECONDS)
+
+    async def _read_socket(self: Any, client: Any) -> None:
+        if not (given := await asyncio.to_thread(client.open_connection)):
+            raise ConnectionRefusedError
+        url = f"{given['endpoint']}?{urlencode({'ticket': given['ticket']})}"
+        async with websockets.connect(url) as client.websocket:
+            if self._running:
+                self._has_socket.set()
+                self._mark_connected()
+                async for frame in client.websocket:
+                    await client.background_task(json.loads(frame))
 
     async def _resolve_media_codes(self, message: Any) -> None:
         """Leave the downloads to `handle_message`, which knows whether the sender is admitted."""

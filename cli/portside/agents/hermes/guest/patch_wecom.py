@@ -18,7 +18,7 @@ def _apply_policies(adapter: Any) -> None:
 
 
 def _hold_while_reconnecting(adapter: Any) -> None:
-    """A notice borrows the bot's one connection. The adapter takes it back, but would drop a reply meanwhile."""
+    """The adapter replaces a lost socket, but would drop a reply meanwhile."""
     subscribed, open_connection, read_events = asyncio.Event(), adapter._open_connection, adapter._read_events
 
     async def open_and_report() -> None:

@@ -8,7 +8,7 @@ from portside.spec import ChannelInputs
 class WeCom(OpenClawMapping):
     key = "wecom"
     allowlist = "allowedUsers"
-    plugin_revision = 2
+    plugin_revision = 3
     groups_key = "groups"
     members_key = "allowFrom"
 

@@ -1,4 +1,4 @@
-"""Makes the WeCom plugin use the proxy, admit only the plan's people, report its state, and outlive a notice."""
+"""Makes the WeCom plugin use the proxy, admit only the plan's people, report its state, reconnect, and log no text."""
 
 import shutil
 from pathlib import Path
@@ -12,7 +12,7 @@ _PROXIED_SOCKET = 'new WebSocket(this.wsUrl, { agent: new (require("https").Agen
 # The others need the `wecom_mcp` tool.
 _KEPT_SKILLS = ("wecom-send-media", "wecom-send-template-card")
 
-# A notice borrows the bot's one connection for a moment. Many takeovers in a minute mean a rival program instead.
+# A notice can take the bot's one connection just as the agent connects. Many takeovers in a minute mean a rival.
 _RECONNECT = """
 const report = (connected, lastError) => setStatus?.({ accountId: account.accountId, connected, lastError });
 let takeovers = [];
@@ -51,6 +51,12 @@ _PATCHES = (
         r"running: runtime\?\.running \?\? false,",
         r"\g<0> connected: runtime?.connected,",
     ),
+    # The plugin logs each message, before it checks the sender, and each reply, card and attachment's address.
+    (_MONITOR, r"debug: \(message, \.\.\.args\) => \{", r"\g<0> return;"),
+    (_MONITOR, r", payload=\$\{JSON\.stringify\(payload\)\}", ""),
+    (_SDK, r"(logger\.warn\('Received [^']*):', JSON\.stringify\(frame\).*", r"\1');"),
+    ("extension/dist/src/media-handler.js", r": url=\$\{(image|file)Url\}", ""),
+    ("extension/dist/src/template-card-parser.js", r"\blog\?\.\(", r"false && \g<0>"),
     # The agent can write the pairing store, which would add to the allowlist.
     ("extension/dist/src/dm-policy.js", r"(const (?:old|new)StoreAllowFrom = )await", r"\1true ? [] : await"),
     # The plugin reads `groupAllowFrom` as groups and not as people, and admits everybody where a group lists nobody.
