@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.agents.invite_scenario import assert_invite_and_approval_work
 from tests.support.harness.talk import read_replies
 from tests.support.harness.world import World
 from tests.support.standins.feishu import FRIEND, OWNER, STRANGER, Feishu
@@ -84,6 +85,13 @@ def test_a_new_secret_is_used_at_once(world, user):
     user.run("channels", "rotate", "ada", "feishu", FEISHU_APP_SECRET=world.app.secret)
     wait_for(lambda: len(world.app.tickets) > tickets, 20, "a new connection")
     assert_owner_alone_is_answered(world)
+
+
+def test_the_owner_approves_a_host_and_a_guest_joins_by_invite(world, user):
+    app = world.app
+    app.unacknowledged.clear()
+    assert_invite_and_approval_work(world, user, "feishu", app, OWNER, FRIEND)
+    wait_for(lambda: not app.unacknowledged, 10, lambda: app.unacknowledged)
 
 
 def test_no_call_was_refused_and_no_secret_is_inside(world, user):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.agents.invite_scenario import assert_invite_and_approval_work
 from tests.support.harness.talk import read_replies
 from tests.support.harness.world import World
 from tests.support.standins.qq import FRIEND, GROUP, OTHER_GROUP, OWNER, QQ, STRANGER
@@ -83,6 +84,10 @@ def test_files_go_both_ways(world, user):
     read_replies()
     bot.say(OWNER, {"hermes": f"say: MEDIA:{report}", "openclaw": f"tool: tool_call {call}"}[world.agent])
     assert [file.data for file in wait_for(lambda: bot.files, 20, lambda: bot.sent[-2:])] == [b"all is well"]
+
+
+def test_the_owner_approves_a_host_and_a_guest_joins_by_invite(world, user):
+    assert_invite_and_approval_work(world, user, "qq", world.qq.bot, OWNER, FRIEND)
 
 
 def test_a_stopped_channel_hangs_up(world, user):

@@ -1,8 +1,10 @@
-"""A second person joins a running real agent on Telegram, in the same way on either."""
+"""A second person joins a running real agent, and the owner approves a host, in the same way on either."""
 
+from tests.support.agents.approval_scenario import await_reply_to_send, list_allowed
 from tests.support.harness.talk import answers, read_replies
 from tests.support.harness.world import OWNER
-from tests.support.standins.service import wait_for
+from tests.support.standins.internet import Page
+from tests.support.standins.service import random_text, wait_for
 
 GUEST, LATECOMER = 4401, 4402
 
@@ -25,3 +27,40 @@ def assert_a_guest_joins_by_invite(world, user):
     assert not world.model.heard("me too")
     assert all(sent.chat_id != LATECOMER for sent in bot.sent)
     assert bot.conflicts == conflicts
+
+
+def assert_invite_and_approval_work(world, user, channel, bot, owner, guest):
+    """For a bot that listens on a socket. It leaves the guest in the allowlist."""
+
+    def read(person):
+        return [sent.text for sent in bot.sent if sent.chat_id == person]
+
+    def await_text(person, text):
+        wait_for(lambda: any(text in each for each in read(person)), 60, lambda: (text, read(person)[-3:]))
+
+    def say(person, text):
+        wait_for(lambda: bot.sockets, 40, "the bot's socket")
+        bot.say(person, text)
+
+    def assert_answered(person):
+        word = random_text(8)
+        read_replies()
+        say(person, f"say: {word}")
+        await_text(person, f"echo: {word}")
+
+    world.internet.mount(Page("news.example", "high water"))
+    user.inside("ada", "curl -sS https://news.example/ 2>&1; true")
+    reply = await_reply_to_send(lambda: read(owner), "news.example")
+    say(guest, reply)
+    assert_answered(owner)
+    assert list_allowed(user) == ()
+    say(owner, reply.capitalize())
+    await_text(owner, "ada can now reach news.example.")
+    assert "high water" in user.inside("ada", "curl -sS https://news.example/")
+
+    code = user.json("channels", "invite", "ada", channel)["code"]
+    say(guest, code)
+    await_text(guest, "You are in")
+    assert_answered(guest)
+    assert_answered(owner)
+    assert not world.model.heard(reply.capitalize()) and not world.model.heard(code)
