@@ -53,7 +53,7 @@ PLUGIN_BUILDS = {
     "discord": ("", "80c8237b"),
     "feishu": ("", "0c05247d"),
     "googlechat": ("", "bab49165"),
-    "matrix": ("-r1", "ceed2ae2"),
+    "matrix": ("-r2", "a1902c27"),
     "qq": ("-r1", "13e65612"),
     "slack": ("-r1", "17402d1b"),
     "teams": ("", "c90491e3"),

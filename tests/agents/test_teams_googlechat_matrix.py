@@ -23,7 +23,7 @@ def world(request, tmp_path_factory, synapse):
         world.teams = world.internet.mount(teams.Teams())
         world.google = world.internet.mount(googlechat.GoogleChat())
         world.canaries += [*world.teams.secrets, *world.google.secrets]
-        world.matrix = MatrixScene(world, synapse)
+        world.matrix = MatrixScene(world, synapse, reports_missing_keys=request.param == "hermes")
         answers = world.internet.environment | world.teams.answers | world.google.answers | world.matrix.answers
         flags = [f"--channel={channel}" for channel in ("teams", "googlechat", "matrix")]
         arguments = world.onboarding("ada", *flags, agent=request.param)

@@ -8,8 +8,9 @@ ENCRYPTION_NOTICE = "I cannot read this room, because it is encrypted. Invite me
 class MatrixScene:
     """Make it before the agent starts, which then finds invites waiting."""
 
-    def __init__(self, world, synapse):
+    def __init__(self, world, synapse, reports_missing_keys):
         self.world = world
+        self.notices = [ENCRYPTION_NOTICE] if reports_missing_keys else []
         self.bot, self.owner, self.stranger = map(synapse.register, ("bot", "owner", "stranger"))
         world.canaries.append(self.bot.token)
         self.chat = self.owner.invite(self.bot)
@@ -43,14 +44,14 @@ class MatrixScene:
         stranger.say(group, "say: let me in here", mention=bot)
         stranger.say_encrypted(sealed_group)
         owner.say_encrypted(sealed)
-        wait_for(lambda: owner.heard(sealed, bot), 30, "the notice in the encrypted room")
+        wait_for(lambda: owner.heard(sealed, bot) == self.notices, 30, "the notice in the encrypted room")
         owner.say_encrypted(sealed)
         stranger.say(known_stranger_room, "/runs")
         assert owner.ask(chat, bot, "/runs", expect="onboard succeeded")
         assert owner.ask(chat, bot, "say: hello", expect="echo: hello")
         assert not self.world.model.heard("let me in")
         assert owner.heard(group, bot) == stranger.heard(known_stranger_room, bot) == []
-        assert (owner.heard(sealed, bot), owner.heard(sealed_group, bot)) == ([ENCRYPTION_NOTICE], [])
+        assert (owner.heard(sealed, bot), owner.heard(sealed_group, bot)) == (self.notices, [])
         assert not {self.early_stranger_room, late_stranger_room} & bot.rooms
         assert owner.ask(group, bot, "say: all", expect="echo: all", mention=bot)
 
@@ -60,4 +61,4 @@ class MatrixScene:
         self.world.user.run("channels", "rotate", "ada", "matrix", **self.bot.variables)
         self.owner.say_encrypted(self.sealed)
         assert self.owner.ask(self.chat, self.bot, "say: again", expect="echo: again", timeout=30)
-        assert wait_for(lambda: self.owner.heard(self.sealed, self.bot)) == [ENCRYPTION_NOTICE]
+        assert self.owner.heard(self.sealed, self.bot) == self.notices

@@ -1,4 +1,4 @@
-"""Matrix, on any homeserver. Neither Portside nor the agents that it runs read encrypted rooms."""
+"""Matrix, on any homeserver. Portside itself reads and writes only unencrypted rooms."""
 
 import html
 import re
@@ -37,7 +37,7 @@ class Matrix(base.ChannelAdapter):
         bot = _fetch_bot_id(client)
         rooms = client.list_rooms()
         if 0 < len(rooms) <= _MAX_ROOMS and all(client.get_state(room, "m.room.encryption") for room in rooms):
-            message = f"Every room that {bot} is in is encrypted, and the agent cannot read those."
+            message = f"Every room that {bot} is in is encrypted, and Portside needs an unencrypted one for notices."
             remedy = "Make a room with encryption off, and invite the bot to it."
             return Verification(bot, bot, (ChannelProblem("channel.encrypted-room", message, remedy),))
         return Verification(bot, bot)
@@ -103,7 +103,7 @@ class Matrix(base.ChannelAdapter):
         MatrixClient.from_values(http, values).call("POST", "rooms", dm.chat_id, "leave", json={"reason": reason})
 
     def list_next_steps(self, values: ChannelValues, verified: Verification | None) -> list[str]:
-        return ["The bot joins rooms that you invite it to. It cannot read encrypted ones."]
+        return ["The bot joins rooms that you invite it to. Notices and approvals use an unencrypted one."]
 
 
 def _fetch_bot_id(client: MatrixClient) -> str:

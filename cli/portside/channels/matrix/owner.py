@@ -75,7 +75,7 @@ class OwnerSearch:
 
     def _handle_invite(self, room: str, state: list[object]) -> None:
         if any(get_str(event, "type") == "m.room.encryption" for event in state):
-            self._leave(room, "This bot cannot read encrypted rooms.")
+            self._leave(room, "The code must be sent in an unencrypted room.")
             inviters = (_get_sender(event) for event in state if get_str(event, "state_key") == self._bot)
             self._offer_plain_room(next(inviters, ""))
         else:

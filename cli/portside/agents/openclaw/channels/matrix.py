@@ -8,7 +8,7 @@ from portside.spec import ChannelInputs
 class Matrix(OpenClawMapping):
     key = "matrix"
     allowlist = "allowedUsers"
-    plugin_revision = 1
+    plugin_revision = 2
     groups_key = "groups"
     members_key = "users"
     paths = (".openclaw/matrix", ".openclaw/credentials/matrix*")
@@ -23,7 +23,7 @@ class Matrix(OpenClawMapping):
             "accessToken": values["accessToken"],
             # After a 401 the plugin stops syncing until its config changes. `name` would rename the bot's account.
             "deviceName": f"portside-{values.credential_version}",
-            "encryption": False,
+            "encryption": True,
             "autoJoin": "always",
             # An introduction hands the room's history to the model, whoever wrote it.
             "joinIntro": False,

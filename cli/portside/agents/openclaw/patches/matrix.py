@@ -1,4 +1,7 @@
-"""Makes the Matrix plugin accept invites only from admitted users, and tell an encrypted room why it is silent."""
+"""Makes the Matrix plugin accept invites only from admitted users, and encrypt with its WebAssembly library alone.
+
+If encryption does not start, the plugin tells an encrypted room why it is silent.
+"""
 
 from pathlib import Path
 
@@ -26,8 +29,30 @@ const portsideTellRoom = async (roomId) => {
   }
 };
 """
-_SHOULD_TELL = """auth.encryption !== true && !portsideToldRooms.has(roomId) && event?.sender !== auth.userId
+_SHOULD_TELL = """!client.cryptoInitialized && !portsideToldRooms.has(roomId) && event?.sender !== auth.userId
   && allowFrom.some((id) => id === "*" || id === event?.sender)"""
+_WASM_CRYPTO = 'const wasm = await import("@matrix-org/matrix-sdk-crypto-wasm"); await wasm.initAsync(); return wasm;'
+# The proxy sends a new token a moment before the plugin restarts, and the old device's keys would spoil the new one.
+_CHECK_DEVICE = """
+if (String(resource).endsWith("/keys/upload") && (await this.client.whoami()).device_id !== opts.deviceId)
+  throw new Error("The access token now belongs to another device.");
+"""
+# New keys would replace those of the app or sandbox that used the token before, and no client would accept them.
+_LEAVE_OTHER_KEYS = """
+if (!(await indexedDB.databases()).some(({ name }) => name.startsWith(`${this.cryptoDatabasePrefix}::`))) {
+  const user = this.client.getUserId(), device = this.client.getDeviceId();
+  if ((await this.client.downloadKeysForUsers([user])).device_keys?.[user]?.[device]) {
+    const remedy = "Log the bot in again, and give the new token to `portside channels rotate`.";
+    console.warn(`Matrix encryption is off: the device ${device} has keys that this sandbox does not hold. ${remedy}`);
+    return;
+  }
+}
+"""
+# The plugin would replace an incomplete secret storage, and the account's recovery key would no longer open it.
+_LEAVE_OTHER_STORAGE = """
+if (await this.client.secretStorage.getDefaultKeyId() && !await cryptoBootstrapper.deps.canUnlockSecretStorage())
+  return;
+"""
 
 
 def apply(folder: Path) -> None:
@@ -45,3 +70,13 @@ def apply(folder: Path) -> None:
         r'if \(membership === "invite"\) \{(?=\s*params\.emitter\.emit\("room\.invite")',
         rf"\g<0> raw.sender = {_INVITER} ?? raw.sender;",
     )
+    # The native library for attachments is downloaded from GitHub. The WebAssembly one has the same classes.
+    rewrite(files, r"(async function loadMatrixCryptoNodeBindings\(\) \{)[^}]*", rf"\1 {_WASM_CRYPTO} ")
+    # Keys belong to a device, and a new token is a new device. The plugin sees the same placeholder for every token,
+    # so it must ask the homeserver for the device, and keep a key store for each.
+    rewrite(files, r"if \(!userId\) (?=\{\s*const whoami = await fetchMatrixWhoamiIdentity)", "")
+    rewrite(files, r"knownDeviceId \|\| (whoami\.device_id\?\.trim\(\))", r"\1 || knownDeviceId")
+    rewrite(files, r"(`openclaw-matrix-\$\{storagePaths\.accountKey\}-[^`]*)`", r"\1-${params.deviceId}`")
+    rewrite(files, r"beforeRequest: async \(resource, init\) => \{", rf"\g<0>{_CHECK_DEVICE}")
+    rewrite(files, r"await restoreIdbFromDisk\(this\.idbSnapshotPath[^;]*;", rf"\g<0>{_LEAVE_OTHER_KEYS}")
+    rewrite(files, r"const initial = await cryptoBootstrapper\.bootstrap\(", rf"{_LEAVE_OTHER_STORAGE}\g<0>")

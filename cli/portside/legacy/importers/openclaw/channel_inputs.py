@@ -112,7 +112,7 @@ def _read_wechat(account: ChannelAccount) -> InputValues:
 def _read_matrix(account: ChannelAccount) -> InputValues:
     server = account.get_setting("homeserver", "MATRIX_HOMESERVER").rstrip("/")
     if account.block.get("encryption"):
-        account.report.skip("Portside runs Matrix without encryption, so it is silent in encrypted rooms.")
+        account.report.skip("Matrix's keys are not imported. For encrypted rooms, rotate to a new login's token.")
     # After a login by password, OpenClaw saves the access token.
     name = "credentials.json" if account.name == FIRST_ACCOUNT else f"credentials-{account.name}.json"
     older = get_dict(account.state_db.read_file(account.config.state_dir / "credentials" / "matrix" / name))
