@@ -21,6 +21,9 @@ pytestmark = [
     pytest.mark.long_only,
     pytest.mark.skipif(sys.version_info >= (3, 13), reason="python-olm has no wheel for this Python"),
 ]
+# mautrix keeps at least this many on the homeserver.
+ONE_TIME_KEYS = 50
+PASSPHRASE = {"PORTSIDE_BACKUP_PASSPHRASE": "a long way from the harbour"}
 
 
 @contextmanager
@@ -87,9 +90,23 @@ def count_one_time_keys(bot):
     return bot.call("POST", "keys/upload")["one_time_key_counts"].get("signed_curve25519", 0)
 
 
+def claim_one_time_keys(world):
+    """Take keys as new devices of the owner would, until the bot must publish more, and wait for those."""
+    bot = world.bot
+    wanted = {bot.id: {bot.call("GET", "account/whoami")["device_id"]: "signed_curve25519"}}
+    for _ in range(count_one_time_keys(bot) - ONE_TIME_KEYS + 1):
+        assert world.owner.call("POST", "keys/claim", {"one_time_keys": wanted})["one_time_keys"][bot.id]
+    assert_plain_room_answers(world)
+    wait_for(lambda: count_one_time_keys(bot) >= ONE_TIME_KEYS, 15, "a new one-time key")
+
+
+def back_up(world, name, *flags):
+    world.user.run("backup", "ada", world.user.folder / name, *flags, **PASSPHRASE)
+
+
 def restore(world, name):
     world.user.run("destroy", "ada", "--yes")
-    world.user.run("restore", world.user.folder / name, **build_answers(world))
+    world.user.run("restore", world.user.folder / name, **build_answers(world) | PASSPHRASE)
     world.user.run("start", "ada", **build_answers(world))
 
 
@@ -139,7 +156,14 @@ def test_the_keys_outlast_a_rebuild_and_a_rollback(world):
         world.user.run(command, "ada", "--yes")
         assert_both_rooms_answer(world)
     assert fetch_devices(world.bot) == devices
-    world.user.run("backup", "ada", world.user.folder / "old.backup")
+
+
+def test_a_backup_with_older_keys_of_the_same_device_goes_on_encrypting(world):
+    back_up(world, "keys.backup", "--with-secrets")
+    claim_one_time_keys(world)
+    restore(world, "keys.backup")
+    claim_one_time_keys(world)
+    assert_both_rooms_answer(world)
 
 
 @pytest.mark.parametrize("revoked", [True, False])
@@ -170,9 +194,10 @@ def test_no_secret_is_in_the_sandbox(world):
     assert world.user.leaks() == []
 
 
-def test_a_backup_with_another_devices_keys_keeps_plain_rooms_and_every_device(world):
+def test_a_backup_without_keys_keeps_plain_rooms_and_every_device(world):
     devices = fetch_devices(world.bot)
-    restore(world, "old.backup")
+    back_up(world, "plain.backup")
+    restore(world, "plain.backup")
     assert_plain_room_answers(world)
     world.client("say", world.sealed, "say: anybody there")
     wait_for(lambda: time.sleep(0.2) or ENCRYPTION_NOTICE in world.owner.heard(world.sealed, world.bot), 25, "a notice")
