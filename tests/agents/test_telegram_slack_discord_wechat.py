@@ -145,20 +145,67 @@ def test_every_channel_answers(world, user):
     assert_owner_alone_is_answered(world, world.chats)
 
 
+def read_text_files(user):
+    return user.inside("ada", "find ~ -type f -name '*.txt' -exec cat {} +")
+
+
+def assert_agent_sends_a_file(world, user, channel):
+    chat = world.chats[channel]
+    report = f"/home/agent/.{world.agent}/workspace/{channel}.txt"
+    user.inside("ada", f"printf 'all is well' > {report}")
+    call = json.dumps({"id": "message", "args": {"action": "send", "media": report}})
+    read_replies()
+    chat.bot.say(chat.owner, {"hermes": f"say: MEDIA:{report}", "openclaw": f"tool: tool_call {call}"}[world.agent])
+
+    def list_reports():
+        # Hermes attaches any file whose path is in a reply, and the model echoes the path of one with no caption.
+        return [file.data for file in chat.bot.files if not file.name.endswith("list.txt")]
+
+    assert wait_for(list_reports, 40, lambda: chat.bot.sent[-2:]) == [b"all is well"]
+
+
 @pytest.mark.parametrize("channel", ["telegram", "slack", "discord"])
 def test_files_go_both_ways(world, user, channel):
     chat, content = world.chats[channel], random_text(16)
     read_replies()
     chat.bot.send_file(chat.owner, "list.txt", content.encode(), caption="say: got it")
     wait_for(lambda: any("echo: got it" in sent.text for sent in chat.bot.sent), 40, lambda: chat.bot.sent[-2:])
-    assert content in user.inside("ada", "find ~ -type f -name '*.txt' -exec cat {} +")
+    assert content in read_text_files(user)
+    assert_agent_sends_a_file(world, user, channel)
 
-    report = f"/home/agent/.{world.agent}/workspace/{channel}.txt"
-    user.inside("ada", f"printf 'all is well' > {report}")
-    call = json.dumps({"id": "message", "args": {"action": "send", "media": report}})
+
+@pytest.mark.long_only
+def test_files_go_both_ways_on_wechat(world, user):
+    bot, content = world.wechat.bot, random_text(16)
+    before = len(bot.sent)
     read_replies()
-    chat.bot.say(chat.owner, {"hermes": f"say: MEDIA:{report}", "openclaw": f"tool: tool_call {call}"}[world.agent])
-    assert [file.data for file in wait_for(lambda: chat.bot.files, 40, lambda: chat.bot.sent[-2:])] == [b"all is well"]
+    bot.send_file(bot.owner, "list.txt", content.encode())
+    wait_for(lambda: bot.sent[before:], 40, lambda: bot.calls[-5:])
+    assert content in read_text_files(user)
+    assert_agent_sends_a_file(world, user, "wechat")
+
+
+@pytest.mark.long_only
+@pytest.mark.parametrize("world", ["hermes"], indirect=True)
+def test_hermes_answers_once_what_came_during_a_rebuild(world, user):
+    chats, word = [world.chats["slack"], world.chats["discord"]], random_text(8)
+    assert_owner_alone_is_answered(world, ["slack", "discord"])
+
+    def count_answers():
+        return [sum(f"echo: {word}" in sent.text for sent in each.bot.sent if not sent.deleted) for each in chats]
+
+    with ThreadPoolExecutor(1) as pool:
+        rebuild = pool.submit(user.run, "rebuild", "ada", "--yes")
+        wait_for(lambda: not any(chat.bot.sockets for chat in chats), 60, "both sockets to close")
+        for chat in chats:
+            chat.bot.serves_history = True
+            chat.bot.say(chat.stranger, "say: let me in")
+            chat.bot.say(chat.owner, f"say: {word}")
+        assert not (rebuild.done() or any(chat.bot.sockets for chat in chats))
+        rebuild.result()
+    wait_for(lambda: all(count_answers()), 40, count_answers)
+    assert_owner_alone_is_answered(world, ["slack", "discord"])
+    assert count_answers() == [1, 1]
 
 
 def test_every_channel_answers_after_a_rebuild_with_no_second_scan(world, user):
@@ -185,6 +232,7 @@ def refusals(user):
     return [line for line in log.read_text(errors="replace").splitlines() if "Refused a call" in line]
 
 
+@pytest.mark.long
 def test_the_proxy_refused_no_ordinary_call(world, user):
     assert world.bot.commands and refusals(user) == []
 
@@ -204,6 +252,7 @@ def test_a_start_with_no_verify_keeps_a_webhook_and_reports_it(world, user):
     assert world.bot.ask(OWNER, "say: back", expect="echo: back", timeout=90)
 
 
+@pytest.mark.long
 def test_no_secret_leaked(world, user):
     assert user.leaks() == []
     assert not any(world.model.heard(secret) for secret in world.canaries)

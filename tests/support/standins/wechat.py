@@ -12,7 +12,7 @@ from aiohttp import web
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from tests.support.standins.service import Service, bearer, on_loop, parameters, random_text, wait_for
+from tests.support.standins.service import File, Service, bearer, on_loop, parameters, random_text, wait_for
 
 LOGIN_HOST, OTHER_HOST = "ilinkai.weixin.qq.com", "idc-7.weixin.qq.com"
 INTERNATIONAL_HOST = "ilinkai.wechat.com"
@@ -24,6 +24,7 @@ TOO_OFTEN = {"ret": -2, "errmsg": "rate limited"}
 NO_CONVERSATION = {"ret": -4, "errmsg": "GetTypingTicket rpc failed"}
 # The real server holds a poll for 35 seconds.
 HOLD_SECONDS = 4
+TEXT, FILE = 1, 4
 
 
 @dataclass
@@ -43,7 +44,8 @@ class Bot:
         self.cdn = INTERNATIONAL_CDN if host == INTERNATIONAL_HOST else MAINLAND_CDN
         self.stored = {}  # download parameter -> encrypted file
         self.upload_keys = {}  # upload parameter -> the key that the bot announced
-        self.uploaded = []
+        self.uploaded = []  # decrypted
+        self.files = []  # those that a message delivered
         self.calls = []
         self.cursors = []  # what each poll brought along
         self.inbox = []
@@ -70,7 +72,12 @@ class Bot:
         }
 
     def say(self, user_id, text):
-        on_loop(self._receive, user_id, text)
+        on_loop(self._receive, user_id, {"type": TEXT, "text_item": {"text": text}})
+
+    def send_file(self, user_id, name, data):
+        """WeChat gives a file no caption."""
+        item = {"media": self.store(data), "file_name": name, "len": str(len(data))}
+        on_loop(self._receive, user_id, {"type": FILE, "file_item": item})
 
     def store(self, data):
         """Put a person's file on the bot's CDN, and return the `media` of the message that would carry it."""
@@ -116,7 +123,7 @@ class Bot:
             if not poll.done():
                 poll.set_result(None)
 
-    def _receive(self, user_id, text):
+    def _receive(self, user_id, item):
         context = random_text(32)
         self.contexts[context] = user_id
         self.inbox.append(
@@ -128,7 +135,7 @@ class Bot:
                 "create_time_ms": int(time.time() * 1000),
                 "message_type": 1,
                 "message_state": 2,
-                "item_list": [{"type": 1, "text_item": {"text": text}}],
+                "item_list": [item],
                 "context_token": context,
             }
         )
@@ -198,9 +205,9 @@ class WeChat(Service):
             if (request.method, request.path) == ("GET", "/c2c/download") and name in bot.stored:
                 return web.Response(body=bot.stored[name])
             if (request.method, request.path) == ("POST", "/c2c/upload") and name in bot.upload_keys:
-                padded = _cipher(bot.upload_keys.pop(name)).decryptor().update(await request.read())
-                bot.uploaded.append(padded[: -padded[-1]])
-                return web.Response(headers={"x-encrypted-param": random_text(32)})
+                bot.stored[parameter := random_text(32)] = await request.read()
+                bot.uploaded.append(_decrypt(bot.stored[parameter], bot.upload_keys.pop(name)))
+                return web.Response(headers={"x-encrypted-param": parameter})
         return web.Response(status=404)
 
     def _new_code(self, arguments):
@@ -260,6 +267,11 @@ def _cipher(key):
     return Cipher(algorithms.AES(key), modes.ECB())
 
 
+def _decrypt(data, key):
+    padded = _cipher(key).decryptor().update(data)
+    return padded[: -padded[-1]]
+
+
 def _get_config(bot, person):
     if not person:
         return {"ret": -2, "errmsg": "ilink_user_id required"}
@@ -291,9 +303,14 @@ def _send(bot, message):
         return TOO_OFTEN
     if bot.needs_context and not context:
         return {"ret": -2, "errmsg": "prepare failed"}
-    text = "".join(item["text_item"]["text"] for item in message.get("item_list", []) if item.get("type") == 1)
+    text = "".join(item["text_item"]["text"] for item in message.get("item_list", []) if item.get("type") == TEXT)
     if not known or not message.get("client_id") or message.get("message_type") != 2 or len(text) > 4000:
         return BAD_ARGUMENT
+    for file in (item["file_item"] for item in message.get("item_list", []) if item.get("type") == FILE):
+        if not (stored := bot.stored.get(file["media"]["encrypt_query_param"])):
+            return BAD_ARGUMENT
+        key = bytes.fromhex(base64.b64decode(file["media"]["aes_key"]).decode())
+        bot.files.append(File(file["file_name"], _decrypt(stored, key)))
     if text:
         bot.sent.append(Sent(person, text))
     return {}
