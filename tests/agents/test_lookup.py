@@ -58,7 +58,7 @@ PLUGIN_BUILDS = {
     "slack": ("-r1", "17402d1b"),
     "teams": ("", "c90491e3"),
     "wechat": ("-r2", "9b512c00"),
-    "wecom": ("-r2", "85534850"),
+    "wecom": ("-r3", "e7a17d16"),
     "whatsapp": ("-r1", "94a9a9a1"),
 }
 
