@@ -123,6 +123,49 @@ def test_a_notice_arrives_once_and_mentions_nobody(feishu, http):
         CHANNEL.send(http, given, Notice("ou_0", "hello", "other"))
 
 
+def test_a_scan_is_followed_from_lark_to_feishu(feishu, http):
+    assert CHANNEL.pair(http, values(domain="lark"), Screen()) == values(feishu.app, allowedUsers=OWNER)
+
+
+def test_a_lark_app_with_a_wrong_secret_has_its_secret_blamed(feishu, http):
+    given = values(feishu.new_app(domain="lark"), appSecret="x" * 32)
+    with pytest.raises(CredentialRejected, match="rejected the app secret"):
+        CHANNEL.verify(http, {**given, **CHANNEL.derive_settings(http, given)})
+
+
+def test_the_name_lark_leads_to_feishu():
+    with pytest.raises(Failure) as caught:
+        channels.get_manifest("lark")
+    assert caught.value.remedy.startswith("Use feishu")
+
+
+@pytest.mark.long_only
+def test_a_refused_scan_is_not_kept_and_rotate_names_what_another_bot_inherits(world, user, feishu):
+    env, first = variables(world), feishu.app
+    user.run(*onboarding(world), **env, **first.variables)
+    assert "nothing to change" in user.run("channels", "rotate", "ada", "feishu", **env, **first.variables).out
+    user.run("groups", "allow", "ada", "feishu", "oc_" + "1" * 32, **env)
+    second = (*world.onboarding("bob", "--channel", "feishu", "--no-start"), "--qr-file", "code.png")
+    assert "already active" in user.run(*second, code=None, **env).err
+    feishu.app = feishu.new_app(FRIEND)
+    user.run(*second, **env)
+    feishu.app = feishu.new_app(FRIEND)
+    assert "group rules" in user.run("channels", "rotate", "ada", "feishu", "--qr-file", "code.png", **env).err
+
+
+@pytest.mark.long_only
+def test_start_refuses_an_unfinished_channel_and_rotate_finishes_it(world, user, feishu):
+    env = variables(world)
+    user.run(*onboarding(world), **env, **feishu.app.variables)
+    user.run("channels", "remove", "ada", "feishu", "--yes", **env)
+    feishu.app.may_read_itself = False
+    user.run("channels", "add", "ada", "feishu", code=1, **env, **feishu.app.variables)
+    assert "channels add ada feishu" in user.run("channels", "start", "ada", "feishu", code=1, **env).err
+    feishu.app = feishu.new_app(FRIEND)
+    user.run("channels", "rotate", "ada", "feishu", "--qr-file", "code.png", **env)
+    assert "nothing to change" in user.run("channels", "start", "ada", "feishu", **env).out
+
+
 def test_one_scan_without_a_terminal_gives_the_app_and_its_owner(world, user, feishu):
     assert "--qr-file" in user.run(*onboarding(world), code=2, **variables(world)).err
     user.run(*onboarding(world, "--qr-file", "code.png"), **variables(world))

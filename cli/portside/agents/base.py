@@ -35,6 +35,8 @@ class Agent(ABC):
     needs_tools: bool = False
     # The channels that the agent has a mapping for. It contains an id such as `telegram:work` if it can run that too.
     channels: Collection[str]
+    # The channels on which it receives only the group messages that mention the bot, though the provider offers all.
+    mention_only_channels: tuple[str, ...] = ()
     # The hosts that some version or setting of it calls unasked. The owner is never asked to allow them.
     background_hosts: tuple[str, ...] = ()
     overrides_file: str

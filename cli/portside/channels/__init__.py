@@ -41,7 +41,12 @@ def get_manifest(channel_id: str) -> "ChannelManifest":
 
     channel, colon, account = (part.strip() for part in channel_id.lower().partition(":"))
     if not (manifest := load_manifests().get(channel)):
-        raise UsageError("Portside has no channel of that name.", f"Use one of: {', '.join(load_manifests())}.")
+        remedy = f"Use one of: {', '.join(load_manifests())}."
+        # A service's other brand is a choice of its `domain` setting.
+        for each in load_manifests().values():
+            if any(item.id == "domain" and channel in item.choices for item in each.settings):
+                remedy = f"Use {each.channel_id}, which covers {channel} too."
+        raise UsageError("Portside has no channel of that name.", remedy)
     if colon:
         check_name(channel, account)
     return manifest.for_account(account) if colon else manifest

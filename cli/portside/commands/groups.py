@@ -58,12 +58,16 @@ def list_groups(name: str, channel: str | None) -> None:
         ]
         print_json({"groups": rows})
     elif listed:
+        from portside.legacy.importers.values import NO_GROUP
+
         cells = (
             (
                 manifest.id,
                 rule.id,
                 "needed" if needs_mention(manifest, values, rule) else "no",
-                ", ".join(rule.members) or "(the allowlist)",
+                "(none: a placeholder)"
+                if rule.id == NO_GROUP.get(manifest.channel_id)
+                else ", ".join(rule.members) or "(the allowlist)",
             )
             for manifest, values, rule in listed
         )

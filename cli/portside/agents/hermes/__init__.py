@@ -40,6 +40,7 @@ class Hermes(Agent):
     min_context_window = 64_000
     needs_tools = True
     channels = get_mappings().keys()
+    mention_only_channels = ("qq",)
     background_hosts = ("models.dev", "openrouter.ai", "hermes-agent.nousresearch.com")
     overrides_file = "overrides.yaml"
     snapshot_paths = tuple(

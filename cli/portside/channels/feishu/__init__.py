@@ -73,8 +73,13 @@ class Feishu(ChannelAdapter):
             with suppress(ProviderFailure):
                 try:
                     api.fetch_token(http, values)
-                except CredentialRejected:
-                    api.fetch_token(http, {**values, "domain": "lark"})
+                except CredentialRejected as at_feishu:
+                    try:
+                        api.fetch_token(http, {**values, "domain": "lark"})
+                    except CredentialRejected as at_lark:
+                        # The app is still Lark's if only Lark knows its id.
+                        if (at_feishu.input_id, at_lark.input_id) != ("appId", "appSecret"):
+                            raise
                     return {"domain": "lark"}
         return {}
 

@@ -43,9 +43,9 @@ def _begin(http: Http, domain: str) -> ScanCode[RegisteredApp]:
     def poll() -> RegisteredApp | None:
         nonlocal domain
         answer = _post(http, domain, action="poll", device_code=device_code)
-        # A Lark user's app is handed out by Lark's own server.
-        if domain != "lark" and get_str(answer, "user_info", "tenant_brand") == "lark":
-            domain = "lark"
+        # The app is handed out by the server of whoever scanned, Feishu's or Lark's.
+        if (brand := get_str(answer, "user_info", "tenant_brand")) in SITES and brand != domain:
+            domain = brand
             if not answer.get("client_secret"):
                 return None
         return _read_poll(answer, domain)

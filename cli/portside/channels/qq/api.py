@@ -10,11 +10,11 @@ from portside.parsing.json_fields import get_int, get_match
 CONSOLE_URL = "https://q.qq.com"
 ADDRESS_NOT_LISTED = 11298
 _RATE_LIMITS = (100001, 22009)
-_NO_SUCH_BOT = ("QQ has no active bot with that app id.", f"Check the bot's AppID and state at {CONSOLE_URL}", "appId")
+_NO_SUCH_BOT = ("QQ has no active bot with that app id.", f"Check the bot's AppID and state at {CONSOLE_URL}.", "appId")
 _REJECTIONS = {
     10004: _NO_SUCH_BOT,
     100007: _NO_SUCH_BOT,
-    100016: ("QQ rejected the app id and secret.", f"Copy both again from the bot's page at {CONSOLE_URL}"),
+    100016: ("QQ rejected the app id and secret.", f"Copy both again from the bot's page at {CONSOLE_URL}."),
 }
 
 
@@ -51,7 +51,7 @@ def call(
     reply = http.request("POST" if body else "GET", url, headers=headers, json=body)
     if reply.status == 200 and get_match(r"[!-~]{1,2000}", reply.json(), field):
         return reply.json()
-    raise _explain(reply, remedy or f"Check the bot's state at {CONSOLE_URL}")
+    raise _explain(reply, remedy or f"Check the bot's state at {CONSOLE_URL}.")
 
 
 def _explain(reply: Reply, remedy: str) -> ProviderFailure:
@@ -61,5 +61,5 @@ def _explain(reply: Reply, remedy: str) -> ProviderFailure:
     if not code or reply.status == 429 or reply.status >= 500:
         return reply.to_failure("QQ")
     if code == ADDRESS_NOT_LISTED:
-        remedy = f"Add this machine's public address to the bot's IP allowlist at {CONSOLE_URL}"
+        remedy = f"Add this machine's public address to the bot's IP allowlist at {CONSOLE_URL}."
     return CallRefused(code, remedy)

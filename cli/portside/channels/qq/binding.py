@@ -20,7 +20,7 @@ from portside.prompter import Prompter
 _DONE, _EXPIRED = 2, 3
 _NONCE_BYTES = 12
 _POLL_SECONDS = 2.0
-_REMEDY = f"Try again, or set QQ_APP_ID and QQ_CLIENT_SECRET from the bot's page at {CONSOLE_URL}"
+_REMEDY = f"Try again, or set QQ_APP_ID and QQ_CLIENT_SECRET from the bot's page at {CONSOLE_URL}."
 
 
 def bind(http: Http, prompter: Prompter) -> dict[str, str]:

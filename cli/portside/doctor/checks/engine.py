@@ -80,7 +80,10 @@ class EngineChecks:
     def check(self) -> Iterator[Finding]:
         found = list(map(self._get_finding, self._used))
         if self._candidates:
-            found.append(_check_candidates({key.engine: self._get_finding(key) for key in self._candidates}))
+            candidates = {key.engine: self._get_finding(key) for key in self._candidates}
+            # The candidates' row already names each engine that works.
+            found = [each for each in found if each.severity != "ok" or each not in candidates.values()]
+            found.append(_check_candidates(candidates))
         yield from dict.fromkeys(found)
 
     def check_instances(self) -> Iterator[Finding]:

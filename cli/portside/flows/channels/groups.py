@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from shlex import quote
 
-from portside import channels
+from portside import agents, channels
 from portside.domain import groups
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, ProviderFailure, UsageError
@@ -108,7 +108,14 @@ def _report(context: Context, before: Sandbox, after: Sandbox, manifest: Channel
         rule, groups.get_allowlist(manifest, channel.values), is_open=groups.is_open(manifest, channel.values)
     )
     who = "everybody" if ANYONE in answered else ", ".join(answered) or "nobody"
-    when = "when it is mentioned" if groups.needs_mention(manifest, channel.values, rule) else "with no mention needed"
+    needs_mention = groups.needs_mention(manifest, channel.values, rule)
+    agent = agents.find(after.agent)
+    if agent and not needs_mention and manifest.channel_id in agent.mention_only_channels:
+        summary = f"{agent.name} receives only the {manifest.name} messages that mention the bot."
+        context.prompter.warn(summary, "Mention the bot in that group.")
+        needs_mention = True
+    needs_mention = needs_mention or bool(manifest.groups and manifest.groups.mentions_only)
+    when = "when it is mentioned" if needs_mention else "with no mention needed"
     summary = f"In {place} on {manifest.id}, {after.name} answers {who}, {when}."
     if obstacle:
         summary = f"The rule for {place} on {manifest.id} is saved."

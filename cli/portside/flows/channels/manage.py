@@ -7,7 +7,7 @@ from portside.domain.credentials import Owner
 from portside.domain.groups import find_obstacle
 from portside.domain.invites import drop_invites
 from portside.domain.sandbox import Sandbox
-from portside.errors import MissingInput, UsageError
+from portside.errors import Failure, MissingInput, UsageError
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import clean_input, focus_on_account
@@ -90,7 +90,15 @@ def start(context: Context, name: str, channel_id: str) -> bool:
     with transaction(context, name) as change:
         sandbox = change.sandbox
         channel_id = _resolve_id(sandbox, channel_id)
-        if not require_channel(sandbox.plan, channel_id).disabled:
+        channel = require_channel(sandbox.plan, channel_id)
+        if not (channel.configured or channel.disabled):
+            command = (
+                f"onboard {sandbox.name} --resume"
+                if sandbox.is_onboarding
+                else f"channels add {sandbox.name} {channel_id}"
+            )
+            raise Failure(f"The setup of {channel_id} on {sandbox.name} is unfinished.", f"Run `portside {command}`.")
+        if not channel.disabled:
             return False
         _warn_unused_exports(context, sandbox, channel_id)
         if manifest := channels.load_manifests().get(channel_id):

@@ -11,6 +11,7 @@ from portside.domain.invites import drop_invites
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret, Values, get_secrets, get_settings
 from portside.errors import Failure, MissingInput
+from portside.flows.channels import manage
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import focus_on_account
@@ -20,12 +21,22 @@ from portside.flows.credentials import acquire, bots, channel_secrets, enroll, k
 from portside.flows.deploy.apply import apply_with_rollback, may_be_running
 from portside.flows.deploy.upgrade import transaction
 from portside.launch import channel_setup
+from portside.parsing.values import ANYONE
 from portside.plan.change import require_channel, set_values
+from portside.plan.groups import OTHER_GROUPS
 from portside.plan.manifest import ChannelManifest
 
 
 def rotate(context: Context, name: str, channel_id: str) -> bool:
-    """Return True if anything changed."""
+    """Return True if anything changed. An unfinished channel is then finished, so that its new token is in use."""
+    changed = _replace_secrets(context, name, channel_id)
+    sandbox = context.services.store.get(name)
+    if sandbox.is_onboarding or require_channel(sandbox.plan, channels.get_manifest(channel_id).id).configured:
+        return changed
+    return manage.add(context, name, channel_id) or changed
+
+
+def _replace_secrets(context: Context, name: str, channel_id: str) -> bool:
     manifest = channels.get_manifest(channel_id)
     context = focus_on_account(context, manifest)
     with transaction(context, name) as change:
@@ -38,6 +49,9 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
         exported = enroll.read_exported(context, sandbox, manifest, manifest.secrets)
         # A new token in a variable needs no scan.
         needs_scan = manifest.auth_mode == "host-qr" and context.verify and exported.items() <= stored.items()
+        # With no way to show a code, an unchanged token is only checked.
+        if exported and not context.prompter.can_show_code:
+            needs_scan = False
         if needs_scan and not enroll.prefers_paste(context, manifest):
             return _scan_again(change, manifest, stored)
         values, result = _collect_secrets(change, manifest, stored)
@@ -52,11 +66,29 @@ def rotate(context: Context, name: str, channel_id: str) -> bool:
                 "The old bot will stop answering, and people will have to write to the new one.",
                 "Switch to the new bot?",
             )
+            _warn_of_kept_ids(context, sandbox, target, manifest)
         if old is None or old.seed != new.seed:
             target = drop_invites(target, manifest.id)
         if channel.active:
             channel_secrets.resolve_problems(context, sandbox, manifest, values, result)
         return apply_with_rollback(change, target, [manifest.id], exclusive=[manifest.id])
+
+
+def _warn_of_kept_ids(context: Context, before: Sandbox, after: Sandbox, manifest: ChannelManifest) -> None:
+    """Warn of the ids that another bot inherits. The rules are kept, since with none it would answer in every group."""
+    if manifest.auth_mode != "host-qr":
+        return
+    old, new = (require_channel(each.plan, manifest.id) for each in (before, after))
+    target, reason = f"{after.name} {manifest.id}", f"{manifest.name} may give the new bot other ids"
+    if any(rule.id != OTHER_GROUPS or set(rule.members) - {ANYONE} for rule in new.groups):
+        context.prompter.warn(
+            f"The group rules are the old bot's, and {reason} for groups and members.",
+            f"See `portside groups list {after.name}`, and list each again: `portside groups allow {target}`.",
+        )
+    item = manifest.allowlist
+    if item and old.values.get(item.id, "") == new.values.get(item.id, "") not in ("", ANYONE):
+        remedy = f"If it ignores you, run `portside channels set {target} {item.variable}=ID`."
+        context.prompter.warn(f"The allowlist is the old bot's, and {reason} for people.", remedy)
 
 
 def _apply_values(
@@ -107,6 +139,7 @@ def _scan_again(change: SandboxTransaction, manifest: ChannelManifest, stored: d
     change.commit(_apply_values(change, manifest, values, None), [manifest.id])
     if bots.is_another_bot(before, manifest, change.sandbox.record.bots[manifest.id].identity):
         context.prompter.warn("That scan made another bot, and the old one stops answering.")
+        _warn_of_kept_ids(context, before, change.sandbox, manifest)
     result = channel_secrets.verify_scan(context, change.sandbox, manifest, values)
     change.commit(bots.record_bot(change.sandbox, manifest, values, result, same_secrets=True))
     if change.reload() and manifest.id in channel_setup.read_live_channels(context.services, change.sandbox):

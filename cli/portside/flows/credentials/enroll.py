@@ -45,13 +45,19 @@ def read_exported(
 
 
 def collect_answers(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> dict[str, str | Secret]:
-    """Merge saved and exported values. A variable replaces a saved setting, but only `rotate` replaces a secret."""
+    """Merge saved and exported values. A variable replaces a saved setting, but not the same bot's secret."""
     channel, bot = sandbox.plan.channel(manifest.id), sandbox.record.bots.get(manifest.id)
     saved = read_values(context.services, sandbox, channel) if channel else {}
     settings = read_exported(context, sandbox, manifest, manifest.settings)
     # A verified secret is not sent to a new server. An unverified one is, since the old address may be a typo.
     if bot and bot.verified and channel_secrets.find_changed_server(manifest, saved, settings):
         saved = {**get_settings(saved)}
+    # A saved secret belongs to the saved bot, so one that is exported with another bot's id takes its place.
+    ids = (
+        item.id for item in manifest.settings if item.required and not item.server and item is not manifest.allowlist
+    )
+    if any(key in saved and key in settings and saved[key] != settings[key] for key in ids):
+        saved = saved | read_exported(context, sandbox, manifest, manifest.secrets)
     unsaved = [item for item in manifest.secrets if item.id not in saved]
     return saved | settings | read_exported(context, sandbox, manifest, unsaved)
 
@@ -217,7 +223,12 @@ class _Draft:
         """Scan, and save the result at once. A failure only warns if the user can still choose to paste."""
         context = self.change.context
         try:
-            self.answers |= scan_qr(context, self.change.sandbox, self.manifest, self.answers)
+            scanned = scan_qr(context, self.change.sandbox, self.manifest, self.answers)
+            # Another sandbox's bot is not saved, so the next try shows a new code. A token that only a scan gives is.
+            if self.manifest.can_paste:
+                draft = replace(self, answers=self.answers | scanned)
+                self.change.refuse_conflicts(draft.build(configured=True), [self.manifest.id])
+            self.answers |= scanned
         except Failure as failure:
             if not (self.manifest.can_paste and context.prompter.interactive):
                 raise

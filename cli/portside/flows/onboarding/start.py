@@ -100,6 +100,11 @@ def _choose_agent(context: Context, options: OnboardOptions) -> tuple[Agent, Eng
         if len(able) == 1 and able[0].id != agent_id:
             agent_id = able[0].id
             context.prompter.done(f"Agent: {able[0].name}, since no other has the channels that you named")
+        elif able and not context.prompter.interactive and all(each.id != agent_id for each in able):
+            context.prompter.done(
+                f"Agent: {able[0].name}, since {agents.get(agent_id).name} lacks a channel that you named"
+            )
+            agent_id = able[0].id
         elif len(able) > 1 and context.prompter.interactive:
             target = engine_choice.select_engine(context, options.engine) if options.start else None
             agent_id = context.prompter.choose("Agent", {each.id: each.name for each in able})
