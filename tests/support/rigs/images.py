@@ -14,8 +14,8 @@ def pytest_runtestloop(session):
     if session.config.option.collectonly or session.testsfailed or not session.items:
         return
     build("tiny")
-    if any(item.get_closest_marker("agent") for item in session.items):
-        build("openclaw")
+    for agent in sorted({item.callspec.params["agent"] for item in session.items if item.get_closest_marker("agent")}):
+        build(agent)
 
 
 def build(agent):
