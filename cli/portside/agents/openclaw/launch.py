@@ -17,6 +17,7 @@ _SCRIPTS = (
     "check_patches.mjs",
     "drain.mjs",
     "extend.mjs",
+    "gateway.mjs",
     "health.mjs",
     "mcp_probe.mjs",
     "offline.mjs",
