@@ -40,6 +40,7 @@ REPORTS = {
     ("notify", "list"): "notify",
     ("packages", "list"): "packages",
     ("agents",): "agents",
+    ("agents", "prune"): "prune",
     ("runs", "list"): "runs",
     ("runs", "show"): "run",
     ("secrets", "list"): "secrets",
@@ -62,6 +63,15 @@ def no_other_engines(folder):
     return {name: f"unix://{folder}/no-engine.sock" for name, rigs in SOCKETS.items() if ENGINE not in rigs}
 
 
+def refuse_shared_cache(arguments, environment):
+    """Fail a test that would prune or uninstall the cache that all tests share."""
+    words = [word for word in map(str, arguments) if not word.startswith("-")]
+    if (words[:1] == ["uninstall"] or words[:2] == ["agents", "prune"]) and "--help" not in arguments:
+        used = Path(environment.get("PORTSIDE_CACHE") or environment["HOME"]).resolve()
+        shared = used.is_relative_to(CACHE.resolve()) or CACHE.resolve().is_relative_to(used)
+        assert not shared, "This command deletes from the cache, so give it a PORTSIDE_CACHE of the test's own."
+
+
 @cache
 def validator(name):
     documents = {path.name: json.loads(path.read_text()) for path in (ROOT / "schemas").glob("*.json")}
@@ -74,6 +84,8 @@ def validator(name):
 def schema_of(arguments, document):
     if "error" in document and "sandboxes" not in document:
         return "error"
+    if "--all" in arguments and arguments[0] in ("rebuild", "backup"):
+        return "batch"
     if "--background" in arguments:
         return "run"
     if arguments[0] == "rebuild" and "--dry-run" in arguments:
@@ -114,6 +126,7 @@ class User:
         self.environment |= {name: os.environ[name] for name in PASSED if name in os.environ}
 
     def spawn(self, *arguments, stdin=subprocess.DEVNULL, **variables):
+        refuse_shared_cache(arguments, self.environment | variables)
         return subprocess.Popen(
             [*self.program, *map(str, arguments)],
             env=self.environment | {name: str(value) for name, value in variables.items()},
