@@ -120,13 +120,14 @@ def enforce_limits(document: Any, max_values: int) -> Any:
     raise ParseLimitError(_DEPTH_LIMIT)
 
 
-def parse_yaml(text: str, *, aliases: bool = True) -> Any:
+def parse_yaml(text: str, *, aliases: bool = True, as_nodes: bool = False) -> Any:
+    """With `as_nodes`, return PyYAML's nodes, which know their lines and keep each scalar as it was written."""
     import yaml
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         _check_yaml_size(yaml.parse(text, loader), aliases)
-        return enforce_limits(yaml.load(text, loader), MAX_SETTINGS)
+        return yaml.compose(text, loader) if as_nodes else enforce_limits(yaml.load(text, loader), MAX_SETTINGS)
     except ParseError:
         raise
     except yaml.MarkedYAMLError as error:

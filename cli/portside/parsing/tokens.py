@@ -16,6 +16,12 @@ _LINE_WRAP = re.compile(r"(?<![ \t])[ \t]*[\r\n\u2028\u2029]\s*")
 _NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u300c\u300d"
 _MASK = re.compile(r"\*{3}|[\u2022\u25cf\u2026]|\.{3}|REDACTED")
+# How password managers, shells and templates name a secret that is kept elsewhere.
+_REFERENCE = re.compile(
+    r"(?i:op|bws?|pass|keeper|doppler|infisical|secrets?|sm|ssm|awssm|gcpsm|ref\+\w+)://"
+    r"|(?i:vault|env|file|keychain|keyring|secretref):|arn:aws[\w-]*:(secretsmanager|ssm):|@Microsoft\.KeyVault\("
+    r"|os\.environ/|ENC\[|\$[{(]|\{\{|\$[A-Z_][A-Z0-9_]*$|%[A-Z_][A-Z0-9_]*%$"
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,9 @@ def clean_token(raw: str, kind: TokenFormat, others: Iterable[TokenFormat] = ())
     token = "".join(lines)
     if not token:
         raise refusal("is empty", "Paste it; nothing shows but stars.")
+    if _REFERENCE.match(token):
+        remedy = "Give the secret itself. Its manager can fill the variable, as `op run -- portside ...` does."
+        raise refusal("is a reference to a secret, not the secret", remedy)
     if _MASK.search(token):
         raise refusal("is masked, so it is not the real one", "Reveal it where you got it, then copy it again.")
     if position := next((index for index, char in enumerate(token, 1) if not char.isascii()), 0):

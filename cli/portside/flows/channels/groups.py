@@ -29,7 +29,7 @@ _CODE_SECONDS = 3600
 _MAX_RULES = 1024
 
 
-def _require_support(channel_id: str) -> ChannelManifest:
+def require_support(channel_id: str) -> ChannelManifest:
     manifest = channels.get_manifest(channel_id)
     if manifest.groups is None:
         others = ", ".join(each.id for each in channels.load_manifests().values() if each.groups)
@@ -42,7 +42,7 @@ def allow(
     context: Context, name: str, channel_id: str, group: str, members: str | None, mention: bool | None
 ) -> tuple[bool, str]:
     """List a group, or change the given parts of its rule. Return whether that changed anything, and a summary."""
-    manifest = _require_support(channel_id)
+    manifest = require_support(channel_id)
     with transaction(context, name) as change:
         sandbox = change.sandbox
         channel, group_id = require_channel(sandbox.plan, manifest.id), clean_group_id(manifest, group, sandbox.name)
@@ -51,22 +51,28 @@ def allow(
             rule = replace(rule, members=clean_members(manifest, members, sandbox.name))
         if mention is not None:
             rule = replace(rule, mention=mention)
-        if {group_id, *(each.id for each in channel.groups)} & set(rule.members) - {ANYONE}:
-            remedy = f"Take it out, and list a group with `portside groups allow {sandbox.name} {manifest.id} GROUP`."
-            raise UsageError("--members holds the id of a group, and that list is for people.", remedy)
-        if len({group_id, *(each.id for each in channel.groups)}) > _MAX_RULES:
-            remedy = "Remove some, or put one rule for all other groups in their place."
-            raise UsageError(f"{manifest.id} on {sandbox.name} already lists {_MAX_RULES} groups.", remedy)
-        context.prompter.warn(TOOLS_WARNING)
-        changed = apply_with_rollback(change, sandbox.with_plan(allow_group(sandbox.plan, channel, rule)))
+        changed = apply_with_rollback(change, with_rule(context, sandbox, manifest, rule))
     return changed, _report(context, sandbox, change.sandbox, manifest, rule)
+
+
+def with_rule(context: Context, sandbox: Sandbox, manifest: ChannelManifest, rule: GroupRule) -> Sandbox:
+    """Return the sandbox, uncommitted, with this clean rule for a group."""
+    channel = require_channel(sandbox.plan, manifest.id)
+    if {rule.id, *(each.id for each in channel.groups)} & set(rule.members) - {ANYONE}:
+        remedy = f"Take it out, and list a group with `portside groups allow {sandbox.name} {manifest.id} GROUP`."
+        raise UsageError("--members holds the id of a group, and that list is for people.", remedy)
+    if len({rule.id, *(each.id for each in channel.groups)}) > _MAX_RULES:
+        remedy = "Remove some, or put one rule for all other groups in their place."
+        raise UsageError(f"{manifest.id} on {sandbox.name} already lists {_MAX_RULES} groups.", remedy)
+    context.prompter.warn(TOOLS_WARNING)
+    return sandbox.with_plan(allow_group(sandbox.plan, channel, rule))
 
 
 def create_code(
     context: Context, name: str, channel_id: str, members: str | None, mention: bool | None
 ) -> invites.CreatedInvite:
     """Open a one-time code that lists the group where the owner presents it. It replaces any earlier such code."""
-    manifest = _require_support(channel_id)
+    manifest = require_support(channel_id)
     with transaction(context, name) as change:
         sandbox = change.sandbox
         channel, target = require_channel(sandbox.plan, manifest.id), f"{sandbox.name} {manifest.id}"
@@ -138,7 +144,7 @@ def _warn_of_provider(context: Context, sandbox: Sandbox, manifest: ChannelManif
 
 def remove(context: Context, name: str, channel_id: str, group: str) -> tuple[bool, str]:
     """Remove a group's rule, with no rollback. Return whether there was one, and what now applies there."""
-    manifest = _require_support(channel_id)
+    manifest = require_support(channel_id)
     with transaction(context, name) as change:
         sandbox = change.sandbox
         channel = require_channel(sandbox.plan, manifest.id)

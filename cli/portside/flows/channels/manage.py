@@ -1,6 +1,6 @@
 """`channels add|remove|start|stop|set`. Each returns whether it changed anything."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from portside import agents, channels
 from portside.domain.credentials import Owner
@@ -65,8 +65,7 @@ def add(context: Context, name: str, channel_id: str) -> bool:
 def stop(context: Context, name: str, channel_id: str) -> bool:
     with transaction(context, name) as change:
         channel_id = _resolve_id(change.sandbox, channel_id)
-        stopped = change.sandbox.with_plan(stop_channel(change.sandbox.plan, channel_id))
-        return _apply_without_rollback(change, drop_invites(stopped, channel_id))
+        return _apply_without_rollback(change, with_stopped(change.sandbox, channel_id))
 
 
 def remove(context: Context, name: str, channel_id: str) -> bool:
@@ -76,8 +75,17 @@ def remove(context: Context, name: str, channel_id: str) -> bool:
         if sandbox.plan.channel(channel_id) is None:
             return _apply_without_rollback(change, sandbox)
         context.confirm(f"Remove {channel_id} from {sandbox.name}, with its token and pairing?", default=False)
-        removed = drop_invites(sandbox.with_plan(remove_channel(sandbox.plan, channel_id)), channel_id)
-        return _apply_without_rollback(change, bots.queue_deletion(removed, [channel_id]))
+        return _apply_without_rollback(change, without_channel(sandbox, channel_id))
+
+
+def without_channel(sandbox: Sandbox, channel_id: str) -> Sandbox:
+    """Return the sandbox, uncommitted, without the channel, its invites and its files."""
+    removed = drop_invites(sandbox.with_plan(remove_channel(sandbox.plan, channel_id)), channel_id)
+    return bots.queue_deletion(removed, [channel_id])
+
+
+def with_stopped(sandbox: Sandbox, channel_id: str) -> Sandbox:
+    return drop_invites(sandbox.with_plan(stop_channel(sandbox.plan, channel_id)), channel_id)
 
 
 def _apply_without_rollback(change: SandboxTransaction, target: Sandbox) -> bool:
@@ -103,41 +111,51 @@ def start(context: Context, name: str, channel_id: str) -> bool:
         _warn_unused_exports(context, sandbox, channel_id)
         if manifest := channels.load_manifests().get(channel_id):
             change.context = focus_on_account(context, manifest)
-        target = shell_env.capture_env(change, sandbox.with_plan(start_channel(sandbox.plan, channel_id)))
-        if sandbox.is_built:
-            target = acquire.supply_missing(change, target, Owner("channel", channel_id))
-        target = channel_secrets.verify_channels(change, target, only=channel_id)
-        # What people wrote while the channel was stopped on purpose is not delivered.
-        stale = agent.backfill_paths(channel_id) if (agent := agents.find(sandbox.agent)) else ()
-        target = target.with_record(pending_deletions=(*target.record.pending_deletions, *stale))
+        target = with_started(change, sandbox, channel_id)
         return apply_with_rollback(change, target, [channel_id], exclusive=[channel_id])
+
+
+def with_started(change: SandboxTransaction, sandbox: Sandbox, channel_id: str) -> Sandbox:
+    """Return the sandbox, uncommitted, with a stopped channel verified and active again."""
+    target = shell_env.capture_env(change, sandbox.with_plan(start_channel(sandbox.plan, channel_id)))
+    if sandbox.is_built:
+        target = acquire.supply_missing(change, target, Owner("channel", channel_id))
+    target = channel_secrets.verify_channels(change, target, only=channel_id)
+    # What people wrote while the channel was stopped on purpose is not delivered.
+    stale = agent.backfill_paths(channel_id) if (agent := agents.find(sandbox.agent)) else ()
+    return target.with_record(pending_deletions=(*target.record.pending_deletions, *stale))
 
 
 def set_settings(context: Context, name: str, channel_id: str, assignments: Sequence[str]) -> bool:
     manifest = channels.get_manifest(channel_id)
     values = dict(_parse_assignment(name, manifest, assignment) for assignment in assignments)
     with transaction(context, name) as change:
-        sandbox = change.sandbox
-        target = sandbox.with_plan(set_values(sandbox.plan, manifest, values))
-        channel = require_channel(sandbox.plan, manifest.id)
-        if channel.bindings and (server := channel_secrets.find_changed_server(manifest, channel.values, values)):
-            variables = " and ".join(item.variable for item in (server, *manifest.secrets))
-            summary = f"The stored token is for {channel.values[server.id]}, and is not sent to another {server.label}."
-            remedy = f"Set {variables}, then run `portside channels rotate {sandbox.name} {manifest.id}`."
-            raise UsageError(summary, remedy)
-        enroll.warn_if_open(context, manifest, values)
-        updated = require_channel(target.plan, manifest.id).values
-        for obstacle in filter(None, (find_obstacle(manifest, updated, rule, sandbox.name) for rule in channel.groups)):
-            context.prompter.warn(*obstacle)
-        if manifest.admits_by_pairing:
-            # Whoever scanned may be admitted without a list, so the channel says who is answered.
-            settings = manifest.with_defaults(require_channel(target.plan, manifest.id).values)
-            for line in channels.get_adapter(manifest.id).list_next_steps(settings, None):
-                context.prompter.say(line)
-        elif manifest.allowlist and values.get(manifest.allowlist.id) == "":
-            context.prompter.warn(f"With nobody allowed, the bot answers nobody on {manifest.name}.")
+        target = with_settings(context, change.sandbox, manifest, values)
         claimed = any((item.exclusive or item.kind == "port") and item.id in values for item in manifest.settings)
         return apply_with_rollback(change, target, exclusive=[manifest.id] if claimed else [])
+
+
+def with_settings(context: Context, sandbox: Sandbox, manifest: ChannelManifest, values: Mapping[str, str]) -> Sandbox:
+    """Return the sandbox, uncommitted, with these clean settings of a channel."""
+    target = sandbox.with_plan(set_values(sandbox.plan, manifest, values))
+    channel = require_channel(sandbox.plan, manifest.id)
+    if channel.bindings and (server := channel_secrets.find_changed_server(manifest, channel.values, values)):
+        variables = " and ".join(item.variable for item in (server, *manifest.secrets))
+        summary = f"The stored token is for {channel.values[server.id]}, and is not sent to another {server.label}."
+        remedy = f"Set {variables}, then run `portside channels rotate {sandbox.name} {manifest.id}`."
+        raise UsageError(summary, remedy)
+    enroll.warn_if_open(context, manifest, values)
+    updated = require_channel(target.plan, manifest.id).values
+    for obstacle in filter(None, (find_obstacle(manifest, updated, rule, sandbox.name) for rule in channel.groups)):
+        context.prompter.warn(*obstacle)
+    if manifest.admits_by_pairing:
+        # Whoever scanned may be admitted without a list, so the channel says who is answered.
+        settings = manifest.with_defaults(require_channel(target.plan, manifest.id).values)
+        for line in channels.get_adapter(manifest.id).list_next_steps(settings, None):
+            context.prompter.say(line)
+    elif manifest.allowlist and values.get(manifest.allowlist.id) == "":
+        context.prompter.warn(f"With nobody allowed, the bot answers nobody on {manifest.name}.")
+    return target
 
 
 def _parse_assignment(name: str, manifest: ChannelManifest, assignment: str) -> tuple[str, str]:

@@ -57,21 +57,29 @@ def _replace_secrets(context: Context, name: str, channel_id: str) -> bool:
         values, result = _collect_secrets(change, manifest, stored)
         if values == stored:
             return False
-        target = _apply_values(change, manifest, values, result)
-        change.refuse_conflicts(target, [manifest.id])
-        old, new = sandbox.record.bots.get(manifest.id), target.record.bots[manifest.id]
-        if old and bots.is_another_bot(sandbox, manifest, new.identity):
-            context.require_consent(
-                f"This token is for another bot: {new.label or new.identity}, not {old.label or old.identity}. "
-                "The old bot will stop answering, and people will have to write to the new one.",
-                "Switch to the new bot?",
-            )
-            _warn_of_kept_ids(context, sandbox, target, manifest)
-        if old is None or old.seed != new.seed:
-            target = drop_invites(target, manifest.id)
-        if channel.active:
-            channel_secrets.resolve_problems(context, sandbox, manifest, values, result)
+        target = with_secrets(change, sandbox, manifest, values, result)
         return apply_with_rollback(change, target, [manifest.id], exclusive=[manifest.id])
+
+
+def with_secrets(
+    change: SandboxTransaction, sandbox: Sandbox, manifest: ChannelManifest, values: Values, result: Verification | None
+) -> Sandbox:
+    """Return the sandbox, uncommitted, with a channel's new values. A switch to another bot needs consent."""
+    context, target = change.context, _apply_values(change, sandbox, manifest, values, result)
+    change.refuse_conflicts(target, [manifest.id])
+    old, new = sandbox.record.bots.get(manifest.id), target.record.bots[manifest.id]
+    if old and bots.is_another_bot(sandbox, manifest, new.identity):
+        context.require_consent(
+            f"This token is for another bot: {new.label or new.identity}, not {old.label or old.identity}. "
+            "The old bot will stop answering, and people will have to write to the new one.",
+            "Switch to the new bot?",
+        )
+        _warn_of_kept_ids(context, sandbox, target, manifest)
+    if old is None or old.seed != new.seed:
+        target = drop_invites(target, manifest.id)
+    if require_channel(sandbox.plan, manifest.id).active:
+        channel_secrets.resolve_problems(context, sandbox, manifest, values, result)
+    return target
 
 
 def _warn_of_kept_ids(context: Context, before: Sandbox, after: Sandbox, manifest: ChannelManifest) -> None:
@@ -92,14 +100,14 @@ def _warn_of_kept_ids(context: Context, before: Sandbox, after: Sandbox, manifes
 
 
 def _apply_values(
-    change: SandboxTransaction, manifest: ChannelManifest, values: Values, result: Verification | None
+    change: SandboxTransaction, sandbox: Sandbox, manifest: ChannelManifest, values: Values, result: Verification | None
 ) -> Sandbox:
-    target, secrets = shell_env.capture_env(change, change.sandbox), get_secrets(values)
+    target, secrets = shell_env.capture_env(change, sandbox), get_secrets(values)
     target = target.with_plan(set_values(target.plan, manifest, get_settings(values)))
     for item in manifest.secrets:
         ref = CredentialRef(Owner("channel", manifest.id), item.variable, change.put_secret(secrets[item.id]))
         target = with_credential(target, ref)
-    if target.plan != change.sandbox.plan:
+    if target.plan != sandbox.plan:
         target = target.with_plan(replace(target.plan, workflow="add-channel"))
     return bots.record_bot(target, manifest, values, result, same_secrets=False)
 
@@ -136,7 +144,7 @@ def _scan_again(change: SandboxTransaction, manifest: ChannelManifest, stored: d
     if values == stored:
         return False
     since = time.time()
-    change.commit(_apply_values(change, manifest, values, None), [manifest.id])
+    change.commit(_apply_values(change, change.sandbox, manifest, values, None), [manifest.id])
     if bots.is_another_bot(before, manifest, change.sandbox.record.bots[manifest.id].identity):
         context.prompter.warn("That scan made another bot, and the old one stops answering.")
         _warn_of_kept_ids(context, before, change.sandbox, manifest)

@@ -31,13 +31,16 @@ def set_browser(context: Context, name: str, wanted: bool) -> bool:
         target = change.sandbox.with_record(browser=wanted)
         if not wanted:
             return apply_with_rollback(change, target)
-        agent = agents.get(target.agent)
-        if not agent.has_browser_tool:
-            raise UsageError(f"{agent.name} has no browser tool.", "See `portside agents list` for other agents.")
+        require_tool(target.agent)
         before = browser.find(context.services, target)
-        if apply_with_rollback(change, _install(context, target)):
+        if apply_with_rollback(change, install(context, target)):
             return True
         return _refresh(change) or before != browser.find(context.services, target)
+
+
+def require_tool(agent_id: str) -> None:
+    if not (agent := agents.get(agent_id)).has_browser_tool:
+        raise UsageError(f"{agent.name} has no browser tool.", "See `portside agents list` for other agents.")
 
 
 def _refresh(change: SandboxTransaction) -> bool:
@@ -56,7 +59,7 @@ def _refresh(change: SandboxTransaction) -> bool:
     return is_stale
 
 
-def _install(context: Context, sandbox: Sandbox) -> Sandbox:
+def install(context: Context, sandbox: Sandbox) -> Sandbox:
     """Get a Chromium and try it, and return the sandbox with its image. One that is not built gets it at its start."""
     if not sandbox.is_built:
         return sandbox

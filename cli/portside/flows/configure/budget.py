@@ -59,7 +59,6 @@ def build_report(services: Services, sandbox: Sandbox) -> BudgetReport:
 def set_budget(context: Context, name: str, amounts: Mapping[str, str], *, off: bool) -> bool:
     """Set the caps that `amounts` names by their fields, or remove all. Return whether that changed anything."""
     # Imported late, since showing a budget needs none of these.
-    from portside.flows.credentials.model_facts import fill_unknown
     from portside.flows.deploy.apply import apply_with_rollback
     from portside.flows.deploy.upgrade import transaction
 
@@ -71,16 +70,23 @@ def set_budget(context: Context, name: str, amounts: Mapping[str, str], *, off: 
         sandbox = change.sandbox
         target = sandbox.with_record(budget=Budget() if off else replace(sandbox.record.budget, **caps))
         if caps.get("daily_usd") or caps.get("monthly_usd"):
-            # An earlier release may have saved a model without its price.
-            unpriced = list_unpriced(sandbox.record.models)
-            choices = [fill_unknown(sandbox, each) if each in unpriced else each for each in sandbox.record.models]
-            require_prices(sandbox.name, target.record.budget, choices)
-            target = model_list.with_models(target, choices)
+            target = with_prices(target)
         if changed := apply_with_rollback(change, target):
             return changed
         # An earlier command may have saved these caps, and failed to put them in force.
         change.reload()
         return False
+
+
+def with_prices(sandbox: Sandbox) -> Sandbox:
+    """Return the sandbox with its models' prices, or raise if its cap in dollars could not count one of them."""
+    from portside.flows.credentials.model_facts import fill_unknown
+
+    # An earlier release may have saved a model without its price.
+    unpriced = list_unpriced(sandbox.record.models)
+    choices = [fill_unknown(sandbox, each) if each in unpriced else each for each in sandbox.record.models]
+    require_prices(sandbox.name, sandbox.record.budget, choices)
+    return model_list.with_models(sandbox, choices)
 
 
 def _parse_cap(field: str, raw: str) -> Any:

@@ -32,7 +32,7 @@ def set_limits(context: Context, name: str, changes: Mapping[str, Any]) -> bool:
 
     with transaction(context, name) as change:
         before = change.sandbox
-        _require_startable(context.services, before, ResourceLimits(**changes))
+        require_startable(context.services, before, ResourceLimits(**changes))
         target = before.with_record(limits=replace(before.record.limits, **changes))
         status = protocol.query_status(context.services.folder(before))
         if status and status.agent == "failed":
@@ -43,7 +43,7 @@ def set_limits(context: Context, name: str, changes: Mapping[str, Any]) -> bool:
         return apply_with_rollback(change, target)
 
 
-def _require_startable(services: Services, sandbox: Sandbox, wanted: ResourceLimits) -> None:
+def require_startable(services: Services, sandbox: Sandbox, wanted: ResourceLimits) -> None:
     agent = agents.get(sandbox.agent).name + " with its browser" * sandbox.record.browser
 
     def refuse(need: str, flag: str) -> UsageError:

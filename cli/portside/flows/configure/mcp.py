@@ -1,6 +1,7 @@
 """`mcp add|list|remove`: manages the MCP servers that the agent's model may call."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -120,8 +121,13 @@ def _check_remote(sandbox: Sandbox, server: McpServer) -> None:
             raise UsageError(f"{key.variable} is read-only, and every call to an MCP server is a POST.", remedy)
 
 
-def with_server(change: SandboxTransaction, sandbox: Sandbox, server: McpServer) -> Sandbox:
-    """Return the sandbox, uncommitted, with this checked server and its keys. A key that it lacks is asked for."""
+def with_server(
+    change: SandboxTransaction, sandbox: Sandbox, server: McpServer, hashes: Mapping[str, str] | None = None
+) -> Sandbox:
+    """Return the sandbox, uncommitted, with this checked server and its keys.
+
+    `hashes` has the keys that are stored already, by variable. Any other key that it lacks is asked for.
+    """
     if server.url and server.keys and (known_keys := mcp_keys.list_bindings(sandbox, server.keys[0])):
         # A key of its own under a preset's other name, such as GITHUB_PAT, would take that name from the preset.
         server = replace(server, keys=(known_keys[0].variable,))
@@ -134,11 +140,11 @@ def with_server(change: SandboxTransaction, sandbox: Sandbox, server: McpServer)
     for variable in server.keys:
         bound = mcp_keys.list_bindings(target, variable)
         known = next((key.hash for key in mcp_keys.list_bindings(sandbox, variable)), "")
-        digest = _acquire_key(change, sandbox, variable, known, is_shared=bool(bound))
+        digest = (hashes or {}).get(variable) or _acquire_key(change, sandbox, variable, known, is_shared=bool(bound))
         keys = (replace(key, hash=digest) if key in bound else key for key in target.record.tool_keys)
         target = target.with_record(tool_keys=tuple(keys))
         if not (bound if server.command else any(mcp_keys.is_binding_of(server, key) for key in bound)):
-            new_keys.append(_bind_key(sandbox, server, variable, digest))
+            new_keys.append(bind_key(sandbox, server, variable, digest))
     added = mcp_keys.attach(target, server, new_keys)
     # Adding a server again must not count as a change only because its key has moved to the end.
     same_keys = set(added.record.tool_keys) == set(sandbox.record.tool_keys)
@@ -159,7 +165,7 @@ def _acquire_key(change: SandboxTransaction, sandbox: Sandbox, variable: str, kn
     return change.put_secret(exported or stored or acquire.ask(context, spec))
 
 
-def _bind_key(sandbox: Sandbox, server: McpServer, variable: str, digest: str) -> ToolKey:
+def bind_key(sandbox: Sandbox, server: McpServer, variable: str, digest: str) -> ToolKey:
     if server.url:
         origin = f"{'https' if server.is_encrypted else 'http'}://{server.address}"
         key = ToolKey(variable, digest, host=origin, header=server.header, query=server.query)

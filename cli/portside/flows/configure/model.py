@@ -212,7 +212,7 @@ def _apply(change: SandboxTransaction, choices: list[ModelChoice], choice: Model
             for each in choices
         ]
     target = model_list.with_models(shell_env.capture_env(change, sandbox), choices)
-    _refuse_unusable(target, choice)
+    refuse_unusable(target, choice)
     applied = apply_with_rollback(change, target.with_step("model"))
     _warn_of_new_names(context, sandbox, target)
     return applied and changed
@@ -230,7 +230,7 @@ def _warn_of_new_names(context: Context, before: Sandbox, after: Sandbox) -> Non
             context.prompter.warn(f"In a chat, {name}/{model_id} is now `{command}`.", remedy)
 
 
-def _refuse_unusable(sandbox: Sandbox, choice: ModelChoice) -> None:
+def refuse_unusable(sandbox: Sandbox, choice: ModelChoice) -> None:
     require_prices(sandbox.name, sandbox.record.budget, [choice])
     host = model_setup.build_host_rule(choice).host
     denied = next((each for each in sandbox.record.denied_hosts if matches_host(each, host)), None)

@@ -163,7 +163,7 @@ def deny_host(context: Context, name: str, raw: str) -> bool:
     with transaction(context, name) as change:
         record, entry = network_rules.deny(change.sandbox.record, typed), typed.entry
         denied = record.denied_hosts
-        _refuse_needed_host(change.sandbox, typed)
+        refuse_needed_host(change.sandbox, typed)
         changed = _commit(change, replace(change.sandbox, record=record))
         if record.network == "open" and ":" in entry:
             context.prompter.say("That is one port. To close ports 80 and 443 as well, deny the host without one.")
@@ -182,7 +182,7 @@ def _commit(change: SandboxTransaction, target: Sandbox) -> bool:
     return changed
 
 
-def _refuse_needed_host(sandbox: Sandbox, typed: TypedHost) -> None:
+def refuse_needed_host(sandbox: Sandbox, typed: TypedHost) -> None:
     text = typed.entry or (str(typed.services[0]) if typed.has_port else "")
     port = text.rpartition(":")[2] if ":" in text else ""
     for rule in mcp.build_rules(sandbox):

@@ -1,7 +1,7 @@
 """`config edit`: the user edits a copy of the overrides, which replaces them once the agent has accepted it."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -131,12 +131,12 @@ def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> 
             remedy = f"Take what you want from {path}. Your next edit replaces that file."
             raise Failure(f"The overrides of {name} were changed after your edit began.", remedy)
         _check_syntax(agent, wanted, draft, base)
-        _warn_about_keys(context, sandbox, agent, wanted)
+        warn_about_keys(context, sandbox, agent, wanted)
         if sandbox.is_built:
-            message = _apply_to_built(change, wanted, path)
+            message = _apply_to_built(change, wanted)
         else:
             checked = not wanted or _check_unbuilt(change, wanted)
-            _write_overrides(path, wanted)
+            write_overrides(path, wanted)
             message = f"Saved for when {name} is built." + ("" if checked else f" {agent.name} will check it then.")
         draft.discard()
         return message, True
@@ -151,7 +151,7 @@ def _check_syntax(agent: Agent, text: str, draft: _Draft, base: str) -> None:
         raise UsageError("Your edit cannot be read.", "", detail=f"{error}.") from None
 
 
-def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None:
+def warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None:
     overrides = agent.read_overrides(text) if text else {}
     if ignored := agent.list_ignored_overrides(overrides):
         remedy = "`portside channels` and `portside model set` change the channels, who is admitted and the model."
@@ -161,18 +161,30 @@ def _warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str
         context.prompter.warn(f"These look like tokens, and the agent can read them: {', '.join(config_keys)}.", remedy)
 
 
-def _apply_to_built(change: SandboxTransaction, text: str, path: Path) -> str:
+def _apply_to_built(change: SandboxTransaction, text: str) -> str:
     target = change.sandbox.with_record(overrides_hash=change.put_secret(text) if text else "")
+    apply_with_overrides(change, target, text)
+    return "Applied." if may_be_running(change) else f"Saved for when {target.name} starts."
+
+
+def apply_with_overrides(
+    change: SandboxTransaction,
+    target: Sandbox,
+    text: str,
+    wait_for: Collection[str] = (),
+    exclusive: Collection[str] = (),
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """Have the agent validate a built `target`, whose overrides are `text`. Then apply it, and write their file."""
     if text:
         target = prepare.install_for_change(change.context, change.sandbox, target)
         prepare.validate(change.context, target, remedy="")
     try:
-        apply_with_rollback(change, target, watch_channels=True)
+        apply_with_rollback(change, target, wait_for, exclusive, watch_channels=True, check=check)
     finally:
         # After a Ctrl-C too, or the next start would bring the old file back.
         if change.sandbox.record.overrides_hash == target.record.overrides_hash:
-            _write_overrides(path, text)
-    return "Applied." if may_be_running(change) else f"Saved for when {target.name} starts."
+            write_overrides(prepare.get_overrides_path(change.context.services, target), text)
 
 
 def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
@@ -195,7 +207,7 @@ def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
     return True
 
 
-def _write_overrides(path: Path, text: str) -> None:
+def write_overrides(path: Path, text: str) -> None:
     if text:
         write_private(path, f"{text}\n".encode())
     else:

@@ -34,28 +34,35 @@ def add(context: Context, name: str, folder: str, *, writable: bool, force: bool
     path = os.path.realpath(_parse_folder(folder))
     with transaction(context, name) as change:
         sandbox = change.sandbox
-        if reason := context.services.engine(sandbox).explain_no_shares():
-            raise UsageError(f"{sandbox.name} cannot share folders: {reason}.", "Copy files in with `portside cp`.")
         earlier = next((each for each in sandbox.record.shares if each.path == path), None)
-        share = replace(earlier or Share(path, _find_free_name(sandbox, Path(path).name or "root")), writable=writable)
-        if reason := find_mount_error(context.services, sandbox, share):
-            raise UsageError(_REFUSED, _suggest_remedy(context, sandbox, share), detail=f"{path}: {reason}.")
-        share = replace(share, forced=share.forced or force)
+        share = build_share(context, sandbox, path, writable=writable, force=force)
         if earlier and earlier.writable == writable:
             if share != earlier:
                 shares = tuple(share if each == earlier else each for each in sandbox.record.shares)
                 change.commit(sandbox.with_record(shares=shares))
             return share, False
-        # Only more access is checked, so a folder that is already shared can always be made read-only.
-        if not force and (writable or not earlier) and (risk := find_risk(Path(path), writable=writable)):
-            raise UsageError(_REFUSED, _suggest_risk_remedy(risk), detail=f"{path}: {risk.reason}.")
         others = tuple(each for each in sandbox.record.shares if each != earlier)
         if earlier and not writable:
             _apply_without_rollback(change, (*others, share))
         else:
             apply_with_rollback(change, sandbox.with_record(shares=(*others, share)))
-        _warn_about_share(context, share, others)
+        warn_about_share(context, share, others)
         return share, True
+
+
+def build_share(context: Context, sandbox: Sandbox, path: str, *, writable: bool, force: bool) -> Share:
+    """Return the share of a real path, or raise if the sandbox may not have it."""
+    if reason := context.services.engine(sandbox).explain_no_shares():
+        raise UsageError(f"{sandbox.name} cannot share folders: {reason}.", "Copy files in with `portside cp`.")
+    earlier = next((each for each in sandbox.record.shares if each.path == path), None)
+    share = replace(earlier or Share(path, _find_free_name(sandbox, Path(path).name or "root")), writable=writable)
+    if reason := find_mount_error(context.services, sandbox, share):
+        raise UsageError(_REFUSED, _suggest_remedy(context, sandbox, share), detail=f"{path}: {reason}.")
+    # Only more access is checked, so a folder that is already shared can always be made read-only.
+    widens = not earlier or (writable and not earlier.writable)
+    if widens and not force and (risk := find_risk(Path(path), writable=writable)):
+        raise UsageError(_REFUSED, _suggest_risk_remedy(risk), detail=f"{path}: {risk.reason}.")
+    return replace(share, forced=share.forced or force)
 
 
 def remove(context: Context, name: str, folder: str) -> Share | None:
@@ -112,7 +119,7 @@ def _suggest_risk_remedy(risk: ShareRisk) -> str:
     return "The agent could use them and send them on. Share a folder that holds only what it needs, or add --force."
 
 
-def _warn_about_share(context: Context, share: Share, others: tuple[Share, ...]) -> None:
+def warn_about_share(context: Context, share: Share, others: tuple[Share, ...]) -> None:
     prompter = context.prompter
     if share.name != Path(share.path).name:
         prompter.say(f"Another shared folder has that name, so this one is named {share.name}.")

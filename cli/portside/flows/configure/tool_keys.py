@@ -7,6 +7,7 @@ from portside import channels, models
 from portside.domain import tool_keys
 from portside.domain.credentials import format_model_command
 from portside.domain.sandbox import Sandbox, ToolKey
+from portside.domain.secret import Secret
 from portside.domain.tool_keys import PRESETS, KeyDestination, find_preset, group_by_variable, list_slots
 from portside.egress.hosts import is_local_name
 from portside.errors import UsageError
@@ -49,16 +50,23 @@ def add(context: Context, name: str, key: ToolKey, read_only: bool | None = None
         return variable, apply_with_rollback(change, target)
 
 
-def bind(change: SandboxTransaction, sandbox: Sandbox, key: ToolKey, read_only: bool | None = None) -> Sandbox:
+def bind(
+    change: SandboxTransaction,
+    sandbox: Sandbox,
+    key: ToolKey,
+    read_only: bool | None = None,
+    value: Secret | None = None,
+) -> Sandbox:
     """Return the sandbox, uncommitted, with a new key, one more host for a key, or a key's new value.
 
     `key` is from `parse_key`. `read_only` applies at all the variable's hosts, and None leaves that as it is.
+    With no `value`, the key comes from its variable, the store or a prompt.
     """
     context, grouped = change.context, group_by_variable(sandbox.record.tool_keys)
     refuse_reserved(sandbox, key.variable)
-    variable = key.variable if key.host else _resolve_variable(sandbox, key.variable)
+    variable = key.variable if key.host or key.preset else _resolve_variable(sandbox, key.variable)
     before = grouped.get(variable, [])
-    keys = list({each.host: each for each in (*before, key)}.values()) if key.host else before
+    keys = list({each.host: each for each in (*before, key)}.values()) if key.host or key.preset else before
     keys = keys or [_from_preset(variable)]
     is_limited = any(each.read_only for each in before) if read_only is None else read_only
     keys = [replace(each, hash="", read_only=is_limited) for each in keys]
@@ -71,10 +79,12 @@ def bind(change: SandboxTransaction, sandbox: Sandbox, key: ToolKey, read_only: 
         if server.url and variable in server.keys:
             summary = f"The MCP server {server.name} cannot work with a read-only key, since its calls are POSTs."
             context.prompter.warn(summary, f"To undo this: portside secrets add {sandbox.name} {variable} --read-write")
-    _check_hosts(context, sandbox, [key] if key.host else [] if before else keys)
+    check_hosts(context, sandbox, [key] if key.host or key.preset else [] if before else keys)
     spec = kinds.describe_tool_key(key.variable, before[0].hash if before else "")
     is_changed = keys != [replace(each, hash="") for each in before]
-    if secret := acquire.read_exported(context, spec):
+    if value:
+        secret = value
+    elif secret := acquire.read_exported(context, spec):
         context.prompter.say(f"Taking the value from {key.variable}.")
     elif is_changed or (read_only is not None and not context.prompter.interactive):
         # The command is about the key's places or rights, so the stored value stays.
@@ -142,7 +152,7 @@ def refuse_reserved(sandbox: Sandbox, variable: str) -> None:
             raise UsageError(f"{variable} belongs to the model.", remedy)
 
 
-def _check_hosts(context: Context, sandbox: Sandbox, keys: list[ToolKey]) -> None:
+def check_hosts(context: Context, sandbox: Sandbox, keys: list[ToolKey]) -> None:
     """Raise if the proxy would keep one of the keys' hosts closed."""
     places = list_slots(keys)
     for host in (place.host for _, place in places):

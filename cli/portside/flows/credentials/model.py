@@ -21,7 +21,7 @@ from portside.flows.credentials.kinds import KEY, describe_model_key
 from portside.models import endpoints
 from portside.models.address import clean_address, get_deployment
 from portside.models.fit import UnfitModel
-from portside.models.probe import NoCredit
+from portside.models.probe import ModelProbe, NoCredit
 from portside.parsing.tokens import looks_secret, strip_invisible
 
 _OTHER = "\0other"
@@ -51,7 +51,7 @@ def apply_flags(context: Context, saved: ModelChoice | None, flags: ModelFlags) 
     choice = saved if not provider_id or (saved and saved.provider == provider_id) else ModelChoice(provider_id)
     if choice and flags.url:
         choice = with_url(choice, flags.url)
-    if choice and flags.model and (model := _clean_model(flags.model)) != choice.model:
+    if choice and flags.model and (model := clean_model(flags.model)) != choice.model:
         choice = with_model(choice, model)
     if flags.context_window is not None:
         window = model_facts.parse_window(flags.context_window)
@@ -94,7 +94,7 @@ def with_primary(sandbox: Sandbox, choice: ModelChoice) -> Sandbox:
     return model_list.with_models(sandbox, model_list.put(further, choice))
 
 
-def _clean_model(raw: str) -> str:
+def clean_model(raw: str) -> str:
     model = strip_invisible(raw)
     if not model or len(model) > 256 or not model.isprintable() or looks_secret(model, list_token_formats()):
         raise UsageError("That is not a model's id.", "Give it as the provider lists it, such as gpt-5-mini.")
@@ -191,14 +191,14 @@ def _ask_and_verify(change: SandboxTransaction, choice: ModelChoice, save: _Save
             return
         save(choice := replace(choice, key_hash=change.put_secret(answers[KEY]) if answers else ""))
 
-    def verify() -> ModelChoice:
+    def check() -> ModelChoice:
         save_key()
         return _pick_and_verify(change, choice, answers.get(KEY, Secret()), save)
 
     while True:
         try:
             specs = [] if logs_in else [describe_model_key(choice)]
-            return acquire.ask_until_verified(context, specs, answers, verify, save=save_key)
+            return acquire.ask_until_verified(context, specs, answers, check, save=save_key)
         except (ProviderFailure, UsageError) as failure:
             if not prompter.interactive:
                 raise
@@ -224,8 +224,17 @@ def _pick_and_verify(change: SandboxTransaction, choice: ModelChoice, key: Secre
         for saved in sandbox.record.models:
             if (saved.provider, saved.url, saved.model) == (choice.provider, choice.url, choice.model):
                 choice = replace(choice, context_window=choice.context_window or saved.context_window)
-    if probe is None:
+    return verify(context, sandbox, choice, key, probe)
+
+
+def verify(
+    context: Context, sandbox: Sandbox, choice: ModelChoice, key: Secret, probe: ModelProbe | None = None
+) -> ModelChoice:
+    """Return the model with its facts, verified with its provider unless --no-verify was given."""
+    if not context.verify:
         return model_facts.fill_unknown(sandbox, replace(choice, verified=False))
+    if probe is None:
+        choice, probe = model_facts.connect(context, sandbox, choice, key)
     return model_facts.verify(context, sandbox, choice, probe)
 
 
@@ -242,7 +251,7 @@ def _pick_model(context: Context, provider: models.ModelProvider, listed: list[s
     labels = {model: model for model in [*suggested, *sorted(listed)]} | {_OTHER: "another, by its id"}
     model = prompter.choose("Model", labels) if listed else _OTHER
     return (
-        context.ask_until_valid(lambda: _clean_model(prompter.text("Model id", default))) if model == _OTHER else model
+        context.ask_until_valid(lambda: clean_model(prompter.text("Model id", default))) if model == _OTHER else model
     )
 
 

@@ -1,7 +1,7 @@
 """Applies a change to a running sandbox, and rolls it back if the agent then fails."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from portside import channels
 from portside.domain.narrowing import keep_lower_caps, keep_restrictions
@@ -32,10 +32,12 @@ def apply_with_rollback(
     exclusive: Collection[str] = (),
     *,
     watch_channels: bool = False,
+    check: Callable[[], None] = lambda: None,
 ) -> bool:
     """Commit `target`, reload, and wait for the `wait_for` channels to connect. Return True if anything changed.
 
     With `watch_channels`, for a change that may break anything, also roll back if a connected channel drops.
+    A failure of `check`, which is called once the agent is up, rolls back too.
     """
     context, before = change.context, change.sandbox
     connected = trial.list_connected(context.services, before) if watch_channels and may_be_running(change) else []
@@ -58,6 +60,7 @@ def apply_with_rollback(
             watched = [key for key in connected if key in live and before.plan.channel(key)]
             for dropped in wait_for_channels(context, change.sandbox, watched, 0).values():
                 raise dropped
+        check()
     except EngineUnreachable as failure:
         raise failure.reword(remedy=f"{failure.remedy} The change stays.") from None
     except Failure as failure:

@@ -48,6 +48,14 @@ class OnboardOptions:
     no_channel: bool = False
 
 
+def draft_sandbox(name: str, agent_id: str, engine_target: EngineTarget | None) -> Sandbox:
+    """Return a new sandbox that is not saved yet. With no `engine_target`, the first build chooses."""
+    session = OnboardingSession(Plan(name, agent_id))
+    record = SandboxRecord(state=State.ONBOARDING_NO_ENGINE, began_empty=True)
+    sandbox = Sandbox(secrets.token_hex(6), name, agent_id, engines.DEFAULT, session, record=record)
+    return sandbox.choose_engine(engine_target) if engine_target else sandbox
+
+
 def _apply_engine_flag(change: SandboxTransaction, engine_id: str | None) -> Sandbox:
     """Apply --engine to a resumed onboarding. It replaces the saved engine and that engine's settings."""
     if change.sandbox.job:
@@ -105,10 +113,7 @@ class Onboarding:
         for manifest in requested:
             if not any(are_siblings(manifest.id, other.id) for other in requested):
                 context = focus_on_account(context, manifest)
-        session = OnboardingSession(Plan(name, agent.id))
-        record = SandboxRecord(state=State.ONBOARDING_NO_ENGINE, began_empty=True)
-        sandbox = Sandbox(secrets.token_hex(6), name, agent.id, engines.DEFAULT, session, record=record)
-        sandbox = sandbox.choose_engine(engine_target) if engine_target else sandbox
+        sandbox = draft_sandbox(name, agent.id, engine_target)
         if options.start and not context.services.engine(sandbox).keeps_running:
             spawn.prestart(context.services, sandbox)
         onboarding = cls(context, options, sandbox)
