@@ -1,13 +1,12 @@
 """`portside runs`."""
 
-import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from portside.commands import options
 from portside.commands.options import get_option, get_services, print_document
-from portside.commands.ui.output import echo, format_time, print_json, print_table, print_text
+from portside.commands.ui.output import echo, format_time, format_utc, print_json, print_table, print_text
 
 if TYPE_CHECKING:
     from portside.domain.runs import Run
@@ -48,7 +47,7 @@ def show(run_id: str) -> None:
     run = store.runs.get(run_id)
     steps = store.runs.read_transcript(run.id)
     if get_option("json"):
-        lines = [{"at": _format_utc(step.at), "level": step.level, "text": step.text} for step in steps]
+        lines = [{"at": format_utc(step.at), "level": step.level, "text": step.text} for step in steps]
         print_json({"run": _to_json(run) | {"transcript": lines}})
         return
     for step in steps:
@@ -82,12 +81,8 @@ def _to_json(run: "Run") -> dict[str, Any]:
         "kind": run.kind,
         "status": run.status,
         "background": run.background,
-        "started": _format_utc(run.started),
-        "ended": _format_utc(run.ended) if run.ended else None,
+        "started": format_utc(run.started),
+        "ended": format_utc(run.ended) if run.ended else None,
         "summary": {"outcome": run.summary.outcome, "cause": run.summary.cause, "next": run.summary.next_step},
-        "deliveries": [vars(delivery) | {"at": _format_utc(delivery.at)} for delivery in run.deliveries],
+        "deliveries": [vars(delivery) | {"at": format_utc(delivery.at)} for delivery in run.deliveries],
     }
-
-
-def _format_utc(timestamp: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(timestamp))

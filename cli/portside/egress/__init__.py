@@ -21,4 +21,10 @@ refused in `resolver.py`. A forbidden call to an allowed host is refused in `gua
 6. `guard.py` checks the credentials, the path, and the body that `bodies.py` reads. `read_only.py` refuses a write.
 7. `upstream.py` connects, to an address that `resolver.py` has checked or through the user's own proxy.
 8. `reply.py` or `websocket.py` relays the reply, and `scrub.py` turns any secret in it back into its placeholder.
+
+These parts read the calls and replies as they pass:
+
+- spending: `usage_meter.py` counts a call's tokens, `usage_ledger.py` prices them, and `budget.py` enforces a cap.
+- chat: `invite_scan.py` finds an invite's code, `answers.py` the owner's approval, and `group_tracking.py` the groups.
+- history: `activity.py` counts calls in the journal, and `model_calls.py` records how each call to a model ended.
 """

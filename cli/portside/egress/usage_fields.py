@@ -68,7 +68,7 @@ class RequestReader:
         self._picker = JsonPicker(_REQUEST_PATHS)
         self._model, self._names, self._text_bytes = "", 0, 0
         self.type = b""
-        self.streams = self.has_options = self.asks_for_usage = False
+        self.streams = self.asks_for_usage = False
 
     def feed(self, chunk: bytes) -> None:
         # A picture has far fewer tokens than its bytes suggest.
@@ -80,7 +80,7 @@ class RequestReader:
             elif name == "stream":
                 self.streams = value != b"false"
             elif name == "stream_options":
-                self.has_options, self.asks_for_usage = True, False
+                self.asks_for_usage = False
             elif name == "stream_options.include_usage":
                 self.asks_for_usage = value == b"true"
             elif name == "type":

@@ -6,8 +6,6 @@ from datetime import datetime, time, timedelta, tzinfo
 from portside.errors import UsageError
 from portside.parsing.tokens import strip_invisible
 
-SINCE_HELP = "A span such as 2h or 7d, today, yesterday, or a date such as 2026-03-01."
-
 _DAY = 86400
 _UNITS = {
     "s sec secs second seconds": 1,

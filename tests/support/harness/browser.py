@@ -93,9 +93,6 @@ class Browser:
     def await_text(self, text, timeout=60):
         wait_for(lambda: text in self.text(), timeout, lambda: f"{text!r} in {self.text()!r}")
 
-    def screenshot(self, path):
-        Path(path).write_bytes(base64.b64decode(self._call("Page.captureScreenshot")["data"]))
-
 
 class Dashboard:
     def __init__(self, link):

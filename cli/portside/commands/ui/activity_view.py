@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from portside.commands.ui.output import format_time
+from portside.commands.ui.output import format_time, format_utc
 from portside.journal.activity import Change, Requests
 from portside.journal.requests import ALLOWED, DAY, REFUSED
 from portside.parsing.hosts import WEB_PORTS, Endpoint
@@ -21,7 +21,7 @@ _MAX_HOST_WIDTH = 34
 def build_document(requests: Sequence[Requests], changes: Sequence[Change], behind: str) -> dict[str, Any]:
     events = [
         {
-            "time": _format_utc(row.last_seen),
+            "time": format_utc(row.last_seen),
             "kind": "request",
             "host": row.host,
             "outcome": row.outcome,
@@ -32,7 +32,7 @@ def build_document(requests: Sequence[Requests], changes: Sequence[Change], behi
         }
         if isinstance(row, Requests)
         else {
-            "time": _format_utc(row.time),
+            "time": format_utc(row.time),
             "kind": "change",
             "host": None,
             "outcome": None,
@@ -136,10 +136,6 @@ def _describe(row: Requests, prefix: str = "") -> str:
 def _merge(requests: Sequence[Requests], changes: Sequence[Change]) -> list[Requests | Change]:
     rows: list[Requests | Change] = [*requests, *changes]
     return sorted(rows, key=lambda row: row[0])
-
-
-def _format_utc(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def _count(number: int, noun: str) -> str:

@@ -28,6 +28,10 @@ def format_time(timestamp: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return time.strftime(pattern, time.localtime(timestamp)) if timestamp else "unknown"
 
 
+def format_utc(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(timestamp))
+
+
 def style_text(text: str, **style: Any) -> str:
     from portside.commands.ui import screen
 

@@ -1,1 +1,1 @@
-"""`channels`: adds, changes and removes a sandbox's channels, and invites people to them."""
+"""`channels` and `groups`: adds, changes and removes a sandbox's channels, and admits people and groups to them."""

@@ -1,1 +1,1 @@
-"""The commands that change a sandbox's model, network rules, tool keys, shares and overrides."""
+"""Changes a sandbox's settings other than its channels, such as its models, network rules, tools and limits."""

@@ -1,5 +1,7 @@
 """One package with an `IMPORTER` for each program that Portside imports from. No other code reads their formats.
 
+The modules beside those packages hold what the importers share. `base.py` has their interface.
+
 A source is one install on disk. A candidate is a sandbox that a source would become. A note is a line of the report.
 """
 

@@ -1,4 +1,4 @@
-"""Helpers that the OpenClaw and Hermes importers share."""
+"""Holds what the OpenClaw and Hermes importers share."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from portside.parsing.values import ANYONE
-
 # By channel, an id that no group has. A rule for it closes all groups, where no rule would open them to the allowlist.
 NO_GROUP = {"feishu": "oc_" + "0" * 32, "qq": "0" * 32, "wecom": "wr" + "0" * 30, "dingtalk": "cid" + "0" * 22}
 
@@ -23,7 +21,3 @@ def map_scalars(value: Any, convert: Callable[[Any], Any]) -> Any:
 def omit(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
     omitted = set(keys)
     return {key: value for key, value in mapping.items() if key not in omitted}
-
-
-def includes(senders: list[str], others: list[str]) -> bool:
-    return ANYONE in senders or set(others) <= set(senders)

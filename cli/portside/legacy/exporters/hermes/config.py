@@ -9,6 +9,7 @@ from typing import Any
 
 from portside.agents.hermes import config, model
 from portside.agents.hermes.channels import get_mappings
+from portside.agents.migration import nest
 from portside.agents.nested import deep_merge, map_strings
 from portside.legacy.exporters.base import BareConfig, ExportSource
 from portside.legacy.exporters.hermes import groups
@@ -82,16 +83,6 @@ def _iter_leaves(document: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
         yield keys, document
 
 
-def _nest(leaves: dict[Keys, Any]) -> dict[str, Any]:
-    document: dict[str, Any] = {}
-    for (*parents, last), value in leaves.items():
-        section = document
-        for key in parents:
-            section = section.setdefault(key, {})
-        section[last] = value
-    return document
-
-
 def _render_defaults(bare: BareConfig, inputs: AgentInputs) -> dict[str, Any]:
     document, dropped = config.render(inputs), list(_SANDBOX_DEFAULTS)
     for section, service in (("stt", "Voice notes"), ("tts", "Spoken replies")):
@@ -99,7 +90,7 @@ def _render_defaults(bare: BareConfig, inputs: AgentInputs) -> dict[str, Any]:
             dropped += [(section, "provider"), (section, "providers", model.CUSTOM)]
             bare.notes.append(f"{service} now use Hermes's default service. `{section}.provider` chooses another.")
     leaves = _iter_leaves(document)
-    return _nest({keys: value for keys, value in leaves if not any(keys[: len(each)] == each for each in dropped)})
+    return nest({keys: value for keys, value in leaves if not any(keys[: len(each)] == each for each in dropped)})
 
 
 def _read_saved(source: ExportSource) -> dict[str, Any]:
@@ -112,7 +103,7 @@ def _read_saved(source: ExportSource) -> dict[str, Any]:
         document = {key: document[key] for key in _IMPORTED_SECTIONS if key in document}
     managed = [("_portside",), *(tuple(keys) for keys in get_list(note, "managed") if isinstance(keys, list))]
     defaults, locked = dict(_iter_leaves(note.get("defaults"))), config.build_locked_pattern(source.inputs)
-    return _nest(
+    return nest(
         {
             keys: value
             for keys, value in _iter_leaves(document)

@@ -10,9 +10,9 @@ from typing import Any
 from portside.agents.hermes.channels import HermesMapping
 from portside.agents.nested import deep_merge
 from portside.legacy.exporters.base import BareConfig
-from portside.legacy.exporters.people import includes, intersect_people
 from portside.legacy.importers.hermes.platform import is_truthy, split_list
 from portside.legacy.importers.values import NO_GROUP, to_list
+from portside.legacy.people import includes, intersect_people
 from portside.parsing.json_fields import get_dict
 from portside.parsing.values import ANYONE, split_ids
 from portside.plan.groups import OTHER_GROUPS

@@ -9,8 +9,8 @@ from portside.agents.openclaw import accounts
 from portside.agents.openclaw.accounts import Account
 from portside.agents.openclaw.channels import get_mappings
 from portside.legacy.exporters.base import BareConfig
-from portside.legacy.exporters.people import intersect_people
 from portside.legacy.importers.openclaw.accounts import PLUGIN_IDS, WECHAT
+from portside.legacy.people import intersect_people
 from portside.parsing.json_fields import get_dict, get_list
 from portside.parsing.values import ANYONE
 from portside.plan.groups import OTHER_GROUPS

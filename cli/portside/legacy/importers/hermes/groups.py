@@ -9,7 +9,8 @@ from portside.agents.nested import deep_merge
 from portside.domain.groups import get_allowlist
 from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.hermes.platform import HermesPlatform, intersect, is_truthy, split_list
-from portside.legacy.importers.values import NO_GROUP, includes
+from portside.legacy.importers.values import NO_GROUP
+from portside.legacy.people import includes
 from portside.parsing.values import ANYONE
 from portside.plan.groups import OTHER_GROUPS
 from portside.plan.types import GroupRule, PlannedChannel

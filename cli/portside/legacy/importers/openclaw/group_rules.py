@@ -10,7 +10,8 @@ from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.openclaw.access import get_allow_from, list_owners, parse_senders
 from portside.legacy.importers.openclaw.accounts import ChannelAccount
 from portside.legacy.importers.openclaw.groups import Group, Groups, join_senders, read_groups
-from portside.legacy.importers.values import NO_GROUP, includes, omit
+from portside.legacy.importers.values import NO_GROUP, omit
+from portside.legacy.people import includes
 from portside.parsing.json_fields import get_dict
 from portside.parsing.values import ANYONE
 from portside.plan.groups import OTHER_GROUPS

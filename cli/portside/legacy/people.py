@@ -1,4 +1,4 @@
-"""Lists of people, in which `*` stands for everybody."""
+"""Compares lists of people, in which `*` stands for everybody."""
 
 from portside.parsing.values import ANYONE
 
