@@ -23,7 +23,23 @@ def test_an_amount_that_could_be_misread_is_refused():
     for raw in ("", "0", ".50", "-5", "5,50", "0,500", "1.000", "0.001", "€5", "2M", "nan", "inf", "1e3", "9" * 400):
         with pytest.raises(UsageError, match="--daily needs"):
             parse_dollars(raw, "--daily")
-    for raw in ("", "0", "-1", "1.5", "500.000", "1.000.000", "1,5M", "$5", "2MB", "9" * 400):
+    for raw in (" .50", "'.50'"):
+        with pytest.raises(UsageError, match="--daily needs"):
+            parse_dollars(raw, "--daily")
+    for raw in (
+        "500.000 Tokens",
+        "'500.000'",
+        "",
+        "0",
+        "-1",
+        "1.5",
+        "500.000",
+        "1.000.000",
+        "1,5M",
+        "$5",
+        "2MB",
+        "9" * 400,
+    ):
         with pytest.raises(UsageError, match="--daily-tokens needs"):
             parse_tokens(raw, "--daily-tokens")
 
