@@ -235,6 +235,13 @@ def test_a_telegram_bot_with_no_direct_messages_keeps_its_groups_and_their_limit
     assert new["groups"] == {"-1": {"requireMention": True, "allowFrom": ["1"], "tools": {"deny": ["exec"]}}}
 
 
+@pytest.mark.parametrize("policy", ["Disabled", "pairing."])
+def test_an_unknown_policy_opens_no_direct_messages_and_is_named(old, policy):
+    new = carry(old, "telegram", {"dmPolicy": policy, "allowFrom": [1], "groups": {"-1": {}}})
+    assert new["dmPolicy"] == "disabled"
+    assert "dmPolicy is none of pairing, allowlist, open, disabled" in losses(old)
+
+
 def test_a_closed_direct_chat_stays_closed(old):
     new = carry(old, "telegram", {"allowFrom": [1, 2], "direct": {"2": {"dmPolicy": "disabled"}}})
     assert new["direct"] == {"2": {"enabled": False}}

@@ -16,6 +16,7 @@ _PREFIX = re.compile(
     r"|feishu|lark|open_id|qqbot|wecom|user):)+",
     re.I,
 )
+_DM_POLICIES = ("pairing", "allowlist", "open", "disabled")
 _MENTION = re.compile(r"<@!?(\w+)>")
 
 
@@ -79,6 +80,12 @@ def list_admitted(account: ChannelAccount) -> list[str]:
     """Return the senders admitted in direct messages, the owner first."""
     older = get_dict(account.block, "dm")
     policy = account.block.get("dmPolicy") or older.get("policy") or "pairing"
+    if policy not in _DM_POLICIES:
+        account.report.skip(
+            f"Its dmPolicy is none of {', '.join(_DM_POLICIES)}, so nobody is answered in direct messages. "
+            f"Admit people with `portside channels set {NAME_SLOT}`."
+        )
+        return []
     if policy == "disabled" or older.get("enabled") is False:
         return []
     approved = account.state_db.list_approved(account.key, account.name) if policy == "pairing" else []
