@@ -10,6 +10,8 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from portside.errors import UsageError
+from portside.parsing import pasted
+from portside.parsing.documents import ParseSyntaxError
 from portside.parsing.tokens import MAX_SECRET_BYTES
 
 if TYPE_CHECKING:
@@ -85,8 +87,12 @@ def _parse(text: str) -> tuple[dict[str, Any], "RSAPrivateKey"]:
     try:
         # Not strict, since double quotes in an env file turn the key's \n into line breaks.
         document = json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        cause = pasted.find_cause(text, ParseSyntaxError(error.lineno, error.colno))
+        unknown = f"is not JSON at line {error.lineno}: it may be edited, cut short, or pasted twice"
+        raise refusal(cause.reason if cause else unknown) from None
     except (ValueError, RecursionError):
-        raise refusal("is not JSON: it may be cut short, or pasted twice") from None
+        raise refusal("is not JSON that Portside can read") from None
     if not isinstance(document, dict) or document.get("type") != "service_account":
         raise refusal("is not a service account's: it may be an OAuth client's or a user's")
     for name in ("client_email", "private_key"):

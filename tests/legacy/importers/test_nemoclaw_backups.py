@@ -286,8 +286,10 @@ def test_the_context_window_comes_from_the_startup_profile(old, provider, window
     assert ("too small" in said(candidate.notes, "warning")) == (window == 16_384)
 
 
-def test_hermess_context_window_comes_from_its_config(old):
-    write_backup(old, {"config.yaml": f"model:\n  default: {MODEL}\n  context_length: 65536\n"}, agent="hermes")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_hermess_context_window_comes_from_its_config(old, encoding):
+    config = f"# José's bot\nmodel:\n  default: {MODEL}\n  context_length: 65536\n"
+    write_backup(old, {"config.yaml": config.encode(encoding)}, agent="hermes")
     assert read(old, agent="hermes").model.context_window == 65_536
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from portside.errors import Failure
-from portside.files import is_low_on_space
+from portside.files import decode_text, is_low_on_space
 from portside.flows.backup import tar
 from portside.flows.deploy.home_capture import RESERVE_MB
 from portside.legacy.importers.nemoclaw.backups import ARCHIVE, CONFIG_FILES, MANIFEST, Backup
@@ -37,14 +37,15 @@ class DamagedBackup(Exception):
 def read_config(backup: Backup) -> str:
     """Return the text of the agent's config, or "" if it cannot be had cheaply. The archive's hash is not checked."""
     name = CONFIG_FILES[backup.agent]
-    with suppress(OSError, *_TAR_ERRORS), _open(backup.folder / (ARCHIVE if backup.is_archive else name)) as file:
+    path = backup.folder / (ARCHIVE if backup.is_archive else name)
+    with suppress(OSError, Failure, *_TAR_ERRORS), _open(path) as file:
         if not backup.is_archive:
-            return file.read(_MAX_CONFIG_BYTES).decode()
+            return decode_text(file.read(_MAX_CONFIG_BYTES), name)
         with tar.open_file(file) as archive:
             for entry in islice(tar.iter_entries(archive), _MAX_PEEKED):
                 wanted = entry.isfile() and _split(entry.name) == (f".{backup.agent}", name)
                 if wanted and (content := archive.extractfile(entry)):
-                    return content.read(_MAX_CONFIG_BYTES).decode()
+                    return decode_text(content.read(_MAX_CONFIG_BYTES), name)
     return ""
 
 
