@@ -9,7 +9,8 @@ from pathlib import Path
 from tests.support.harness.user import ROOT
 
 _ODD = [
-    *(None, True, False, 0, -1, 1.5, 10**30, float("inf"), float("nan"), [], {}, [[]], [None], [{}], {"": ""}),
+    *(None, True, False, 0, -1, 1.5, 10**30, 10**400, float("inf"), float("nan"), [], {}),
+    *([[]], [None], [{}], {"": ""}),
     *(
         "",
         " ",

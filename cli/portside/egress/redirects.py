@@ -33,7 +33,8 @@ def find_target(reply: ClientResponse, call: ProxiedCall) -> Destination | None:
     try:
         url = reply.url.with_query(None).join(URL(location, encoded=True))
         target = find_destination(str(url), None, None, {})
-    except (ValueError, ProxyRefusal):
+    except (ValueError, IndexError, ProxyRefusal):
+        # yarl raises IndexError for an empty host after brackets.
         return None
     # A call to another guarded host must pass that host's guards, as the agent's own call will.
     is_guarded = target.origin.endpoint != call.endpoint and call.enforcer.should_decrypt(target.origin.endpoint)

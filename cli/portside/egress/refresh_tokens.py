@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, unquote_to_bytes, urlencode
 
 from aiohttp import ClientResponse
 
@@ -125,7 +125,7 @@ def replace_tokens(body: bytes, placeholder: str) -> tuple[bytes, list[str]]:
     try:
         nodes = [json.loads(body)]
     except ValueError:
-        if re.search(rb"(?i)refresh.?token", body):
+        if re.search(rb"(?i)refresh.?token", unquote_to_bytes(body)):
             raise
         return body, []
     for node in nodes:

@@ -16,6 +16,7 @@ _REFUSED = (400, 422)
 # A client that did not ask for this event may fail on its empty list of choices.
 _USAGE_EVENT = re.compile(rb'^data:(?=.*"choices": ?\[\])(?=.*"usage": ?\{).*\n(?:\r?\n)?', re.MULTILINE)
 _MAX_LINE_BYTES = 16 << 10
+_MAX_HELD_BYTES = 256 << 10
 
 
 class UsageOption:
@@ -48,6 +49,10 @@ class UsageOption:
         """The length is sent before the body shows whether it needs the option, so spaces may take its place."""
         previous = b""
         async for chunk in chunks:
+            # The option goes before the last brace, and the line break after that may come alone.
+            if chunk.isspace() and len(previous) < _MAX_HELD_BYTES:
+                previous += chunk
+                continue
             if previous:
                 yield previous
             previous = chunk

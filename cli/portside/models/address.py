@@ -24,7 +24,8 @@ def clean_address(raw: str, api: str = "") -> str:
     """Return the base URL that the wire format `api` adds its paths to, with Azure's api-version if it has one."""
     address, _, query = strip_invisible(raw).partition("?")
     # Gemini's streaming address ends in alt=sse.
-    query = urlencode([pair for pair in parse_qsl(query, keep_blank_values=True) if pair != ("alt", "sse")])
+    pairs = [pair for pair in parse_qsl(query, keep_blank_values=True) if pair != ("alt", "sse")]
+    query = urlencode(pairs, errors="replace")
     if query and not _VERSION_QUERY.fullmatch(query):
         remedy = "Give the address without it. A key goes in PORTSIDE_MODEL_KEY, or at the prompt."
         raise UsageError(f"{_LABEL} holds a query other than api-version, which may be a key.", remedy)

@@ -28,7 +28,8 @@ def get_str(document: object, *path: str) -> str:
 
 
 def get_int(document: object, *path: str) -> int:
-    return value if type(value := get_value(document, *path)) is int else 0
+    """A number of over 64 bits counts as mistyped, since it can overflow a float."""
+    return value if type(value := get_value(document, *path)) is int and value.bit_length() <= 64 else 0
 
 
 def get_dict(document: object, *path: str) -> dict[str, Any]:

@@ -10,35 +10,20 @@ import zstandard
 
 from portside.errors import UsageError
 from portside.flows.backup import reader
+from tests.fuzz.tars import END, pack, with_checksums
 from tests.support.harness.archives import MANIFEST, folder, member
 
-BLOCK = tarfile.BLOCKSIZE
 HOME = [
     folder("home/a"),
     member("home/a/b", b"plum\n", pax_headers={"mtime": "1.5", "size": "5", "comment": "GNU.sparse.map=0,1"}),
     member("home/c", kind=tarfile.SYMTYPE, linkname="/" + "d" * 110),
 ]
-
-
-def _tar(members, form=tarfile.PAX_FORMAT):
-    return b"".join(entry.tobuf(form) + content + bytes(-len(content) % BLOCK) for entry, content in members)
-
-
-FIRST = _tar([member("manifest.json", json.dumps(MANIFEST | {"homeFiles": 3, "homeBytes": 5}).encode())])
-SEEDS = [_tar(HOME), _tar(HOME, tarfile.GNU_FORMAT)]
-
-
-def _with_checksums(data):
-    """Otherwise no change to a header would get past its checksum."""
-    for at in range(0, len(data), BLOCK):
-        block = data[at : at + BLOCK]
-        if block[257:262] == b"ustar":
-            block = block[:148] + b"%06o\0 " % (sum(block[:148] + block[156:]) + 256) + block[156:]
-        yield block
+FIRST = pack([member("manifest.json", json.dumps(MANIFEST | {"homeFiles": 3, "homeBytes": 5}).encode())])
+SEEDS = [pack(HOME), pack(HOME, tarfile.GNU_FORMAT)]
 
 
 def feed(data):
-    payload, copy = zstandard.compress(FIRST + b"".join(_with_checksums(data)) + bytes(2 * BLOCK)), io.BytesIO()
+    payload, copy = zstandard.compress(FIRST + with_checksums(data) + END), io.BytesIO()
     try:
         with mock.patch.object(reader, "_require_space"):
             reader.BackupArchive(SimpleNamespace(services=None), io.BytesIO(payload)).copy_home(copy, len)

@@ -1,4 +1,6 @@
-"""What the proxy reads of a model call's request and reply, to count its tokens."""
+"""What the proxy reads of a model call's request and reply, to count its tokens. No split changes a count."""
+
+import json
 
 from portside.egress.usage_fields import ReplyReader, RequestReader, check_name
 
@@ -18,3 +20,17 @@ def feed(data):
         reply.feed(body[start : start + step])
     assert all(0 <= count < 2**53 for count in reply.tokens)
     assert all(name == check_name(name) for name in (request.model, reply.model))
+    if _is_one_object(body):
+        whole_request, whole_reply = RequestReader(), ReplyReader()
+        whole_request.feed(body)
+        whole_reply.feed(body)
+        assert (request.model, request.streams) == (whole_request.model, whole_request.streams)
+        assert (reply.model, reply.tokens) == (whole_reply.model, whole_reply.tokens)
+
+
+def _is_one_object(body):
+    try:
+        # A longer value that spans chunks is left out.
+        return len(body) < 2048 and isinstance(json.loads(body.decode().removeprefix("data:")), dict)
+    except (ValueError, RecursionError):
+        return False
