@@ -19,6 +19,7 @@ from portside.flows.deploy.apply import apply_with_rollback, may_be_running
 from portside.flows.deploy.upgrade import transaction
 from portside.launch import channel_setup
 from portside.launch.build import build_launch
+from portside.parsing import pasted
 from portside.plan.types import hash_text
 
 _TEMPLATE_HEADER = (
@@ -143,12 +144,14 @@ def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> 
 
 
 def _check_syntax(agent: Agent, text: str, draft: _Draft, base: str) -> None:
+    parse = pasted.parse_yaml if agent.overrides_file.endswith(".yaml") else pasted.parse_naming_cause
     try:
         if text:
-            agent.read_overrides(text)
+            parse(text, agent.read_overrides)
     except ValueError as error:
         draft.save(f"{text}\n", base)
-        raise UsageError("Your edit cannot be read.", "", detail=f"{error}.") from None
+        remedy = error.remedy if isinstance(error, pasted.PasteError) else ""
+        raise UsageError("Your edit cannot be read.", remedy, detail=f"{error}.") from None
 
 
 def warn_about_keys(context: Context, sandbox: Sandbox, agent: Agent, text: str) -> None:
