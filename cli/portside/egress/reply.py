@@ -43,6 +43,29 @@ class ModelTaps(NamedTuple):
         self.meter.feed_request(chunk)
 
 
+class _ErrorTap:
+    """Reads the start of a reply's body, and records why the provider refused a credential."""
+
+    def __init__(self, call: ProxiedCall, status: int, scrubber: Scrubber) -> None:
+        self._call, self._status, self._scrubber = call, status, scrubber
+        self._may_refuse = status in (200, 400) and any(credential.refusals for credential in call.credentials)
+        self._start = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        call, status = self._call, self._status
+        if len(self._start) >= _MAX_ERROR_BYTES:
+            return
+        if self._may_refuse and data:
+            self._start.extend(data[:_MAX_ERROR_BYTES])
+            if error := call.read_provider_code(self._start) or _parse_reason(self._start, self._scrubber):
+                call.enforcer.record_reply(call, status, error)
+        elif call.credentials and status in _EXPLAINED_STATUSES:
+            self._start.extend(data[:_MAX_ERROR_BYTES])
+            detail = _parse_reason(self._start, self._scrubber)
+            for owner in call.owners:
+                call.enforcer.events.set_reply_detail(call.endpoint, owner, status, detail)
+
+
 def scrub_headers(reply: aiohttp.ClientResponse, scrubber: Scrubber) -> CIMultiDict[str]:
     headers = forward_headers(reply.headers, lambda _, value: scrubber.scrub_text(value))
     return CIMultiDict((name, value) for name, value in headers.items() if scrubber.scrub_text(name) == name)
@@ -56,7 +79,7 @@ async def relay_reply(
     taps: ModelTaps,
     whole: bytes | None = None,
 ) -> web.StreamResponse:
-    """`whole` is the reply's body, if the caller has read that already."""
+    """Stream the reply to the agent. `whole` is its body, if the caller has read that already."""
     enforcer = call.enforcer
     enforcer.record_reply(call, reply.status)
     scrubber = Scrubber(call.credentials)
@@ -64,45 +87,20 @@ async def relay_reply(
     response = web.StreamResponse(status=reply.status, reason=reason, headers=scrub_headers(reply, scrubber))
     first = b""
     if call.credentials and request.method != "HEAD" and reply.status not in (204, 304):
-        encoding = ",".join(response.headers.popall("Content-Encoding", ())).lower() or "identity"
-        # For `Transfer-Encoding: gzip, chunked`, aiohttp joins the chunks but does not decompress them.
-        transfer = {name.lower() for name in split_header(reply.headers, "transfer-encoding")}
-        if encoding not in ("identity", *_DECODED_ENCODINGS) or transfer - {"chunked", "identity"}:
-            raise ProxyRefusal(502, f"{call.endpoint.host} replied in an encoding that cannot be checked for secrets.")
-        if whole is not None:
-            first = scrubber.scrub(whole)
-            response.content_length = len(first)
-        elif encoding != "identity":
-            response.content_length = None
-        elif reply.content.is_eof():
-            first = scrubber.scrub(reply.content.read_nowait())
-            response.content_length = len(first)
-        elif _is_download(reply):
-            scrubber = Scrubber(call.credentials, keep_length=True)
-        else:
-            response.content_length = None
+        scrubber, first = _prepare_scrubbing(reply, response, call, scrubber, whole)
 
     tokens = TokenTap(call, request.method, path)
     if tokens.guard or taps.option.is_added:
         response.content_length = None
 
-    body_start = bytearray()
+    errors = _ErrorTap(call, reply.status, scrubber)
     invites, groups = InviteReplyTap(call, path), GroupTap(call, path)
-    may_refuse = reply.status in (200, 400) and any(credential.refusals for credential in call.credentials)
 
     async def send(data: bytes, *, last: bool = False) -> None:
         call.touch()
         taps.outcome.feed_reply(data)
         data = taps.option.hide_answer(data, reply.status, last=last)
-        if may_refuse and data and len(body_start) < _MAX_ERROR_BYTES:
-            body_start.extend(data[:_MAX_ERROR_BYTES])
-            if error := call.read_provider_code(body_start) or _parse_reason(body_start, scrubber):
-                enforcer.record_reply(call, reply.status, error)
-        if call.credentials and reply.status in _EXPLAINED_STATUSES and len(body_start) < _MAX_ERROR_BYTES:
-            body_start.extend(data[:_MAX_ERROR_BYTES])
-            detail = _parse_reason(body_start, scrubber)
-            for owner in call.owners:
-                enforcer.events.set_reply_detail(call.endpoint, owner, reply.status, detail)
+        errors.feed(data)
         groups.feed(data, last=last)
         if data := tokens.feed(invites.feed(data, last=last), last=last):
             await response.write(data)
@@ -134,6 +132,31 @@ async def relay_reply(
     finally:
         # An agent may hang up as soon as it has read a stream's last event.
         taps.outcome.finish(status)
+
+
+def _prepare_scrubbing(
+    reply: aiohttp.ClientResponse,
+    response: web.StreamResponse,
+    call: ProxiedCall,
+    scrubber: Scrubber,
+    whole: bytes | None,
+) -> tuple[Scrubber, bytes]:
+    """Fit the response's length and encoding to a scrubbed body. Return its scrubber, and the body if it is whole."""
+    encoding = ",".join(response.headers.popall("Content-Encoding", ())).lower() or "identity"
+    # For `Transfer-Encoding: gzip, chunked`, aiohttp joins the chunks but does not decompress them.
+    transfer = {name.lower() for name in split_header(reply.headers, "transfer-encoding")}
+    if encoding not in ("identity", *_DECODED_ENCODINGS) or transfer - {"chunked", "identity"}:
+        raise ProxyRefusal(502, f"{call.endpoint.host} replied in an encoding that cannot be checked for secrets.")
+    if whole is None and encoding == "identity" and reply.content.is_eof():
+        whole = reply.content.read_nowait()
+    if whole is not None:
+        body = scrubber.scrub(whole)
+        response.content_length = len(body)
+        return scrubber, body
+    if encoding == "identity" and _is_download(reply):
+        return Scrubber(call.credentials, keep_length=True), b""
+    response.content_length = None
+    return scrubber, b""
 
 
 async def _await_count(reply: aiohttp.ClientResponse, scrubber: Scrubber, meter: UsageMeter) -> None:
