@@ -44,7 +44,7 @@ def test_a_fleet_is_listed_by_finding_and_a_rare_fault_is_not_lost(capsys):
     )
     lines = [line.strip() for line in capsys.readouterr().out.splitlines()]
     assert "--json lists 992 more of engine.orphan." in lines
-    assert lines[lines.index("1000 sandboxes") + 1 :] == [
+    assert lines[lines.index("1,000 sandboxes") + 1 :] == [
         "✗ model      error: model.key-rejected",
         "In box-777:",
         "The key is bad.",
@@ -53,7 +53,7 @@ def test_a_fleet_is_listed_by_finding_and_a_rare_fault_is_not_lost(capsys):
         "It is stopped.",
         "Start box-0.",
         "`portside doctor NAME` shows one in full, and --json lists every finding.",
-        "1 error, 1000 warnings, 1000 unchecked.",
+        "1 error, 1,000 warnings, 1,000 unchecked.",
     ]
 
 

@@ -77,7 +77,8 @@ def test_what_is_unknown_is_never_free_and_a_week_fits_one_screen(world, user):
     assert "click" in done.err and "genai_prices" not in done.err
     assert len(lines) <= 24 and max(map(len, lines)) < 80 and days[7] not in done.out
     assert "$0.00" not in done.out and "$25.02+" in done.out and "█" in done.out
-    assert "No price is known for gpt-5.4, an-unheard" in done.out and "no count for 2 calls, to tts-1." in done.out
+    assert "No price is known for gpt-5.4 and an-unheard" in done.out
+    assert "no count for 2 calls, to tts-1." in done.out
     assert "$1.02+, 2 calls not counted" in user.run("status", "ada").out
 
     assert "2h or 7d" in user.run("usage", "--since", "lately", code=2).err

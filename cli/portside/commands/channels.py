@@ -9,6 +9,7 @@ from portside.commands import options
 from portside.commands.options import build_context, get_option, get_services, print_result
 from portside.commands.ui.codes import print_code
 from portside.commands.ui.output import echo, format_time, print_json, print_table, print_text
+from portside.domain.wording import pluralize
 
 if TYPE_CHECKING:
     from portside.flows.channels.invites import CreatedInvite
@@ -155,7 +156,7 @@ def invite(name: str, channel: str, expires: str | None, no_wait: bool, revoke: 
         if expires is not None or get_option("qr_file"):
             raise click.UsageError("--revoke makes no invite, so it takes no --expires or --qr-file.")
         count = invites.revoke(context, name, channel)
-        _print_result(name, channel, bool(count), f"{count} invite{'s' * (count != 1)} revoked")
+        _print_result(name, channel, bool(count), f"{pluralize(count, 'invite')} revoked")
         return
     created = invites.create(context, name, channel, "24h" if expires is None else expires)
     context.prompter.warn("Whoever uses this will share the agent's workspace, memory and shell.")

@@ -5,6 +5,7 @@ import click
 from portside import debug
 from portside.commands import options
 from portside.commands.options import build_context, print_document
+from portside.domain.wording import pluralize
 
 
 @click.command()
@@ -28,6 +29,5 @@ def cp(source: str, target: str) -> None:
     if copied.direction == "in":
         debug.log_change(f"Copied files into {copied.sandbox.name}")
     where = {"sandbox": copied.sandbox.name, "direction": copied.direction, "path": result.path}
-    files = f"{result.files} file{'' if result.files == 1 else 's'}"
-    text = f"Copied {files} ({format_size(result.size)}) to {copied.destination}"
+    text = f"Copied {pluralize(result.files, 'file')} ({format_size(result.size)}) to {copied.destination}"
     print_document(where | {"files": result.files, "bytes": result.size, "omitted": result.omitted}, text)

@@ -9,6 +9,7 @@ import click
 from portside.commands import options
 from portside.commands.options import build_context, get_option, print_result
 from portside.commands.ui.output import echo, print_json, print_table, print_text
+from portside.domain.wording import pluralize
 
 _MAX_SHOWN_TOOLS = 40
 
@@ -117,7 +118,7 @@ def remove(name: str, server: str) -> None:
 
 
 def _count_tools(count: int) -> str:
-    return f"{count or 'no'} tool{'' if count == 1 else 's'}"
+    return pluralize(count, "tool") if count else "no tools"
 
 
 def _print_tools(tools: Iterable[dict[str, Any]], command_for_all: str) -> None:

@@ -8,10 +8,10 @@ import click
 from portside.commands import options
 from portside.commands.options import get_option, get_services
 from portside.commands.ui.output import echo, print_json, print_text
+from portside.domain.wording import join_names, pluralize
 
 Document = dict[str, Any]
 _SINCE_HELP = "Begin on this day: a span such as 30d, today, yesterday, or a date such as 2026-03-01."
-_MAX_NAMED = 3
 
 
 @click.command()
@@ -47,7 +47,7 @@ def usage(name: str | None, since: str | None) -> None:
 
 def _print_usage(rows: list[Document], name: str, first_day: str) -> None:
     """Print one sandbox's days by model. With no name, print each day by sandbox, and the models in the totals."""
-    from portside.commands.ui.usage_report import format_calls, format_table
+    from portside.commands.ui.usage_report import format_table
     from portside.flows.core.usage import add_up
 
     providers: dict[str, set[str]] = {}
@@ -67,16 +67,16 @@ def _print_usage(rows: list[Document], name: str, first_day: str) -> None:
 
     def list_models(wanted: Callable[[Document], object]) -> str:
         names = list(dict.fromkeys(name_model(row) for row in rows if wanted(row)))
-        return ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else "")
+        return join_names(names)
 
     by_day = total_by(lambda row: (row["day"], name_model(row) if name else row["sandbox"]))
     totals = total_by(lambda row: name_model(row) if name else f"{row['sandbox']}: {name_model(row)}")
     totals.sort(key=lambda each: (-(each[1]["cost"] or 0), -each[1]["inputTokens"]))
     total = add_up(rows)
     totals += [("all", total)] if len(totals) > 1 else []
-    print_text(f"{name or 'The sandboxes'} made {format_calls(total['calls'])} to models since {first_day}.")
+    print_text(f"{name or 'The sandboxes'} made {pluralize(total['calls'], 'call')} to models since {first_day}.")
     echo(format_table("MODEL" if name else "SANDBOX", [(day, label, each) for (day, label), each in by_day], totals))
     if unpriced := list_models(lambda row: row["cost"] is None and row["inputTokens"] + row["outputTokens"]):
         print_text(f"No price is known for {unpriced}.")
     if uncounted := list_models(lambda row: row["uncountedCalls"]):
-        print_text(f"The provider gave no count for {format_calls(total['uncountedCalls'])}, to {uncounted}.")
+        print_text(f"The provider gave no count for {pluralize(total['uncountedCalls'], 'call')}, to {uncounted}.")

@@ -1,17 +1,16 @@
 """What a check reports. docs/reference/findings.md has an entry for each id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from portside.domain.wording import pluralize
 from portside.errors import Failure, join_detail
 from portside.flows.core.context import Context
 from portside.redact import redact
 
 Severity = Literal["ok", "unchecked", "warning", "error"]
-
-_MAX_NAMES = 3
 
 
 @dataclass(frozen=True)
@@ -94,17 +93,8 @@ def run_check(
     return [replace(finding, sandboxes=(sandbox,), channel=channel) for finding in found] if sandbox else found
 
 
-def join_names(names: Sequence[str]) -> str:
-    shown = [*names[:_MAX_NAMES], f"{len(names) - _MAX_NAMES} more"] if len(names) > _MAX_NAMES + 1 else names
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
-
-
-def pluralize(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
-
-
 def format_counts(findings: list[Finding]) -> str:
     counts = Counter(finding.severity for finding in findings)
     faults = [pluralize(counts[each], each) for each in ("error", "warning") if counts[each]]
-    others = [f"{counts[each]} {each}" for each in ("ok", "unchecked") if counts[each]]
+    others = [f"{counts[each]:,} {each}" for each in ("ok", "unchecked") if counts[each]]
     return ", ".join([*(faults or ["No fault found"]), *others])

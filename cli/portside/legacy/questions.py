@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from portside.domain.sandbox import ToolKey
 from portside.domain.tool_keys import clean_key
+from portside.domain.wording import join_names
 from portside.errors import UsageError
 from portside.flows.configure.network import OPEN_WARNING
 from portside.launch import logins
@@ -13,7 +14,7 @@ from portside.legacy.choices import ImportChoices, format_service, list_services
 from portside.legacy.convert import PlannedImport
 from portside.legacy.importers.base import UnboundKey
 from portside.legacy.importers.tool_keys import place_key
-from portside.legacy.summary import describe_model, join_some
+from portside.legacy.summary import MAX_LISTED, describe_model
 from portside.prompter import Prompter
 
 _KEEP = "\0keep"
@@ -34,12 +35,12 @@ def ask_choices(prompter: Prompter, imports: Sequence[PlannedImport]) -> dict[st
     return choices
 
 
-def _join_names(imports: Sequence[PlannedImport]) -> str:
-    return join_some([planned.sandbox.name for planned in imports])
+def _name_sandboxes(imports: Sequence[PlannedImport]) -> str:
+    return join_names([planned.sandbox.name for planned in imports], MAX_LISTED)
 
 
 def _ask_network(prompter: Prompter, imports: Sequence[PlannedImport]) -> bool:
-    prompter.say(f"Until now, {_join_names(imports)} could reach any site. {OPEN_WARNING}")
+    prompter.say(f"Until now, {_name_sandboxes(imports)} could reach any site. {OPEN_WARNING}")
     labels = {
         "strict": "No (strict): only its models, chat apps and the hosts in its settings",
         "open": "Yes (open): any public site, but not my own network",
@@ -60,10 +61,12 @@ def _ask_services(prompter: Prompter, imports: Sequence[PlannedImport]) -> Mappi
             "settings, so open only what you know:"
         )
     for service, own_users in users.items():
-        prompter.say(f"- {format_service(service)}" + (f", for {join_some(list(own_users))}" if own_users else ""))
+        prompter.say(
+            f"- {format_service(service)}" + (f", for {join_names(list(own_users), MAX_LISTED)}" if own_users else "")
+        )
     opened = defaultdict(set)
     for service, group in wanted_by.items():
-        if prompter.confirm(f"Open {format_service(service)} to {_join_names(group)}?", False):
+        if prompter.confirm(f"Open {format_service(service)} to {_name_sandboxes(group)}?", False):
             for planned in group:
                 opened[planned.sandbox.id].add(service)
     return opened
@@ -74,8 +77,8 @@ def _ask_hosts(prompter: Prompter, planned: PlannedImport) -> tuple[ToolKey, ...
         return ()
     prompter.say(
         f"Portside sends a key to its own host alone, and the settings of {planned.sandbox.name} show none for "
-        f"{join_some([key.variable for key in unbound])}. Give a host such as api.example.com, or press Enter to leave "
-        "the key out."
+        f"{join_names([key.variable for key in unbound], MAX_LISTED)}. "
+        "Give a host such as api.example.com, or press Enter to leave the key out."
     )
     return tuple(key for each in unbound if (key := _ask_host(prompter, each)))
 

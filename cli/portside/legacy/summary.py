@@ -1,11 +1,12 @@
 """Describes an imported sandbox: what it holds, which of its channels run, and what its first start needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from portside import agents, channels, models
 from portside.domain.model import ModelChoice
 from portside.domain.network_rules import list_private_hosts
 from portside.domain.sandbox import Sandbox
+from portside.domain.wording import join_names
 from portside.flows.credentials import channel_secrets, kinds
 from portside.launch import logins
 from portside.legacy.choices import format_service
@@ -14,13 +15,7 @@ from portside.plan.groups import OTHER_GROUPS
 from portside.plan.types import PlannedChannel, to_own_variable
 from portside.supervisor.client.observe import is_unpaired
 
-_MAX_LISTED = 8
-
-
-def join_some(names: Sequence[str]) -> str:
-    """Join a list that may be of any length."""
-    shown = [*names[:_MAX_LISTED], f"{len(names) - _MAX_LISTED} more"] if len(names) > _MAX_LISTED + 1 else names
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+MAX_LISTED = 8
 
 
 def describe_model(choice: ModelChoice) -> str:
@@ -43,7 +38,7 @@ def list_contents(candidate: ImportCandidate, sandbox: Sandbox) -> tuple[tuple[s
         "agent": sandbox.agent + ", with its settings as overrides" * bool(candidate.overrides),
         "model": describe_model(record.model) if record.model else "none",
         "fallbacks": ", then ".join(fallbacks),
-        "other models": "; ".join(f"{join_some(ids)} at {server}" for server, ids in others.items()),
+        "other models": "; ".join(f"{join_names(ids, MAX_LISTED)} at {server}" for server, ids in others.items()),
         "MCP servers": ", ".join(server.name for server in record.mcp_servers),
         "tool keys": ", ".join(dict.fromkeys(key.variable for key in record.tool_keys)),
         "network": record.network,
@@ -89,7 +84,7 @@ def describe_channel(candidate: ImportCandidate, sandbox: Sandbox, channel: Plan
     if channel.active and channel_secrets.describe_no_allowlist(sandbox.name, channel):
         parts.append("admits nobody")
     if groups := [rule.id for rule in channel.groups if rule.id != OTHER_GROUPS]:
-        parts.append(f"group{'s' * (len(groups) > 1)} {join_some(groups)}")
+        parts.append(f"group{'s' * (len(groups) > 1)} {join_names(groups, MAX_LISTED)}")
     if len(groups) < len(channel.groups):
         parts.append("a rule for other groups" if groups else "a rule for all groups")
     return "; ".join(filter(None, parts))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from portside.commands.ui.output import format_time, format_utc
+from portside.domain.wording import pluralize
 from portside.journal.activity import Change, Requests
 from portside.journal.requests import ALLOWED, DAY, REFUSED
 from portside.parsing.hosts import WEB_PORTS, Endpoint
@@ -75,13 +76,13 @@ def format_report(name: str, requests: Sequence[Requests], changes: Sequence[Cha
     tables = _format_tables(allowed[: shown[0]], refused[: shown[1]], pattern, is_summary)
     latest = [f"{format_time(each.time, pattern)}  {each.detail}" for each in changes[sizes[2] - shown[2] :]]
     passed, stopped = (sum(row.calls for row in rows) for rows in (allowed, refused))
-    lines = [f"{name} {period}: {_count(passed, 'call')} allowed, {stopped:,} refused.", *credentials]
+    lines = [f"{name} {period}: {pluralize(passed, 'call')} allowed, {stopped:,} refused.", *credentials]
     for section in (*tables, ["CHANGES", *latest]):
         lines += ["", *section] if len(section) > 1 else []
     if is_summary:
         lines = [line if len(line) <= width else f"{line[: width - 3]}..." for line in lines]
     if left_out := sum(sizes) - sum(shown):
-        lines += ["", f"{_count(left_out, 'more row')}: portside activity {name} --since 1d"]
+        lines += ["", f"{pluralize(left_out, 'more row')}: portside activity {name} --since 1d"]
     return "\n".join(lines)
 
 
@@ -136,7 +137,3 @@ def _describe(row: Requests, prefix: str = "") -> str:
 def _merge(requests: Sequence[Requests], changes: Sequence[Change]) -> list[Requests | Change]:
     rows: list[Requests | Change] = [*requests, *changes]
     return sorted(rows, key=lambda row: row[0])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,7 +5,8 @@ from collections import defaultdict
 import click
 
 from portside.commands.ui.output import echo, print_text, style_text, wrap
-from portside.doctor.findings import Finding, format_counts, group_by_sandbox, join_names, pluralize
+from portside.doctor.findings import Finding, format_counts, group_by_sandbox
+from portside.domain.wording import join_names, pluralize
 
 _MARKS = {"error": ("✗", "red"), "warning": ("!", "yellow"), "unchecked": ("?", None), "ok": ("✓", "green")}
 _INDENT = " " * 15

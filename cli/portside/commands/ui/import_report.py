@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from portside.commands.ui.output import echo, print_text
+from portside.domain.wording import pluralize
 from portside.legacy.report import ImportReport, Verdict
 
 # With more sandboxes than this, what each holds is left to --json.
@@ -70,7 +71,7 @@ def format_totals(report: ImportReport, *, dry_run: bool) -> str:
     names = dict.fromkeys(item.sandbox for item in report.items if item.outcome == "imported")
     new = [verdict for name, verdict in report.verdicts.items() if name in names]
     failures = len(report.failures)
-    failed = f" {failures} item{'s' * (failures > 1)} failed." if failures else ""
+    failed = f" {pluralize(failures, 'item')} failed." if failures else ""
     written = " That was a dry run: nothing was written." if dry_run else ""
     if not new:
         return (

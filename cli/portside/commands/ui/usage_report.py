@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from portside.domain.wording import pluralize
+
 Document = dict[str, Any]
 _HEADER = ("INPUT", "CACHED", "OUTPUT", "COST")
 _WIDTH = 79
@@ -27,10 +29,6 @@ def format_cost(total: Document) -> str:
     return amount if total["complete"] else f"{amount}+"
 
 
-def format_calls(count: int) -> str:
-    return f"{count:,} call{'' if count == 1 else 's'}"
-
-
 def format_today(total: Document | None, name: str) -> str:
     if total is None:
         return f"unknown. `portside usage {name}` says why."
@@ -39,7 +37,7 @@ def format_today(total: Document | None, name: str) -> str:
     cost, tokens = format_cost(total), total["inputTokens"] + total["outputTokens"]
     parts = [f"{format_tokens(tokens)} tokens", "cost unknown" if cost == "unknown" else cost] if tokens else []
     if total["uncountedCalls"]:
-        parts.append(f"{format_calls(total['uncountedCalls'])} not counted")
+        parts.append(f"{pluralize(total['uncountedCalls'], 'call')} not counted")
     elif cost.endswith("+"):
         parts.append("some with no known price")
     return ", ".join(parts)

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from portside import channels
-from portside.doctor.findings import Finding, join_names
+from portside.doctor.findings import Finding
 from portside.domain.conflicts import UNKNOWN, Claim, list_claims
 from portside.domain.sandbox import Sandbox
+from portside.domain.wording import join_names
 from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.types import split_account
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from portside import engines
-from portside.doctor.findings import Finding, join_names, report_failure
+from portside.doctor.findings import Finding, report_failure
 from portside.doctor.pool import DeadlinePool, TaskSkipped, TaskTimeout
 from portside.domain.sandbox import EngineConfig, Sandbox, get_instance_name
+from portside.domain.wording import join_names
 from portside.engines.base import Engine, EngineResource
 from portside.errors import EngineUnreachable, Failure
 from portside.store import StoreInspector

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator
 
 from portside import agents
-from portside.doctor.findings import Finding, join_names, report_failure
+from portside.doctor.findings import Finding, report_failure
+from portside.domain.wording import join_names
 from portside.errors import Failure
 from portside.flows.core import host
 from portside.flows.core.context import Context

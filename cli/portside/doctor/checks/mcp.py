@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from portside.doctor.checks.context import CheckContext
-from portside.doctor.findings import Finding, pluralize, report_failure
+from portside.doctor.findings import Finding, report_failure
 from portside.doctor.pool import DeadlinePool, PoolTask
 from portside.domain.mcp import McpServer
+from portside.domain.wording import pluralize
 from portside.errors import EngineUnreachable, Failure
 from portside.flows.configure.mcp_probe import McpTool, list_tools
 

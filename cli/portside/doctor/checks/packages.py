@@ -8,8 +8,9 @@ from functools import partial
 
 from portside import agents, codec, conda
 from portside.doctor.checks.context import CheckContext
-from portside.doctor.findings import Finding, Fix, join_names
+from portside.doctor.findings import Finding, Fix
 from portside.doctor.pool import CALL_SECONDS, DeadlinePool, PoolTask
+from portside.domain.wording import join_names
 from portside.flows.core.context import Context
 from portside.flows.deploy import lifecycle, package_set
 from portside.parsing.packages import is_package_name

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from portside.doctor.findings import Finding, Fix, Severity, join_names, pluralize, report_failure
+from portside.doctor.findings import Finding, Fix, Severity, report_failure
+from portside.domain.wording import join_names, pluralize
 from portside.store import StoreFault, StoreInspector
 
 _FINDING_IDS = {"newer": "store.newer", "foreign": "store.foreign", "unusable": "store.unusable"}

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from portside import agents
 from portside.doctor.checks.context import CheckContext
-from portside.doctor.findings import Finding, join_names
+from portside.doctor.findings import Finding
 from portside.domain.sandbox import ToolKey
 from portside.domain.tool_keys import find_token_paths, group_by_variable, list_slots
+from portside.domain.wording import join_names
 from portside.errors import UsageError
 from portside.flows.deploy import prepare
 from portside.parsing.hosts import matches_host
