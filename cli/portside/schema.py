@@ -19,6 +19,11 @@ def _load_validator(name: str) -> "Draft202012Validator":
     return Draft202012Validator(json.loads((get_data_dir("schemas") / f"{name}.json").read_bytes()))
 
 
+def list_errors(name: str, document: Any) -> list[Any]:
+    """Return jsonschema's errors. Their messages may quote a secret, so show only their paths and rules."""
+    return list(_load_validator(name).iter_errors(document))
+
+
 def find_error(name: str, document: Any) -> str | None:
     """Return where the document is invalid, or None. jsonschema's message may quote a secret."""
     error = next(_load_validator(name).iter_errors(document), None)

@@ -45,6 +45,12 @@ def strip_invisible(raw: str) -> str:
     return text.strip().strip(_QUOTES).strip()
 
 
+def refuse_reference(text: str, subject: str) -> None:
+    if _REFERENCE.match(text):
+        remedy = "Give the secret itself. Its manager can fill the variable, as `op run -- portside ...` does."
+        raise UsageError(f"{subject} is a reference to a secret, not the secret.", remedy)
+
+
 def clean_token(raw: str, kind: TokenFormat, others: Iterable[TokenFormat] = ()) -> str:
     def refusal(reason: str, remedy: str = "Copy it again, and paste it once.") -> UsageError:
         return UsageError(f"The {kind.name} {reason}.", remedy)
@@ -55,9 +61,7 @@ def clean_token(raw: str, kind: TokenFormat, others: Iterable[TokenFormat] = ())
     token = "".join(lines)
     if not token:
         raise refusal("is empty", "Paste it; nothing shows but stars.")
-    if _REFERENCE.match(token):
-        remedy = "Give the secret itself. Its manager can fill the variable, as `op run -- portside ...` does."
-        raise refusal("is a reference to a secret, not the secret", remedy)
+    refuse_reference(token, f"The {kind.name}")
     if _MASK.search(token):
         raise refusal("is masked, so it is not the real one", "Reveal it where you got it, then copy it again.")
     if position := next((index for index, char in enumerate(token, 1) if not char.isascii()), 0):

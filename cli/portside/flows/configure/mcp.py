@@ -1,7 +1,6 @@
 """`mcp add|list|remove`: manages the MCP servers that the agent's model may call."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -121,13 +120,8 @@ def _check_remote(sandbox: Sandbox, server: McpServer) -> None:
             raise UsageError(f"{key.variable} is read-only, and every call to an MCP server is a POST.", remedy)
 
 
-def with_server(
-    change: SandboxTransaction, sandbox: Sandbox, server: McpServer, hashes: Mapping[str, str] | None = None
-) -> Sandbox:
-    """Return the sandbox, uncommitted, with this checked server and its keys.
-
-    `hashes` has the keys that are stored already, by variable. Any other key that it lacks is asked for.
-    """
+def with_server(change: SandboxTransaction, sandbox: Sandbox, server: McpServer) -> Sandbox:
+    """Return the sandbox, uncommitted, with this checked server and its keys. A key that it lacks is asked for."""
     if server.url and server.keys and (known_keys := mcp_keys.list_bindings(sandbox, server.keys[0])):
         # A key of its own under a preset's other name, such as GITHUB_PAT, would take that name from the preset.
         server = replace(server, keys=(known_keys[0].variable,))
@@ -140,7 +134,7 @@ def with_server(
     for variable in server.keys:
         bound = mcp_keys.list_bindings(target, variable)
         known = next((key.hash for key in mcp_keys.list_bindings(sandbox, variable)), "")
-        digest = (hashes or {}).get(variable) or _acquire_key(change, sandbox, variable, known, is_shared=bool(bound))
+        digest = _acquire_key(change, sandbox, variable, known, is_shared=bool(bound))
         keys = (replace(key, hash=digest) if key in bound else key for key in target.record.tool_keys)
         target = target.with_record(tool_keys=tuple(keys))
         if not (bound if server.command else any(mcp_keys.is_binding_of(server, key) for key in bound)):
