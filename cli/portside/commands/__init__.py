@@ -29,7 +29,7 @@ _TASKS = {
     "Work inside the sandbox": ("exec", "cp"),
     "Upgrade the agent": ("agents", "rebuild", "rollback"),
     "Back up, restore or leave": ("backup", "restore", "eject"),
-    "Script and deploy": ("plan", "manifests", "completion"),
+    "Script and deploy": ("describe", "apply", "plan", "manifests", "completion"),
 }
 # A command is in the module of its own name, unless it is listed here.
 _MODULE_OF = dict.fromkeys(("start", "stop", "restart", "autostart", "serve", "destroy"), "lifecycle")

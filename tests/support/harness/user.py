@@ -28,6 +28,8 @@ SOCKETS = {"CONTAINER_HOST": ("podman",), "DOCKER_HOST": ("docker", "kubernetes"
 REPORTS = {
     ("usage",): "usage",
     ("list",): "list",
+    ("describe",): "fleet",
+    ("apply",): "apply",
     ("status",): "status",
     ("plan",): "plan",
     ("logs",): "logs",
