@@ -137,6 +137,14 @@ def test_a_call_with_no_count_is_not_free(agent):
     assert agent.count_answers() in (1, 2)
 
 
+def test_a_voice_note_counts_by_its_size(agent):
+    """Each is ten seconds of Opus, which counts as about half a cent."""
+    agent.server, agent.reply = replace(agent.server, price=Price(0.25, 2)), {"text": "hello"}
+    agent.enforce(daily_usd=0.05)
+    replies = [fetch(agent.rig.https(), "/v1/audio/transcriptions", "POST", bytes(40_000), HEADERS) for _ in range(10)]
+    assert [each.status for each in replies] == [200] * 9 + [400]
+
+
 @pytest.mark.parametrize(("model", "cap"), [("gemini-dear", 0.05), ("gpt-5.6-luna", 0.004)])
 def test_a_model_that_only_the_agent_names_is_not_free_beside_a_free_one(agent, model, cap):
     agent.server = replace(agent.server, price=Price(0, 0))

@@ -28,6 +28,9 @@ _MODEL_IN_PATH = re.compile(r"/models/(.+):\w+$|/deployments/([^/]+)/")
 _OPAQUE_REPLY = re.compile(r"(audio|image|video)/")
 # The estimate for a call whose size says nothing of its cost, such as one for a picture or a batch.
 _MEDIA_TOKENS = Tokens(1000, 4000)
+# A minute of the thinnest Opus has 45 kB. At the price assumed for input, this rate covers the $0.006 that OpenAI asks.
+_RECORDED_BYTES_PER_TOKEN = 100
+_TRANSCRIPTION_PATH = re.compile(r"/audio/(transcriptions|translations)$")
 _TEXT_PATH = re.compile(r"chat|complet|respons|messages|generateContent|api/generate|embed", re.I)
 _MAX_WAITING = 16
 
@@ -50,9 +53,11 @@ class UsageMeter:
         self.is_free = bool(self.servers and _FREE_PATH.search(path) and _PLAIN_PATH.fullmatch(path))
         self.request, self._reply = RequestReader(), ReplyReader()
         self._reads_reply = self._is_billed = self._has_ended = self._has_reply = False
+        self._request_bytes = 0
 
     def feed_request(self, chunk: bytes) -> None:
         if self.servers:
+            self._request_bytes += len(chunk)
             self.request.feed(chunk)
 
     def set_sent(self, is_sent: bool) -> None:
@@ -93,14 +98,19 @@ class UsageMeter:
         tokens = self._reply.tokens
         if not self._is_billed or ((self.is_free or self._reply.is_load) and not any(tokens)):
             return
-        guess = None
-        if not self.is_counted:
-            is_text = _TEXT_PATH.search(self._path)
-            guess = _estimate(self.request.estimate_tokens(), self._reply) if is_text else _MEDIA_TOKENS
+        guess = None if self.is_counted else self._estimate_tokens()
         # Until a provider has accepted a name, it is only the agent's text.
         asked = self.model if self._has_reply or find_listed(self.servers, self.model) else ""
         enforcer = self._call.enforcer
         get_ledger(enforcer).record(enforcer, self.servers, asked or self._reply.model, tokens, guess)
+
+    def _estimate_tokens(self) -> Tokens:
+        if _TEXT_PATH.search(self._path):
+            return _estimate(self.request.estimate_tokens(), self._reply)
+        if _TRANSCRIPTION_PATH.search(self._path) and _PLAIN_PATH.fullmatch(self._path):
+            # With some output, the ledger does not price the call as a cheap embedding.
+            return Tokens(self._request_bytes // _RECORDED_BYTES_PER_TOKEN, 1)
+        return _MEDIA_TOKENS
 
 
 class SocketMeter:
