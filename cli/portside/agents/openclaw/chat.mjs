@@ -2,25 +2,27 @@
 import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
+import { connect } from "./gateway.mjs";
 
 const START_WAIT_MS = 100_000;
+const OWNER = {
+  id: "cli",
+  mode: "cli",
+  // OpenClaw takes an operator with this scope for the owner.
+  scopes: ["operator.admin"],
+  caps: ["tool-events", "exec-approvals", "plugin-approvals"],
+};
 const started = Date.now();
-const calls = new Map();
 // By id, the function that takes the owner's answer to an approval or a question.
 const asked = new Map();
-let socket, sessionKey, turn;
+let gateway, sessionKey, turn;
 
 const emit = (type, fields) => process.stdout.write(`${JSON.stringify({ type, ...fields })}\n`);
 const ask = (type, id, fields) => new Promise((resolve) => (asked.set(id, resolve), emit(type, { id, ...fields })));
 const exit = (code) => process.stdout.write("", () => process.exit(code));
 // An approval may have expired, and a turn may have ended, just before the call about it.
 const ignore = () => {};
-
-function call(method, params) {
-  const id = randomUUID();
-  socket.send(JSON.stringify({ type: "req", id, method, params }));
-  return new Promise((resolve, reject) => calls.set(id, { resolve, reject }));
-}
+const call = (method, params) => gateway.call(method, params);
 
 function readText(message) {
   const content = message?.content ?? message?.text ?? "";
@@ -84,37 +86,19 @@ function onEvent(event, payload) {
   else if (approvalKind) onApproval(approvalKind, payload).catch(ignore);
 }
 
-function open() {
-  return new Promise((resolve, reject) => {
-    socket = new WebSocket("ws://127.0.0.1:18789");
-    socket.onclose = socket.onerror = () => (sessionKey ? exit(1) : reject(new Error("The gateway does not answer.")));
-    socket.onmessage = ({ data }) => {
-      const { type, id, ok, event, payload, error } = JSON.parse(data);
-      if (event === "connect.challenge") resolve();
-      else if (type === "event") onEvent(event, payload);
-      else if (ok) calls.get(id)?.resolve(payload);
-      else calls.get(id)?.reject(Object.assign(new Error(error?.message), { isFinal: error?.code !== "UNAVAILABLE" }));
-      calls.delete(id);
-    };
-  });
+// The exit alone tells the host that the gateway has gone, so the turn reports nothing more.
+function onClose() {
+  turn = undefined;
+  if (sessionKey) exit(1);
 }
 
-async function connect() {
+async function connectWhenReady() {
   try {
-    await open();
-    return await call("connect", {
-      minProtocol: 3,
-      maxProtocol: 4,
-      client: { id: "cli", mode: "cli", version: "1", platform: "linux" },
-      role: "operator",
-      // OpenClaw takes an operator with this scope for the owner.
-      scopes: ["operator.admin"],
-      caps: ["tool-events", "exec-approvals", "plugin-approvals"],
-      auth: { token: process.env.OPENCLAW_GATEWAY_TOKEN },
-    });
+    return await connect(OWNER, { onEvent, onClose });
   } catch (error) {
-    if (error.isFinal || Date.now() - started > START_WAIT_MS) throw error;
-    return sleep(250).then(connect);
+    const isFinal = error.refusal && error.refusal !== "UNAVAILABLE";
+    if (isFinal || Date.now() - started > START_WAIT_MS) throw error;
+    return sleep(250).then(connectWhenReady);
   }
 }
 
@@ -133,9 +117,9 @@ async function stop() {
 }
 
 try {
-  const { snapshot } = await connect();
+  gateway = await connectWhenReady();
   // Not the main conversation, which the heartbeat runs in and takes its recipient from.
-  sessionKey = `agent:${snapshot.sessionDefaults?.defaultAgentId ?? "main"}:terminal`;
+  sessionKey = `agent:${gateway.hello.snapshot.sessionDefaults?.defaultAgentId ?? "main"}:terminal`;
   emit("ready");
   // Closing the terminal sends this signal, and the gateway would go on with the turn.
   process.on("SIGHUP", () => stop().then(() => process.exit(1)));

@@ -1,6 +1,8 @@
 // Prints the programs that the user's skills lack, by the gateway's own report. See `Agent.skills_command`.
-import { readFileSync } from "node:fs";
-import { createRequire } from "node:module";
+import { connect } from "./gateway.mjs";
+
+const { readFileSync } = process.getBuiltinModule("node:fs");
+const { createRequire } = process.getBuiltinModule("node:module");
 
 const requireFromOpenClaw = createRequire(process.argv[2]);
 const config = JSON.parse(readFileSync(process.env.OPENCLAW_CONFIG_PATH, "utf8"));
@@ -38,27 +40,6 @@ function listMissing(skill) {
   return [...bins.map((name) => [name]), ...(anyBins.length ? [anyBins] : [])].map((names) => describe(skill, names));
 }
 
-const socket = new WebSocket("ws://127.0.0.1:18789");
-const request = (id, params) => socket.send(JSON.stringify({ type: "req", id, method: id, params }));
-socket.onerror = socket.onclose = () => process.exit(1);
-socket.onmessage = ({ data }) => {
-  const message = JSON.parse(data);
-  if (message.event === "connect.challenge") {
-    request("connect", {
-      minProtocol: 3,
-      maxProtocol: 4,
-      client: { id: "gateway-client", mode: "backend", version: "1", platform: "linux" },
-      role: "operator",
-      scopes: ["operator.read"],
-      auth: { token: process.env.OPENCLAW_GATEWAY_TOKEN },
-    });
-  } else if (message.type === "res" && !message.ok) {
-    process.exit(1);
-  } else if (message.id === "connect") {
-    request("skills.status", {});
-  } else if (message.id === "skills.status") {
-    const missing = message.payload.skills.filter(isChosen).flatMap(listMissing);
-    socket.onerror = socket.onclose = null;
-    process.stdout.write(JSON.stringify(missing), () => process.exit(0));
-  }
-};
+const { call } = await connect();
+const { skills } = await call("skills.status");
+process.stdout.write(JSON.stringify(skills.filter(isChosen).flatMap(listMissing)), () => process.exit(0));
