@@ -60,7 +60,9 @@ def sort_accounts(account_ids: Iterable[str]) -> list[str]:
 
 def preload_adapters(channel_ids: Iterable[str]) -> None:
     """Import the clients before any call, since threads that import a package together can see it half loaded."""
-    import_module("aiohttp")
+    from portside.net.preload import preload_aiohttp
+
+    preload_aiohttp()
     for channel_id in filter(load_manifests().__contains__, channel_ids):
         get_adapter(channel_id)
 

@@ -25,10 +25,11 @@ from portside.doctor.checks.engine import EngineChecks
 from portside.doctor.checks.mcp import check_mcp_servers, start_mcp_probes
 from portside.doctor.checks.network import check_network
 from portside.doctor.findings import Finding, group_by_sandbox, run_check
-from portside.doctor.pool import DeadlinePool
+from portside.doctor.pool import DeadlinePool, PoolTask
 from portside.domain.sandbox import Sandbox, normalise_name
 from portside.flows.core.context import Context
 from portside.services import Services
+from portside.spec import CommandResult
 from portside.store import StoreInspector
 
 # Each of these explains why the agent is down, so that is not reported as a second error.
@@ -53,12 +54,14 @@ def run_checks(context: Context, name: str | None, *, offline: bool) -> list[Fin
     with DeadlinePool() as pool:
         engines = EngineChecks(inspector, chosen, name, pool)
         targets = [CheckContext(context, inspector, each, pool, offline=offline) for each in chosen]
-        # The calls to engines and agents run during these imports.
+        skills = [packages.query_skills(target, pool) for target in targets]
+        # The calls to engines and agents, and the loading of the CAs, run during these imports.
         if chosen and not offline:
+            pool.submit(targets[0].preload_cas)
             channels.preload_adapters(each.id for entry in chosen for each in entry.plan.active)
         # Provider calls get their own pool, so that the imports do not count against their deadline.
         with DeadlinePool() as call_pool:
-            suites = [_SandboxChecks(target, call_pool) for target in targets]
+            suites = [_SandboxChecks(target, call_pool, query) for target, query in zip(targets, skills, strict=True)]
         store_findings = run_check("the store", partial(store.check_store, inspector, fault, len(sandboxes)))
         legacy = run_check("older installs", partial(host.check_legacy, context, store_ok=fault is None))
         between = run_check("conflicts", partial(_check_conflicts, sandboxes, name))
@@ -88,14 +91,14 @@ def _check_conflicts(sandboxes: list[Sandbox], name: str | None) -> Iterator[Fin
 
 
 class _SandboxChecks:
-    def __init__(self, target: CheckContext, pool: DeadlinePool) -> None:
+    def __init__(self, target: CheckContext, pool: DeadlinePool, skills: PoolTask[CommandResult | None] | None) -> None:
         self.target = target
         active = [] if target.offline else target.sandbox.plan.active
         self._calls = {each.id: pool.submit(partial(channel.verify_credentials, target, each)) for each in active}
         choices = () if target.offline else target.record.models
         self._listings = {each: pool.submit(partial(model.query_provider, target, each)) for each in choices}
         self._browser = pool.submit(partial(browser.start_chromium, target)) if target.record.browser else None
-        self._skills = packages.query_skills(target, pool)
+        self._skills = skills
         self._mcp_probes = start_mcp_probes(target)
 
     def run(self, clashes: list[Finding], *, no_engine: bool) -> list[Finding]:

@@ -4,24 +4,27 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import aiohttp
-from aiohttp import web
 from aiohttp.abc import ResolveResult
 from aiohttp.client_proto import ResponseHandler
 
-AnyWebSocket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+# A command that only makes calls does not load the server.
+if TYPE_CHECKING:
+    from aiohttp import web
+
+AnyWebSocket: TypeAlias = "web.WebSocketResponse | aiohttp.ClientWebSocketResponse"
 # Opens a socket to a host and port, or returns None if nothing listens there.
 Dial = Callable[[str, int], Awaitable[socket.socket | None]]
 
 
-def get_request_target(request: web.BaseRequest) -> str:
+def get_request_target(request: "web.BaseRequest") -> str:
     """Return the request line's target, with its scheme and host if it is absolute."""
     return request._message.path
 
 
-def has_pipelined_requests(request: web.BaseRequest) -> bool:
+def has_pipelined_requests(request: "web.BaseRequest") -> bool:
     return bool(request.protocol._messages)
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from portside import __version__, debug
 from portside.errors import ProviderFailure, RateLimited, Unreachable
+from portside.net.preload import preload_aiohttp
 from portside.net.proxy_settings import ProxySettings, Route
 
 if TYPE_CHECKING:
@@ -143,6 +144,7 @@ class Http:
 
     def request(self, method: str, url: str, *, timeout: float | None = None, **options: Any) -> Reply:
         """Make one call. `options` are aiohttp's: headers, params, json, data."""
+        preload_aiohttp()
         import aiohttp
 
         route, trace, was_sent = self.proxy_settings.find_url_route(url), aiohttp.TraceConfig(), False
@@ -180,6 +182,7 @@ class Http:
 
     @contextlib.contextmanager
     def open_websocket(self, url: str) -> Iterator[JsonSocket]:
+        preload_aiohttp()
         import aiohttp
 
         route = self.proxy_settings.find_url_route(url)

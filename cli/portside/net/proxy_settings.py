@@ -102,7 +102,13 @@ def _build_tls_context(ca_pem: str) -> "ssl.SSLContext":
     import ssl
 
     # OpenSSL lets SSL_CERT_FILE replace the system's bundle. Here it adds to it.
-    context = ssl.create_default_context(cadata=read_system_cas() + ca_pem or None)
+    try:
+        # Other threads run while OpenSSL parses a file, but not while it parses text.
+        context = ssl.create_default_context(
+            cafile=ssl.get_default_verify_paths().openssl_cafile, cadata=ca_pem or None
+        )
+    except OSError:
+        context = ssl.create_default_context(cadata=read_system_cas() + ca_pem or None)
     # Python 3.13 turns this on, and many company CAs lack the extensions that it asks for.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

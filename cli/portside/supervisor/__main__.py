@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from portside.errors import Failure
 from portside.files import explain_os_error
+from portside.net.preload import preload_aiohttp
 from portside.services import Services
 from portside.spawn import build_command
 from portside.supervisor.daemon.loop import Supervisor
@@ -33,7 +34,8 @@ def exec_new_code(*arguments: str) -> NoReturn:
 def serve(sandbox_id: str, *flags: str) -> int:
     loaded = scan_installation()
     if "--cued" in flags:
-        for module in ("supervisor.daemon.process_runner", "egress.certificates"):
+        preload_aiohttp()
+        for module in ("supervisor.daemon.process_runner", "egress.certificates", "engines.bubblewrap.engine"):
             import_module(f"portside.{module}")
         if not os.read(0, 1):
             return 0

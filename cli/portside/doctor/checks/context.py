@@ -121,6 +121,10 @@ class CheckContext:
             return replace(shell_env.make_http(self.context, self.sandbox), timeout=CALL_SECONDS)
         return Http(host_env.get_proxy_settings(self.services, self.sandbox), CALL_SECONDS)
 
+    def preload_cas(self) -> None:
+        """Build the TLS context that the calls to providers will share."""
+        host_env.get_proxy_settings(self.services, self.sandbox).get_tls_context()
+
     def can_connect(self) -> bool:
         return not (self.offline or self.proxy_missing or self.ca_missing)
 

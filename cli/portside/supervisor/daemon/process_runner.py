@@ -1,6 +1,8 @@
 """Runs the agent as the supervisor's child, and the proxy in a thread."""
 
+import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from portside.domain.events import ProxyEvent
@@ -13,6 +15,12 @@ from portside.journal.file import JournalFile
 from portside.spec import LaunchSpec
 from portside.supervisor.client import logins
 from portside.supervisor.daemon import runner
+
+
+def _preload_cas(policy: ProxyPolicy) -> None:
+    """Load the CAs while the agent boots, so that its first call need not. That call reports any fault in them."""
+    with suppress(OSError, ValueError):
+        policy.proxy_settings.get_tls_context()
 
 
 class ProcessRunner(runner.Runner):
@@ -36,6 +44,7 @@ class ProcessRunner(runner.Runner):
         journal = JournalFile(self._services.folder(sandbox))
         self._proxy = EgressProxy(listener, policy, log, self._events, login_folder=folder, journal=journal)
         self._proxy.start()
+        threading.Thread(target=_preload_cas, args=[policy], daemon=True).start()
 
     def run(self, launch: LaunchSpec, *, retry: bool) -> None:
         if launch != self._launch or retry:
