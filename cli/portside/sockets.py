@@ -1,11 +1,9 @@
-"""Unix sockets at paths of any length."""
+"""Unix sockets at paths of any length. `status` loads this module first, so its rare paths import for themselves."""
 
 import errno
 import os
-import shutil
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +24,8 @@ def _short_address(path: Path) -> Iterator[str]:
         finally:
             os.close(folder)
     else:
+        import tempfile
+
         with tempfile.TemporaryDirectory(dir="/tmp") as short:
             Path(short, "at").symlink_to(path.parent)
             yield f"{short}/at/{path.name}"
@@ -34,6 +34,8 @@ def _short_address(path: Path) -> Iterator[str]:
 def listen(path: Path, backlog: int = 128) -> socket.socket:
     """Listen at the path, replacing anything there. The caller must hold the lock that proves the old listener dead."""
     if path.is_dir() and not path.is_symlink():
+        import shutil
+
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)

@@ -22,10 +22,14 @@ def status(name: str, check: bool) -> int:
 
     It is healthy when its agent answers, every active channel is connected, and its model's calls are not failing.
     """
-    from portside.flows import reports
+    from portside.supervisor.request import request_health
 
-    services, sandbox = load_sandbox(name)
-    document = reports.build_status(services, sandbox)
+    # The agent works on its answer during the imports.
+    with request_health(name) as request:
+        from portside.flows import reports
+
+        services, sandbox = load_sandbox(name)
+        document = reports.build_status(services, sandbox, request)
     if get_option("json"):
         print_json(document)
     else:

@@ -1,5 +1,6 @@
 """Builds the documents of `list`, `status` and the other reports. It writes nothing, and imports little."""
 
+import socket
 import time
 from typing import Any
 
@@ -8,7 +9,6 @@ from portside.domain.model import ModelChoice
 from portside.domain.sandbox import IMPORTED, Sandbox, Share
 from portside.errors import Failure, to_sentence
 from portside.flows.core.wait import find_channel_error, not_paired_error
-from portside.launch import browser, shares
 from portside.plan.types import PlannedChannel
 from portside.services import Services
 from portside.spec import ChannelHealth
@@ -127,12 +127,16 @@ def _build_channel_row(sandbox: Sandbox, channel: PlannedChannel) -> Document:
     }
 
 
-def build_status(services: Services, sandbox: Sandbox) -> Document:
+def build_status(services: Services, sandbox: Sandbox, request: socket.socket | None) -> Document:
+    """Return the document of `status`. `request` is from `request_health`, and its answer is awaited last."""
     from portside.flows.core import usage
 
+    record, agent = sandbox.record, agents.find(sandbox.agent)
     state, report = observe.get_state(services, sandbox)
-    health = observe.get_health(services, sandbox) if report and report.agent == "running" else None
     rows = list_channels(sandbox)
+    model_row = record.model and _build_model_row(sandbox, record.model, report)
+    usage_today = usage.build_today(services, sandbox)
+    health = observe.await_health(services, sandbox, request) if report and report.agent == "running" else None
     for row in rows:
         claimed = health.get(row["id"]) if health else None
         failure = _find_error(sandbox, row["id"], report, claimed) if report and row["state"] == "active" else None
@@ -143,7 +147,6 @@ def build_status(services: Services, sandbox: Sandbox) -> Document:
         if row["state"] == "active" and is_unpaired(sandbox, row["id"]):
             errors = (failure, not_paired_error(sandbox.name, channels.get_manifest(row["id"])))
             row["connected"], row["problem"] = False, " ".join(error.text for error in errors if error)
-    record, agent = sandbox.record, agents.find(sandbox.agent)
     down = [row["id"] for row in rows if row["state"] == "active" and not row["connected"]]
     answers = health is not None
     problem = _describe_problem(sandbox, report, down, answers=answers) if report and state == "running" else ""
@@ -159,15 +162,15 @@ def build_status(services: Services, sandbox: Sandbox) -> Document:
         "healthy": state == "running" and not problem,
         "problem": problem,
         "detail": detail,
-        "model": record.model and _build_model_row(sandbox, record.model, report),
+        "model": model_row,
         "furtherModels": [
             _build_model_row(sandbox, each, report) | {"name": each.endpoint_name, "role": each.role}
             for each in record.further_models
         ],
-        "usageToday": usage.build_today(services, sandbox),
+        "usageToday": usage_today,
         "channels": rows,
         "network": record.network,
-        "browser": browser.describe_state(services, sandbox),
+        "browser": _describe_browser(services, sandbox),
         "shares": [_build_share_row(services, sandbox, share) for share in record.shares],
         "autostart": record.autostart,
         "overrides": str(services.folder(sandbox) / agent.overrides_file) if agent else None,
@@ -190,7 +193,17 @@ def _build_model_row(sandbox: Sandbox, model: ModelChoice, report: protocol.Supe
     }
 
 
+def _describe_browser(services: Services, sandbox: Sandbox) -> str:
+    if not sandbox.record.browser:
+        return "off"
+    from portside.launch import browser
+
+    return browser.describe_state(services, sandbox)
+
+
 def _build_share_row(services: Services, sandbox: Sandbox, share: Share) -> Document:
+    from portside.launch import shares
+
     inside, problem = shares.get_guest_path(share), shares.find_mount_error(services, sandbox, share)
     return {"path": share.path, "inside": inside, "writable": share.writable, "problem": problem}
 

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from datetime import datetime
 from functools import cache
-from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -51,7 +51,10 @@ def find_by_name(text: str) -> str:
 @cache
 def _load_names() -> dict[str, str]:
     """Map every name in the tz database, in lower case, to its zone's current name."""
-    folder = files("tzdata") / "zoneinfo"
+    # importlib.resources would add a tenth to the time of `status`.
+    package = find_spec("tzdata")
+    assert package and package.origin
+    folder = Path(package.origin).with_name("zoneinfo")
     source, table = ((folder / name).read_text("utf-8") for name in ("tzdata.zi", "zone.tab"))
     # A zone with no slash, such as EST5EDT, is an old name too. It is read as a POSIX string.
     names = {name: name for name in re.findall(r"(?m)^Z (\S+/\S+)", source)}

@@ -1,6 +1,5 @@
 """`SandboxMessagingPlan`: the only record of a sandbox's messaging state. It never holds a secret."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +11,9 @@ RESERVED_ACCOUNTS = ("default", "constructor", "prototype")
 
 
 def hash_text(text: str) -> str:
+    # Imported late, since it loads OpenSSL, and the reports hash nothing.
+    import hashlib
+
     return hashlib.sha256(text.strip().encode(errors="surrogatepass")).hexdigest()
 
 

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from portside.store.database import complete_accounts as complete_accounts
     from portside.store.database import complete_names as complete_names
     from portside.store.database import complete_network_rules as complete_network_rules
+    from portside.store.database import find_folder as find_folder
     from portside.store.foreign_sqlite import ForeignDatabase as ForeignDatabase
     from portside.store.idle_channels import reopen_idle_channels as reopen_idle_channels
     from portside.store.imports import IMPORT_REVISION as IMPORT_REVISION
@@ -31,6 +32,7 @@ else:
         "complete_names": "database",
         "complete_network_rules": "database",
         "file_lock": "locks",
+        "find_folder": "database",
         "reopen_idle_channels": "idle_channels",
     }
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from portside.errors import Failure
 from portside.files import make_private_dir, reserve_space
-from portside.spawn import start_worker
 from portside.store.database import Database
 from portside.store.locks import file_lock
 from portside.store.sandbox_rows import SELECT, parse_row
@@ -98,5 +97,7 @@ def open_copy(copy: Path) -> sqlite3.Connection:
 
 def _write_in_background(home: Path) -> None:
     """Have a worker make the last good copy. It does not get the shell's variables, which hold tokens."""
+    from portside.spawn import start_worker
+
     passed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ}
     start_worker("copy_database", {}, passed | {"PORTSIDE_HOME": str(home)})

@@ -271,6 +271,12 @@ class Database:
         return Failure("Cannot use the database.", remedy, detail=f"{self.path}: {message}.")
 
 
+def find_folder(home: Path, name: str) -> Path | None:
+    """Return the folder of the sandbox with exactly this name, before the rest of the store is loaded."""
+    rows = Database(home).query("SELECT id FROM sandboxes WHERE name = ?", name)
+    return home / "sandboxes" / str(rows[0][0]) if rows else None
+
+
 def complete_names(home: Path, prefix: str) -> list[str]:
     """Return sandbox names for shell completion, which cannot afford to load the rest of the store."""
     query = "SELECT name FROM sandboxes WHERE name >= ? AND name < ? ORDER BY name LIMIT 200"

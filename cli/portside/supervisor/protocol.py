@@ -13,20 +13,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from portside import __version__, codec, debug, sockets
-from portside.domain import frames
+from portside import __version__, codec, sockets
 from portside.domain.events import ProxyEvent, parse_events
 from portside.domain.limits import LimitBreach
 from portside.errors import Failure
 from portside.files import explain_os_error
 from portside.launch import saved_events
+from portside.supervisor.request import POLL_SECONDS, PROTOCOL, SOCKET, open_request
 
-PROTOCOL = 2
-_SOCKET = "control.sock"
+if TYPE_CHECKING:
+    from portside.domain.frames import FrameReply, FrameRequest
+
 _STATUS_SECONDS = 5
-_POLL_SECONDS = 0.25
 _MAX_REQUEST_BYTES = 1 << 20
 
 AgentState = Literal["starting", "running", "held", "restarting", "failed", "unknown"]
@@ -90,12 +90,14 @@ def send_request(
             reply["agent"] = "starting"
         return replace(codec.decode(SupervisorStatus, reply, ignore_unknown=True), events=events)
     except (ValueError, AttributeError, TypeError):
-        detail = f"Another program answers at {folder / _SOCKET}."
+        detail = f"Another program answers at {folder / SOCKET}."
         raise NotApplied("Cannot reach the supervisor.", "Delete that file, then try again.", detail=detail) from None
 
 
-def send_frame(folder: Path, request: frames.FrameRequest) -> frames.FrameReply:
+def send_frame(folder: Path, request: "FrameRequest") -> "FrameReply":
     """Have the proxy in the supervisor's process send the frame."""
+    from portside.domain import frames
+
     try:
         # A supervisor that is suspended or hung relays nothing, so its agent is as good as disconnected.
         if query_status(folder) is None:
@@ -110,15 +112,21 @@ def send_frame(folder: Path, request: frames.FrameRequest) -> frames.FrameReply:
         return frames.FrameReply(sent=True)
 
 
+def read_answer(connection: socket.socket, timeout: float) -> dict[str, Any]:
+    """Return the answer to `open_request`, which is empty if the supervisor gives none."""
+    with contextlib.suppress(NotApplied, OSError, ValueError):
+        answer = json.loads(_read_reply(connection, time.monotonic() + timeout, force=False))
+        return answer if isinstance(answer, dict) else {}
+    return {}
+
+
 def _exchange(folder: Path, request: dict[str, Any], timeout: float, force: bool) -> bytes | None:
     """Return what the supervisor answered before it closed the connection, or None if none is running."""
     try:
-        connection = sockets.connect(folder / _SOCKET, _POLL_SECONDS)
+        connection = open_request(folder, request)
         if connection is None:
             return None
-        debug.log(f"Supervisor request: {request.get('op')}")
         with connection:
-            connection.sendall(json.dumps({"protocol": PROTOCOL, **request}).encode() + b"\n")
             return _read_reply(connection, time.monotonic() + timeout, force)
     except (ConnectionError, ProcessLookupError):
         return None
@@ -173,7 +181,7 @@ def request_exit(folder: Path, timeout: float, *, handover: bool = False) -> Non
 
 class ControlServer:
     def __init__(self, folder: Path, handle: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        self._path, self._handle = folder / _SOCKET, handle
+        self._path, self._handle = folder / SOCKET, handle
         self._listen()
 
     def _listen(self) -> None:
@@ -199,7 +207,7 @@ class ControlServer:
                 threading.Thread(target=self._serve, args=[listener.accept()[0]], daemon=True).start()
             except (OSError, RuntimeError):
                 # The process is out of descriptors or threads for now.
-                time.sleep(_POLL_SECONDS)
+                time.sleep(POLL_SECONDS)
 
     def _serve(self, connection: socket.socket) -> None:
         connection.settimeout(_STATUS_SECONDS)

@@ -58,4 +58,4 @@ def measure(world, rounds):
         yield Figure(label, wall[label], "s")
         yield Figure(f"{label}, CPU", cpu[label], "s")
     faster = min(DOCTORS, key=lambda label: median(wall[label]))
-    yield Figure(f"doctor / {faster}", wall["doctor"], "s", 0.333, wall[faster])
+    yield Figure(f"doctor / {faster}", wall["doctor"], "s", 0.2, wall[faster])

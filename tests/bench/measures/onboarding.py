@@ -39,4 +39,4 @@ def measure(world, rounds):
             rounds, {"bare": partial(bare_seconds, world, agent_id), "ours": partial(our_seconds, world, agent_id)}
         )
         yield Figure(f"bare {name} to reply", samples["bare"], "s")
-        yield Figure(f"onboard {name}", samples["ours"], "s", 1.15, samples["bare"])
+        yield Figure(f"onboard {name}", samples["ours"], "s", 1.10, samples["bare"])

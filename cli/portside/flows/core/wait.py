@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING
 
 from portside import agents, channels
 from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.errors import AgentFailure, EngineUnreachable, Failure
-from portside.flows.core.context import Context
 from portside.plan.manifest import ChannelManifest
 from portside.spec import ChannelHealth
 from portside.supervisor import protocol
 from portside.supervisor.client import observe
 from portside.supervisor.protocol import SupervisorStatus
+
+if TYPE_CHECKING:
+    from portside.flows.core.context import Context
 
 _BOOT_TIMEOUT = 300
 _CONNECT_TIMEOUT = 90
@@ -52,7 +55,7 @@ def find_channel_error(
 
 
 def wait_for_channels(
-    context: Context,
+    context: "Context",
     sandbox: Sandbox,
     channel_ids: Collection[str],
     since: float,
@@ -113,14 +116,14 @@ def wait_for_channels(
     return silent
 
 
-def require_connected(context: Context, failures: list[Failure]) -> None:
+def require_connected(context: "Context", failures: list[Failure]) -> None:
     """Raise the last failure, after a warning for each of the others. The connected channels keep running."""
     context.warn(*failures[:-1])
     if failures:
         raise failures[-1]
 
 
-def _wait_for_first_call(context: Context, sandbox: Sandbox, channel_ids: Collection[str], since: float) -> None:
+def _wait_for_first_call(context: "Context", sandbox: Sandbox, channel_ids: Collection[str], since: float) -> None:
     """Wait until the proxy sees a call from the agent. Polling the agent itself would slow its boot."""
     callers = [channel_id for channel_id in channel_ids if channels.get_manifest(channel_id).calls_at_start]
     started = time.monotonic()
@@ -146,7 +149,7 @@ def _is_crash_looping(status: SupervisorStatus, first_status: SupervisorStatus) 
 
 
 def _poll_status(
-    context: Context, sandbox: Sandbox
+    context: "Context", sandbox: Sandbox
 ) -> tuple[Mapping[str, ChannelHealth] | None, SupervisorStatus | None]:
     deadline = time.monotonic() + _ENGINE_GRACE_SECONDS
     while True:
@@ -162,7 +165,7 @@ def _poll_status(
             time.sleep(1)
 
 
-def _build_agent_failure(context: Context, sandbox: Sandbox, what_happened: str, reason: str = "") -> AgentFailure:
+def _build_agent_failure(context: "Context", sandbox: Sandbox, what_happened: str, reason: str = "") -> AgentFailure:
     """Build the failure, with the supervisor's `reason` and the agent's last distinct log lines as its detail."""
     # Imported late, since the reports load this module and may need no engine.
     from portside.supervisor.engine_log import open_log

@@ -1,12 +1,15 @@
 """Reads the actual state of a sandbox from its supervisor, its engine and its proxy's events. It writes nothing."""
 
+import socket
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from portside import agents, channels
+from portside import agents, channels, codec
 from portside.domain.events import ProxyEvent
 from portside.domain.model import ModelChoice
+from portside.domain.model_faults import ANSWERED
 from portside.domain.sandbox import Sandbox
 from portside.errors import CredentialRejected, EngineUnreachable, Failure, ProviderFailure, TlsFailure, Unreachable
 from portside.plan.manifest import WEBHOOK_PORT
@@ -24,6 +27,7 @@ _TRANSIENT_SECONDS = 120
 _SIDE_CALL_SECONDS = 5
 # A provider that is partly down answers some calls well, so a success ends an outage only after this many seconds.
 _RECOVERY_SECONDS = 10
+_HEALTH_SECONDS = 10
 _CALL_KINDS = ("reply", "unreachable", "tls")
 # Longer than any provider holds a poll open.
 POLL_SECONDS = 75
@@ -73,10 +77,30 @@ def get_health(services: Services, sandbox: Sandbox, timeout: int = 0) -> Mappin
         return None
 
 
+def answer_health(services: Services, sandbox: Sandbox) -> dict[str, object]:
+    """Return a supervisor's answer to `request_health`. After a failure it is empty, so the command asks by itself."""
+    with suppress(Failure, OSError):
+        return {"sandbox": sandbox.id, "health": codec.encode(query_health(services.engine(sandbox), sandbox))}
+    return {}
+
+
+def await_health(
+    services: Services, sandbox: Sandbox, request: socket.socket | None
+) -> Mapping[str, ChannelHealth] | None:
+    """Like `get_health`, but take the answer to `request_health`. A supervisor of an earlier release gives none."""
+    answer = protocol.read_answer(request, _HEALTH_SECONDS + 1) if request else {}
+    if answer.get("sandbox") == sandbox.id:
+        with suppress(KeyError, AttributeError, codec.DecodeError):
+            if (health := answer["health"]) is None:
+                return None
+            return {key: codec.decode(ChannelHealth, each, ignore_unknown=True) for key, each in health.items()}
+    return get_health(services, sandbox)
+
+
 def query_health(engine: "Engine", sandbox: Sandbox, timeout: int = 0) -> Mapping[str, ChannelHealth] | None:
     """Like `get_health`, but raise EngineUnreachable if the engine is unreachable."""
     agent = agents.get(sandbox.agent)
-    result = engine.capture(sandbox.instance, agent.health_command(timeout), timeout + 10)
+    result = engine.capture(sandbox.instance, agent.health_command(timeout), timeout + _HEALTH_SECONDS)
     return agent.parse_health(result) if result else None
 
 
@@ -89,7 +113,8 @@ def find_model_problem(
     sandbox: Sandbox, events: list[ProxyEvent], choice: ModelChoice | None = None
 ) -> "ModelProblem | None":
     """Return why the latest chat calls to this model, or else to the primary, failed, if they did."""
-    if not (choice := choice or sandbox.record.model) or not any(event.kind == "chat" for event in events):
+    has_failed = any(event.kind == "chat" and event.detail != ANSWERED for event in events)
+    if not (choice := choice or sandbox.record.model) or not has_failed:
         return None
     from portside.supervisor.client.model_health import find_problem
 

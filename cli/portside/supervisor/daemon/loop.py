@@ -20,10 +20,12 @@ from portside.errors import EngineUnreachable, Failure
 from portside.files import DISK_FULL_REMEDY, is_low_on_space, write_private
 from portside.launch import saved_events
 from portside.launch.build import build_launch
+from portside.net.preload import preload_aiohttp
 from portside.services import Services
 from portside.spawn import start_worker
 from portside.spec import LaunchSpec
 from portside.supervisor import protocol
+from portside.supervisor.client import observe
 from portside.supervisor.daemon import runner
 from portside.supervisor.daemon.alerts import AgentStatus, AlertMonitor
 from portside.supervisor.daemon.approvals import HostAsker
@@ -35,6 +37,7 @@ from portside.supervisor.daemon.status import SharedStatus
 from portside.supervisor.daemon.upgrades import UpgradeWatcher
 from portside.supervisor.daemon.webhooks import WebhookManager, list_webhook_routes
 from portside.supervisor.log import SandboxLog
+from portside.supervisor.request import PROTOCOL
 
 _RETRY_SECONDS = 5
 _TICK_SECONDS = 0.2
@@ -86,6 +89,7 @@ class Supervisor:
             from portside.supervisor.daemon.managed_runner import ManagedRunner
 
             return ManagedRunner(engine, *common)
+        preload_aiohttp()
         from portside.supervisor.daemon.process_runner import ProcessRunner
 
         assert isinstance(engine, ProcessEngine)
@@ -150,7 +154,10 @@ class Supervisor:
             threading.Event().wait()
         if op == "frame":
             return {"frame": codec.encode(self._runner.send_frame(codec.decode(FrameRequest, request["request"])))}
-        if op == "reload" and request.get("protocol") == protocol.PROTOCOL:
+        # After an upgrade, opening an engine could mix old and new code.
+        if op == "health" and self._report.agent == "running" and not self._upgrades.upgraded:
+            return observe.answer_health(self._services, self._sandbox)
+        if op == "reload" and request.get("protocol") == PROTOCOL:
             with self._status.changed:
                 retry_failed = request.get("retry") is True and self._report.agent == "failed"
                 self._retry = self._retry or retry_failed or self._report.agent == "unknown"
