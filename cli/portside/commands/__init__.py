@@ -66,7 +66,7 @@ def cli() -> None:
 def main() -> None:
     stdio.install()
     # Most of a short command is imports, which make no garbage. Collecting less often saves a tenth.
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     codes: list[int] = []
     # This handler is registered first, so it runs last.
     atexit.register(_exit_despite_threads, codes)
