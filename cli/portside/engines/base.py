@@ -246,7 +246,7 @@ class Engine(ABC):
 
     @abstractmethod
     def export_home(self, instance: str, rules: str, sink: IO[bytes]) -> None:
-        """Write the agent's home as a backup's tar stream (see `guest.backup`), whether the agent runs or not."""
+        """Write the agent's home as a backup's records (see `guest.backup`), whether the agent runs or not."""
 
     @abstractmethod
     def import_state(self, instance: str, replaced: Sequence[str], source: IO[bytes] | None) -> None:

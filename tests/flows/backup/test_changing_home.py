@@ -6,14 +6,13 @@ import os
 import sqlite3
 import subprocess
 import sys
-import tarfile
 from contextlib import closing
 
 import pytest
 
 from portside import agents
 from portside.commands import run
-from portside.engines.guest import databases
+from portside.engines.guest import backup_protocol, databases
 from portside.flows.deploy.home_capture import SpaceCheckedWriter
 from tests.flows.backup.homes import home_of, tree
 from tests.support.engines.bubblewrap_containers import Boxes
@@ -60,7 +59,7 @@ def meanwhile(monkeypatch, name, action, times=1):
     write, left = SpaceCheckedWriter.write, [action] * times
 
     def watching(self, data):
-        if left and f"home/{name}\0".encode() in data[:200]:
+        if left and backup_protocol.pack_record(backup_protocol.FILE, name.encode())[-len(name) - 4 :] in data:
             left.pop()()
         write(self, data)
 
@@ -110,6 +109,28 @@ def test_odd_databases_come_back_and_the_originals_are_untouched(user, home, tmp
         (folder / "leased").unlink()
     assert tree(home) == before
     assert tree(copy) == {name: kept for name, kept in before.items() if name != "piped-journal"}
+
+
+def test_small_files_of_long_ago_are_treated_as_new_ones_are(user, home, monkeypatch):
+    """They take a shorter way through the guest, and there are more of them than one buffer holds."""
+    names = ["é", "\udc80", "\ue000", "a\nb", "a", "a.b/c", "a b/" + "n" * 255, "lone-wal", "keys/kept"]
+    names += [f"many/{number}" for number in range(400)]
+    for size, name in enumerate([*names, "keys/secret.key", "keys/deep/er/secret.pem"]):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_bytes(os.urandom(7 * size))
+    (home / "link").symlink_to("keys/secret.key")
+    monkeypatch.setattr(agents.get("tiny"), "key_paths", ("keys/*.key", "keys/**/*.pem"))
+    with closing(notes(home / "open.db", "PRAGMA journal_mode = WAL")):
+        for path in home.rglob("*"):
+            os.utime(path, (1e9, 1e9), follow_symlinks=False)
+        copy = restored(user)
+        assert [path.name for path in copy.glob("open.db*")] == ["open.db"]
+
+    assert query(copy / "open.db", "SELECT * FROM notes") == [("plum",)]
+    assert not list(copy.rglob("secret.*"))
+    assert (copy / "link").is_symlink()
+    for name in names:
+        assert ((copy / name).read_bytes(), (copy / name).stat().st_mtime) == ((home / name).read_bytes(), 1e9)
 
 
 def test_a_large_database_is_staged_on_the_agents_disk_and_needs_room_there(user, home, capsys):
@@ -204,5 +225,5 @@ def test_each_agents_keys_stay_out_and_its_cursors_go_in(world, user, agent, key
 def test_a_container_is_sent_the_program_since_its_image_may_be_older(tmp_path):
     with closing(Boxes(tmp_path, sidecar=True)) as engine, closing(notes(engine.volume("home") / "notes.db")):
         engine.export_home("ada-1", json.dumps({}), sink := io.BytesIO())
-    with tarfile.open(fileobj=io.BytesIO(sink.getvalue())) as archive:
-        assert archive.getnames() == ["notes.db"]
+    assert sink.getvalue()[backup_protocol.HEADER.size :].startswith(b"notes.dbSQLite format 3")
+    assert sink.getvalue().endswith(backup_protocol.pack_record(backup_protocol.END))

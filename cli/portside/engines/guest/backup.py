@@ -1,16 +1,16 @@
-"""Writes the agent's home as a tar stream while the agent runs. Its argument is `BackupRules`, as JSON.
+"""Writes the agent's home as `backup_protocol` records while the agent runs. Its argument is `BackupRules`, as JSON.
 
 The stream is a sorted walk, and then what appeared behind the walk. A file that changed while it was read is written
-again, and the last member of a name is the one that counts.
+again, and the last record of a name is the one that counts.
 """
 
 import errno
+import fnmatch
 import glob
 import json
 import os
 import stat
 import sys
-import tarfile
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,15 +19,15 @@ from pathlib import Path
 from typing import IO
 
 from . import databases
-from .copy_protocol import CHUNK
+from .backup_protocol import END, FILE, FOLDER, HEADER, LINK, UNSTABLE_FILE, pack_record
+from .copy_protocol import CHUNK, MAX_DEPTH
 from .databases import MAX_ATTEMPTS, SIDECARS, is_unchanged, wait_mtime_tick
 from .safe_fs import DIR_FLAGS, RACE_ERRNOS, READ_FLAGS, closing_fd
-from .state import ArchiveError, PathParts, check_depth, errors_at, make_entry, matches, running_in_home
+from .state import MAX_PATH_BYTES, ArchiveError, PathParts, check_depth, errors_at, matches, running_in_home
 
-# Marks a file that was rewritten during every try, so that its copy may mix two versions.
-UNSTABLE = "PORTSIDE.unsettled"
 # File times are coarser than the clock.
 _CLOCK_MARGIN = 2
+_MAX_NAME_BYTES = 255
 
 
 @dataclass(frozen=True)
@@ -51,42 +51,78 @@ class BackupWriter:
         self._databases: set[PathParts] = set()
         # The names that each folder has had, joined by slashes to save memory.
         self._seen: dict[PathParts, str] = {}
+        self._since = time.time() - _CLOCK_MARGIN
 
     def write(self) -> None:
-        since = time.time() - _CLOCK_MARGIN
         with errors_at(Path()), closing_fd(os.open(".", DIR_FLAGS)) as home:
             self._add_new_names(home, ())
         # What the agent moves from ahead of the walk to behind it would otherwise be in neither place.
         for _ in range(MAX_ATTEMPTS):
-            if not sum(self._rescan(parts, since) for parts in list(self._seen)):
+            if not sum(self._rescan(parts) for parts in list(self._seen)):
                 break
         for marker in (Path(each).parts for each in self._rules.markers):
             if marker[:-1] in self._seen and marker not in self._seen:
-                entry = tarfile.TarInfo("/".join(marker))
-                entry.mode, entry.mtime = 0o600, int(time.time())
-                self._output.write(entry.tobuf(tarfile.PAX_FORMAT))
-        self._output.write(bytes(2 * tarfile.BLOCKSIZE))
+                self._output.write(pack_record(FILE, _encode_path(marker), 0o600, int(time.time())))
+        self._output.write(pack_record(END))
         self._output.flush()
 
-    def _rescan(self, parts: PathParts, since: float) -> int:
+    def _rescan(self, parts: PathParts) -> int:
         """Add what is new in a folder, and return how many names that is."""
-        with errors_at(Path(*parts), RACE_ERRNOS):
-            if os.lstat(Path(*parts)).st_ctime >= since:
+        path = Path("/".join(parts))
+        with errors_at(path, RACE_ERRNOS):
+            if os.lstat(path).st_ctime >= self._since:
                 with closing_fd(_open_folder(parts)) as folder:
                     return self._add_new_names(folder, parts)
         return 0
 
     def _add_new_names(self, folder: int, parts: PathParts) -> int:
         seen = set(self._seen.get(parts, "").split("/"))
-        names = sorted(set(os.listdir(folder)) - seen)
-        # Most patterns cannot match anything in this folder.
-        excluded = [each for each in self._excluded if "**" in each or matches(parts, each[:-1])]
+        with os.scandir(folder) as entries:
+            is_file = {each.name: each.is_file(follow_symlinks=False) for each in entries}
+        names = sorted(is_file.keys() - seen)
+        excluded = self._list_excluded(parts, names)
+        prefix = _encode_path((*parts, ""))
+        # Near a limit, each path has to be checked.
+        shallow = len(parts) < MAX_DEPTH and len(prefix) + _MAX_NAME_BYTES <= MAX_PATH_BYTES
         for name in names:
-            path = (*parts, name)
-            if any(matches(path, pattern) for pattern in excluded) or self._add(folder, path):
+            if (
+                name in excluded
+                or (shallow and is_file[name] and self._add_small_file(folder, prefix, name))
+                or self._add(folder, (*parts, name))
+            ):
                 seen.add(name)
         self._seen[parts] = "/".join(seen)
         return len(names)
+
+    def _list_excluded(self, parts: PathParts, names: list[str]) -> set[str]:
+        # Most patterns cannot match anything in this folder.
+        possible = (each for each in self._excluded if len(each) == len(parts) + 1 or "**" in each[:-1])
+        here = (each[-1] for each in possible if matches((*parts, "name"), (*each[:-1], "*")))
+        return {name for pattern in here for name in fnmatch.filter(names, pattern)}
+
+    def _add_small_file(self, parent: int, prefix: bytes, name: str) -> bool:
+        """Add a small file that nothing is writing to, as nearly all are. Return False to leave it to `_add`."""
+        if name.endswith(SIDECARS):
+            return False
+        encoded = name.encode("utf-8", "surrogateescape")
+        try:
+            descriptor = os.open(encoded, READ_FLAGS, dir_fd=parent)
+            try:
+                before = os.fstat(descriptor)
+                mode, size, mtime = before.st_mode, before.st_size, before.st_mtime
+                if size > CHUNK or mtime >= self._since or not stat.S_ISREG(mode):
+                    return False
+                content = os.read(descriptor, size)
+                after = os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return False
+        if after.st_mtime != mtime or not after.st_size == len(content) == size or content.startswith(databases.HEADER):
+            return False
+        path = prefix + encoded
+        self._output.write(HEADER.pack(FILE, mode, int(mtime), size, len(path), 0) + path + content)
+        return True
 
     def _add(self, parent: int, parts: PathParts) -> bool:
         """Add a path. Return False if it has vanished or changed its type."""
@@ -94,10 +130,10 @@ class BackupWriter:
         try:
             status = os.lstat(parts[-1], dir_fd=parent)
             if stat.S_ISLNK(status.st_mode):
-                self._write_header(parts, status, link_target=os.readlink(parts[-1], dir_fd=parent))
+                self._write_header(LINK, parts, status, link=os.readlink(parts[-1], dir_fd=parent))
             elif stat.S_ISDIR(status.st_mode):
                 with closing_fd(os.open(parts[-1], DIR_FLAGS, dir_fd=parent)) as folder:
-                    self._write_header(parts, status)
+                    self._write_header(FOLDER, parts, status)
                     self._add_new_names(folder, parts)
             elif stat.S_ISREG(status.st_mode) and not self._is_sidecar(parts):
                 return self._add_file(parent, parts)
@@ -151,24 +187,25 @@ class BackupWriter:
     def _write_file(
         self, parts: PathParts, status: os.stat_result, descriptor: int, size: int, *, unstable: bool = False
     ) -> int | None:
-        """Return the content's checksum, or None if the file ended early and the member was filled with zeros."""
-        self._write_header(parts, status, size=size, unstable=unstable)
+        """Return the content's checksum, or None if the file ended early and the record was filled with zeros."""
+        self._write_header(UNSTABLE_FILE if unstable else FILE, parts, status, size=size)
         checksum, missing = 0, size
         for chunk in _read_chunks(descriptor, size):
             self._output.write(chunk)
             checksum, missing = zlib.crc32(chunk, checksum), missing - len(chunk)
-        for left in range(missing + -size % tarfile.BLOCKSIZE, 0, -CHUNK):
+        for left in range(missing, 0, -CHUNK):
             self._output.write(bytes(min(left, CHUNK)))
         return None if missing else checksum
 
     def _write_header(
-        self, parts: PathParts, status: os.stat_result, *, size: int = 0, link_target: str = "", unstable: bool = False
+        self, kind: bytes, parts: PathParts, status: os.stat_result, size: int = 0, link: str = ""
     ) -> None:
-        entry = make_entry("/".join(parts), status, link_target)
-        # A fraction of a second would cost each member a second header.
-        entry.size, entry.mtime = size, int(status.st_mtime)
-        entry.pax_headers = {UNSTABLE: "1"} if unstable else {}
-        self._output.write(entry.tobuf(tarfile.PAX_FORMAT))
+        path, mtime = _encode_path(parts), int(status.st_mtime)
+        self._output.write(pack_record(kind, path, status.st_mode, mtime, size, os.fsencode(link)))
+
+
+def _encode_path(parts: PathParts) -> bytes:
+    return os.fsencode("/".join(parts))
 
 
 def _read_chunks(descriptor: int, size: int) -> Iterator[bytes]:

@@ -33,8 +33,8 @@ UNCHANGED = "PORTSIDE.unchanged"
 # Marks an empty entry that stands for a guarded database of this many bytes, which a later export holds.
 DEFERRED = "PORTSIDE.deferred"
 _GUARDS_PREFIX = "PORTSIDE.guards="
-_MAX_PATH_BYTES = 4000
-_TOO_DEEP = f"its folders are nested over the limit of {MAX_DEPTH} levels, or of {_MAX_PATH_BYTES} bytes for a path"
+MAX_PATH_BYTES = 4000
+_TOO_DEEP = f"its folders are nested over the limit of {MAX_DEPTH} levels, or of {MAX_PATH_BYTES} bytes for a path"
 _TAR_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 
 PathParts = tuple[str, ...]
@@ -84,7 +84,7 @@ def errors_at(path: Path, ignored: Sequence[int] = ()) -> Iterator[None]:
 
 
 def check_depth(parts: Sequence[str]) -> None:
-    if len(parts) > MAX_DEPTH or len(os.fsencode("/".join(parts))) > _MAX_PATH_BYTES:
+    if len(parts) > MAX_DEPTH or len(os.fsencode("/".join(parts))) > MAX_PATH_BYTES:
         raise ArchiveError(Path(*parts), _TOO_DEEP)
 
 

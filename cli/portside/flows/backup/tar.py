@@ -1,6 +1,8 @@
 """Reads and writes tar streams a member at a time. Members are sorted by path, so checks need constant memory."""
 
+import struct
 import tarfile
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -10,7 +12,13 @@ from portside.flows.deploy.home_capture import CHUNK_BYTES
 END = bytes(2 * tarfile.BLOCKSIZE)
 _MAX_HEADER_BYTES = 64 << 10
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 4095
-_MAX_MTIME = 1 << 33
+# A header has 11 octal digits for a time or a size, and 100 bytes for a name.
+_MAX_NUMBER, _FIELD_BYTES = 1 << 33, 100
+# The name, the numbers from mode to mtime, the checksum, the type, the link's target and the magic.
+_HEADER = struct.Struct("100s48s8sc100s8s247x")
+_NUMBERS = b"%07o\0" + 2 * b"0000000\0" + 2 * b"%011o\0"
+# The checksum counts its own field as spaces. Adler-32 starts its sum at 1.
+_CHECKSUM_BASE = sum(b" " * 8 + tarfile.POSIX_MAGIC) - 1
 
 
 class _BoundedTarInfo(tarfile.TarInfo):
@@ -50,13 +58,46 @@ def iter_content(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[b
 
 def pack_member(name: str, original: tarfile.TarInfo, chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Yield a member's header, content and padding, without the original's owner, special bits or extended headers."""
-    entry = tarfile.TarInfo(name)
-    entry.type, entry.size = (tarfile.REGTYPE, original.size) if original.isfile() else (original.type, 0)
-    entry.mode, entry.linkname = original.mode & 0o777, original.linkname
-    entry.mtime = original.mtime if 0 <= original.mtime < _MAX_MTIME else 0
-    yield entry.tobuf(tarfile.PAX_FORMAT)
+    kind, size = (tarfile.REGTYPE, original.size) if original.isfile() else (original.type, 0)
+    path, link = (text.encode("utf-8", "surrogateescape") for text in (name, original.linkname))
+    yield pack_header(kind, path, original.mode, original.mtime, size, link)
     yield from chunks
-    yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    yield bytes(-size % tarfile.BLOCKSIZE)
+
+
+def pack_header(kind: bytes, path: bytes, mode: int, mtime: float, size: int, link: bytes) -> bytes:
+    """Return a pax header. tarfile takes ten times as long for one, which would be most of a backup's time."""
+    if kind == tarfile.DIRTYPE:
+        path += b"/"
+    if not 0 <= mtime < _MAX_NUMBER:
+        mtime = 0
+    extended = b""
+    if len(path) > _FIELD_BYTES or not path.isascii():
+        extended, path = _pack_pax_record(b"path", path), path[:_FIELD_BYTES]
+    if link and (len(link) > _FIELD_BYTES or not link.isascii()):
+        extended, link = extended + _pack_pax_record(b"linkpath", link), link[:_FIELD_BYTES]
+    if size >= _MAX_NUMBER:
+        extended, size = extended + _pack_pax_record(b"size", b"%d" % size), 0
+    if mtime % 1:
+        extended += _pack_pax_record(b"mtime", str(mtime).encode())
+    numbers = _NUMBERS % (mode & 0o777, size, int(mtime))
+    # The low half of Adler-32 is the sum of the bytes, since these few cannot reach its modulus.
+    checksum = (zlib.adler32(path + numbers + kind + link) & 0xFFFF) + _CHECKSUM_BASE
+    header = _HEADER.pack(path, numbers, b"%06o\0 " % checksum, kind, link, tarfile.POSIX_MAGIC)
+    if not extended:
+        return header
+    try:
+        extended.decode()
+    except UnicodeDecodeError:
+        extended = _pack_pax_record(b"hdrcharset", b"BINARY") + extended
+    first = pack_header(tarfile.XHDTYPE, b"././@PaxHeader", 0, 0, len(extended), b"")
+    return first + extended + bytes(-len(extended) % tarfile.BLOCKSIZE) + header
+
+
+def _pack_pax_record(key: bytes, value: bytes) -> bytes:
+    """Return a line that starts with its own length."""
+    rest = len(key) + len(value) + len(" =\n")
+    return b"%d %s=%s\n" % (rest + len(str(rest + len(str(rest)))), key, value)
 
 
 class MemberValidator:

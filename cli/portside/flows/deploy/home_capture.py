@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -76,11 +77,14 @@ def format_size(size: float) -> str:
 
 def make_counter(show: Callable[[str], None], total: int = 0) -> Callable[[int], None]:
     """Return a function that adds to a count of bytes, and shows the count."""
-    done = 0
+    done, due = 0, 0.0
 
     def advance(size: int) -> None:
-        nonlocal done
+        nonlocal done, due
         done += size
-        show(f"{format_size(min(done, total))} of {format_size(total)}" if total else format_size(done))
+        # Formatting each step would take longer than copying a small file.
+        if size >= CHUNK_BYTES or time.monotonic() >= due:
+            due = time.monotonic() + 0.05
+            show(f"{format_size(min(done, total))} of {format_size(total)}" if total else format_size(done))
 
     return advance
