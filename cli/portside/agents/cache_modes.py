@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from portside.errors import Failure
@@ -37,19 +38,20 @@ def fix_permissions(root: Path, in_use: Iterable[Path] = ()) -> None:
     _restrict(str(root), mode)
 
 
-def walk_tree(top: Path) -> Iterator[tuple[str, int]]:
-    """Yield the path and mode of `top` and of everything in it, without following links."""
+def walk_tree(top: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield `top` and everything in it, each with its status, without following links. What vanishes is left out."""
     pending = [str(top)]
     while pending:
-        mode = os.lstat(path := pending.pop()).st_mode
-        yield path, mode
-        if stat.S_ISDIR(mode):
-            pending += [entry.path for entry in os.scandir(path)]
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = os.lstat(path := pending.pop())
+            yield path, status
+            if stat.S_ISDIR(status.st_mode):
+                pending += [entry.path for entry in os.scandir(path)]
 
 
 def restrict_tree(top: Path) -> None:
-    for path, mode in walk_tree(top):
-        _restrict(path, mode)
+    for path, status in walk_tree(top):
+        _restrict(path, status.st_mode)
 
 
 def _is_open(mode: int) -> bool:
@@ -61,6 +63,6 @@ def _restrict(path: str, mode: int) -> None:
         if _is_open(mode):
             Path(path).chmod(stat.S_IMODE(mode) & ~_OTHERS_WRITE)
     except OSError as error:
-        if error.errno != errno.EROFS:
+        if error.errno not in (errno.EROFS, errno.ENOENT):
             summary = "Other users can write to the cache, and Portside cannot change that."
             raise Failure(summary, _REMEDY, detail=f"{path}: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""Sandboxes a package manager or a build. It gets the host's network and programs, and one folder to write to."""
+"""Sandboxes a package manager or a build. It gets the host's programs, its network if online, and one folder."""
 
 import os
 import stat
@@ -24,12 +24,12 @@ _NETWORK_FILES = (
 
 
 def wrap_command(
-    command: Sequence[str], folder: Path, scratch: Path, readable: Iterable[Path], python: str
+    command: Sequence[str], folder: Path, scratch: Path, readable: Iterable[Path], python: str, *, online: bool = True
 ) -> list[str]:
     """Return the command line that runs `command` in `folder`. Each path is the same inside, and the home is empty."""
     private = [Path.home().resolve(), paths.state_home()]
     try:
-        options = [*system.build_args(_UID, private), "--share-net"]
+        options = [*system.build_args(_UID, private), *(["--share-net"] if online else [])]
     except Failure as failure:
         raise offer_opt_out(failure) from None
     (scratch / "tmp").mkdir()
@@ -73,8 +73,8 @@ def _list_python_paths(python: Path) -> list[Path]:
 def refuse_escaping_links(folder: Path, label: str) -> None:
     """Fail if a link leads out of `folder`. Portside edits these files outside the sandbox, and would follow it."""
     top = folder.resolve()
-    for path, mode in walk_tree(top):
-        if stat.S_ISLNK(mode) and not Path(os.path.realpath(path)).is_relative_to(top):
+    for path, status in walk_tree(top):
+        if stat.S_ISLNK(status.st_mode) and not Path(os.path.realpath(path)).is_relative_to(top):
             summary = f"Installing {label} left a link that leads out of its folder."
             raise Failure(summary, "Nothing was installed. Check where this version came from.", detail=Path(path).name)
 

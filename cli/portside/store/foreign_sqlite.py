@@ -130,11 +130,13 @@ def _copy(source: Path, target: Path) -> None:
         for _ in range(_TRIES):
             for suffix in _JOURNALS:
                 Path(f"{target}{suffix}").unlink(missing_ok=True)
-            before = stamps()
-            for suffix, _size, _time in before:
-                shutil.copyfile(f"{source}{suffix}", f"{target}{suffix}")
-            if before == stamps():
-                return
+            # SQLite deletes a journal when a write ends.
+            with suppress(FileNotFoundError):
+                before = stamps()
+                for suffix, _size, _time in before:
+                    shutil.copyfile(f"{source}{suffix}", f"{target}{suffix}")
+                if before == stamps():
+                    return
     except OSError as error:
         detail, remedy = f"{source}: {error.strerror}.", "Check its permissions, and free space."
     else:

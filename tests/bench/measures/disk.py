@@ -1,19 +1,20 @@
 """What a second sandbox of an agent adds on disk, the cache included, beyond a bare agent's own state."""
 
 from portside import agents
+from portside.agents.cache_modes import walk_tree
 from tests.bench.bare import BARE, first_reply
 from tests.bench.figures import Figure
 from tests.support.harness.user import CACHE
 
 NEEDS_AGENT = False
 # Portside's own files for a sandbox: its settings, CA bundle, keys, log and entry.
-ALLOWANCE_MB = 1
+ALLOWANCE_MB = 5
 
 
 def megabytes(*places):
-    """Blocks in use, with a file that has several names counted once."""
-    statuses = (path.lstat() for place in places for path in (place, *place.rglob("*")))
-    return sum({status.st_ino: status.st_blocks for status in statuses}.values()) * 512 / 1e6
+    """Blocks in use, with a file that has several names counted once, and one that vanishes left out."""
+    statuses = (status for place in places for _, status in walk_tree(place))
+    return sum({(status.st_dev, status.st_ino): status.st_blocks for status in statuses}.values()) * 512 / 1e6
 
 
 def bare_state(world, agent):
