@@ -132,6 +132,8 @@ class BareOpenClaw(_Bare):
         return {"logging": {"file": str(self._folder / "tmp/openclaw.log")}}
 
     def _install(self, launch):
+        # Nothing here would keep it from writing to the install's compile cache.
+        self._environment["NODE_COMPILE_CACHE"] = str(self.home / ".cache/node")
         return [self._outside(openclaw.NODE), self._outside(openclaw.ENTRY)]
 
 

@@ -69,6 +69,10 @@ class Agent(ABC):
     @abstractmethod
     def is_installed(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool: ...
 
+    def needs_install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
+        """Return True if `install` has something to add, even if it is a part that the agent can run without."""
+        return not self.is_installed(cache, version, channels)
+
     @abstractmethod
     def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
         """Add this version and these channels' plugins to the cache, if they are missing."""

@@ -1,4 +1,4 @@
-"""The shared cache of installed agents. Each folder in it is complete or absent, and never changes."""
+"""The shared cache of installed agents. Each folder in it is complete or absent, and only ever gains files."""
 
 import atexit
 import contextlib
@@ -40,6 +40,8 @@ class AgentCache:
     sandboxed: bool = True
     # False for a folder in which Portside follows no link after the command has run.
     refuses_outside_links: bool = True
+    # False for commands that download nothing, whose install sandbox then has no network.
+    online: bool = True
 
     def ensure(self, name: str, label: str, build: Callable[[Path], object]) -> None:
         """Build a missing folder under a temporary name, then rename it. A concurrent install waits and reuses it."""
@@ -97,7 +99,9 @@ class AgentCache:
             if sandboxed:
                 named = [part for name in (*_CERT_VARIABLES, "NETRC") for part in environment.get(name, "").split(":")]
                 readable = [*readable_paths, *settings.paths, *(Path(part) for part in named if part.startswith("/"))]
-                argv = install_sandbox.wrap_command(argv, folder, Path(scratch), readable, self.python)
+                argv = install_sandbox.wrap_command(
+                    argv, folder, Path(scratch), readable, self.python, online=self.online
+                )
                 # A build could poison the user's own download caches, so it gets empty ones.
                 environment = {name: value for name, value in environment.items() if name.lower() != "npm_config_cache"}
                 environment |= {"UV_CACHE_DIR": "/tmp/.uv", "npm_config_cache": "/tmp/.npm"}

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from portside import agents
 from portside.agents.openclaw import runtime
 from portside.store import Store
 from tests.support.agents.backup_scenario import assert_no_turn_was_resumed, back_up_during_a_turn
@@ -39,7 +40,7 @@ def cache_with_a_broken_version(cache):
     entry.write_text('if (process.argv[2] !== "config") { console.error("cannot run"); process.exit(1); }')
     # Under the pinned number, it is spared the check of Portside's patches.
     entry.with_name("package.json").write_text(f'{{"version": "{runtime.PINNED_VERSION}"}}')
-    for folder in runtime.get_mounts(CACHE, runtime.PINNED_VERSION).values():
+    for folder in agents.get("openclaw").get_mounts(CACHE, runtime.PINNED_VERSION, ()).values():
         (cache / folder.name).symlink_to(folder)
     return cache
 

@@ -15,6 +15,7 @@ from tests.support.harness.state import entry
 from tests.support.harness.world import OWNER
 from tests.support.standins.service import random_text
 
+TARGET = 1.05
 PATIENCE = 300
 SECONDS_BETWEEN_MESSAGES = 4
 # How long a bot may say nothing before what it has not answered is given up for now.
@@ -135,8 +136,8 @@ def measure(world, rounds):
         takers = {"bare": restart, "full": rebuild_with_bulk, "empty": lambda: next(turns) and rebuild()}
         samples = interleaved(rounds, takers)
     yield Figure("bare restart, 1 GB", samples["bare"], "s")
-    yield Figure("rebuild, 1 GB", samples["full"], "s", 1.15, samples["bare"])
-    yield Figure("rebuild, empty", list(filter(None, samples["empty"])), "s", 1.15, samples["bare"])
+    yield Figure("rebuild, 1 GB", samples["full"], "s", TARGET, samples["bare"])
+    yield Figure("rebuild, empty", list(filter(None, samples["empty"])), "s", TARGET, samples["bare"])
     for label, chat, target in (("bare", theirs, None), ("rebuild", ours, 0)):
         twice = sum(count > 1 for count in chat.echoes().values())
         yield Figure(f"{label}, lost of {len(chat.words)}", [len(chat.lost())], "messages", target)

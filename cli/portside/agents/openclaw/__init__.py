@@ -61,17 +61,29 @@ class OpenClaw(Agent):
         needed = self.list_plugin_channels(version, channels)
         return core and all(plugins.is_installed(cache.root, version, channel_id) for channel_id in needed)
 
+    def needs_install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> bool:
+        from portside.agents.openclaw import compile_cache
+
+        needed = self.list_plugin_channels(version, channels)
+        return super().needs_install(cache, version, channels) or compile_cache.needs_install(
+            cache.root, version, needed
+        )
+
     def install(self, cache: "AgentCache", version: str, channels: Collection[str]) -> None:
-        from portside.agents.openclaw import installer, plugins
+        from portside.agents.openclaw import compile_cache, installer, plugins
 
         installer.install(cache, version)
-        for channel_id in self.list_plugin_channels(version, channels):
+        needed = self.list_plugin_channels(version, channels)
+        for channel_id in needed:
             plugins.install(cache, version, channel_id)
+        compile_cache.install(cache, version, needed)
 
     def get_mounts(self, root: Path, version: str, channels: Collection[str]) -> Mapping[str, Path]:
         from portside.agents.openclaw import plugins
 
         mounts = runtime.get_mounts(root, version)
+        if (compiled := runtime.get_compile_cache(root, version)).is_dir():
+            mounts[runtime.COMPILE_CACHE] = compiled
         for channel_id in sorted(self.list_plugin_channels(version, channels)):
             mounts |= plugins.get_mounts(root, version, channel_id)
         return mounts

@@ -15,6 +15,7 @@ _SCRIPTS = (
     "browser.mjs",
     "chat.mjs",
     "check_patches.mjs",
+    "compile_cache.mjs",
     "drain.mjs",
     "extend.mjs",
     "gateway.mjs",
@@ -26,13 +27,13 @@ _SCRIPTS = (
 
 
 def render(inputs: AgentInputs, mounts: Mapping[str, Path]) -> LaunchSpec:
-    preloads = ["drain.mjs", "offline.mjs", *(["browser.mjs"] if inputs.browser else [])]
+    preloads = ["compile_cache.mjs", "drain.mjs", "offline.mjs", *(["browser.mjs"] if inputs.browser else [])]
     imports = [word for name in preloads for word in ("--import", f"{SETTINGS_DIR}/{name}")]
     return LaunchSpec(
         command=(*runtime.CHECKED_NODE, *imports, runtime.ENTRY, "gateway"),
         environment={
             "PATH": f"{runtime.NODE_FOLDER}/bin:{runtime.FOLDER}/node_modules/.bin",
-            "NODE_COMPILE_CACHE": f"{HOME}/.cache/node",
+            "NODE_COMPILE_CACHE": runtime.COMPILE_CACHE,
             "NPM_CONFIG_PREFIX": f"{HOME}/.local",
             "NPM_CONFIG_UPDATE_NOTIFIER": "false",
             "OPENCLAW_CONFIG_PATH": f"{SETTINGS_DIR}/{_CONFIG}",

@@ -27,7 +27,7 @@ def get_extension_dir(channel_id: str) -> str:
     return f"{runtime.FOLDER}/{_EXTENSIONS}/{get_mappings()[channel_id].key}"
 
 
-def _get_cache_dir(root: Path, version: str, channel_id: str) -> Path:
+def get_cache_dir(root: Path, version: str, channel_id: str) -> Path:
     revision = f"-r{number}" if (number := get_mappings()[channel_id].plugin_revision) else ""
     return root / f"openclaw-{version}-{channel_id}{revision}"
 
@@ -37,18 +37,18 @@ def _get_mount_point(root: Path, version: str, channel_id: str) -> Path:
 
 
 def is_installed(root: Path, version: str, channel_id: str) -> bool:
-    folders = (get_folder(root, version, channel_id) for get_folder in (_get_cache_dir, _get_mount_point))
+    folders = (get_folder(root, version, channel_id) for get_folder in (get_cache_dir, _get_mount_point))
     return is_needed(channel_id) and all(folder.is_dir() for folder in folders)
 
 
 def get_mounts(root: Path, version: str, channel_id: str) -> dict[str, Path]:
-    folder = _get_cache_dir(root, version, channel_id)
+    folder = get_cache_dir(root, version, channel_id)
     return {f"{_GUEST_DIR}/{channel_id}": folder, get_extension_dir(channel_id): folder / "extension"}
 
 
 def install(cache: AgentCache, version: str, channel_id: str) -> None:
     label = f"the {channel_id} plugin"
-    folder = _get_cache_dir(cache.root, version, channel_id)
+    folder = get_cache_dir(cache.root, version, channel_id)
     cache.ensure(folder.name, label, lambda partial: _build(cache, label, version, channel_id, partial))
     # A mount inside a read-only folder needs an existing mount point. OpenClaw ignores the empty folder.
     # A version that keeps its plugins elsewhere is refused by check_patches.mjs.

@@ -10,6 +10,7 @@ LOCKS = Path(__file__).with_name("lock")
 
 NODE_FOLDER = "/opt/node"
 FOLDER = "/opt/openclaw"
+COMPILE_CACHE = "/opt/compile-cache"
 NODE = f"{NODE_FOLDER}/bin/node"
 CORE = f"{FOLDER}/node_modules/openclaw"
 ENTRY = f"{CORE}/openclaw.mjs"
@@ -19,3 +20,7 @@ CHECKED_NODE = (NODE, "--import", f"{SETTINGS_DIR}/check_patches.mjs")
 
 def get_mounts(root: Path, version: str) -> dict[str, Path]:
     return {NODE_FOLDER: root / f"node-{NODE_VERSION}", FOLDER: root / f"openclaw-{version}"}
+
+
+def get_compile_cache(root: Path, version: str) -> Path:
+    return root / f"openclaw-{version}-compiled-{NODE_VERSION}"

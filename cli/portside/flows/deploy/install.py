@@ -52,7 +52,7 @@ class InstallTask:
         elif agent:
             cache = replace(shell_env.make_cache(context, sandbox), on_progress=self._set_progress)
             cache_modes.fix_permissions(cache.root, agent.get_mounts(cache.root, version, channel_ids).values())
-            if not agent.is_installed(cache, version, channel_ids):
+            if agent.needs_install(cache, version, channel_ids):
                 self._start(lambda: agent.install(cache, version, channel_ids))
             self._step, self._done_message = "Installing", f"Installed {label}"
 
