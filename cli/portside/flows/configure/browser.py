@@ -1,6 +1,5 @@
 """`browser NAME on|off`, and onboarding's choice of it."""
 
-from pathlib import Path
 
 from portside import agents
 from portside.agents.cache_modes import walk_tree
@@ -92,7 +91,7 @@ def describe_cost(context: Context, sandbox: Sandbox) -> str:
     if found.source == "host":
         return f"It uses this host's Chromium, which takes no more disk, and {_MEMORY}."
     if found.folder:
-        size = sum(Path(path).lstat().st_size for path, _ in walk_tree(found.folder)) >> 20
+        size = sum(status.st_size for _, status in walk_tree(found.folder)) >> 20
         return (
             f"It uses a Chromium in Portside's cache, which takes {size} MB of disk for all sandboxes, and {_MEMORY}."
         )
