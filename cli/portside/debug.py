@@ -109,6 +109,12 @@ def delete_file() -> None:
             (paths.state_home() / name).unlink()
 
 
+def discard() -> None:
+    """Forget the changes so far, so that a command which deletes the state folder writes no log as it ends."""
+    global _changed
+    _changed = False
+
+
 def _format(timestamp: float, text: str) -> str:
     from portside.redact import redact
 

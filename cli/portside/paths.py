@@ -10,6 +10,10 @@ _PACKAGE = Path(__file__).resolve().parent
 def state_home() -> Path:
     if chosen := os.environ.get("PORTSIDE_HOME"):
         return Path(chosen).expanduser().resolve()
+    return get_default_state_home()
+
+
+def get_default_state_home() -> Path:
     # This matches platformdirs, whose import would take a third of the time that Tab completion adds to start-up.
     if sys.platform == "linux" and "XDG_DATA_HOME" not in os.environ:
         return Path("~/.local/share/portside").expanduser().resolve()
@@ -21,6 +25,10 @@ def state_home() -> Path:
 def cache_home() -> Path:
     if chosen := os.environ.get("PORTSIDE_CACHE"):
         return Path(chosen).expanduser().resolve()
+    return get_default_cache_home()
+
+
+def get_default_cache_home() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("portside").resolve()

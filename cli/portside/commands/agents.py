@@ -4,12 +4,12 @@ import click
 
 from portside.commands import options
 from portside.commands.options import build_context, get_option, get_services, print_document
-from portside.commands.ui.output import print_json, print_table
+from portside.commands.ui.output import build_error_json, print_error, print_json, print_table, print_text
 
 
 @click.group()
 def agents() -> None:
-    """List the agents, or install one ahead of time."""
+    """List the agents, install one ahead of time, or remove unused ones."""
 
 
 @agents.command("list")
@@ -45,3 +45,29 @@ def install(agent: str, channel_ids: tuple[str, ...], agent_version: str | None,
         print_document({"agents": reports.list_agents(get_services()), "image": image}, f"The image is ready: {image}")
     else:
         click.get_current_context().invoke(list_agents)
+
+
+@agents.command()
+@click.option("--dry-run", is_flag=True, help="Show what would be removed; remove nothing.")
+@options.json_option
+def prune(dry_run: bool) -> int:
+    """Remove the installs and images that nothing uses.
+
+    Agent versions, plugins, runtimes, packages and images stay if a sandbox or one of its snapshots needs them.
+    """
+    from portside.flows.cleanup import prune
+    from portside.flows.deploy.home_capture import format_size
+
+    result = prune.prune(build_context(), dry_run=dry_run)
+    if get_option("json"):
+        removed = [{"place": each.place, "name": each.name, "bytes": each.size} for each in result.removed]
+        errors = [build_error_json(each.message, each.remedy)["error"] for each in result.failures]
+        print_json({"removed": removed, "bytes": result.size, "errors": errors})
+    elif result.removed:
+        print_table(("FROM", "SIZE", "NAME"), [(one.place, format_size(one.size), one.name) for one in result.removed])
+        print_text(f"{'A prune would free' if dry_run else 'Freed'} {format_size(result.size)}.")
+    else:
+        print_text("Nothing was removed." if result.failures else "There is nothing to remove.")
+    for failure in result.failures:
+        print_error(failure.message, failure.remedy, as_json=False)
+    return 1 if result.failures else 0

@@ -3,27 +3,39 @@
 import click
 
 from portside.commands import options
-from portside.commands.options import build_context, print_document, print_result
+from portside.commands.options import build_context, get_option, print_document, print_result
 
 
 @click.command()
-@options.name_argument
-@click.argument("file", type=options.PATH)
+@options.optional_name_argument
+@click.argument("file", type=options.PATH, required=False)
+@click.option("--all", "every", is_flag=True, help="Back up every sandbox, to DIR/NAME.backup.")
 @click.option("--with-secrets", is_flag=True, help="Include tokens and keys, and encrypt the file with a passphrase.")
 @options.env_file_option
 @options.non_interactive_option
 @options.yes_option
 @options.json_option
-def backup(name: str, file: str, with_secrets: bool) -> None:
+def backup(name: str | None, file: str | None, every: bool, with_secrets: bool) -> int:
     """Write a sandbox's settings, conversations and files to FILE.
 
     A running agent keeps answering. The passphrase is asked for, or read from PORTSIDE_BACKUP_PASSPHRASE.
+    `portside backup --all DIR` writes one archive for each sandbox.
     """
+    if every:
+        if name is None or file is not None:
+            raise click.UsageError("--all takes one folder, and no name: portside backup --all DIR")
+        from portside.commands.ui.batch_report import print_batch
+        from portside.flows.batch.backup import back_up_all
+
+        return print_batch(back_up_all(build_context(), name, with_secrets=with_secrets), get_option("json"))
+    if name is None or file is None:
+        raise click.UsageError(f"Missing argument '{'NAME' if name is None else 'FILE'}'.")
     from portside.flows.backup import create
 
     written = create.back_up(build_context(), name, file, with_secrets=with_secrets)
     document = {"sandbox": written.name, "file": str(written.path), "bytes": written.size, "withSecrets": with_secrets}
     print_document(document, written.message)
+    return 0
 
 
 @click.command()

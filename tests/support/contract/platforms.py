@@ -40,6 +40,8 @@ class Platform:
     flags = ()
     standing_faults = ()
     orphan_finding = "engine.orphan"
+    # The program that holds the images that this host builds.
+    builder = "docker"
 
     def __init__(self, user):
         self.user = user
@@ -56,6 +58,26 @@ class Platform:
         with socket.socket() as line:
             return "200" if line.connect_ex((ADDRESS, PROXY_PORT)) == 0 else "refused"
 
+    def images(self):
+        """The names of Portside's images on this host."""
+        if not self.builder:
+            return set()
+        names = self._call(self.builder, "images", "--format={{.Repository}}:{{.Tag}}").split()
+        return {name for name in names if "/portside:" in name}
+
+    @contextmanager
+    def sparing_images(self):
+        """Give each image a second name, and its own back afterwards, since the other tests need them."""
+        spares = {name: f"localhost/spare:{number}" for number, name in enumerate(self.images())}
+        for name, spare in spares.items():
+            self._call(self.builder, "tag", name, spare)
+        try:
+            yield
+        finally:
+            for name, spare in spares.items():
+                self._call(self.builder, "tag", spare, name)
+                self._call(self.builder, "rmi", spare)
+
     def _call(self, *command, input=None):
         done = subprocess.run(command, env=self.user.environment, input=input, capture_output=True, text=True)
         assert done.returncode == 0, f"{command}: {done.stderr}"
@@ -67,6 +89,7 @@ class Platform:
 
 class Bubblewrap(Platform):
     keeps_running = False
+    builder = None
     orphan_finding = "store.orphans"
 
     def _folder(self, instance):
@@ -138,7 +161,7 @@ class Bubblewrap(Platform):
 class Containers(Platform):
     def __init__(self, program, user):
         super().__init__(user)
-        self._run = partial(self._call, program)
+        self.builder, self._run = program, partial(self._call, program)
 
     def _containers(self, instance, role=None, *, running=False):
         labels = [f"{INSTANCE}={instance}", *([f"{ROLE}={role}"] if role else [])]

@@ -9,6 +9,7 @@ import zxingcpp
 from PIL import Image, ImageDraw
 
 from portside.commands import BUG
+from tests.support.harness.user import refuse_shared_cache
 
 ENTER, DOWN, BACKSPACE, CTRL_C, CTRL_D = "\r", "\x1b[B", "\x7f", "\x03", "\x04"
 # Each question turns paste markers on as it opens.
@@ -90,6 +91,7 @@ class Terminal:
         self._stream = pyte.Stream(self.screen)
         program, *words = (*user.program, *map(str, arguments))
         environment = user.environment | {"TERM": "xterm-256color"} | {key: str(v) for key, v in variables.items()}
+        refuse_shared_cache(arguments, environment)
         self._child = pexpect.spawn(
             program,
             words,

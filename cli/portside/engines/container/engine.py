@@ -40,6 +40,7 @@ from portside.spec import LaunchSpec, SharedFolder
 
 if TYPE_CHECKING:
     from portside.engines.container.images import LocalImages
+    from portside.engines.image.store import ImageStore
 
 _MAIN_ROLES: tuple[Literal["agent", "proxy"], ...] = ("agent", "proxy")
 # The role label of an ephemeral container.
@@ -103,6 +104,16 @@ class ContainerEngine(ImageEngine):
 
     def build_image(self, spec: ImageSpec, options: BuildOptions) -> str:
         return self._open_images().build(spec, options)
+
+    def list_stages(self, spec: ImageSpec) -> list[str]:
+        from portside.engines.image import DEFAULT_BASE, stages
+
+        return [stage.name for stage in stages.plan_stages(spec, self._base_image or DEFAULT_BASE)]
+
+    def open_image_store(self) -> "ImageStore":
+        from portside.engines.image.store import ImageStore
+
+        return ImageStore(self._client)
 
     def _open_images(self) -> "LocalImages":
         # The import is late because a supervisor builds nothing.

@@ -30,7 +30,7 @@ from portside.redact import redact
 
 BUILD_TIMEOUT = 2400
 LABEL = "portside.image"
-_PREFIX = "portside-build-"
+CONTAINER_PREFIX = "portside-build-"
 _VERSION_CHECK = "import sys; sys.exit(sys.version_info < (3, 11))"
 _UNPACK_SCRIPT = (
     "import io, os, runpy, sys, tarfile; read = sys.stdin.buffer; os.umask(0o022); "
@@ -83,13 +83,13 @@ def build(
 
 def make_container_name() -> str:
     """Return a name by which `remove_stale` knows a build's container and its age."""
-    return f"{_PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
+    return f"{CONTAINER_PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
 
 
 def remove_stale(client: EngineCli) -> None:
     """Remove the containers of builds that were killed, once they are too old to belong to a live build."""
     for name in client.capture("ps", "--all", "--filter", f"label={LABEL}", "--format", "{{.Names}}").stdout.split():
-        created = re.fullmatch(rf"{_PREFIX}([0-9]+)-[0-9a-f]+", name)
+        created = re.fullmatch(rf"{CONTAINER_PREFIX}([0-9]+)-[0-9a-f]+", name)
         if created and time.time() - int(created[1]) > 3 * BUILD_TIMEOUT:
             client.capture("rm", "--force", "--volumes", name, timeout=300)
 

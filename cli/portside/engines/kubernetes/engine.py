@@ -130,6 +130,11 @@ class KubernetesEngine(ImageEngine):
 
         return images.build(self._settings or self.resolve_settings(os.environ), spec, options)
 
+    def list_stages(self, spec: ImageSpec) -> list[str]:
+        from portside.engines.kubernetes import images
+
+        return images.list_stages(self._settings, spec)
+
     def apply_policy(self, instance: str, policy: bytes) -> None:
         objects = self._objects_for_launch(instance)
         builder = objects.builder

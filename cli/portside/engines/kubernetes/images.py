@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 
 from portside.engines.base import BuildOptions, ImageSpec
-from portside.engines.image import DEFAULT_BASE, ImageBuilder, host_architecture
+from portside.engines.image import DEFAULT_BASE, ImageBuilder, host_architecture, stages
 from portside.engines.image.build_env import LoopbackMode
 from portside.engines.kubernetes.settings import ARCHITECTURE, BASE_IMAGE, BUILDER, REGISTRY
 from portside.errors import EngineUnreachable, Failure
@@ -27,12 +27,19 @@ def build(settings: Mapping[str, str], spec: ImageSpec, options: BuildOptions) -
     return builder.push(name, settings[REGISTRY])
 
 
-def _make_builder(settings: Mapping[str, str]) -> ImageBuilder:
+def list_stages(settings: Mapping[str, str], spec: ImageSpec) -> list[str]:
+    return [stage.name for stage in stages.plan_stages(spec, *_get_base_and_platform(settings))]
+
+
+def _get_base_and_platform(settings: Mapping[str, str]) -> tuple[str, str]:
     own = host_architecture()
     wanted = settings.get(ARCHITECTURE) or own
-    base = settings.get(BASE_IMAGE) or DEFAULT_BASE
+    return settings.get(BASE_IMAGE) or DEFAULT_BASE, "" if wanted == own else f"linux/{wanted}"
+
+
+def _make_builder(settings: Mapping[str, str]) -> ImageBuilder:
+    base, platform = _get_base_and_platform(settings)
     program = settings.get(BUILDER) or _pick_program(base)
-    platform = "" if wanted == own else f"linux/{wanted}"
     return ImageBuilder([program], os.environ, base, platform, lambda: _find_loopback(program))
 
 

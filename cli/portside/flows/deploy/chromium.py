@@ -11,7 +11,7 @@ from portside.agents.cache import AgentCache
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
 from portside.files import remove_tree
-from portside.flows.core import host, shell_env
+from portside.flows.core import cache_users, host, shell_env
 from portside.flows.core.context import Context
 from portside.launch import browser
 
@@ -67,6 +67,7 @@ def suggest_install(name: str) -> str:
 
 def ensure(context: Context, sandbox: Sandbox, *, renew: bool = False) -> None:
     """Install what is missing of Chromium and the agent's driver. `renew` replaces one unpacked in an earlier month."""
+    cache_users.join(context)
     found, agent = browser.find_on_host(context.services.cache), agents.get(sandbox.agent)
     name = browser.get_cache_prefix() + time.strftime("%Y-%m")
     is_stale = bool(renew and found and found.source == "cache" and not (context.services.cache / name).is_dir())

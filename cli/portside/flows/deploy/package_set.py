@@ -7,7 +7,7 @@ from portside import conda
 from portside.agents import cache_modes
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
-from portside.flows.core import shell_env
+from portside.flows.core import cache_users, shell_env
 from portside.flows.core.context import Context
 
 
@@ -19,6 +19,7 @@ def install(context: Context, sandbox: Sandbox, earlier: Path | None = None, new
     root, names = context.services.cache, sandbox.record.packages
     if not names:
         return sandbox.with_record(package_set="")
+    cache_users.join(context)
     folder = None if newest or earlier else conda.find_set(root, sandbox.record)
     if folder is None:
         # Imported late, since `channels stop` loads this module and has to be quick.

@@ -11,7 +11,7 @@ from portside.agents.base import Agent
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, UsageError
 from portside.files import read_text
-from portside.flows.core import host, shell_env
+from portside.flows.core import cache_users, host, shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials import enroll
@@ -37,6 +37,8 @@ def resolve_version(
         path = Path(requested).expanduser().resolve(strict=True)
     except (OSError, RuntimeError):
         raise UsageError("That is not a version, nor a path that exists.", "Correct --agent-version.") from None
+    if persist:
+        cache_users.join(context)
     with tempfile.TemporaryDirectory() as scratch, context.prompter.working(f"Reading {path.name}"):
         cache = shell_env.make_cache(context, sandbox)
         return agent.import_build(cache if persist else replace(cache, root=Path(scratch)), path)

@@ -37,12 +37,24 @@ WantedBy=default.target
 
 def get_unit_name(services: Services, sandbox: Sandbox) -> str:
     """Return a name that depends on the state folder, since two folders may each have a sandbox of this name."""
-    return f"portside-{sandbox.name}-{hashlib.sha256(bytes(services.store.home)).hexdigest()[:8]}.service"
+    return _format_unit_name(services, sandbox.name)
+
+
+def _format_unit_name(services: Services, name: str) -> str:
+    return f"portside-{name}-{hashlib.sha256(bytes(services.store.home)).hexdigest()[:8]}.service"
+
+
+def _get_unit_dir() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
 
 
 def _get_unit_path(services: Services, sandbox: Sandbox) -> Path:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return folder / "systemd" / "user" / get_unit_name(services, sandbox)
+    return _get_unit_dir() / get_unit_name(services, sandbox)
+
+
+def list_units(services: Services) -> list[Path]:
+    """Return the unit files of this state folder, also those whose sandbox is gone."""
+    return sorted(_get_unit_dir().glob(_format_unit_name(services, "*")))
 
 
 def _quote(text: str) -> str:
@@ -101,7 +113,10 @@ def install(services: Services, sandbox: Sandbox) -> None:
 
 
 def uninstall(services: Services, sandbox: Sandbox) -> None:
-    path = _get_unit_path(services, sandbox)
+    remove_unit(_get_unit_path(services, sandbox))
+
+
+def remove_unit(path: Path) -> None:
     systemctl("disable", "--now", path.name)
     # Remove the link by hand, in case no manager answered.
     (path.parent / "default.target.wants" / path.name).unlink(missing_ok=True)

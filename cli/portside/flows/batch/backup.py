@@ -1,0 +1,89 @@
+"""`backup --all`: an archive of each sandbox, in one folder."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from portside.errors import Failure, UsageError
+from portside.files import explain_os_error, make_private_dir
+from portside.flows.backup import create, passphrase
+from portside.flows.batch import BatchResult
+from portside.flows.core.context import Context
+from portside.flows.deploy.home_capture import format_size
+from portside.prompter import Prompter
+
+
+class _SayOnce:
+    """A prompter that does not repeat a note for each sandbox."""
+
+    def __init__(self, prompter: Prompter) -> None:
+        self._prompter, self._said = prompter, set[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._prompter, name)
+
+    def say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._prompter.say(text)
+
+
+def back_up_all(context: Context, path: str, *, with_secrets: bool) -> BatchResult:
+    store, folder, result = context.services.store, _check_folder(context, path), BatchResult()
+    unfinished = {each.name for each in store.list_readable() if each.is_onboarding}
+    for name in sorted(unfinished):
+        result.add(name, "skipped", "Its onboarding is unfinished.")
+    files = {name: folder / f"{name}.backup" for name in sorted(set(store.get_names().values()) - unfinished)}
+    if not files:
+        return result
+    if replaced := [file.name for file in files.values() if os.path.lexists(file)]:
+        remedy = "Name another folder, or add --yes to replace them."
+        context.require_consent(f"{folder} already has {', '.join(replaced)}.", "Replace them?", remedy)
+    if with_secrets:
+        context = replace(context, env={**context.env, passphrase.VARIABLE: passphrase.choose(context)})
+    make_private_dir(folder)
+    context = replace(context, prompter=cast(Prompter, _SayOnce(context.prompter)))
+    for name, file in files.items():
+        agreed = replace(context, assume_yes=context.assume_yes or file.name in replaced)
+        try:
+            written = create.back_up(agreed, name, str(file), with_secrets=with_secrets)
+        except (Failure, OSError) as error:
+            failure = error if isinstance(error, Failure) else explain_os_error(error)
+            context.warn(failure.reword(prefix=f"{name} is not backed up. "))
+            result.add(name, "failed", failure.summary)
+        else:
+            result.add(name, "done", f"{written.path} ({format_size(written.size)})", str(written.path))
+    if failed := result.list_names("failed"):
+        remedy = f"Fix the cause, then run: portside backup {failed[0]} FILE"
+        result.failure = Failure(f"No backup was written of {', '.join(failed)}.", remedy)
+    return result
+
+
+def _check_folder(context: Context, path: str) -> Path:
+    if not path.strip():
+        raise UsageError("The folder's name is empty.", "Name a folder, such as backups.")
+    folder = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (pathlib raises for an unknown user)
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise UsageError("The path is not a folder.", "With --all, name a folder.", detail=str(nearest))
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError("You may not write in that folder.", "Name another.", detail=str(nearest))
+    if folder.is_relative_to(context.services.store.home):
+        raise UsageError("The path is in Portside's own state.", "Name a folder elsewhere.", detail=str(folder))
+    return folder
+
+
+def offer_backups(context: Context) -> None:
+    """Offer to back every sandbox up, at a terminal. Raise if one fails, so that nothing is deleted."""
+    prompter, default = context.prompter, f"~/portside-backups-{time.strftime('%Y-%m-%d')}"
+    if not prompter.confirm("Back the sandboxes up first?", True):
+        return
+    folder = context.ask_until_valid(lambda: _check_folder(context, prompter.text("Folder", default).strip()))
+    with_secrets = prompter.confirm("Include their tokens and keys, under a passphrase?", True)
+    result = back_up_all(context, str(folder), with_secrets=with_secrets)
+    if result.failure:
+        remedy = "Fix the cause, or decline the backups, then run the command again."
+        raise result.failure.reword(prefix="Nothing is deleted. ", remedy=remedy)
+    prompter.done(f"Backed up {', '.join(result.list_names('done'))} to {folder}")

@@ -1,0 +1,62 @@
+"""`uninstall` among the user's own files. tests/contract has what it does to each engine."""
+
+import pytest
+
+from tests.support.harness.state import entry
+from tests.support.harness.systemd import Manager
+from tests.support.harness.terminal import Terminal
+from tests.support.harness.user import User
+
+
+def list_tree(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+
+def test_it_offers_backups_and_leaves_only_the_users_files(world, user):
+    user.environment["PORTSIDE_CACHE"] = str(user.state)
+    own = ["backups/tax.db", "secrets/bank", "runs/monday", "tiny-9/notes", "sandboxes/kids/toy", "notes.txt"]
+    for name in own:
+        (user.state / name).parent.mkdir(0o700, parents=True, exist_ok=True)
+        (user.state / name).write_text("mine")
+    before = list_tree(user.state)
+    world.onboard()
+    (shared := user.folder / "shared").mkdir()
+    user.run("share", "ada", shared, "--write")
+    user.inside("ada", "for folder in /shared/* ~/shared/*; do touch $folder/result; done; true")
+    assert "--yes" in user.run("uninstall", code=2).err and user.states() == {"ada": "running"}
+
+    with Terminal(user, "uninstall") as terminal:
+        terminal.answer("Back the sandboxes up first?", "y")
+        terminal.answer("Folder")
+        terminal.answer("under a passphrase?", "n")
+        terminal.answer("Uninstall?", "y")
+        terminal.finish()
+        assert "Sandboxes on bubblewrap: ada" in terminal.prose and "To remove the program itself" in terminal.prose
+    assert (list_tree(user.state), list_tree(shared), user.processes()) == (before, ["result"], {})
+    assert "no sandbox, state or cache" in user.run("uninstall", "--yes").out and list_tree(user.state) == before
+    user.run("restore", *user.folder.glob("home/portside-backups-*/ada.backup"))
+    assert entry(user).plan.channels
+
+
+def test_another_state_folder_keeps_its_part_of_the_cache(world, user, cache, tmp_path):
+    other = User(tmp_path / "other", user.secrets)
+    other.environment["PORTSIDE_CACHE"] = str(cache)
+    other.run(*world.onboarding("bob", "--no-verify", "--no-start"), **world.answers())
+    other.run("agents", "install", "tiny")
+    user.run("agents", "install", "tiny", "--agent-version", "2")
+    assert str(other.state) in user.run("uninstall", "--yes").out
+    assert [path.name for path in cache.glob("tiny-*")] == ["tiny-1.0"]
+    other.run("uninstall", "--yes")
+    assert not cache.exists() and not other.state.exists()
+
+
+@pytest.mark.root
+def test_no_unit_is_left_and_the_default_folders_are_gone(world, user):
+    with Manager(user) as manager:
+        del user.environment["PORTSIDE_HOME"], user.environment["PORTSIDE_CACHE"]
+        user.state = user.folder / "home/.local/share/portside"
+        world.onboard()
+        user.run("autostart", "ada", "on")
+        assert "systemd units: portside-ada-" in user.run("uninstall", "--yes").err
+        assert "portside" not in manager.run("systemctl", "list-units", "--all").stdout
+        assert not [name for name in list_tree(user.folder / "home") if "portside" in name] and not user.processes()
