@@ -28,7 +28,7 @@ _TASKS = {
     "Control what it can reach": ("network", "secrets", "share", "budget", "limits"),
     "Work inside the sandbox": ("exec", "cp"),
     "Upgrade the agent": ("agents", "rebuild", "rollback"),
-    "Back up, restore or leave": ("backup", "restore", "eject"),
+    "Back up, restore or leave": ("backup", "restore", "eject", "uninstall"),
     "Script and deploy": ("describe", "apply", "plan", "manifests", "completion"),
 }
 # A command is in the module of its own name, unless it is listed here.

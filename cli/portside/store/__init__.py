@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from portside.store.inspect import StoreFault as StoreFault
     from portside.store.inspect import StoreInspector as StoreInspector
     from portside.store.locks import file_lock as file_lock
+    from portside.store.locks import is_locked as is_locked
     from portside.store.notices import DamagedSubscription as DamagedSubscription
     from portside.store.runs import RunLease as RunLease
     from portside.store.sandboxes import Store as Store
@@ -33,6 +34,7 @@ else:
         "complete_network_rules": "database",
         "file_lock": "locks",
         "find_folder": "database",
+        "is_locked": "locks",
         "reopen_idle_channels": "idle_channels",
     }
 
