@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 from portside.domain.limits import Resource
 from portside.errors import UsageError
 from portside.spec import CommandResult, LaunchSpec, SharedFolder
+
+if TYPE_CHECKING:
+    from portside.engines.image.store import ImageStore
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,14 @@ class Engine(ABC):
     def build_image(self, spec: ImageSpec, options: BuildOptions) -> str:
         """Build what is missing of the image, and return its name."""
         return ""
+
+    def list_stages(self, spec: ImageSpec) -> list[str]:
+        """Return the names of the image and of the stages that it is built from. This does not ask the engine."""
+        return []
+
+    def open_image_store(self) -> "ImageStore | None":
+        """Return the engine's own images. None if it has none, or pulls them from a registry."""
+        return None
 
     def build_manifests(self, instance: str, launch: LaunchSpec) -> list[dict[str, Any]]:
         """Return what the engine would apply for this launch, with no secret value."""

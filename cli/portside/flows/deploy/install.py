@@ -9,7 +9,7 @@ from portside.agents import cache_modes
 from portside.agents.base import Agent
 from portside.domain.sandbox import Sandbox, SandboxRecord
 from portside.engines.base import BuildOptions, Engine, ImageSpec
-from portside.flows.core import shell_env
+from portside.flows.core import cache_users, shell_env
 from portside.flows.core.context import Context
 from portside.services import Services
 
@@ -36,6 +36,7 @@ class InstallTask:
         version: str = "",
         channel_ids: Collection[str] = (),
     ) -> None:
+        cache_users.join(context)
         self._prompter = context.prompter
         self._progress = self._image = ""
         self._error: BaseException | None = None
