@@ -22,7 +22,8 @@ class Poller:
     def poll(self, fetch: Callable[[], Answer]) -> Iterator[Answer]:
         """Yield each result of `fetch` until the deadline. Retry through a short outage, and raise a long one."""
         failures, give_up_at = 0, 0.0
-        while (began := time.monotonic()) < self.deadline:
+        # A retry is made even if its pause overran the deadline, so that an outage is never reported as no answer.
+        while (began := time.monotonic()) < self.deadline or failures:
             try:
                 answer = fetch()
             except (Unreachable, RateLimited) as failure:
