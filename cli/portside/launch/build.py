@@ -24,6 +24,7 @@ from portside.launch.limits import build_limits
 from portside.launch.logins import build_logins
 from portside.launch.network import build_user_rules, list_denied, list_key_origins
 from portside.launch.packages import add_packages
+from portside.launch.policy_part import PolicyPart
 from portside.launch.shared_guards import share_field_rules
 from portside.net.proxy_settings import read_system_cas
 from portside.services import Services
@@ -50,29 +51,8 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
     }
     key_env, key_rules = tool_keys.compile_keys(services, sandbox)
     key_rules = mcp.extend_policy(sandbox, key_rules)
-    parts = [model_rules, key_rules, *(part for _, part in live.values())]
-    guarded = [guard for part in (model_rules, key_rules) for guard in part.guards]
-    guarded += share_field_rules([guard for _, part in live.values() for guard in part.guards])
-    guarded += [guard for credential in key_rules.credentials for guard in guards.build_for_tool_key(credential)]
-    policy = ProxyPolicy(
-        ca_pem=ca_pem,
-        rules=(*(rule for part in parts for rule in part.rules), *build_user_rules(record)),
-        credentials=tuple(credential for part in parts for credential in part.credentials),
-        denied=list_denied(sandbox),
-        aliases={name: origin for part in parts for name, origin in part.aliases.items()},
-        proxy_settings=host_env.get_proxy_settings(services, sandbox),
-        sandbox=sandbox.name,
-        model_servers=model_rules.model_servers,
-        watches=invites.build_watches(sandbox, live.keys()),
-        update_feeds=tuple(feed for part in parts for feed in part.update_feeds),
-        guards=tuple(guards.relax_for_open_network(guarded) if record.network == "open" else guarded),
-        chat_access=tuple(access for part in parts for access in part.chat_access),
-        pinned_events=tuple(each for each in saved_events.read(services.folder(sandbox)) if each.is_pinned),
-        logins=build_logins(sandbox),
-        refresh_tokens=tool_keys.build_refresh_tokens(sandbox, key_rules),
-        timezone=host_env.get_timezone(sandbox),
-        budget=record.budget,
-    )
+    channel_rules = {channel_id: part for channel_id, (_, part) in live.items()}
+    policy = _build_policy(services, sandbox, ca_pem, model_rules, key_rules, channel_rules)
     agent = agents.get(sandbox.agent)
     overrides = services.get_private_text(sandbox, record.overrides_hash)
     chromium = browser.find(services, sandbox) if record.browser else None
@@ -102,6 +82,40 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
     launch = replace(launch, limits=build_limits(sandbox))
     launch = _add_common_env(launch, inputs.timezone, get_certificate(ca_pem) + policy.proxy_settings.ca_pem)
     return add_packages(services, sandbox, launch), policy
+
+
+def _build_policy(
+    services: Services,
+    sandbox: Sandbox,
+    ca_pem: str,
+    model_rules: PolicyPart,
+    key_rules: PolicyPart,
+    channel_rules: dict[str, PolicyPart],
+) -> ProxyPolicy:
+    record = sandbox.record
+    parts = [model_rules, key_rules, *channel_rules.values()]
+    guarded = [guard for part in (model_rules, key_rules) for guard in part.guards]
+    guarded += share_field_rules([guard for part in channel_rules.values() for guard in part.guards])
+    guarded += [guard for credential in key_rules.credentials for guard in guards.build_for_tool_key(credential)]
+    return ProxyPolicy(
+        ca_pem=ca_pem,
+        rules=(*(rule for part in parts for rule in part.rules), *build_user_rules(record)),
+        credentials=tuple(credential for part in parts for credential in part.credentials),
+        denied=list_denied(sandbox),
+        aliases={name: origin for part in parts for name, origin in part.aliases.items()},
+        proxy_settings=host_env.get_proxy_settings(services, sandbox),
+        sandbox=sandbox.name,
+        model_servers=model_rules.model_servers,
+        watches=invites.build_watches(sandbox, channel_rules.keys()),
+        update_feeds=tuple(feed for part in parts for feed in part.update_feeds),
+        guards=tuple(guards.relax_for_open_network(guarded) if record.network == "open" else guarded),
+        chat_access=tuple(access for part in parts for access in part.chat_access),
+        pinned_events=tuple(each for each in saved_events.read(services.folder(sandbox)) if each.is_pinned),
+        logins=build_logins(sandbox),
+        refresh_tokens=tool_keys.build_refresh_tokens(sandbox, key_rules),
+        timezone=host_env.get_timezone(sandbox),
+        budget=record.budget,
+    )
 
 
 def _add_common_env(launch: LaunchSpec, timezone: str, extra_cas: str) -> LaunchSpec:
