@@ -4,6 +4,7 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests.support.harness.synapse import Synapse
 from tests.support.harness.user import ENGINE, no_other_engines
 from tests.support.harness.world import World
 
@@ -55,6 +56,12 @@ def world(tmp_path):
 @pytest.fixture
 def user(world):
     return world.user
+
+
+@pytest.fixture(scope="module")
+def synapse(tmp_path_factory):
+    with Synapse(tmp_path_factory.mktemp("synapse")) as server:
+        yield server
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support.agents.approval_scenario import await_reply_to_send, backdate_questions, is_question, list_allowed
-from tests.support.harness.synapse import Synapse
 from tests.support.harness.talk import read_replies
 from tests.support.harness.world import OWNER, STRANGER, World
 from tests.support.standins.discord import Discord
@@ -63,12 +62,6 @@ def make_matrix_chat(bot, owner, stranger):
             person.say(room, text)
 
     return Chat(lambda text: owner.say(direct, text), as_others, lambda: owner.heard(direct, bot))
-
-
-@pytest.fixture(scope="module")
-def synapse(tmp_path_factory):
-    with Synapse(tmp_path_factory.mktemp("synapse")) as server:
-        yield server
 
 
 @pytest.fixture(scope="module", params=["hermes", "openclaw"])

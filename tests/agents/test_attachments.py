@@ -9,8 +9,8 @@ from portside.agents.hermes.channels import get_mappings
 from portside.agents.openclaw.patches import whatsapp as whatsapp_patch
 from portside.egress.authority import get_certificate
 from portside.errors import Failure
-from tests.agents.hermes.test_guest import run as run
 from tests.egress.conftest import rig as rig
+from tests.support.agents.hermes_inputs import run as run
 from tests.support.agents.plugin_script import run_on_plugin
 from tests.support.egress.guarded_proxy import Guarded
 from tests.support.egress.rig import AUTHORITY

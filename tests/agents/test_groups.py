@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support.harness.synapse import Synapse
 from tests.support.harness.talk import read_replies
 from tests.support.harness.world import OWNER, STRANGER, World
 from tests.support.standins.discord import Discord
@@ -39,12 +38,6 @@ class Chat:
         word, prefix = random_text(8), f"{self.mention} " * mention
         self.bot.say(person, f"{prefix}say: {word}", group)
         wait_for(lambda: any(f"echo: {word}" in sent.text for sent in self.bot.sent), 40, f"{person} in {group}")
-
-
-@pytest.fixture(scope="module")
-def synapse(tmp_path_factory):
-    with Synapse(tmp_path_factory.mktemp("synapse")) as server:
-        yield server
 
 
 @pytest.fixture(scope="module", params=["hermes", "openclaw"])

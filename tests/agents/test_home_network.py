@@ -9,8 +9,8 @@ from aiohttp import web
 
 from portside.agents.hermes import launch as hermes_launch
 from portside.agents.openclaw import config as openclaw_config
-from tests.agents.hermes.test_config import make_inputs
 from tests.support.agents import openclaw_extensions
+from tests.support.agents.hermes_inputs import make_inputs
 from tests.support.harness.namespaces import run_apart
 from tests.support.harness.networks import add_addresses, use_names
 from tests.support.harness.world import OWNER, World

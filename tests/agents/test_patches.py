@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from portside.agents.openclaw import AGENT, runtime
-from tests.agents.hermes.test_config import make_inputs
-from tests.agents.hermes.test_guest import run as run
+from tests.support.agents.hermes_inputs import make_inputs
+from tests.support.agents.hermes_inputs import run as run
 from tests.support.harness.user import CACHE
 
 pytestmark = pytest.mark.prepared

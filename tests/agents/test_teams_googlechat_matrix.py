@@ -3,18 +3,11 @@
 import pytest
 
 from tests.support.agents.matrix_scenario import MatrixScene
-from tests.support.harness.synapse import Synapse
 from tests.support.harness.world import World
 from tests.support.standins import googlechat, teams
 from tests.support.standins.webhooks import Key, call
 
 pytestmark = pytest.mark.agent
-
-
-@pytest.fixture(scope="module")
-def synapse(tmp_path_factory):
-    with Synapse(tmp_path_factory.mktemp("synapse")) as server:
-        yield server
 
 
 @pytest.fixture(scope="module", params=["openclaw", "hermes"])

@@ -8,10 +8,9 @@ from portside.channels import polling, scan
 from portside.channels.base import Notice
 from portside.channels.dingtalk import CHANNEL, stream
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
 from portside.plan.types import GroupRule
-from tests.support.channels.recorded_calls import Clock, Screen
+from tests.support.channels.recorded_calls import Clock
+from tests.support.channels.screen import Screen
 from tests.support.harness.terminal import DOWN, Terminal
 from tests.support.standins.dingtalk import CORP, FRIEND, GROUP, OWNER, STRANGER, TOPIC, DingTalk, sender_id
 from tests.support.standins.service import wait_for
@@ -22,11 +21,6 @@ def dingtalk(world):
     service = world.internet.mount(DingTalk())
     world.canaries.append(service.bot.secret)
     return service
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 @pytest.fixture
@@ -55,7 +49,7 @@ def send_word(terminal, bot):
 def test_an_expired_code_is_replaced(dingtalk, http, values, no_pauses):
     dingtalk.statuses, screen = ["WAITING", "EXPIRED", "WAITING", "SUCCESS"], Screen()
     assert CHANNEL.pair(http, {}, screen) == values
-    assert screen.said == dingtalk.links and len(screen.said) == 2
+    assert screen.shown == dingtalk.links and len(screen.shown) == 2
 
 
 def test_a_scan_that_dingtalk_declines_ends_with_its_reason(dingtalk, http, no_pauses):

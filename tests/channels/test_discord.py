@@ -3,8 +3,6 @@ import pytest
 from portside import channels
 from portside.channels import discord
 from portside.errors import CredentialRejected, TlsFailure, Unreachable
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.terminal import Terminal, pasted
 from tests.support.standins.discord import Discord
 
@@ -22,11 +20,6 @@ def bot(world, service):
     bot = service.new_bot(owner_id=OWNER)
     world.canaries.append(bot.token)
     return bot
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def prove(http, bot):

@@ -1,5 +1,3 @@
-from contextlib import contextmanager
-
 import pytest
 
 from portside import channels
@@ -7,22 +5,11 @@ from portside.channels import polling, scan
 from portside.channels.base import Notice
 from portside.channels.feishu import CHANNEL
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, Unreachable
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
+from tests.support.channels.screen import Screen
 from tests.support.harness.terminal import Terminal, decode_file
 from tests.support.standins.feishu import FRIEND, OWNER, Feishu
 
 DOWN = "\x1b[B"
-
-
-class Screen:
-    def __init__(self):
-        self.shown, self.said = [], []
-        self.say = self.warn = self.said.append
-
-    @contextmanager
-    def showing_code(self, caption):
-        yield self.shown.append
 
 
 @pytest.fixture
@@ -31,11 +18,6 @@ def feishu(world, monkeypatch):
     service = world.internet.mount(Feishu())
     world.canaries.append(service.app.secret)
     return service
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(app=None, **given):

@@ -14,8 +14,6 @@ from portside.channels.matrix import CHANNEL, owner
 from portside.errors import CredentialRejected, Failure, RateLimited, TlsFailure, Unreachable, UsageError
 from portside.flows.core.inputs import clean_input
 from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
-from tests.support.harness.synapse import Synapse
 from tests.support.harness.terminal import BACKSPACE, Terminal
 from tests.support.standins.service import Service, random_text, wait_for
 
@@ -60,23 +58,12 @@ def nonce_in(text):
     return re.search(r"send ([0-9a-f]{16})", text)[1]
 
 
-@pytest.fixture(scope="module")
-def synapse(tmp_path_factory):
-    with Synapse(tmp_path_factory.mktemp("synapse")) as server:
-        yield server
-
-
 @pytest.fixture
 def bot(world, synapse, monkeypatch):
     monkeypatch.setattr(base, "OWNER_TIMEOUT", 15)
     account = synapse.register("bot")
     world.canaries.append(account.token)
     return account
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(bot):

@@ -16,7 +16,8 @@ from portside.channels.wechat import login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited, UsageError
 from portside.net.client import Http, Reply
 from portside.net.proxy_settings import ProxySettings
-from tests.support.channels.recorded_calls import FRAME, NAMES, NONCE, Clock, Replay, Screen, taped_calls
+from tests.support.channels.recorded_calls import FRAME, NAMES, NONCE, Clock, Replay, taped_calls
+from tests.support.channels.screen import Screen
 from tests.support.harness.synapse import Synapse
 from tests.support.harness.world import World
 from tests.support.standins.faulty import ELSEWHERE, FAULTS, IN_DOUBT, SLOW, Faulty
@@ -82,7 +83,7 @@ def replay(tapes, monkeypatch):
             assert not isinstance(failure, CredentialRejected) or failure.input_id == "homeserver"
         assert http.struck
         assert clock.now < (base.OWNER_TIMEOUT + 100 if name in WAITS else 100)
-        assert not any(secret in line for secret in call.secrets for line in screen.said)
+        assert not any(secret in line for secret in call.secrets for line in screen.said + screen.shown)
         return result, http.asked
 
     return run

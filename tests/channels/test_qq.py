@@ -1,7 +1,6 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import jsonschema
 import pytest
@@ -13,24 +12,13 @@ from portside.channels import polling
 from portside.channels.base import Notice
 from portside.channels.qq import CHANNEL, binding, gateway
 from portside.errors import CredentialRejected, ProviderFailure, RateLimited
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
 from portside.spec import ChannelInputs
+from tests.support.channels.screen import Screen
 from tests.support.harness.findings import diagnose, faults, only
 from tests.support.harness.terminal import Terminal
 from tests.support.harness.user import CACHE
 from tests.support.standins.qq import DONE, EXPIRED, FRIEND, GROUP, OWNER, PENDING, QQ, STRANGER
 from tests.support.standins.service import wait_for
-
-
-class Screen:
-    def __init__(self):
-        self.shown, self.said = [], []
-        self.say = self.warn = self.said.append
-
-    @contextmanager
-    def showing_code(self, caption):
-        yield self.shown.append
 
 
 @pytest.fixture
@@ -40,11 +28,6 @@ def qq(world, monkeypatch):
     service = world.internet.mount(QQ())
     world.canaries.append(service.bot.secret)
     return service
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(bot=None, **given):

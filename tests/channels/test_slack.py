@@ -9,8 +9,6 @@ from portside import channels
 from portside.channels import base, slack
 from portside.channels.slack.app import build_app_link, list_needed_scopes
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.terminal import Terminal, pasted
 from tests.support.standins.service import wait_for
 from tests.support.standins.slack import Slack
@@ -44,11 +42,6 @@ def app(world, service):
     app = service.new_app()
     world.canaries += [app.bot_token, app.app_token, app.user_token]
     return app
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(app, **changes):

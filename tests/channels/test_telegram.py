@@ -5,8 +5,6 @@ import pytest
 from portside import channels
 from portside.channels import base, telegram
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
 from tests.support.harness.world import OWNER, STRANGER
 
 
@@ -20,11 +18,6 @@ class Phone:
     @contextmanager
     def showing_code(self, caption):
         yield lambda link: self.act(link.partition("?start=")[2])
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(bot, **settings):

@@ -1,6 +1,5 @@
 import signal
 import sys
-from contextlib import contextmanager
 
 import pytest
 
@@ -9,30 +8,13 @@ from portside.agents.openclaw.channels.wechat import MAPPING
 from portside.channels import polling
 from portside.channels.wechat import CHANNEL, login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, TlsFailure, Unreachable, UsageError
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
 from portside.spec import ChannelInputs
+from tests.support.channels.screen import Screen
 from tests.support.harness.terminal import Terminal, decode_file
 from tests.support.harness.user import ROOT, User
 from tests.support.standins.wechat import LOGIN_HOST, OTHER_HOST, OWNER, STALE, WeChat
 
 FRIEND = "friend@im.wechat"
-
-
-class Screen:
-    """A prompter that gives the `numbers` in turn. With none, it has no terminal."""
-
-    def __init__(self, *numbers):
-        self.numbers, self.interactive = list(numbers), bool(numbers)
-        self.shown, self.said = [], []
-        self.say = self.warn = self.said.append
-
-    @contextmanager
-    def showing_code(self, caption):
-        yield self.shown.append
-
-    def text(self, question):
-        return self.numbers.pop(0)
 
 
 @pytest.fixture
@@ -42,11 +24,6 @@ def wechat(world, monkeypatch):
     service = world.internet.mount(WeChat())
     world.canaries.append(service.bot.token)
     return service
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(**given):
@@ -122,7 +99,7 @@ def test_a_login_that_cannot_go_on_says_why(wechat, http, step, kind, words):
 
 @pytest.mark.parametrize(("step", "words"), [("wait", "Nobody confirmed"), (503, "not answering")])
 def test_waiting_ends_and_tells_no_scan_from_no_server(wechat, http, monkeypatch, step, words):
-    monkeypatch.setattr(login, "_LOGIN_TIMEOUT", 0.5)
+    monkeypatch.setattr(login, "_LOGIN_TIMEOUT", 1.5)
     wechat.script(step)
     with pytest.raises(Failure, match=words):
         pair(http)

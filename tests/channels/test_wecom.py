@@ -10,11 +10,9 @@ from portside.channels import base, polling
 from portside.channels.base import DirectMessage, GroupMessage, Notice
 from portside.channels.wecom import CHANNEL, connection, login
 from portside.errors import CredentialRejected, Failure, ProviderFailure, RateLimited
-from portside.net.client import Http
-from portside.net.proxy_settings import ProxySettings
 from portside.plan.types import GroupRule
 from portside.spec import ChannelInputs
-from tests.support.channels.recorded_calls import Screen
+from tests.support.channels.screen import Screen
 from tests.support.harness.terminal import Terminal
 from tests.support.standins.service import wait_for
 from tests.support.standins.wecom import OWNER, SOCKET_HOST, STRANGER, WeCom
@@ -30,11 +28,6 @@ def wecom(world, monkeypatch):
     service = world.internet.mount(WeCom())
     world.canaries.append(service.bot.secret)
     return service
-
-
-@pytest.fixture
-def http(world):
-    return Http(ProxySettings(world.internet.proxy_url, ca_pem=world.internet.ca_file.read_text()))
 
 
 def values(bot, **given):
@@ -58,7 +51,7 @@ def send_the_word(terminal, bot):
 def test_an_expired_code_is_replaced(wecom, http):
     wecom.statuses, screen = ["init", "expired", "pending"], Screen()
     assert CHANNEL.pair(http, {}, screen) == {"botId": wecom.bot.id, "secret": wecom.bot.secret}
-    assert screen.said == [code.link for code in wecom.codes] and len(wecom.codes) == 2
+    assert screen.shown == [code.link for code in wecom.codes] and len(wecom.codes) == 2
 
 
 def test_a_scan_that_gives_an_unusable_id_fails(wecom, http):

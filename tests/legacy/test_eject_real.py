@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from tests.legacy.importers.test_openclaw_schema import openclaw
 from tests.legacy.test_eject import LOCAL_KEY, SANDBOX_TEXTS, find_texts, write_openclaw
 from tests.support.agents.bare_hermes import START, variables_for
+from tests.support.agents.bare_openclaw import openclaw
 from tests.support.harness.old_openclaw import Install
 from tests.support.harness.world import OWNER, STRANGER
 

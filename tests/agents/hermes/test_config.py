@@ -2,7 +2,6 @@
 
 import io
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -14,15 +13,8 @@ from portside.agents.cache import AgentCache
 from portside.agents.hermes import AGENT, config, runtime
 from portside.agents.hermes.channels import get_mappings
 from portside.errors import Failure
-from portside.spec import AgentInputs, ChannelInputs, CommandResult, ModelInputs
-
-TELEGRAM = {"botToken": "1:held", "allowedIds": "42,43", "requireMention": "1", "groupPolicy": "allowlist"}
-
-
-def make_inputs(overrides=None, *, model="gpt-5-mini", active=True, version="1", **values):
-    choice = ModelInputs("openai", "openai-responses", "https://api.openai.com/v1", model, "held")
-    channels = {"telegram": ChannelInputs(TELEGRAM | values, credential_version=version)} if active else {}
-    return AgentInputs("ada", "1", Path("/cache"), choice, channels, overrides or {}, "Asia/Tokyo", "local")
+from portside.spec import CommandResult
+from tests.support.agents.hermes_inputs import make_inputs
 
 
 def test_overrides_change_defaults_and_not_the_model():

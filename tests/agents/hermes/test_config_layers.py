@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.agents.hermes.test_guest import run as run
+from tests.support.agents.hermes_inputs import run as run
 
 pytestmark = pytest.mark.prepared
 

@@ -1,46 +1,17 @@
 """What Portside runs inside Hermes, on the installed Hermes's own modules and with no gateway."""
 
 import json
-import subprocess
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 import yaml
 
-from portside.agents.hermes import AGENT, runtime
 from portside.launch.network import build_private_rule
 from portside.parsing.hosts import Endpoint
-from tests.agents.hermes.test_config import make_inputs
+from tests.support.agents.hermes_inputs import run as run
 from tests.support.egress.rig import OTHER, Rig
-from tests.support.harness.user import CACHE
 
 pytestmark = pytest.mark.prepared
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run(script, overrides=None, model=None, further=(), **variables):
-        inputs = replace(make_inputs(overrides), further_models=further)
-        launch = AGENT.render(replace(inputs, cache=CACHE, version=runtime.PINNED_VERSION, model=model or inputs.model))
-        for name, text in launch.settings.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_text(text)
-        core, *extras = launch.mounts.values()
-        environment = {
-            **launch.environment,
-            "PYTHONPATH": ":".join(map(str, [next(core.glob("venv/lib/*/site-packages")), *extras])),
-            "HOME": str(tmp_path),
-            "HERMES_HOME": str(tmp_path / "home"),
-            "HERMES_MANAGED_DIR": str(tmp_path / "hermes"),
-            **variables,
-        }
-        command = [runtime.find_interpreter(CACHE).executable, "-SBc", f"from runpy import run_path\n{script}"]
-        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout.strip()
-
-    return run
 
 
 def test_saved_mcp_servers_stay_and_those_of_removed_overrides_go(run, tmp_path):

@@ -14,8 +14,8 @@ from portside.domain.model import ModelFacts
 from portside.models import PROVIDERS
 from portside.spec import ModelInputs
 from tests.agents.hermes import test_guest
-from tests.agents.hermes.test_config import make_inputs
 from tests.support.agents import bare_hermes
+from tests.support.agents.hermes_inputs import make_inputs
 from tests.support.standins.internet import Internet
 from tests.support.standins.model import Model
 from tests.support.standins.model.openai import error

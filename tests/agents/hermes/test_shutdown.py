@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.agents.hermes.test_guest import run as run
+from tests.support.agents.hermes_inputs import run as run
 
 pytestmark = pytest.mark.prepared
 

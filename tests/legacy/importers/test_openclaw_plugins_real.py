@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from portside.legacy.importers.openclaw.plugin_sources import OFFICIAL_PACKAGES
-from tests.legacy.importers.test_openclaw_schema import openclaw
+from tests.support.agents.bare_openclaw import openclaw
 from tests.support.agents.openclaw_extensions import use_tool
 from tests.support.harness.old_openclaw import Install
 from tests.support.harness.world import OWNER

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.legacy.importers.test_openclaw_schema import openclaw
+from tests.support.agents.bare_openclaw import openclaw
 from tests.support.harness.old_openclaw import contents
 from tests.support.harness.world import OWNER, STRANGER
 

@@ -13,17 +13,13 @@ from portside.agents.openclaw.setting_rules import REPLACED_KEYS, SCHEMA
 from portside.legacy.importers.openclaw.overrides import IGNORED_KEYS
 from portside.spec import AgentInputs, ChannelInputs, ModelInputs
 from tests.legacy.importers.test_openclaw import EVERY_CHANNEL, SETTINGS
+from tests.support.agents.bare_openclaw import openclaw
 from tests.support.harness.old_openclaw import Install
 from tests.support.harness.user import CACHE
 
 pytestmark = pytest.mark.agent
 
 LIMITS = ("type", "enum", "const", "required", "minimum", "maximum", "exclusiveMinimum", "minLength", "minItems")
-
-
-def openclaw():
-    node, folder = runtime.get_mounts(CACHE, runtime.PINNED_VERSION).values()
-    return [runtime.NODE.replace(runtime.NODE_FOLDER, str(node)), runtime.ENTRY.replace(runtime.FOLDER, str(folder))]
 
 
 def outline(schema):

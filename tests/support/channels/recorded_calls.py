@@ -7,7 +7,6 @@ import json
 import re
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -20,6 +19,7 @@ from portside.errors import Unreachable
 from portside.models.probe import ModelProbe
 from portside.net.client import Reply
 from portside.redact import register_secret
+from tests.support.channels.screen import Screen
 from tests.support.standins import dingtalk, feishu, qq, wecom
 from tests.support.standins.discord import Discord
 from tests.support.standins.googlechat import GoogleChat
@@ -80,28 +80,8 @@ class Call:
                 yield SimpleNamespace(receive=receive, send=real.send)
 
         self.result = self.run(
-            SimpleNamespace(request=request, open_websocket=socket, timeout=http.timeout), Screen(self.act)
+            SimpleNamespace(request=request, open_websocket=socket, timeout=http.timeout), Screen(act=self.act)
         )
-
-
-class Screen:
-    interactive = False
-
-    def __init__(self, act=None):
-        self.act, self.said = act, []
-
-    def say(self, *words):
-        self.said += words
-
-    warn = say
-
-    @contextmanager
-    def showing_code(self, caption):
-        if self.act is None:
-            yield self.say
-            return
-        with ThreadPoolExecutor() as pool:
-            yield lambda _: pool.submit(self.act)
 
 
 class Clock:

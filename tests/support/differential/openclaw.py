@@ -6,7 +6,7 @@ import time
 import uuid
 from datetime import UTC, datetime
 
-from tests.legacy.importers.test_openclaw_schema import openclaw
+from tests.support.agents.bare_openclaw import openclaw
 from tests.support.differential.install import (
     FALLBACK,
     FALLBACK_URL,
