@@ -2,6 +2,7 @@
 
 import pytest
 
+from portside.flows.cleanup import state
 from tests.support.harness.state import entry
 from tests.support.harness.systemd import Manager
 from tests.support.harness.terminal import Terminal
@@ -10,6 +11,18 @@ from tests.support.harness.user import User
 
 def list_tree(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+
+def test_a_file_of_the_users_is_told_from_one_of_portsides_with_a_like_name(tmp_path):
+    theirs = ["runs/20270101", "runs/20270102/log", "secrets/202701011200/key", "reserve/1", "locks/backup"]
+    theirs += ["backups/before-upgrade.db", "debug.log"]
+    ours = ["runs/20270103", "secrets/0123456789ab/hash", "locks/database", "backups/before-0003_runs.db"]
+    ours += ["backups/before-fresh-start-20270101-120000-2.db", "portside.db-wal"]
+    for name in theirs + ours:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("mine" if name in theirs else "")
+    state.remove(tmp_path)
+    assert [name for name in theirs + ours if (tmp_path / name).exists()] == theirs
 
 
 def test_it_offers_backups_and_leaves_only_the_users_files(world, user):
