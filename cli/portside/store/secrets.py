@@ -8,7 +8,6 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
-from portside.domain.logins import FILE_SUFFIX
 from portside.domain.secret import Secret
 from portside.files import make_private_dir, remove_tree, write_private
 from portside.plan.types import hash_text
@@ -48,6 +47,9 @@ class SecretStore:
         return register_secret(secret)
 
     def sweep(self, sandbox_id: str, needed: Set[str]) -> None:
+        # Imported late, since the reports load this module and need no login.
+        from portside.domain.logins import FILE_SUFFIX
+
         folder = self._root / sandbox_id
         if not needed:
             remove_tree(folder)
