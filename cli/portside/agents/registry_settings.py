@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-_NPM_FILES = re.compile(r"(?im)^[^#;=\n]*(?:cafile|certfile|keyfile)\s*=\s*[\"']?(.*?)[\"']?\s*$")
+# A comment may follow a value. In quotes, or after a backslash, # and ; are part of the value.
+_NPM_SETTING = re.compile(r"""(?m)^[ \t]*([^#;=\s]+)[ \t]*=[ \t]*(?:"(.*)"|'(.*)'|((?:\\[#;]|[^#;\n])*))""")
+_NPM_FILE_KEYS = ("cafile", "certfile", "keyfile")
 _UV_PATHS = re.compile(r"(?i)index|url|find.links|constraint|override|mirror")
 
 
@@ -28,9 +30,14 @@ def read_npm() -> RegistrySettings:
     variables = {name: value for name, value in os.environ.items() if name.lower().startswith("npm_config_")}
     options = {name.lower().removeprefix("npm_config_"): value for name, value in variables.items()}
     files = _filter_readable(options.get("userconfig", "~/.npmrc"), options.get("globalconfig", ""))
-    texts = [*(file.read_text(errors="replace") for file in files), *map("=".join, options.items())]
-    named = _NPM_FILES.findall("\n".join(texts).replace("${HOME}", "~"))
+    settings = [*(pair for file in files for pair in read_npmrc(file).items()), *options.items()]
+    named = [value.replace("${HOME}", "~") for key, value in settings if key.endswith(_NPM_FILE_KEYS)]
     return RegistrySettings(variables, files + _filter_readable(*named))
+
+
+def read_npmrc(path: Path) -> dict[str, str]:
+    found = _NPM_SETTING.findall(path.read_text("utf-8-sig", "replace"))
+    return {key: double or single or re.sub(r"\\([#;])", r"\1", bare.strip()) for key, double, single, bare in found}
 
 
 def read_uv() -> RegistrySettings:

@@ -9,6 +9,7 @@ from tests.fuzz import shapes
 PRICING = {"prompt": "0.000003", "completion": 1e-5, "input_cache_read": "0"}
 SEEDS = shapes.seeds(
     {"context_length": 8192, "pricing": PRICING, "architecture": {"input_modalities": ["image"]}},
+    {"context_length": -1, "max_tokens": 10**400, "pricing": {"prompt": "-1", "completion": "nan"}},
     {"max_input_tokens": 200000, "max_tokens": 64000, "capabilities": {"thinking": {"supported": True}}},
 )
 mutate = shapes.mutator(SEEDS, "models")

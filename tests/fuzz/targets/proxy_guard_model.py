@@ -12,6 +12,7 @@ SEEDS = [
     b'\x02{"model":"m","tools":[{"type":"function","function":{"parameters":{"url":"a"}}}],"n":-1.5e3}',
     b'\x00{"tools": [{"\\u0074ype": "web_search"}], "tools": []}',
     b'\x07{"messages":[{"content":[{"image_url":{"url":"data:' + b"A\\/" * 900 + b'"}}]}],"mcp_servers":null}',
+    b'\x00{"tools": [{"\\u0074ype": "web_search"}]}',
     b'\x01{"model":"a:online","web_search_options":{}}',
     b"\x04" + zstandard.compress(b'{"model":"m"}'),
 ]

@@ -5,7 +5,6 @@ import hashlib
 import io
 import os
 import platform
-import re
 import tarfile
 from pathlib import Path
 from urllib.parse import urljoin
@@ -23,7 +22,6 @@ _SHA512 = "mmHzVsYFVA6nshNNGJzg83aVMgKpf4h98ytY3pvtJB1Cot0ZyA2bfnkbSngGD56Azkj+G
 # These are linked statically, so they run on any distribution.
 _PROGRAMS = {"x86_64": "agent-browser-linux-musl-x64", "aarch64": "agent-browser-linux-musl-arm64"}
 _DEFAULT_REGISTRY = "https://registry.npmjs.org/"
-_SETTING = re.compile(r"(?m)^\s*([^#;=\s]+)\s*=\s*[\"']?(.*?)[\"']?\s*$")
 _TIMEOUT = 900
 _MAX_BYTES = 64 << 20
 _MAX_REDIRECTS = 3
@@ -50,8 +48,8 @@ def install(cache: AgentCache, timeout: float = _TIMEOUT) -> None:
 def _read_npm_settings() -> dict[str, str]:
     settings = registry_settings.read_npm()
     # The user's own file comes first, and wins.
-    text = "\n".join(path.read_text("utf-8-sig", "replace") for path in reversed(settings.paths) if path.is_file())
-    options = {key: os.path.expandvars(value) for key, value in _SETTING.findall(text)}
+    files = (registry_settings.read_npmrc(path) for path in reversed(settings.paths) if path.is_file())
+    options = {key: os.path.expandvars(value) for file in files for key, value in file.items()}
     return options | {name[len("npm_config_") :].lower(): value for name, value in settings.variables.items()}
 
 
