@@ -81,6 +81,7 @@ def test_one_failed_backup_stops_no_other_and_nothing_is_replaced_unasked(user):
     assert (folder / "bob.backup").stat().st_size > 100
 
 
+@pytest.mark.long_only
 def test_the_passphrase_is_asked_for_once_and_each_archive_restores(world, user, tmp_path):
     world.canaries.append(phrase := "correct horse 41c7")
     with Terminal(user, "backup", "--all", "new/secret", "--with-secrets") as terminal:

@@ -117,6 +117,7 @@ def test_a_prune_waits_for_a_rebuild_that_has_installed_and_not_yet_committed(wo
 
 
 @pytest.mark.prepared
+@pytest.mark.long_only
 def test_the_package_set_in_use_stays_with_its_part_of_the_store(world, user, cache):
     world.internet.mount(CondaForge())
     make_cache(cache)

@@ -64,6 +64,7 @@ def test_another_state_folder_keeps_its_part_of_the_cache(world, user, cache, tm
 
 
 @pytest.mark.root
+@pytest.mark.long_only
 def test_no_unit_is_left_and_the_default_folders_are_gone(world, user):
     with Manager(user) as manager:
         del user.environment["PORTSIDE_HOME"], user.environment["PORTSIDE_CACHE"]
