@@ -13,7 +13,7 @@ from portside.legacy import summary
 from portside.legacy.choices import ImportChoices, apply_choices, list_losses
 from portside.legacy.importers.base import ImportCandidate, ImportNote
 from portside.legacy.report import ImportItem, ImportReport, Verdict
-from portside.parsing.tokens import MAX_SECRET_BYTES
+from portside.parsing.tokens import MAX_SECRET_BYTES, is_reference
 from portside.parsing.values import ANYONE, split_ids
 from portside.plan.types import Plan, PlannedChannel, find_inconsistency, hash_text
 
@@ -62,7 +62,9 @@ def _build_plan(candidate: ImportCandidate, name: str, planned: tuple[PlannedCha
 def convert_candidate(
     candidate: ImportCandidate, sandbox_id: str, name: str, choices: ImportChoices = _NO_CHOICES
 ) -> PlannedImport:
-    held = {hash_text(secret): secret for secret in candidate.secrets if len(secret.encode()) <= MAX_SECRET_BYTES}
+    # An install that ran under `op run` has references in its files, so the first start asks for those secrets.
+    usable = (each for each in candidate.secrets if len(each.encode()) <= MAX_SECRET_BYTES and not is_reference(each))
+    held = {hash_text(secret): secret for secret in usable}
     planned = tuple(
         replace(channel, bindings=tuple(replace(each, available=each.hash in held) for each in channel.bindings))
         for channel in candidate.channels

@@ -45,8 +45,12 @@ def strip_invisible(raw: str) -> str:
     return text.strip().strip(_QUOTES).strip()
 
 
+def is_reference(text: str) -> bool:
+    return bool(_REFERENCE.match(text))
+
+
 def refuse_reference(text: str, subject: str) -> None:
-    if _REFERENCE.match(text):
+    if is_reference(text):
         remedy = "Give the secret itself. Its manager can fill the variable, as `op run -- portside ...` does."
         raise UsageError(f"{subject} is a reference to a secret, not the secret.", remedy)
 

@@ -124,6 +124,23 @@ def test_what_the_single_commands_made_is_described_and_a_refused_mcp_key_is_tak
     assert user.json("apply", path) == {"changes": []}
 
 
+@pytest.mark.long_only
+def test_a_removed_channel_keeps_its_files_until_the_change_has_held(world, user):
+    notes = world.internet.mount(McpService())
+    user.run("apply", fleet.write(user, {"ada": entry()}), "--yes", **tokens(world, ada=world.bot))
+    state = "~/.tiny/telegram"
+    user.inside("ada", f"mkdir -p {state} && echo paired > {state}/keys")
+    path = fleet.write(
+        user, {"ada": entry(channels={}, mcp={"a": {"url": "https://notes.example/mcp", "keys": "KEY"}})}
+    )
+    user.run("apply", path, "--yes", code=1, KEY="wrong-key")
+    assert user.inside("ada", f"cat {state}/keys") == "paired\n"
+    starts = count_starts(user, "ada")
+    user.run("apply", path, "--yes", KEY=notes.key)
+    user.inside("ada", f"test ! -e {state}/keys")
+    assert count_starts(user, "ada") <= starts + 1
+
+
 @pytest.mark.agent
 @pytest.mark.long_only
 @pytest.mark.parametrize(

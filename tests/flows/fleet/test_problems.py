@@ -6,8 +6,10 @@ import pytest
 
 from portside.errors import UsageError
 from portside.flows.core.context import Context
+from portside.flows.fleet.diff import list_changes
 from portside.flows.fleet.hidden import Hider
 from portside.flows.fleet.plan import make_plan
+from portside.flows.fleet.spec import Overrides, SandboxSpec
 from portside.services import Services
 from tests.flows.fleet.test_round_trip import Silent
 from tests.support.fleet import make_secret
@@ -133,6 +135,11 @@ def test_a_secret_in_the_overrides_is_hidden(value):
     shown = Hider("ada").hide({"overrides": value | kept})
     assert "hunter2" not in str(shown).lower()
     assert kept.items() <= shown["overrides"].items()
+
+
+def test_a_switch_is_not_a_number():
+    before, after = (SandboxSpec("ada", "hermes", overrides=Overrides(a={"b": value})) for value in (0, False))
+    assert [change.setting for change in list_changes(before, after)] == ["overrides.a.b"]
 
 
 def test_every_problem_is_listed_and_nothing_is_created(tmp_path):

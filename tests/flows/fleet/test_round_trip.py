@@ -127,6 +127,16 @@ def test_another_machine_gets_the_same_fleet(tmp_path):
     assert one.leaks() == []
 
 
+def test_an_import_stores_no_reference_as_its_key(tmp_path):
+    user, reference = User(tmp_path), "op://bots/ada/token"
+    rows, credentials = {"ada": nemoclaw.telegram_row(reference)}, {"TELEGRAM_BOT_TOKEN": reference}
+    source = nemoclaw.write(tmp_path / "nemoclaw", rows, credentials=credentials)
+    user.run("doctor", "migrate", "--from", source, "--yes", code=None)
+    (path := tmp_path / "fleet.yaml").write_text(user.run("describe", "ada").out)
+    assert "is a reference" in user.run("apply", path, "--yes", code=2, ADA__TELEGRAM_BOT_TOKEN=reference).err
+    assert reference.encode() not in user.files().values()
+
+
 def test_an_import_with_no_secrets_or_model_needs_none(tmp_path):
     user = User(tmp_path)
     rows = {

@@ -1,6 +1,5 @@
 """`browser NAME on|off`, and onboarding's choice of it."""
 
-
 from portside import agents
 from portside.agents.cache_modes import walk_tree
 from portside.domain.sandbox import Sandbox

@@ -22,7 +22,7 @@ from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials import bots, kinds
 from portside.flows.credentials.kinds import InputSpec, Value
-from portside.parsing.tokens import strip_invisible
+from portside.parsing.tokens import is_reference, strip_invisible
 from portside.plan.types import hash_text
 
 _Result = TypeVar("_Result")
@@ -32,7 +32,7 @@ _PLACEHOLDER = re.compile(r"\bportside(-|\.held\.)[0-9a-f]{32}\b")
 
 def normalise(spec: InputSpec[Value], raw: str) -> Value:
     """Return the stored form, or raise UsageError. A secret whose hash is on record skips the format check."""
-    if hash_text(text := strip_invisible(raw)) == spec.known_hash:
+    if hash_text(text := strip_invisible(raw)) == spec.known_hash and not is_reference(text):
         return spec.type(text)
     if spec.secret and _PLACEHOLDER.search(text):
         raise UsageError("That is a placeholder.", f"Give the real {spec.noun}, from where it was issued.")

@@ -1,6 +1,6 @@
 """`apply`: carries out a fleet's plan, one sandbox at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from portside.flows.core import host
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.core.wait import require_connected
+from portside.flows.credentials import bots
 from portside.flows.deploy import lifecycle, prepare
 from portside.flows.deploy.apply import apply_with_rollback
 from portside.flows.deploy.upgrade import transaction
@@ -24,7 +25,9 @@ from portside.flows.fleet import overrides, slots
 from portside.flows.fleet.describe import build_spec
 from portside.flows.fleet.diff import only_narrows
 from portside.flows.fleet.plan import START_FLAG, FleetPlan, SandboxPlan
+from portside.flows.fleet.target import TargetBuilder
 from portside.flows.notifications import subscriptions
+from portside.plan.accounts import list_channel_ids
 from portside.prompter import Prompter
 
 _AGAIN = "Apply the file again, to see what differs now."
@@ -144,23 +147,41 @@ def _update(context: Context, plan: SandboxPlan) -> None:
         if before.id != plan.sandbox.id or build_spec(context.services, before) != plan.current:
             raise Failure(f"Another command has just changed {plan.name}.", _AGAIN)
         builder = plan.make_builder(change, nullcontext, is_trial=False)
-        target, check = builder.build(), partial(_check_servers, change, plan)
+        target = builder.build()
         if not before.is_built:
             change.commit(target, builder.claiming)
             _write_unbuilt_overrides(context, plan)
             if plan.starts:
                 _start(change, plan, context)
-        elif plan.wanted.overrides != plan.current.overrides:
-            text = overrides.format_text(context, before, plan.wanted)
+        elif not builder.secrets and only_narrows(plan.current, plan.wanted):
+            change.commit_and_reload(target)
+        else:
+            _apply_to_built(change, builder, target, partial(_check_servers, change, plan))
+        if _list_active(before) - _list_active(change.sandbox):
+            subscriptions.warn_if_silenced(context, change.sandbox)
+
+
+def _apply_to_built(
+    change: SandboxTransaction, builder: TargetBuilder, target: Sandbox, check: Callable[[], None]
+) -> None:
+    """Apply with rollback. A removed channel's files go last, since a rollback needs its pairing back."""
+    context, before, wanted = change.context, change.sandbox, builder.wanted
+    # The files of a channel that keeps an account may be in use afterwards, so those go while the agent is stopped.
+    staying = list_channel_ids(wanted.channels)
+    removed = [each.id for each in before.plan.channels if each.channel_id not in staying]
+    late = bots.queue_deletion(target.with_record(pending_deletions=()), removed).record.pending_deletions
+    target = target.with_record(pending_deletions=tuple(p for p in target.record.pending_deletions if p not in late))
+    try:
+        if wanted.overrides == builder.current.overrides:
+            apply_with_rollback(change, target, builder.awaited, builder.claiming, check=check)
+        else:
+            text = overrides.format_text(context, before, wanted)
             overrides.keep_comments(context, before)
             target = target.with_record(overrides_hash=change.put_secret(text) if text else "")
             apply_with_overrides(change, target, text, builder.awaited, builder.claiming, check)
-        elif not plan.secrets and only_narrows(plan.current, plan.wanted):
-            change.commit_and_reload(target)
-        else:
-            apply_with_rollback(change, target, builder.awaited, builder.claiming, check=check)
-        if _list_active(before) - _list_active(change.sandbox):
-            subscriptions.warn_if_silenced(context, change.sandbox)
+    finally:
+        if late and not any(map(change.sandbox.plan.channel, removed)):
+            context.services.engine(before).import_state(before.instance, late, None)
 
 
 def _list_active(sandbox: Sandbox) -> set[str]:

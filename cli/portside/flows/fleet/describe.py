@@ -23,6 +23,7 @@ from portside.flows.fleet.spec import (
     ChannelSpec,
     ModelSpec,
     NetworkSpec,
+    Overrides,
     SandboxSpec,
     ShareSpec,
     ToolKeySpec,
@@ -83,7 +84,7 @@ def build_spec(services: Services, sandbox: Sandbox) -> SandboxSpec:
         {share.path: ShareSpec(share.writable, share.forced, index) for index, share in enumerate(record.shares)},
         record.limits,
         record.budget,
-        to_json_values(read_overrides(services, sandbox)),
+        Overrides(to_json_values(read_overrides(services, sandbox))),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from portside.flows.fleet.describe import dump_spec
 from portside.flows.fleet.hidden import Hider
-from portside.flows.fleet.spec import SandboxSpec
+from portside.flows.fleet.spec import SandboxSpec, is_same_json
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _compare(path: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
         yield path, old, new
         return
     for key in old | new:
-        if key not in old or key not in new or old[key] != new[key]:
+        if key not in old or key not in new or not is_same_json(old[key], new[key]):
             yield from _compare(f"{path}.{key}" if path else key, old.get(key), new.get(key))
 
 

@@ -13,8 +13,8 @@ from portside.plan.types import hash_text
 MARKER = re.compile(r"<secret:([A-Z0-9_]{1,200})>")
 # This is wider than the warning about tokens in the overrides, since the output goes into version control.
 _SECRET_NAME = re.compile(
-    r"(token|secret|pass(w(or)?d|phrase)?|pwd|authorization|cookie|credential|signature|dsn|key|(?<![a-z])(pat|sig|pin))"
-    r"s?$",
+    r"(token|secret|pass(w(or)?d|phrase)?|pwd|authorization|cookie|credential|signature|dsn|(?<!main)(?<!session)(?<!public)key"
+    r"|(?<![a-z])(pat|sig|pin))s?$",
     re.IGNORECASE,
 )
 _NAMED_VALUE = re.compile(r"(?<![\w-])([\w-]{1,64})(?:=|: )([^&\s]+)")

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from portside import agents, channels
 from portside.domain.conflicts import UNKNOWN, check_within_sandbox, list_claims
+from portside.domain.credentials import list_credentials
 from portside.domain.sandbox import Sandbox, normalise_name
 from portside.domain.secret import Secret
 from portside.errors import UsageError
@@ -159,11 +160,7 @@ def _find_secrets(
                 plan.pending.append(slot)
                 _note_secret(plan, slot, f"(from the command for {slot.variable})", stored)
             elif not stored:
-                # A variable that is left over from another server's key must not go to this one.
-                foreign = plan.sandbox.secret_hashes() - {slot.kept_hash}
-                usual = (each for each in slot.usual if context.get_env(each))
-                usual = (each for each in usual if hash_text(strip_invisible(context.env[each])) not in foreign)
-                missing.append((plan, slot, next(usual, "")))
+                missing.append((plan, slot, _find_usual(context, plan.sandbox, slot)))
     audiences = defaultdict(set)
     for _, slot, variable in missing:
         audiences[variable].add(slot.audience)
@@ -175,6 +172,14 @@ def _find_secrets(
         remedy = "Set it, or give it a command under `secrets`."
         document.report((*plan.location, *slot.location), f"{slot.variable} is not set.{shared} {remedy}{slot.hint}")
         plan.pending.append(slot)
+
+
+def _find_usual(context: Context, sandbox: Sandbox, slot: Slot) -> str:
+    """Return the first usual variable that is set. One that holds another server's secret does not count."""
+    kind = {"models": "model", "channels": "channel"}.get(slot.key[0])
+    foreign = {ref.hash for ref in list_credentials(sandbox) if ref.owner.kind == kind} - {slot.kept_hash}
+    usual = filter(context.get_env, slot.usual)
+    return next((each for each in usual if hash_text(strip_invisible(context.env[each])) not in foreign), "")
 
 
 def _take(context: Context, document: Document, plan: SandboxPlan, slot: Slot, variable: str, stored: Secret) -> None:

@@ -33,9 +33,11 @@ from portside.flows.fleet.spec import (
     Location,
     ModelSpec,
     NetworkSpec,
+    Overrides,
     SandboxSpec,
     ShareSpec,
     ToolKeySpec,
+    is_same_json,
     to_fleet_variable,
 )
 from portside.flows.onboarding.steps import draft_sandbox
@@ -77,7 +79,7 @@ class EntryReader:
         self._described = dump_spec(current) if current else {}
 
     def read(self, hider: Hider) -> SandboxSpec:
-        if hider.hide(self._described) == self._typed and not self._is_new and not hider.values:
+        if is_same_json(hider.hide(self._described), self._typed) and not self._is_new and not hider.values:
             return self._current
         self._typed = self._reveal(self._typed, (), hider.values)
         self._text = self._reveal(self._text, (), hider.values)
@@ -98,7 +100,7 @@ class EntryReader:
             dict(self._read_shares()),
             ResourceLimits(**self._read_amounts("limits", LIMIT_FIELDS, current.limits)),
             Budget(**self._read_amounts("budget", BUDGET_FIELDS, current.budget)),
-            overrides or {},
+            Overrides(overrides or {}),
         )
 
     def _reveal(self, value: Any, location: Location, stored: Mapping[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """What a fleet file says of one sandbox. Specs are equal if they differ only in the variables that hold secrets."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,19 @@ BUDGET_FIELDS = {
     "dailyTokens": "daily_tokens",
     "monthlyTokens": "monthly_tokens",
 }
+
+
+def is_same_json(one: object, other: object) -> bool:
+    """Compare JSON values. Python's own `==` takes true for 1, and false for 0."""
+    return one == other and json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+
+
+class Overrides(dict[str, Any]):
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, dict) and is_same_json(dict(self), dict(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 @dataclass(frozen=True)
@@ -102,7 +116,7 @@ class SandboxSpec:
     limits: ResourceLimits = field(default_factory=ResourceLimits)
     budget: Budget = field(default_factory=Budget)
     # JSON values, which may hold secrets.
-    overrides: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    overrides: Overrides = field(default_factory=Overrides, repr=False)
 
 
 def to_fleet_variable(name: str, variable: str) -> str:
