@@ -18,6 +18,7 @@ NOBODY = 65534
 # A test is selected if it calls one of these, or if it has one of the names below.
 HELPERS = {"run_apart", "with_mounts"}
 SANDBOX_TESTS = {
+    "test_an_old_install_works_with_a_private_cache_until_it_gains_the_shared_one",
     "test_hooks_and_config_are_read_only_and_commits_work",
     "test_a_script_sees_neither_the_home_nor_the_store_nor_the_rest_of_the_cache",
 }
