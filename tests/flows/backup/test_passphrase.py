@@ -30,5 +30,10 @@ def test_invisible_characters_do_not_lock_the_owner_out(tmp_path):
         unlock(filed, f"{TYPED}!")
 
 
+def test_a_reference_to_a_passphrase_does_not_lock_a_backup():
+    with pytest.raises(UsageError, match="is a reference"):
+        passphrase.choose(context_with("op://bots/backup/passphrase"))
+
+
 def test_a_backup_that_was_locked_with_them_still_opens():
     assert unlock(TYPED, TYPED) == "the key"

@@ -7,6 +7,7 @@ from portside.errors import MissingInput, UsageError
 from portside.flows.backup.envelope import Envelope
 from portside.flows.core.context import Context
 from portside.parsing.documents import remove_invisible
+from portside.parsing.tokens import refuse_reference
 
 VARIABLE = "PORTSIDE_BACKUP_PASSPHRASE"
 _MIN_LENGTH = 8
@@ -34,6 +35,8 @@ def choose(context: Context) -> str:
     if exported := _read_from_env(context):
         if len(passphrase := _clean(exported)) < _MIN_LENGTH:
             raise UsageError(short, f"Put a longer one in {VARIABLE}.")
+        if "://" in passphrase:
+            refuse_reference(passphrase, VARIABLE)
         return passphrase
     prompter.say("Keep the passphrase safe. Nothing opens the backup without it.")
     while True:
