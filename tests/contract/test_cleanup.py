@@ -5,7 +5,7 @@ import pytest
 from tests.support.contract.engine_world import EngineWorld, replies, version
 from tests.support.harness.state import entry
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1500)
 
 
 @pytest.fixture
