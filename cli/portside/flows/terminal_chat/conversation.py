@@ -56,7 +56,7 @@ def require_fit(size: int) -> None:
 
 
 def require_running(context: Context, sandbox: Sandbox) -> None:
-    """Raise unless the sandbox runs an agent that can chat. At a terminal, offer to start a stopped one."""
+    """Raise unless the sandbox runs an agent that can chat. At a terminal, offer the start or restart that it needs."""
     sandbox.require_finished()
     name, agent = sandbox.name, agents.get(sandbox.agent)
     if not agent.chat_command:
@@ -67,12 +67,21 @@ def require_running(context: Context, sandbox: Sandbox) -> None:
     if state == "failed":
         raise AgentFailure(f"{agent.name} has failed in {name}.", f"`portside status {name}` says why.")
     if state != "running":
-        if not (context.prompter.interactive and context.prompter.confirm(f"{name} is not running. Start it?", True)):
-            raise Failure(f"{name} is not running.", f"Start it with `portside start {name}`.")
-        # Imported late, since it loads every provider's client.
-        from portside.flows.deploy import lifecycle
+        refusal, offer = Failure(f"{name} is not running.", f"Start it with `portside start {name}`."), "Start it?"
+    elif report and report.is_outdated and not report.upgraded:
+        refusal, offer = _outdated_error(name), "Restart it?"
+    else:
+        return
+    if not (context.prompter.interactive and context.prompter.confirm(f"{refusal.summary} {offer}", True)):
+        raise refusal
+    # Imported late, since it loads every provider's client.
+    from portside.flows.deploy import lifecycle
 
-        lifecycle.start(context, name)
+    lifecycle.start(context, name)
+
+
+def _outdated_error(name: str) -> Failure:
+    return Failure(f"{name} has run since before an upgrade of Portside.", f"Run `portside restart {name}`.")
 
 
 class Conversation(AbstractContextManager["Conversation"]):
@@ -167,7 +176,7 @@ class Conversation(AbstractContextManager["Conversation"]):
         if state == "stopped":
             return Failure(f"{name} has stopped.", f"Start it with `portside start {name}`.")
         if report and report.is_outdated:
-            return Failure(f"{name} has run since before an upgrade of Portside.", f"Run `portside restart {name}`.")
+            return _outdated_error(name)
         remedy = f"It may be restarting, so try again. `portside status {name}` says how it is doing."
         return AgentFailure(f"The connection to {self._agent.name} broke off.", remedy, detail=_quote(said))
 
