@@ -2,10 +2,11 @@
 
 import os
 import subprocess
+import sys
 
 from portside import agents
 from portside.agents.cache import AgentCache
-from tests.support.harness import ollama, synapse
+from tests.support.harness import ollama, release, synapse
 from tests.support.harness.user import CACHE, PORTSIDE
 from tests.support.standins import conda_forge
 
@@ -18,3 +19,5 @@ for agent in map(agents.get, agents.list_ids()):
 synapse.install()
 ollama.install()
 conda_forge.download()
+if "--long" in sys.argv:
+    release.download()
