@@ -79,16 +79,24 @@ def build_report(services: Services, sandbox: Sandbox) -> dict[str, Any]:
             sizes = replace(limits, memory_bytes=int(memory.limit or limits.memory_bytes))
             if memory.enforced_by == "supervisor" and not status:
                 states["memory"] = LimitState("none", used=memory.used)
+        if too_old := bool(status and status.is_outdated and not status.upgraded):
+            states |= {
+                key: LimitState("none", used=each.used)
+                for key, each in states.items()
+                if each.enforced_by == "supervisor"
+            }
+            notes.append(f"Its supervisor is too old to enforce limits. `portside restart {sandbox.name}` replaces it.")
+        watched = bool(status) and not too_old
         used = None
         with suppress(Failure):
             used = engine.measure_home(sandbox.instance).size
-        if status and (space := engine.read_disk_space(sandbox.instance)):
+        if watched and (space := engine.read_disk_space(sandbox.instance)):
             reserve = compute_disk_reserve(space.total_bytes)
         elif reason := engine.explain_no_disk_watch():
             notes.append(f"Portside cannot keep it from filling its disk, since {reason}.")
         if states and not status:
             notes.append(f"No supervisor is watching it. `portside start {sandbox.name}` starts one.")
-        states["disk"] = LimitState("supervisor" if status else "none", used=used)
+        states["disk"] = LimitState("supervisor" if watched else "none", used=used)
     running = bool(status) or len(states) > 1
     is_set = dict(zip(get_args(Resource), vars(chosen).values(), strict=True))
     rows = {}
