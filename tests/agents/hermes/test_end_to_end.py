@@ -11,6 +11,7 @@ import pytest
 from portside.store import Store
 from tests.support.agents import hermes_extensions, hermes_model_switch
 from tests.support.agents.backup_scenario import assert_no_turn_was_resumed, back_up_during_a_turn
+from tests.support.agents.dashboard_scenario import assert_hermes_web_ui_works
 from tests.support.agents.invite_scenario import assert_a_guest_joins_by_invite
 from tests.support.harness.talk import answers, assert_model_takes_over, read_replies, recalls
 from tests.support.harness.user import User
@@ -129,6 +130,10 @@ def test_it_saves_settings_and_names_portsides_commands(world, user):
     assert bot.ask(OWNER, "/update", expect="portside rebuild ada")
     assert "portside rebuild ada" in user.inside("ada", "hermes update 2>&1; true")
     assert world.model.heard("portside config edit ada")
+
+
+def test_the_web_ui_loads_behind_its_token(world, user):
+    assert_hermes_web_ui_works(world, user)
 
 
 def test_a_turn_ends_before_a_stop(world, user):
