@@ -72,6 +72,7 @@ def test_a_problem_has_its_line_and_quotes_no_secret(plan, rest, line, message):
         ("# nothing\n", "is empty"),
         ("- ada\n", "not a fleet file"),
         ("version: 2\nsandboxes: {}", "newer Portside"),
+        (f"```yaml\n{HEAD}```", "Take out the ```"),
         ("sandboxes:\n\tada: {}", "Indent with spaces"),
         (f"{HEAD}---\n{HEAD}", "one YAML document"),
     ],
@@ -135,6 +136,12 @@ def test_a_secret_in_the_overrides_is_hidden(value):
     shown = Hider("ada").hide({"overrides": value | kept})
     assert "hunter2" not in str(shown).lower()
     assert kept.items() <= shown["overrides"].items()
+
+
+def test_a_file_that_was_copied_from_a_page_means_the_same(plan):
+    text = f"version: '1'\n{HEAD}    packages:\n      - jq\n"
+    copied = text.replace(": ", ":\u00a0").replace("- ", "-\u00a0").replace("  ", "\u00a0\u00a0")
+    assert plan(copied).sandboxes[0].wanted == plan(text).sandboxes[0].wanted
 
 
 def test_a_switch_is_not_a_number():

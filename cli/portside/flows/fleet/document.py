@@ -17,6 +17,7 @@ from portside.parsing import documents
 _TAG = "tag:yaml.org,2002:"
 _KNOWN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "timestamp", "value", "map", "seq")}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+][0-9]{1,3})?)?")
+_SPACING = re.compile(r"^(?:[^\x21-\x7e\n]|-(?=\s))+|(?<=:)[\u00a0\u2007\u202f]", re.MULTILINE)
 _TRUE = ("true", "yes", "on")
 _TYPE_NAMES = {"object": "`name: value` lines", "array": "a list", "boolean": "true or false", "string": "one value"}
 _EXAMPLE = "`portside describe` prints a fleet file to start from."
@@ -155,14 +156,16 @@ def is_true(text: str | None) -> bool:
 
 def _compose(source: str, name: str) -> yaml.Node:
     try:
-        # A page or a chat that the file was copied from indents with no-break spaces.
-        cleaned = re.sub(r"(?m)^[^\x21-\x7e\n]+", lambda indent: documents.remove_invisible(indent[0]), source)
+        # A page or a chat that the file was copied from has no-break spaces where YAML needs plain ones.
+        cleaned = _SPACING.sub(lambda spacing: documents.remove_invisible(spacing[0]), source)
         root: yaml.Node | None = documents.parse_yaml(cleaned, as_nodes=True)
     except documents.ParseSyntaxError as error:
         near = "\n".join(source.split("\n")[max(error.line - 2, 0) : error.line])
         remedy = "Check the indentation there, and put a value that starts with * or @, or holds `: `, in quotes."
         if "\t" in near:
             remedy = "Indent with spaces. YAML takes no tab there."
+        elif "```" in near:
+            remedy = "Take out the ``` lines around the YAML."
         elif re.search(r"(?m)^---", near):
             remedy = "Keep all sandboxes in one YAML document, with no `---` between them."
         raise error.to_usage_error(name).reword(remedy=remedy) from None
@@ -175,7 +178,7 @@ def _compose(source: str, name: str) -> yaml.Node:
 
 def _describe_rule(rule: object, value: Any) -> str:
     if rule == "enum":
-        return " or ".join(str(each) for each in value if each is not None)
+        return " or ".join(dict.fromkeys(str(each) for each in value if each is not None))
     if rule == "type":
         return _TYPE_NAMES[value if isinstance(value, str) else value[0]]
     return "a list with the program and each argument"

@@ -213,10 +213,10 @@ class EntryReader:
                 raw = ",".join(text for _, text in self._list(*location, item.id))
                 if item.id not in entry and item.allowlist and not manifest.admits_by_pairing:
                     raise UsageError("It is missing.", "List who may talk to the bot, or write [] for nobody.")
-                if item.required and not raw and (item.id in present.settings or not present.secrets):
-                    raise UsageError(f"The {item.label} is missing.", item.help)
                 is_same = raw == present.settings.get(item.id)
                 settings[item.id] = raw if is_same else clean_input(manifest, replace(item, variable=item.id), raw)
+                if item.required and not settings[item.id] and (item.id in present.settings or not present.secrets):
+                    raise UsageError(f"The {item.label} is missing.", item.help)
         if not self._document.has_problem((*self._root, *location)):
             settings |= channels.get_adapter(manifest.id).derive_settings(None, manifest.with_defaults(settings))
         defaults = manifest.with_defaults({})
