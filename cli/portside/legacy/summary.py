@@ -11,8 +11,9 @@ from portside.flows.credentials import channel_secrets, kinds
 from portside.launch import logins
 from portside.legacy.choices import format_service
 from portside.legacy.importers.base import ImportCandidate
+from portside.legacy.importers.values import NO_GROUP
 from portside.plan.groups import OTHER_GROUPS
-from portside.plan.types import PlannedChannel, to_own_variable
+from portside.plan.types import PlannedChannel, split_account, to_own_variable
 from portside.supervisor.client.observe import is_unpaired
 
 MAX_LISTED = 8
@@ -83,9 +84,12 @@ def describe_channel(candidate: ImportCandidate, sandbox: Sandbox, channel: Plan
         parts = [f"{state or 'active'}, with its {'token' if secrets else 'settings'}"]
     if channel.active and channel_secrets.describe_no_allowlist(sandbox.name, channel):
         parts.append("admits nobody")
-    if groups := [rule.id for rule in channel.groups if rule.id != OTHER_GROUPS]:
+    rules = [rule for rule in channel.groups if rule.id != NO_GROUP.get(split_account(channel.id)[0])]
+    if channel.groups and not rules:
+        parts.append("no groups")
+    if groups := [rule.id for rule in rules if rule.id != OTHER_GROUPS]:
         parts.append(f"group{'s' * (len(groups) > 1)} {join_names(groups, MAX_LISTED)}")
-    if len(groups) < len(channel.groups):
+    if len(groups) < len(rules):
         parts.append("a rule for other groups" if groups else "a rule for all groups")
     return "; ".join(filter(None, parts))
 

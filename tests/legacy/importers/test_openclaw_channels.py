@@ -13,6 +13,7 @@ from portside import channels
 from portside.agents.openclaw import config
 from portside.agents.openclaw.setting_rules import SCHEMA
 from portside.legacy.convert import convert_candidate
+from portside.legacy.summary import describe_channel
 from portside.parsing.groups import is_clean_rule
 from portside.plan.types import GroupRule, hash_text
 from portside.spec import AgentInputs, ChannelInputs, ModelInputs
@@ -242,6 +243,18 @@ def test_an_unknown_policy_opens_no_direct_messages_and_is_named(old, policy):
     assert "dmPolicy is none of pairing, allowlist, open, disabled" in losses(old)
 
 
+@pytest.mark.parametrize("policy", ["Open", "allow-list", ["open"]])
+def test_an_unknown_group_policy_opens_no_group_and_is_named(old, policy):
+    named, block = "is none of allowlist, open, disabled", {"allowFrom": [1], "groups": {"-1": {}}}
+    assert carry(old, "telegram", block | {"groupPolicy": policy})["groupPolicy"] == "disabled"
+    assert f"groupPolicy for groups {named}" in losses(old)
+    old.read({"channels": {"defaults": {"groupPolicy": policy}, "slack": LOGINS["slack"] | {"allowFrom": ["U1"]}}})
+    assert f"groupPolicy for groups {named}" in losses(old)
+    groups = {"-1": {"topics": {"5": {"groupPolicy": policy}}}, "-2": {"groupPolicy": policy}}
+    assert list(carry(old, "telegram", block | {"groups": groups})["groups"]) == ["-1"]
+    assert f"for -2 {named}" in losses(old) and f"for the topic 5 of -1 {named}" in losses(old)
+
+
 def test_a_closed_direct_chat_stays_closed(old):
     new = carry(old, "telegram", {"allowFrom": [1, 2], "direct": {"2": {"dmPolicy": "disabled"}}})
     assert new["direct"] == {"2": {"enabled": False}}
@@ -317,6 +330,13 @@ def test_a_whatsapp_group_that_would_gain_the_owner_is_closed(old):
 def test_disabled_groups_stay_closed(old, key, person, part, closed):
     assert carry(old, key, {"allowFrom": [person], "groupPolicy": "disabled"})[part] == closed
     assert losses(old) == ""
+
+
+@pytest.mark.parametrize(("key", "person"), [("slack", "U1"), ("matrix", "@a:m.example"), ("whatsapp", ANN)])
+def test_the_summary_shows_no_placeholder_for_closed_groups(old, key, person):
+    carry(old, key, {"allowFrom": [person], "groupPolicy": "disabled"})
+    sandbox = convert_candidate(old.found, "id", "ada").sandbox
+    assert describe_channel(old.found, sandbox, sandbox.plan.channel(key)).split("; ")[1:] == ["no groups"]
 
 
 def test_a_channel_without_rules_closes_a_group_that_would_gain_people(old):

@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 # By channel, an id that no group has. A rule for it closes all groups, where no rule would open them to the allowlist.
-NO_GROUP = {"feishu": "oc_" + "0" * 32, "qq": "0" * 32, "wecom": "wr" + "0" * 30, "dingtalk": "cid" + "0" * 22}
+# Unlike an override, such a rule does not stand in the way of a later `groups allow`.
+NO_GROUP = {
+    "dingtalk": "cid" + "0" * 22,
+    "discord": "9" * 20,
+    "feishu": "oc_" + "0" * 32,
+    "matrix": "!none:invalid",
+    "qq": "0" * 32,
+    "slack": "CNONE",
+    "wecom": "wr" + "0" * 30,
+    "whatsapp": "00000@g.us",
+}
 
 
 def to_list(value: Any) -> list[Any]:

@@ -18,9 +18,6 @@ from portside.plan.groups import OTHER_GROUPS
 from portside.plan.types import GroupRule
 
 InputValues = dict[str, Any]
-# With no rule, the allowlist is answered in every group. A rule for an id that no group has closes them all, and
-# unlike an override it does not stand in the way of a later `groups allow`.
-_NO_GROUP = {"slack": "CNONE", "discord": "9" * 20, "matrix": "!none:invalid", "whatsapp": "00000@g.us"}
 _NO_TEAM = "none"
 # These plugins take `dm.enabled`, with which an allowlist opens no direct messages.
 _CAN_CLOSE_DMS = ("slack", "discord", "matrix")
@@ -113,7 +110,7 @@ def _finish_rules(
             "Nobody is answered in groups for now: they need an owner, and nobody could send direct messages. "
             f"Their rules are kept, and apply after `{command} {item.variable}=YOUR_ID`."
         )
-    elif not rules and allowed and (no_group := (_NO_GROUP | NO_GROUP).get(account.manifest.channel_id)):
+    elif not rules and allowed and (no_group := NO_GROUP.get(account.manifest.channel_id)):
         account.report.warn(f"No group was answered. The rule for {no_group}, which is no group's id, keeps it so.")
         return (GroupRule(no_group),)
     guests = join_senders(*([each for each in rule.members if each != ANYONE] for rule in rules.values()))

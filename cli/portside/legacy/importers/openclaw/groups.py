@@ -21,6 +21,7 @@ _ACCESS_KEYS = (
     *("enabled", "allow", "groupPolicy", "allowFrom", "users", "roles", "account"),
     *("requireMention", "autoReply", "topics", "channels"),
 )
+_POLICIES = ("allowlist", "open", "disabled")
 _TOOL_KEYS = ("tools", "toolsBySender")
 _CHAT_PREFIX = re.compile(r"^(?:(?:feishu|lark|wecom|chat|group|channel):)+", re.IGNORECASE)
 
@@ -42,14 +43,28 @@ Groups = dict[str, Group]
 
 
 def read_groups(account: ChannelAccount) -> Groups:
-    policy = to_text(account.block.get("groupPolicy")) or _get_default_policy(account)
-    policy = "open" if (account.key, policy) == ("feishu", "allowall") else policy
-    if policy not in ("open", "allowlist") or account.key not in _READERS:
+    if account.key not in _READERS:
         return {}
-    return _READERS[account.key](account, policy == "open")
+    policy = account.block.get("groupPolicy") or _get_default_policy(account)
+    policy = "open" if (account.key, policy) == ("feishu", "allowall") else policy
+    _report_unknown_policy(account, policy, "groups")
+    return _READERS[account.key](account, policy == "open") if policy in ("open", "allowlist") else {}
 
 
-def _get_default_policy(account: ChannelAccount) -> str:
+def _report_unknown_policy(account: ChannelAccount, policy: object, where: str) -> None:
+    if policy not in _POLICIES:
+        command = f"groups allow {NAME_SLOT} {account.id}" if account.manifest.groups else f"config edit {NAME_SLOT}"
+        if (account.key, where) == ("telegram", "groups"):
+            command = f"channels set {NAME_SLOT} {account.id} TELEGRAM_GROUP_POLICY=allowlist"
+        elif account.key == "telegram" and "topic" in where:
+            command = f"config edit {NAME_SLOT}"
+        account.report.skip(
+            f"The groupPolicy for {where} is none of {', '.join(_POLICIES)}, so nobody is answered there. "
+            f"Change that with `portside {command}`."
+        )
+
+
+def _get_default_policy(account: ChannelAccount) -> object:
     if account.key == "wecom":
         return "open"
     if account.key == "qqbot":
@@ -57,7 +72,7 @@ def _get_default_policy(account: ChannelAccount) -> str:
         return "allowlist" if any(to_text(entry) != ANYONE for entry in listed) else "open"
     shared = get_dict(account.config.document, "channels", "defaults").get("groupPolicy")
     # Feishu's schema gives the channel a policy of its own, so it never takes the shared one to open groups.
-    return "allowlist" if not shared or (account.key, shared) == ("feishu", "open") else to_text(shared)
+    return "allowlist" if not shared or (account.key, shared) == ("feishu", "open") else shared
 
 
 def join_senders(*lists: list[str]) -> list[str]:
@@ -136,6 +151,8 @@ def _read_telegram(account: ChannelAccount, is_open: bool) -> Groups:
     groups = {}
     for key, entry in entries.items():
         topics = _get_entries(entry, "topics")
+        for where, own in ((key, entry), *((f"the topic {topic} of {key}", own) for topic, own in topics.items())):
+            _report_unknown_policy(account, own.get("groupPolicy") or "allowlist", where)
         nested = {topic: read(key, topics.get(ANYONE, {}) | own, entry) for topic, own in topics.items()}
         groups[key] = replace(read(key, _inherit_tools(entry, others), {}), nested=nested)
     return _keep_ids(account, groups, matches_names=False)
