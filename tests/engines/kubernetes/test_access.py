@@ -117,6 +117,25 @@ def test_a_bad_kubeconfig_is_named_and_not_quoted(tmp_path):
     assert "canary" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("kind: Config\nusers:\n- name: a: canary\n", 3),
+        ("kind: Config\nusers:\n\t- name: canary\n", 3),
+        ("users:\n- name: a\n- user: {token: canary}\n", 3),
+        ("kind: Config\nusers: canary\n", 2),
+        ("canary\n", 1),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_malformed_kubeconfig_is_named_with_its_line(tmp_path, text, line, encoding):
+    given = configure(tmp_path, 1)
+    (tmp_path / "b").write_text(text, encoding)
+    with pytest.raises(Failure, match=rf"{tmp_path}/b .*line {line}\b") as refusal:
+        resolve(tmp_path, given)
+    assert "canary" not in str(refusal.value)
+
+
 def test_missing_rights_are_named(tmp_path, server):
     server.denied = ("exec",)
     with pytest.raises(Failure, match=r"lacks these rights:\n  pods/exec: get, create$"):

@@ -11,19 +11,23 @@ from pathlib import Path
 from typing import Any
 
 import httpx2 as httpx
-import yaml
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.kubeconfig import KubeConfig, SingleConfig
 from lightkube.config.models import User, UserExec
 from lightkube.core.exceptions import ConfigError
 
-from portside.errors import EngineUnreachable
+from portside.errors import EngineUnreachable, UsageError
+from portside.files import read_text
+from portside.parsing import documents, pasted
 from portside.redact import redact, register_secret
 
 TIMEOUT = httpx.Timeout(15, connect=5)
 _PLUGIN_TIMEOUT = 30
 _SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_SHAPE_ERRORS = (ValueError, TypeError, KeyError, AttributeError)
+_UNREADABLE = "The kubeconfig cannot be read."
+_ASK_KUBECTL = "See what `kubectl config view` says of it."
 
 
 @dataclass(frozen=True)
@@ -44,21 +48,50 @@ def read(paths: str, context: str) -> ClusterConfig:
     named: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
     try:
         for file in files:
-            document = yaml.safe_load(file.read_bytes()) or {}
-            context = context or document.get("current-context") or ""
-            for section, key in _SECTIONS.items():
-                for entry in document.get(section) or []:
-                    named[section].setdefault(entry["name"], _resolve_paths(entry.get(key) or {}, file.parent))
+            current = _add_file(named, file)
+            context = context or current
         if context not in named["contexts"]:
             problem = f"has no context {context!r}" if context else "has no current context"
             detail = f"Its contexts: {', '.join(map(str, named['contexts'])) or 'none'}. {where}"
             remedy = "Add the context, or name another in PORTSIDE_KUBE_CONTEXT."
             raise EngineUnreachable(f"The kubeconfig {problem}.", remedy, detail=detail)
         return _select_context(named, context)
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, yaml.YAMLError):
-        # The parser's message is dropped, since it would quote the file, which holds credentials.
-        remedy = "See what `kubectl config view` says of it."
-        raise EngineUnreachable("The kubeconfig cannot be read.", remedy, detail=where) from None
+    except _SHAPE_ERRORS:
+        # The error's message is dropped, since it could quote the file, which holds credentials.
+        detail = f"The context {context!r}, its cluster or its user is missing or incomplete. {where}"
+        raise EngineUnreachable(_UNREADABLE, _ASK_KUBECTL, detail=detail) from None
+
+
+def _add_file(named: dict[str, dict[str, Any]], file: Path) -> str:
+    """Add the file's entries, and return its current context."""
+    keys: list[str | int] = []
+    try:
+        text = read_text(file)
+        document = pasted.parse_yaml(text) or {}
+        for section, key in _SECTIONS.items():
+            keys = [section]
+            for index, entry in enumerate(document.get(section) or []):
+                keys = [section, index]
+                named[section].setdefault(entry["name"], _resolve_paths(entry.get(key) or {}, file.parent))
+        return str(document.get("current-context") or "")
+    except UsageError as error:
+        raise EngineUnreachable(_UNREADABLE, error.remedy, detail=error.detail) from None
+    except documents.ParseError as error:
+        raise EngineUnreachable(_UNREADABLE, error.remedy, detail=f"{file} {error.reason}.") from None
+    except _SHAPE_ERRORS:
+        detail = f"{file} does not have the form of a kubeconfig at line {_find_line(text, keys)}."
+        raise EngineUnreachable(_UNREADABLE, _ASK_KUBECTL, detail=detail) from None
+
+
+def _find_line(text: str, keys: list[str | int]) -> int:
+    """Return the line of the deepest value on the way to `keys`."""
+    node = documents.parse_yaml(text, as_nodes=True)
+    for key in keys:
+        if node.id == "mapping":
+            node = next((value for name, value in node.value if name.value == key), node)
+        elif node.id == "sequence" and isinstance(key, int):
+            node = node.value[key]
+    return int(node.start_mark.line) + 1
 
 
 def _resolve_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
