@@ -45,6 +45,9 @@ async def connect(proxy: str, host: str, port: int) -> socket.socket:
     except python_socks.ProxyError as error:
         # The library has no type or code for a failed login.
         raise (SocksLoginRefusal() if "authentication" in str(error) else SocksRefusal(error.error_code)) from None
+    except ValueError:
+        # The library raises this for a reply whose address is not text, and for a name or login of over 255 bytes.
+        raise SocksRefusal(None) from None
     enable_keepalive(connection)
     return connection
 
