@@ -32,6 +32,7 @@ SAVED = {
     "terminal": {"env_passthrough": ["A"]},
 }
 OWN = {"GATEWAY_ALLOW_ALL_USERS": "true", "TELEGRAM_ALLOWED_USERS": "7", "TELEGRAM_HOME_CHANNEL": "1", "A": "b c#$"}
+OWN |= {"SIGNAL_ALLOWED_USERS": "7"}
 SEEDS = shapes.seeds({"config": SAVED, "env": OWN}, {"config": {"skills": {"a": ["b"]}}, "env": {"A_TOKEN": "c" * 20}})
 mutate = shapes.mutator(SEEDS, "legacy/exporters")
 
@@ -55,6 +56,7 @@ def feed(data):
         assert f"1:{calls.SECRET}" in env.values()
         if agent == "hermes":
             assert env["TELEGRAM_ALLOWED_USERS"] == calls.PERSON and env.get("GATEWAY_ALLOW_ALL_USERS") != "true"
+            assert "SIGNAL_ALLOWED_USERS" not in env
         else:
             assert document["channels"]["telegram"]["allowFrom"] == [calls.PERSON]
 

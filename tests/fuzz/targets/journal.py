@@ -40,7 +40,9 @@ def feed(data):
             elif action == COLLECT:
                 collect(writer.file)
             elif action == REPEAT and batches:
+                before = total_requests(host, 0, now)
                 host.merge(batches[detail % len(batches)])
+                assert total_requests(host, 0, now) == before
             elif action == FAIL:
                 with mock.patch.object(writer.file, "add", side_effect=OSError):
                     writer.flush()
