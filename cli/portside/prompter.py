@@ -1,8 +1,8 @@
 """The interface through which a flow talks to the user. Commands supply it, so flows never touch the terminal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 
 class Prompter(Protocol):
@@ -32,3 +32,25 @@ class Prompter(Protocol):
         """Return the key of the chosen label."""
 
     def confirm(self, question: str, default: bool) -> bool: ...
+
+
+def drop_repeats(prompter: Prompter, warned: Iterable[str] = ()) -> Prompter:
+    """Return a prompter that says each note once, and leaves out a warning that starts a line of `warned`."""
+    return cast(Prompter, _WithoutRepeats(prompter, tuple(warned)))
+
+
+class _WithoutRepeats:
+    def __init__(self, prompter: Prompter, warned: tuple[str, ...]) -> None:
+        self._prompter, self._warned, self._said = prompter, warned, set[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._prompter, name)
+
+    def say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._prompter.say(text)
+
+    def warn(self, text: str, remedy: str = "", *, detail: str = "") -> None:
+        if not any(line.startswith(text) for line in self._warned):
+            self._prompter.warn(text, remedy, detail=detail)

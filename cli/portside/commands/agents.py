@@ -55,8 +55,8 @@ def prune(dry_run: bool) -> int:
 
     Agent versions, plugins, runtimes, packages and images stay if a sandbox or one of its snapshots needs them.
     """
+    from portside.domain.wording import format_size
     from portside.flows.cleanup import prune
-    from portside.flows.deploy.home_capture import format_size
 
     result = prune.prune(build_context(), dry_run=dry_run)
     if get_option("json"):

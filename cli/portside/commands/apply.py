@@ -7,6 +7,7 @@ import click
 from portside.commands import options
 from portside.commands.options import build_context, get_option
 from portside.commands.ui.output import build_error_json, print_error, print_json, print_text
+from portside.domain.wording import join_names, pluralize
 
 if TYPE_CHECKING:
     from portside.flows.fleet.diff import Change
@@ -59,7 +60,7 @@ def apply(file: str, *, dry_run: bool, no_start: bool) -> int:
 
 def _summarise(plan: "FleetPlan", failed: list[str], *, dry_run: bool) -> str:
     count = len(plan.sandboxes)
-    sandboxes = f"{count} sandbox{'es' * (count > 1)}"
+    sandboxes = pluralize(count, "sandbox")
     if not count:
         return "Nothing to change."
     if dry_run:
@@ -82,9 +83,8 @@ def _print_plan(plan: "FleetPlan", *, err: bool) -> None:
         print_text("Secrets come from these commands, which run as you, outside any sandbox:", err=err)
         for variable, argv in plan.commands.items():
             print_text(f"  {variable}: {format_command(argv)}", "      ", err=err)
-    if names := plan.left_out:
-        more = f" and {len(names) - _MAX_NAMES} more" if names[_MAX_NAMES:] else ""
-        print_text(f"Not in the file, and left alone: {', '.join(names[:_MAX_NAMES])}{more}.", err=err)
+    if plan.left_out:
+        print_text(f"Not in the file, and left alone: {join_names(plan.left_out, _MAX_NAMES)}.", err=err)
 
 
 def _format_change(change: "Change") -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ import click
 from portside import debug
 from portside.commands import options
 from portside.commands.options import build_context, print_document
-from portside.domain.wording import pluralize
+from portside.domain.wording import format_size, pluralize
 
 
 @click.command()
@@ -22,7 +22,6 @@ def cp(source: str, target: str) -> None:
       portside cp ada:notes ./notes
     """
     from portside.flows import copy
-    from portside.flows.deploy.home_capture import format_size
 
     copied = copy.copy(build_context(), source, target)
     result = copied.result

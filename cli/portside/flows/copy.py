@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from portside.domain.sandbox import Sandbox
+from portside.domain.wording import format_size
 from portside.engines.guest.copy_protocol import MAX_DEPTH, CopyError, FileId, file_id, make_printable, read_line
 from portside.engines.guest.copy_receive import CopyResult, Unpacker
 from portside.engines.guest.copy_send import pack
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
 from portside.flows.deploy import engine_move
-from portside.flows.deploy.home_capture import format_size
 from portside.launch import shares
 from portside.spec import HOME
 

@@ -1,4 +1,4 @@
-"""The only code that touches SQLite or the secret files. Each name loads at its first use, so that Tab stays quick."""
+"""Keeps the sandboxes' records and secret files. Each name loads at its first use, so that Tab stays quick."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -6,10 +6,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from portside.domain.wording import format_size
 from portside.engines.guest.copy_protocol import CopyError, encode_line
 from portside.engines.guest.copy_receive import Unpacker
 from portside.flows.copy import parse_result
-from portside.flows.deploy.home_capture import format_size
 
 STAMP = {"mode": 0o755, "mtime": 10**18}
 FILE = encode_line("file", name="a", **STAMP) + encode_line("data", size=2) + b"hi" + encode_line("close")

@@ -11,6 +11,7 @@ import zstandard
 
 from portside import agents
 from portside.domain.sandbox import Sandbox
+from portside.domain.wording import format_size
 from portside.engines.guest.copy_protocol import make_printable
 from portside.errors import Failure, UsageError
 from portside.flows.backup import envelope, manifest, passphrase, tar
@@ -20,7 +21,7 @@ from portside.flows.backup.output_file import OutputFile
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.deploy import engine_move, prepare
-from portside.flows.deploy.home_capture import format_size, make_counter, open_scratch
+from portside.flows.deploy.home_capture import make_counter, open_scratch
 from portside.flows.deploy.upgrade import transaction
 from portside.launch import logins
 

@@ -4,30 +4,14 @@ import os
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
 
+from portside.domain.wording import format_size
 from portside.errors import Failure, UsageError
 from portside.files import explain_os_error, make_private_dir
 from portside.flows.backup import create, passphrase
 from portside.flows.batch import BatchResult
 from portside.flows.core.context import Context
-from portside.flows.deploy.home_capture import format_size
-from portside.prompter import Prompter
-
-
-class _SayOnce:
-    """A prompter that does not repeat a note for each sandbox."""
-
-    def __init__(self, prompter: Prompter) -> None:
-        self._prompter, self._said = prompter, set[str]()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._prompter, name)
-
-    def say(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            self._prompter.say(text)
+from portside.prompter import drop_repeats
 
 
 def back_up_all(context: Context, path: str, *, with_secrets: bool) -> BatchResult:
@@ -44,7 +28,7 @@ def back_up_all(context: Context, path: str, *, with_secrets: bool) -> BatchResu
     if with_secrets:
         context = replace(context, env={**context.env, passphrase.VARIABLE: passphrase.choose(context)})
     make_private_dir(folder)
-    context = replace(context, prompter=cast(Prompter, _SayOnce(context.prompter)))
+    context = replace(context, prompter=drop_repeats(context.prompter))
     for name, file in files.items():
         agreed = replace(context, assume_yes=context.assume_yes or file.name in replaced)
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from portside import debug, engines, paths
 from portside.domain.sandbox import EngineTarget
+from portside.domain.wording import format_size
 from portside.errors import EngineUnreachable, Failure
 from portside.flows.batch.backup import offer_backups
 from portside.flows.cleanup import cache, images, in_use, processes, prune, state, trees
@@ -16,7 +17,6 @@ from portside.flows.core import cache_users
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.deploy import lifecycle
-from portside.flows.deploy.home_capture import format_size
 from portside.store import is_locked
 from portside.supervisor import protocol
 from portside.supervisor.client import systemd

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from portside.domain.wording import format_size
 from portside.errors import Failure
 from portside.files import make_private_dir
 from portside.flows.core import host
@@ -65,14 +66,6 @@ class SpaceCheckedWriter:
 def open_scratch(folder: Path) -> IO[bytes]:
     """Open a temporary file in `folder`, since /tmp may be memory. It has no name, so a kill leaves nothing."""
     return tempfile.TemporaryFile(dir=make_private_dir(folder))
-
-
-def format_size(size: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.{0 if unit == 'bytes' else 1}f} {'byte' if (size, unit) == (1, 'bytes') else unit}"
-        size /= 1000
-    return f"{size:.1f} GB"
 
 
 def make_counter(show: Callable[[str], None], total: int = 0) -> Callable[[int], None]:

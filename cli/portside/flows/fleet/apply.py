@@ -5,7 +5,6 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, cast
 
 from portside import agents
 from portside.domain.sandbox import Sandbox
@@ -28,7 +27,7 @@ from portside.flows.fleet.plan import START_FLAG, FleetPlan, SandboxPlan
 from portside.flows.fleet.target import TargetBuilder
 from portside.flows.notifications import subscriptions
 from portside.plan.accounts import list_channel_ids
-from portside.prompter import Prompter
+from portside.prompter import drop_repeats
 
 _AGAIN = "Apply the file again, to see what differs now."
 
@@ -51,7 +50,7 @@ def apply_plan(context: Context, plan: FleetPlan) -> Iterator[tuple[str, Failure
         try:
             for slot in each.pending:
                 each.secrets[slot.key] = slot.clean(slot.variable, _get_output(context, plan, slot.variable, outputs))
-            quiet = replace(context, prompter=cast(Prompter, _WithoutRepeats(context.prompter, each.warnings)))
+            quiet = replace(context, prompter=drop_repeats(context.prompter, each.warnings))
             (_update if each.current else _create)(quiet, each)
         except Failure as error:
             failure = error
@@ -78,20 +77,6 @@ def _get_output(context: Context, plan: FleetPlan, variable: str, outputs: dict[
     if isinstance(output := outputs[variable], Failure):
         raise output
     return output
-
-
-class _WithoutRepeats:
-    """A prompter that leaves out the warnings that were shown with the changes."""
-
-    def __init__(self, prompter: Prompter, shown: list[str]) -> None:
-        self._prompter, self._shown = prompter, shown
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._prompter, name)
-
-    def warn(self, text: str, remedy: str = "", *, detail: str = "") -> None:
-        if not any(line.startswith(text) for line in self._shown):
-            self._prompter.warn(text, remedy, detail=detail)
 
 
 def _create(context: Context, plan: SandboxPlan) -> None:

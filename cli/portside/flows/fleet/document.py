@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from portside import schema
+from portside.domain.wording import pluralize
 from portside.errors import Failure, UsageError
 from portside.flows.fleet.hidden import looks_random
 from portside.flows.fleet.spec import VERSION, Location
@@ -71,7 +72,7 @@ class Document:
             return
         found = sorted((self._find_line(each), _format(each), text) for each, text in self._problems.items())
         lines = "".join(f"\n  line {line}, {where}: {text}" for line, where, text in found)
-        count = f"{len(found)} problem{'s' * (len(found) > 1)}"
+        count = pluralize(len(found), "problem")
         raise UsageError(f"{self._name} has {count}:{lines}", "Nothing was changed. Correct that, and apply it again.")
 
     def _find_line(self, location: Location) -> int:
