@@ -84,7 +84,7 @@ def is_available() -> bool:
 
 
 def _explain_no_systemd(name: str) -> Failure:
-    summary, serve = "No systemd user manager answers here.", f"`portside serve {name}`"
+    summary, serve = "No systemd user manager answers here.", f"`portside serve {name} --unless-stopped`"
     remedy = f"Log in as this user directly (not by su), or have another manager run {serve}."
     if sys.platform == "darwin":
         summary = "Autostart needs systemd, which macOS does not have."
