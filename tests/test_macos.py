@@ -31,11 +31,10 @@ GUARDED = {
     # These name a folder inside a container.
     "engines/container/limits.py": {"/dev/shm"},
     "engines/kubernetes/manifests.py": {"/dev/shm"},
-    # It watches only a container of an engine that runs natively, and so on Linux.
-    "engines/container/memory_watch.py": {"os.pidfd_open", "signal.pidfd_send_signal"},
     "sockets.py": {"/proc", "socket.SO_PEERCRED"},
     "supervisor/protocol.py": {"/proc"},
     "launch/shares.py": {"/proc"},
+    "flows/cleanup/processes.py": {"/proc"},
 }
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from portside.engines import guest, image_layout
 
+# The code goes into a memfd, since the agent may have filled every folder. `os` may lack the call (see syscalls.py).
 _BOOTSTRAP = (
-    "import os, runpy, sys; file = open(os.memfd_create('guest'), 'wb'); file.write(sys.stdin.buffer.read()); "
-    "file.flush(); sys.path.append(f'/proc/self/fd/{file.fileno()}'); "
+    "import ctypes, runpy, sys; file = open(ctypes.CDLL(None).memfd_create(b'guest', 1), 'wb'); "
+    "file.write(sys.stdin.buffer.read()); file.flush(); sys.path.append(f'/proc/self/fd/{file.fileno()}'); "
     "runpy.run_module('guest.' + sys.argv.pop(1), run_name='__main__')"
 )
 

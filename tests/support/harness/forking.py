@@ -14,6 +14,8 @@ import signal
 import sys
 from pathlib import Path
 
+from portside.engines.syscalls import create_memfd, open_pidfd
+
 PORTSIDE = str(Path(sys.executable).with_name("portside"))
 
 
@@ -62,11 +64,11 @@ for setting in sys.argv[1:]:
 gc.freeze()
 
 while line := sys.stdin.readline():
-    order, outputs = json.loads(line), [os.memfd_create("out"), os.memfd_create("err")]
+    order, outputs = json.loads(line), [create_memfd("out"), create_memfd("err")]
     if (child := os.fork()) == 0:
         become(order, outputs)
         sys.exit()
-    ending = os.pidfd_open(child)
+    ending = open_pidfd(child)
     if not select.select([ending], [], [], order["patience"])[0]:
         os.kill(child, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

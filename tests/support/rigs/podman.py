@@ -5,13 +5,13 @@ import os
 import pwd
 import select
 import shutil
-import signal
 import stat
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from portside import conda
+from portside.engines.syscalls import kill_pidfd, open_pidfd
 from tests.support.rigs import DATA, mounts
 from tests.support.rigs.rig import BASE_IMAGE, BASE_PATH, CACHE
 
@@ -83,8 +83,8 @@ def _configure(text):
 
 
 def _kill(pid):
-    with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid), "rb") as process:
-        signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+    with suppress(ProcessLookupError), os.fdopen(open_pidfd(pid), "rb") as process:
+        kill_pidfd(process.fileno())
         select.select([process], [], [], 30)
 
 

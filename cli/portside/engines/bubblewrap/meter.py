@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
+from portside.engines.syscalls import create_memfd
+
 _STATUS = re.compile(rb"^(RssAnon|RssShmem|VmSwap|Threads):\s+(\d+)", re.MULTILINE)
 _ROLLUP = re.compile(rb"^(Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+)", re.MULTILINE)
 _MAPPING = re.compile(rb"[0-9a-f]+-[0-9a-f]+ \S+ \S+ ([0-9a-f]+):([0-9a-f]+) (\d+)")
@@ -109,5 +111,5 @@ def _read_fields(path: str, pattern: re.Pattern[bytes]) -> dict[bytes, int]:
 @cache
 def _get_shared_device() -> int:
     """Return the device of the kernel's own tmpfs, which holds memfds and shared memory that has no file."""
-    with os.fdopen(os.memfd_create("portside"), "rb") as file:
+    with os.fdopen(create_memfd("portside"), "rb") as file:
         return os.fstat(file.fileno()).st_dev

@@ -1,8 +1,6 @@
 """Holds a container on this host to its memory limit where its engine has no cgroup, as rootless on cgroup v1."""
 
-import os
 import select
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +13,7 @@ from portside.engines.bubblewrap.meter import Meter
 from portside.engines.container.inventory import WATCHED_MEMORY, Container
 from portside.engines.guest.safe_fs import closing_fd
 from portside.engines.log_parsing import parse_time
+from portside.engines.syscalls import kill_pidfd, open_pidfd
 from portside.errors import Failure
 
 _POLL_MILLISECONDS = 100
@@ -51,12 +50,12 @@ class MemoryWatch(threading.Thread):
     def _watch(self, pid: int, limit: int) -> None:
         watch, ended = LimitWatch(pid, EffectiveLimits(limit), in_scope=False), select.poll()
         # The descriptor stays with this process, even once another has its pid.
-        with closing_fd(os.pidfd_open(pid)) as process:
+        with closing_fd(open_pidfd(pid)) as process:
             ended.register(process, select.POLLIN)
             while not (ended.poll(_POLL_MILLISECONDS) or self._cancelled.is_set()):
                 if watch.find_exceeded(None) == "memory":
                     self._killed_at = time.time()
-                    signal.pidfd_send_signal(process, signal.SIGKILL)
+                    kill_pidfd(process)
 
 
 def get_limit(agent: Container) -> int:

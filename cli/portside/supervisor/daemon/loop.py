@@ -6,6 +6,7 @@ import socket
 import subprocess
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -118,6 +119,11 @@ class Supervisor:
                         return change_lock
                     self._wake.wait(_TICK_SECONDS)
                     self._wake.clear()
+            except Exception as error:
+                # The error's own text is left out, since it may quote a secret.
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                self._log(f"supervisor failed: {type(error).__name__} at line {frame.lineno} of {frame.filename}")
+                raise
             finally:
                 self._webhooks.sync([])
                 self._close(shut_down=(stopped := self.interrupted or self._should_stop()))
