@@ -86,7 +86,7 @@ class JournalFile:
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None)) as database:
+            with closing(sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)) as database:
                 yield database
         except sqlite3.Error as error:
             remedy = "Check the disk's free space. If the file is damaged, move it away, and a new one begins."

@@ -22,7 +22,7 @@ from tests.support.harness.archives import unpacked
 LARGE = 8 << 20
 BANK = """
 import random, sqlite3, sys
-bank = sqlite3.connect(sys.argv[1], 30, isolation_level=None)
+bank = sqlite3.connect(sys.argv[1], timeout=30, isolation_level=None)
 bank.executescript(f'''
     PRAGMA journal_mode = {sys.argv[2]}; PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 20;
     CREATE TABLE accounts (balance, padding);

@@ -102,7 +102,7 @@ def _back_up(parent: int, name: str, copy: Path) -> bool:
     address = Path(f"/proc/self/fd/{parent}", name).as_uri() + "?mode=ro"
     try:
         with (
-            closing(sqlite3.connect(address, _LOCK_TIMEOUT, uri=True, isolation_level=None)) as source,
+            closing(sqlite3.connect(address, timeout=_LOCK_TIMEOUT, uri=True, isolation_level=None)) as source,
             closing(sqlite3.connect(copy)) as target,
         ):
             # `backup` would wait for a lock without end. This takes it, and parses no schema of a newer SQLite.
