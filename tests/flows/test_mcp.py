@@ -17,6 +17,8 @@ def world(tmp_path_factory):
         world.notes = world.internet.mount(McpService())
         world.canaries.append(world.notes.key)
         world.onboard()
+        # A question about a host that one test had refused would change the record during the next.
+        world.user.run("notify", "clear", "ada")
         yield world
 
 

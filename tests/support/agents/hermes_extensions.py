@@ -44,6 +44,9 @@ def cache_with_renamed_approvals(cache, version):
     for folder in CACHE.glob(f"hermes-{runtime.PINNED_VERSION}-*"):
         (cache / folder.name).symlink_to(folder)
         (cache / folder.name.replace(runtime.PINNED_VERSION, version)).symlink_to(folder)
+    # Where Portside's own Python does not suit Hermes, this file names the one that does.
+    for choice in CACHE.glob("python-for-*.json"):
+        shutil.copy(choice, cache)
     core = runtime.get_install_dir(cache, version)
     core.unlink()
     shutil.copytree(runtime.get_install_dir(CACHE, runtime.PINNED_VERSION), core, symlinks=True)
