@@ -3,12 +3,11 @@
 import json
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from tests.legacy.test_eject import LOCAL_KEY, SANDBOX_TEXTS, find_texts, write_openclaw
-from tests.support.agents.bare_hermes import START, variables_for
+from tests.support.agents.bare_hermes import build_command, variables_for
 from tests.support.agents.bare_openclaw import openclaw
 from tests.support.harness.old_openclaw import Install
 from tests.support.harness.world import OWNER, STRANGER
@@ -84,7 +83,7 @@ def test_the_bare_agent_goes_on_with_the_conversation(world, user, agent):
     user.run("stop", "ada")
     assert not find_texts(out, [bot.token, world.model.key, *(set(SANDBOX_TEXTS) - {"portside-"})])
     missing = {each["name"]: world.model.key for each in result["variables"]} | {"TELEGRAM_BOT_TOKEN": bot.token}
-    program = {"hermes": [sys.executable, "-SBc", START, "hermes"], "openclaw": openclaw()}[agent]
+    program = {"hermes": build_command(), "openclaw": openclaw()}[agent]
     command = [*program, *result["command"].partition(f"' {agent} ")[2].split()]
     world.model.requests.clear()
     gateway = subprocess.Popen(command, env=build_variables(world, out) | missing, cwd=out, stdin=subprocess.DEVNULL)

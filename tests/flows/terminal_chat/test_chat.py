@@ -78,6 +78,7 @@ def test_a_terminal_offers_to_start_it_and_outlasts_a_crash(user):
         terminal.send_message("crash: out of tea")
         terminal.send_message("later: it rains")
         terminal.shows("by the way, it rains")
+        terminal.await_prompt()
         terminal.type(CTRL_D)
         said = terminal.finish()
     assert "tiny 1.0: two\nlines" in terminal.transcript

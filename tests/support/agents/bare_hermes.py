@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import yaml
@@ -16,7 +15,7 @@ from tests.support.standins.service import Service, wait_for
 
 PROVIDERS = {"openai": "openai-api", "ollama": "custom"}
 # Hermes puts its own folder first on the path, so certifi is imported before it.
-START = "import certifi, sys; del sys.argv[0]; from hermes_cli.main import main; main()"
+_START = "import certifi, sys; del sys.argv[0]; from hermes_cli.main import main; main()"
 
 
 class ModelsDev(Service):
@@ -37,6 +36,11 @@ class ModelsDev(Service):
 
     async def handle(self, request):
         return web.json_response(self.catalogue) if request.path == "/api.json" else web.Response(status=404)
+
+
+def build_command():
+    """Return what stands for `hermes`, on the Python that its libraries were installed for."""
+    return [runtime.find_interpreter(CACHE).executable, "-SBc", _START, "hermes"]
 
 
 def variables_for(folder, internet, channels=("telegram",)):
@@ -78,7 +82,7 @@ def running(world, folder, case, stand_in, url):
     }
     log, state = folder / "gateway.log", home / "gateway_state.json"
     with log.open("w") as output:
-        command = [sys.executable, "-SBc", START, "hermes", "gateway", "run"]
+        command = [*build_command(), "gateway", "run"]
         process = subprocess.Popen(command, env=environment, cwd=folder, stdout=output, stderr=output)
     try:
         wait_for(

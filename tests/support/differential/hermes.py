@@ -2,11 +2,10 @@
 
 import json
 import shutil
-import sys
 
 import yaml
 
-from tests.support.agents.bare_hermes import START, variables_for
+from tests.support.agents.bare_hermes import build_command, variables_for
 from tests.support.differential.install import (
     FALLBACK,
     FALLBACK_URL,
@@ -77,7 +76,7 @@ class HermesInstall(Install):
         shutil.copytree(self.folder, folder, symlinks=True)
 
     def build_command(self, folder, home):
-        return [sys.executable, "-SBc", START, "hermes", "gateway", "run"], {
+        return [*build_command(), "gateway", "run"], {
             **variables_for(home, self.world.internet, ("telegram", "slack")),
             "HOME": str(home),
             "HERMES_HOME": str(folder),
