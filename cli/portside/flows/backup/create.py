@@ -44,7 +44,7 @@ def back_up(context: Context, name: str, file: str, *, with_secrets: bool) -> Ba
     sandbox = context.services.store.get(name)
     sandbox.require_finished()
     agents.get(sandbox.agent)
-    return _write(context, sandbox, OutputFile(context, file), with_secrets)
+    return _write(context, sandbox, OutputFile(context, file, sandbox.name), with_secrets)
 
 
 def offer_backup(context: Context, sandbox: Sandbox) -> None:
@@ -56,7 +56,7 @@ def offer_backup(context: Context, sandbox: Sandbox) -> None:
     target, default = None, f"{sandbox.name}-{time.strftime('%Y-%m-%d')}.backup"
     while target is None:
         try:
-            target = OutputFile(context, prompter.text("File", default).strip())
+            target = OutputFile(context, prompter.text("File", default).strip(), sandbox.name)
         except UsageError as refusal:
             context.warn(refusal)
         except Failure:

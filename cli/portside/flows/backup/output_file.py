@@ -10,13 +10,14 @@ from pathlib import Path
 from portside.errors import Failure, UsageError
 from portside.files import sync_folder
 from portside.flows.core.context import Context
+from portside.flows.core.shared_paths import refuse_shared
 from portside.flows.deploy.home_capture import SpaceCheckedWriter
 
 _PREFIX, _SUFFIX = ".portside-backup-", ".partial"
 
 
 class OutputFile:
-    def __init__(self, context: Context, file: str) -> None:
+    def __init__(self, context: Context, file: str, sandbox_name: str) -> None:
         """Check the path, before anything is copied."""
         expanded = Path(os.path.expanduser(file))  # noqa: PTH111 (pathlib raises for an unknown user)
         self.path = path = Path(os.path.realpath(expanded))
@@ -30,6 +31,7 @@ class OutputFile:
             raise UsageError("You may not write in that folder.", "Name a file elsewhere.", detail=str(path.parent))
         if path.is_relative_to(context.services.store.home):
             raise UsageError("The path is in Portside's own state.", "Name a file elsewhere.", detail=str(path))
+        refuse_shared(context.services, path, f"{sandbox_name}'s backup", [sandbox_name])
         self._overwrite = path.exists()
         if self._overwrite:
             remedy = "Name another file, or add --yes to replace it."

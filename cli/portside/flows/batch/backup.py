@@ -11,6 +11,7 @@ from portside.files import explain_os_error, make_private_dir
 from portside.flows.backup import create, passphrase
 from portside.flows.batch import BatchResult
 from portside.flows.core.context import Context
+from portside.flows.core.shared_paths import refuse_shared
 from portside.prompter import drop_repeats
 
 
@@ -56,6 +57,8 @@ def _check_folder(context: Context, path: str) -> Path:
         raise UsageError("You may not write in that folder.", "Name another.", detail=str(nearest))
     if folder.is_relative_to(context.services.store.home):
         raise UsageError("The path is in Portside's own state.", "Name a folder elsewhere.", detail=str(folder))
+    names = [each.name for each in context.services.store.list_readable() if not each.is_onboarding]
+    refuse_shared(context.services, folder, "the other sandboxes' backups", names if len(names) == 1 else ())
     return folder
 
 

@@ -9,6 +9,7 @@ from portside.domain.sandbox import Sandbox
 from portside.errors import UsageError
 from portside.flows.backup.manifest import list_paired_inside
 from portside.flows.core.context import Context
+from portside.flows.core.shared_paths import refuse_shared
 from portside.flows.deploy.upgrade import transaction
 from portside.launch import logins
 from portside.legacy.eject.home import HomeCopy
@@ -58,6 +59,8 @@ def eject(context: Context, name: str, folder: str, *, with_secrets: bool) -> Ej
             f"Portside cannot write a state folder for {agent.name}.", "`portside cp` copies its files out."
         )
     target = OutputFolder(context.services.store.home, folder)
+    what = f"{sandbox.name}'s {'tokens and keys' if with_secrets else 'conversations'}"
+    refuse_shared(context.services, target.path, what, () if with_secrets else [sandbox.name])
     with target.open() as staging:
         home = HomeCopy(staging, exporter)
         with transaction(context, name, read_only=True) as change:
