@@ -2,7 +2,10 @@
 
 import pytest
 
-from portside.flows.cleanup import state
+from portside.flows.cleanup import state, uninstall
+from portside.flows.cleanup.in_use import StateFolder
+from portside.services import Services
+from portside.store import Store
 from tests.support.harness.state import entry
 from tests.support.harness.systemd import Manager
 from tests.support.harness.terminal import Terminal
@@ -23,6 +26,12 @@ def test_a_file_of_the_users_is_told_from_one_of_portsides_with_a_like_name(tmp_
         (tmp_path / name).write_text("mine" if name in theirs else "")
     state.remove(tmp_path)
     assert [name for name in theirs + ours if (tmp_path / name).exists()] == theirs
+
+
+def test_the_program_is_kept_for_another_state_folders_sandboxes(tmp_path):
+    other = StateFolder(Services(Store(tmp_path / "other")), ())
+    advice = uninstall._explain_program_removal([other])
+    assert f"PORTSIDE_HOME={other.path} portside uninstall" in advice and "To remove the program" not in advice
 
 
 def test_it_offers_backups_and_leaves_only_the_users_files(world, user):

@@ -28,9 +28,10 @@ _AGAIN = "Then run `portside uninstall` again."
 def uninstall(context: Context) -> str:
     """Delete it all, and return what to tell the user."""
     own, prompter = in_use.read_own(context.services), context.prompter
-    lines = _list_deletions(context, own, in_use.read_others(context.services))
+    others = in_use.read_others(context.services)
+    lines = _list_deletions(context, own, others)
     if not lines:
-        return f"Portside has no sandbox, state or cache to delete.\n{_explain_program_removal()}"
+        return f"Portside has no sandbox, state or cache to delete.\n{_explain_program_removal(others)}"
     prompter.say("This deletes:")
     for line in lines:
         prompter.say(f"- {line}")
@@ -54,7 +55,7 @@ def uninstall(context: Context) -> str:
     notes += _describe_kept(own.path) if own.path != context.services.cache else []
     if any(each.has_image and not context.services.engine(each).open_image_store() for each in own.sandboxes):
         notes.append("The images that were pushed for a cluster stay in your registry, and on its nodes.")
-    return "\n".join(["Portside's sandboxes and files are deleted.", *notes, _explain_program_removal()])
+    return "\n".join(["Portside's sandboxes and files are deleted.", *notes, _explain_program_removal(others)])
 
 
 def _list_deletions(context: Context, own: StateFolder, others: list[StateFolder]) -> list[str]:
@@ -154,7 +155,12 @@ def _describe_kept(folder: Path) -> list[str]:
     return [f"{folder} stays, since it holds files that are not Portside's."] if trees.list_children(folder) else []
 
 
-def _explain_program_removal() -> str:
+def _explain_program_removal(others: list[StateFolder]) -> str:
+    if others:
+        commands = (f"\n  PORTSIDE_HOME={shlex.quote(str(each.path))} portside uninstall" for each in others)
+        return (
+            f"Keep the program, since another state folder still has sandboxes. To delete those too:{''.join(commands)}"
+        )
     prefix, checkout = Path(sys.prefix), paths.get_data_dir("schemas").parent
     if (prefix / "pipx_metadata.json").exists():
         command = "pipx uninstall portside"
