@@ -50,6 +50,10 @@ class UsageError(Failure):
     exit_code = 2
 
 
+class Interrupted(Failure):
+    exit_code = 130
+
+
 class MissingInput(UsageError):
     """Names everything that is missing at once, so that a script needs one more try."""
 
@@ -64,6 +68,10 @@ class MissingInput(UsageError):
 
 class AgentFailure(Failure):
     """The agent does not start, or does not stay up."""
+
+
+class SettingsRefused(Failure):
+    """The agent's own validator rejects its config."""
 
 
 class EngineUnreachable(Failure):

@@ -35,3 +35,11 @@ PRESETS = {
 def expand(entry: str) -> tuple[str, ...]:
     """Return the hosts of an entry of a record's `allowed_hosts`, which is a preset's name or a host."""
     return PRESETS.get(entry, (entry,))
+
+
+def suggest(name: str) -> str:
+    """Return a question that names the preset which this may be a misspelling of, or an empty string."""
+    import difflib
+
+    close = [] if "." in name or ":" in name else difflib.get_close_matches(name, PRESETS, 1, 0.7)
+    return f"Did you mean the preset {close[0]}? " if close else ""

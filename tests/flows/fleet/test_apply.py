@@ -91,6 +91,29 @@ def test_a_new_secret_is_a_change_and_a_hidden_one_survives(world, user):
 
 
 @pytest.mark.long_only
+def test_a_restored_sandbox_gets_its_secrets_from_commands_and_then_a_rotated_one(world, user):
+    (user.folder / "token").write_text(world.bot.token)
+    (user.folder / "key").write_text(world.model.key)
+    commands = {
+        "ADA__TELEGRAM_BOT_TOKEN": {"command": ["cat", "token"]},
+        "ADA__OPENAI_API_KEY": {"command": ["cat", "key"]},
+    }
+    path, env = fleet.write(user, {"ada": entry()}, secrets=commands), world.internet.environment
+    user.run("apply", path, "--yes", **env)
+    user.run("backup", "ada", "ada.backup")
+    user.run("destroy", "ada", "--yes")
+    user.run("restore", "ada.backup")
+    assert "portside start ada" in user.run("apply", path, "--yes", **env).out
+    user.run("start", "ada", **env)
+    world.bot.ask(OWNER, "restored", expect="restored")
+    (user.folder / "token").write_text((other := world.new_bot()).token)
+    user.run("apply", path, "--yes", "--refresh-secrets", **env)
+    other.ask(OWNER, "rotated", expect="rotated")
+    fleet.write(user, {"ada": entry(overrides={"invalid": 1})})
+    assert "Correct `overrides`" in user.run("apply", path, "--yes", code=1).err
+
+
+@pytest.mark.long_only
 def test_a_bot_moves_between_sandboxes_and_a_failed_first_start_is_tried_again(world, user):
     user.run("apply", fleet.write(user, {"bob": entry()}), "--yes", **tokens(world, bob=world.bot))
     bare = entry(channels={})

@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from portside.domain.network_rules import parse_hosts
 from portside.errors import UsageError
+from portside.flows.configure.network import add_hosts
 from portside.flows.core.context import Context
 from portside.flows.fleet.diff import list_changes
 from portside.flows.fleet.hidden import Hider
@@ -43,6 +45,8 @@ def plan(tmp_path):
         ("    overrides: {a: <secret:ADA__A>}", 4, "ADA__A is not set"),
         ("    network: {allow: ['localhost:9123']}", 4, "private"),
         ("    network: {allow: [a.example], deny: [a.example]}", 4, "in one place"),
+        ("    network: {allow: [pypy]}", 4, "Did you mean the preset pypi?"),
+        (f"{TELEGRAM}        botToken: BOT\nsecrets:\n  BOT: {{command: [./absent]}}", 9, "no program ./absent"),
         ("    shares:\n      - path: /", 5, "Cannot share"),
         ("    toolKeys: {MY_KEY: }", 4, "does not know where MY_KEY goes"),
         ("    toolKeys: {MY_KEY: {sentTo: [{host: 'http://a.example', header: X-Key}]}}", 4, "only over HTTPS"),
@@ -70,6 +74,7 @@ def test_a_problem_has_its_line_and_quotes_no_secret(plan, rest, line, message):
     ("text", "message"),
     [
         ("# nothing\n", "is empty"),
+        (f"{HEAD}<<<<<<< HEAD\n=======\n>>>>>>> main\n", "Line 4 of the fleet file is a git conflict marker"),
         ("- ada\n", "not a fleet file"),
         ("version: 2\nsandboxes: {}", "newer Portside"),
         (f"```yaml\n{HEAD}```", "Take out the ```"),
@@ -142,6 +147,22 @@ def test_a_file_that_was_copied_from_a_page_means_the_same(plan):
     text = f"version: '1'\n{HEAD}    packages:\n      - jq\n"
     copied = text.replace(": ", ":\u00a0").replace("- ", "-\u00a0").replace("  ", "\u00a0\u00a0")
     assert plan(copied).sandboxes[0].wanted == plan(text).sandboxes[0].wanted
+
+
+def test_a_cap_in_dollars_with_no_price_is_found_before_any_change(plan, tmp_path):
+    text = "sandboxes: {ada: {models: [{provider: openai, model: unheard-of}], budget: {daily: 5}}}"
+    env = {"OPENAI_API_KEY": make_secret("OPENAI")}
+    assert "no known price" in plan(text, **env).sandboxes[0].warnings[0]
+    assert plan(text.replace("unheard-of", "gpt-5-mini"), **env).sandboxes[0].warnings == []
+    with pytest.raises(UsageError, match=r"ada.budget: .*no known price.*dailyTokens"):
+        make_plan(Context(Services.from_env(), Silent(), env, verify=False), text, tmp_path / "f", start=True)
+
+
+def test_network_allow_suggests_a_preset_too(plan):
+    context, sandbox = Context(Services.from_env(), Silent(), {}), plan(HEAD).sandboxes[0].sandbox
+    with pytest.raises(UsageError) as refusal:
+        add_hosts(context, sandbox, parse_hosts(["pypy"]), private=False)
+    assert refusal.value.remedy.startswith("Did you mean the preset pypi?")
 
 
 def test_a_switch_is_not_a_number():

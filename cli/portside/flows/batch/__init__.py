@@ -28,7 +28,3 @@ class BatchResult:
 
     def list_names(self, outcome: Outcome) -> list[str]:
         return [each.name for each in self.sandboxes if each.outcome == outcome]
-
-
-class Interrupted(Failure):
-    exit_code = 130

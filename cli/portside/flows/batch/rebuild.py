@@ -6,10 +6,10 @@ from portside import agents
 from portside.domain.credentials import list_credentials
 from portside.domain.resolve import STAGING_VARIABLE
 from portside.domain.sandbox import Sandbox
-from portside.errors import Failure, UsageError
+from portside.errors import Failure, Interrupted, UsageError
 from portside.files import explain_os_error
 from portside.flows import rebuild
-from portside.flows.batch import BatchResult, Interrupted
+from portside.flows.batch import BatchResult
 from portside.flows.core.context import Context
 from portside.flows.credentials import acquire, kinds
 from portside.flows.deploy import prepare

@@ -84,7 +84,7 @@ def _refuse_private(sandbox: Sandbox, hosts: Sequence[TypedHost]) -> None:
     command = f"portside network allow {sandbox.name} {address} --private"
     if typed and not (typed.has_port or "." in host or ":" in host):
         remedy = f"The presets are {', '.join(network_presets.PRESETS)}. If it is a machine on your network: {command}"
-        raise UsageError(f"{host} is not a public host, nor a preset.", remedy)
+        raise UsageError(f"{host} is not a public host, nor a preset.", network_presets.suggest(host) + remedy)
     if ":" in host and is_public(host):
         raise UsageError("An IPv6 address opens only as a private service.", f"Give the host's name, or run: {command}")
     summary = f"{'localhost' if host == LOOPBACK_NAME else host} is on a private network, so nothing was changed."

@@ -9,7 +9,7 @@ from pathlib import Path
 from portside import agents, channels, engines
 from portside.agents.base import Agent
 from portside.domain.sandbox import Sandbox
-from portside.errors import Failure, UsageError
+from portside.errors import SettingsRefused, UsageError
 from portside.files import read_text
 from portside.flows.core import cache_users, host, shell_env
 from portside.flows.core.context import Context
@@ -143,4 +143,4 @@ def validate(context: Context, sandbox: Sandbox, remedy: str | None = None) -> N
             lines.append(f"The overrides are in {get_overrides_path(services, sandbox)}.")
             remedy = f"Correct the overrides with `portside config edit {sandbox.name}`, or use another version."
         summary = f"{agent.name} {sandbox.record.agent_version} refuses its settings."
-        raise Failure(summary, remedy, detail="\n".join(lines))
+        raise SettingsRefused(summary, remedy, detail="\n".join(lines))

@@ -1,5 +1,6 @@
 """`apply`: carries out a fleet's plan, one sandbox at a time."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from portside import agents
 from portside.domain.sandbox import Sandbox
-from portside.errors import Failure, UsageError
+from portside.errors import Failure, Interrupted, SettingsRefused, UsageError
 from portside.files import explain_os_error, make_private_dir, remove_tree
 from portside.flows.configure import mcp_probe
 from portside.flows.configure.overrides import apply_with_overrides, write_overrides
@@ -23,7 +24,8 @@ from portside.flows.deploy.upgrade import transaction
 from portside.flows.fleet import overrides, slots
 from portside.flows.fleet.describe import build_spec
 from portside.flows.fleet.diff import only_narrows
-from portside.flows.fleet.plan import START_FLAG, FleetPlan, SandboxPlan
+from portside.flows.fleet.document import name_keys
+from portside.flows.fleet.plan import START_FLAG, FleetPlan, Outputs, SandboxPlan
 from portside.flows.fleet.target import TargetBuilder
 from portside.flows.notifications import subscriptions
 from portside.plan.accounts import list_channel_ids
@@ -39,12 +41,29 @@ def confirm(context: Context, plan: FleetPlan) -> None:
         raise UsageError("Nothing was changed, since there is no terminal to ask in.", f"Add --yes to make {subject}.")
     context.confirm("Make these changes?", default=False)
     if plan.commands:
-        context.confirm(f"Run {'those commands' if len(plan.commands) > 1 else 'that command'}?", default=False)
+        _confirm_commands(context, plan)
+
+
+def _confirm_commands(context: Context, plan: FleetPlan) -> None:
+    context.confirm(f"Run {'those commands' if len(plan.commands) > 1 else 'that command'}?", default=False)
+
+
+def run_commands(context: Context, plan: FleetPlan) -> Outputs:
+    """Ask, and then run all the plan's commands. One that fails will fail only the sandboxes that use it."""
+    if not (context.assume_yes or context.prompter.interactive):
+        remedy = "Add --yes to run those commands and apply the changes."
+        raise UsageError("Nothing was changed, since there is no terminal to ask in.", remedy)
+    _confirm_commands(context, plan)
+    outputs: dict[str, str | Failure] = {}
+    for variable in plan.commands:
+        with suppress(Failure):
+            _get_output(context, plan, variable, outputs)
+    return outputs
 
 
 def apply_plan(context: Context, plan: FleetPlan) -> Iterator[tuple[str, Failure | None]]:
-    """Yield each sandbox's name once it is done, with its failure if it has one."""
-    outputs: dict[str, str | Failure] = {}
+    """Yield each sandbox's name once it is done, with its failure if it has one. Ctrl-C leaves the rest untried."""
+    outputs = dict(plan.outputs)
     for each in _order(plan.sandboxes):
         failure = None
         try:
@@ -53,10 +72,23 @@ def apply_plan(context: Context, plan: FleetPlan) -> Iterator[tuple[str, Failure
             quiet = replace(context, prompter=drop_repeats(context.prompter, each.warnings))
             (_update if each.current else _create)(quiet, each)
         except Failure as error:
-            failure = error
+            failure = error.reword(remedy=_adapt_remedy(error))
+        except KeyboardInterrupt:
+            remedy = f"`portside status {each.name}` shows how it is. Then apply the file again."
+            yield each.name, Interrupted("It was interrupted, and its change may be stored.", remedy)
+            return
         except OSError as error:
             failure = explain_os_error(error)
         yield each.name, failure
+
+
+def _adapt_remedy(failure: Failure) -> str:
+    """Point the remedy at the file, since `apply` lacks the single commands' flags, and would undo their edits."""
+    if isinstance(failure, SettingsRefused):
+        return "Correct `overrides` in its entry, and then apply the file."
+    if re.search(r"--(model|context-window)", failure.remedy):
+        return name_keys(failure.remedy.replace("with --model.", "in its entry."))
+    return failure.remedy or "Correct its entry, and then apply the file."
 
 
 def _order(plans: list[SandboxPlan]) -> list[SandboxPlan]:
@@ -122,7 +154,8 @@ def _start(change: SandboxTransaction, plan: SandboxPlan, checking: Context) -> 
         _check_servers(change, plan)
     except Failure as failure:
         state = "is running" if change.sandbox.is_built else "is saved, and the next `apply` tries to start it again"
-        raise failure.reword(remedy=f"{failure.remedy} {plan.name} {state}.") from None
+        remedy = f"{_adapt_remedy(failure)} {plan.name} {state}."
+        raise Failure(failure.summary, remedy, detail=failure.detail) from None
 
 
 def _update(context: Context, plan: SandboxPlan) -> None:

@@ -62,7 +62,7 @@ class Document:
         try:
             yield
         except Failure as failure:
-            self.report(location, _FLAG.sub(_name_key, failure.text).strip())
+            self.report(location, name_keys(failure.text).strip())
 
     def has_problem(self, location: Location) -> bool:
         return location in self._faulty
@@ -155,7 +155,16 @@ def is_true(text: str | None) -> bool:
     return (text or "").lower() in _TRUE
 
 
+def name_keys(text: str) -> str:
+    """Replace the single commands' flags in a message with the file's keys."""
+    return _FLAG.sub(_name_key, text)
+
+
 def _compose(source: str, name: str) -> yaml.Node:
+    if marker := re.search(r"(?m)^(<{7}|={7}|>{7})( |$)", source):
+        line = source.count("\n", 0, marker.start()) + 1
+        remedy = "Finish the merge: keep the lines that you want, and take out the markers."
+        raise UsageError(f"Line {line} of the fleet file is a git conflict marker.", remedy, detail=f"It is {name}.")
     try:
         # A page or a chat that the file was copied from has no-break spaces where YAML needs plain ones.
         cleaned = _SPACING.sub(lambda spacing: documents.remove_invisible(spacing[0]), source)

@@ -12,7 +12,7 @@ from portside.domain.conflicts import UNKNOWN, check_within_sandbox, list_claims
 from portside.domain.credentials import list_credentials
 from portside.domain.sandbox import Sandbox, normalise_name
 from portside.domain.secret import Secret
-from portside.errors import UsageError
+from portside.errors import Failure, UsageError
 from portside.flows.configure.overrides import warn_about_keys
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
@@ -20,9 +20,10 @@ from portside.flows.fleet import overrides
 from portside.flows.fleet.describe import build_spec
 from portside.flows.fleet.diff import Change, list_changes
 from portside.flows.fleet.document import Document
+from portside.flows.fleet.exposure import GuardedFile, check_new_shares, list_exposures
 from portside.flows.fleet.hidden import Hider
 from portside.flows.fleet.reader import EntryReader, clean_variable
-from portside.flows.fleet.slots import Slot, check_command, list_slots
+from portside.flows.fleet.slots import Slot, check_command, find_program, list_slots
 from portside.flows.fleet.spec import Location, SandboxSpec
 from portside.flows.fleet.target import TargetBuilder
 from portside.flows.onboarding.steps import draft_sandbox
@@ -33,6 +34,8 @@ from portside.prompter import Prompter
 
 # The onboarding flag of a sandbox that `apply` has created, and is to start. A later run finishes a start that failed.
 START_FLAG = "apply-start"
+# What each command that has run printed, or how it failed, by the variable that it fills.
+Outputs = Mapping[str, str | Failure]
 
 
 @dataclass
@@ -47,6 +50,9 @@ class SandboxPlan:
     # The new secrets, by the keys of their slots, and the slots that a command has yet to fill.
     secrets: dict[tuple[str, ...], Secret] = field(default_factory=dict)
     pending: list[Slot] = field(default_factory=list)
+    # The slots that keep a stored secret although they have a command, and those with neither.
+    kept: list[Slot] = field(default_factory=list)
+    lacking: list[Slot] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The sandboxes that have to give up a bot or a port before this one can take it.
     follows: set[str] = field(default_factory=set)
@@ -57,7 +63,10 @@ class SandboxPlan:
 
     def make_builder(self, change: SandboxTransaction, step: Any, *, is_trial: bool) -> TargetBuilder:
         current = self.current or SandboxSpec(self.name, self.wanted.agent)
-        secrets = {slot.key: Secret(f"the value of {slot.variable}") for slot in self.pending} | self.secrets
+        # A secret whose hash is on record needs no stand-in, which the trial would take for another bot's token.
+        owners = {key[:2] for key in self.secrets}
+        unknown = [slot for slot in self.pending if slot.needed or not slot.kept_hash or slot.key[:2] in owners]
+        secrets = {slot.key: Secret(f"the value of {slot.variable}") for slot in unknown} | self.secrets
         return TargetBuilder(
             change, current, self.wanted, secrets, self.starts or self.sandbox.is_built, step, is_trial
         )
@@ -73,6 +82,9 @@ class FleetPlan:
     folder: Path
     # The sandboxes that the file leaves out.
     left_out: list[str]
+    outputs: Outputs
+    # What to tell the user besides the changes.
+    notes: list[str]
 
 
 class WarningCollector:
@@ -99,18 +111,54 @@ class _Trial(SandboxTransaction):
         check_within_sandbox(sandbox, channels.load_manifests(), channel_ids)
 
 
-def make_plan(context: Context, source: str, path: Path, *, start: bool) -> FleetPlan:
-    """Return the plan for the text of a fleet file, or raise UsageError with all its problems."""
-    document, folder = Document(source, str(path)), path.absolute().parent
+def make_plan(
+    context: Context,
+    source: str,
+    path: Path,
+    *,
+    start: bool,
+    env_file: Path | None = None,
+    refresh: bool = False,
+    outputs: Outputs | None = None,
+) -> FleetPlan:
+    """Return the plan for the text of a fleet file, or raise UsageError with all its problems.
+
+    With `refresh`, the plan also lists the commands of stored secrets. Their `outputs` then go into a second plan.
+    """
+    document, folder, outputs = Document(source, str(path)), path.absolute().parent, outputs or {}
     commands = dict(_read_commands(document))
     plans = list(_read_sandboxes(context, document, folder, start=start))
-    _find_secrets(context, document, plans, commands)
+    _find_secrets(context, document, plans, commands, outputs)
     changing = [plan for plan in plans if plan.changes]
     _check_claims(context, document, [(plan, *_try(context, document, plan)) for plan in changing])
+    wanted = {slot.variable for plan in plans for slot in plan.pending + plan.kept * refresh} - outputs.keys()
+    needed = {variable: argv for variable, argv in commands.items() if argv and variable in wanted}
+    secret_files = [GuardedFile("the env file", env_file, is_secret=True)] if env_file else []
+    files = [GuardedFile("the fleet file", path), *secret_files]
+    for variable, argv in needed.items():
+        with document.checking(("secrets", variable)):
+            files.append(GuardedFile(f"the program for {variable}", find_program(context, argv, folder)))
+    for plan in plans:
+        check_new_shares(document, plan.location, plan.current, plan.wanted, files)
     document.raise_problems()
-    needed = {slot.variable: commands[slot.variable] for plan in changing for slot in plan.pending}
+    if needed and (error := next(list_exposures(context.services, files), None)):
+        raise error.reword(prefix="No command was run, and nothing was changed. ")
+    notes = [each.text for each in list_exposures(context.services, secret_files)] if env_file else []
+    notes += _list_notes(plans, start=start, refresh=refresh)
     left_out = set(context.services.store.get_names().values()) - {plan.name for plan in plans}
-    return FleetPlan(changing, needed, folder, sorted(left_out))
+    return FleetPlan(changing, needed, folder, sorted(left_out), outputs, notes)
+
+
+def _list_notes(plans: list[SandboxPlan], *, start: bool, refresh: bool) -> Iterator[str]:
+    for plan in plans:
+        if variables := list(dict.fromkeys(slot.variable for slot in plan.lacking)):
+            remedy = "Set each, or give it a command under `secrets`."
+            yield f"{plan.name} lacks secrets that have no source: {', '.join(variables)}. {remedy}"
+    for plan in plans if start else ():
+        if plan.current and not (plan.starts or plan.sandbox.is_built or plan.sandbox.is_onboarding):
+            yield f"{plan.name} stays unbuilt. To start it: portside start {plan.name}"
+    if not refresh and any(plan.kept for plan in plans):
+        yield "The commands of stored secrets are not run. --refresh-secrets runs them."
 
 
 def _read_commands(document: Document) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -145,28 +193,33 @@ def _read_sandboxes(context: Context, document: Document, folder: Path, *, start
 
 
 def _find_secrets(
-    context: Context, document: Document, plans: list[SandboxPlan], commands: Mapping[str, tuple[str, ...]]
+    context: Context, document: Document, plans: list[SandboxPlan], commands: Collection[str], outputs: Outputs
 ) -> None:
     """Give each slot its value. A variable that is set wins, then the stored secret, and then a command."""
     missing = []
     for plan in plans:
         for slot in list_slots(plan.sandbox, plan.current, plan.wanted):
-            if not (context.get_env(slot.variable) or slot.needed):
-                continue
             stored = context.services.get_credential(plan.sandbox, slot.kept_hash)
-            if context.get_env(slot.variable):
-                _take(context, document, plan, slot, slot.variable, stored)
-            elif not stored and slot.variable in commands:
+            output, origin = outputs.get(slot.variable), f"(from the command for {slot.variable})"
+            if exported := context.get_env(slot.variable):
+                _take(document, plan, slot, slot.variable, exported, stored)
+            elif isinstance(output, str):
+                _take(document, plan, slot, slot.variable, output, stored, origin)
+            elif slot.variable in commands and stored and output is None:
+                plan.kept.append(slot)
+            elif slot.variable in commands:
                 plan.pending.append(slot)
-                _note_secret(plan, slot, f"(from the command for {slot.variable})", stored)
-            elif not stored:
+                _note_secret(plan, slot, origin, stored)
+            elif not stored and slot.needed:
                 missing.append((plan, slot, _find_usual(context, plan.sandbox, slot)))
+            elif not stored and (slot.kept_hash or slot.key[0] != "models"):
+                plan.lacking.append(slot)
     audiences = defaultdict(set)
     for _, slot, variable in missing:
         audiences[variable].add(slot.audience)
     for plan, slot, variable in missing:
         if variable and len(audiences[variable]) == 1:
-            _take(context, document, plan, slot, variable, Secret())
+            _take(document, plan, slot, variable, context.env[variable], Secret())
             continue
         shared = f" {variable} is not used, since it cannot be the secret of several." if variable else ""
         remedy = "Set it, or give it a command under `secrets`."
@@ -182,11 +235,13 @@ def _find_usual(context: Context, sandbox: Sandbox, slot: Slot) -> str:
     return next((each for each in usual if hash_text(strip_invisible(context.env[each])) not in foreign), "")
 
 
-def _take(context: Context, document: Document, plan: SandboxPlan, slot: Slot, variable: str, stored: Secret) -> None:
+def _take(
+    document: Document, plan: SandboxPlan, slot: Slot, variable: str, raw: str, stored: Secret, origin: str = ""
+) -> None:
     with document.checking((*plan.location, *slot.location)):
-        if (secret := slot.clean(variable, context.env[variable])).hash != stored.hash:
+        if (secret := slot.clean(variable, raw)).hash != stored.hash:
             plan.secrets[slot.key] = secret
-            _note_secret(plan, slot, f"(from {variable})", stored)
+            _note_secret(plan, slot, origin or f"(from {variable})", stored)
         return
     plan.pending.append(slot)
 
@@ -199,7 +254,7 @@ def _note_secret(plan: SandboxPlan, slot: Slot, origin: str, stored: Secret) -> 
 def _try(context: Context, document: Document, plan: SandboxPlan) -> tuple[Sandbox, list[str]]:
     """Run the trial. Return the target, and its channels that claim a bot or a port anew."""
     prompter = cast(Prompter, WarningCollector(context.prompter, plan.warnings))
-    context = replace(context, prompter=prompter, verify=False, assume_yes=True)
+    will_verify, context = context.verify, replace(context, prompter=prompter, verify=False, assume_yes=True)
     # A section that could not be read whole would only fail again here, under another description.
     unread = {key for key in ("models", "network", "toolKeys") if document.has_problem((*plan.location, key))}
 
@@ -213,6 +268,7 @@ def _try(context: Context, document: Document, plan: SandboxPlan) -> tuple[Sandb
             plan.sandbox.require_finished()
         agent = agents.get(plan.sandbox.agent)
         builder = plan.make_builder(_Trial(context, plan.sandbox), step, is_trial=True)
+        builder.will_verify = will_verify
         target = builder.build()
         if plan.wanted.overrides != builder.current.overrides:
             with step(("overrides",)):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
 from portside import agents, channels, engines, models
-from portside.domain import mcp_input, mcp_keys, network_rules, tool_keys
+from portside.domain import mcp_input, mcp_keys, network_presets, network_rules, tool_keys
 from portside.domain.budget import Budget
 from portside.domain.limits import ResourceLimits
 from portside.domain.mcp import McpServer
@@ -370,6 +370,8 @@ def _parse_hosts(key: str, raw: str) -> Iterator[str]:
         if key == "private":
             yield from map(str, typed.services)
         elif not typed.entry:
+            if key == "allow" and not typed.has_port and (question := network_presets.suggest(typed.host)):
+                raise UsageError("That is not a public host, nor a preset.", f"{question}Your own go under `private`.")
             raise UsageError("That host is on a private network.", "It is closed unless it is listed under `private`.")
         elif key == "deny" and typed.has_port:
             raise UsageError("A host is denied with all its ports.", "Leave out the port.")

@@ -1,6 +1,8 @@
 """Works out which secrets a spec needs, and gets them from variables and from the commands that the file names."""
 
+import os
 import shlex
+import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -117,13 +119,29 @@ def check_command(argv: Sequence[str | None]) -> tuple[str, ...]:
     return words
 
 
+def find_program(context: Context, argv: Sequence[str], folder: Path) -> Path:
+    """Return the file that the command would run."""
+    search = os.pathsep.join(str(folder / each) for each in os.get_exec_path(context.env))
+    if found := shutil.which(folder / argv[0] if os.sep in argv[0] else argv[0], path=search):
+        return Path(found)
+    remedy = "Install it, or correct the command. It runs with no shell, so list each argument by itself."
+    raise UsageError(f"There is no program {format_command(argv[:1])} that you can run.", remedy)
+
+
 def run_command(context: Context, variable: str, argv: Sequence[str], folder: Path) -> str:
-    """Return what the command prints. Neither of its outputs is shown, since either may hold the secret."""
+    """Return what the command prints. Its stderr may hold a prompt, or the secret, so only a terminal gets that."""
     shown, env = f"It is: {format_command(argv)}", {key: value for key, value in context.env.items() if "=" not in key}
-    stdin = None if context.prompter.interactive else subprocess.DEVNULL
+    terminal = None if context.prompter.interactive else subprocess.DEVNULL
     try:
         result = subprocess.run(
-            argv, cwd=folder, env=env, stdin=stdin, capture_output=True, timeout=_COMMAND_TIMEOUT, check=False
+            argv,
+            cwd=folder,
+            env=env,
+            stdin=terminal,
+            stdout=subprocess.PIPE,
+            stderr=terminal,
+            timeout=_COMMAND_TIMEOUT,
+            check=False,
         )
     except OSError as error:
         remedy = "Install the program, or correct it. It runs with no shell."
@@ -134,4 +152,9 @@ def run_command(context: Context, variable: str, argv: Sequence[str], folder: Pa
     if result.returncode or not result.stdout.strip():
         fault = f"ended with code {result.returncode}" if result.returncode else "printed nothing"
         raise Failure(f"The command for {variable} {fault}.", "Run it yourself to see why.", detail=shown)
-    return result.stdout.decode(errors="replace")
+    output = result.stdout.decode(errors="replace")
+    # A service account's JSON key is the one secret that has several lines.
+    if len(output.strip().splitlines()) > 1 and not output.lstrip().startswith("{"):
+        remedy = 'Make it print the secret alone, as [sh, -c, "pass show bots/ada | head -n 1"] does.'
+        raise Failure(f"The command for {variable} printed several lines.", remedy, detail=shown)
+    return output

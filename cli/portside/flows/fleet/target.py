@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from portside import agents, channels
 from portside.channels.base import Verification
 from portside.domain import mcp_keys, model_list, network_rules
-from portside.domain.budget import Budget
+from portside.domain.budget import Budget, list_unpriced, require_prices
 from portside.domain.invites import drop_invites
 from portside.domain.limits import ResourceLimits
 from portside.domain.model import ModelChoice
@@ -26,7 +26,7 @@ from portside.flows.fleet.describe import build_network
 from portside.flows.fleet.spec import LIMIT_FIELDS, ChannelSpec, Location, ModelSpec, SandboxSpec
 from portside.launch import channel_setup
 from portside.launch.logins import find_service
-from portside.models import endpoints, is_chosen
+from portside.models import endpoints, is_chosen, is_hosted
 from portside.plan.change import require_channel, start_channel
 from portside.plan.groups import remove_group
 from portside.plan.manifest import ChannelManifest
@@ -44,6 +44,8 @@ class TargetBuilder:
     # Surrounds each step. A trial notes the step's failure at that location in the entry, and goes on.
     step: Callable[[Location], AbstractContextManager[object]]
     is_trial: bool
+    # Whether the real change asks providers, which a trial never does.
+    will_verify: bool = True
     # The channels that are new, started or given a secret, and those that may claim a bot or a port anew.
     awaited: list[str] = field(default_factory=list)
     claiming: list[str] = field(default_factory=list)
@@ -332,11 +334,26 @@ class TargetBuilder:
     def _set_budget(self) -> None:
         self._sandbox = self._sandbox.with_record(budget=self.wanted.budget)
         same_models = self.current.models == self.wanted.models
-        # A new model's price may come from its provider, which a trial does not ask.
-        if (same_models and self.current.budget == self.wanted.budget) or (self.is_trial and not same_models):
+        if not self.wanted.budget.caps_dollars or (same_models and self.current.budget == self.wanted.budget):
             return
-        if self.wanted.budget.caps_dollars:
-            self._sandbox = budget.with_prices(self._sandbox)
+        try:
+            if self.is_trial and not same_models:
+                self._check_prices()
+            else:
+                self._sandbox = budget.with_prices(self._sandbox)
+        except UsageError as error:
+            raise error.reword(remedy="Cap tokens instead, with `dailyTokens` or `monthlyTokens`.") from None
+
+    def _check_prices(self) -> None:
+        """Refuse a model that will have no price. Only warn if its provider may yet give one, or resolve an alias."""
+        sandbox = self._sandbox
+        filled = (model_facts.fill_unknown(sandbox, each) for each in list_unpriced(sandbox.record.models))
+        for choice in list_unpriced(filled):
+            if choice.verified or find_service(choice) or not self.will_verify:
+                require_prices(sandbox.name, self.wanted.budget, [choice])
+            elif is_hosted(choice):
+                summary = f"{choice.reference} has no known price."
+                self._context.prompter.warn(summary, "Unless its provider gives one, the cap in dollars is refused.")
 
     def _install(self) -> None:
         before = self.change.sandbox
