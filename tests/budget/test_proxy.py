@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -176,7 +177,9 @@ def test_a_cap_ends_an_open_websocket_and_refuses_the_next(agent):
     client.request("GET", "/v1/responses", headers=HEADERS | UPGRADE)
     assert client.sock.recv(4096).startswith(b"HTTP/1.1 101")
     agent.enforce(daily_usd=5)
-    assert client.sock.recv(4096) == b""
+    # A newer OpenSSL answers the end with an alert, which finds the socket closed.
+    with suppress(BrokenPipeError):
+        assert client.sock.recv(4096) == b""
     assert fetch(agent.rig.https(), "/v1/responses", "GET", None, HEADERS | UPGRADE).status == 404
     assert agent.calls == 1
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from portside.errors import Failure
 from portside.files import make_private_dir
 
+# It lists the state folders that use the cache.
+USERS_FOLDER = ".portside-users"
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _REMEDY = "Set PORTSIDE_CACHE to a folder of your own."
 
@@ -29,7 +31,7 @@ def fix_permissions(root: Path, in_use: Iterable[Path] = ()) -> None:
         raise Failure("Cannot use the cache folder, because every user may write there.", _REMEDY, detail=f"{root}.")
     # Each of Portside's folders has a lock file. Anything else here is the user's, and stays as it is.
     locks = list(root.glob(".*.lock"))
-    folders = [root / "pythons", *(root / lock.name[1:].removesuffix(".lock") for lock in locks)]
+    folders = [root / "pythons", root / USERS_FOLDER, *(root / lock.name[1:].removesuffix(".lock") for lock in locks)]
     running = {root / path.relative_to(root).parts[0] for path in in_use if root in path.parents}
     for path in (*locks, *folders, *running.difference(folders)):
         if os.path.lexists(path) and (mode & _OTHERS_WRITE or path in running or _is_open(path.lstat().st_mode)):

@@ -79,7 +79,11 @@ def refuse_escaping_links(folder: Path, label: str) -> None:
             raise Failure(summary, "Nothing was installed. Check where this version came from.", detail=Path(path).name)
 
 
-def offer_opt_out(failure: Failure) -> Failure:
+class NoSandbox(Failure):
+    """Bubblewrap is missing or cannot make a sandbox, so the install ran nothing."""
+
+
+def offer_opt_out(failure: Failure) -> NoSandbox:
     """Return a copy of bubblewrap's failure whose remedy also says how to install without a sandbox."""
     opt_out = f"Where no sandbox can be made, {OPT_OUT}=1 lets installs run with all your rights."
-    return failure.reword(remedy=f"{failure.remedy}\n{opt_out}")
+    return NoSandbox(failure.summary, f"{failure.remedy}\n{opt_out}", detail=failure.detail)

@@ -40,7 +40,7 @@ class Hermes(Agent):
     min_context_window = 64_000
     needs_tools = True
     channels = get_mappings().keys()
-    mention_only_channels = ("qq",)
+    mention_only_channels = tuple(key for key, mapping in get_mappings().items() if mapping.mentions_only)
     background_hosts = ("models.dev", "openrouter.ai", "hermes-agent.nousresearch.com")
     overrides_file = "overrides.yaml"
     snapshot_paths = tuple(

@@ -9,6 +9,7 @@ from portside.agents import cache_modes, registry_settings
 from portside.agents.cache import AgentCache
 from portside.agents.hermes import runtime
 from portside.agents.hermes.runtime import Interpreter
+from portside.agents.install_sandbox import NoSandbox
 from portside.errors import Failure
 from portside.files import write_private
 
@@ -59,6 +60,8 @@ def _download(cache: AgentCache) -> Interpreter:
         cache.run_uv(_LABEL, ["python", "install", "--no-bin", _DOWNLOAD_VERSION], folder, (), **variables)
         cache_modes.restrict_tree(folder)
         return _find(cache, **variables)
+    except NoSandbox:
+        raise
     except Failure as failure:
         raise Failure(
             f"Hermes needs Python 3.11 to 3.13, and none is installed. {failure.summary}",

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from portside import agents, conda
+from portside.agents.cache_modes import USERS_FOLDER
 from portside.conda.installer import RATTLER_VERSION
 from portside.domain.sandbox import Sandbox
 from portside.flows.cleanup import processes, trees
 from portside.flows.cleanup.in_use import StateFolder, list_variants
-from portside.flows.core import cache_users
 from portside.flows.deploy import prepare
 from portside.launch import browser
 from portside.services import Services
@@ -23,7 +23,7 @@ _INSTALL = re.compile(rf"[a-z][\w.+-]*-[\w.+-]*[0-9][\w.+-]*|{conda.STORE}")
 _SCRATCH = re.compile(rf"\.(.+)\.partial-[\w-]+|({conda.STORE})-\w{{8}}")
 _PLUGIN_SCRATCH = re.compile(r"\.plugins-[0-9a-f]{12}(-\w{8})?")
 _PYTHONS, _PYTHON_CHOICES = "pythons", "python-for-*.json"
-_SMALL_FILES = ("prices.json", _PYTHON_CHOICES, ".image-locks", cache_users.FOLDER)
+_SMALL_FILES = ("prices.json", _PYTHON_CHOICES, ".image-locks", USERS_FOLDER)
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from portside.agents import cache_modes
+from portside.agents.cache_modes import USERS_FOLDER, make_root
 from portside.errors import Failure
 from portside.files import write_private
 from portside.flows.core.context import Context
 
-FOLDER = ".portside-users"
 _TIMEOUT = 900
 # This process's descriptor of each cache's lock.
 _locks: dict[Path, int] = {}
@@ -24,9 +23,9 @@ _locks: dict[Path, int] = {}
 
 def _open_lock(root: Path) -> int:
     if root not in _locks:
-        cache_modes.make_root(root)
-        (root / FOLDER).mkdir(0o755, exist_ok=True)
-        _locks[root] = os.open(root / FOLDER / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+        make_root(root)
+        (root / USERS_FOLDER).mkdir(0o755, exist_ok=True)
+        _locks[root] = os.open(root / USERS_FOLDER / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
     return _locks[root]
 
 
@@ -45,7 +44,7 @@ def _acquire(context: Context, mode: int, holder: str) -> int:
 
 def _get_entry(context: Context) -> Path:
     digest = hashlib.sha256(bytes(context.services.store.home)).hexdigest()
-    return context.services.cache / FOLDER / f"home-{digest[:16]}"
+    return context.services.cache / USERS_FOLDER / f"home-{digest[:16]}"
 
 
 def join(context: Context) -> None:
@@ -77,4 +76,4 @@ def exclude_installs(context: Context) -> Iterator[None]:
 
 def list_homes(root: Path) -> set[Path]:
     """Return the state folders that have used the cache."""
-    return {Path(os.fsdecode(entry.read_bytes())) for entry in (root / FOLDER).glob("home-*")}
+    return {Path(os.fsdecode(entry.read_bytes())) for entry in (root / USERS_FOLDER).glob("home-*")}

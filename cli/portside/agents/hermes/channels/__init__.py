@@ -19,6 +19,8 @@ class HermesMapping(BaseMapping, ABC):
     patches: tuple[str, ...] = ()
     # The part of `paths` from which guest/backfill.py knows what was missed.
     backfill_paths: tuple[str, ...] = ()
+    # True if the adapter receives only the group messages that mention the bot.
+    mentions_only: bool = False
 
     @abstractmethod
     def render_env(self, values: ChannelInputs) -> dict[str, str]:

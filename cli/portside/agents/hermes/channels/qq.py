@@ -8,6 +8,7 @@ class QQ(HermesMapping):
     key = "qqbot"
     allowlist = "allowedUsers"
     patches = ("patch_qq.py",)
+    mentions_only = True
 
     def render_env(self, values: ChannelInputs) -> dict[str, str]:
         return {
