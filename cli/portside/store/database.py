@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from portside import __version__, debug
 from portside.errors import Failure
@@ -159,7 +160,8 @@ class Database:
         return self._connect_uri("mode=ro&readonly_shm=1" if self._has_wal() else "mode=ro&immutable=1")
 
     def _connect_uri(self, mode: str) -> sqlite3.Connection:
-        address, before = f"{self.path.as_uri()}?{mode}", self.fingerprint()
+        # From Python 3.14, `Path.as_uri` loads an HTTP client and TLS, which would slow every command.
+        address, before = f"file://{quote(bytes(self.path))}?{mode}", self.fingerprint()
         kind = _LocklessConnection if "immutable" in mode else sqlite3.Connection
         connection = sqlite3.connect(address, uri=True, timeout=_SLICE_SECONDS, isolation_level=None, factory=kind)
         if isinstance(connection, _LocklessConnection):

@@ -171,7 +171,7 @@ def _compose(source: str, name: str) -> yaml.Node:
         root: yaml.Node | None = documents.parse_yaml(cleaned, as_nodes=True)
     except documents.ParseSyntaxError as error:
         near = "\n".join(source.split("\n")[max(error.line - 2, 0) : error.line])
-        remedy = "Check the indentation there, and put a value that starts with * or @, or holds `: `, in quotes."
+        remedy = "Check the indentation there, and quote a value that starts with a symbol or holds a colon."
         if "\t" in near:
             remedy = "Indent with spaces. YAML takes no tab there."
         elif "```" in near:

@@ -58,7 +58,7 @@ def clean_variable(raw: str, sandbox_name: str = "") -> str:
     variable = re.sub(r"^\$\{(\w+)\}$|^\$(\w+)$", r"\1\2", raw.strip())
     own = variable.removeprefix(to_fleet_variable(sandbox_name, "")) if sandbox_name else variable
     if "://" in variable:
-        remedy = "Name a variable here, and under `secrets` give it a command, such as [op, read, REFERENCE]."
+        remedy = "Name a variable here, and under `secrets` give it a command, such as `op read`."
         raise UsageError("That is a reference to a secret, not a variable's name.", remedy)
     if not _VARIABLE.fullmatch(variable) or looks_random(own):
         remedy = "Name the variable that holds it, such as ADA_TOKEN. If that is the secret itself, replace it."

@@ -145,7 +145,7 @@ def run_command(context: Context, variable: str, argv: Sequence[str], folder: Pa
         )
     except OSError as error:
         remedy = "Install the program, or correct it. It runs with no shell."
-        raise Failure(f"The command for {variable} cannot run: {error.strerror}.", remedy, detail=shown) from None
+        raise Failure(f"The command for {variable} cannot run.", remedy, detail=f"{shown}: {error.strerror}.") from None
     except subprocess.TimeoutExpired:
         summary = f"The command for {variable} did not end in {_COMMAND_TIMEOUT // 60} minutes."
         raise Failure(summary, "Unlock or sign in to it first.", detail=shown) from None
@@ -155,6 +155,6 @@ def run_command(context: Context, variable: str, argv: Sequence[str], folder: Pa
     output = result.stdout.decode(errors="replace")
     # A service account's JSON key is the one secret that has several lines.
     if len(output.strip().splitlines()) > 1 and not output.lstrip().startswith("{"):
-        remedy = 'Make it print the secret alone, as [sh, -c, "pass show bots/ada | head -n 1"] does.'
+        remedy = "Make it print the secret alone, such as by piping it through `head -n 1` in `sh -c`."
         raise Failure(f"The command for {variable} printed several lines.", remedy, detail=shown)
     return output
