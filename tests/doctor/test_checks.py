@@ -183,7 +183,7 @@ def test_a_conflict_is_one_finding_that_names_all_its_sandboxes(world, user):
     assert "ed" in only(user, "conflict.unknown-token", "di", "--offline", severity="warning")["sandboxes"]
     crowd = [twin(ada, f"s{number}", "same") for number in range(3000)]
     (found,) = conflicts.check_conflicts(crowd)
-    assert (len(found.sandboxes), "2997 more" in found.message) == (3000, True)
+    assert (len(found.sandboxes), "2,997 more" in found.message) == (3000, True)
 
 
 def test_the_model_and_the_way_out(world, user):
