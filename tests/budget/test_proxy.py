@@ -3,7 +3,6 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -17,7 +16,7 @@ from portside.egress.budget import MAX_CALLS
 from portside.egress.policy import ModelServer
 from portside.journal.file import JournalFile
 from portside.journal.spending import get_today, read_month
-from tests.support.egress.rig import HOST, PLACEHOLDER, fetch
+from tests.support.egress.rig import HOST, PLACEHOLDER, fetch, is_closed
 
 HEADERS = {"Authorization": f"Bearer {PLACEHOLDER}", "Content-Type": "application/json"}
 ZONE = "Pacific/Kiritimati"
@@ -177,9 +176,7 @@ def test_a_cap_ends_an_open_websocket_and_refuses_the_next(agent):
     client.request("GET", "/v1/responses", headers=HEADERS | UPGRADE)
     assert client.sock.recv(4096).startswith(b"HTTP/1.1 101")
     agent.enforce(daily_usd=5)
-    # A newer OpenSSL answers the end with an alert, which finds the socket closed.
-    with suppress(BrokenPipeError):
-        assert client.sock.recv(4096) == b""
+    assert is_closed(client.sock)
     assert fetch(agent.rig.https(), "/v1/responses", "GET", None, HEADERS | UPGRADE).status == 404
     assert agent.calls == 1
 

@@ -228,3 +228,11 @@ def is_closed(connection):
         return connection.recv(1) == b""
     except (ConnectionError, ssl.SSLError):
         return True
+    finally:
+        _clear_openssl_errors()
+
+
+def _clear_openssl_errors():
+    """Python 3.15 leaves a broken pipe in the thread's error queue, and raises it again on another socket."""
+    with contextlib.suppress(ssl.SSLError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("none")
