@@ -1,6 +1,7 @@
 """A sandbox's CA, as one PEM text. cryptography loads only on demand, so a container's supervisor does without it."""
 
 import re
+import time
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----\n[A-Za-z0-9+/=\n]+-----END CERTIFICATE-----\n")
 
@@ -12,9 +13,14 @@ def create_ca(name: str) -> str:
 
 
 def is_ca_current(ca_pem: str) -> bool:
-    from portside.egress import certificates
+    import ssl
 
-    return certificates.is_ca_current(ca_pem)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=get_certificate(ca_pem))
+    return any(
+        ssl.cert_time_to_seconds(str(ca["notBefore"])) <= time.time() <= ssl.cert_time_to_seconds(str(ca["notAfter"]))
+        for ca in context.get_ca_certs()
+    )
 
 
 def get_certificate(ca_pem: str) -> str:

@@ -29,11 +29,6 @@ def create_ca(name: str) -> str:
     return (certificate.public_bytes(_PEM) + _dump_key(key)).decode()
 
 
-def is_ca_current(ca_pem: str) -> bool:
-    certificate = x509.load_pem_x509_certificate(ca_pem.encode())
-    return certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc
-
-
 @lru_cache(maxsize=64)
 def build_server_context(ca_pem: str, host: str) -> ssl.SSLContext:
     """Build a TLS context that serves as `host`. Its certificate lasts as long as the CA, so it needs no renewal."""

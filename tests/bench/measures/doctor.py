@@ -16,6 +16,8 @@ from tests.bench.quick import FLOOR
 
 # An agent goes on warming up after its first reply.
 SETTLING_SECONDS = 10
+# A short run can fall whole into a busy moment of the machine, so it is taken more often.
+QUICK_ROUNDS = 5
 DOCTORS = ("hermes doctor", "openclaw doctor")
 
 
@@ -50,7 +52,8 @@ def measure(world, rounds):
             "openclaw channels list": partial(theirs, openclaw, "channels list", "Telegram"),
         }
         takers = {label: partial(wall_and_cpu, action) for label, action in actions.items()}
-        samples = interleaved(rounds, takers)
+        slow = {label: takers.pop(label) for label in actions if label.startswith("openclaw")}
+        samples = interleaved(rounds * QUICK_ROUNDS, takers) | interleaved(rounds, slow)
     wall, cpu = ({label: [pair[at] for pair in taken] for label, taken in samples.items()} for at in (0, 1))
     for label in ("hermes status", "openclaw channels list"):
         yield Figure(f"{label} / floor", wall[label], "s", baseline=wall["floor"])

@@ -8,6 +8,8 @@ from tests.bench.bare import BARE, first_reply
 from tests.bench.figures import Figure, interleaved
 
 NEEDS_AGENT = False
+# A short run can fall whole into a busy moment of the machine, so it is taken more often.
+MORE_ROUNDS = {"hermes": 3}
 
 
 def bare_seconds(world, agent_id):
@@ -35,8 +37,7 @@ def our_seconds(world, agent_id):
 def measure(world, rounds):
     for agent_id in BARE:
         name = agents.get(agent_id).name
-        samples = interleaved(
-            rounds, {"bare": partial(bare_seconds, world, agent_id), "ours": partial(our_seconds, world, agent_id)}
-        )
+        takers = {"bare": partial(bare_seconds, world, agent_id), "ours": partial(our_seconds, world, agent_id)}
+        samples = interleaved(rounds * MORE_ROUNDS.get(agent_id, 1), takers)
         yield Figure(f"bare {name} to reply", samples["bare"], "s")
         yield Figure(f"onboard {name}", samples["ours"], "s", 1.10, samples["bare"])

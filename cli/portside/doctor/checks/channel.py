@@ -13,7 +13,6 @@ from portside.doctor.pool import PoolTask
 from portside.errors import CredentialRejected
 from portside.flows.core.context import Context
 from portside.flows.core.wait import find_channel_error, not_paired_error
-from portside.flows.deploy import lifecycle
 from portside.launch import channel_setup
 from portside.plan.manifest import ChannelManifest
 from portside.plan.types import PlannedChannel
@@ -158,6 +157,8 @@ def _check_pairing(target: CheckContext, manifest: ChannelManifest) -> list[Find
 
 def _report_problem(target: CheckContext, channel: PlannedChannel, problem: ChannelProblem) -> Finding:
     def repair(context: Context) -> str:
+        from portside.flows.deploy import lifecycle
+
         channels.get_adapter(channel.id).repair(target.build_http(), _load_values(target, channel), problem)
         if target.status is None or target.status.agent != "running":
             return problem.repair_message

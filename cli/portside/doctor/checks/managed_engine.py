@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding, Fix
 from portside.flows.core.context import Context
-from portside.flows.deploy import lifecycle
 
 
 def check_image(target: CheckContext, label: str) -> Finding:
@@ -25,6 +24,8 @@ def check_image(target: CheckContext, label: str) -> Finding:
         return Finding("agent.unchecked", "unchecked", f"The next start builds a new image of {label}.")
 
     def build(context: Context) -> str:
+        from portside.flows.deploy import lifecycle
+
         return f"{lifecycle.start(context, target.name).name} is running from a new image."
 
     message = f"{target.sandbox.engine} has no image of {label} for this release of Portside."

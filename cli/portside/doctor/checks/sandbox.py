@@ -14,7 +14,7 @@ from portside.egress.authority import is_ca_current
 from portside.errors import UsageError, to_sentence
 from portside.flows.core.context import Context
 from portside.flows.core.wait import wait_for_channels
-from portside.flows.deploy import lifecycle, prepare
+from portside.flows.deploy import prepare
 from portside.launch import channel_setup
 from portside.plan.types import hash_text
 from portside.supervisor import protocol
@@ -174,6 +174,8 @@ def _check_running(target: CheckContext, status: protocol.SupervisorStatus | Non
 
 def _build_start_fix(target: CheckContext) -> Fix | None:
     def start(context: Context) -> str:
+        from portside.flows.deploy import lifecycle
+
         sandbox = lifecycle.start(context, target.name, unless_stopped=True)
         if not sandbox.record.running:
             return f"{sandbox.name} is repaired, and stays stopped."

@@ -9,6 +9,7 @@ from portside.domain.invites import drop_invites
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, MissingInput, UsageError
 from portside.flows.core import shell_env
+from portside.flows.core.channel_support import require_supported
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import clean_input, focus_on_account
 from portside.flows.core.transaction import SandboxTransaction
@@ -38,7 +39,7 @@ def _warn_unused_exports(context: Context, sandbox: Sandbox, channel_id: str) ->
 def add(context: Context, name: str, channel_id: str) -> bool:
     context = focus_on_account(context, channels.get_manifest(channel_id))
     with transaction(context, name) as change:
-        manifest = enroll.require_supported(agents.get(change.sandbox.agent), channel_id)
+        manifest = require_supported(agents.get(change.sandbox.agent), channel_id)
         check_own_variables(change.sandbox.plan, manifest.id)
         present = change.sandbox.plan.channel(manifest.id)
         if may_be_running(change) and not (present and present.disabled):

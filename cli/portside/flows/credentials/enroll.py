@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from portside import agents, channels
-from portside.agents.base import Agent
+from portside import channels
 from portside.channels.base import Verification
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret, Values, get_secrets, get_settings
-from portside.errors import Failure, MissingInput, ProviderFailure, UsageError
+from portside.errors import Failure, MissingInput, ProviderFailure
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
@@ -20,21 +19,6 @@ from portside.plan.accounts import check_own_variables
 from portside.plan.compile import compile_channel, with_channel
 from portside.plan.manifest import ChannelInput, ChannelManifest
 from portside.plan.types import CredentialBinding
-
-
-def require_supported(agent: Agent, channel_id: str) -> ChannelManifest:
-    manifest = channels.get_manifest(channel_id)
-    name = channels.get_manifest(manifest.channel_id).name
-    if manifest.channel_id not in agent.channels:
-        usable = ", ".join(key for key in channels.load_manifests() if key in agent.channels)
-        remedy = f"It has: {usable}."
-        if other := next((key for key in agents.list_ids() if manifest.channel_id in agents.get(key).channels), ""):
-            remedy += f" For {name}, run `portside onboard NAME --agent {other} --channel {manifest.channel_id}`."
-        raise UsageError(f"{agent.name} {agent.pinned_version} has no {name} channel.", remedy)
-    if manifest.id not in agent.channels:
-        remedy = f"Give the other bot a second sandbox: `portside onboard NAME --channel {manifest.channel_id}`."
-        raise UsageError(f"{agent.name} runs only one {name} account.", remedy)
-    return manifest
 
 
 def read_exported(

@@ -6,10 +6,11 @@ from portside.domain.resolve import STAGING_VARIABLE, ResolvedPlan, resolve
 from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Secret
 from portside.errors import MissingInput, UsageError
+from portside.flows.core.channel_support import require_supported
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import clean_input
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.credentials import acquire, bots, channel_secrets, enroll
+from portside.flows.credentials import acquire, bots, channel_secrets
 from portside.launch import channel_setup
 from portside.parsing.groups import is_clean_rule
 from portside.plan.accounts import list_siblings
@@ -32,7 +33,7 @@ def resolve_plan(context: Context, sandbox: Sandbox, staged: Plan | None) -> Res
         for channel in resolution.plan.channels:
             _check_channel(channel, sandbox.plan)
             if channel.id != channel.channel_id and not sandbox.plan.channel(channel.id):
-                enroll.require_supported(agents.get(sandbox.agent), channel.id)
+                require_supported(agents.get(sandbox.agent), channel.id)
     context.prompter.say(f"Using the plan from the {_SOURCES[resolution.source]}.")
     for line in describe_changes(sandbox.plan, resolution.plan):
         context.prompter.say(f"  {line}")

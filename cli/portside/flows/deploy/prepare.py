@@ -12,9 +12,9 @@ from portside.domain.sandbox import Sandbox
 from portside.errors import SettingsRefused, UsageError
 from portside.files import read_text
 from portside.flows.core import cache_users, host, shell_env
+from portside.flows.core.channel_support import require_supported
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.credentials import enroll
 from portside.flows.deploy import chromium, engine_choice, package_set, renewal
 from portside.flows.deploy.install import InstallTask
 from portside.launch import browser, channel_setup, shares
@@ -78,7 +78,7 @@ def preinstall(
 ) -> str:
     """Install an agent that no sandbox uses yet. Return the image's name, if the engine runs images."""
     agent = agents.get(agent_id)
-    wanted = [enroll.require_supported(agent, channel_id).id for channel_id in channel_ids]
+    wanted = [require_supported(agent, channel_id).id for channel_id in channel_ids]
     version = resolve_version(context, None, agent, version) if version else agent.pinned_version
     home, engine_id = context.services.store.home, engines.DEFAULT if engine_id is None else engine_id
     if (engine := engines.get(engine_id, home)).uses_images:

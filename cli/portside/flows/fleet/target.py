@@ -19,6 +19,7 @@ from portside.flows.channels import groups, manage, rotate
 from portside.flows.configure import browser, budget, limits, mcp, network, packages, shares, tool_keys
 from portside.flows.configure.model import refuse_unusable
 from portside.flows.core import shell_env
+from portside.flows.core.channel_support import require_supported
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials import bots, channel_secrets, enroll, login, model, model_facts
 from portside.flows.deploy import engine_choice
@@ -228,7 +229,7 @@ class TargetBuilder:
 
     def _add_channel(self, manifest: ChannelManifest, spec: ChannelSpec, values: Values) -> None:
         context, sandbox = self._context, self._sandbox
-        enroll.require_supported(agents.get(sandbox.agent), manifest.id)
+        require_supported(agents.get(sandbox.agent), manifest.id)
         if manifest.pairs_in_sandbox and not spec.stopped:
             scans_now = sandbox.record.running or (self.is_live and not sandbox.is_built)
             if scans_now and not context.prompter.can_show_code:

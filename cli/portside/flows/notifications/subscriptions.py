@@ -11,7 +11,6 @@ from portside.domain.runs import RunKind
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
-from portside.flows.deploy.upgrade import transaction
 from portside.launch import channel_setup
 from portside.services import Services
 from portside.store import DamagedSubscription
@@ -119,6 +118,8 @@ def set_channels(context: Context, name: str, raw_ids: Sequence[str]) -> tuple[t
         if not status.ready:
             context.prompter.warn(f"{status.reason} Meanwhile it sends nothing.", status.remedy)
     if control.is_outdated(services, sandbox):
+        from portside.flows.deploy.upgrade import transaction
+
         # An outdated supervisor may be unable to send alerts. A transaction replaces it.
         with transaction(context, name):
             pass

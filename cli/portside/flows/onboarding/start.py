@@ -8,10 +8,10 @@ from portside.domain.resolve import STAGING_VARIABLE
 from portside.domain.sandbox import EngineTarget, Sandbox, normalise_name
 from portside.errors import Failure, MissingInput, UsageError
 from portside.flows.core import host, shell_env
+from portside.flows.core.channel_support import require_supported
 from portside.flows.core.context import Context
 from portside.flows.core.recorder import record_run
 from portside.flows.core.transaction import change_lock
-from portside.flows.credentials import enroll
 from portside.flows.deploy import engine_choice
 from portside.flows.onboarding.steps import Onboarding, OnboardOptions
 
@@ -110,7 +110,7 @@ def _choose_agent(context: Context, options: OnboardOptions) -> tuple[Agent, Eng
             agent_id = context.prompter.choose("Agent", {each.id: each.name for each in able})
     agent = agents.get(agent_id)
     for channel_id in options.channels:
-        enroll.require_supported(agent, channel_id)
+        require_supported(agent, channel_id)
     if options.start:
         target = target or engine_choice.select_engine(context, options.engine)
         engine = engines.get(target.engine, context.services.store.home, target.engine_config)

@@ -12,6 +12,7 @@ from portside.errors import Conflict, Failure, MissingInput, UsageError
 from portside.flows.configure import browser
 from portside.flows.configure.network import OPEN_WARNING
 from portside.flows.core import host, shell_env
+from portside.flows.core.channel_support import require_supported
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import focus_on_account, read_staged_plan
 from portside.flows.core.transaction import SandboxTransaction
@@ -139,7 +140,7 @@ class Onboarding:
                 raise UsageError(f"{sandbox.name} is already built on {sandbox.agent}.", "Start over with --fresh.")
             agent = agents.get(options.agent)
             for channel in resolution.plan.channels:
-                enroll.require_supported(agent, channel.id)
+                require_supported(agent, channel.id)
             resolution = replace(resolution, plan=replace(resolution.plan, agent=agent.id))
             draft = replace(sandbox, agent=agent.id).with_plan(replace(sandbox.plan, agent=agent.id), register=False)
             draft = draft.with_record(first_version="")
@@ -203,7 +204,7 @@ class Onboarding:
         return sandbox
 
     def _list_requested(self) -> dict[str, ChannelManifest]:
-        manifests = (enroll.require_supported(self._agent, key) for key in self._options.channels)
+        manifests = (require_supported(self._agent, key) for key in self._options.channels)
         return {manifest.id: manifest for manifest in manifests}
 
     def _list_planned(self, sandbox: Sandbox) -> dict[str, ChannelManifest]:

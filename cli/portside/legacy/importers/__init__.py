@@ -12,5 +12,4 @@ from portside.legacy.importers.base import Importer
 
 
 def list_importers() -> list[Importer]:
-    modules = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
-    return [module.IMPORTER for module in modules if hasattr(module, "IMPORTER")]
+    return [import_module(f"{__name__}.{each.name}").IMPORTER for each in pkgutil.iter_modules(__path__) if each.ispkg]

@@ -11,6 +11,7 @@ from portside.domain.model import ModelChoice
 from portside.errors import UsageError
 from portside.legacy.importers.hosts import translate_host
 from portside.legacy.importers.secret_scanner import MIN_SECRET_LENGTH
+from portside.legacy.importers.values import to_text
 from portside.models.address import clean_address
 from portside.parsing.documents import ParseError, parse_json
 from portside.parsing.tokens import MAX_SECRET_BYTES
@@ -25,15 +26,6 @@ _SECRET_NAME = re.compile(
 _ASSIGNMENT = re.compile(r"(?:[?&]|^--)([\w-]+)=([^&\s]+)")
 _AUTH_SCHEME = re.compile(r"^(?:Bearer|Basic|Bot) +")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
-
-
-def to_text(value: Any) -> str:
-    """Return a value as a plan stores it: an id as a string, a switch as 1 or 0, and a list with commas."""
-    if isinstance(value, list | tuple):
-        return ",".join(dict.fromkeys(filter(None, map(to_text, value))))
-    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
-        return str(int(value))
-    return str(value).strip().encode(errors="replace").decode() if isinstance(value, str | int | float) else ""
 
 
 def build_channel(

@@ -17,6 +17,15 @@ NO_GROUP = {
 }
 
 
+def to_text(value: Any) -> str:
+    """Return a value as a plan stores it: an id as a string, a switch as 1 or 0, and a list with commas."""
+    if isinstance(value, list | tuple):
+        return ",".join(dict.fromkeys(filter(None, map(to_text, value))))
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    return str(value).strip().encode(errors="replace").decode() if isinstance(value, str | int | float) else ""
+
+
 def to_list(value: Any) -> list[Any]:
     """Return the list, or wrap a single value in one."""
     return value if isinstance(value, list) else [] if value is None else [value]

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from portside.errors import Failure
 from portside.legacy.importers.base import ImportCandidate, Importer, UnusableItem
-from portside.legacy.importers.nemoclaw.state_dir import CREDENTIALS, REGISTRY, SESSION, NemoClawStateDir
 from portside.legacy.importers.reading import get_home, read_json
 from portside.parsing.json_fields import get_dict
+
+REGISTRY = "sandboxes.json"
+SESSION = "onboard-session.json"
+CREDENTIALS = "credentials.json"
 
 
 class NemoClawImporter(Importer):
@@ -25,6 +28,8 @@ class NemoClawImporter(Importer):
         return path.resolve() if _is_registry(path) else None
 
     def read(self, source: Path, env: Mapping[str, str]) -> Iterator[ImportCandidate | UnusableItem]:
+        from portside.legacy.importers.nemoclaw.state_dir import NemoClawStateDir
+
         registries = [root / REGISTRY for root in _find_state_dirs(source)] if source.is_dir() else [source]
         for registry in registries:
             yield from NemoClawStateDir(registry).read()

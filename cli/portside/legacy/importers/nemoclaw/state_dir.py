@@ -10,6 +10,7 @@ from typing import IO, Any
 from portside.errors import Failure
 from portside.legacy.importers.base import NAME_SLOT, ImportCandidate, ImportNote, NoteKind, UnusableItem
 from portside.legacy.importers.hosts import parse_service
+from portside.legacy.importers.nemoclaw import CREDENTIALS, SESSION
 from portside.legacy.importers.nemoclaw.backups import Backup, BackupIndex
 from portside.legacy.importers.nemoclaw.context_window import add_window
 from portside.legacy.importers.nemoclaw.messaging import MessagingReader
@@ -23,9 +24,6 @@ from portside.parsing.json_fields import get_dict
 from portside.plan.types import hash_text
 from portside.redact import register_secret
 
-REGISTRY = "sandboxes.json"
-SESSION = "onboard-session.json"
-CREDENTIALS = "credentials.json"
 _MAX_ROWS = 100_000
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.openclaw.accounts import ChannelAccount
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import to_list
+from portside.legacy.importers.values import to_list, to_text
 from portside.parsing.json_fields import get_dict
 from portside.parsing.phones import to_e164
 from portside.parsing.values import ANYONE

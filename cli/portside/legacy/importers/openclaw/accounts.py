@@ -12,8 +12,7 @@ from portside.agents.openclaw.channels import FIRST_ACCOUNT, get_mappings
 from portside.legacy.importers.base import NoteCollector
 from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret
 from portside.legacy.importers.openclaw.state_db import OpenClawState
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.parsing.json_fields import get_dict
 from portside.parsing.values import ANYONE
 from portside.plan.manifest import ChannelManifest

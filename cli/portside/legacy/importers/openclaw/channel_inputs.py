@@ -11,7 +11,8 @@ from portside.legacy.importers.openclaw.access import get_allow_from, list_admit
 from portside.legacy.importers.openclaw.accounts import REFERENCE, WECHAT, ChannelAccount
 from portside.legacy.importers.openclaw.config import is_secret_ref, to_json_text
 from portside.legacy.importers.openclaw.group_rules import InputValues
-from portside.legacy.importers.unsandboxed import key_by_id, to_text
+from portside.legacy.importers.unsandboxed import key_by_id
+from portside.legacy.importers.values import to_text
 from portside.parsing import service_account
 from portside.parsing.json_fields import get_dict
 from portside.parsing.phones import to_e164

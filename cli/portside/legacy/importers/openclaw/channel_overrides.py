@@ -14,8 +14,7 @@ from portside.legacy.importers.openclaw.accounts import (
     find_account,
     rename_target,
 )
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.parsing.json_fields import get_dict
 from portside.parsing.values import ANYONE
 

@@ -23,8 +23,8 @@ from portside.legacy.importers.openclaw.config import OpenClawConfig
 from portside.legacy.importers.openclaw.deliveries import report_closed_chats
 from portside.legacy.importers.openclaw.group_rules import InputValues, convert_groups
 from portside.legacy.importers.openclaw.state_db import OpenClawState
-from portside.legacy.importers.unsandboxed import build_channel, build_unknown_channel, to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.unsandboxed import build_channel, build_unknown_channel
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.parsing.json_fields import get_dict
 from portside.plan.manifest import WEBHOOK_PORT
 from portside.plan.types import PlannedChannel

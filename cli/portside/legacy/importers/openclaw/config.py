@@ -12,8 +12,7 @@ from portside.errors import Failure, UsageError
 from portside.files import read_text
 from portside.legacy.importers.base import NoteCollector
 from portside.legacy.importers.reading import ExpansionBudget, read_env, read_json, read_json5
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import map_scalars, to_list
+from portside.legacy.importers.values import map_scalars, to_list, to_text
 from portside.parsing.documents import MAX_SETTINGS, ParseError, ParseLimitError, enforce_limits
 from portside.parsing.json_fields import get_dict
 

@@ -12,8 +12,7 @@ from portside.legacy.importers.openclaw.accounts import Accounts, ChannelAccount
 from portside.legacy.importers.openclaw.layout import read_agent_entries
 from portside.legacy.importers.openclaw.state_db import SHARED_DATABASE, parse_object, read_rows
 from portside.legacy.importers.reading import read_json5
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import to_list
+from portside.legacy.importers.values import to_list, to_text
 from portside.parsing.json_fields import get_dict
 from portside.parsing.values import ANYONE
 from portside.plan.groups import find_applied_rule

@@ -11,8 +11,7 @@ from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.openclaw.config import OpenClawConfig
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.openclaw.state_db import OpenClawState
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import map_scalars, omit
+from portside.legacy.importers.values import map_scalars, omit, to_text
 from portside.parsing.json_fields import get_dict
 
 # tools_plugin/approvals.mjs reads this file, below the state folder.

@@ -9,8 +9,7 @@ from portside.agents.mapping import Block
 from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.openclaw.access import get_allow_from, parse_senders
 from portside.legacy.importers.openclaw.accounts import ChannelAccount
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.legacy.people import includes
 from portside.parsing.json_fields import get_dict
 from portside.parsing.values import ANYONE

@@ -8,8 +8,7 @@ from typing import Any
 from portside.agents.openclaw.config import STATE_DIR
 from portside.legacy.importers.moved_paths import replace_paths
 from portside.legacy.importers.openclaw.config import STATE_FOLDER, OpenClawConfig, exists, iter_leaves
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.parsing.json_fields import get_dict
 
 _AGENT_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")

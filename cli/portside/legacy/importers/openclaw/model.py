@@ -29,8 +29,7 @@ from portside.legacy.importers.openclaw.providers import (
 from portside.legacy.importers.openclaw.state_db import OpenClawState
 from portside.legacy.importers.secret_scanner import is_dummy_key
 from portside.legacy.importers.tool_keys import find_service_url
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.models import endpoints
 from portside.parsing.json_fields import get_dict, get_objects
 from portside.spec import ModelInputs

@@ -13,7 +13,7 @@ from portside.legacy.importers.openclaw.config import OpenClawConfig, exists
 from portside.legacy.importers.openclaw.db_cleanup import DatabaseCleaner
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.reading import read_json, read_json5
-from portside.legacy.importers.unsandboxed import to_text
+from portside.legacy.importers.values import to_text
 from portside.parsing.json_fields import get_dict, get_list
 from portside.spec import HOME
 

@@ -20,8 +20,8 @@ from portside.legacy.importers.openclaw.layout import InstallLayout, read_agent_
 from portside.legacy.importers.openclaw.model import ImportedModels, SettingPath, is_model_setting, read_model_setting
 from portside.legacy.importers.openclaw.plugins import ImportedPlugins
 from portside.legacy.importers.openclaw.tool_keys import KeyReference, OpenClawTools
-from portside.legacy.importers.unsandboxed import is_secret_name, to_text
-from portside.legacy.importers.values import omit
+from portside.legacy.importers.unsandboxed import is_secret_name
+from portside.legacy.importers.values import omit, to_text
 from portside.parsing.json_fields import get_dict, get_value
 
 # These are read elsewhere or mean nothing in a sandbox, so they are dropped without a note.

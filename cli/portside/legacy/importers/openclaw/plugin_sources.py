@@ -11,8 +11,7 @@ from portside.errors import Failure
 from portside.legacy.importers.openclaw.config import OpenClawConfig, exists
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.reading import read_json5
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import to_list
+from portside.legacy.importers.values import to_list, to_text
 from portside.parsing.json_fields import get_dict, get_list
 
 # The plugins in OpenClaw's catalogue that can work in a sandbox. Older releases shipped them, and kept no record.

@@ -16,8 +16,7 @@ from portside.legacy.importers.openclaw.config import OpenClawConfig, iter_leave
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.openclaw.plugin_sources import OFFICIAL_PACKAGES, PluginSource, find_sources
 from portside.legacy.importers.openclaw.tool_keys import SEARCH_PROVIDERS, OpenClawTools
-from portside.legacy.importers.unsandboxed import to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.models.providers import find_native
 from portside.parsing.json_fields import get_dict
 

@@ -12,8 +12,8 @@ from portside.legacy.importers.model_list import CHATGPT
 from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret
 from portside.legacy.importers.openclaw.state_db import OpenClawState
 from portside.legacy.importers.secret_scanner import KEY_VARIABLE, drop_product_name
-from portside.legacy.importers.unsandboxed import build_model_choice, to_text
-from portside.legacy.importers.values import to_list
+from portside.legacy.importers.unsandboxed import build_model_choice
+from portside.legacy.importers.values import to_list, to_text
 from portside.models.providers import find_native
 from portside.parsing.json_fields import get_dict, get_int, get_objects
 from portside.parsing.token_patterns import CLAUDE_LOGIN

@@ -11,8 +11,8 @@ from portside.legacy.importers.base import NAME_SLOT
 from portside.legacy.importers.openclaw.config import OpenClawConfig, UnresolvedSecret, is_secret_ref, iter_leaves
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.reading import read_json
-from portside.legacy.importers.unsandboxed import find_secrets, to_text
-from portside.legacy.importers.values import omit, to_list
+from portside.legacy.importers.unsandboxed import find_secrets
+from portside.legacy.importers.values import omit, to_list, to_text
 from portside.parsing.documents import parse_json
 from portside.parsing.json_fields import get_dict
 from portside.store import ForeignDatabase

@@ -17,8 +17,8 @@ from portside.legacy.importers.openclaw.config import OpenClawConfig, Unresolved
 from portside.legacy.importers.openclaw.layout import InstallLayout
 from portside.legacy.importers.openclaw.model import ImportedModels
 from portside.legacy.importers.tool_keys import KeyBinder, find_env_keys, find_service_url, format_bind_command
-from portside.legacy.importers.unsandboxed import is_secret_name, to_text
-from portside.legacy.importers.values import omit
+from portside.legacy.importers.unsandboxed import is_secret_name
+from portside.legacy.importers.values import omit, to_text
 from portside.models.providers import find_native
 from portside.parsing.json_fields import get_dict
 from portside.parsing.token_patterns import CLAUDE_LOGIN
