@@ -14,8 +14,9 @@ def test_a_described_sandbox_is_copied_and_then_changed(world, user):
     assert user.json("apply", fleet.write(user, described)) == {"changes": []}
     bob = yaml.safe_load(yaml.safe_dump(described["ada"]).replace("ADA__", "BOB__"))
     secrets = {"BOB__TELEGRAM_BOT_TOKEN": bot.token, "BOB__OPENAI_API_KEY": world.model.key}
+    flags = ("--yes", *world.platform.flags)
 
-    user.run("apply", fleet.write(user, {"bob": bob}), "--yes", **world.internet.environment, **secrets)
+    user.run("apply", fleet.write(user, {"bob": bob}), *flags, **world.internet.environment, **secrets)
 
     assert replies(bot)
     user.inside("bob", "mkdir -p ~/.tiny/telegram && touch ~/.tiny/telegram/keys ~/notes")
