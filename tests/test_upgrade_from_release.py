@@ -74,6 +74,7 @@ def test_each_change_replaces_the_old_supervisor(world, user):
         terminal.answer("Restart it?")
         terminal.send_message("hello")
         terminal.shows("tiny 1.0: hello")
+        terminal.await_prompt()
         terminal.type(CTRL_D)
         terminal.finish()
     assert user.json("status", chatted)["healthy"]

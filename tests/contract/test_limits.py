@@ -30,6 +30,8 @@ def rows(world, user):
     """Change the limits of the running sandbox, and yield the report's rows."""
     yield user.json("limits", "ada", "--memory", "256M", "--cpus", "0.9", "--processes", "200")["limits"]
     user.run("limits", "ada", *(f"--{name}=default" for name in LIMITS))
+    # `doctor` warns of a breach for a day, so the next test gets a new sandbox.
+    world.clear()
 
 
 def test_changed_limits_hold_as_they_are_reported(user, bot, rows):
