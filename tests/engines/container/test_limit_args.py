@@ -1,6 +1,7 @@
 """The limits that each kind of Podman or Docker is asked for, and what is then said of them."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
@@ -76,6 +77,14 @@ def test_a_kill_is_put_down_to_memory_only_if_the_guest_saw_that(program, logs, 
     agent = inspected("agent") | {"RestartCount": 1}
     program.answers("docker", {"container inspect": [agent, inspected("proxy")], "events": "137", "logs": logs})
     assert program.engine("docker", placed=True).get_status("portside-1").out_of_memory == expected
+
+
+def test_a_kill_for_memory_is_known_while_podman_prepares_the_next_start(program):
+    state = {"Status": "initialized", "FinishedAt": datetime.now(UTC).isoformat()}
+    containers = [inspected("agent") | {"RestartCount": 1, "State": state}, inspected("proxy")]
+    program.answers("podman", {"container inspect": containers, "events": "137", "logs": cgroup.OUT_OF_MEMORY})
+    status = program.engine("podman", placed=True).get_status("portside-1")
+    assert (status.agent, status.restarts, status.out_of_memory) == ("starting", 1, True)
 
 
 def test_the_guest_reads_version_2_of_cgroups(tmp_path):

@@ -195,7 +195,8 @@ class ContainerEngine(ImageEngine):
         found = self._inventory.find_by_role(instance, _MAIN_ROLES)
         agent = found.get("agent")
         status = instance_status.derive_status(agent, found.get("proxy"), time.time())
-        if agent and agent.running and agent.restarts:
+        # Podman counts a restart before the container runs again, and the supervisor asks for the cause only once.
+        if agent and agent.restarts and status.agent in ("starting", "running"):
             status = replace(status, exit_code=self._inventory.last_exit_code(agent))
         if agent and status.exit_code == guest_client.EXIT_KILLED:
             killed = instance in self._watches and self._watches[instance].has_killed(agent)
