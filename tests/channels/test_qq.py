@@ -147,6 +147,7 @@ def test_a_code_is_read_from_a_direct_message_or_a_group_and_never_from_the_othe
 
 
 @pytest.mark.parametrize(("allowed", "policy"), [(OWNER, "allowlist"), (f"{OWNER},*", "open"), ("", "disabled")])
+@pytest.mark.prepared
 def test_openclaws_own_schema_accepts_each_kind_of_allowlist(allowed, policy):
     catalog = CACHE / f"openclaw-{runtime.PINNED_VERSION}/node_modules/openclaw/dist/channel-catalog.json"
     (entry,) = (each for each in json.loads(catalog.read_text())["entries"] if "qqbot" in each["name"])
