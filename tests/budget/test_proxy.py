@@ -45,6 +45,8 @@ class Agent:
             await (socket := web.WebSocketResponse()).prepare(request)
             await socket.receive()
             return socket
+        # An earlier answer would end the upload, and the proxy counts only what it has passed on.
+        await request.read()
         self.open += 1
         self.most_open = max(self.most_open, self.open)
         await asyncio.sleep(self.delay)
