@@ -84,8 +84,10 @@ def _explain_skip(sandbox: Sandbox, flags: RebuildFlags, version: str) -> str:
 def _rebuild_one(context: Context, name: str, flags: RebuildFlags, version: str, result: BatchResult) -> None:
     # The user may have stopped or destroyed it while the earlier ones were rebuilt.
     sandbox = context.services.store.find(name)
-    if sandbox is None or _explain_skip(sandbox, flags, version):
-        result.add(name, "skipped", _explain_skip(sandbox, flags, version) if sandbox else "It no longer exists.")
+    if sandbox is None:
+        result.add(name, "skipped", "It no longer exists.")
+    elif reason := _explain_skip(sandbox, flags, version):
+        result.add(name, "skipped", reason)
     elif flags.dry_run:
         changes = rebuild.dry_run(_hide_foreign_values(context, sandbox), name, flags.version)[1]
         result.add(name, "left", f"A rebuild would {'change ' + '; '.join(changes) if changes else 'only restart it'}.")
