@@ -23,6 +23,10 @@ class DiskFull(Failure):
     """The disk is full. The same operation succeeds once space is freed."""
 
 
+def to_failure(error: Failure | OSError) -> Failure:
+    return error if isinstance(error, Failure) else explain_os_error(error)
+
+
 def explain_os_error(error: OSError) -> Failure:
     """Convert an OSError to a Failure with a suitable remedy."""
     detail = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"

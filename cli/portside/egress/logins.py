@@ -13,7 +13,7 @@ from portside.egress.enforcer import PolicyEnforcer, ProxiedCall, ProxyRefusal
 from portside.egress.policy import ProxyLogin, ProxyRefreshToken
 from portside.egress.refresh_tokens import RefreshTokenKeeper
 from portside.errors import Failure, RateLimited
-from portside.files import explain_os_error
+from portside.files import to_failure
 from portside.logins import refresh
 from portside.logins.file import LoginFile, list_files
 from portside.net.proxy_settings import ProxySettings, is_loopback
@@ -82,7 +82,7 @@ class LoginKeeper:
         except LoginEnded:
             pass
         except (Failure, OSError) as error:
-            failure = error if isinstance(error, Failure) else explain_os_error(error)
+            failure = to_failure(error)
             pause = min(failure.retry_after, _MAX_RETRY_SECONDS) if isinstance(failure, RateLimited) else _RETRY_SECONDS
             self._failures[login.id] = time.monotonic() + pause, failure
             self._enforcer.events.log(failure.text)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from portside import codec
 from portside.domain.logins import LoginEnded, LoginService, Tokens
 from portside.errors import Failure, RateLimited, Unreachable
-from portside.files import explain_os_error
+from portside.files import to_failure
 from portside.logins import grants
 from portside.logins.file import LoginFile
 from portside.net.client import Http
@@ -81,7 +81,7 @@ def run_in_worker(file: LoginFile, service: LoginService, settings: ProxySetting
     try:
         _rotate(file, service, Http(settings, _REPLY_SECONDS))
     except (Failure, OSError) as error:
-        failure = error if isinstance(error, Failure) else explain_os_error(error)
+        failure = to_failure(error)
         retry_after = failure.retry_after if isinstance(failure, RateLimited) else 0
         return json.dumps([failure.summary, failure.remedy, failure.detail, retry_after])
     return ""

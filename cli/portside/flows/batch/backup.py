@@ -7,7 +7,7 @@ from pathlib import Path
 
 from portside.domain.wording import format_size
 from portside.errors import Failure, UsageError
-from portside.files import explain_os_error, make_private_dir
+from portside.files import make_private_dir, to_failure
 from portside.flows.backup import create, passphrase
 from portside.flows.batch import BatchResult
 from portside.flows.core.context import Context
@@ -35,7 +35,7 @@ def back_up_all(context: Context, path: str, *, with_secrets: bool) -> BatchResu
         try:
             written = create.back_up(agreed, name, str(file), with_secrets=with_secrets)
         except (Failure, OSError) as error:
-            failure = error if isinstance(error, Failure) else explain_os_error(error)
+            failure = to_failure(error)
             context.warn(failure.reword(prefix=f"{name} is not backed up. "))
             result.add(name, "failed", failure.summary)
         else:

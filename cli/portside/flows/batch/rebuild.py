@@ -7,7 +7,7 @@ from portside.domain.credentials import list_credentials
 from portside.domain.resolve import STAGING_VARIABLE
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, Interrupted, UsageError
-from portside.files import explain_os_error
+from portside.files import to_failure
 from portside.flows import rebuild
 from portside.flows.batch import BatchResult
 from portside.flows.core.context import Context
@@ -48,7 +48,7 @@ def rebuild_all(context: Context, flags: RebuildFlags) -> BatchResult:
         try:
             _rebuild_one(context, name, flags, version, result)
         except (Failure, OSError) as error:
-            failure = error if isinstance(error, Failure) else explain_os_error(error)
+            failure = to_failure(error)
             result.add(name, "failed", failure.summary)
             remedy = f"{failure.remedy}\nThen run this command again."
             result.failure = Failure(f"Stopped at {name}. {failure.summary}", remedy, detail=failure.detail)
