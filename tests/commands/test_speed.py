@@ -11,11 +11,10 @@ from tests.support.harness.world import OWNER, World
 PRELOAD = """
 import ssl
 from portside.net.preload import preload_aiohttp
-from portside.net.proxy_settings import ProxySettings
 preload_aiohttp()
 from aiohttp.connector import _SSL_CONTEXT_VERIFIED as unused
 assert unused.verify_mode == ssl.CERT_REQUIRED and not unused.get_ca_certs()
-assert ssl.create_default_context().get_ca_certs() and ProxySettings().get_tls_context().get_ca_certs()
+assert ssl.create_default_context().get_ca_certs()
 """
 
 

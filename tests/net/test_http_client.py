@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from email.utils import formatdate
+from functools import cache
 
 import pytest
 import trustme
@@ -11,6 +12,7 @@ from aiohttp import web
 
 from portside.egress.upstream import build_proxy_error
 from portside.errors import TlsFailure, Unreachable
+from portside.net import proxy_settings
 from portside.net.client import Http, Reply
 from portside.net.failures import explain
 from portside.net.proxy_settings import ProxySettings, read_system_cas
@@ -120,6 +122,25 @@ def test_roots_come_from_the_bundle_or_else_the_folder(tmp_path, monkeypatch):
     assert read_system_cas() == first
     bundle.write_text(second + first)
     assert read_system_cas() == second + first
+
+
+@pytest.mark.parametrize(("listed", "parsed"), [("ours other", 0), ("other", 2), ("", 2)])
+def test_a_root_is_trusted_however_many_the_hashed_folder_lists(tmp_path, monkeypatch, listed, parsed):
+    bundle, folder = tmp_path / "cert.pem", tmp_path / "certs"
+    paths = ssl.DefaultVerifyPaths(None, None, "SSL_CERT_FILE", str(bundle), "SSL_CERT_DIR", str(folder))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.setattr(proxy_settings, "_build_tls_context", cache(proxy_settings._build_tls_context.__wrapped__))
+    with Internet(tmp_path) as internet:
+        roots = {"ours": internet.ca_file.read_text(), "other": trustme.CA().cert_pem.bytes().decode()}
+        bundle.write_text("".join(roots.values()))
+        folder.mkdir()
+        for name in listed.split():
+            (folder / f"{name}.pem").write_text(roots[name])
+        subprocess.run(["openssl", "rehash", folder], check=True)
+        settings = ProxySettings(internet.proxy_url)
+        assert len(settings.get_tls_context().get_ca_certs()) == parsed
+        internet.mount(Page("docs.example", "a page"))
+        assert Http(settings).request("GET", URL).body == b"a page"
 
 
 def test_the_proxy_settings_and_the_policy_load_no_slow_library():

@@ -96,11 +96,12 @@ def build_context() -> "Context":
 
     from portside.commands.ui.prompter import TerminalPrompter
     from portside.flows.core.context import Context
-    from portside.flows.core.inputs import read_env_file
 
     debug.log(f"Command: {click.get_current_context().command_path}")
     env = dict(os.environ)
     if env_file := get_option("env_file"):
+        from portside.flows.core.inputs import read_env_file
+
         # A value that is left blank in a template does not hide an exported one.
         env |= {key: value for key, value in read_env_file(Path(env_file)).items() if value or key not in env}
     terminal = sys.stdin.isatty() and sys.stdout.isatty()

@@ -55,9 +55,8 @@ def run_checks(context: Context, name: str | None, *, offline: bool) -> list[Fin
         engines = EngineChecks(inspector, chosen, name, pool)
         targets = [CheckContext(context, inspector, each, pool, offline=offline) for each in chosen]
         skills = [packages.query_skills(target, pool) for target in targets]
-        # The calls to engines and agents, and the loading of the CAs, run during these imports.
+        # The calls to engines and agents run during these imports.
         if chosen and not offline:
-            pool.submit(targets[0].preload_cas)
             channels.preload_adapters(each.id for entry in chosen for each in entry.plan.active)
         # Provider calls get their own pool, so that the imports do not count against their deadline.
         with DeadlinePool() as call_pool:

@@ -101,14 +101,13 @@ def _matches_entry(entry: str, host: str, port: int) -> bool:
 def _build_tls_context(ca_pem: str) -> "ssl.SSLContext":
     import ssl
 
-    # OpenSSL lets SSL_CERT_FILE replace the system's bundle. Here it adds to it.
-    try:
-        # Other threads run while OpenSSL parses a file, but not while it parses text.
-        context = ssl.create_default_context(
-            cafile=ssl.get_default_verify_paths().openssl_cafile, cadata=ca_pem or None
-        )
-    except OSError:
-        context = ssl.create_default_context(cadata=read_system_cas() + ca_pem or None)
+    # OpenSSL lets SSL_CERT_FILE replace the system's roots. Here it adds to them.
+    roots, folder = read_system_cas(), Path(ssl.get_default_verify_paths().openssl_capath)
+    # Parsing every root is slow. From a folder that lists them all by hash, OpenSSL reads only the one that it needs.
+    if 0 < roots.count("BEGIN CERTIFICATE") <= len([*folder.glob("????????.[0-9]")]):
+        context = ssl.create_default_context(capath=folder, cadata=ca_pem or None)
+    else:
+        context = ssl.create_default_context(cadata=roots + ca_pem or None)
     # Python 3.13 turns this on, and many company CAs lack the extensions that it asks for.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

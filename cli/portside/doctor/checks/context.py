@@ -81,6 +81,10 @@ class CheckContext:
     def get_health(self) -> Mapping[str, ChannelHealth] | None:
         return self._health_task.get() if self._health_task else None
 
+    def await_health_probe(self) -> None:
+        """Wait before another probe of the agent, since two at once would take a small host's cores from doctor."""
+        self.await_call(self._health_task)
+
     @cached_property
     def status(self) -> protocol.SupervisorStatus | None:
         """The status, or None on any error, which `check_state` reports."""
@@ -120,10 +124,6 @@ class CheckContext:
         if self.uses_shell_proxy:
             return replace(shell_env.make_http(self.context, self.sandbox), timeout=CALL_SECONDS)
         return Http(host_env.get_proxy_settings(self.services, self.sandbox), CALL_SECONDS)
-
-    def preload_cas(self) -> None:
-        """Build the TLS context that the calls to providers will share."""
-        host_env.get_proxy_settings(self.services, self.sandbox).get_tls_context()
 
     def can_connect(self) -> bool:
         return not (self.offline or self.proxy_missing or self.ca_missing)

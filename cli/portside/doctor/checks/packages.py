@@ -67,6 +67,7 @@ def query_skills(target: CheckContext, pool: DeadlinePool) -> PoolTask[CommandRe
 
 
 def _capture(target: CheckContext, command: tuple[str, ...]) -> CommandResult | None:
+    target.await_health_probe()
     return target.services.engine(target.sandbox).capture(target.sandbox.instance, command, CALL_SECONDS)
 
 
