@@ -27,6 +27,17 @@ def test_saved_mcp_servers_stay_and_those_of_removed_overrides_go(run, tmp_path)
     assert not {"plugins", "telegram"} & written.keys()
 
 
+@pytest.mark.parametrize(("backend", "threads"), [("local", "env-probe"), ("ssh", "")])
+def test_the_probe_of_python_starts_early_only_where_commands_run(run, backend, threads):
+    script = """
+run_path('guest/prepare_home.py')['prepare']()
+import threading
+threading.Thread.start = lambda thread: print(thread.name)
+run_path('guest/warm_up.py')
+"""
+    assert run(script, {"terminal": {"backend": backend}}) == threads
+
+
 def test_a_variable_starts_no_platform_that_the_plan_lacks(run):
     script = """
 {}

@@ -24,6 +24,7 @@ load("patch_loader.py")["install_patches"](
     "patch_access.py", "patch_groups.py", "patch_shutdown.py", "patch_config_writes.py"
 )
 home["prepare"]()
+load("warm_up.py")
 # /tmp is new at each start, so this tells health.py that the report in the home is of this run.
 Path("/tmp/.gateway-pid").write_text(str(os.getpid()))
 catalogue = load("catalogue.py")
