@@ -1,18 +1,24 @@
 """`agents prune` on the cache. tests/contract has its part for images."""
 
+import fcntl
 import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from portside import agents
 from portside.agents.cache import AgentCache
+from portside.agents.cache_modes import USERS_FOLDER
 from portside.domain.sandbox import Snapshot
+from portside.errors import Failure
 from portside.flows.cleanup import cache as cleanup
 from portside.flows.cleanup.in_use import StateFolder
 from portside.flows.cleanup.trees import SpaceCounter
+from portside.flows.core import cache_users
+from portside.flows.core.context import Context
 from portside.services import Services
 from portside.store import Store
 from tests.support.harness.packages import list_sets, make_cache
@@ -105,6 +111,16 @@ def test_what_a_process_or_another_state_folder_uses_stays(world, user, cache, t
     (other.state / "portside.db").write_bytes(database)
     other.run("destroy", "bob", "--yes")
     assert names(user.json("agents", "prune")) == ["tiny-0.1", "tiny-0.2", "tiny-1.0"]
+
+
+def test_no_install_goes_ahead_beside_a_prune_that_never_ends(cache, monkeypatch):
+    context = Context(SimpleNamespace(cache=cache), SimpleNamespace(say=print), {})
+    (cache / USERS_FOLDER).mkdir(parents=True, exist_ok=True)
+    monkeypatch.setattr(cache_users, "_TIMEOUT", 0.01)
+    with (cache / USERS_FOLDER / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(Failure, match="still pruning the cache"):
+            cache_users.join(context)
 
 
 def test_a_prune_waits_for_a_rebuild_that_has_installed_and_not_yet_committed(world, user, cache):

@@ -50,7 +50,11 @@ def _get_entry(context: Context) -> Path:
 def join(context: Context) -> None:
     """Record that this state folder uses the cache, and keep any prune out until this process exits."""
     # A read-only cache is still good to run from, and an install reports any other fault of it.
-    with suppress(OSError, Failure):
+    try:
+        _open_lock(context.services.cache)
+    except (OSError, Failure):
+        return
+    with suppress(OSError):
         _acquire(context, fcntl.LOCK_SH, "pruning the cache")
         if not (entry := _get_entry(context)).exists():
             write_private(entry, bytes(context.services.store.home))
