@@ -16,10 +16,22 @@ from portside.flows.deploy.home_capture import SpaceCheckedWriter
 _PREFIX, _SUFFIX = ".portside-backup-", ".partial"
 
 
+def expand_home(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
+
+
+def check_destination(context: Context, path: Path, folder: Path) -> None:
+    """Raise unless a backup may go to this real path. `folder` is the nearest one that exists."""
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise UsageError("You may not write in that folder.", "Name another place.", detail=str(folder))
+    if path.is_relative_to(context.services.store.home):
+        raise UsageError("The path is in Portside's own state.", "Name another place.", detail=str(path))
+
+
 class OutputFile:
     def __init__(self, context: Context, file: str, sandbox_name: str) -> None:
         """Check the path, before anything is copied."""
-        expanded = Path(os.path.expanduser(file))  # noqa: PTH111 (pathlib raises for an unknown user)
+        expanded = expand_home(file)
         self.path = path = Path(os.path.realpath(expanded))
         if file.endswith("/") or (expanded.exists() and not expanded.is_file()):
             raise UsageError(
@@ -27,10 +39,7 @@ class OutputFile:
             )
         if not path.parent.is_dir():
             raise UsageError("There is no such folder.", "Make it, or name a file elsewhere.", detail=str(path.parent))
-        if not os.access(path.parent, os.W_OK | os.X_OK):
-            raise UsageError("You may not write in that folder.", "Name a file elsewhere.", detail=str(path.parent))
-        if path.is_relative_to(context.services.store.home):
-            raise UsageError("The path is in Portside's own state.", "Name a file elsewhere.", detail=str(path))
+        check_destination(context, path, path.parent)
         refuse_shared(context.services, path, f"{sandbox_name}'s backup", [sandbox_name])
         self._overwrite = path.exists()
         if self._overwrite:

@@ -9,6 +9,7 @@ from portside.domain.wording import format_size
 from portside.errors import Failure, UsageError
 from portside.files import make_private_dir, to_failure
 from portside.flows.backup import create, passphrase
+from portside.flows.backup.output_file import check_destination, expand_home
 from portside.flows.batch import BatchResult
 from portside.flows.core.context import Context
 from portside.flows.core.shared_paths import refuse_shared
@@ -49,14 +50,11 @@ def back_up_all(context: Context, path: str, *, with_secrets: bool) -> BatchResu
 def _check_folder(context: Context, path: str) -> Path:
     if not path.strip():
         raise UsageError("The folder's name is empty.", "Name a folder, such as backups.")
-    folder = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (pathlib raises for an unknown user)
+    folder = Path(os.path.realpath(expand_home(path)))
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     if not nearest.is_dir():
         raise UsageError("The path is not a folder.", "With --all, name a folder.", detail=str(nearest))
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise UsageError("You may not write in that folder.", "Name another.", detail=str(nearest))
-    if folder.is_relative_to(context.services.store.home):
-        raise UsageError("The path is in Portside's own state.", "Name a folder elsewhere.", detail=str(folder))
+    check_destination(context, folder, nearest)
     names = [each.name for each in context.services.store.list_readable() if not each.is_onboarding]
     refuse_shared(context.services, folder, "the other sandboxes' backups", names if len(names) == 1 else ())
     return folder
