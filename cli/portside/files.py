@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -90,6 +91,17 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def walk_tree(top: Path, *ignored: type[OSError]) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield `top` and everything in it, each with its status, without following links. What vanishes is left out."""
+    pending = [str(top)]
+    while pending:
+        with suppress(FileNotFoundError, NotADirectoryError, *ignored):
+            status = os.lstat(path := pending.pop())
+            yield path, status
+            if stat.S_ISDIR(status.st_mode):
+                pending += [entry.path for entry in os.scandir(path)]
 
 
 def remove_tree(path: Path) -> None:

@@ -3,12 +3,11 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 from portside.errors import Failure
-from portside.files import make_private_dir
+from portside.files import make_private_dir, walk_tree
 
 # It lists the state folders that use the cache.
 USERS_FOLDER = ".portside-users"
@@ -38,17 +37,6 @@ def fix_permissions(root: Path, in_use: Iterable[Path] = ()) -> None:
             restrict_tree(path)
     # The root comes last, so that the next run finishes the work of a killed one.
     _restrict(str(root), mode)
-
-
-def walk_tree(top: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield `top` and everything in it, each with its status, without following links. What vanishes is left out."""
-    pending = [str(top)]
-    while pending:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            status = os.lstat(path := pending.pop())
-            yield path, status
-            if stat.S_ISDIR(status.st_mode):
-                pending += [entry.path for entry in os.scandir(path)]
 
 
 def restrict_tree(top: Path) -> None:

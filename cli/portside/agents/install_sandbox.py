@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from portside import paths
-from portside.agents.cache_modes import walk_tree
 from portside.bwrap import loaders, root, system
 from portside.errors import Failure
+from portside.files import walk_tree
 
 OPT_OUT = "PORTSIDE_UNSANDBOXED_INSTALL"
 _UID = 1000

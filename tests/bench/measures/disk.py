@@ -1,7 +1,7 @@
 """What a second sandbox of an agent adds on disk, the cache included, beyond a bare agent's own state."""
 
 from portside import agents
-from portside.agents.cache_modes import walk_tree
+from portside.files import walk_tree
 from tests.bench.bare import BARE, first_reply
 from tests.bench.figures import Figure
 from tests.support.harness.user import CACHE

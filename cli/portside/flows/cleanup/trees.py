@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from portside.files import remove_tree
+from portside.files import remove_tree, walk_tree
 
 
 class SpaceCounter:
@@ -17,18 +17,14 @@ class SpaceCounter:
         self._names_seen: Counter[tuple[int, int]] = Counter()
 
     def add(self, paths: Iterable[Path]) -> int:
-        freed, pending = 0, list(map(str, paths))
-        while pending:
-            with suppress(FileNotFoundError, PermissionError):
-                status = os.lstat(path := pending.pop())
-                if stat.S_ISDIR(status.st_mode):
-                    pending += [entry.path for entry in os.scandir(path)]
-                elif status.st_nlink > 1:
-                    self._names_seen[status.st_dev, status.st_ino] += 1
-                    if self._names_seen[status.st_dev, status.st_ino] < status.st_nlink:
-                        continue
-                freed += status.st_blocks * 512
-        return freed
+        statuses = (status for path in paths for _, status in walk_tree(path, PermissionError))
+        return sum(status.st_blocks * 512 for status in statuses if self._is_last_name(status))
+
+    def _is_last_name(self, status: os.stat_result) -> bool:
+        if stat.S_ISDIR(status.st_mode) or status.st_nlink == 1:
+            return True
+        self._names_seen[status.st_dev, status.st_ino] += 1
+        return self._names_seen[status.st_dev, status.st_ino] >= status.st_nlink
 
 
 def is_real_dir(path: Path) -> bool:

@@ -1,9 +1,9 @@
 """`browser NAME on|off`, and onboarding's choice of it."""
 
 from portside import agents
-from portside.agents.cache_modes import walk_tree
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, UsageError
+from portside.files import walk_tree
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.core.wait import wait_for_channels

@@ -24,6 +24,11 @@ def build_spec(
     return ImageSpec(agent.id, version, tuple(plugins), packages, builds, record.packages, record.browser)
 
 
+def protect_install(services: Services, agent: Agent, version: str, channel_ids: Collection[str]) -> None:
+    """Stop other users from writing to the agent's files in the cache, before any of them runs."""
+    cache_modes.fix_permissions(services.cache, agent.get_mounts(services.cache, version, channel_ids).values())
+
+
 class InstallTask:
     """One install, which starts at once. With no agent, it builds an image that serves only to reach a home."""
 
@@ -52,8 +57,9 @@ class InstallTask:
             self._step, self._done_message = "Building the image", f"Built the image for {label}"
         elif agent:
             cache = replace(shell_env.make_cache(context, sandbox), on_progress=self._set_progress)
-            cache_modes.fix_permissions(cache.root, agent.get_mounts(cache.root, version, channel_ids).values())
+            cache_modes.fix_permissions(cache.root)
             if agent.needs_install(cache, version, channel_ids):
+                protect_install(context.services, agent, version, channel_ids)
                 self._start(lambda: agent.install(cache, version, channel_ids))
             self._step, self._done_message = "Installing", f"Installed {label}"
 

@@ -16,7 +16,7 @@ from portside.flows.core.channel_support import require_supported
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.deploy import chromium, engine_choice, package_set, renewal
-from portside.flows.deploy.install import InstallTask
+from portside.flows.deploy.install import InstallTask, protect_install
 from portside.launch import browser, channel_setup, shares
 from portside.services import Services
 
@@ -59,6 +59,7 @@ def install(context: Context, sandbox: Sandbox) -> Sandbox:
     channel_ids = list_image_channels(sandbox) if engine.uses_images else supported
     image = InstallTask(context, sandbox, engine, agent, get_version(sandbox), channel_ids).wait()
     if not engine.uses_images:
+        protect_install(context.services, agent, get_version(sandbox), channel_ids)
         sandbox = package_set.reinstall(context, sandbox)
         chromium.reinstall(context, sandbox)
     return sandbox.with_image(image)
@@ -86,6 +87,7 @@ def preinstall(
     else:
         # The engine is not checked, so that the cache can be filled while a machine's image is made.
         host.require_install_space(context, agent, version)
+        protect_install(context.services, agent, version, wanted)
     return InstallTask(context, None, engine, agent, version, wanted).wait()
 
 
