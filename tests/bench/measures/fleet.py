@@ -15,6 +15,8 @@ from tests.support.harness.world import World
 NEEDS_AGENT = False
 FEW, FLEETS = 10, (5_000, 10_000)
 TENFOLD = (500, 5_000)
+# A short run can fall whole into a busy moment of the machine, so it is taken more often.
+RUNS = 5
 
 
 def measure(world, rounds):
@@ -42,8 +44,7 @@ def _flat(users, rounds):
     takers = {size: quick.takers(user) | {"channels stop": partial(_stopping, user)} for size, user in users.items()}
     for label in takers[FEW]:
         if label != quick.FLOOR:
-            runs = rounds * (2 if label == "channels stop" else 3)
-            samples = interleaved(runs, {size: each[label] for size, each in takers.items()})
+            samples = interleaved(rounds * RUNS, {size: each[label] for size, each in takers.items()})
             for size in FLEETS:
                 yield Figure(f"{label}, {size:,} to {FEW}", samples[size], "s", 1.2, samples[FEW])
 
