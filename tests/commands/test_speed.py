@@ -49,10 +49,11 @@ def test_each_status_asks_the_agent_again(running):
 
 
 @pytest.mark.sandbox
-def test_doctor_loads_no_server_and_converts_no_install(running):
+def test_doctor_loads_no_code_that_serves_converts_or_changes(running):
     loaded = list_imports(running, "doctor", "ada")
     assert "aiohttp.client" in loaded
     assert not loaded & {"aiohttp.web", "portside.legacy.importers.hermes.candidate", "yaml"}
+    assert not loaded & {"portside.egress.policy", "portside.flows.core.transaction"}
 
 
 def test_only_aiohttps_unused_contexts_go_without_cas():

@@ -4,7 +4,7 @@ import json
 
 from portside.domain.sandbox import Share
 from portside.files import make_private_dir
-from portside.flows.deploy.prepare import get_overrides_path
+from portside.flows.deploy.agent_settings import get_overrides_path
 from portside.services import Services
 from portside.store import Store
 from tests.support.harness.findings import only, save

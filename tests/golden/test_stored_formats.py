@@ -20,7 +20,7 @@ from portside.domain.sandbox import Snapshot
 from portside.errors import Failure
 from portside.flows.backup import envelope, manifest
 from portside.flows.core.context import Context
-from portside.flows.deploy.prepare import get_overrides_path
+from portside.flows.deploy.agent_settings import get_overrides_path
 from portside.services import Services
 from portside.store import Store, StoreInspector
 from tests.golden.samples import PLAN, POLICY, RECORD, SANDBOX, SECRETS, assert_golden, find_unfilled, golden

@@ -1,7 +1,6 @@
 """Runs the `doctor` command. In the background it is recorded as a run, with a summary for each sandbox."""
 
 from portside.doctor.findings import Finding, format_counts, group_by_sandbox, has_error
-from portside.doctor.repair import apply_fixes
 from portside.doctor.runner import run_checks
 from portside.domain.runs import RunStatus, RunSummary, StepLevel
 from portside.flows.core.context import Context
@@ -18,7 +17,11 @@ def run_doctor(context: Context, name: str | None, *, offline: bool, fix: bool) 
             with run.working("Checking"):
                 return run_checks(run.context, name, offline=offline)
 
-        findings = apply_fixes(run.context, check(), check) if fix else check()
+        findings = check()
+        if fix:
+            from portside.doctor.repair import apply_fixes
+
+            findings = apply_fixes(run.context, findings, check)
         if run.lease:
             run.append([(_LEVELS[finding.severity], _format_finding(finding)) for finding in findings])
             whole = _summarize(findings, name or "this host")

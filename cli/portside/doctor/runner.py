@@ -23,9 +23,9 @@ from portside.doctor.checks import (
 from portside.doctor.checks.context import CheckContext
 from portside.doctor.checks.engine import EngineChecks
 from portside.doctor.checks.mcp import check_mcp_servers, start_mcp_probes
-from portside.doctor.checks.network import check_network
 from portside.doctor.findings import Finding, group_by_sandbox, run_check
 from portside.doctor.pool import DeadlinePool, PoolTask
+from portside.domain.network_rules import list_private_hosts
 from portside.domain.sandbox import Sandbox, normalise_name
 from portside.flows.core.context import Context
 from portside.services import Services
@@ -89,6 +89,13 @@ def _check_conflicts(sandboxes: list[Sandbox], name: str | None) -> Iterator[Fin
         yield from found or [Finding("conflict.ok", "ok", "No bot or port is shared between sandboxes.")]
 
 
+def _check_network(target: CheckContext) -> Iterator[Finding]:
+    if target.record.allowed_hosts or list_private_hosts(target.record):
+        from portside.doctor.checks.network import check_network
+
+        yield from check_network(target)
+
+
 class _SandboxChecks:
     def __init__(self, target: CheckContext, pool: DeadlinePool, skills: PoolTask[CommandResult | None] | None) -> None:
         self.target = target
@@ -115,7 +122,7 @@ class _SandboxChecks:
         found += run_check("its overrides", partial(tool_keys.check_override_tokens, target), name)
         found += run_check("its shares", partial(shares.check_shares, target), name) + basics
         found += run_check("its browser", partial(browser.check_browser, target, self._browser), name)
-        found += run_check("its network", partial(check_network, target), name)
+        found += run_check("its network", partial(_check_network, target), name)
         found += run_check("its tool keys", partial(tool_keys.check_tool_keys, target), name)
         found += run_check("its packages", partial(packages.check_packages, target), name)
         found += run_check("its skills", partial(packages.check_skills, target, self._skills), name)

@@ -11,17 +11,17 @@ from portside.flows.core.inputs import read_staged_plan
 from portside.flows.core.recorder import record_run
 from portside.flows.core.wait import require_connected
 from portside.flows.credentials import channel_secrets
-from portside.flows.deploy import engine_choice, engine_move, lifecycle, plan_source, prepare, trial
+from portside.flows.deploy import agent_settings, engine_choice, engine_move, lifecycle, plan_source, prepare, trial
 from portside.flows.deploy.upgrade import replace_agent, transaction
 from portside.flows.notifications import background
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.plan.change import describe_changes
 from portside.plan.types import hash_text
 
 
 def _resolve_version(context: Context, sandbox: Sandbox, requested: str | None, *, persist: bool = True) -> str:
     if not requested:
-        return prepare.get_version(sandbox)
+        return agent_settings.get_version(sandbox)
     return prepare.resolve_version(context, sandbox, agents.get(sandbox.agent), requested, persist=persist)
 
 
@@ -47,7 +47,7 @@ def _list_other_changes(context: Context, sandbox: Sandbox, version: str) -> lis
     lines = []
     if version != built:
         lines.append(f"{name}: {built} -> {version}" if built else f"{name}: first build, at {version}")
-    overrides = prepare.read_overrides(context.services, sandbox)
+    overrides = agent_settings.read_overrides(context.services, sandbox)
     if (hash_text(overrides) if overrides else "") != sandbox.record.overrides_hash:
         lines.append("overrides: changed")
     return lines
@@ -96,7 +96,7 @@ def rebuild(context: Context, name: str, version: str | None, engine: str | None
         else:
             target = engine_choice.confirm_isolation(context, prepare.install(context, target))
             prepare.validate(context, target)
-            live = channel_setup.read_live_channels(context.services, target)
+            live = channel_values.read_live_channels(context.services, target)
             # Without proof that a channel can work, only one that worked before counts against the new agent.
             replace_agent(change, target, live if context.verify else trial.list_connected(context.services, before))
         state = "running" if change.sandbox.record.running else "stopped again, as it was"

@@ -11,6 +11,7 @@ from portside.errors import Failure
 from portside.launch import (
     browser,
     channel_setup,
+    channel_values,
     guards,
     host_env,
     invites,
@@ -47,7 +48,7 @@ def build_launch(services: Services, sandbox: Sandbox) -> tuple[LaunchSpec, Prox
     (model, *further_models), model_rules = model_setup.compile_models(services, sandbox)
     live = {
         channel_id: channel_setup.compile_channel(sandbox, channels.get_manifest(channel_id), values)
-        for channel_id, values in channel_setup.read_live_channels(services, sandbox).items()
+        for channel_id, values in channel_values.read_live_channels(services, sandbox).items()
     }
     key_env, key_rules = tool_keys.compile_keys(services, sandbox)
     key_rules = mcp.extend_policy(sandbox, key_rules)

@@ -14,7 +14,7 @@ from portside.errors import Failure
 from portside.files import make_private_dir, remove_tree, write_private
 from portside.flows.core.context import Context
 from portside.flows.core.recorder import record_run
-from portside.flows.deploy import engine_choice, engine_move, prepare
+from portside.flows.deploy import agent_settings, engine_choice, engine_move
 from portside.legacy import later_home
 from portside.legacy.convert import PlannedImport, hash_candidate
 from portside.legacy.discovery import describe_error
@@ -119,7 +119,7 @@ def _write_files(services: Services, planned: PlannedImport) -> None:
         services.store.secrets.put(sandbox.id, secret)
     if candidate.overrides:
         make_private_dir(services.folder(sandbox))
-        write_private(prepare.get_overrides_path(services, sandbox), candidate.overrides.encode())
+        write_private(agent_settings.get_overrides_path(services, sandbox), candidate.overrides.encode())
     if candidate.pack_home:
         record_engine(services, sandbox)
         with tempfile.TemporaryFile(dir=services.store.home) as stream:

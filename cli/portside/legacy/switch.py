@@ -9,7 +9,7 @@ from portside.errors import Failure, ProviderFailure
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.deploy import lifecycle
-from portside.launch import channel_setup
+from portside.launch import channel_values
 
 # With more sandboxes than this, a question for each would be a chore.
 _MAX_OFFERED = 8
@@ -33,7 +33,7 @@ def offer_starts(context: Context, sandboxes: Sequence[Sandbox]) -> tuple[list[S
 
 
 def _confirm_start(context: Context, sandbox: Sandbox) -> bool:
-    advice = " Stop the old bot first." if channel_setup.list_supported(sandbox) else ""
+    advice = " Stop the old bot first." if channel_values.list_supported(sandbox) else ""
     return context.prompter.confirm(f"Start {sandbox.name} now?{advice}", True)
 
 
@@ -62,11 +62,13 @@ def _find_polled_channel(context: Context, sandbox: Sandbox) -> str:
     if any(conflict.kind == "matching-token" for conflict in conflicts):
         # A look would interrupt that other sandbox, and the start names it.
         return ""
-    for channel_id, values in channel_setup.read_live_channels(services, sandbox).items():
+    for channel_id, values in channel_values.read_live_channels(services, sandbox).items():
         manifest, http = channels.get_manifest(channel_id), shell_env.make_http(context, sandbox)
         try:
             with context.prompter.working(f"Listening for the old bot on {manifest.name}, for under a minute"):
-                polled = channels.get_adapter(channel_id).is_polled(http, channel_setup.reveal_values(manifest, values))
+                polled = channels.get_adapter(channel_id).is_polled(
+                    http, channel_values.reveal_values(manifest, values)
+                )
         except ProviderFailure as failure:
             context.prompter.warn(
                 f"Cannot tell whether the old bot still runs. {failure.summary}", detail=failure.detail

@@ -9,7 +9,7 @@ from portside.errors import Failure
 from portside.flows.core.context import Context
 from portside.flows.core.recorder import record_run
 from portside.flows.core.transaction import SandboxTransaction, change_lock
-from portside.flows.deploy import lifecycle, prepare
+from portside.flows.deploy import agent_settings, lifecycle
 from portside.legacy.commit import import_lock, record_engine, remove_uncommitted
 from portside.legacy.discovery import describe_error
 from portside.legacy.report import ImportItem, ImportReport
@@ -47,7 +47,7 @@ def plan_undo(services: Services) -> list[PlannedUndo]:
 
 
 def _has_changed(services: Services, sandbox: Sandbox, record: ImportRecord) -> bool:
-    path = prepare.get_overrides_path(services, sandbox) if agents.find(sandbox.agent) else None
+    path = agent_settings.get_overrides_path(services, sandbox) if agents.find(sandbox.agent) else None
     overrides = path.read_bytes().decode(errors="replace") if path and path.is_file() else ""
     return sandbox.revision != IMPORT_REVISION or hash_text(overrides) != record.overrides
 

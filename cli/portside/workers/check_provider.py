@@ -2,7 +2,7 @@
 
 from portside import channels
 from portside.errors import CredentialRejected, Failure
-from portside.launch import channel_setup, host_env
+from portside.launch import channel_values, host_env
 from portside.net.client import Http
 from portside.services import Services
 from portside.supervisor.daemon.watchdog import ProviderState
@@ -11,9 +11,9 @@ from portside.supervisor.daemon.watchdog import ProviderState
 def _check(services: Services, sandbox_id: str, channel_id: str) -> ProviderState:
     try:
         sandbox = services.store.find_by_id(sandbox_id)
-        if not (sandbox and (values := channel_setup.read_live_channels(services, sandbox).get(channel_id))):
+        if not (sandbox and (values := channel_values.read_live_channels(services, sandbox).get(channel_id))):
             return "refusing"
-        values = channel_setup.reveal_values(channels.get_manifest(channel_id), values)
+        values = channel_values.reveal_values(channels.get_manifest(channel_id), values)
         result = channels.get_adapter(channel_id).verify(Http(host_env.get_proxy_settings(services, sandbox)), values)
     except CredentialRejected:
         return "refusing"

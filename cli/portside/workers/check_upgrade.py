@@ -3,7 +3,7 @@
 from portside import agents
 from portside.agents.cache import AgentCache
 from portside.errors import Failure
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.launch.build import build_launch
 from portside.services import Services
 from portside.supervisor.daemon.loop import Supervisor
@@ -17,7 +17,7 @@ def main(name: str, imports_only: bool = False) -> None:
     if imports_only:
         return
     build_launch(services, sandbox)
-    agent, channel_ids = agents.get(sandbox.agent), [each.id for each in channel_setup.list_supported(sandbox)]
+    agent, channel_ids = agents.get(sandbox.agent), [each.id for each in channel_values.list_supported(sandbox)]
     if not (
         sandbox.has_image or agent.is_installed(AgentCache(services.cache), sandbox.record.agent_version, channel_ids)
     ):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from portside import channels
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.services import Services
 from portside.store import Store
 from tests.support.harness.world import OWNER
@@ -35,8 +35,8 @@ def stored_state(home, name):
     record, channel = sandbox.record, sandbox.plan.channel("telegram")
     assert sandbox.plan == sandbox.session.plan
     assert [digest for digest in sandbox.secret_hashes() if services.get_private_text(sandbox, digest) is None] == []
-    stored = channel_setup.read_values(services, sandbox, channel) if channel else {}
-    values = channel_setup.reveal_values(channels.get_manifest("telegram"), stored)
+    stored = channel_values.read_values(services, sandbox, channel) if channel else {}
+    values = channel_values.reveal_values(channels.get_manifest("telegram"), stored)
     return State(
         values.get("botToken", ""),
         values.get("allowedIds", ""),

@@ -10,7 +10,7 @@ from portside.errors import ProviderFailure
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.deploy import lifecycle
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.plan.manifest import ChannelManifest
 from portside.supervisor.client.observe import is_unpaired
 
@@ -35,10 +35,10 @@ def format_welcome(context: Context, sandbox: Sandbox) -> str:
 
 def _fetch_group_notes(context: Context, sandbox: Sandbox, manifest: ChannelManifest) -> list[str]:
     """Return what to do at the provider before the bot joins a group. Empty if the provider is unreachable."""
-    values = channel_setup.read_live_channels(context.services, sandbox).get(manifest.id)
+    values = channel_values.read_live_channels(context.services, sandbox).get(manifest.id)
     if not (context.verify and values):
         return []
-    values = channel_setup.reveal_values(manifest, values)
+    values = channel_values.reveal_values(manifest, values)
     adapter = channels.get_adapter(manifest.id)
     try:
         http = replace(shell_env.make_http(context, sandbox), timeout=_NOTE_TIMEOUT)

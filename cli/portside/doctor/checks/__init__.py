@@ -1,4 +1,5 @@
 """One module for each subject. A check yields findings, and writes nothing.
 
-A fix imports its flow only when it runs, since imports are most of `doctor`'s time.
+Imports are most of `doctor`'s time. So a fix imports its flow only when it runs, and a check imports the code of an
+optional feature only for a sandbox that has it.
 """

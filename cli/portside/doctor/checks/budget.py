@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding, report_failure
-from portside.journal.file import JournalError
-from portside.supervisor.client import spending
 
 
 def check_budget(target: CheckContext) -> Iterator[Finding]:
     if not target.record.budget.has_cap:
         return
+    from portside.journal.file import JournalError
+    from portside.supervisor.client import spending
+
     try:
         reached = spending.find_stop(target.services, target.sandbox)
     except JournalError as error:

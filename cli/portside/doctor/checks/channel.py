@@ -13,7 +13,7 @@ from portside.doctor.pool import PoolTask
 from portside.errors import CredentialRejected
 from portside.flows.core.context import Context
 from portside.flows.core.wait import find_channel_error, not_paired_error
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.plan.manifest import ChannelManifest
 from portside.plan.types import PlannedChannel
 from portside.supervisor.client import observe
@@ -33,8 +33,8 @@ def verify_credentials(target: CheckContext, channel: PlannedChannel) -> Verific
 
 
 def _load_values(target: CheckContext, channel: PlannedChannel) -> dict[str, str]:
-    values = channel_setup.read_values(target.services, target.sandbox, channel)
-    return channel_setup.reveal_values(channels.get_manifest(channel.id), values)
+    values = channel_values.read_values(target.services, target.sandbox, channel)
+    return channel_values.reveal_values(channels.get_manifest(channel.id), values)
 
 
 def check_channel(

@@ -13,10 +13,9 @@ from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import Engine, InstanceStatus
 from portside.errors import Failure, TlsFailure, Unreachable
-from portside.flows.core import shell_env
 from portside.flows.core.context import Context
-from portside.flows.deploy import install, prepare
-from portside.launch import channel_setup, host_env
+from portside.flows.deploy import agent_settings
+from portside.launch import host_env
 from portside.net.client import Http
 from portside.net.proxy_settings import read_certificates
 from portside.parsing.hosts import matches_host
@@ -58,8 +57,10 @@ class CheckContext:
             return None, error
 
     def _find_image(self, engine: Engine) -> str:
-        agent, version = agents.get(self.sandbox.agent), prepare.get_version(self.sandbox)
-        channel_ids = prepare.list_image_channels(self.sandbox)
+        from portside.flows.deploy import install
+
+        agent, version = agents.get(self.sandbox.agent), agent_settings.get_version(self.sandbox)
+        channel_ids = agent_settings.list_image_channels(self.sandbox)
         return engine.find_image(install.build_spec(self.services, agent, version, channel_ids, self.sandbox))
 
     def get_image(self) -> str | None:
@@ -122,6 +123,8 @@ class CheckContext:
     def build_http(self) -> Http:
         """Return a client with the agent's proxy settings, which may differ from this shell's."""
         if self.uses_shell_proxy:
+            from portside.flows.core import shell_env
+
             return replace(shell_env.make_http(self.context, self.sandbox), timeout=CALL_SECONDS)
         return Http(host_env.get_proxy_settings(self.services, self.sandbox), CALL_SECONDS)
 
@@ -130,7 +133,11 @@ class CheckContext:
 
     def check_denied(self, area: str, owner: str) -> Finding | None:
         """Report a required host that is denied. Doctor's calls bypass the sandbox's proxy, so they would succeed."""
-        rules = channel_setup.list_required_rules(self.sandbox) if self.record.denied_hosts else []
+        if not self.record.denied_hosts:
+            return None
+        from portside.launch import channel_setup
+
+        rules = channel_setup.list_required_rules(self.sandbox)
         needed = next((rule.host for rule in rules if rule.owner == owner), "")
         if entry := next((each for each in self.record.denied_hosts if matches_host(each, needed)), None):
             message = f"{needed} is blocked by the sandbox's own rules."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding, report_failure
@@ -9,18 +10,24 @@ from portside.doctor.pool import DeadlinePool, PoolTask
 from portside.domain.mcp import McpServer
 from portside.domain.wording import pluralize
 from portside.errors import EngineUnreachable, Failure
-from portside.flows.configure.mcp_probe import McpTool, list_tools
+
+if TYPE_CHECKING:
+    from portside.flows.configure.mcp_probe import McpTool
 
 # OpenClaw gives a local server this long to start.
 _START_SECONDS = 30
 _DEADLINE_SECONDS = 45
 
-Probes = Mapping[McpServer, PoolTask[list[McpTool] | None]]
+Probes = Mapping[McpServer, PoolTask[list["McpTool"] | None]]
 
 
 def start_mcp_probes(target: CheckContext) -> Probes:
     """Start connecting. These calls have a deadline of their own, since an agent's client takes seconds to load."""
-    servers = target.record.mcp_servers if target.is_built and target.record.running and not target.offline else ()
+    servers = target.record.mcp_servers
+    if target.offline or not (servers and target.is_built and target.record.running):
+        return {}
+    from portside.flows.configure.mcp_probe import list_tools
+
     probe = partial(list_tools, target.services, target.sandbox, start_seconds=_START_SECONDS)
     with DeadlinePool(_DEADLINE_SECONDS) as pool:
         return {server: pool.submit(partial(probe, server)) for server in servers}
@@ -32,7 +39,7 @@ def check_mcp_servers(target: CheckContext, probes: Probes) -> Iterator[Finding]
 
 
 def _check_server(
-    target: CheckContext, server: McpServer, tools: list[McpTool] | None, error: Exception | None
+    target: CheckContext, server: McpServer, tools: list["McpTool"] | None, error: Exception | None
 ) -> Finding:
     subject = f"The MCP server {server.name}"
     if tools is not None:

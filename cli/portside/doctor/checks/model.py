@@ -11,8 +11,7 @@ from portside.domain.credentials import format_model_command, get_model_owner
 from portside.domain.logins import LoginEnded
 from portside.domain.model import ModelChoice
 from portside.errors import CredentialRejected, UsageError
-from portside.flows.credentials import login, model_facts
-from portside.launch import logins
+from portside.flows.credentials import model_access, model_needs
 from portside.models import discovery
 from portside.models.fit import ServedModel, UnfitModel, find_shortfall
 from portside.models.listing import find_listed
@@ -37,8 +36,8 @@ class ModelListing:
 def query_provider(target: CheckContext, choice: ModelChoice) -> ModelListing | None:
     if _find_blocker(target, choice) or not target.can_connect():
         return None
-    probe = discovery.detect_api(login.open_probe(target.services, target.sandbox, choice, target.build_http()))
-    listed, needs = probe.list_models(), model_facts.get_requirements(target.sandbox, choice)
+    probe = discovery.detect_api(model_access.open_probe(target.services, target.sandbox, choice, target.build_http()))
+    listed, needs = probe.list_models(), model_needs.get_requirements(target.sandbox, choice)
     try:
         served = discovery.inspect_model(probe, choice.model, needs, choice.facts, may_load=False)
         shortfall = find_shortfall(choice.model, served, needs)
@@ -58,7 +57,9 @@ def _find_blocker(target: CheckContext, choice: ModelChoice | None) -> Finding |
         message = f"Portside does not know the provider {choice.provider}."
         return Finding("model.missing", "error", message, f"Choose another with {command}.")
     if provider.login:
-        if login.has_ended(target.services, target.sandbox, choice):
+        from portside.launch import logins
+
+        if model_access.has_ended(target.services, target.sandbox, choice):
             remedy = logins.format_remedy(target.name, choice)
             return report_failure("model.login-ended", LoginEnded(provider.login), remedy)
     elif (choice.key_hash or (provider.needs_key and not choice.url)) and not target.has_secret(choice.key_hash):
@@ -136,7 +137,7 @@ def _check_model(
 
 def _check_server(name: str, choice: ModelChoice, listing: ModelListing) -> Finding | None:
     if unfit := listing.shortfall:
-        return report_failure(_SHORTFALL_IDS[unfit.shortfall], unfit, model_facts.format_remedy(unfit, name, choice))
+        return report_failure(_SHORTFALL_IDS[unfit.shortfall], unfit, model_needs.format_remedy(unfit, name, choice))
     expected, served = choice.effective_window, listing.served.facts
     if served.server and expected and served.context_window and served.context_window < expected:
         message = f"The context window is now {served.context_window:,} tokens, and the agent expects {expected:,}."

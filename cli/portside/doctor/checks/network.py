@@ -8,6 +8,7 @@ from contextlib import suppress
 from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding
 from portside.domain.network_rules import list_private_hosts
+from portside.egress.resolver import look_up_all
 from portside.errors import UsageError
 from portside.flows.configure.network_report import find_closure
 from portside.flows.deploy import host_checks
@@ -21,11 +22,6 @@ _CONNECT_SECONDS = 2.0
 def check_network(target: CheckContext) -> Iterator[Finding]:
     record = target.record
     services = parse_services(list_private_hosts(record))
-    if not (record.allowed_hosts or services):
-        return
-    # Imported late, since it loads asyncio.
-    from portside.egress.resolver import look_up_all
-
     rules = [rule for entry in record.allowed_hosts for rule in build_entry_rules(entry)]
     hosts = {each.host for each in rules if "*" not in each.host} | {each.host for each in services}
     found = look_up_all(() if target.offline else hosts, host_checks.LOOKUP_SECONDS)

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from portside.doctor.checks.context import CheckContext
 from portside.doctor.findings import Finding, report_failure
-from portside.flows.notifications.subscriptions import get_status
 from portside.store import DamagedSubscription, StoreFault
 
 
@@ -17,8 +16,12 @@ def check_notices(target: CheckContext) -> Iterator[Finding]:
         except DamagedSubscription as damage:
             yield report_failure("sandbox.notices-damaged", damage, severity="warning")
             return
+        if not chosen:
+            return
+        from portside.flows.notifications.subscriptions import get_status
+
         statuses = [get_status(target.services, target.sandbox, channel_id) for channel_id in chosen]
-        if statuses and not any(status.ready for status in statuses):
+        if not any(status.ready for status in statuses):
             message = f"No notice can be sent. {' '.join(each.reason for each in statuses)}"
             remedy = f"{statuses[0].remedy} Or turn notices off with `portside notify clear {target.name}`."
             yield Finding("sandbox.notices-silent", "warning", message, remedy)

@@ -12,7 +12,6 @@ from portside.doctor.findings import Finding, Fix
 from portside.doctor.pool import CALL_SECONDS, DeadlinePool, PoolTask
 from portside.domain.wording import join_names
 from portside.flows.core.context import Context
-from portside.flows.deploy import package_set
 from portside.parsing.packages import is_package_name
 from portside.spec import CommandResult
 
@@ -35,7 +34,7 @@ class MissingProgram:
 
 def check_packages(target: CheckContext) -> Iterator[Finding]:
     def install(context: Context) -> str:
-        from portside.flows.deploy import lifecycle
+        from portside.flows.deploy import lifecycle, package_set
 
         if context.services.store.get(target.name).record.running:
             lifecycle.start(context, target.name)

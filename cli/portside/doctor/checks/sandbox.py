@@ -14,8 +14,8 @@ from portside.egress.authority import is_ca_current
 from portside.errors import UsageError, to_sentence
 from portside.flows.core.context import Context
 from portside.flows.core.wait import wait_for_channels
-from portside.flows.deploy import prepare
-from portside.launch import channel_setup
+from portside.flows.deploy import agent_settings
+from portside.launch import channel_values
 from portside.plan.types import hash_text
 from portside.supervisor import protocol
 from portside.supervisor.client.observe import describe_outdated
@@ -29,16 +29,18 @@ def check_agent(target: CheckContext) -> Iterator[Finding]:
         return
 
     def install(context: Context) -> str:
+        from portside.flows.deploy import prepare
+
         prepare.install(context, sandbox)
         return f"{label} is installed for {sandbox.name}."
 
-    version = prepare.get_version(sandbox)
+    version = agent_settings.get_version(sandbox)
     label = f"{agent.name} {version}"
     if target.uses_images or sandbox.has_image:
         yield managed_engine.check_image(target, label)
         return
     cache = Path(target.status.cache) if target.status and target.status.cache else target.services.cache
-    needed = [channel.id for channel in channel_setup.list_supported(sandbox)]
+    needed = [channel.id for channel in channel_values.list_supported(sandbox)]
     if agent.is_installed(AgentCache(cache), version, needed):
         yield Finding("agent.ok", "ok", f"{label} is installed.")
     elif target.is_built:
@@ -54,7 +56,7 @@ def check_overrides(target: CheckContext) -> Iterator[Finding]:
     if agents.find(target.sandbox.agent) is None:
         return
     try:
-        text = prepare.read_overrides(target.services, target.sandbox)
+        text = agent_settings.read_overrides(target.services, target.sandbox)
     except UsageError as failure:
         remedy = f"Correct it with `portside config edit {target.name}`. Until then, `start` and `rebuild` refuse it."
         yield report_failure("sandbox.overrides-unreadable", failure, remedy, "warning")
@@ -63,7 +65,7 @@ def check_overrides(target: CheckContext) -> Iterator[Finding]:
     if target.is_built and (hash_text(text) if text else "") != applied:
         message = "The overrides have changed since they were last applied."
         remedy = f"Run `portside rebuild {target.name}`."
-        detail = f"They are in {prepare.get_overrides_path(target.services, target.sandbox)}"
+        detail = f"They are in {agent_settings.get_overrides_path(target.services, target.sandbox)}"
         yield Finding("sandbox.overrides-not-applied", "warning", message, remedy, detail=detail)
 
 
@@ -180,7 +182,7 @@ def _build_start_fix(target: CheckContext) -> Fix | None:
         if not sandbox.record.running:
             return f"{sandbox.name} is repaired, and stays stopped."
         # The next round of checks reports any channel that did not connect.
-        wait_for_channels(context, sandbox, channel_setup.read_live_channels(context.services, sandbox), 0)
+        wait_for_channels(context, sandbox, channel_values.read_live_channels(context.services, sandbox), 0)
         return f"{sandbox.name} is running again."
 
     # Starting an agent calls its providers, which --offline forbids.

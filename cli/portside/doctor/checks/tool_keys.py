@@ -10,7 +10,7 @@ from portside.domain.sandbox import ToolKey
 from portside.domain.tool_keys import find_token_paths, group_by_variable, list_slots
 from portside.domain.wording import join_names
 from portside.errors import UsageError
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.parsing.hosts import matches_host
 
 
@@ -47,7 +47,7 @@ def check_override_tokens(target: CheckContext) -> Iterator[Finding]:
     agent = agents.find(target.sandbox.agent)
     # A file that cannot be read is a finding of its own.
     with suppress(UsageError):
-        text = prepare.read_overrides(target.services, target.sandbox) if agent else ""
+        text = agent_settings.read_overrides(target.services, target.sandbox) if agent else ""
         if agent and text and (paths := find_token_paths(agent.read_overrides(text))):
             message = "The overrides, which the agent can read, hold what looks like a token."
             remedy = f"Move it to `portside secrets add {target.name} VARIABLE`, "

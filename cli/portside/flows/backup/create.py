@@ -20,7 +20,7 @@ from portside.flows.backup.manifest import BackupManifest
 from portside.flows.backup.output_file import OutputFile
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.deploy import engine_move, prepare
+from portside.flows.deploy import agent_settings, engine_move
 from portside.flows.deploy.home_capture import make_counter, open_scratch
 from portside.flows.deploy.upgrade import transaction
 from portside.launch import logins
@@ -95,7 +95,7 @@ def _write(context: Context, sandbox: Sandbox, target: OutputFile, with_secrets:
 
 def _refuse_pasted_secrets(context: Context, sandbox: Sandbox) -> None:
     services = context.services
-    path = prepare.get_overrides_path(services, sandbox)
+    path = agent_settings.get_overrides_path(services, sandbox)
     text = path.read_text(errors="replace") if path.is_file() else ""
     secrets = manifest.reveal_secrets(services, sandbox)
     if any(len(secret) >= _MIN_SECRET_LENGTH and secret in text for secret in secrets):

@@ -28,7 +28,7 @@ from portside.errors import UsageError
 from portside.flows.backup.envelope import damaged_error
 from portside.flows.backup.usage import read_usage
 from portside.flows.core.context import Context
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.launch import host_env, timezones
 from portside.models.address import clean_address
 from portside.parsing import documents
@@ -110,7 +110,7 @@ def _encode_model(choice: ModelChoice) -> dict[str, Any]:
 
 def _read_overrides(context: Context, sandbox: Sandbox) -> str:
     try:
-        return prepare.read_overrides(context.services, sandbox)
+        return agent_settings.read_overrides(context.services, sandbox)
     except UsageError as failure:
         context.warn(failure.reword(remedy="The backup holds the overrides as they were last applied."))
         return context.services.get_private_text(sandbox, sandbox.record.overrides_hash) or ""

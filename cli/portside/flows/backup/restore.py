@@ -20,7 +20,7 @@ from portside.flows.core import shell_env
 from portside.flows.core.change_log import record_changes
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
-from portside.flows.deploy import engine_move, prepare
+from portside.flows.deploy import agent_settings, engine_move
 from portside.flows.deploy.home_capture import open_scratch
 from portside.services import Services
 
@@ -92,7 +92,7 @@ def _commit(services: Services, sandbox: Sandbox, metadata: BackupManifest, by_h
     make_private_dir(services.folder(sandbox))
     write_usage(services, sandbox, metadata.get("usage", ()))
     if metadata["overrides"]:
-        write_private(prepare.get_overrides_path(services, sandbox), f"{metadata['overrides']}\n".encode())
+        write_private(agent_settings.get_overrides_path(services, sandbox), f"{metadata['overrides']}\n".encode())
     return services.store.save(
         sandbox,
         list_claims(sandbox, channels.load_manifests()),

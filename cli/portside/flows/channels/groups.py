@@ -14,7 +14,7 @@ from portside.flows.core.context import Context
 from portside.flows.credentials import channel_secrets
 from portside.flows.deploy.apply import apply_with_rollback
 from portside.flows.deploy.upgrade import transaction
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.parsing.groups import clean_group_id, clean_members
 from portside.parsing.values import ANYONE
 from portside.plan.accounts import list_siblings
@@ -133,10 +133,10 @@ def _report(context: Context, before: Sandbox, after: Sandbox, manifest: Channel
 
 def _warn_of_provider(context: Context, sandbox: Sandbox, manifest: ChannelManifest, rule: GroupRule) -> None:
     """Warn of a setting at the provider that keeps the bot silent. The rule is saved, so an outage is no error."""
-    values = channel_setup.read_live_channels(context.services, sandbox).get(manifest.id)
+    values = channel_values.read_live_channels(context.services, sandbox).get(manifest.id)
     with suppress(ProviderFailure):
         if values and (verified := channel_secrets.verify(context, sandbox, manifest, values)):
-            http, revealed = shell_env.make_http(context, sandbox), channel_setup.reveal_values(manifest, values)
+            http, revealed = shell_env.make_http(context, sandbox), channel_values.reveal_values(manifest, values)
             for problem in channels.get_adapter(manifest.id).check_groups(http, revealed, verified, (), [rule]):
                 if problem.severity != "ok":
                     context.prompter.warn(problem.summary, problem.remedy)

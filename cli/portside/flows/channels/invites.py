@@ -15,7 +15,7 @@ from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials import channel_secrets
 from portside.flows.deploy.upgrade import transaction
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.parsing.values import ANYONE
 from portside.plan.change import require_channel
 from portside.plan.manifest import ChannelManifest
@@ -80,7 +80,7 @@ def require_live(context: Context, sandbox: Sandbox, manifest: ChannelManifest) 
     channel, target = require_channel(sandbox.plan, manifest.id), f"{sandbox.name} {manifest.id}"
     if channel.disabled:
         raise Failure(f"{manifest.name} is stopped on {sandbox.name}.", f"Run `portside channels start {target}`.")
-    values = channel_setup.read_live_channels(context.services, sandbox).get(manifest.id)
+    values = channel_values.read_live_channels(context.services, sandbox).get(manifest.id)
     if values is None:
         step = "rotate" if channel.configured else "add"
         raise Failure(f"{manifest.name} is not set up on {sandbox.name}.", f"Run `portside channels {step} {target}`.")

@@ -20,7 +20,7 @@ from portside.flows.core.wait import require_connected, wait_for_channels
 from portside.flows.credentials import acquire, bots, channel_secrets, enroll, kinds, pairing
 from portside.flows.deploy.apply import apply_with_rollback, may_be_running
 from portside.flows.deploy.upgrade import transaction
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.parsing.values import ANYONE
 from portside.plan.change import require_channel, set_values
 from portside.plan.groups import OTHER_GROUPS
@@ -45,7 +45,7 @@ def _replace_secrets(context: Context, name: str, channel_id: str) -> bool:
         if manifest.pairs_in_sandbox:
             _pair_again(change, manifest)
             return True
-        stored = channel_setup.read_values(context.services, sandbox, channel)
+        stored = channel_values.read_values(context.services, sandbox, channel)
         exported = enroll.read_exported(context, sandbox, manifest, manifest.secrets)
         # A new token in a variable needs no scan.
         needs_scan = manifest.auth_mode == "host-qr" and context.verify and exported.items() <= stored.items()
@@ -150,14 +150,14 @@ def _scan_again(change: SandboxTransaction, manifest: ChannelManifest, stored: d
         _warn_of_kept_ids(context, before, change.sandbox, manifest)
     result = channel_secrets.verify_scan(context, change.sandbox, manifest, values)
     change.commit(bots.record_bot(change.sandbox, manifest, values, result, same_secrets=True))
-    if change.reload() and manifest.id in channel_setup.read_live_channels(context.services, change.sandbox):
+    if change.reload() and manifest.id in channel_values.read_live_channels(context.services, change.sandbox):
         require_connected(context, list(wait_for_channels(context, change.sandbox, [manifest.id], since).values()))
     return True
 
 
 def _pair_again(change: SandboxTransaction, manifest: ChannelManifest) -> None:
     context, sandbox = change.context, change.sandbox
-    if require_channel(sandbox.plan, manifest.id) not in channel_setup.list_supported(sandbox):
+    if require_channel(sandbox.plan, manifest.id) not in channel_values.list_supported(sandbox):
         remedy = f"Run `portside channels start {sandbox.name} {manifest.id}` first."
         raise Failure(f"{manifest.name} is paired by the running agent, which does not have it active.", remedy)
     if not may_be_running(change):

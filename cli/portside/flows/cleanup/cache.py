@@ -12,7 +12,7 @@ from portside.conda.installer import RATTLER_VERSION
 from portside.domain.sandbox import Sandbox
 from portside.flows.cleanup import processes, trees
 from portside.flows.cleanup.in_use import StateFolder, list_variants
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.launch import browser
 from portside.services import Services
 from portside.store import is_locked
@@ -51,7 +51,7 @@ def _list_needed_paths(services: Services, sandbox: Sandbox) -> Iterator[Path]:
     if sandbox.has_engine and services.engine(sandbox).uses_images:
         return
     if agent:
-        yield from agent.get_mounts(root, record.agent_version, prepare.list_image_channels(sandbox)).values()
+        yield from agent.get_mounts(root, record.agent_version, agent_settings.list_image_channels(sandbox)).values()
     if packages := conda.find_set(root, record):
         yield from (packages, root / conda.STORE, root / f"rattler-{RATTLER_VERSION}")
     if record.browser and (chromium := browser.find_on_host(root)) and chromium.folder:

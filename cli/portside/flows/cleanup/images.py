@@ -12,7 +12,7 @@ from portside.engines.image.store import Image, ImageStore
 from portside.engines.labels import get_owner_id
 from portside.errors import Failure
 from portside.flows.cleanup.in_use import StateFolder, list_variants
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.flows.deploy.install import build_spec
 
 
@@ -55,7 +55,9 @@ def _list_used_names(folders: Collection[StateFolder]) -> set[str]:
             names.add(config.image)
             if not (agent and engine.uses_images):
                 continue
-            spec = build_spec(folder.services, agent, one.record.agent_version, prepare.list_image_channels(one), one)
+            spec = build_spec(
+                folder.services, agent, one.record.agent_version, agent_settings.list_image_channels(one), one
+            )
             # Until it is built, a sandbox reaches its home through the image with no agent.
             for each in (spec,) if one.is_built else (spec, ImageSpec()):
                 if (key := (one.engine, each, *config.settings.items())) not in planned:

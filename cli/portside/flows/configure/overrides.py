@@ -14,10 +14,10 @@ from portside.files import make_private_dir, read_text, write_private
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings, prepare
 from portside.flows.deploy.apply import apply_with_rollback, may_be_running
 from portside.flows.deploy.upgrade import transaction
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.launch.build import build_launch
 from portside.parsing import pasted
 from portside.plan.types import hash_text
@@ -80,7 +80,7 @@ def _get_draft(context: Context, sandbox: Sandbox) -> _Draft:
 
 def _read_saved(context: Context, sandbox: Sandbox) -> str:
     """Return the saved overrides unparsed, so that the user can fix a file that is invalid."""
-    path = prepare.get_overrides_path(context.services, sandbox)
+    path = agent_settings.get_overrides_path(context.services, sandbox)
     return read_text(path) if path.exists() else ""
 
 
@@ -118,7 +118,7 @@ def _run_editor(context: Context, sandbox: Sandbox, draft: _Draft, editor: Calla
 def _apply(context: Context, name: str, draft: _Draft, text: str, base: str) -> tuple[str, bool]:
     with transaction(context, name) as change:
         sandbox, agent = change.sandbox, agents.get(change.sandbox.agent)
-        path, saved = prepare.get_overrides_path(context.services, sandbox), _read_saved(context, sandbox)
+        path, saved = agent_settings.get_overrides_path(context.services, sandbox), _read_saved(context, sandbox)
         wanted = "" if text.strip() == _build_template(agent).strip() else text.strip()
         untouched = hash_text(wanted) == base and not draft.text_file.exists()
         pending = sandbox.is_built and sandbox.record.overrides_hash != (hash_text(wanted) if wanted else "")
@@ -187,7 +187,7 @@ def apply_with_overrides(
     finally:
         # After a Ctrl-C too, or the next start would bring the old file back.
         if change.sandbox.record.overrides_hash == target.record.overrides_hash:
-            write_overrides(prepare.get_overrides_path(change.context.services, target), text)
+            write_overrides(agent_settings.get_overrides_path(change.context.services, target), text)
 
 
 def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
@@ -196,9 +196,9 @@ def _check_unbuilt(change: SandboxTransaction, text: str) -> bool:
     # There is no image before the first build.
     if services.engine(sandbox).uses_images:
         return False
-    channel_ids = [channel.id for channel in channel_setup.list_supported(sandbox)]
+    channel_ids = [channel.id for channel in channel_values.list_supported(sandbox)]
     cache = shell_env.make_cache(change.context, sandbox)
-    if not agents.get(sandbox.agent).is_installed(cache, prepare.get_version(sandbox), channel_ids):
+    if not agents.get(sandbox.agent).is_installed(cache, agent_settings.get_version(sandbox), channel_ids):
         return False
     target = prepare.prepare_runtime(change, sandbox, text)
     try:

@@ -9,7 +9,7 @@ from portside.channels.base import Verification
 from portside.domain.credentials import Owner, list_credentials
 from portside.domain.sandbox import BotIdentity, Sandbox
 from portside.domain.secret import Values
-from portside.launch.channel_setup import reveal_values
+from portside.launch.channel_values import reveal_values
 from portside.plan.accounts import list_siblings
 from portside.plan.change import require_channel
 from portside.plan.manifest import ChannelManifest

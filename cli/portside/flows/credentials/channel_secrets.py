@@ -11,7 +11,7 @@ from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials.bots import record_bot
-from portside.launch.channel_setup import read_live_channels, reveal_values
+from portside.launch.channel_values import read_live_channels, reveal_values
 from portside.parsing.values import split_ids
 from portside.plan.manifest import ChannelInput, ChannelManifest
 from portside.plan.types import PlannedChannel

@@ -13,7 +13,7 @@ from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials import acquire, bots, channel_secrets
 from portside.flows.credentials.kinds import describe_input
-from portside.launch.channel_setup import read_values, reveal_values
+from portside.launch.channel_values import read_values, reveal_values
 from portside.parsing.values import ANYONE, split_ids
 from portside.plan.accounts import check_own_variables
 from portside.plan.compile import compile_channel, with_channel

@@ -17,7 +17,7 @@ from portside.errors import UsageError
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import clean_input, clean_model_key
 from portside.flows.credentials import channel_secrets
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.parsing.tokens import TokenFormat, clean_token, strip_invisible
 from portside.plan.manifest import ChannelInput, ChannelManifest
 
@@ -128,7 +128,7 @@ def describe(sandbox: Sandbox, ref: CredentialRef) -> InputSpec[str | Secret]:
 
 def list_needed(sandbox: Sandbox) -> Iterator[CredentialRef]:
     """Yield the credentials that a start uses, including those that were never given."""
-    for channel in channel_setup.list_supported(sandbox) if agents.find(sandbox.agent) else ():
+    for channel in channel_values.list_supported(sandbox) if agents.find(sandbox.agent) else ():
         for item in channels.get_manifest(channel.id).secrets:
             yield find_credential(sandbox, Owner("channel", channel.id), item.variable)
     for choice in list_endpoints(sandbox.record.models):
@@ -142,8 +142,8 @@ def verify(context: Context, sandbox: Sandbox, owner: Owner, secrets: Values) ->
     choice = credentials.find_model(sandbox, owner.id) if owner.kind == "model" else None
     if owner.kind == "channel" and (channel := sandbox.plan.channel(owner.id)):
         manifest = channels.get_manifest(owner.name)
-        values = {**channel_setup.read_values(context.services, sandbox, channel), **secrets}
-        if channel_setup.is_complete(manifest, values):
+        values = {**channel_values.read_values(context.services, sandbox, channel), **secrets}
+        if channel_values.is_complete(manifest, values):
             channel_secrets.verify(context, sandbox, manifest, values)
     elif context.verify and choice and isinstance(key := secrets[KEY], Secret):
         # Imported late, since `channels stop` loads this module and has to be quick.

@@ -1,50 +1,24 @@
-"""Logs in to a model's provider, and gives the commands that check a model its access token."""
+"""Logs in to a model's provider, and replaces a login that has ended."""
 
 import time
 from contextlib import suppress
 from dataclasses import replace
 
-from portside import models
 from portside.channels.polling import Poller
 from portside.domain import model_list
 from portside.domain.logins import LoginEnded, LoginService, Tokens
 from portside.domain.model import ModelChoice
 from portside.domain.sandbox import Sandbox
-from portside.domain.secret import Secret
 from portside.errors import Failure, ProviderFailure, UsageError
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.launch.logins import find_service, format_remedy, list_logins
+from portside.flows.credentials.model_access import has_ended, open_probe
+from portside.launch.logins import find_service, list_logins
 from portside.logins import device
-from portside.models.probe import ModelProbe
 from portside.net.client import Http
 from portside.plan.types import hash_text
-from portside.services import Services
 from portside.supervisor.client import logins
-
-
-def has_ended(services: Services, sandbox: Sandbox, choice: ModelChoice) -> bool:
-    """Return True if the login is missing, or is known to have ended. It makes no call."""
-    saved = logins.get_file(services, sandbox, choice.key_hash).read()
-    return saved is None or saved.tokens.ended
-
-
-def open_probe(services: Services, sandbox: Sandbox, choice: ModelChoice, http: Http) -> ModelProbe:
-    """Return a probe of the model's provider, with its key or else with a fresh access token."""
-    provider = models.get_provider(choice.provider)
-    if (service := provider.login) is None:
-        return ModelProbe(http, provider, models.get_url(choice), services.get_credential(sandbox, choice.key_hash))
-    rejected = None
-    for _ in range(2):
-        try:
-            tokens = logins.get_tokens(services, sandbox, choice.key_hash, service, http.proxy_settings, rejected)
-        except LoginEnded as ended:
-            raise ended.reword(remedy=format_remedy(sandbox.name, choice)) from None
-        probe, rejected = ModelProbe(http, provider, provider.url, Secret(tokens.access)), tokens.generation
-        if not (probe.first_page.status == 401 and probe.first_page.is_json):
-            return probe
-    raise LoginEnded(service).reword(remedy=format_remedy(sandbox.name, choice))
 
 
 def require_engine(context: Context, sandbox: Sandbox, choice: ModelChoice | None = None) -> None:

@@ -16,7 +16,7 @@ from portside.errors import Failure, MissingInput, ProviderFailure, RateLimited,
 from portside.flows.core.context import Context
 from portside.flows.core.inputs import list_token_formats
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.credentials import acquire, channel_secrets, login, model_facts
+from portside.flows.credentials import acquire, channel_secrets, login, model_facts, model_needs
 from portside.flows.credentials.kinds import KEY, describe_model_key
 from portside.models import endpoints
 from portside.models.address import clean_address, get_deployment
@@ -170,7 +170,7 @@ def configure(
         save(choice := ask_address(context, choice))
     if commit:
         choice = place_primary(change.sandbox, choice)
-    model_facts.require_enough_window(change.sandbox, choice)
+    model_needs.require_enough_window(change.sandbox, choice)
     choice = model_facts.ask_window(context, change.sandbox, _ask_and_verify(change, choice, save))
     context.prompter.done(f"Model: {describe(choice)}")
     return choice
@@ -277,7 +277,7 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool = Tr
         if isinstance(failure, LoginEnded):
             remedy = failure.remedy
         if isinstance(failure, UnfitModel):
-            remedy = model_facts.format_remedy(failure, sandbox.name, choice)
+            remedy = model_needs.format_remedy(failure, sandbox.name, choice)
         # An outage of the server that the sandbox already uses is not the change's fault.
         down = isinstance(failure, Unreachable | RateLimited) and channel_secrets.has_same_proxy(
             change.sandbox, sandbox

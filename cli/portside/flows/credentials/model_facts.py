@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from portside import agents, models
+from portside import models
 from portside.domain.credentials import format_model_command
 from portside.domain.model import ModelChoice, ModelFacts
 from portside.domain.sandbox import Sandbox
@@ -11,9 +11,10 @@ from portside.domain.secret import Secret
 from portside.errors import RateLimited, Unreachable, UsageError
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
-from portside.flows.credentials import login
+from portside.flows.credentials import model_access
+from portside.flows.credentials.model_needs import get_requirements, require_enough_window
 from portside.models import chat, discovery
-from portside.models.fit import ModelNeeds, UnfitModel, find_shortfall
+from portside.models.fit import UnfitModel, find_shortfall
 from portside.models.listing import find_listed
 from portside.models.probe import ModelProbe
 from portside.parsing.tokens import strip_invisible
@@ -39,29 +40,13 @@ def parse_window(raw: str) -> int:
     return tokens
 
 
-def get_requirements(sandbox: Sandbox, choice: ModelChoice) -> ModelNeeds:
-    agent = agents.find(sandbox.agent)
-    if agent is None:
-        return ModelNeeds(chosen_window=choice.context_window)
-    windows = agent.min_context_window, agent.ollama_context_window
-    return ModelNeeds(agent.name, *windows, agent.needs_tools, choice.context_window)
-
-
-def require_enough_window(sandbox: Sandbox, choice: ModelChoice) -> None:
-    needs = get_requirements(sandbox, choice)
-    if 0 < choice.context_window < needs.min_context_window:
-        summary = f"{needs.agent} needs a context window of {needs.min_context_window:,} tokens or more."
-        remedy = "Give a larger --context-window, or choose another model with --model."
-        raise UsageError(summary, remedy)
-
-
 def connect(context: Context, sandbox: Sandbox, choice: ModelChoice, key: Secret) -> tuple[ModelChoice, ModelProbe]:
     """Fetch the list of models. Return the choice with the provider and address that were detected."""
     http = shell_env.make_http(context, sandbox)
     probe = ModelProbe(http, models.get_provider(choice.provider), models.get_url(choice), key)
     with context.prompter.working(f"Checking with {probe.provider.name}"):
         try:
-            probe = login.open_probe(context.services, sandbox, choice, http) if probe.provider.login else probe
+            probe = model_access.open_probe(context.services, sandbox, choice, http) if probe.provider.login else probe
             probe = discovery.detect_api(probe)
             probe.list_models()
         except Unreachable as failure:
@@ -106,16 +91,6 @@ def refresh(context: Context, sandbox: Sandbox, choice: ModelChoice) -> tuple[Mo
     earlier = choice.facts if choice.facts.server == served.facts.server else ModelFacts()
     choice = replace(choice, facts=served.facts.with_fallback(earlier), verified=True)
     return choice, find_shortfall(choice.model, served, needs)
-
-
-def format_remedy(shortfall: UnfitModel, name: str, choice: ModelChoice) -> str:
-    """Return the remedy for a model that a sandbox already has."""
-    change = (
-        f"`portside model set {name}` changes"
-        if choice.role == "primary"
-        else f"`portside model remove {name} {choice.reference}` removes"
-    )
-    return f"{shortfall.remedy}\nThen run `portside start {name}`. {change} the model."
 
 
 def fill_unknown(sandbox: Sandbox, choice: ModelChoice, answered_by: str = "") -> ModelChoice:

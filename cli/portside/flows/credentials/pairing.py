@@ -14,7 +14,7 @@ from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.core.wait import not_paired_error, wait_for_channels
 from portside.flows.credentials.pairing_protocol import PairingStatus, run_step
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.plan.manifest import ChannelManifest
 from portside.supervisor.client import observe
 from portside.supervisor.client.observe import is_unpaired
@@ -57,7 +57,7 @@ def pair_pending(
 ) -> dict[str, Failure]:
     """Pair each of these channels that needs it, while the agent runs. Return the updated `failures`."""
     failures = dict(failures)
-    for channel in channel_setup.list_supported(change.sandbox):
+    for channel in channel_values.list_supported(change.sandbox):
         manifest = channels.get_manifest(channel.id)
         if not (manifest.pairs_in_sandbox and channel.id in channel_ids):
             continue

@@ -12,7 +12,7 @@ from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.core.wait import require_connected, wait_for_channels
 from portside.flows.credentials import pairing
 from portside.flows.deploy import engine_choice, prepare, trial
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.plan.change import describe_changes
 from portside.supervisor.client import observe
 
@@ -53,7 +53,7 @@ def apply_with_rollback(
         return True
     try:
         # Unverified channels are not awaited, but the agent's reload still is.
-        live = channel_setup.read_live_channels(context.services, change.sandbox) if context.verify else {}
+        live = channel_values.read_live_channels(context.services, change.sandbox) if context.verify else {}
         silent = wait_for_channels(context, change.sandbox, [key for key in wait_for if key in live], since)
         if watch_channels:
             time.sleep(_RELOAD_SECONDS)

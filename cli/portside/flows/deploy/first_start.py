@@ -18,7 +18,7 @@ from portside.errors import Failure
 from portside.files import write_private
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.parsing.documents import parse_json
 from portside.parsing.json_fields import get_list
 
@@ -36,7 +36,7 @@ def migrate_settings(change: SandboxTransaction, sandbox: Sandbox) -> Sandbox:
     remedy = f"{again} To start without them, delete `$older` with `portside config edit {sandbox.name}`."
     reply = _run(change, sandbox, migration, "settings", "its older settings", remedy, request)
     migrated = migration.apply_reply(text, reply)
-    path = prepare.get_overrides_path(context.services, sandbox)
+    path = agent_settings.get_overrides_path(context.services, sandbox)
     # The copy keeps the user's comments, and the values of what was lost.
     write_private(copy := path.with_name(f"{path.name}.bak"), f"{text}\n".encode())
     if migrated.lost:

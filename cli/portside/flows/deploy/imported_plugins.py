@@ -18,7 +18,7 @@ from portside.files import remove_tree, write_private
 from portside.flows.core import shell_env
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.redact import redact
 from portside.spec import CommandResult
 from portside.supervisor.client import observe
@@ -48,7 +48,7 @@ def install_pending(change: SandboxTransaction, target: Sandbox) -> Sandbox:
         else:
             _withdraw(context, target, installer, [plugin])
             text = installer.record_result(text, plugin, loads=False)
-    write_private(prepare.get_overrides_path(context.services, target), f"{text}\n".encode())
+    write_private(agent_settings.get_overrides_path(context.services, target), f"{text}\n".encode())
     return target.with_record(overrides_hash=change.put_secret(text))
 
 

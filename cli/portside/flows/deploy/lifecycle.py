@@ -14,9 +14,9 @@ from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.core.wait import require_connected, wait_for_channels
 from portside.flows.credentials import acquire, channel_secrets, login, model, pairing
-from portside.flows.deploy import engine_choice, first_start, imported_plugins, prepare
+from portside.flows.deploy import agent_settings, engine_choice, first_start, imported_plugins, prepare
 from portside.flows.deploy.upgrade import recover, transaction
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.services import Services
 from portside.supervisor import protocol
 from portside.supervisor.client import control, observe, systemd
@@ -31,9 +31,9 @@ def preflight(change: SandboxTransaction, sandbox: Sandbox, *, strict: bool, wil
     if not context.prompter.interactive:
         _require_inputs(context, sandbox, will_pair=will_pair)
     sandbox = engine_choice.assign_engine(context, sandbox)
-    host.require_resources(context, agent, context.services.engine(sandbox), prepare.get_version(sandbox))
+    host.require_resources(context, agent, context.services.engine(sandbox), agent_settings.get_version(sandbox))
     for channel in sandbox.plan.active:
-        if channel not in channel_setup.list_supported(sandbox):
+        if channel not in channel_values.list_supported(sandbox):
             context.prompter.warn(f"{channel.id} is kept in the plan, but this agent cannot run it.")
         elif warning := channel_secrets.describe_no_allowlist(sandbox.name, channel):
             context.prompter.warn(warning)
@@ -53,7 +53,7 @@ def _require_inputs(context: Context, sandbox: Sandbox, *, will_pair: bool) -> N
         needed += model.list_missing_inputs(context, sandbox, choice)
     # In a built sandbox, an unpaired channel must not keep the others from starting.
     if will_pair and not sandbox.is_built:
-        supported = [channel.id for channel in channel_setup.list_supported(sandbox)]
+        supported = [channel.id for channel in channel_values.list_supported(sandbox)]
         needed += pairing.list_missing_inputs(context, sandbox, supported)
     if needed:
         raise MissingInput(needed)
@@ -95,7 +95,7 @@ def bring_up(change: SandboxTransaction, target: Sandbox, *, restart: bool = Fal
         if restart and status and status.agent != "failed" and not replaced:
             with context.prompter.working("Stopping the agent"):
                 control.restart(services, change.sandbox)
-        live = channel_setup.read_live_channels(services, change.sandbox)
+        live = channel_values.read_live_channels(services, change.sandbox)
         # Onboarding goes on waiting through a provider's outage, since it would end unfinished.
         find_outage = partial(_explain_outage, name=target.name, since=since) if change.sandbox.is_built else None
         failures = wait_for_channels(context, change.sandbox, live, since, find_outage)

@@ -11,7 +11,7 @@ from portside.flows.core.context import Context
 from portside.flows.core.inputs import clean_input
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.credentials import acquire, bots, channel_secrets
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.parsing.groups import is_clean_rule
 from portside.plan.accounts import list_siblings
 from portside.plan.change import describe_changes
@@ -110,6 +110,6 @@ def apply_plan(change: SandboxTransaction, sandbox: Sandbox, resolution: Resolve
         if manifest := channels.load_manifests().get(channel.id):
             stored = before.channel(channel.id)
             same = stored is not None and {b.hash for b in stored.bindings} == {b.hash for b in channel.bindings}
-            values = channel_setup.read_values(context.services, sandbox, channel)
+            values = channel_values.read_values(context.services, sandbox, channel)
             sandbox = bots.record_bot(sandbox, manifest, values, None, same_secrets=same)
     return sandbox

@@ -6,25 +6,20 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from portside import agents, channels, engines
+from portside import agents, engines
 from portside.agents.base import Agent
 from portside.domain.sandbox import Sandbox
 from portside.errors import SettingsRefused, UsageError
-from portside.files import read_text
 from portside.flows.core import cache_users, host, shell_env
 from portside.flows.core.channel_support import require_supported
 from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.deploy import chromium, engine_choice, package_set, renewal
+from portside.flows.deploy.agent_settings import get_overrides_path, get_version, list_image_channels, read_overrides
 from portside.flows.deploy.install import InstallTask, protect_install
-from portside.launch import browser, channel_setup, shares
-from portside.services import Services
+from portside.launch import browser, channel_values, shares
 
 _VALIDATION_TIMEOUT = 180
-
-
-def get_version(sandbox: Sandbox) -> str:
-    return sandbox.record.agent_version or sandbox.record.first_version or agents.get(sandbox.agent).pinned_version
 
 
 def resolve_version(
@@ -44,18 +39,12 @@ def resolve_version(
         return agent.import_build(cache if persist else replace(cache, root=Path(scratch)), path)
 
 
-def list_image_channels(sandbox: Sandbox) -> list[str]:
-    """Return the channels in the sandbox's image. Stopped ones count, so that a stop or start needs no new image."""
-    known, mapped = channels.load_manifests(), agents.get(sandbox.agent).channels
-    return [channel.id for channel in sandbox.plan.channels if channel.id in known and channel.id in mapped]
-
-
 def install(context: Context, sandbox: Sandbox) -> Sandbox:
     """Install the agent, and return the sandbox with its image, if any. The caller commits that with its change."""
     engine, agent = context.services.engine(sandbox), agents.get(sandbox.agent)
     if sandbox.record.browser and not engine.uses_host_memory():
         engine.require_memory(f"{agent.name} with its browser", agent.memory_mb + browser.MEMORY_MB)
-    supported = [channel.id for channel in channel_setup.list_supported(sandbox)]
+    supported = [channel.id for channel in channel_values.list_supported(sandbox)]
     channel_ids = list_image_channels(sandbox) if engine.uses_images else supported
     image = InstallTask(context, sandbox, engine, agent, get_version(sandbox), channel_ids).wait()
     if not engine.uses_images:
@@ -89,22 +78,6 @@ def preinstall(
         host.require_install_space(context, agent, version)
         protect_install(context.services, agent, version, wanted)
     return InstallTask(context, None, engine, agent, version, wanted).wait()
-
-
-def get_overrides_path(services: Services, sandbox: Sandbox) -> Path:
-    return services.folder(sandbox) / agents.get(sandbox.agent).overrides_file
-
-
-def read_overrides(services: Services, sandbox: Sandbox) -> str:
-    path = get_overrides_path(services, sandbox)
-    text = read_text(path).strip() if path.exists() else ""
-    try:
-        if text:
-            agents.get(sandbox.agent).read_overrides(text)
-    except ValueError as error:
-        remedy = f"Correct them with `portside config edit {sandbox.name}`, then try again."
-        raise UsageError("The overrides cannot be read.", remedy, detail=f"{path}: {error}.") from None
-    return text
 
 
 def prepare_runtime(change: SandboxTransaction, sandbox: Sandbox, overrides: str | None = None) -> Sandbox:

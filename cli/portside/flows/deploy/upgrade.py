@@ -19,7 +19,7 @@ from portside.flows.core.wait import wait_for_channels
 from portside.flows.credentials import bots, pairing
 from portside.flows.deploy import engine_move, prepare, snapshots, trial
 from portside.flows.deploy.snapshots import DamagedSnapshot, SnapshotFiles
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.supervisor.client import control, observe
 from portside.supervisor.log import SandboxLog
 
@@ -120,7 +120,7 @@ def replace_agent(
 def _verify(change: SandboxTransaction, before: Sandbox, required: Collection[str], since: float) -> None:
     """Raise if a required channel stays silent while its provider is fine."""
     context = change.context
-    live = channel_setup.read_live_channels(context.services, change.sandbox)
+    live = channel_values.read_live_channels(context.services, change.sandbox)
     silent = wait_for_channels(context, change.sandbox, live, since, partial(observe.find_server_error, since=since))
     for channel_id, failure in silent.items():
         if channel_id not in required:
@@ -306,7 +306,7 @@ def _restart_old_agent(change: SandboxTransaction, since: float, *, intact: bool
     context = change.context
     try:
         _bring_up(change)
-        live = channel_setup.read_live_channels(context.services, change.sandbox)
+        live = channel_values.read_live_channels(context.services, change.sandbox)
         find_outage = partial(observe.find_server_error, since=since)
         silent = wait_for_channels(context, change.sandbox, live, since, find_outage)
     except AgentFailure as failure:

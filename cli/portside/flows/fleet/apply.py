@@ -18,7 +18,7 @@ from portside.flows.core.context import Context
 from portside.flows.core.transaction import SandboxTransaction, change_lock
 from portside.flows.core.wait import require_connected
 from portside.flows.credentials import bots
-from portside.flows.deploy import lifecycle, prepare
+from portside.flows.deploy import agent_settings, lifecycle
 from portside.flows.deploy.apply import apply_with_rollback
 from portside.flows.deploy.upgrade import transaction
 from portside.flows.fleet import overrides, slots
@@ -142,7 +142,7 @@ def _write_unbuilt_overrides(context: Context, plan: SandboxPlan) -> None:
         text = overrides.format_text(context, plan.sandbox, plan.wanted)
         overrides.keep_comments(context, plan.sandbox)
         make_private_dir(context.services.folder(plan.sandbox))
-        write_overrides(prepare.get_overrides_path(context.services, plan.sandbox), text)
+        write_overrides(agent_settings.get_overrides_path(context.services, plan.sandbox), text)
 
 
 def _start(change: SandboxTransaction, plan: SandboxPlan, checking: Context) -> None:

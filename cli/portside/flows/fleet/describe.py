@@ -14,7 +14,7 @@ from portside.domain.model import ModelChoice
 from portside.domain.sandbox import Sandbox, ToolKey
 from portside.domain.tool_keys import find_preset, group_by_variable
 from portside.errors import UsageError
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.flows.fleet.hidden import Hider
 from portside.flows.fleet.spec import (
     BUDGET_FIELDS,
@@ -100,7 +100,7 @@ def read_overrides(services: Services, sandbox: Sandbox) -> Mapping[str, Any]:
     if (agent := agents.find(sandbox.agent)) is None:
         return {}
     try:
-        text = prepare.read_overrides(services, sandbox)
+        text = agent_settings.read_overrides(services, sandbox)
     except UsageError:
         if not (text := services.get_private_text(sandbox, sandbox.record.overrides_hash) or ""):
             raise

@@ -12,7 +12,7 @@ from portside.domain.sandbox import Sandbox
 from portside.errors import UsageError
 from portside.files import read_text, write_private
 from portside.flows.core.context import Context
-from portside.flows.deploy import prepare
+from portside.flows.deploy import agent_settings
 from portside.flows.fleet.describe import read_overrides, to_json_values
 from portside.flows.fleet.spec import SandboxSpec
 
@@ -43,7 +43,7 @@ def _keep_types(wanted: Any, stored: Any) -> Any:
 
 def keep_comments(context: Context, sandbox: Sandbox) -> None:
     """Copy the overrides file if it may have comments, since a fleet file holds only its values."""
-    path = prepare.get_overrides_path(context.services, sandbox)
+    path = agent_settings.get_overrides_path(context.services, sandbox)
     if path.exists() and re.search(r"(^|\s)(#|//|/\*)", text := read_text(path)):
         write_private(copy := path.with_name(f"{path.name}.commented"), text.encode())
         context.prompter.say(f"The earlier overrides, with their comments, are in {copy}.")

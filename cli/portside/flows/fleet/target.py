@@ -21,11 +21,11 @@ from portside.flows.configure.model import refuse_unusable
 from portside.flows.core import shell_env
 from portside.flows.core.channel_support import require_supported
 from portside.flows.core.transaction import SandboxTransaction
-from portside.flows.credentials import bots, channel_secrets, enroll, login, model, model_facts
+from portside.flows.credentials import bots, channel_secrets, enroll, login, model, model_facts, model_needs
 from portside.flows.deploy import engine_choice
 from portside.flows.fleet.describe import build_network
 from portside.flows.fleet.spec import LIMIT_FIELDS, ChannelSpec, Location, ModelSpec, SandboxSpec
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.launch.logins import find_service
 from portside.models import endpoints, is_chosen, is_hosted
 from portside.plan.change import require_channel, start_channel
@@ -156,7 +156,7 @@ class TargetBuilder:
             return choice
         if same and not key and same.context_window == spec.context_window:
             return choice
-        model_facts.require_enough_window(sandbox, choice)
+        model_needs.require_enough_window(sandbox, choice)
         if service := find_service(choice):
             login.require_engine(context, sandbox, choice)
             if not (choice.key_hash or self.is_live):
@@ -186,7 +186,7 @@ class TargetBuilder:
     def _set_channel(self, manifest: ChannelManifest, spec: ChannelSpec, secrets: Mapping[str, Secret]) -> None:
         context, old = self._context, self.current.channels.get(manifest.id, ChannelSpec({}))
         planned = self._sandbox.plan.channel(manifest.id)
-        stored = channel_setup.read_values(context.services, self._sandbox, planned) if planned else {}
+        stored = channel_values.read_values(context.services, self._sandbox, planned) if planned else {}
         settings = {item.id: spec.settings.get(item.id, "") for item in manifest.settings}
         changed = {key: value for key, value in settings.items() if value != old.settings.get(key, "")}
         values = {**stored, **settings, **secrets}
@@ -195,7 +195,7 @@ class TargetBuilder:
         if planned is None or not (planned.configured or spec.stopped):
             self._add_channel(manifest, spec, values)
         elif secrets:
-            if not channel_setup.is_complete(manifest, values):
+            if not channel_values.is_complete(manifest, values):
                 raise UsageError(f"{manifest.name} needs all its secrets at once.", "Set the variable of each.")
             result = self._verify(manifest, values)
             self._sandbox = rotate.with_secrets(self.change, self._sandbox, manifest, values, result)

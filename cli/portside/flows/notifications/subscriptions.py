@@ -11,7 +11,7 @@ from portside.domain.runs import RunKind
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, UsageError
 from portside.flows.core.context import Context
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.services import Services
 from portside.store import DamagedSubscription
 from portside.supervisor.client import control
@@ -35,8 +35,8 @@ class NotifyStatus:
 def load_values(services: Services, sandbox: Sandbox, channel_id: str) -> dict[str, str]:
     channel = sandbox.plan.channel(channel_id)
     assert channel
-    values = channel_setup.read_values(services, sandbox, channel)
-    return channel_setup.reveal_values(channels.get_manifest(channel_id), values)
+    values = channel_values.read_values(services, sandbox, channel)
+    return channel_values.reveal_values(channels.get_manifest(channel_id), values)
 
 
 def get_status(services: Services, sandbox: Sandbox, channel_id: str) -> NotifyStatus:

@@ -19,7 +19,7 @@ from portside.flows.core.transaction import SandboxTransaction
 from portside.flows.core.wait import require_connected
 from portside.flows.credentials import acquire, channel_secrets, enroll, login, model, pairing
 from portside.flows.credentials.model import ModelFlags
-from portside.flows.deploy import engine_choice, engine_move, lifecycle, plan_source, prepare
+from portside.flows.deploy import agent_settings, engine_choice, engine_move, lifecycle, plan_source, prepare
 from portside.flows.deploy.install import InstallTask
 from portside.flows.deploy.upgrade import recover
 from portside.plan.accounts import are_siblings
@@ -150,7 +150,7 @@ class Onboarding:
         if "no-start" not in onboarding._flags:
             draft = engine_choice.assign_engine(context, draft)
             engine = context.services.engine(draft)
-            host.require_resources(context, onboarding._agent, engine, prepare.get_version(draft))
+            host.require_resources(context, onboarding._agent, engine, agent_settings.get_version(draft))
         draft = onboarding._apply_inputs(plan_source.apply_plan(change, draft, resolution))
         staged = resolution.source == "environment"
         change.commit(draft, exclusive=[channel.id for channel in draft.plan.active if staged])
@@ -237,7 +237,7 @@ class Onboarding:
             self._prompter.say(f"Answers are saved as you go. If this is cut off, run: {again}")
         if "no-start" not in self._flags:
             chosen = sorted(self._list_planned(change.sandbox))
-            version = prepare.get_version(change.sandbox)
+            version = agent_settings.get_version(change.sandbox)
             engine = self._context.services.engine(change.sandbox)
             self._install_task = InstallTask(self._context, change.sandbox, engine, self._agent, version, chosen)
         try:

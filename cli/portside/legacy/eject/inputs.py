@@ -12,8 +12,8 @@ from portside.domain.sandbox import Sandbox
 from portside.domain.secret import Placeholder, Secret
 from portside.domain.tool_keys import may_rotate
 from portside.flows.backup.manifest import reveal_secrets
-from portside.flows.deploy import prepare
-from portside.launch import channel_setup, host_env, logins, mcp, model_setup, tool_keys
+from portside.flows.deploy import agent_settings
+from portside.launch import channel_setup, channel_values, host_env, logins, mcp, model_setup, tool_keys
 from portside.launch.network import list_key_origins
 from portside.launch.placeholders import make_placeholder
 from portside.launch.policy_part import build_alias
@@ -54,14 +54,14 @@ def build_inputs(services: Services, sandbox: Sandbox) -> BareInputs:
     record, agent = sandbox.record, agents.get(sandbox.agent)
     compiler = _Compiler(services, sandbox)
     model, *further = compiler.compile_models()
-    supported = channel_setup.list_supported(sandbox)
+    supported = channel_values.list_supported(sandbox)
     compiled = {each.id: values for each in supported if (values := compiler.compile_channel(each))}
     if idle := [each.id for each in sandbox.plan.channels if each.id not in compiled]:
         compiler.notes.append(f"These channels do not run in the sandbox, and are left out: {', '.join(idle)}.")
     keys = compiler.compile_keys()
     servers = mcp.compile_servers(sandbox, keys)
     compiler.add_aliases(mcp.extend_policy(sandbox, tool_keys.compile_keys(services, sandbox)[1]).aliases)
-    overrides = prepare.read_overrides(services, sandbox)
+    overrides = agent_settings.read_overrides(services, sandbox)
     migration = agent.get_migration()
     older = migration.build_request(overrides) if migration and overrides else None
     for server in record.mcp_servers:
@@ -72,7 +72,7 @@ def build_inputs(services: Services, sandbox: Sandbox) -> BareInputs:
             servers[server.name] = replace(servers[server.name], url=url)
     inputs = AgentInputs(
         name=sandbox.name,
-        version=prepare.get_version(sandbox),
+        version=agent_settings.get_version(sandbox),
         cache=services.cache,
         model=model,
         further_models=tuple(further),
@@ -129,13 +129,13 @@ class _Compiler:
     def compile_channel(self, planned: PlannedChannel) -> ChannelInputs | None:
         """Return the channel's inputs, even if its token is missing. Return None if a required setting is."""
         manifest = channels.get_manifest(planned.id)
-        stored = channel_setup.read_values(self._services, self._sandbox, planned)
+        stored = channel_values.read_values(self._services, self._sandbox, planned)
         values = {item.id: Secret("a missing secret") for item in manifest.secrets} | stored
-        if not channel_setup.is_complete(manifest, values):
+        if not channel_values.is_complete(manifest, values):
             return None
         compiled, part = channel_setup.compile_channel(self._sandbox, manifest, values)
         self.add_aliases(part.aliases)
-        revealed, placeholders = channel_setup.reveal_values(manifest, stored), {}
+        revealed, placeholders = channel_values.reveal_values(manifest, stored), {}
         for item in manifest.secrets:
             placeholders[item.id] = placeholder = make_placeholder(self._sandbox, Owner("channel", manifest.id), item)
             variable, holds = to_own_variable(item.variable, planned.id), f"the secret of {planned.id}"

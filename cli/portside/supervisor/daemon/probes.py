@@ -13,7 +13,7 @@ from portside.domain.events import ProxyEvent
 from portside.domain.sandbox import Sandbox
 from portside.engines.base import Engine
 from portside.errors import Failure
-from portside.launch import channel_setup
+from portside.launch import channel_values
 from portside.services import Services
 from portside.spawn import run_worker
 from portside.supervisor.client import observe
@@ -73,7 +73,7 @@ class Prober:
         calls_model = earlier is not None and any(map(is_model_owner, replies - earlier))
         if health is None:
             return HealthProbe(answered=False, busy=calls_model)
-        live = channel_setup.read_live_channels(self._services, sandbox)
+        live = channel_values.read_live_channels(self._services, sandbox)
         active = [channel.id for channel in sandbox.plan.active]
         self.disconnected = [each for each in active if not (each in health and health[each].connected)]
         # An agent may call a channel connected long after it has stopped polling it.
