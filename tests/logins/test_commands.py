@@ -1,6 +1,5 @@
 """A ChatGPT login through the installed command, with the tiny agent."""
 
-import json
 import re
 
 import pytest
@@ -15,16 +14,7 @@ from tests.support.harness.world import OWNER
 from tests.support.standins.chatgpt import LOGIN_HOST
 from tests.support.standins.service import wait_for
 
-ASK = """
-import json, sys, urllib.request as web
-model = json.load(open("/etc/portside/tiny.json"))["model"]
-headers = {"Authorization": "Bearer " + model["placeholder"], "Content-Type": "application/json"}
-try:
-    print(web.urlopen(web.Request(model["url"] + "/responses", sys.argv[1].encode(), headers)).read().decode())
-except OSError as error:
-    print(error)
-"""
-EXEC = ("exec", "ada", "--", "python3", "-c", ASK, json.dumps(logins.build_question()))
+EXEC = logins.build_exec()
 
 
 def answers(user):

@@ -14,6 +14,15 @@ from tests.support.standins.chatgpt import HOST, MODELS, ChatGPT
 from tests.support.standins.service import wait_for
 
 RESPONSES = "/backend-api/codex/responses"
+ASK = """
+import json, sys, urllib.request as web
+model = json.load(open("/etc/portside/tiny.json"))["model"]
+headers = {"Authorization": "Bearer " + model["placeholder"], "Content-Type": "application/json"}
+try:
+    print(web.urlopen(web.Request(model["url"] + "/responses", sys.argv[1].encode(), headers)).read().decode())
+except OSError as error:
+    print(error)
+"""
 
 
 def mount(world):
@@ -36,6 +45,11 @@ def get_login_file(user, name="ada"):
 def build_question(text="say: hello", **fields):
     turns = [{"role": "user", "content": text}]
     return {"model": MODELS[0], "instructions": "Be brief.", "input": turns, "store": False, "stream": True, **fields}
+
+
+def build_exec():
+    """Return the command that asks ada's model from inside, as the tiny agent would."""
+    return ("exec", "ada", "--", "python3", "-c", ASK, json.dumps(build_question()))
 
 
 def call(socket_path, policy, body=None, path=RESPONSES, headers=None):
