@@ -147,4 +147,5 @@ def _format(value: Any) -> str:
         return "{" + ", ".join(f"{_format(key)}: {_format(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_format, value))}]"
-    return value if isinstance(value, str) and value and value.isprintable() else json.dumps(value)
+    is_plain = isinstance(value, str) and value.isprintable() and value[:1] not in ("", "*", "@")
+    return value if is_plain else json.dumps(value)

@@ -69,6 +69,19 @@ def test_a_command_runs_only_after_consent_and_only_when_its_secret_is_needed(wo
     assert ran.read_text() == "x"
 
 
+def test_a_group_that_the_bot_cannot_hear_is_warned_about_when_its_rule_is_new(world, user):
+    def apply(groups, **rest):
+        channels = {"telegram": {"allowedIds": [OWNER], "groups": groups}}
+        path = fleet.write(user, {"ada": entry(channels=channels, **rest)})
+        return user.run("apply", path, "--yes", "--no-start", **tokens(world, ada=world.bot))
+
+    deaf = {"members": "*", "mention": False}
+    assert "misses most messages in the group -1001" in apply({-1001: deaf}).err
+    assert "privacy mode" not in apply({-1001: deaf}, limits={"processes": 999}).err
+    result = apply({-1001: deaf, -1002: deaf})
+    assert "misses most messages in the group -1002" in result.err and 'members: ["*"]' in result.out
+
+
 def test_a_new_secret_is_a_change_and_a_hidden_one_survives(world, user):
     world.canaries.append("hunter2")
     overrides = {"db": {"password": "hunter2"}, "size": 1}

@@ -1,5 +1,6 @@
 """`groups allow` and `groups remove`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from shlex import quote
@@ -101,29 +102,19 @@ def report_presented(context: Context, before: Sandbox, after: Sandbox, channel_
 
 
 def _report(context: Context, before: Sandbox, after: Sandbox, manifest: ChannelManifest, rule: GroupRule) -> str:
-    """Warn of whatever keeps the new rule from working as it reads, and return a summary of it."""
+    """Warn about the new rule, and return a summary of it."""
+    warn_about_rules(context, after, manifest, [rule])
     channel = require_channel(after.plan, manifest.id)
-    if obstacle := groups.find_obstacle(manifest, channel.values, rule, after.name):
-        context.prompter.warn(*obstacle)
-    else:
-        _warn_of_provider(context, after, manifest, rule)
-    if not rule.members and groups.is_open(manifest, channel.values):
-        context.prompter.warn("The group policy is open, so everybody there is answered.", "--members narrows that.")
     place = "every group with no rule of its own" if rule.id == OTHER_GROUPS else rule.id
     answered = groups.list_answered(
         rule, groups.get_allowlist(manifest, channel.values), is_open=groups.is_open(manifest, channel.values)
     )
     who = "everybody" if ANYONE in answered else ", ".join(answered) or "nobody"
-    needs_mention = groups.needs_mention(manifest, channel.values, rule)
-    agent = agents.find(after.agent)
-    if agent and not needs_mention and manifest.channel_id in agent.mention_only_channels:
-        summary = f"{agent.name} receives only the {manifest.name} messages that mention the bot."
-        context.prompter.warn(summary, "Mention the bot in that group.")
-        needs_mention = True
+    needs_mention = groups.needs_mention(manifest, channel.values, rule) or _hears_only_mentions(after, manifest)
     needs_mention = needs_mention or bool(manifest.groups and manifest.groups.mentions_only)
     when = "when it is mentioned" if needs_mention else "with no mention needed"
     summary = f"In {place} on {manifest.id}, {after.name} answers {who}, {when}."
-    if obstacle:
+    if groups.find_obstacle(manifest, channel.values, rule, after.name):
         summary = f"The rule for {place} on {manifest.id} is saved."
     if rule.id != OTHER_GROUPS and not require_channel(before.plan, manifest.id).groups:
         command = f"portside groups allow {after.name} {manifest.id} '*'"
@@ -131,13 +122,33 @@ def _report(context: Context, before: Sandbox, after: Sandbox, manifest: Channel
     return summary
 
 
-def _warn_of_provider(context: Context, sandbox: Sandbox, manifest: ChannelManifest, rule: GroupRule) -> None:
+def warn_about_rules(context: Context, sandbox: Sandbox, manifest: ChannelManifest, rules: Sequence[GroupRule]) -> None:
+    """Warn of whatever keeps these saved rules from working as they read."""
+    values, warn = require_channel(sandbox.plan, manifest.id).values, context.prompter.warn
+    obstacles = {rule: groups.find_obstacle(manifest, values, rule, sandbox.name) for rule in rules}
+    for obstacle in dict.fromkeys(filter(None, obstacles.values())):
+        warn(*obstacle)
+    if working := [rule for rule in rules if not obstacles[rule]]:
+        _warn_of_provider(context, sandbox, manifest, working)
+    if groups.is_open(manifest, values) and not all(rule.members for rule in rules):
+        warn("The group policy is open, so everybody there is answered.", "List the group's members to narrow that.")
+    if _hears_only_mentions(sandbox, manifest) and not all(groups.needs_mention(manifest, values, r) for r in rules):
+        summary = f"{agents.get(sandbox.agent).name} receives only the {manifest.name} messages that mention the bot."
+        warn(summary, "Mention the bot in that group.")
+
+
+def _hears_only_mentions(sandbox: Sandbox, manifest: ChannelManifest) -> bool:
+    agent = agents.find(sandbox.agent)
+    return bool(agent and manifest.channel_id in agent.mention_only_channels)
+
+
+def _warn_of_provider(context: Context, sandbox: Sandbox, manifest: ChannelManifest, rules: list[GroupRule]) -> None:
     """Warn of a setting at the provider that keeps the bot silent. The rule is saved, so an outage is no error."""
     values = channel_values.read_live_channels(context.services, sandbox).get(manifest.id)
     with suppress(ProviderFailure):
         if values and (verified := channel_secrets.verify(context, sandbox, manifest, values)):
             http, revealed = shell_env.make_http(context, sandbox), channel_values.reveal_values(manifest, values)
-            for problem in channels.get_adapter(manifest.id).check_groups(http, revealed, verified, (), [rule]):
+            for problem in channels.get_adapter(manifest.id).check_groups(http, revealed, verified, (), rules):
                 if problem.severity != "ok":
                     context.prompter.warn(problem.summary, problem.remedy)
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
-from portside import agents
+from portside import agents, channels
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure, Interrupted, SettingsRefused, UsageError
 from portside.files import explain_os_error, make_private_dir, remove_tree
+from portside.flows.channels import groups
 from portside.flows.configure import mcp_probe
 from portside.flows.configure.overrides import apply_with_overrides, write_overrides
 from portside.flows.core import host
@@ -134,6 +135,7 @@ def _create(context: Context, plan: SandboxPlan) -> None:
         if plan.starts:
             # Each secret has just been verified.
             _start(change, plan, replace(context, verify=False))
+        _warn_about_groups(change, plan)
 
 
 def _write_unbuilt_overrides(context: Context, plan: SandboxPlan) -> None:
@@ -177,6 +179,7 @@ def _update(context: Context, plan: SandboxPlan) -> None:
             _apply_to_built(change, builder, target, partial(_check_servers, change, plan))
         if _list_active(before) - _list_active(change.sandbox):
             subscriptions.warn_if_silenced(context, change.sandbox)
+        _warn_about_groups(change, plan)
 
 
 def _apply_to_built(
@@ -200,6 +203,14 @@ def _apply_to_built(
     finally:
         if late and not any(map(change.sandbox.plan.channel, removed)):
             context.services.engine(before).import_state(before.instance, late, None)
+
+
+def _warn_about_groups(change: SandboxTransaction, plan: SandboxPlan) -> None:
+    had = plan.current.channels if plan.current else {}
+    for channel in change.sandbox.plan.active:
+        old = had[channel.id].groups if channel.id in had else {}
+        if rules := [rule for rule in channel.groups if rule != old.get(rule.id)]:
+            groups.warn_about_rules(change.context, change.sandbox, channels.get_manifest(channel.id), rules)
 
 
 def _list_active(sandbox: Sandbox) -> set[str]:
