@@ -180,6 +180,10 @@ class Engine(ABC):
         """Return what the engine would apply for this launch, with no secret value."""
         raise UsageError("This sandbox's engine has no manifests.", "They are for `--engine kubernetes`.")
 
+    def may_hold_leftovers(self) -> bool:
+        """Return False if the engine cannot hold anything of earlier sandboxes. This starts no program."""
+        return True
+
     def list_resources(self) -> list[EngineResource]:
         return []
 

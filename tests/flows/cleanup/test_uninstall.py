@@ -1,8 +1,10 @@
 """`uninstall` among the user's own files. tests/contract has what it does to each engine."""
 
+import os
+
 import pytest
 
-from portside.flows.cleanup import state, uninstall
+from portside.flows.cleanup import images, state, uninstall
 from portside.flows.cleanup.in_use import StateFolder
 from portside.services import Services
 from portside.store import Store
@@ -26,6 +28,27 @@ def test_a_file_of_the_users_is_told_from_one_of_portsides_with_a_like_name(tmp_
         (tmp_path / name).write_text("mine" if name in theirs else "")
     state.remove(tmp_path)
     assert [name for name in theirs + ours if (tmp_path / name).exists()] == theirs
+
+
+def test_a_podman_that_the_user_never_ran_is_not_started(tmp_path, monkeypatch):
+    (podman := tmp_path / "podman").write_text(f"#!/bin/sh\necho >> {tmp_path}/ran\n")
+    podman.chmod(0o755)
+    for name in ("CONTAINER_HOST", "XDG_DATA_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    own = StateFolder(Services(Store(tmp_path / "state")), ())
+    own.services.store.restores.list_pending()
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+
+    def count_runs():
+        images.find_unused(own, [own])
+        uninstall._find_instances(own, [])
+        return len(ran.read_text()) if (ran := tmp_path / "ran").exists() else 0
+
+    assert count_runs() == 0
+    (tmp_path / ".local/share/containers").mkdir(parents=True)
+    assert count_runs() >= 2
 
 
 def test_the_program_is_kept_for_another_state_folders_sandboxes(tmp_path):

@@ -47,7 +47,7 @@ class EngineChecks:
         self._listings = {
             key: pool.submit(engine.list_resources)
             for key in (*self._used, *unused)
-            if not isinstance(engine := opened[key], Failure)
+            if not isinstance(engine := opened[key], Failure) and (key in self._used or engine.may_hold_leftovers())
         }
 
     def _open(self, key: EngineKey) -> Engine | Failure:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from portside import debug
@@ -67,6 +68,18 @@ class EngineCli:
         if found := shutil.which(self.command[0], path=self.environment.get("PATH")):
             return found
         raise self._install_error(f"{self.flavor.title} is not installed.")
+
+    def may_have_run(self) -> bool:
+        """Return False if this user has never run the engine. Rootless Podman's first run leaves a process."""
+        env, folder = self.environment, self.flavor.user_folder
+        if not shutil.which(self.command[0], path=env.get("PATH")):
+            return False
+        if not folder or os.getuid() == 0 or env.keys() & self.flavor.variables:
+            return True
+        data = Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share", folder)
+        config = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config", folder)
+        # Either config can move the data elsewhere.
+        return any(path.exists() for path in (data, config, Path("/etc", folder, "storage.conf")))
 
     def start(self, *arguments: str, env: Mapping[str, str] = {}, **options: Any) -> subprocess.Popen[Any]:
         """Start the program, with `env` added to its environment. `options` are Popen's."""

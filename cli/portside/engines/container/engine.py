@@ -282,6 +282,9 @@ class ContainerEngine(ImageEngine):
         self._remove_volumes(list(self._inventory.list_volumes(instance)))
         self.remove_views(instance)
 
+    def may_hold_leftovers(self) -> bool:
+        return self._client.may_have_run()
+
     def list_resources(self) -> list[EngineResource]:
         program = self._flavor.program
         found = []

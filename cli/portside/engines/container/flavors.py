@@ -31,6 +31,8 @@ class CliFlavor:
     timeout: float
     # The variables that choose which engine the program talks to. The first holds its address.
     variables: tuple[str, ...]
+    # The folder in which an engine with no daemon keeps each user's data and settings. Empty if it has a daemon.
+    user_folder: str
     # A container's name for the host, where the engine runs in a virtual machine, and what makes it resolve.
     host_alias: str
     add_host_args: tuple[str, ...]
@@ -71,6 +73,7 @@ PODMAN = CliFlavor(
         "CONTAINERS_STORAGE_CONF",
         "CONTAINERS_REGISTRIES_CONF",
     ),
+    user_folder="containers",
     host_alias="host.containers.internal",
     add_host_args=(),
     # Podman refuses --dns there, and keeps the image's resolv.conf, which names the guest.
@@ -110,6 +113,7 @@ DOCKER = CliFlavor(
     min_version=(20, 10),
     timeout=20,
     variables=("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY"),
+    user_folder="",
     host_alias="host.docker.internal",
     add_host_args=("--add-host=host.docker.internal:host-gateway",),
     dns_args=("--dns=127.0.0.1", "--dns-search=.", "--dns-option=ndots:1"),

@@ -1,7 +1,6 @@
 """Lists and removes the images that Portside has built in a Podman or Docker."""
 
 import re
-import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -33,9 +32,6 @@ def _get_tag(name: str) -> str:
 class ImageStore:
     def __init__(self, client: EngineCli) -> None:
         self._client, self.title = client, client.flavor.title
-
-    def is_installed(self) -> bool:
-        return bool(shutil.which(self._client.flavor.program))
 
     def list_images(self) -> list[Image]:
         ids = sorted(set(self._client.query("images", "--quiet", "--no-trunc").split()))

@@ -76,8 +76,8 @@ def find_unused(own: StateFolder, keepers: Collection[StateFolder]) -> ImageSurv
     owners |= {one.engine_config.settings.get(OWNER, "") for each in (own, *keepers) for one in list_targets(each)}
     survey, seen = ImageSurvey(), set[object]()
     for target in (*targets, *map(EngineTarget, engines.LOCAL)):
-        images = engines.get(target.engine, own.path, target.engine_config).open_image_store()
-        if images is None or not (target in targets or images.is_installed()):
+        engine = engines.get(target.engine, own.path, target.engine_config)
+        if not (target in targets or engine.may_hold_leftovers()) or (images := engine.open_image_store()) is None:
             continue
         try:
             present = images.list_images()

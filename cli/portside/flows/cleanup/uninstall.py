@@ -87,7 +87,8 @@ def _find_instances(own: StateFolder, failures: list[Failure]) -> list[tuple[Eng
     found = []
     for target in (*used, *map(EngineTarget, engines.LOCAL)):
         try:
-            resources = engines.get(target.engine, own.path, target.engine_config).list_resources()
+            engine = engines.get(target.engine, own.path, target.engine_config)
+            resources = engine.list_resources() if target in used or engine.may_hold_leftovers() else []
         except Failure as failure:
             failures += [failure] if target in used else []
         else:
