@@ -85,7 +85,11 @@ AZURE_HEADER = "api-key"
 def get_provider(provider_id: str) -> ModelProvider:
     if provider := PROVIDERS.get(provider_id.strip().lower()):
         return provider
-    raise UsageError("Portside has no model provider of that name.", f"Use one of: {', '.join(PROVIDERS)}.")
+    import difflib
+
+    close = difflib.get_close_matches(provider_id.lower(), PROVIDERS, 1, 0.8)
+    remedy = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(PROVIDERS)}."
+    raise UsageError("Portside has no model provider of that name.", remedy)
 
 
 def get_url(choice: ModelChoice) -> str:

@@ -45,6 +45,9 @@ def plan(tmp_path):
         ("    overrides: {a: <secret:ADA__A>}", 4, "ADA__A is not set"),
         ("    network: {allow: ['localhost:9123']}", 4, "private"),
         ("    network: {allow: [a.example], deny: [a.example]}", 4, "in one place"),
+        ("    network: {deny: ['a.example:8443']}", 4, "Leave out the port"),
+        ("    budget: {dailyTokens:2M}", 4, "Put a space after `dailyTokens:`"),
+        ("  bob: {models: [{provider: opnai, model: gpt-5}]}", 4, "Did you mean openai?"),
         ("    network: {allow: [pypy]}", 4, "Did you mean the preset pypi?"),
         (f"{TELEGRAM}        botToken: BOT\nsecrets:\n  BOT: {{command: [./absent]}}", 9, "no program ./absent"),
         ("    shares:\n      - path: /", 5, "Cannot share"),
@@ -78,6 +81,8 @@ def test_a_problem_has_its_line_and_quotes_no_secret(plan, rest, line, message):
         ("- ada\n", "not a fleet file"),
         ("version: 2\nsandboxes: {}", "newer Portside"),
         (f"```yaml\n{HEAD}```", "Take out the ```"),
+        (f"{HEAD}{TELEGRAM}        groups: {{-1001: {{members: *}}}}", 'as in "*"'),
+        (f"{HEAD}    network:\n      allow:\n        - *.example.com\n", 'as in "*"'),
         ("sandboxes:\n\tada: {}", "Indent with spaces"),
         (f"{HEAD}---\n{HEAD}", "one YAML document"),
     ],
@@ -86,6 +91,11 @@ def test_an_unreadable_file_says_why(plan, text, message):
     with pytest.raises(UsageError) as refusal:
         plan(text)
     assert message in refusal.value.text
+
+
+def test_a_pasted_link_denies_its_host(plan):
+    (ada,) = plan(HEAD + "    network: {deny: [https://de.wikipedia.org/wiki]}").sandboxes
+    assert ada.wanted.network.deny == {"de.wikipedia.org"}
 
 
 def test_yaml_keeps_its_hands_off_ids_and_anchors_work(plan):

@@ -54,6 +54,8 @@ class Document:
         by_fold = {key.lower(): key for key in known}
         close = difflib.get_close_matches(str(location[-1]).lower(), by_fold, 1)
         hint = f"Did you mean {by_fold[close[0]]}?" if close else f"Use one of: {', '.join(by_fold.values())}."
+        if (name := str(location[-1]).partition(":")[0]) != location[-1] and name in by_fold.values():
+            hint = f"Put a space after `{name}:`."
         self.report(location, f"There is no such setting. {hint}")
 
     @contextmanager
@@ -174,6 +176,8 @@ def _compose(source: str, name: str) -> yaml.Node:
         remedy = "Check the indentation there, and quote a value that starts with a symbol or holds a colon."
         if "\t" in near:
             remedy = "Indent with spaces. YAML takes no tab there."
+        elif re.search(r"(?m)[-:\[,] *\*([\s,.\]}]|$)", near):
+            remedy = 'Put a value that starts with * in quotes, as in "*".'
         elif "```" in near:
             remedy = "Take out the ``` lines around the YAML."
         elif re.search(r"(?m)^---", near):

@@ -373,7 +373,7 @@ def _parse_hosts(key: str, raw: str) -> Iterator[str]:
             if key == "allow" and not typed.has_port and (question := network_presets.suggest(typed.host)):
                 raise UsageError("That is not a public host, nor a preset.", f"{question}Your own go under `private`.")
             raise UsageError("That host is on a private network.", "It is closed unless it is listed under `private`.")
-        elif key == "deny" and typed.has_port:
+        elif key == "deny" and ":" in typed.entry:
             raise UsageError("A host is denied with all its ports.", "Leave out the port.")
         else:
             yield typed.entry
