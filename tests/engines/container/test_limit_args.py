@@ -1,5 +1,6 @@
 """The limits that each kind of Podman or Docker is asked for, and what is then said of them."""
 
+import threading
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -7,13 +8,14 @@ import pytest
 
 from portside.domain.limits import GIB, ResourceLimits, resolve_limits
 from portside.engines.base import LimitState
-from portside.engines.container import host, limits
+from portside.engines.container import host, inventory, limits, memory_watch
 from portside.engines.container.cli import EngineCli
 from portside.engines.container.flavors import PODMAN
 from portside.engines.guest import cgroup
 from portside.engines.guest_limits import GuestLimits
 from portside.spec import LaunchSpec
 from tests.support.engines.container_cli import NATIVE, PODMAN_INFO, inspected
+from tests.support.standins.service import wait_for
 
 ALL = host.EngineInfo(cpus=2, controllers=frozenset({"memory", "cpus", "processes"}))
 
@@ -85,6 +87,27 @@ def test_a_kill_for_memory_is_known_while_podman_prepares_the_next_start(program
     program.answers("podman", {"container inspect": containers, "events": "137", "logs": cgroup.OUT_OF_MEMORY})
     status = program.engine("podman", placed=True).get_status("portside-1")
     assert (status.agent, status.restarts, status.out_of_memory) == ("starting", 1, True)
+
+
+def test_the_engine_of_a_new_image_takes_over_the_watch_on_memory(program, monkeypatch):
+    """An earlier engine's watch would kill the agent, and the supervisor could not say why it ended."""
+    program.answers("podman", {"info": podman_info(cgroupVersion="v1", cgroupControllers=[]), "": ""})
+    waiting = inventory.Container("id", "agent", {inventory.WATCHED_MEMORY: str(GIB)}, "created", 0, 0, "", 0)
+
+    def list_watches():
+        return [each for each in threading.enumerate() if isinstance(each, memory_watch.MemoryWatch)]
+
+    earlier = set(list_watches())
+    for _ in range(2):
+        engine = program.engine("podman", placed=True)
+        monkeypatch.setattr(engine, "push_files", lambda *_: None)
+        monkeypatch.setattr(engine, "_find_agent", lambda _: waiting)
+        engine.ensure_agent("portside-1", launch())
+    try:
+        wait_for(lambda: len(set(list_watches()) - earlier) == 1, 5, "one watch")
+    finally:
+        for watch in list_watches():
+            watch.cancel()
 
 
 def test_the_guest_reads_version_2_of_cgroups(tmp_path):

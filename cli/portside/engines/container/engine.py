@@ -59,7 +59,6 @@ class ContainerEngine(ImageEngine):
         self._owner = config.settings.get(OWNER) or get_owner_id(home)
         self._inventory = Inventory(self._client, self._owner)
         self._protected: dict[str, dict[Path, tuple[int, int]]] = {}
-        self._watches: dict[str, memory_watch.MemoryWatch] = {}
 
     @cached_property
     def _profile(self) -> EngineProfile:
@@ -150,13 +149,7 @@ class ContainerEngine(ImageEngine):
                 plain = limits.build_args(launch, replace(self._info, controllers=frozenset()), self._profile)
                 self._start(instance, "agent", config_hash, [*plain, *arguments])
         self._protected[instance] = protected
-        self._watch_memory(instance)
-
-    def _watch_memory(self, instance: str) -> None:
-        if earlier := self._watches.get(instance):
-            earlier.cancel()
-        self._watches[instance] = memory_watch.MemoryWatch(lambda: self._find_agent(instance))
-        self._watches[instance].start()
+        memory_watch.start(instance, lambda: self._find_agent(instance))
 
     def _find_agent(self, instance: str) -> Container | None:
         return self._inventory.find_by_role(instance, ["agent"]).get("agent")
@@ -199,7 +192,7 @@ class ContainerEngine(ImageEngine):
         if agent and agent.restarts and status.agent in ("starting", "running"):
             status = replace(status, exit_code=self._inventory.last_exit_code(agent))
         if agent and status.exit_code == guest_client.EXIT_KILLED:
-            killed = instance in self._watches and self._watches[instance].has_killed(agent)
+            killed = memory_watch.has_killed(instance, agent)
             return replace(status, out_of_memory=killed or self._inventory.ran_out_of_memory(agent))
         return status
 

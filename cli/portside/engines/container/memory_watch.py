@@ -20,6 +20,8 @@ _POLL_MILLISECONDS = 100
 _RETRY_SECONDS = 2
 # How long an engine may take to notice that a container was killed.
 _EXIT_SECONDS = 10
+# By instance. An engine does not hold them, since a supervisor opens a new one for each image.
+_watches: dict[str, "MemoryWatch"] = {}
 
 
 class MemoryWatch(threading.Thread):
@@ -56,6 +58,18 @@ class MemoryWatch(threading.Thread):
                 if watch.find_exceeded(None) == "memory":
                     self._killed_at = time.time()
                     kill_pidfd(process)
+
+
+def start(instance: str, find_agent: Callable[[], Container | None]) -> None:
+    """Watch the instance's agent, in place of any earlier watch on it."""
+    if earlier := _watches.get(instance):
+        earlier.cancel()
+    _watches[instance] = MemoryWatch(find_agent)
+    _watches[instance].start()
+
+
+def has_killed(instance: str, agent: Container) -> bool:
+    return instance in _watches and _watches[instance].has_killed(agent)
 
 
 def get_limit(agent: Container) -> int:
