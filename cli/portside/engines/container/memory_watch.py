@@ -37,7 +37,7 @@ class MemoryWatch(threading.Thread):
 
     def has_killed(self, agent: Container) -> bool:
         """Return True if this watch caused the container's last end."""
-        return -1 < parse_time(agent.finished_at) - self._killed_at < _EXIT_SECONDS
+        return self._killed_at > 0 and -1 < parse_time(agent.finished_at) - self._killed_at < _EXIT_SECONDS
 
     def run(self) -> None:
         """Follow the container through its restarts, until it is removed or has no such limit."""
