@@ -54,7 +54,9 @@ def test_only_these_modules_reveal_a_secret():
     source = ROOT / "cli/portside"
     revealing = {path for path in source.rglob("*.py") if re.search(r"\.reveal\b", path.read_text())}
     assert {str(path.relative_to(source)) for path in revealing} == {
-        # The proxy's policy. The first also holds `reveal_values`, for the channels' adapters.
+        # For the channels' adapters.
+        "launch/channel_values.py",
+        # The proxy's policy.
         "launch/channel_setup.py",
         "launch/model_setup.py",
         "launch/tool_keys.py",
