@@ -177,7 +177,7 @@ def _compose(source: str, name: str) -> yaml.Node:
         if "\t" in near:
             remedy = "Indent with spaces. YAML takes no tab there."
         elif re.search(r"(?m)[-:\[,] *\*([\s,.\]}]|$)", near):
-            remedy = 'Put a value that starts with * in quotes, as in "*".'
+            remedy = "Put quotes around a value that starts with an asterisk."
         elif "```" in near:
             remedy = "Take out the ``` lines around the YAML."
         elif re.search(r"(?m)^---", near):
