@@ -34,6 +34,11 @@ def get_default_cache_home() -> Path:
     return platformdirs.user_cache_path("portside").resolve()
 
 
+def get_config_home() -> Path:
+    """Return the folder in which other programs keep the user's settings."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
 def get_data_dir(folder: str) -> Path:
     """Return the `schemas` or `migrations` folder, inside an installed package, or at the root of a checkout."""
     inside = _PACKAGE / folder

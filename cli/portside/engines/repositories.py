@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from portside.engines.links import find_links
+from portside.paths import get_config_home
 
 # bubblewrap takes 9,000 arguments, three for each mount.
 _MAX_MOUNTS = 2000
@@ -60,7 +61,7 @@ class _RepoScanner:
         self.notes: list[str] = []
 
     def scan(self) -> None:
-        settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        settings = get_config_home()
         chosen = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
         for config in (Path("/etc/gitconfig"), settings / "git/config", Path(chosen)):
             self._global_settings += self._read_config(config, set())

@@ -14,6 +14,7 @@ from portside import debug
 from portside.engines.container.flavors import CliFlavor, EngineProduct
 from portside.engines.image_layout import STOP_TIMEOUT
 from portside.errors import EngineUnreachable, Failure
+from portside.paths import get_config_home
 from portside.redact import redact
 from portside.spec import CommandResult
 
@@ -77,7 +78,7 @@ class EngineCli:
         if not folder or os.getuid() == 0 or env.keys() & self.flavor.variables:
             return True
         data = Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share", folder)
-        config = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config", folder)
+        config = get_config_home() / folder
         # Either config can move the data elsewhere.
         return any(path.exists() for path in (data, config, Path("/etc", folder, "storage.conf")))
 

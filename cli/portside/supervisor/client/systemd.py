@@ -10,6 +10,7 @@ from pathlib import Path
 from portside.domain.sandbox import Sandbox
 from portside.errors import Failure
 from portside.files import write_private
+from portside.paths import get_config_home
 from portside.services import Services
 
 _SYSTEMD_RUNNING = Path("/run/systemd/system")
@@ -45,7 +46,7 @@ def _format_unit_name(services: Services, name: str) -> str:
 
 
 def _get_unit_dir() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
+    return get_config_home() / "systemd" / "user"
 
 
 def _get_unit_path(services: Services, sandbox: Sandbox) -> Path:
