@@ -102,7 +102,8 @@ def test_the_code_can_be_scanned_on_a_small_terminal(world, user, qq):
     variables = world.internet.environment | {"PORTSIDE_MODEL_KEY": world.model.key}
     with Terminal(user, *world.onboarding("ada", "--channel", "qq", "--no-start"), **variables) as terminal:
         terminal.answer("How do you want to connect QQ?")
-        terminal.wait(lambda: terminal.visible.count("  ███") == 22, "the last row of the code")
+        # The code comes last and is 22 rows high. Only a row's start counts, since its middle is random.
+        terminal.wait(lambda: terminal.visible.count("\n  ███") == 22, "the last row of the code")
         assert f"task_id={next(iter(qq.tasks))}" in str(terminal.scan())
         qq.script(DONE)
         terminal.answer("May it browse the web?")

@@ -134,7 +134,7 @@ def test_a_scan_outlasts_an_interrupted_wait_for_the_word(world, user, wecom):
     command, wecom.statuses = world.onboarding("ada", "--channel", "wecom", "--no-start"), ["init"] * 100
     with Terminal(user, *command, **variables(world)) as terminal:
         terminal.answer(HOW)
-        terminal.wait(lambda: len(wecom.statuses) < 100 and terminal.scan(), "the code")
+        terminal.wait(lambda: len(wecom.statuses) < 100, "a poll")
         assert terminal.scan() == wecom.codes[0].link
         wecom.statuses = []
         terminal.shows("to become the owner")

@@ -25,9 +25,14 @@ def pasted(text):
     return f"\x1b[200~{text}\x1b[201~"
 
 
+def _find_codes(image):
+    """Like many a phone, this reads no inverted code."""
+    return zxingcpp.read_barcodes(image.convert("L"), formats=zxingcpp.BarcodeFormat.QRCode, try_invert=False)
+
+
 def decode(image):
-    """The text of the one QR code in a picture. Like many a phone, it reads no inverted code."""
-    (code,) = zxingcpp.read_barcodes(image.convert("L"), formats=zxingcpp.BarcodeFormat.QRCode, try_invert=False)
+    """The text of the one QR code in a picture."""
+    (code,) = _find_codes(image)
     return code.text
 
 
@@ -162,6 +167,8 @@ class Terminal:
         self.wait(lambda: self.visible[-2:] != "\n>" or self.written.count(QUESTION_OPENS) > self._answered, "an echo")
 
     def scan(self):
+        """Wait until a QR code is in view, and return its text."""
+        self.wait(lambda: _find_codes(self.screen.photograph("dark")), "a QR code")
         return self.screen.scan()
 
     def finish(self, code=0, timeout=120):
