@@ -51,6 +51,17 @@ def app(request, rig, world):
     rig.run(session.close())
 
 
+def assert_withheld(rig, app, send_answer):
+    app.unacknowledged.clear()
+    send_answer()
+    eventually(lambda: not app.unacknowledged)
+    app.say(OWNER, "next")
+    assert app.receive() == "next"
+    (match,) = rig.proxy.take_matches()
+    (answer,) = CHANNEL.parse_answers(json.loads(match.text), app.id)
+    assert (match.is_answer, answer.sender, answer.text) == (True, OWNER, ANSWER)
+
+
 def test_a_code_is_masked_and_only_the_owners_answer_is_withheld(rig, app):
     app.say(FRIEND, CODE)
     app.say(OWNER, CODE, GROUP, mention=True)
@@ -62,14 +73,14 @@ def test_a_code_is_masked_and_only_the_owners_answer_is_withheld(rig, app):
     assert [(dm.sender, dm.text) for dm in dms] == [(FRIEND, CODE)]
     assert [(post.sender, post.group) for post in posts] == [(OWNER, GROUP)]
 
-    app.unacknowledged.clear()
-    app.say(OWNER, ANSWER)
-    eventually(lambda: not app.unacknowledged)
-    app.say(OWNER, "next")
-    assert app.receive() == "next"
-    (match,) = rig.proxy.take_matches()
-    (answer,) = CHANNEL.parse_answers(json.loads(match.text), app.id)
-    assert (match.is_answer, answer.sender, answer.text) == (True, OWNER, ANSWER)
+    assert_withheld(rig, app, lambda: app.say(OWNER, ANSWER))
+
+
+def test_an_answer_that_is_pasted_as_rich_text_is_withheld(rig, app):
+    before, host, after = ANSWER.partition("news.example")
+    link = {"tag": "a", "text": host, "href": f"http://{host}"}
+    parts = ({"tag": "text", "text": before}, link, {"tag": "text", "text": after, "style": ["bold"]})
+    assert_withheld(rig, app, lambda: app.paste(OWNER, *parts))
 
 
 def read_texts(content, kind="text", sender_type="user", app_id="cli_1", event_type="im.message.receive_v1"):

@@ -138,7 +138,9 @@ EVENT = ProxyEvent(
     "group", "chat.example", 8443, "telegram", 403, "-1001", 2, 1000.5, "A fake remedy.", "42", "fake-model"
 )
 INVITE_MATCH = InviteMatch("telegram", 2000.5, "A fake message.", True)
-MESSAGE_FIELDS = MessageFields("result.*", ("message",), "from.id", "text", ("update_id",), {"t": "NONE"}, True)
+MESSAGE_FIELDS = MessageFields(
+    "result.*", ("message",), "from.id", "text", ("update_id",), {"t": "NONE"}, True, "lines"
+)
 QUESTION = ProviderQuery("https://chat.example/{0}", "result.status", ("member",), "Bot fake", True)
 FLAG = FlagRule("flags", 4, "content", ("embeds",))
 CALL = CallRule(

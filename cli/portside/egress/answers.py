@@ -9,7 +9,7 @@ from typing import Any
 from portside.domain.approvals import parse_answer
 from portside.egress.events import EventLog
 from portside.egress.policy import InviteMatch, InviteWatch
-from portside.parsing.json_fields import get_nested_value, get_value
+from portside.parsing.json_fields import get_nested_value, get_value, join_rich_text
 from portside.plan.manifest import MessageFields
 
 _LEFT_OUT = object()
@@ -41,6 +41,8 @@ def _blank_answer(fields: MessageFields, sender: str, hashes: set[str], update: 
     for path in fields.events:
         message = get_value(update, *_split(path))
         author, text = (get_nested_value(message, *_split(name)) for name in (fields.sender, fields.text))
+        if text is None and fields.rich_text:
+            text = join_rich_text(get_nested_value(message, *_split(fields.rich_text)))
         if str(author) == sender and isinstance(text, str) and parse_answer(text, hashes):
             return {**{key: update.get(key) for key in fields.kept}, **fields.blank} or _LEFT_OUT
     return update

@@ -44,6 +44,12 @@ def get_objects(document: object, *path: str) -> list[dict[str, Any]]:
     return [item for item in get_list(document, *path) if isinstance(item, dict)]
 
 
+def join_rich_text(lines: object) -> str:
+    """Return the words of a formatted message, whose lines are each a list of parts with a `text`."""
+    rows = (line for line in get_list(lines) if isinstance(line, list))
+    return "\n".join("".join(get_str(part, "text") for part in row) for row in rows)
+
+
 def get_name(document: object, *path: str) -> str:
     """Return the text as one short, printable line, which is safe to store and show."""
     return "".join(filter(str.isprintable, get_str(document, *path)[:_MAX_NAME_LENGTH]))

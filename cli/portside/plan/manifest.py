@@ -63,6 +63,7 @@ class GroupFields:
     successor: str = ""
 
 
+@codec.stored_as(rich_text="richText")
 @dataclass(frozen=True)
 class MessageFields:
     """Where a reply or frame holds a message, and what takes its place. The manifest's schema describes each field."""
@@ -74,6 +75,7 @@ class MessageFields:
     kept: tuple[str, ...] = ()
     blank: Mapping[str, Any] = field(default_factory=dict, hash=False)
     acknowledge: bool = False
+    rich_text: str = ""
 
 
 @codec.stored_as(

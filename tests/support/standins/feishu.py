@@ -103,6 +103,10 @@ class App:
     def say(self, user_id, text, group=None, *, mention=False):
         self._deliver(user_id, "text", {"text": f"@_user_1 {text}" if mention else text}, group, mention)
 
+    def paste(self, user_id, *parts):
+        """Send one line of rich text, which is what the app makes of copied text that has a link or a style."""
+        self._deliver(user_id, "post", {"title": "", "content": [list(parts)]}, None, False)
+
     def send_file(self, user_id, name, data):
         self.resources[key := f"file_v3_{random_text(20)}"] = File(name, data)
         self._deliver(user_id, "file", {"file_key": key, "file_name": name}, None, False)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from portside.channels import replies
-from portside.parsing.json_fields import get_dict, get_list, get_nested_value, get_str
+from portside.parsing.json_fields import get_dict, get_nested_value, get_str, join_rich_text
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +29,5 @@ def _read_text(message: dict[str, Any]) -> str:
     """Pasted text may come as a post, which has lines of parts. Any other type has no words of the sender's own."""
     content = {key: get_nested_value(message, "content", key) for key in ("text", "content")}
     if message.get("message_type") == "post":
-        lines = (line for line in get_list(content, "content") if isinstance(line, list))
-        return "\n".join("".join(get_str(part, "text") for part in line) for line in lines)
+        return join_rich_text(content["content"])
     return get_str(content, "text") if message.get("message_type") == "text" else ""
