@@ -93,6 +93,14 @@ def test_an_unreadable_file_says_why(plan, text, message):
     assert message in refusal.value.text
 
 
+@pytest.mark.parametrize(("key", "is_missing"), [("allowedIDs", False), ("'allowedIds:42'", False), ("colour", True)])
+def test_a_misspelt_setting_is_not_also_missing(plan, key, is_missing):
+    with pytest.raises(UsageError) as refusal:
+        plan(f"{HEAD}    channels:\n      telegram:\n        {key}: 42\n", ADA__TELEGRAM_BOT_TOKEN=TOKEN)
+    assert "no such setting" in refusal.value.text
+    assert ("It is missing" in refusal.value.text) is is_missing, refusal.value.text
+
+
 def test_a_pasted_link_denies_its_host(plan):
     (ada,) = plan(HEAD + "    network: {deny: [https://de.wikipedia.org/wiki]}").sandboxes
     assert ada.wanted.network.deny == {"de.wikipedia.org"}

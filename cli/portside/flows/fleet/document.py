@@ -50,13 +50,16 @@ class Document:
         self._problems.setdefault(location, message)
         self._faulty.update(location[:end] for end in range(len(location) + 1))
 
-    def report_unknown(self, location: Location, known: Iterable[str]) -> None:
+    def report_unknown(self, location: Location, known: Iterable[str]) -> str:
+        """Note a key that is not known. Return the known one that it is probably meant for, or ""."""
         by_fold = {key.lower(): key for key in known}
         close = difflib.get_close_matches(str(location[-1]).lower(), by_fold, 1)
-        hint = f"Did you mean {by_fold[close[0]]}?" if close else f"Use one of: {', '.join(by_fold.values())}."
+        meant = by_fold[close[0]] if close else ""
+        hint = f"Did you mean {meant}?" if meant else f"Use one of: {', '.join(by_fold.values())}."
         if (name := str(location[-1]).partition(":")[0]) != location[-1] and name in by_fold.values():
-            hint = f"Put a space after `{name}:`."
+            meant, hint = name, f"Put a space after `{name}:`."
         self.report(location, f"There is no such setting. {hint}")
+        return meant
 
     @contextmanager
     def checking(self, location: Location) -> Iterator[None]:
