@@ -61,7 +61,8 @@ def test_the_shell_gives_no_sandbox_a_plan_a_token_an_allowlist_or_a_time_zone(w
 
 def test_a_dry_run_and_wrong_arguments_change_nothing(user):
     before = [entry(user, name) for name in NAMES]
-    assert user.run("rebuild", "--all", "--dry-run", "--agent-version", "3").out.count("-> 3") == 2
+    shown = user.run("rebuild", "--all", "--dry-run", "--agent-version", "3").out
+    assert shown.count("-> 3") == shown.count("planned") == 2
     for wrong in ("rebuild", "rebuild --all ada", "backup ada", "backup --all ada out", "backup --all state/out"):
         user.run(*wrong.split(), code=2)
     assert [entry(user, name) for name in NAMES] == before

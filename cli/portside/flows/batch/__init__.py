@@ -5,8 +5,8 @@ from typing import Literal
 
 from portside.errors import Failure
 
-# `left` was not tried, since an earlier sandbox failed.
-Outcome = Literal["done", "failed", "skipped", "left"]
+# `left` was not tried, since an earlier sandbox failed. `planned` is a dry run's `done`.
+Outcome = Literal["done", "planned", "failed", "skipped", "left"]
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ def _rebuild_one(context: Context, name: str, flags: RebuildFlags, version: str,
         result.add(name, "skipped", reason)
     elif flags.dry_run:
         changes = rebuild.dry_run(_hide_foreign_values(context, sandbox), name, flags.version)[1]
-        result.add(name, "left", f"A rebuild would {'change ' + '; '.join(changes) if changes else 'only restart it'}.")
+        effect = f"change {'; '.join(changes)}" if changes else "only restart it"
+        result.add(name, "planned", f"A rebuild would {effect}.")
     else:
         result.add(name, "done", rebuild.rebuild(_hide_foreign_values(context, sandbox), name, flags.version))
 
