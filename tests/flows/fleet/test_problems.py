@@ -101,6 +101,21 @@ def test_a_misspelt_setting_is_not_also_missing(plan, key, is_missing):
     assert ("It is missing" in refusal.value.text) is is_missing, refusal.value.text
 
 
+@pytest.mark.parametrize(
+    ("entry", "count"),
+    [
+        ("{models: [{provider: ollama, modle: qwen3}]}", "1 problem"),
+        ("{model: [{provider: ollama, model: qwen3}]}", "1 problem"),
+        ("{models: [{provider: ollama, model: qwen3}], shares: [{pth: /srv}]}", "1 problem"),
+        ("{models: [{provider: ollama, model: qwen3}], browsr: true, browser: maybe}", "2 problems"),
+    ],
+)
+def test_a_misspelt_key_is_one_problem_anywhere_and_hides_none_of_a_written_key(plan, entry, count):
+    with pytest.raises(UsageError) as refusal:
+        plan(f"{HEAD}  bob: {entry}")
+    assert f"has {count}:" in refusal.value.text and "Did you mean" in refusal.value.text, refusal.value.text
+
+
 def test_a_pasted_link_denies_its_host(plan):
     (ada,) = plan(HEAD + "    network: {deny: [https://de.wikipedia.org/wiki]}").sandboxes
     assert ada.wanted.network.deny == {"de.wikipedia.org"}

@@ -38,6 +38,8 @@ class Document:
         self._lines: dict[Location, int] = {}
         self._problems: dict[Location, str] = {}
         self._faulty: set[Location] = set()
+        # The absent keys that a misspelt one stands for. Their problems follow from that one, so none is listed.
+        self._misspelt: set[Location] = set()
         self.typed, self.text = self._convert(_compose(source, name), ())
         if not isinstance(self.typed, dict):
             raise UsageError("That is not a fleet file.", _EXAMPLE, detail=f"{name} has no `sandboxes:` line.")
@@ -50,8 +52,7 @@ class Document:
         self._problems.setdefault(location, message)
         self._faulty.update(location[:end] for end in range(len(location) + 1))
 
-    def report_unknown(self, location: Location, known: Iterable[str]) -> str:
-        """Note a key that is not known. Return the known one that it is probably meant for, or ""."""
+    def report_unknown(self, location: Location, known: Iterable[str]) -> None:
         by_fold = {key.lower(): key for key in known}
         close = difflib.get_close_matches(str(location[-1]).lower(), by_fold, 1)
         meant = by_fold[close[0]] if close else ""
@@ -59,7 +60,8 @@ class Document:
         if (name := str(location[-1]).partition(":")[0]) != location[-1] and name in by_fold.values():
             meant, hint = name, f"Put a space after `{name}:`."
         self.report(location, f"There is no such setting. {hint}")
-        return meant
+        if meant and (intended := (*location[:-1], meant)) not in self._lines:
+            self._misspelt.add(intended)
 
     @contextmanager
     def checking(self, location: Location) -> Iterator[None]:
@@ -75,7 +77,8 @@ class Document:
     def raise_problems(self) -> None:
         if not self._problems:
             return
-        found = sorted((self._find_line(each), _format(each), text) for each, text in self._problems.items())
+        listed = self._problems.keys() - self._misspelt
+        found = sorted((self._find_line(each), _format(each), self._problems[each]) for each in listed)
         lines = "".join(f"\n  line {line}, {where}: {text}" for line, where, text in found)
         count = pluralize(len(found), "problem")
         raise UsageError(f"{self._name} has {count}:{lines}", "Nothing was changed. Correct that, and apply it again.")

@@ -205,10 +205,10 @@ class EntryReader:
     def _read_channel(self, manifest: ChannelManifest) -> ChannelSpec:
         location, present = ("channels", manifest.id), self._current.channels.get(manifest.id, ChannelSpec({}))
         entry, known = self._get(*location) or {}, [*(item.id for item in manifest.inputs), "stopped", "groups"]
-        unknown = entry.keys() - {*known, *present.settings}
-        misspelt = {self._document.report_unknown((*self._root, *location, key), known) for key in unknown} - {*entry}
+        for key in entry.keys() - {*known, *present.settings}:
+            self._document.report_unknown((*self._root, *location, key), known)
         settings = {key: value for key, value in present.settings.items() if key not in known}
-        for item in (each for each in manifest.settings if each.id not in misspelt):
+        for item in manifest.settings:
             with self._checking((*location, item.id)):
                 raw = ",".join(text for _, text in self._list(*location, item.id))
                 if item.id not in entry and item.allowlist and not manifest.admits_by_pairing:
