@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 from tests.support.harness.user import PLUGINS
 from tests.support.standins.service import wait_for
@@ -44,3 +46,11 @@ def test_no_command_line_holds_a_secret_and_no_old_id_is_signalled(world, user):
     assert [secret for secret in world.canaries if secret in written] == []
     events = [json.loads(line) for line in written.splitlines()[earlier:]]
     assert [event for event in events if event[0].startswith("os.kill") and event[1] in old] == []
+
+
+def test_a_child_that_has_not_run_its_own_program_is_not_counted_as_its_parent(user):
+    """A supervisor starts programs at any time, and many tests count supervisors."""
+    command = [sys.executable, "-c", "import os; os.fork() and os.write(1, b'.'); os.read(0, 1)"]
+    with subprocess.Popen(command, env=user.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.read(1)
+        assert list(user.processes()) == [parent.pid]

@@ -194,13 +194,18 @@ class User:
         return [path for path, content in places.items() if any(each.encode() in content for each in self.secrets())]
 
     def processes(self):
-        """The command line of each process that was started for this user's state folder, by id."""
-        found = {}
+        """The command line of each process that was started for this user's state folder, by id.
+
+        A child shows its parent's command line until it runs its own program, so it does not count until then.
+        """
+        found, parents = {}, {}
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 if f"PORTSIDE_HOME={self.state}".encode() in (folder / "environ").read_bytes().split(b"\0"):
-                    found[int(folder.name)] = (folder / "cmdline").read_text().replace("\0", " ")
-        return found
+                    pid = int(folder.name)
+                    parents[pid] = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+                    found[pid] = (folder / "cmdline").read_text().replace("\0", " ")
+        return {pid: command for pid, command in found.items() if found.get(parents[pid]) != command}
 
     def supervisors(self):
         return [pid for pid, command in self.processes().items() if "portside.supervisor" in command]
