@@ -112,14 +112,9 @@ def test_a_page_is_fetched_in_open_and_refused_in_strict(world, user, no_restart
     assert not site.requests
 
 
-def test_memory_and_reminders(world, user):
-    bot = world.bot
-    use_tool(bot, "memory", action="add", target="memory", content="The zebrafish is Quentin.")
+def test_it_saves_a_memory(world, user):
+    use_tool(world.bot, "memory", action="add", target="memory", content="The zebrafish is Quentin.")
     assert "Quentin" in user.inside("ada", "cat ~/.hermes/memories/MEMORY.md")
-
-    due = datetime.now(ZoneInfo(ZONE)) + timedelta(seconds=10)
-    made = use_tool(bot, "cronjob", action="create", schedule=f"{due:%Y-%m-%dT%H:%M:%S}", prompt="say: tea time")
-    assert "+09:00" in made
 
 
 def test_it_saves_settings_and_names_portsides_commands(world, user):
@@ -136,12 +131,20 @@ def test_the_web_ui_loads_behind_its_token(world, user):
     assert_hermes_web_ui_works(world, user)
 
 
-def test_a_turn_ends_before_a_stop(world, user):
-    world.bot.say(OWNER, "run: touch ~/begun; sleep 4; echo rested")
-    user.inside("ada", "timeout 30 sh -c 'until test -e ~/begun; do sleep 0.1; done'")
+def test_a_stop_lets_a_turn_end_and_loses_no_reminder(world, user):
+    due = datetime.now(ZoneInfo(ZONE)) + timedelta(seconds=5)
+    made = use_tool(world.bot, "cronjob", action="create", schedule=f"{due:%Y-%m-%dT%H:%M:%S}", prompt="say: tea time")
+    assert "+09:00" in made
+    earlier = len(world.bot.sent)
+    world.bot.say(OWNER, "run: touch /tmp/begun; sleep 4; echo rested")
+    user.inside("ada", "timeout 30 sh -c 'until test -e /tmp/begun; do sleep 0.1; done'")
     user.run("stop", "ada")
-    assert "rested" in world.bot.sent[-1].text and world.bot.sent[-1].text.startswith("ran:")
+    assert [sent for sent in world.bot.sent[earlier:] if sent.text.startswith("ran:") and "rested" in sent.text]
+
+    # Hermes looks for due reminders once a minute, and when it starts.
+    wait_for(lambda: datetime.now(due.tzinfo) > due)
     user.run("start", "ada")
+    assert was_sent(world.bot, "echo: tea time")
 
 
 def test_a_reissued_token_takes_over(world, user, no_restart):
@@ -158,8 +161,6 @@ def test_a_stopped_channel_is_cut_off_and_loses_no_message(world, user):
     bot.say(OWNER, "say: while you were out")
     user.run("channels", "start", "ada", "telegram")
     assert was_sent(bot, "echo: while you were out")
-    # Hermes looks for due reminders once a minute, and when it starts.
-    assert was_sent(bot, "echo: tea time")
 
 
 def test_the_plan_alone_says_who_is_admitted(world, user):
