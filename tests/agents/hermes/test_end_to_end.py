@@ -139,7 +139,8 @@ def test_a_stop_lets_a_turn_end_and_loses_no_reminder(world, user):
     world.bot.say(OWNER, "run: touch /tmp/begun; sleep 4; echo rested")
     user.inside("ada", "timeout 30 sh -c 'until test -e /tmp/begun; do sleep 0.1; done'")
     user.run("stop", "ada")
-    assert [sent for sent in world.bot.sent[earlier:] if sent.text.startswith("ran:") and "rested" in sent.text]
+    last = [sent.text for sent in world.bot.sent[earlier:] if "echo: tea time" not in sent.text][-1]
+    assert "rested" in last and last.startswith("ran:")
 
     # Hermes looks for due reminders once a minute, and when it starts.
     wait_for(lambda: datetime.now(due.tzinfo) > due)
