@@ -13,6 +13,7 @@ from pathlib import Path
 
 from portside.spec import PROXY_PORT
 from tests.support import rigs
+from tests.support.harness.user import read_parent_id
 from tests.support.standins.internet import ADDRESS
 from tests.support.standins.service import random_text, wait_for
 
@@ -100,11 +101,11 @@ class Bubblewrap(Platform):
         found = {}
         for folder in Path("/proc").glob("[0-9]*"):
             try:
-                line, status = (folder / "cmdline").read_text(errors="replace"), (folder / "stat").read_text()
+                line, parent = (folder / "cmdline").read_text(errors="replace"), read_parent_id(folder)
             except OSError:
                 continue
             if f"{self._folder(instance)}/home" in line and "guest.init" in line:
-                found[folder.name] = status.rpartition(") ")[2].split()[1], line
+                found[int(folder.name)] = parent, line
         return {pid: line for pid, (parent, line) in found.items() if parent not in found}
 
     def agents(self, instance):

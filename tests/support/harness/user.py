@@ -74,6 +74,11 @@ def refuse_shared_cache(arguments, environment):
         assert not shared, "This command deletes from the cache, so give it a PORTSIDE_CACHE of the test's own."
 
 
+def read_parent_id(folder):
+    """`folder` is a process's own, under /proc."""
+    return int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
 @cache
 def validator(name):
     documents = {path.name: json.loads(path.read_text()) for path in (ROOT / "schemas").glob("*.json")}
@@ -203,7 +208,7 @@ class User:
             with suppress(OSError):
                 if f"PORTSIDE_HOME={self.state}".encode() in (folder / "environ").read_bytes().split(b"\0"):
                     pid = int(folder.name)
-                    parents[pid] = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+                    parents[pid] = read_parent_id(folder)
                     found[pid] = (folder / "cmdline").read_text().replace("\0", " ")
         return {pid: command for pid, command in found.items() if found.get(parents[pid]) != command}
 
